@@ -1,0 +1,177 @@
+"""The one type that holds measured spectra."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edfa_jax.errors import InputError
+from edfa_jax.units import total_dbm
+
+DARK_DBM = -100.0
+SAME_CHANNEL_THZ = 0.001
+"""Channels of two files that lie closer than this are one channel."""
+
+_BLANK = {"input_dbm": DARK_DBM, "lit": False, "output_dbm": np.nan, "noise_figure_db": np.nan}
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """Immutable records of amplifier spectra. Build one with `from_arrays`.
+
+    Spectra are (records, channels), in ascending frequency; the other fields are (records,).
+    A record has `gain_db` or `output_power_dbm`, and NaN for the other. Measurements of a whole
+    link have neither.
+    """
+
+    frequency_thz: np.ndarray
+    input_dbm: np.ndarray
+    """Finite everywhere: a dark channel holds `DARK_DBM`."""
+    lit: np.ndarray
+    output_dbm: np.ndarray
+    """NaN where dark or not measured."""
+    noise_figure_db: np.ndarray | None
+    """NaN where dark or not measured."""
+    gain_db: np.ndarray
+    tilt_db: np.ndarray
+    output_power_dbm: np.ndarray
+    unit: np.ndarray
+    profile: np.ndarray
+    """Records that share a profile stay on one side of a split. Empty where none was given."""
+    source: np.ndarray
+    """Where the record came from, for messages: "bench.csv, row 12"."""
+    simulated: np.ndarray
+
+    def __post_init__(self) -> None:
+        for array in self._arrays().values():
+            array.setflags(write=False)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        frequency_thz: ArrayLike,
+        input_dbm: ArrayLike,
+        output_dbm: ArrayLike | None = None,
+        *,
+        gain_db: ArrayLike = np.nan,
+        tilt_db: ArrayLike = 0.0,
+        output_power_dbm: ArrayLike = np.nan,
+        unit: ArrayLike = "amplifier",
+        profile: ArrayLike = "",
+        lit: ArrayLike = True,
+        noise_figure_db: ArrayLike | None = None,
+        source: ArrayLike | None = None,
+        simulated: ArrayLike = False,
+    ) -> Self:
+        """Copy arrays into records. NaN in `input_dbm` is a dark channel; scalars are repeated."""
+        grid_thz = np.array(frequency_thz, float, ndmin=1)
+        order = np.argsort(grid_thz)
+        count = len(np.atleast_2d(input_dbm))
+        if not np.isfinite(grid_thz).all() or (np.diff(grid_thz[order]) < SAME_CHANNEL_THZ).any():
+            raise InputError("frequency_thz must hold finite values at least 1 GHz apart.")
+
+        def fit(name: str, value: Any, dtype: type, *channels: int) -> np.ndarray:
+            try:
+                return np.broadcast_to(np.asarray(value, dtype), (count, *channels))
+            except ValueError as error:
+                raise InputError(
+                    f"{name} must hold values of shape {(count, *channels)}: {error}"
+                ) from None
+
+        def spectra(name: str, value: Any, dtype: type = np.float32) -> np.ndarray:
+            return fit(name, value, dtype, len(order)).take(order, axis=1)
+
+        def texts(name: str, value: Any) -> np.ndarray:
+            return np.array([str(item) for item in fit(name, value, object)], object)
+
+        inputs = spectra("input_dbm", input_dbm)
+        mask = spectra("lit", lit, bool) & ~np.isnan(inputs) & ~np.isneginf(inputs)
+        inputs[~mask] = DARK_DBM
+
+        def readings(name: str, value: Any) -> np.ndarray:
+            array = spectra(name, np.nan if value is None else value)
+            array[~mask] = np.nan
+            return array
+
+        if source is None:
+            source = [f"record {index + 1}" for index in range(count)]
+        return cls(
+            frequency_thz=grid_thz[order],
+            input_dbm=inputs,
+            lit=mask,
+            output_dbm=readings("output_dbm", output_dbm),
+            noise_figure_db=(
+                None if noise_figure_db is None else readings("noise_figure_db", noise_figure_db)
+            ),
+            gain_db=fit("gain_db", gain_db, float).copy(),
+            tilt_db=np.nan_to_num(fit("tilt_db", tilt_db, float)),
+            output_power_dbm=fit("output_power_dbm", output_power_dbm, float).copy(),
+            unit=texts("unit", unit),
+            profile=texts("profile", profile),
+            source=texts("source", source),
+            simulated=fit("simulated", simulated, bool).copy(),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join records on the union of their grids. A channel that a part lacks is dark there."""
+        if len(parts) == 1:
+            return parts[0]
+        grid_thz = np.unique(np.concatenate([part.frequency_thz for part in parts]))
+        grid_thz = grid_thz[np.diff(grid_thz, prepend=0) >= SAME_CHANNEL_THZ]
+        ends = np.cumsum([len(part) for part in parts])
+        joined: dict[str, Any] = {"frequency_thz": grid_thz, "noise_figure_db": None}
+        for part, end in zip(parts, ends, strict=True):
+            columns = np.searchsorted(grid_thz, part.frequency_thz, side="right") - 1
+            for name, array in part._arrays().items():
+                if name in _BLANK:
+                    if joined.get(name) is None:
+                        joined[name] = np.full((ends[-1], len(grid_thz)), _BLANK[name], array.dtype)
+                    joined[name][end - len(part) : end, columns] = array
+        for name in parts[0]._arrays().keys() - joined.keys():
+            joined[name] = np.concatenate([getattr(part, name) for part in parts])
+        return cls(**joined)
+
+    def __len__(self) -> int:
+        return len(self.unit)
+
+    def __getitem__(self, rows: Any) -> Self:
+        """The records picked by an index, a slice, a mask or an array of indices."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        picked = {k: v[rows] for k, v in self._arrays().items() if k != "frequency_thz"}
+        return replace(self, **picked)
+
+    def __repr__(self) -> str:
+        channels, units = len(self.frequency_thz), len(self.units)
+        return f"Measurements({len(self)} records, {channels} channels, {units} units)"
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """The distinct unit names, sorted."""
+        return tuple(sorted(set(self.unit)))
+
+    @property
+    def measured(self) -> np.ndarray:
+        """The lit channels that have an output reading."""
+        return ~np.isnan(self.output_dbm)
+
+    @property
+    def constant_power(self) -> np.ndarray:
+        """The records taken at constant output power rather than at constant gain."""
+        return ~np.isnan(self.output_power_dbm)
+
+    @property
+    def setting_db(self) -> np.ndarray:
+        """Each record's setting: the output power in dBm, or else the gain in dB."""
+        return np.where(self.constant_power, self.output_power_dbm, self.gain_db)
+
+    @property
+    def total_input_dbm(self) -> np.ndarray:
+        """The summed input of each record's lit channels."""
+        return total_dbm(self.input_dbm, self.lit)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,124 @@
+"""What every gain model offers: to tables of measurements, and to links."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from edfa_jax.errors import InputError, suggest
+
+Mode = Literal["gain", "power"]
+"""The control mode: constant gain, or constant total output power."""
+
+Terms = Any
+"""One unit's share of a model, sampled on a channel plan: a small pytree of float32 arrays."""
+
+
+class Drive(NamedTuple):
+    """What an amplifier is given. Channels are the last axis; leading axes are a batch."""
+
+    input_mw: Any
+    """Total power per channel, signal and noise together. A dark channel is exactly 0."""
+    setting_db: Any
+    """The gain in dB or, where `constant_power`, the total output in dBm."""
+    tilt_db: Any
+    constant_power: Any
+
+
+class Response(Protocol):
+    """A make's behavior on one channel plan. It is a pytree, so it can be an argument of `jit`.
+
+    Both methods are pure and differentiable, and finite on dark channels. They describe the
+    amplifier alone, without the terms of the instruments that measured it.
+    """
+
+    def gain_db(self, terms: Terms, drive: Drive) -> Any:
+        """Gain per channel."""
+
+    def noise_figure_db(self, terms: Terms, drive: Drive) -> Any:
+        """Noise figure per channel. Meaningful only where `Info.has_noise_figure`."""
+
+
+class Record(BaseModel):
+    """A strict, immutable part of a saved model's description."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Ranges(Record):
+    """The lowest and highest values measured. Powers are totals over the lit channels."""
+
+    input_dbm: tuple[float, float]
+    output_dbm: tuple[float, float]
+    gain_db: tuple[float, float]
+    """The setting at constant gain; total output over total input at constant power."""
+    tilt_db: tuple[float, float]
+
+
+class Info(Record):
+    """Everything about a model but its weights."""
+
+    architecture: str
+    frequency_thz: tuple[float, ...]
+    """The grid of the measurements."""
+    band_thz: tuple[float, float]
+    """Channels must lie in here: the outermost lit channels, and half a spacing beyond."""
+    units: tuple[str, ...]
+    ranges: dict[Mode, Ranges]
+    """For the make as a whole, in each control mode that was measured."""
+    has_noise_figure: bool = False
+    simulated: bool = False
+    """Whether any of the training data was simulated."""
+    held_out: dict[str, float] = {}
+    provenance: dict[str, Any] = {}
+
+
+class Make(ABC):
+    """Amplifiers of one make, as a link uses them: learned models and simulated benches alike.
+
+    Wherever a unit is asked for, None stands for an unmeasured unit of the make.
+    """
+
+    info: Info
+
+    @abstractmethod
+    def response(self, frequency_thz: np.ndarray) -> Response:
+        """The part that all units share. Makes of equal shape give pytrees of equal shape."""
+
+    @abstractmethod
+    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Terms:
+        """The best estimate of each unit's own part. Leaves have a leading axis over `units`."""
+
+    @abstractmethod
+    def draw_terms(
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+    ) -> Terms:
+        """Plausible versions of `terms`. Leaves have the leading axes (`count`, `units`).
+
+        Within one draw the error of the make is common to all units, a repeated name is the same
+        unit, and each None is another one.
+        """
+
+    def check_unit(self, unit: str) -> None:
+        """Raise unless the unit was measured."""
+        if unit not in self.info.units:
+            hint = suggest(unit, self.info.units)
+            known = f" Its units: {', '.join(self.info.units)}." if hint.endswith("?") else ""
+            raise InputError(f"the model has no unit `{unit}`. {hint}{known}")
+
+    def check_band(self, frequency_thz: np.ndarray) -> None:
+        """Raise if a channel lies outside the measured band."""
+        low_thz, high_thz = self.info.band_thz
+        outside = frequency_thz[(frequency_thz < low_thz) | (frequency_thz > high_thz)]
+        if outside.size:
+            raise InputError(
+                f"{outside.size} channel(s), the first at {outside[0]:.4f} THz, lie outside the "
+                f"model's measured band of {low_thz:.4f} to {high_thz:.4f} THz. Move them inside, "
+                "or train a model on measurements that cover them."
+            )
+
+
+class GainModel(Make):
+    """A make learned from measurements."""

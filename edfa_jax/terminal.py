@@ -1,0 +1,89 @@
+"""What the `edfa` and `linkopt` commands share: exit status, output streams and the JAX cache."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from edfa_jax.errors import Error, InputError, InputWarning
+
+JsonFlag = Annotated[
+    bool, Parameter(name="--json", negative="", help="Print one JSON object instead of text.")
+]
+
+
+def run(app: App, arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A command may return a status of its own."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", InputWarning)
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        try:
+            return app(arguments, exit_on_error=False, result_action="return_value") or 0
+        except CycloptsError:
+            return InputError.exit_status
+        except Error as error:
+            note(f"error: {error}")
+            return error.exit_status
+        except BrokenPipeError:
+            return 1
+        except OSError as error:
+            note(
+                f"error: {error.filename}: {error.strerror}"
+                if error.filename
+                else f"error: {error}"
+            )
+            return InputError.exit_status
+        except KeyboardInterrupt:
+            note("interrupted")
+            return 130
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs between commands. Call it before JAX is imported."""
+    import platformdirs
+
+    folder = platformdirs.user_cache_path("edfa-jax") / "jax"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def note(text: str) -> None:
+    """Print to standard error."""
+    print(text, file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    """Print one strict JSON object."""
+    from edfa_jax.output import to_json
+
+    print(to_json(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print aligned columns. Cells are never cut, wrapped or read as markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in rows:
+        table.add_row(*map(str, row))
+    Console(width=10_000, markup=False, emoji=False, highlight=False).print(table)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function of (done, total) that moves a bar on standard error."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

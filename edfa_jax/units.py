@@ -1,0 +1,47 @@
+"""Constants and unit conversions. They take NumPy or JAX arrays and answer in kind."""
+
+import math
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+LIGHT_M_PER_S = 299_792_458.0
+PLANCK_J_S = 6.62607015e-34
+NEPER_PER_DB = math.log(10) / 10
+
+
+def namespace(value: Any) -> ModuleType:
+    """`jax.numpy` for a JAX array or tracer, else `numpy`."""
+    return value.__array_namespace__() if hasattr(value, "__array_namespace__") else np
+
+
+def to_linear(value_db: Any) -> Any:
+    """dB to a power ratio, or dBm to mW."""
+    return namespace(value_db).exp(value_db * NEPER_PER_DB)
+
+
+def to_db(value: Any) -> Any:
+    """A power ratio to dB, or mW to dBm."""
+    return namespace(value).log(value) / NEPER_PER_DB
+
+
+def total_dbm(power_dbm: Any, lit: Any = True) -> Any:
+    """The summed power of the lit channels on the last axis. With none lit it is -300 dBm."""
+    xp = namespace(power_dbm)
+    return to_db(xp.maximum(xp.where(lit, to_linear(power_dbm), 0).sum(-1), 1e-30))
+
+
+def nm_to_thz(wavelength_nm: Any) -> Any:
+    """Vacuum wavelength to frequency."""
+    return LIGHT_M_PER_S * 1e-3 / wavelength_nm
+
+
+def thz_to_nm(frequency_thz: Any) -> Any:
+    """Frequency to vacuum wavelength."""
+    return LIGHT_M_PER_S * 1e-3 / frequency_thz
+
+
+def photon_noise_mw(frequency_thz: Any, bandwidth_ghz: Any) -> Any:
+    """h·f·B: the input-referred ASE of an amplifier whose noise figure is 0 dB."""
+    return PLANCK_J_S * 1e24 * frequency_thz * bandwidth_ghz
