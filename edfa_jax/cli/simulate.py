@@ -1,0 +1,76 @@
+"""`edfa simulate`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from edfa_jax import terminal
+
+
+def simulate(
+    *,
+    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    units: int = 3,
+    spectra: int = 200,
+    channels: int = 95,
+    flattened: bool = False,
+    mode: Literal["gain", "power"] | None = None,
+    partial: float = 0.0,
+    noise_db: float = 0.05,
+    spread: float = 1.0,
+    noise_figure: bool = True,
+    seed: int = 0,
+    json: terminal.JsonFlag = False,
+) -> None:
+    """Write a table of simulated measurements.
+
+    Parameters
+    ----------
+    output
+        The CSV table to write.
+    units
+        How many amplifiers of the make to measure.
+    spectra
+        How many spectra to measure on each.
+    channels
+        How many channels to spread from 191.35 to 196.05 THz.
+    flattened
+        Give the amplifiers a gain-flattening filter.
+    mode
+        Constant gain or constant output power. The default is gain with a filter, power without.
+    partial
+        The share of spectra, from 0 to 1, that have dark channels.
+    noise_db
+        The standard deviation of each reading.
+    spread
+        Scales the differences between units.
+    noise_figure
+        Write the noise figures too.
+    seed
+        Picks the units, the inputs and the noise.
+    """
+    from dataclasses import replace
+
+    import edfa_jax
+
+    bench = edfa_jax.Bench(units, flattened=flattened, channels=channels, spread=spread, seed=seed)
+    with terminal.progress_bar("Simulating") as progress:
+        data = edfa_jax.simulate(
+            bench,
+            spectra,
+            mode=mode,
+            partial=partial,
+            noise_db=noise_db,
+            seed=seed,
+            progress=progress,
+        )
+    if not noise_figure:
+        data = replace(data, noise_figure_db=None)
+    edfa_jax.write_measurements(data, output)
+    if json:
+        terminal.print_json(
+            {"output": str(output), "records": len(data), "units": data.units, "simulated": True}
+        )
+    else:
+        print(f"Wrote {len(data)} simulated spectra of {units} unit(s) to {output}.")

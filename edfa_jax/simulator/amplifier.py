@@ -1,0 +1,90 @@
+"""A whole amplifier around the erbium fiber: end losses, filter, attenuator and control loop."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from edfa_jax.models.base import Drive
+from edfa_jax.simulator import erbium, giles
+from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_db, to_linear
+
+BAND_THZ = (191.25, 196.25)
+LENGTH_M = 13.0
+INPUT_LOSS_DB = 1.0
+OUTPUT_LOSS_DB = 0.7
+MAX_PUMP_MW = 1000.0
+TOP_GAIN_DB = 23.0
+"""The gain at which the attenuator is fully open, and for which the filter is made."""
+ATTENUATION_PER_TILT = 1.15
+"""Opening the attenuator lowers the inversion, which tilts the gain toward low frequencies."""
+EXPECTED_ASE_MW = photon_noise_mw(193.7, 5000.0) * to_linear(5.0)
+"""The input-referred ASE that the constant-gain loop allows for in its output monitor."""
+
+
+class Unit(NamedTuple):
+    """What differs between amplifiers of one make."""
+
+    length_m: Any
+    input_loss_db: Any
+    filter_db: Any
+    """The fixed loss between the coils, for each beam."""
+
+
+class Amplifier(NamedTuple):
+    """The `Response` of a simulated make."""
+
+    beams: giles.Beams
+    flattened: Any
+
+    def gain_db(self, terms: Unit, drive: Drive) -> Any:
+        """Gain per channel."""
+        return self.respond(terms, drive)[0]
+
+    def noise_figure_db(self, terms: Unit, drive: Drive) -> Any:
+        """Output ASE over h·f·B·G, the convention of links: it has no shot-noise term."""
+        return self.respond(terms, drive)[1]
+
+    def respond(self, unit: Unit, drive: Drive) -> tuple[Any, Any]:
+        """Gain and noise figure."""
+        solve = jnp.vectorize(
+            lambda *fields: self._solve(unit, Drive(*fields)), signature="(c),(),(),()->(c),(c)"
+        )
+        total_mw = jnp.sum(drive.input_mw, -1)
+        return solve(drive.input_mw, *jnp.broadcast_arrays(total_mw, *drive[1:])[1:])
+
+    def _solve(self, unit: Unit, drive: Drive) -> tuple[Any, Any]:
+        input_mw = drive.input_mw + 1e-12  # the loop needs something to read when all is dark
+        total_mw = input_mw.sum()
+        gain_db = drive.setting_db - jnp.where(drive.constant_power, to_db(total_mw), 0)
+        # A plain booster at constant power has no attenuator, so its shape follows its gain.
+        attenuation_db = jnp.where(
+            jnp.logical_and(drive.constant_power, jnp.logical_not(self.flattened)),
+            0,
+            jnp.maximum(TOP_GAIN_DB - gain_db - ATTENUATION_PER_TILT * drive.tilt_db, 0),
+        )
+        counts_ase = jnp.where(drive.constant_power, 0.0, 1.0)
+        control = giles.Control(
+            target_mw=to_linear(gain_db + OUTPUT_LOSS_DB)
+            * (total_mw + counts_ase * EXPECTED_ASE_MW),
+            monitor=jnp.append(jnp.ones_like(input_mw), jnp.full(len(giles.ASE_THZ), counts_ase)),
+            max_pump_mw=MAX_PUMP_MW,
+        )
+        solution = giles.solve(
+            self.beams,
+            unit.length_m,
+            (unit.filter_db + attenuation_db) * NEPER_PER_DB,
+            input_mw * to_linear(-unit.input_loss_db),
+            control,
+        )
+        inner_db = solution.log_gain / NEPER_PER_DB - unit.input_loss_db
+        return inner_db - OUTPUT_LOSS_DB, to_db(solution.noise_photons) - inner_db
+
+
+def flattening_filter_db(frequency_thz: np.ndarray) -> np.ndarray:
+    """The loss that levels the nominal fiber at `TOP_GAIN_DB`, and is zero at the band's edge."""
+    absorption, emission = erbium.spectra_db_per_m(np.append(frequency_thz, BAND_THZ[0]))
+    inner_db = TOP_GAIN_DB + INPUT_LOSS_DB + OUTPUT_LOSS_DB
+    inversion = (inner_db / LENGTH_M + absorption[-1]) / (absorption[-1] + emission[-1])
+    gain_db = LENGTH_M * ((absorption + emission) * inversion - absorption)
+    return np.maximum(gain_db[:-1] - inner_db, 0)

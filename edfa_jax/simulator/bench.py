@@ -1,0 +1,172 @@
+"""Simulated amplifiers of one make, and the instruments that measure them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edfa_jax.errors import InputError
+from edfa_jax.measurements import Measurements
+from edfa_jax.models.base import Drive, Info, Make, Mode
+from edfa_jax.simulator import amplifier, giles
+from edfa_jax.simulator.amplifier import Amplifier, Unit
+from edfa_jax.simulator.inputs import RANGES, random_inputs
+from edfa_jax.units import to_linear
+
+MAX_UNITS = 1000
+MAX_CHANNELS = 1000
+MAX_READINGS = 100_000_000
+
+_CHUNK = 128
+_RIPPLE_PERIODS_THZ = np.array([7.0, 3.7, 2.3, 1.5, 1.0])
+_RIPPLE_WEIGHTS = np.tile([0.55, 0.55, 0.45, 0.35, 0.26], 2)  # their ripple has unit variance
+_TRAITS = 2 + len(_RIPPLE_WEIGHTS)
+_respond = jax.jit(Amplifier.respond)
+
+
+class Bench(Make):
+    """Simulated amplifiers of one make, named `sim-1`, `sim-2` and so on.
+
+    A link can use a bench wherever it would use a learned model. `flattened` adds a
+    gain-flattening filter; `spread` scales the differences between units, and `hole_burning` the
+    depth of spectral holes. The same `seed` gives the same units.
+    """
+
+    def __init__(
+        self,
+        units: int = 3,
+        *,
+        flattened: bool = False,
+        channels: int = 95,
+        spread: float = 1.0,
+        hole_burning: float = 1.0,
+        seed: int = 0,
+    ) -> None:
+        _check("units", units, 1, MAX_UNITS)
+        _check("channels", channels, 2, MAX_CHANNELS)
+        _check("spread", spread, 0, 10)
+        _check("hole_burning", hole_burning, 0, 5)
+        _check("seed", seed, 0, 2**63)
+        self.flattened, self.spread, self.hole_burning = flattened, spread, hole_burning
+        names = tuple(f"sim-{index + 1}" for index in range(units))
+        traits = np.random.default_rng([seed, 1]).standard_normal((units + 1, _TRAITS))
+        self._filter_error, self._traits = traits[0, 2:], dict(zip(names, traits[1:], strict=True))
+        self.info = Info(
+            architecture="simulator",
+            frequency_thz=tuple(np.linspace(191.35, 196.05, channels).round(4).tolist()),
+            band_thz=amplifier.BAND_THZ,
+            units=names,
+            ranges=RANGES,
+            has_noise_figure=True,
+            simulated=True,
+        )
+
+    def response(self, frequency_thz: np.ndarray) -> Amplifier:
+        self.check_band(frequency_thz)
+        return Amplifier(giles.Beams.on(frequency_thz, self.hole_burning), np.bool(self.flattened))
+
+    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Unit:
+        return self._build(frequency_thz, units, np.zeros((len(units), _TRAITS)))
+
+    def draw_terms(
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+    ) -> Unit:
+        """The bench knows its own units exactly, so only the unnamed ones vary."""
+        traits = np.random.default_rng([seed, 2]).standard_normal((count, len(units), _TRAITS))
+        return self._build(frequency_thz, units, traits)
+
+    def measure(
+        self,
+        inputs: Measurements,
+        unit: str,
+        *,
+        noise_db: float = 0.05,
+        seed: int | np.random.Generator = 0,
+    ) -> Measurements:
+        """Send the spectra of `inputs` through one unit, at their settings.
+
+        Outputs and noise figures are read with Gaussian noise of `noise_db`, to 0.001 dB.
+        """
+        _check("noise_db", noise_db, 0, 10)
+        if np.isnan(inputs.setting_db).any():
+            raise InputError("every record to measure needs `gain_db` or `output_power_dbm`.")
+        response = self.response(inputs.frequency_thz)
+        terms = jax.tree.map(lambda leaf: leaf[0], self.terms(inputs.frequency_thz, [unit]))
+        input_mw = np.where(inputs.lit, to_linear(inputs.input_dbm), 0)
+        drive = Drive(input_mw, inputs.setting_db, inputs.tilt_db, inputs.constant_power)
+        readings = np.random.default_rng(seed).standard_normal((2, *input_mw.shape), np.float32)
+        readings *= noise_db
+        for start in range(0, len(inputs), _CHUNK):
+            rows = np.arange(start, start + _CHUNK)
+            chunk = Drive(*(field.take(rows, 0, mode="clip") for field in drive))
+            answer = np.array(_respond(response, terms, chunk))
+            readings[:, start : start + _CHUNK] += answer[:, : len(inputs) - start]
+        readings[0] += inputs.input_dbm
+        readings[:, ~inputs.lit] = np.nan
+        readings.round(3, out=readings)
+        return replace(
+            inputs,
+            output_dbm=readings[0],
+            noise_figure_db=readings[1],
+            unit=np.full(len(inputs), unit, object),
+            simulated=np.ones(len(inputs), bool),
+        )
+
+    def _build(
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], traits: np.ndarray
+    ) -> Unit:
+        """Turn standard normal traits into hardware. Named units replace them with their own."""
+        for index, unit in enumerate(units):
+            if unit is not None:
+                self.check_unit(unit)
+                traits[..., index, :] = self._traits[unit]
+        traits = self.spread * traits
+        beam_thz = np.concatenate([frequency_thz, giles.ASE_THZ])
+        phase = 2 * np.pi * (beam_thz - 193.7) / _RIPPLE_PERIODS_THZ[:, None]
+        ripples = _RIPPLE_WEIGHTS[:, None] * np.concatenate([np.cos(phase), np.sin(phase)])
+        filter_db = traits[..., 2:] @ ripples * (0.1 if self.flattened else 0.06)
+        if self.flattened:
+            filter_db += 0.15 * self._filter_error @ ripples
+            filter_db += amplifier.flattening_filter_db(beam_thz)
+        length_m = amplifier.LENGTH_M * (1 + 0.005 * traits[..., 0])
+        input_loss_db = amplifier.INPUT_LOSS_DB + 0.1 * traits[..., 1]
+        return Unit(*(np.float32(leaf) for leaf in (length_m, input_loss_db, filter_db)))
+
+
+def simulate(
+    bench: Bench | None = None,
+    spectra: int = 200,
+    *,
+    mode: Mode | None = None,
+    partial: float = 0.0,
+    noise_db: float = 0.05,
+    frequency_thz: ArrayLike | None = None,
+    seed: int = 0,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Measurements:
+    """Measure `spectra` random-walk inputs on each unit of a bench, by default `Bench()`.
+
+    `mode` defaults to constant gain with a flattening filter, and to constant output power
+    without. The share `partial` of the inputs has dark channels.
+    """
+    bench = bench or Bench()
+    grid_thz = np.sort(bench.info.frequency_thz if frequency_thz is None else frequency_thz)
+    units = bench.info.units
+    _check("spectra", spectra, 1, MAX_READINGS // (len(units) * len(grid_thz)))
+    _check("seed", seed, 0, 2**63)
+    mode = mode or ("gain" if bench.flattened else "power")
+    if mode not in RANGES:
+        raise InputError(f"mode is `{mode}`. Choose from: {', '.join(RANGES)}.")
+    rng, parts = np.random.default_rng([seed, 3]), []
+    for unit in units:
+        inputs = random_inputs(grid_thz, spectra, mode, partial=partial, seed=rng)
+        parts.append(bench.measure(inputs, unit, noise_db=noise_db, seed=rng))
+        progress(len(parts), len(units))
+    return Measurements.concatenate(parts)
+
+
+def _check(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise InputError(f"{name} is {value}. Give a value from {low} to {high}.")
