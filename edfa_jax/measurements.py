@@ -43,6 +43,11 @@ class Measurements:
     source: np.ndarray
     """Where the record came from, for messages: "bench.csv, row 12"."""
     simulated: np.ndarray
+    after: np.ndarray
+    """On a link: the element after which the output was read. Empty for the far end."""
+    fingerprint: np.ndarray
+    """A checksum of readings that are not kept, such as the noise on dark channels, or 0. It
+    tells a re-measurement that agrees on every lit channel from a copy."""
 
     def __post_init__(self) -> None:
         for array in self._arrays().values():
@@ -64,6 +69,8 @@ class Measurements:
         noise_figure_db: ArrayLike | None = None,
         source: ArrayLike | None = None,
         simulated: ArrayLike = False,
+        after: ArrayLike = "",
+        fingerprint: ArrayLike = 0,
     ) -> Self:
         """Copy arrays into records. NaN in `input_dbm` is a dark channel; scalars are repeated."""
         grid_thz = np.array(frequency_thz, float, ndmin=1)
@@ -112,6 +119,8 @@ class Measurements:
             profile=texts("profile", profile),
             source=texts("source", source),
             simulated=fit("simulated", simulated, bool).copy(),
+            after=texts("after", after),
+            fingerprint=fit("fingerprint", fingerprint, np.int64).copy(),
         )
 
     @classmethod

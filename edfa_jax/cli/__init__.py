@@ -5,9 +5,11 @@ import sys
 from cyclopts import App
 
 from edfa_jax import terminal
+from edfa_jax.cli.inspect import inspect
 from edfa_jax.cli.simulate import simulate
 
 app = App(name="edfa", help="Learn the gain of optical amplifiers from measured spectra.")
+app.command(inspect)
 app.command(simulate)
 
 
