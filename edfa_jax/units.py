@@ -45,3 +45,14 @@ def thz_to_nm(frequency_thz: Any) -> Any:
 def photon_noise_mw(frequency_thz: Any, bandwidth_ghz: Any) -> Any:
     """h·f·B: the input-referred ASE of an amplifier whose noise figure is 0 dB."""
     return PLANCK_J_S * 1e24 * frequency_thz * bandwidth_ghz
+
+
+def slot_widths_ghz(frequency_thz: np.ndarray) -> np.ndarray:
+    """Each channel's slot: the distance to its nearest neighbor, but no more than 200 GHz.
+
+    Frequencies ascend. A lone channel has 50 GHz.
+    """
+    gaps_ghz = np.diff(frequency_thz) * 1000
+    if not gaps_ghz.size:
+        return np.array([50.0])
+    return np.minimum(np.r_[200, gaps_ghz], np.r_[gaps_ghz, 200]).clip(max=200).round(3)
