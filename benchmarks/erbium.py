@@ -20,6 +20,7 @@ from edfa_jax.units import NEPER_PER_DB, nm_to_thz, photon_noise_mw, to_db, to_l
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data" / "erbium"
 # What the experiment's author adds to the raw readings, for the couplers around the fiber.
 INPUT_DB, PUMP_DB, GAIN_DB, ASE_DB = 2.30, -0.15, 0.35, 2.65
+FITTED = ("length_m", "pump_loss_db", "input_loss_db", "output_loss_db")
 
 
 def rms(values):
@@ -40,8 +41,8 @@ def fit_spectra(folder=FOLDER):
     return fit.x[2:].reshape(-1, 3), fit.x[:2], rms(fit.fun)
 
 
-def compare_with_experiment(folder=FOLDER):
-    """Fit the fiber's length and its two end losses to the gain. The ASE is not fitted."""
+def compare_with_experiment(folder=FOLDER, lowest_loss_db=0.0):
+    """Fit the fiber's length and its end losses to the gain. The ASE is not fitted."""
     table = pd.read_csv(folder / "experiment_2018-04-06_raw.csv")
     table = table.sort_values(["nominal_pin_dBm", "pump_mW_raw", "wavelength_nm"])
     _, pump_mw, nm, input_dbm, gain_db, ase_dbm = table.to_numpy().T.reshape(6, 18, -1)
@@ -51,11 +52,11 @@ def compare_with_experiment(folder=FOLDER):
 
     @jax.jit
     def predict(x):
-        length_m, input_loss_db, output_loss_db = x
+        length_m, pump_loss_db, input_loss_db, output_loss_db = x
 
         def one(input_dbm, pump_mw):
             # A target out of reach leaves the pump at its limit.
-            control = giles.Control(1e4, ones, pump_mw * to_linear(PUMP_DB - input_loss_db))
+            control = giles.Control(1e4, ones, pump_mw * to_linear(PUMP_DB - pump_loss_db))
             input_mw = to_linear(input_dbm + INPUT_DB - input_loss_db)
             fiber = giles.solve(beams, length_m, 0 * ones, input_mw, control)
             ase_mw = fiber.noise_photons * photon_noise_mw(frequency_thz, 12.5)
@@ -68,14 +69,19 @@ def compare_with_experiment(folder=FOLDER):
 
     slopes = jax.jit(jax.jacfwd(lambda x: predict(x)[0].ravel()))
     fit = least_squares(
-        lambda x: np.ravel(predict(x)[0] - gain_db), [8, 0.2, 0.2], slopes, bounds=(0, np.inf)
+        lambda x: np.ravel(predict(x)[0] - gain_db),
+        [8, 1, 0.2, 0.2],
+        slopes,
+        bounds=(lowest_loss_db, np.inf),
     )
     ase_error_db = predict(fit.x)[1] - ase_dbm
     return {
         "gain_rms_db": rms(fit.fun),
+        "gain_rms_lowest_input_db": rms(fit.fun[: fit.fun.size // 3]),
+        "gain_rms_other_inputs_db": rms(fit.fun[fit.fun.size // 3 :]),
         "ase_rms_db": rms(ase_error_db),
         "ase_bias_db": float(ase_error_db.mean()),
-        **dict(zip(["length_m", "input_loss_db", "output_loss_db"], fit.x.tolist(), strict=True)),
+        **dict(zip(FITTED, fit.x.tolist(), strict=True)),
     }
 
 
@@ -90,8 +96,10 @@ def main():
         print(f"RMS error: {error:.3f} dB/m")
         return
     print("Simulator against 18 measured spectra (target: gain_rms_db at most 0.5)")
+    print(f"{'':26}{'losses >= 0':>12}{'any sign':>12}")
+    free = compare_with_experiment(arguments.folder, -np.inf)
     for name, value in compare_with_experiment(arguments.folder).items():
-        print(f"  {name:16}{value:7.3f}")
+        print(f"{name:26}{value:12.2f}{free[name]:12.2f}")
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def solve(
     channels, bins = slice(len(input_mw)), slice(len(input_mw), None)
     slope = beams.absorption_per_m + beams.emission_per_m
     position_m = length_m * _POSITION
-    launched = input_mw / beams.frequency_thz[channels]
+    launched = jnp.asarray(input_mw) / beams.frequency_thz[channels]
     weight = control.monitor * beams.frequency_thz
     # Spontaneous emission into the fiber's mode is part of the decay, so it is not counted twice.
     decay = erbium.DECAY_PER_M - 2 * _ASE_QUANTUM * beams.emission_per_m[bins].sum()
