@@ -1,8 +1,15 @@
+from .adaptation import adapt as adapt
 from .errors import InputError as InputError
+from .evaluation import evaluate as evaluate
 from .measurements import Measurements as Measurements
 from .models.base import GainModel as GainModel
+from .planning import plan as plan
+from .prediction import predict as predict
 from .readers import read_measurements as read_measurements
 from .screening import screen as screen
 from .simulator.bench import Bench as Bench
 from .simulator.bench import simulate as simulate
+from .storage import bundled_models as bundled_models
+from .storage import load as load
+from .training import train as train
 from .writer import write_measurements as write_measurements

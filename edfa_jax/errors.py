@@ -25,3 +25,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     close = difflib.get_close_matches(name.lower(), names, n=1)
     return f"Did you mean `{close[0]}`?" if close else f"Choose from: {', '.join(names)}."
+
+
+def check_range(name: str, value: float, low: float, high: float) -> None:
+    """Raise unless a number that the user gave lies within its limits. NaN does not."""
+    if not low <= value <= high:
+        raise InputError(f"{name} is {value}. Give a value from {low} to {high}.")

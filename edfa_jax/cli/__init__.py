@@ -6,11 +6,13 @@ from cyclopts import App
 
 from edfa_jax import terminal
 from edfa_jax.cli.inspect import inspect
+from edfa_jax.cli.plan import plan
 from edfa_jax.cli.simulate import simulate
 
 app = App(name="edfa", help="Learn the gain of optical amplifiers from measured spectra.")
 app.command(inspect)
 app.command(simulate)
+app.command(plan)
 
 
 def main() -> None:

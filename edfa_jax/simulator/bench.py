@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import InputError, check_range
 from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import Drive, Info, Make, Mode
 from edfa_jax.simulator import amplifier, giles
@@ -44,11 +44,11 @@ class Bench(Make):
         hole_burning: float = 1.0,
         seed: int = 0,
     ) -> None:
-        _check("units", units, 1, MAX_UNITS)
-        _check("channels", channels, 2, MAX_CHANNELS)
-        _check("spread", spread, 0, 10)
-        _check("hole_burning", hole_burning, 0, 5)
-        _check("seed", seed, 0, 2**63)
+        check_range("units", units, 1, MAX_UNITS)
+        check_range("channels", channels, 2, MAX_CHANNELS)
+        check_range("spread", spread, 0, 10)
+        check_range("hole_burning", hole_burning, 0, 5)
+        check_range("seed", seed, 0, 2**63)
         self.flattened, self.spread, self.hole_burning = flattened, spread, hole_burning
         names = tuple(f"sim-{index + 1}" for index in range(units))
         traits = np.random.default_rng([seed, 1]).standard_normal((units + 1, _TRAITS))
@@ -89,7 +89,7 @@ class Bench(Make):
 
         Outputs and noise figures are read with Gaussian noise of `noise_db`, to 0.001 dB.
         """
-        _check("noise_db", noise_db, 0, 10)
+        check_range("noise_db", noise_db, 0, 10)
         if np.isnan(inputs.setting_db).any():
             raise InputError("every record to measure needs `gain_db` or `output_power_dbm`.")
         response = self.response(inputs.frequency_thz)
@@ -154,8 +154,8 @@ def simulate(
     bench = bench or Bench()
     grid_thz = np.sort(bench.info.frequency_thz if frequency_thz is None else frequency_thz)
     units = bench.info.units
-    _check("spectra", spectra, 1, MAX_READINGS // (len(units) * len(grid_thz)))
-    _check("seed", seed, 0, 2**63)
+    check_range("spectra", spectra, 1, MAX_READINGS // (len(units) * len(grid_thz)))
+    check_range("seed", seed, 0, 2**63)
     mode = mode or ("gain" if bench.flattened else "power")
     if mode not in RANGES:
         raise InputError(f"mode is `{mode}`. Choose from: {', '.join(RANGES)}.")
@@ -165,8 +165,3 @@ def simulate(
         parts.append(bench.measure(inputs, unit, noise_db=noise_db, seed=rng))
         progress(len(parts), len(units))
     return Measurements.concatenate(parts)
-
-
-def _check(name: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        raise InputError(f"{name} is {value}. Give a value from {low} to {high}.")
