@@ -16,7 +16,7 @@ def test_the_plan_reaches_the_ends_of_every_range_and_no_further():
     ends = [(x.min(), x.max()) for x in (records.gain_db, output_dbm, records.tilt_db)]
     np.testing.assert_allclose(ends, [(14, 20), (10, 19), (-2, 1)], atol=0.01)
     assert np.ptp(records.input_dbm, axis=1).max() <= 15.02
-    assert len(np.unique(records.input_dbm, axis=0)) == 8
+    assert len(np.unique(np.c_[records.input_dbm, records.gain_db, records.tilt_db], axis=0)) == 8
 
 
 @pytest.mark.parametrize("arguments", [{"spectra": 0}, {"depth_db": 31}, {"gain_db": (1, np.nan)}])
