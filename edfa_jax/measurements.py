@@ -1,6 +1,6 @@
 """The one type that holds measured spectra."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import total_dbm
 
 DARK_DBM = -100.0
+CHUNK_RECORDS = 256
 SAME_CHANNEL_THZ = 0.001
 """Channels of two files that lie closer than this are one channel."""
 
@@ -38,6 +39,8 @@ class Measurements:
     tilt_db: np.ndarray
     output_power_dbm: np.ndarray
     unit: np.ndarray
+    named: np.ndarray
+    """Whether the unit was stated, rather than taken from the name of the file."""
     profile: np.ndarray
     """Records that share a profile stay on one side of a split. Empty where none was given."""
     source: np.ndarray
@@ -64,6 +67,7 @@ class Measurements:
         tilt_db: ArrayLike = 0.0,
         output_power_dbm: ArrayLike = np.nan,
         unit: ArrayLike = "amplifier",
+        named: bool = True,
         profile: ArrayLike = "",
         lit: ArrayLike = True,
         noise_figure_db: ArrayLike | None = None,
@@ -116,6 +120,7 @@ class Measurements:
             tilt_db=np.nan_to_num(fit("tilt_db", tilt_db, float)),
             output_power_dbm=fit("output_power_dbm", output_power_dbm, float).copy(),
             unit=texts("unit", unit),
+            named=(fit("unit", unit, object) != "amplifier") & named,
             profile=texts("profile", profile),
             source=texts("source", source),
             simulated=fit("simulated", simulated, bool).copy(),
@@ -152,6 +157,22 @@ class Measurements:
         picked = {k: v[rows] for k, v in self._arrays().items() if k != "frequency_thz"}
         return replace(self, **picked)
 
+    def chunks(self) -> Iterator[Self]:
+        """The records in order, few enough at a time for work on them to stay in the cache."""
+        return (self[start : start + CHUNK_RECORDS] for start in range(0, len(self), CHUNK_RECORDS))
+
+    def channels(self, columns: Any) -> Self:
+        """The same records on the channels picked by a slice, a mask or an array of indices."""
+        spectra = {k: v[:, columns] for k, v in self._arrays().items() if k in _BLANK}
+        return replace(self, frequency_thz=self.frequency_thz[columns], **spectra)
+
+    def by_unit(self) -> dict[str, np.ndarray]:
+        """The indices of each unit's records."""
+        rows: dict[str, list[int]] = {unit: [] for unit in self.units}
+        for index, unit in enumerate(self.unit):
+            rows[unit].append(index)
+        return {unit: np.array(indices) for unit, indices in rows.items()}
+
     def __repr__(self) -> str:
         channels, units = len(self.frequency_thz), len(self.units)
         return f"Measurements({len(self)} records, {channels} channels, {units} units)"
@@ -180,6 +201,26 @@ class Measurements:
     def total_input_dbm(self) -> np.ndarray:
         """The summed input of each record's lit channels."""
         return total_dbm(self.input_dbm, self.lit)
+
+    @property
+    def nominal_gain_db(self) -> np.ndarray:
+        """The total gain that each record's setting asks for."""
+        return self.setting_db - np.where(self.constant_power, self.total_input_dbm, 0)
+
+    @property
+    def origin(self) -> str:
+        """Whether the records were measured or simulated, in words."""
+        if not self.simulated.any():
+            return "measured"
+        return "simulated" if self.simulated.all() else "measured and simulated"
+
+    def check_settings(self) -> None:
+        """Raise unless every record states how its amplifier was controlled."""
+        if (missing := np.isnan(self.setting_db)).any():
+            raise InputError(
+                f"{self.source[missing.argmax()]}: the record has no setting. Give `gain_db` for "
+                "a constant-gain amplifier, or `output_power_dbm` for a constant-output one."
+            )
 
     def _arrays(self) -> dict[str, np.ndarray]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

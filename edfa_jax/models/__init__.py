@@ -1,0 +1,1 @@
+"""The gain models. Nothing here fits them: see `edfa_jax.fitting`."""

@@ -2,12 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+import safetensors.numpy
 from pydantic import BaseModel, ConfigDict
 
 from edfa_jax.errors import InputError, suggest
+from edfa_jax.measurements import Measurements
+from edfa_jax.output import PathLike, write_file
+from edfa_jax.units import to_linear
+
+FORMAT_VERSION = 1
+METADATA_KEY = "edfa_jax"
+Z90 = 1.645
+"""Half the width of a 90% interval, in standard deviations."""
 
 Mode = Literal["gain", "power"]
 """The control mode: constant gain, or constant total output power."""
@@ -25,6 +35,12 @@ class Drive(NamedTuple):
     """The gain in dB or, where `constant_power`, the total output in dBm."""
     tilt_db: Any
     constant_power: Any
+
+    @classmethod
+    def of(cls, data: Measurements) -> "Drive":
+        """The inputs and settings of measured records. It never holds their outputs."""
+        input_mw = np.where(data.lit, to_linear(data.input_dbm.astype(float)), 0)
+        return cls(input_mw, data.setting_db, data.tilt_db, data.constant_power)
 
 
 class Response(Protocol):
@@ -60,6 +76,7 @@ class Ranges(Record):
 class Info(Record):
     """Everything about a model but its weights."""
 
+    format_version: int = FORMAT_VERSION
     architecture: str
     frequency_thz: tuple[float, ...]
     """The grid of the measurements."""
@@ -68,11 +85,26 @@ class Info(Record):
     units: tuple[str, ...]
     ranges: dict[Mode, Ranges]
     """For the make as a whole, in each control mode that was measured."""
+    saturation_dbm: float | None = None
+    """The total output at which the gain gives way, if the measurements showed it."""
     has_noise_figure: bool = False
     simulated: bool = False
     """Whether any of the training data was simulated."""
     held_out: dict[str, float] = {}
     provenance: dict[str, Any] = {}
+
+    def excursion_db(self, data: Measurements) -> np.ndarray:
+        """How far each record's total input or settings lie outside what was measured."""
+        excursion_db = np.zeros(len(data))
+        input_dbm, gain_db = data.total_input_dbm, data.nominal_gain_db
+        for mode, ranges in self.ranges.items():
+            checks = [(input_dbm, ranges.input_dbm), (gain_db, ranges.gain_db)]
+            checks += [(data.tilt_db, ranges.tilt_db)]
+            if mode == "power":
+                checks += [(data.output_power_dbm, ranges.output_dbm)]
+            past_db = np.max([np.abs(x - x.clip(*extent)) for x, extent in checks], axis=0)
+            excursion_db = np.where(data.constant_power == (mode == "power"), past_db, excursion_db)
+        return excursion_db
 
 
 class Make(ABC):
@@ -108,6 +140,11 @@ class Make(ABC):
             known = f" Its units: {', '.join(self.info.units)}." if hint.endswith("?") else ""
             raise InputError(f"the model has no unit `{unit}`. {hint}{known}")
 
+    def unit_index(self, unit: str) -> int:
+        """The unit's place in `info.units`."""
+        self.check_unit(unit)
+        return self.info.units.index(unit)
+
     def check_band(self, frequency_thz: np.ndarray) -> None:
         """Raise if a channel lies outside the measured band."""
         low_thz, high_thz = self.info.band_thz
@@ -120,5 +157,35 @@ class Make(ABC):
             )
 
 
+class Estimate(NamedTuple):
+    """A model's answer for some records. Each field is (records, channels)."""
+
+    gain_db: np.ndarray
+    std_db: np.ndarray
+    noise_figure_db: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class GainModel(Make):
-    """A make learned from measurements."""
+    """A make learned from measurements: a description and named arrays, saved as they stand."""
+
+    info: Info
+    arrays: dict[str, np.ndarray]
+
+    @abstractmethod
+    def estimate(self, data: Measurements, unit: str | None) -> Estimate:
+        """What the bench's instruments would read for these inputs and settings on one unit."""
+
+    @classmethod
+    def shapes(cls, info: Info) -> dict[str, tuple[int, ...]]:
+        """The shape of each array that a model of this description holds."""
+        return {"baseline_ripple_db": (len(info.units), len(info.frequency_thz))}
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as one safetensors file."""
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        metadata = {METADATA_KEY: self.info.model_dump_json()}
+        write_file(path, safetensors.numpy.save(arrays, metadata))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(units={self.info.units}, band_thz={self.info.band_thz})"

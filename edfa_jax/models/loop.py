@@ -1,0 +1,98 @@
+"""The amplifier's control loop: one inversion, set so that the total gain meets its target.
+
+    gain(f) = start(f) + shape terms + x·d(f)
+
+Pure, and the same code for NumPy and JAX arrays.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edfa_jax.models.features import Grid, Load
+from edfa_jax.models.terms import GAIN, Layout, Place
+from edfa_jax.units import namespace, to_db, to_linear
+
+NEWTON_STEPS = 3
+TYPICAL_TILT = 0.45
+"""Erbium's gain follows the inversion more steeply at high frequencies: d(f) ≈ exp(0.45 z)."""
+
+
+class State(NamedTuple):
+    """The settled loop. Arrays end in the grid's axis."""
+
+    gain_db: Any
+    response: Any
+    """d(f): dB of gain per dB of inversion."""
+    pull: Any
+    """How far the inversion falls when one channel's gain rises by 1 dB."""
+    features: dict[str, Any]
+    """The load's features, and that of the term `inversion`: x·d(f)."""
+
+
+def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: Any) -> Any:
+    """The sum of feature times curve over one place's terms, of those that have a feature."""
+    return sum(
+        features[name] * curves[..., index, :]
+        for index, name in enumerate(layout.names)
+        if layout.place[index] == place and name in features
+    )
+
+
+def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
+    """Solve for the inversion by Newton's method. `extra_db` joins the shape terms."""
+    xp = namespace(load.share)
+    shape = load.share.shape
+    curves = xp.reshape(curves, (1,) * (len(shape) + 1 - curves.ndim) + curves.shape)
+    learned = curves[..., GAIN.names.index("inversion"), :]
+    response = xp.exp(TYPICAL_TILT * xp.broadcast_to(grid.position, learned.shape) + learned)
+    open_db = load.start_db + add_terms(GAIN, "shape", load.features, curves) + extra_db
+    excess_db = open_db - load.target_db - add_terms(GAIN, "target", load.features, curves)
+    inversion_db = 0.0
+    for _ in range(NEWTON_STEPS):
+        output = load.share * to_linear(excess_db + inversion_db * response)
+        total = output.sum(-1, keepdims=True)
+        slope = (output * response).sum(-1, keepdims=True)
+        inversion_db = inversion_db - to_db(total) * total / slope
+    moved_db = inversion_db * response
+    return State(
+        open_db + moved_db, response, output / slope, load.features | {"inversion": moved_db}
+    )
+
+
+class Sensitivity(NamedTuple):
+    """The derivative of a reading with respect to each term's curve, in factored form.
+
+    Raising term k's curve at channel j by 1 dB moves the reading at channel c by
+
+        features[k, j] · (direct[k]·[c = j] - response[c] · sensed[k] · pull[j])
+    """
+
+    features: np.ndarray
+    """(records, terms, channels)"""
+    direct: np.ndarray
+    """(terms,)"""
+    sensed: np.ndarray
+    """(records, terms)"""
+    response: np.ndarray
+    """(channels,)"""
+    pull: np.ndarray
+    """(records, channels)"""
+
+    @classmethod
+    def of(cls, layout: Layout, state: State, sensed: np.ndarray) -> "Sensitivity":
+        records, channels = state.gain_db.shape
+        features = np.empty((records, len(layout.names), channels), np.float32)
+        for index, name in enumerate(layout.names):
+            features[:, index] = state.features[name]
+        return cls(features, layout.place != "target", sensed, state.response[0], state.pull)
+
+    def shifts_db(self, curves: np.ndarray) -> np.ndarray:
+        """Readings' shifts, (records, draws, channels), for (draws, terms, channels) of curves."""
+        by_channel = (curves * self.direct[:, None]).transpose(2, 1, 0)
+        direct_db = np.ascontiguousarray(self.features.transpose(2, 0, 1)) @ by_channel.copy()
+        pulls = self.features * self.sensed[:, :, None].astype(np.float32)
+        pulls *= self.pull[:, None, :].astype(np.float32)
+        loop_db = pulls.reshape(len(pulls), -1) @ curves.reshape(len(curves), -1).T
+        direct_db -= self.response.astype(np.float32)[:, None, None] * loop_db
+        return direct_db.transpose(1, 2, 0)

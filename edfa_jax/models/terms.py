@@ -1,0 +1,147 @@
+"""The terms of the physics model, and their priors.
+
+Each term is a feature of the amplifier's drive (see `features`) times a learned curve over
+frequency. A curve is a sum of sines, grouped in tiers from flat to channel-by-channel. Each tier
+of each term has two prior scales: one for the make, one for a unit's departure from it. Training
+starts from the scales below and lets the data revise them.
+
+These tables and the features define the saved format: changing either needs a migration.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+_TIER_EDGES = (0, 1, 4, 10, 24, 58, 130)
+"""Tiers: a constant; a slope and bow; then detail down to about 30%, 11%, 4% and 2% of the band."""
+SLOPE_SCALE = 1.2
+_MARGIN = 1.25
+"""The sines' nodes lie this far out, so that curves are free at the band's edges."""
+
+Place = Literal["shape", "target", "monitor"]
+"""Where a term acts: on the gain inside the control loop, on the loop's target, or on readings."""
+
+
+class Term(NamedTuple):
+    name: str
+    place: Place
+    make_db: Sequence[float]
+    """Prior scale per tier. A tier with 0 is left out."""
+    unit_db: Sequence[float] = ()
+
+
+def basis(position: np.ndarray) -> np.ndarray:
+    """Basis functions at positions from -1 to 1, scaled so that each tier has a variance near 1."""
+    order = np.arange(1, _TIER_EDGES[-1] - 1)
+    sines = np.sin(np.pi * np.outer(position + _MARGIN, order) / (2 * _MARGIN))
+    weight = np.maximum(order, 2) ** -0.5
+    for tier in np.split(weight, np.array(_TIER_EDGES[2:-1]) - 2):
+        tier /= np.sqrt((tier**2).sum() / 2)
+    return np.column_stack([np.ones_like(position), SLOPE_SCALE * position, sines * weight])
+
+
+class Layout:
+    """How a list of terms maps onto one vector of coefficients."""
+
+    def __init__(self, *terms: Term) -> None:
+        self.names = tuple(term.name for term in terms)
+        self.place = np.array([term.place for term in terms])
+        tiers = [
+            (index, tier, make_db, term.unit_db[tier] if tier < len(term.unit_db) else 0.0)
+            for index, term in enumerate(terms)
+            for tier, make_db in enumerate(term.make_db)
+            if make_db
+        ]
+        term, tier, make_db, unit_db = map(np.array, zip(*tiers, strict=True))
+        columns = [np.arange(_TIER_EDGES[t], _TIER_EDGES[t + 1]) for t in tier]
+        # Per coefficient: its group (one tier of one term), term, basis column and prior scales.
+        self.group = np.repeat(np.arange(len(tiers)), list(map(len, columns)))
+        self.term = term[self.group]
+        self.column = np.concatenate(columns)
+        self.make_db, self.unit_db = make_db[self.group], unit_db[self.group]
+        self.size = len(self.group)
+        self.own = np.flatnonzero(self.unit_db)
+        """The coefficients in which units differ."""
+        self.slices = [slice(*np.searchsorted(self.term, [k, k + 1])) for k in range(len(terms))]
+        self.amplifier_count = int((self.place != "monitor").sum())
+        """How many terms describe the amplifier itself. They come first."""
+
+    def curves(
+        self, coefficients: np.ndarray, on_grid: np.ndarray, count: int | None = None
+    ) -> np.ndarray:
+        """The first `count` terms' curves, (..., terms, channels), from the `basis` on a grid."""
+        flat = coefficients.reshape(-1, self.size)
+        parts = self.slices[:count]
+        curves = np.empty((len(flat), len(parts), len(on_grid)), coefficients.dtype)
+        for index, part in enumerate(parts):
+            curves[:, index] = flat[:, part] @ on_grid[:, self.column[part]].T
+        return curves.reshape(*coefficients.shape[:-1], *curves.shape[1:])
+
+    def combine(self, make: np.ndarray, departure: np.ndarray) -> np.ndarray:
+        """A unit's coefficients, from its make's and its own departure from them."""
+        total = np.broadcast_to(make, (*departure.shape[:-1], self.size)).astype(departure.dtype)
+        total[..., self.own] += departure
+        return total
+
+
+GAIN = Layout(
+    # The gain spectrum at the reference drive, and the log of its response to inversion.
+    Term("ripple", "shape", [0, 1.5, 0.5, 0.15, 0.04], [0, 0.15, 0.07, 0.04, 0.02]),
+    Term("inversion", "shape", [0, 0.2, 0.06, 0.02], [0, 0.02, 0.01]),
+    # The settings and the total input.
+    Term("gain", "shape", [3, 0.5, 0.15, 0.05], [0, 0.05, 0.03, 0.03]),
+    Term("tilt", "shape", [0, 0.15, 0.05, 0.03], [0, 0.03, 0.03, 0.03]),
+    Term("input", "shape", [0, 0.05, 0.03, 0.01], [0, 0.02, 0.01]),
+    Term("output", "shape", [0, 0.05, 0.03], [0, 0.01]),
+    Term("gain_squared", "shape", [0, 0.05, 0.03, 0.01]),
+    # Spectral hole burning at three widths, and the broad shape of the load.
+    Term("hole_0", "shape", [0.02, 0.02, 0.01], [0.005]),
+    Term("hole_1", "shape", [0.1, 0.1, 0.03], [0.01]),
+    Term("hole_2", "shape", [0.05, 0.05, 0.03], [0.01]),
+    Term("weak_hole", "shape", [0.05, 0.05, 0.03], [0.01]),
+    *(Term(f"moment_{order}", "shape", [0, 0.03, 0.02]) for order in range(4)),
+    # Zero on every training record, so it keeps its prior: the doubt beyond the measured range.
+    Term("beyond", "shape", [0, 0.03, 0.02]),
+    # What a constant-gain loop really holds: tap response, ASE compensation and the pump's limit.
+    Term("tap", "target", [0.3, 0.1, 0.05, 0.03], [0.2, 0.05, 0.03]),
+    Term("tap_gain", "target", [0.1], [0.1]),
+    Term("tap_tilt", "target", [0.05], [0.05]),
+    Term("tap_input", "target", [0.05], [0.03]),
+    Term("tap_beyond", "target", [0.03]),
+    Term("ase", "target", [1, 0.3], [1, 0.1]),
+    Term("ase_only", "target", [0.3], [0.3]),
+    Term("ase_gain", "target", [0.3], [0.3]),
+    Term("ase_tilt", "target", [0.3], [0.3]),
+    Term("saturated", "target", [0.2], [0.2]),
+    Term("droop", "target", [0.1], [0.02]),
+    # The instruments: calibration per channel, floors, linearity, crosstalk and reading noise.
+    Term("calibration", "monitor", [0.05, 0, 0, 0, 0, 0.02], [0.05, 0, 0, 0, 0, 0.02]),
+    Term("floor", "monitor", [2, 0.5, 0.2], [1, 0.2]),
+    Term("floor_gain", "monitor", [0.5], [0.5]),
+    Term("floor_tilt", "monitor", [0.5], [0.5]),
+    Term("soft_floor", "monitor", [0.1, 0.05, 0.05, 0.05, 0.05, 0.05], [0.05]),
+    Term("level", "monitor", [0.03, 0.02], [0.02]),
+    *(Term(f"meter_{order}", "monitor", [0.003, 0.005]) for order in range(6)),
+    Term("dark_below", "monitor", [0.03, 0.02], [0.02]),
+    Term("dark_above", "monitor", [0.03, 0.02], [0.02]),
+    Term("step_below", "monitor", [0.1, 0.05, 0.03], [0.03]),
+    Term("step_above", "monitor", [0.1, 0.05, 0.03], [0.03]),
+    Term("jitter", "monitor", [0.1, 0.05], [0.03]),
+    Term("flat_jitter", "monitor", [0.1], [0.03]),
+)
+
+NOISE_FIGURE = Layout(
+    Term("ripple", "shape", [3, 1, 0.3, 0.1, 0.03], [0.2, 0.1, 0.03, 0.02]),
+    Term("inversion", "shape", [0.2, 0.1, 0.03, 0.01], [0.01, 0.01]),
+    Term("gain", "shape", [1, 0.3, 0.1, 0.03], [0.05, 0.02]),
+    Term("gain_squared", "shape", [0.3, 0.1, 0.03], [0.02]),
+    Term("tilt", "shape", [0.1, 0.1, 0.03], [0.02]),
+    Term("input", "shape", [0.3, 0.1, 0.03], [0.05]),
+    Term("output", "shape", [0.3, 0.1, 0.03], [0.05]),
+    Term("hole_1", "shape", [0.05, 0.05]),
+    *(Term(f"moment_{order}", "shape", [0.05, 0.03]) for order in range(2)),
+)
+"""The noise figure's departure from `TYPICAL_NOISE_FIGURE_DB`. It uses the gain's features."""
+
+TYPICAL_NOISE_FIGURE_DB = 6.0

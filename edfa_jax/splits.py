@@ -1,0 +1,45 @@
+"""Splitting records so that no loading stands on both sides."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from edfa_jax.measurements import Measurements
+
+SAME_SHAPE_DB = 0.15
+_SEGMENTS = 8
+
+
+def loadings(data: Measurements) -> np.ndarray:
+    """Number the distinct loadings, and give each record its number.
+
+    A loading is a stated profile. Records with none share one if they light the same channels
+    with the same shape, at whatever level: so re-measurements stay together.
+    """
+    number = np.unique(data.profile.astype(str), return_inverse=True)[1]
+    unnamed = data.profile == ""
+    if unnamed.any():
+        number[unnamed] = number.max() + 1 + _shapes(data.input_dbm[unnamed], data.lit[unnamed])
+    return np.unique(number, return_inverse=True)[1]
+
+
+def folds(data: Measurements, count: int = 5, seed: int = 0) -> np.ndarray:
+    """Deal the loadings at random into at most `count` folds, and give each record its fold."""
+    number = loadings(data)
+    return np.random.default_rng(seed).permutation(number.max() + 1)[number] % count
+
+
+def _shapes(input_dbm: np.ndarray, lit: np.ndarray) -> np.ndarray:
+    """Label spectra by lit channels and by mean level in each segment of the band."""
+    mask = np.unique(np.packbits(lit, axis=1), axis=0, return_inverse=True)[1]
+    starts = np.unique(np.linspace(0, lit.shape[1], _SEGMENTS, endpoint=False).astype(int))
+    sums_db = np.add.reduceat(input_dbm * lit, starts, axis=1)
+    counts = np.add.reduceat(lit, starts, axis=1, dtype=int)
+    mean_db = sums_db.sum(1, keepdims=True) / np.maximum(counts.sum(1, keepdims=True), 1)
+    shape = (sums_db - mean_db * counts) / np.maximum(counts, 4) / SAME_SHAPE_DB
+    cells, cell = np.unique(np.column_stack([2 * mask, shape.round()]), axis=0, return_inverse=True)
+    distance, near = KDTree(cells).query(cells, k=8, p=np.inf, distance_upper_bound=1.5)
+    rows, columns = np.nonzero(np.isfinite(distance))
+    graph = coo_array((np.ones(len(rows)), (rows, near[rows, columns])), (len(cells),) * 2)
+    return connected_components(graph, directed=False)[1][cell]
