@@ -1,0 +1,8 @@
+"""Optical links as differentiable functions, and the launch powers that suit them.
+
+The public names are listed in `__init__.pyi` and load on first use, so `--help` needs no JAX.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,18 @@
+"""The `linkopt` command. Each command imports what it needs when it runs, so `--help` is quick."""
+
+import sys
+
+from cyclopts import App
+
+from edfa_jax import terminal
+from linkopt.cli import links
+
+app = App(name="linkopt", help="Evaluate optical links, and optimize their launch powers.")
+app.command(links.example)
+app.command(links.evaluate)
+app.command(links.optimize)
+
+
+def main() -> None:
+    terminal.use_compilation_cache()
+    sys.exit(terminal.run(app))

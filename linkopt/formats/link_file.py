@@ -1,0 +1,191 @@
+"""Link files, in TOML. docs/links.md describes every key."""
+
+import os
+import re
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from edfa_jax.errors import InputError, suggest
+from edfa_jax.models.base import Make
+from edfa_jax.output import PathLike, write_file
+from edfa_jax.readers.text import as_lines, read_bytes
+from linkopt.elements import (
+    MAX_ELEMENTS,
+    Amplifier,
+    Attenuator,
+    Element,
+    Equalizer,
+    Fiber,
+    Filter,
+    model_reference,
+    repeat,
+)
+from linkopt.link import SECTIONS, Link, located
+from linkopt.parts import Part
+
+MAX_FILE_BYTES = 20 * 10**6
+FORMAT = 1
+_MAX_NESTING = 8
+
+_KINDS = {kind.type: kind for kind in (Fiber, Amplifier, Attenuator, Filter, Equalizer)}
+_ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equaliser": "equalizer"}
+
+
+class _Repeat(Part):
+    count: Annotated[int | None, Field(ge=1)] = None
+    units: tuple[str, ...] = ()
+    element: Any
+
+
+def load(path: PathLike) -> Link:
+    """Read a link file. Model paths are relative to it."""
+    return from_document(read_document(path), path)
+
+
+def read_document(path: PathLike) -> dict[str, Any]:
+    """A link file's TOML, with its keys in lower case and nothing else checked."""
+    path = Path(path)
+    text = as_lines(read_bytes(path, MAX_FILE_BYTES), path).read()
+    try:
+        document = tomllib.loads(text)
+        with located(str(path)):
+            return _lower_keys(document)
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: this is not valid TOML: {error}.{_hint(text, error)}") from None
+
+
+def from_document(document: dict[str, Any], path: PathLike) -> Link:
+    """The link that a document describes, as if it had been read from `path`."""
+    with located(str(path)):
+        if document.get("format", FORMAT) != FORMAT:
+            raise InputError(
+                f"this release reads link files of format {FORMAT}, not {document['format']!r}. "
+                "Upgrade edfa-jax."
+            )
+        known = [*SECTIONS, "element", "format"]
+        for key in document:
+            homes = [name for name, kind in SECTIONS.items() if key in kind.model_fields]
+            if key not in known:
+                hint = f"It belongs under [{homes[0]}]." if homes else suggest(key, known)
+                raise InputError(f"unknown key `{key}`. {hint}")
+        if "channels" not in document:
+            raise InputError(
+                "[channels] is missing. `linkopt example` prints a file to start from."
+            )
+    sections: dict[str, Any] = {}
+    for name, kind in SECTIONS.items():
+        with located(f"{path}, [{name}]"):
+            if not isinstance(document.get(name, {}), dict):
+                raise InputError(f"write this section once, under the heading [{name}].")
+            sections[name] = kind(**document.get(name, {}))
+    elements = _elements(document.get("element"), str(path), Path(path).parent, 0)
+    return Link(elements=elements, source=str(path), **sections)
+
+
+def _elements(tables: Any, place: str, folder: Path, depth: int) -> list[Element]:
+    if not isinstance(tables, list) or not tables or not all(isinstance(t, dict) for t in tables):
+        heading = ".".join(["element"] * (depth + 1))
+        raise InputError(f"{place}: found no elements. Give each under a heading [[{heading}]].")
+    if depth > _MAX_NESTING:
+        raise InputError(f"{place}: repeats may be nested at most {_MAX_NESTING} deep.")
+    elements: list[Element] = []
+    for number, table in enumerate(tables, 1):
+        here, values = f"{place}, element {number}", dict(table)
+        with located(here):
+            name = _kind_name(values.pop("type", None))
+        here += f" ({name})"
+        with located(here):
+            if isinstance(values.get("model"), str):
+                with suppress(ValueError):  # The element says what is wrong with it.
+                    values["model"] = model_reference(values["model"], folder)
+            part = _KINDS.get(name, _Repeat)(
+                **{"element": None} | values if name == "repeat" else values
+            )
+        if isinstance(part, _Repeat):
+            group = _elements(values.get("element"), here, folder, depth + 1)
+            with located(here):
+                elements += repeat(group, count=part.count, units=part.units)
+        else:
+            elements.append(part)
+        if len(elements) > MAX_ELEMENTS:
+            raise InputError(f"{place}: a link has at most {MAX_ELEMENTS} elements. Split it.")
+    return elements
+
+
+def _kind_name(stated: Any) -> str:
+    known = [*_KINDS, "repeat"]
+    if stated is None:
+        raise InputError(f"`type` is missing. {suggest('', known)}")
+    name = str(stated).strip().lower()
+    name = _ALIASES.get(name, name)
+    if name not in known:
+        raise InputError(f"unknown type `{stated}`. {suggest(name, known)}")
+    return name
+
+
+def _lower_keys(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_lower_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    lowered = {}
+    for key, item in value.items():
+        if key.lower() in lowered:
+            raise InputError(f"`{key.lower()}` is given in two spellings. Keep one.")
+        lowered[key.lower()] = _lower_keys(item)
+    return lowered
+
+
+def _hint(text: str, error: Exception) -> str:
+    """The usual slips of the hand on the line that the parser names."""
+    found = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(found[1]) - 1][:500] if found else text[-500:].split("\n")[-1]
+    slips = {
+        r"=\s*-?\d+,\d": "Write numbers with a decimal point.",
+        r"=\s*-?\.\d": "Write a zero before the decimal point.",
+        r"=\s*-?[\d.]+\s*[a-zA-Z]": "Leave the unit out; the key's name gives it.",
+        r"=\s*(True|False|TRUE|FALSE)": "Write true and false in lower case.",
+        r'=\s*".*\\': "Write paths with forward slashes.",
+        r"=\s*[a-zA-Z\u2018\u201c\u201e]": "Put text in plain double quotes.",
+        r"\u2212|\u2013": "Write the minus sign as a hyphen.",
+    }
+    return next((f" {hint}" for slip, hint in slips.items() if re.search(slip, line)), "")
+
+
+def save(link: Link, path: PathLike) -> None:
+    """Write a link file. Model paths become relative to it."""
+    write_file(path, to_toml(link, Path(path).parent))
+
+
+def to_toml(link: Link, folder: Path) -> str:
+    """The text of a link file that is to lie in `folder`."""
+    import tomlkit
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Part):
+            table = tomlkit.inline_table()
+            table.update(stated(value))
+            return table
+        if isinstance(value, Make):
+            raise InputError(
+                "a link file names its models by path. Save the model, and give that path as `model`."
+            )
+        if isinstance(value, Path):
+            with suppress(ValueError):  # On another drive it stays absolute.
+                value = Path(os.path.relpath(value, folder.resolve()))
+            return value.as_posix()
+        return value
+
+    def stated(part: Part) -> dict[str, Any]:
+        return {key: plain(value) for key, value in part.stated().items()}
+
+    document: dict[str, Any] = {"format": FORMAT}
+    document |= {name: values for name in SECTIONS if (values := stated(getattr(link, name)))}
+    document["element"] = [{"type": element.type, **stated(element)} for element in link.elements]
+    return tomlkit.dumps(document)

@@ -1,0 +1,32 @@
+"""The files that `-o DIR` holds."""
+
+from pathlib import Path
+
+import numpy as np
+
+from edfa_jax.output import PathLike, refuse_overwrite, to_json, write_file
+from linkopt.formats.link_file import to_toml
+from linkopt.optimization import Optimum
+from linkopt.results import Result
+
+
+def launch_csv(result: Result) -> str:
+    """One row per channel: its frequency and its launch power."""
+    rows = np.column_stack([result.frequency_thz, result.launch_dbm]).round(6).tolist()
+    return "frequency_thz,launch_dbm\n" + "".join(f"{thz},{dbm:z.4f}\n" for thz, dbm in rows)
+
+
+def write_result(result: Result, folder: PathLike) -> list[Path]:
+    """Write a result's files, and list them. All are rendered before the first is written."""
+    folder = Path(folder)
+    files: dict[str, str | bytes] = {
+        "launch.csv": launch_csv(result),
+        "result.json": to_json(result.to_dict()) + "\n",
+    }
+    if isinstance(result, Optimum):
+        files["optimized.toml"] = to_toml(result.link, folder)
+    paths = [folder / name for name in files]
+    refuse_overwrite(paths, result.link.files)
+    for path, content in zip(paths, files.values(), strict=True):
+        write_file(path, content)
+    return paths

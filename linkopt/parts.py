@@ -1,0 +1,181 @@
+"""The strict, immutable records that a link is described with, in Python and in link files."""
+
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from edfa_jax.errors import InputError, suggest
+
+
+class Part(BaseModel):
+    """A record that checks its values when it is made, and raises `InputError` for a bad one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**{key: _native(value) for key, value in values.items()})
+        except ValidationError as error:
+            first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+            raise InputError(self._explain(first)) from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some values changed."""
+        return type(self)(**self.stated() | changes)
+
+    def stated(self) -> dict[str, Any]:
+        """The values that were given, rather than left at their defaults."""
+        return {k: v for k, v in self if k in self.model_fields_set and v is not None}
+
+    def per_channel(self) -> dict[str, tuple[Any, ...]]:
+        """The values that were given as one per channel."""
+        fields = type(self).model_fields
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if isinstance(value, tuple) and PER_CHANNEL in fields[key].metadata
+        }
+
+    @classmethod
+    def _explain(cls, error: Mapping[str, Any]) -> str:
+        key = error["loc"][0] if error["loc"] else None
+        if error["type"] == "extra_forbidden":
+            return f"unknown key `{key}`. {suggest(str(key), cls.model_fields)}"
+        if error["type"] == "missing":
+            return f"`{key}` is missing. Add it."
+        if error["type"] == "value_error":
+            cause = error["ctx"]["error"]
+            return f"`{key}`: {cause}" if key else str(cause)
+        demand = error["msg"].removeprefix("Input ")
+        return f"`{key}` {demand}, but is {reprlib.repr(error['input'])}."
+
+
+def _native(value: Any) -> Any:
+    """Arrays and lists as tuples of Python numbers."""
+    if isinstance(value, float | int | str) and not isinstance(value, np.generic):
+        return value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_native, value)) if isinstance(value, list | tuple) else value
+
+
+def _number(value: Any, low: float, high: float) -> float:
+    if isinstance(value, str):
+        raise ValueError(
+            f"found the text {reprlib.repr(value)}. Write a number with a decimal point, "
+            "and with no quotes or unit."
+        )
+    if isinstance(value, bool) or not isinstance(value, int | float) or value != value:
+        raise ValueError(f"expected a number, but found {reprlib.repr(value)}.")
+    if not low <= value <= high:
+        raise ValueError(
+            f"{reprlib.repr(value)} is not between {low:g} and {high:g}. Check it and its unit."
+        )
+    return float(value)
+
+
+def _numbers(values: Any, low: float, high: float) -> tuple[float, ...]:
+    if not isinstance(values, tuple) or not values:
+        raise ValueError(f"expected a list of numbers, but found {reprlib.repr(values)}.")
+    return tuple(_number(value, low, high) for value in values)
+
+
+def number(low: float, high: float) -> Any:
+    """Annotates one number within limits."""
+    return PlainValidator(lambda value: None if value is None else _number(value, low, high))
+
+
+def numbers(low: float, high: float) -> Any:
+    """Annotates a list of numbers within limits."""
+    return PlainValidator(lambda value: None if value is None else _numbers(value, low, high))
+
+
+def interval(low: float, high: float) -> Any:
+    """Annotates a pair of a lowest and a highest value."""
+
+    def check(value: Any) -> Any:
+        pair = None if value is None else _numbers(value, low, high)
+        if pair and (len(pair) != 2 or pair[0] > pair[1]):
+            raise ValueError(f"write [lowest, highest], not {reprlib.repr(list(pair))}.")
+        return pair
+
+    return PlainValidator(check)
+
+
+LOWEST_THZ, HIGHEST_THZ = 150.0, 250.0
+
+
+class Table(Part):
+    """Values against frequency, interpolated linearly.
+
+    A noise figure may instead be given against the amplifier's gain or its total input power.
+    """
+
+    frequency_thz: Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)] = None
+    gain_db: Annotated[tuple[float, ...] | None, numbers(-100, 100)] = None
+    input_dbm: Annotated[tuple[float, ...] | None, numbers(-100, 100)] = None
+    value: Annotated[tuple[float, ...], numbers(-math.inf, math.inf)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.stated()) != 2 or self.value is None:
+            raise ValueError(
+                "a table has `value` and one of `frequency_thz`, `gain_db` and `input_dbm`."
+            )
+        axis = getattr(self, self.axis)
+        if not len(set(axis)) == len(axis) == len(self.value) > 1:
+            raise ValueError(
+                f"`{self.axis}` needs two or more distinct entries, and `value` one for each."
+            )
+        return self
+
+    @property
+    def axis(self) -> str:
+        """The name of what the values depend on."""
+        return "frequency_thz" if self.frequency_thz else "gain_db" if self.gain_db else "input_dbm"
+
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The axis in ascending order, and the values."""
+        axis = np.array(getattr(self, self.axis))
+        order = axis.argsort()
+        return axis[order], np.array(self.value)[order]
+
+
+Curve = float | tuple[float, ...] | Table
+"""One number for all channels, one per channel, or a table over frequency."""
+
+PER_CHANNEL = BeforeValidator(lambda value: value)
+"""Marks the fields in which a list has one entry per channel."""
+
+
+def curve(low: float, high: float, axes: tuple[str, ...] = ("frequency_thz",)) -> Any:
+    """Annotates a `Curve` within limits. It goes with `PER_CHANNEL`."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, dict):
+            value = Table(**value)
+        if not isinstance(value, Table):
+            return (_numbers if isinstance(value, tuple) else _number)(value, low, high)
+        if value.axis not in axes:
+            raise ValueError(f"this table must be over `frequency_thz`, not `{value.axis}`.")
+        _numbers(value.value, low, high)
+        return value
+
+    return PlainValidator(lambda value: None if value is None else check(value))
+
+
+def sample(values: Curve, frequency_thz: np.ndarray) -> np.ndarray:
+    """A curve's value at each channel."""
+    if isinstance(values, Table):
+        return np.interp(frequency_thz, *values.points())
+    return np.full(len(frequency_thz), values)

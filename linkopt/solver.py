@@ -1,0 +1,222 @@
+"""Constrained max-min and leveling problems, solved by SLSQP with exact Jacobians."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from threadpoolctl import ThreadpoolController
+
+FEASIBLE_DB = 5e-4
+"""A limit that is missed by less is met. Single precision resolves about 1e-5 dB."""
+_ACCURACY_DB = 1e-4
+_ROUNDS = 6
+# SLSQP holds the sum of all violations to its one accuracy, so each kind of row has a weight.
+_TERM_WEIGHT, _LIMIT_WEIGHT = 0.02, 0.3
+_BOUND_STEP = 10.0
+
+
+class Goal(Enum):
+    """What to do with an objective's terms."""
+
+    RAISE = "maximize the least"
+    LEVEL = "minimize the spread"
+
+    def score(self, terms: np.ndarray) -> float:
+        """Higher is better."""
+        return float(terms.min() if self is Goal.RAISE else -np.ptp(terms))
+
+
+class Local(NamedTuple):
+    """A problem's values at one point, and their Jacobians."""
+
+    terms: np.ndarray
+    slack: np.ndarray
+    """Each limit is met where this is 0 or more."""
+    term_slopes: np.ndarray
+    slack_slopes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Program:
+    """A problem in the solver's terms. All values are in dB, or scaled like it."""
+
+    linearize: Callable[[np.ndarray], Local]
+    goal: Goal
+    lower: np.ndarray
+    upper: np.ndarray
+    step: np.ndarray
+    """The change of each variable that costs about half a dB near the optimum."""
+    equalities: int = 0
+    """So many of the first limits must hold exactly."""
+    tolerance_db: float = 2e-3
+    """It has converged when a local model promises less than this."""
+
+    def misses(self, slack: np.ndarray) -> np.ndarray:
+        """By how much each limit is missed."""
+        return np.concatenate([abs(slack[: self.equalities]), -slack[self.equalities :]])
+
+    def violation(self, local: Local) -> float:
+        """The worst miss, or 0."""
+        return float(self.misses(local.slack).max(initial=0))
+
+
+class Solution(NamedTuple):
+    """Where a search ended. If it is not feasible, this is the point that misses by least."""
+
+    point: np.ndarray
+    score: float
+    violation: float
+    converged: bool
+    iterations: int
+    pressure: np.ndarray
+    """Each term's multiplier: how much it holds the score back."""
+    pull: np.ndarray
+    """The score's slope along each variable, with the limits priced in."""
+
+    @property
+    def feasible(self) -> bool:
+        return self.violation <= FEASIBLE_DB
+
+
+def solve(program: Program, start: np.ndarray, max_iterations: int) -> Solution:
+    """Search from `start`, and again from where a search stalls.
+
+    Where no point meets the limits, `pressure` is per limit and names those in conflict.
+    """
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        point, spent = np.clip(start, program.lower, program.upper), 0
+        best = None
+        for _ in range(_ROUNDS):
+            if program.violation(program.linearize(point)) > FEASIBLE_DB:
+                restored = _restore(program, point)
+                if not restored.feasible:
+                    return best or restored
+                point = restored.point
+            found = _search(program, point, max_iterations - spent)
+            point, spent = found.point, spent + found.iterations
+            stalled = best is not None and best.feasible and found.score < best.score + 1e-6
+            if best is None or not best.feasible or (found.feasible and not stalled):
+                best = found
+            if found.converged and found.score > best.score - program.tolerance_db:
+                best = found
+            if best.converged or spent >= max_iterations or (stalled and found.feasible):
+                break
+    assert best is not None
+    return best._replace(iterations=spent)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _restore(program: Program, start: np.ndarray) -> Solution:
+    """Find a point within the limits, by raising the least slack to 0."""
+    count = program.equalities
+
+    def linearize(point: np.ndarray) -> Local:
+        local = program.linearize(point)
+        terms = np.concatenate([local.slack, -local.slack[:count], [0]])
+        slopes = local.slack_slopes
+        slopes = np.vstack([slopes, -slopes[:count], np.zeros(len(point))])
+        return Local(terms, terms[:0], slopes, slopes[:0])
+
+    relaxed = replace(program, linearize=linearize, goal=Goal.RAISE, equalities=0)
+    relaxed = replace(relaxed, step=program.step * 3, tolerance_db=FEASIBLE_DB / 5)
+    found = _search(relaxed, start, 200, enough=-FEASIBLE_DB / 2)
+    for _ in range(_ROUNDS):
+        if found.converged:
+            break
+        again = _search(relaxed, found.point, 200, enough=-FEASIBLE_DB / 2)
+        if again.score <= found.score:
+            break
+        found = again
+    pressure = found.pressure[: -count - 1].copy()
+    pressure[:count] += found.pressure[-count - 1 : -1]
+    return found._replace(score=-np.inf, violation=-found.score, converged=False, pressure=pressure)
+
+
+def _search(
+    program: Program, start: np.ndarray, iterations: int, enough: float = np.inf
+) -> Solution:
+    """One run of SLSQP, on scaled variables and with a bound on each side of the terms."""
+    size, step, count = len(start), program.step, program.equalities
+    first = program.linearize(start)
+    signs = np.array([1.0, -1.0][: 1 if program.goal is Goal.RAISE else 2])
+    if len(first.terms) == 1 and program.goal is Goal.RAISE:
+        signs = signs[:0]
+    bounds = np.array([(sign * first.terms).min() for sign in signs])
+    aim = np.concatenate([np.zeros(size), np.full(len(signs), -_BOUND_STEP)])
+    bound_slopes = np.repeat(-_BOUND_STEP * np.eye(len(signs)), len(first.terms), axis=0)
+    if program.goal is Goal.LEVEL:
+        enough = -program.tolerance_db / 2
+
+    def point(u: np.ndarray) -> np.ndarray:
+        return np.clip(start + step * u[:size], program.lower, program.upper)
+
+    def local(u: np.ndarray) -> Local:
+        return program.linearize(point(u))
+
+    def cost(u: np.ndarray) -> float:
+        return aim @ u if len(signs) else -local(u).terms[0]
+
+    def cost_slopes(u: np.ndarray) -> np.ndarray:
+        return aim if len(signs) else -local(u).term_slopes[0] * step
+
+    def rows(u: np.ndarray) -> np.ndarray:
+        here = local(u)
+        above = np.outer(signs, here.terms) - (bounds + _BOUND_STEP * u[size:])[:, None]
+        return np.concatenate([_LIMIT_WEIGHT * here.slack, _TERM_WEIGHT * above.ravel()])
+
+    def row_slopes(u: np.ndarray) -> np.ndarray:
+        here, limits = local(u), len(first.slack)
+        slopes = np.zeros((limits + len(bound_slopes), len(u)))
+        slopes[:limits, :size] = here.slack_slopes * (_LIMIT_WEIGHT * step)
+        signed = signs[:, None, None] * (here.term_slopes * (_TERM_WEIGHT * step))
+        slopes[limits:, :size] = signed.reshape(-1, size)
+        slopes[limits:, size:] = _TERM_WEIGHT * bound_slopes
+        return slopes
+
+    def done(u: np.ndarray) -> bool:
+        here = local(u)
+        return program.goal.score(here.terms) >= enough and program.violation(here) <= FEASIBLE_DB
+
+    def stop_if_done(u: np.ndarray) -> None:
+        if done(u):
+            raise StopIteration
+
+    kinds = [("eq", slice(count))] * bool(count) + [("ineq", slice(count, None))]
+    free = np.full(len(signs), np.inf)
+    low = np.append((program.lower - start) / step, -free)
+    high = np.append((program.upper - start) / step, free)
+    found = minimize(
+        cost,
+        np.zeros(len(aim)),
+        jac=cost_slopes,
+        method="SLSQP",
+        bounds=np.column_stack([low, high]),
+        constraints=[
+            {"type": kind, "fun": lambda u, s=s: rows(u)[s], "jac": lambda u, s=s: row_slopes(u)[s]}
+            for kind, s in kinds
+        ],
+        callback=stop_if_done if np.isfinite(enough) else None,
+        options={"ftol": min(_ACCURACY_DB, program.tolerance_db / 5), "maxiter": iterations},
+    )
+    u, prices = (found.x, found.multipliers) if np.isfinite(found.x).all() else (0 * aim, 0 * aim)
+    here = local(u)
+    violation = program.violation(here)
+
+    # The optimality conditions decide on convergence, whatever SLSQP's own reason for stopping.
+    tight = u.copy()
+    tight[size:] = ([(sign * here.terms).min() for sign in signs] - bounds) / _BOUND_STEP
+    pull = prices @ row_slopes(u) - cost_slopes(u)
+    move = np.clip(pull, low - u, high - u)
+    promise_db = move @ (pull - move / 2) + abs(prices * rows(tight)).sum()
+    converged = done(u) or (violation <= FEASIBLE_DB and promise_db < program.tolerance_db)
+    pressure = _TERM_WEIGHT * prices[len(here.slack) :]
+    score = program.goal.score(here.terms)
+    return Solution(point(u), score, violation, converged, found.nit, pressure, pull[:size] / step)
