@@ -1,3 +1,5 @@
+from .calibration.fitting import Calibration as Calibration
+from .calibration.fitting import calibrate as calibrate
 from .draws import sample_link as sample_link
 from .elements import Amplifier as Amplifier
 from .elements import Attenuator as Attenuator

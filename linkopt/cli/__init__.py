@@ -6,11 +6,13 @@ from cyclopts import App
 
 from edfa_jax import terminal
 from linkopt.cli import links
+from linkopt.cli.calibrate import calibrate
 
 app = App(name="linkopt", help="Evaluate optical links, and optimize their launch powers.")
 app.command(links.example)
 app.command(links.evaluate)
 app.command(links.optimize)
+app.command(calibrate)
 
 
 def main() -> None:

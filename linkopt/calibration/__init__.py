@@ -1,0 +1,1 @@
+"""Fitting a link to measurements of the installed line. docs/field-loop.md has the method."""

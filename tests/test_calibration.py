@@ -1,0 +1,118 @@
+"""Calibration, against lines whose hidden losses are known."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import edfa_jax
+import linkopt
+from edfa_jax import InputError, Measurements
+from linkopt import Adjustment, Amplifier, Channels, Fiber, Link
+
+GRID_THZ = 191.4 + 0.1 * np.arange(48)
+LINK = Link(
+    Channels(frequency_thz=GRID_THZ),
+    [
+        element
+        for site in "abcd"
+        for element in (Fiber(length_km=90), Amplifier(gain_db=18, noise_figure_db=5, name=site))
+    ],
+)
+
+
+def installed(seed=0, link=LINK):
+    """The link with about 1 dB more loss per span, which depends on frequency."""
+    rng, loss_db = np.random.default_rng(seed), np.zeros((8, len(link.frequency_thz)))
+    for row in loss_db[::2]:
+        row += rng.uniform(0.6, 1.4) + 0.3 * np.sin(link.frequency_thz * 1.5 + rng.uniform(0, 6))
+    return link.adjusted(Adjustment(loss_db))
+
+
+def measure(line, launches=1, noise_db=0.03, after=None, seed=0, lit=True):
+    rng, thz = np.random.default_rng(seed), line.frequency_thz
+    launch_dbm = rng.uniform(-2, 1, (launches, 1)) + rng.normal(0, 0.5, (launches, 1)) * (thz - 194)
+    total_dbm = line.spectra(launch_dbm, lit=lit).total_dbm[:, -1 if after is None else after - 1]
+    total_dbm += rng.normal(0, noise_db, total_dbm.shape)
+    return Measurements.from_arrays(thz, launch_dbm, total_dbm, after=after or "", lit=lit)
+
+
+def miss_db(link, truth, field="signal_dbm"):
+    return np.abs(getattr(link.propagate(), field) - getattr(truth.propagate(), field)).max()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_measurement_finds_hidden_losses_and_leaves_settings_alone(seed):
+    truth = installed(seed)
+    result = linkopt.calibrate(LINK, measure(truth, seed=seed))
+    assert miss_db(LINK, truth) > 3 and miss_db(result.link, truth) < 0.08
+    assert miss_db(result.link, truth, "gsnr_db") < 0.4 < miss_db(LINK, truth, "gsnr_db")
+    assert result.converged and result.held_out is None and not result.warnings
+    assert result.noise_db == pytest.approx(0.03, rel=0.4)
+    assert [element.gain_db for element in result.link.elements[1::2]] == [18] * 4
+
+
+def test_a_right_link_takes_on_little_of_the_noise():
+    results = (linkopt.calibrate(LINK, measure(LINK, noise_db=0.2, seed=s)) for s in range(12))
+    change_db = np.array([result.loss_db.sum(0) for result in results])
+    assert np.sqrt(np.mean(change_db**2)) < 0.2 / 3
+
+
+def test_monitors_along_the_line_put_a_loss_in_its_span():
+    truth = LINK.adjusted(Adjustment(np.outer(2.0 * (np.arange(8) == 4), np.ones(48))))
+    result = linkopt.calibrate(LINK, [measure(truth, after=number) for number in (2, 4, 6, 8)])
+    np.testing.assert_allclose(result.loss_db[::2].mean(1), [0, 0, 2, 0], atol=0.15)
+
+
+def test_a_glitch_is_named_and_not_fitted():
+    data = measure(truth := installed())
+    glitched = replace(data, output_dbm=data.output_dbm - 12 * (np.arange(48) == 20))
+    result = linkopt.calibrate(LINK, glitched)
+    assert miss_db(result.link, truth) < 0.08
+    assert "193.4 THz" in result.warnings[0]
+
+
+def test_a_partial_load_and_another_grid_carry_over_to_all_channels():
+    other = LINK.replace(channels=Channels(first_thz=191.37, spacing_ghz=101, count=48))
+    for data in (measure(installed(), lit=np.arange(48) % 3 == 1), measure(installed(link=other))):
+        assert miss_db(linkopt.calibrate(LINK, data).link, installed()) < 0.2
+
+
+def test_records_beyond_the_limit_are_held_out():
+    result = linkopt.calibrate(LINK, measure(installed(), launches=70))
+    assert (result.records, result.fitted_records) == (70, 48)
+    assert result.held_out["rms_db"] < 0.035
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"gain_db": np.full(2, 18.0)}, "not of a whole link"),
+        ({"unit": np.array(["east", "west"], object)}, "several links: east, west"),
+        ({"after": np.array(["a", "9"], object)}, "record 2: `after` is `9`"),
+        ({"output_dbm": np.full((2, 48), np.nan)}, "no sound record"),
+        ({"output_dbm": np.full((2, 48), -210.0)}, "over 100 dB"),
+    ],
+)
+def test_records_that_are_not_of_this_link_are_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        linkopt.calibrate(LINK, replace(measure(LINK, 2), **changes))
+
+
+def test_the_command_writes_a_new_link_and_never_replaces_an_input(command, tmp_path):
+    link, table, new = (tmp_path / name for name in ("link.toml", "field.csv", "out/new.toml"))
+    linkopt.save(LINK, link)
+    edfa_jax.write_measurements(measure(installed(), 3), table)
+    text = link.read_text()
+    assert [command("linkopt", "calibrate", link, table, "-o", x)[0] for x in (link, table)] == [
+        2,
+        2,
+    ]
+    status, out, _ = command("linkopt", "calibrate", link, table, "-o", new, "--json")
+    report = json.loads(out)
+    assert status == 0 and link.read_text() == text
+    assert report["after"]["rms_db"] < report["held_out"]["rms_db"] < 0.05
+    assert report["before"]["rms_db"] > 3
+    assert miss_db(linkopt.load(new), installed()) < 0.05
+    assert "held out" in command("linkopt", "calibrate", new, table, "-o", tmp_path / "2.toml")[1]
