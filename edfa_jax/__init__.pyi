@@ -6,6 +6,8 @@ from .models.base import GainModel as GainModel
 from .planning import plan as plan
 from .prediction import predict as predict
 from .readers import read_measurements as read_measurements
+from .readers.analyzer import read_trace as read_trace
+from .readers.manifest import read_traces as read_traces
 from .screening import screen as screen
 from .simulator.bench import Bench as Bench
 from .simulator.bench import simulate as simulate

@@ -1,4 +1,4 @@
-"""Adding a unit to a model, or refreshing one, with the make and the other units left as they are."""
+"""Adding a unit to a model, or refreshing one, with the make and other units left as they are."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from edfa_jax.prediction import check_drives, known_units
 from edfa_jax.scores import fit_ripple_db
 from edfa_jax.training import check_seed, check_unit_count, provenance, usable
 
-AGING_TERMS = ("ripple", "tap", "calibration")
+AGING_TERMS = ("ripple", "tap", "offset", "calibration")
 """In these an aged unit may have moved as far as units differ; in the rest, by `AGING_SHARE`."""
 AGING_SHARE = 0.3
 _NOISE_SCHEDULE = (10, 3, 1, 1, 1)

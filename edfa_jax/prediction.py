@@ -46,8 +46,8 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     units = known_units(model, data)
     if strangers := [name for name, unit in units.items() if unit is None]:
         _warn(
-            f"the model has no unit {', '.join(strangers)}: answering for an unmeasured unit of the "
-            f"same make, with wider deviations. Its units: {', '.join(model.info.units)}."
+            f"the model has no unit {', '.join(strangers)}: answering for an unmeasured unit of "
+            f"the same make, with wider deviations. Its units: {', '.join(model.info.units)}."
         )
     for name, rows in data.by_unit().items():
         rows = rows[data.lit[rows].any(1)]
@@ -93,8 +93,8 @@ def check_drives(model: GainModel, data: Measurements) -> None:
         if rows.any() and mode not in model.info.ranges:
             other, column = _MODES[not at_power]
             raise InputError(
-                f"{data.source[rows.argmax()]}: the record is at constant {mode}, but the model was "
-                f"measured only at constant {other}. Give `{column}`, or train on both modes."
+                f"{data.source[rows.argmax()]}: the record is at constant {mode}, but the model "
+                f"was measured only at constant {other}. Give `{column}`, or train on both modes."
             )
 
 

@@ -24,7 +24,7 @@ def bundled_models() -> list[str]:
 
 
 def locate(model: PathLike) -> Path:
-    """The file of a bundled name or a path. Write `./name` for a file named like a bundled model."""
+    """The file of a bundled name or a path. For a file named like a bundled model: `./name`."""
     if isinstance(model, str) and model in bundled_models():
         return BUNDLED_FOLDER / f"{model}.safetensors"
     if not Path(model).is_file():

@@ -14,7 +14,7 @@ from edfa_jax.models.features import ASE_BINS
 from edfa_jax.models.physics import DRAWS
 
 MAX_ROUNDS = 10
-SETTLED = 0.02
+SETTLED = 0.03
 """Rounds end when the noise estimate moves by less than this share."""
 
 
@@ -63,7 +63,7 @@ def refine(problem: Problem, units: Sequence[Records], fit: Fit, tick: Callable[
             fit = fit._replace(fleet=Fleet(problem.layout, fit.normals, scales))
         noise = reduce(add, fit.normals).noise(determined)
         tick()
-        if abs(np.log(noise.channel_db / fit.noise.channel_db).mean()) < SETTLED:
+        if np.allclose(_levels_db(noise), _levels_db(fit.noise), rtol=SETTLED):
             break
     return fit
 
@@ -83,3 +83,7 @@ def without(problem: Problem, fit: Fit, left_out: Sequence[Records]) -> Fleet:
         for normal, records, about in zip(fit.normals, left_out, fit.about, strict=True)
     ]
     return Fleet(problem.layout, normals, fit.fleet.scales)
+
+
+def _levels_db(noise: Noise) -> np.ndarray:
+    return np.hypot(noise.channel_db.mean(), [0, *(3 * noise.record_db)])

@@ -147,6 +147,7 @@ def read_load(grid: Grid, reference: Reference, drive: Drive) -> Load:
         "ase_tilt": ase * tilt,
         "saturated": 1 - xp.exp(-droop / KNEE_DB),
         "droop": droop,
+        "offset": at_gain,
     }
     # At constant power the inversion makes all of the gain; at constant gain an attenuator helps.
     start_db = xp.where(at_power, reference.gain_db, gain_db)

@@ -55,8 +55,9 @@ def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
         slope = (output * response).sum(-1, keepdims=True)
         inversion_db = inversion_db - to_db(total) * total / slope
     moved_db = inversion_db * response
+    gain_db = open_db + moved_db + add_terms(GAIN, "output", load.features, curves)
     return State(
-        open_db + moved_db, response, output / slope, load.features | {"inversion": moved_db}
+        gain_db, response, output / slope, load.features | {"inversion": moved_db}
     )
 
 

@@ -88,7 +88,8 @@ class Reader:
         state = state._replace(
             gain_db=state.gain_db + ~at_power * monitor_db, features=state.features | instruments
         )
-        sensed = np.where(GAIN.place == "monitor", at_power, np.where(GAIN.place == "shape", 1, -1))
+        sensed = 1.0 * (GAIN.place == "shape") - (GAIN.place == "target")
+        sensed = sensed + at_power * (GAIN.place == "monitor")
         return state, sensed
 
 

@@ -19,8 +19,8 @@ SLOPE_SCALE = 1.2
 _MARGIN = 1.25
 """The sines' nodes lie this far out, so that curves are free at the band's edges."""
 
-Place = Literal["shape", "target", "monitor"]
-"""Where a term acts: on the gain inside the control loop, on the loop's target, or on readings."""
+Place = Literal["shape", "target", "output", "monitor"]
+"""Where a term acts: inside the control loop, on its target, after it, or only on readings."""
 
 
 class Term(NamedTuple):
@@ -115,8 +115,10 @@ GAIN = Layout(
     Term("ase_tilt", "target", [0.3], [0.3]),
     Term("saturated", "target", [0.2], [0.2]),
     Term("droop", "target", [0.1], [0.02]),
+    # Loss that the loop cannot see, such as a connector's.
+    Term("offset", "output", [0.2], [0.15]),
     # The instruments: calibration per channel, floors, linearity, crosstalk and reading noise.
-    Term("calibration", "monitor", [0.05, 0, 0, 0, 0, 0.02], [0.05, 0, 0, 0, 0, 0.02]),
+    Term("calibration", "monitor", [0, 0, 0, 0, 0, 0.02], [0, 0, 0, 0, 0, 0.02]),
     Term("floor", "monitor", [2, 0.5, 0.2], [1, 0.2]),
     Term("floor_gain", "monitor", [0.5], [0.5]),
     Term("floor_tilt", "monitor", [0.5], [0.5]),
