@@ -56,3 +56,10 @@ def slot_widths_ghz(frequency_thz: np.ndarray) -> np.ndarray:
     if not gaps_ghz.size:
         return np.array([50.0])
     return np.minimum(np.r_[200, gaps_ghz], np.r_[gaps_ghz, 200]).clip(max=200).round(3)
+
+
+def air_to_vacuum_nm(wavelength_nm: Any) -> Any:
+    """Wavelength in standard air to vacuum, by Edlén's formula (Metrologia 2, 71, 1966)."""
+    wavenumber2 = (1000 / wavelength_nm) ** 2
+    excess = 8342.13 + 2_406_030 / (130 - wavenumber2) + 15_997 / (38.9 - wavenumber2)
+    return wavelength_nm * (1 + 1e-8 * excess)

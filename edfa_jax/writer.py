@@ -62,7 +62,7 @@ def _label_cells(columns: list[list[str]]) -> Iterator[bytes]:
     for row in zip(*columns, strict=True):
         text = io.StringIO()
         # A spreadsheet set to semicolons or tabs would start a new cell inside unquoted text.
-        risky = row[0].startswith("#") or any(mark in "".join(row) for mark in ";\t")
+        risky = any(mark in "".join(row) for mark in ";\t#")
         csv.writer(text, quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL).writerow(row)
         yield text.getvalue()[:-2].encode()
 

@@ -8,8 +8,10 @@ from edfa_jax import terminal
 from edfa_jax.cli.inspect import inspect
 from edfa_jax.cli.plan import plan
 from edfa_jax.cli.simulate import simulate
+from edfa_jax.cli.traces import traces
 
 app = App(name="edfa", help="Learn the gain of optical amplifiers from measured spectra.")
+app.command(traces)
 app.command(inspect)
 app.command(simulate)
 app.command(plan)

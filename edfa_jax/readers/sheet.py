@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,8 @@ _SEPARATORS = ";\t,| "
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "\u2013", "\u2014"}
 _SPELLING = str.maketrans({",": ".", "\u2212": "-", "\u2013": "-", "'": None, "\u200b": None})
 _UNIT = re.compile(r"(?<=[\d.])\s*(dbm?|thz)$")
+_UNITS_ROW = re.compile(r"[^\w]*+((dbm?|thz|ghz|nm|text)[^\w]++)+", re.IGNORECASE)
+_SUMMARY_ROW = re.compile(r'"?(totals?|sum|average|mean):?"?\s*[;,|\t]', re.IGNORECASE)
 
 Recognizer = Callable[[str], object]
 """Says whether a column name, as `column_name` spells it, marks the header of a table."""
@@ -84,7 +87,7 @@ class Block:
                 values[index] = cells.to_numpy(float, na_value=np.nan)
             else:
                 codes, distinct = pd.factorize(cells)
-                values[index] = np.array([*map(_number, distinct), np.nan])[codes]
+                values[index] = np.array([*map(parse_number, distinct), np.nan])[codes]
         bad = np.isfinite(values) & (np.abs(values) > 1e30) | np.isposinf(values)
         self.refuse(bad.T, columns, "Expected a number.")
         return values.T
@@ -103,7 +106,8 @@ class Block:
         if not required and column not in self:
             return np.full(len(self.frame), "", object)
         codes, distinct = pd.factorize(self.frame[self.present(column)])
-        values = np.array([*(plain_text(str(c).strip()) for c in distinct), ""], object)[codes]
+        cells = (plain_text(str(cell).replace("\xa0", " ").strip()) for cell in distinct)
+        values = np.array([*cells, ""], object)[codes]
         self.refuse((values == "") & required, [column], "Fill it in on every row.")
         return values
 
@@ -128,14 +132,24 @@ def read_blocks(
 ) -> Iterator[Block]:
     """The rows under the header of each table in a file. A file with no header yields nothing."""
     texts = TEXT_COLUMNS.union(text_columns)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path}: this is an old or locked Excel file. Save it as xlsx or CSV.")
-    sheets = _workbook(content, path) if content.startswith(b"PK\x03\x04") else None
-    for name, lines in sheets or [(str(path), as_lines(content, path))]:
+    for name, lines in _sheets(content, path):
         try:
             yield from _blocks(name, enumerate(lines, 1), marks_header, texts)
         except (csv.Error, pd.errors.ParserError) as error:
             raise InputError(f"{name}: the table is damaged ({error}). Check its quotes.") from None
+
+
+def text_lines(content: bytes, path: Path) -> Iterator[str]:
+    """The lines of a text file, or the rows of a workbook as CSV."""
+    return (line for _, lines in _sheets(content, path) for line in lines)
+
+
+def _sheets(content: bytes, path: Path) -> Iterable[tuple[str, Iterator[str]]]:
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path}: this is an old or locked Excel file. Save it as xlsx or CSV.")
+    if content.startswith(b"PK\x03\x04"):
+        return _workbook(content, path)
+    return [(str(path), as_lines(content, path))]
 
 
 def _workbook(content: bytes, path: Path) -> Iterator[tuple[str, Iterator[str]]]:
@@ -227,6 +241,13 @@ def _rows(
             continue
         if line.startswith("#") and line.rstrip(f"{separator}\r\n").count(separator) < width // 2:
             continue
+        if _UNITS_ROW.fullmatch(line):
+            continue
+        if _SUMMARY_ROW.match(line):
+            raise InputError(
+                f"{name}, row {number}: this looks like a summary of the other rows, "
+                "not a measurement. Delete the row."
+            )
         if count != width or '"' in line or separator == " " or line.endswith(_PADDED):
             cells = _split(itertools.chain([line], (more for _, more in lines)), separator)
             count = width if line.endswith(_PADDED) else len(cells)
@@ -270,9 +291,9 @@ def _names(header: Iterable[object], name: str) -> list[str]:
     return names
 
 
-def _number(cell: object) -> float:
-    """A cell that pandas left as text. Anything unreadable becomes +inf."""
-    text = str(cell).strip().lower()
+def parse_number(cell: object) -> float:
+    """A typed number: NaN if empty, -inf for NaN, n/a and the like, +inf if unreadable."""
+    text = unicodedata.normalize("NFKC", str(cell)).strip().lower()
     if text in _NO_VALUE:
         return -np.inf
     try:

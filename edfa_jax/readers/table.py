@@ -20,7 +20,7 @@ OFF_DBM = -90.0
 
 CHANNEL = re.compile(r"(in|out|nf|std)_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?")
 _SETTINGS = ("gain_db", "output_power_dbm")
-_KNOWN = (*_SETTINGS, "tilt_db", "unit", "profile", "origin", "after")
+LABELS = (*_SETTINGS, "tilt_db", "unit", "profile", "origin", "after")
 
 
 def is_channel(column: str) -> bool:
@@ -41,7 +41,7 @@ class Layout:
     def of(cls, block: Block, outputs: bool) -> Self:
         """Read the header of a table."""
         matches = [match for column in block.frame if (match := CHANNEL.fullmatch(column))]
-        check_columns(block, [c for c in block.frame if not is_channel(c)], _KNOWN)
+        check_columns(block, [c for c in block.frame if not is_channel(c)], LABELS)
         inputs = [match for match in matches if match[1] == "in"]
         if not inputs:
             raise InputError(f"{block.name}: there is no input column, such as `in_191.35`.")
@@ -106,7 +106,7 @@ class Layout:
 
     def _check_short_rows(self, block: Block, lit: np.ndarray) -> None:
         """A row may stop early only where the rest of it is known to be empty."""
-        short: np.ndarray = block.absent([*self.inputs, *_KNOWN]).sum(axis=1) > 0
+        short: np.ndarray = block.absent([*self.inputs, *LABELS]).sum(axis=1) > 0
         for columns in (self.outputs, self.noise_figures):
             short |= (block.absent(list(columns)) & lit[:, list(columns.values())]).any(axis=1)
         block.refuse_short(short)

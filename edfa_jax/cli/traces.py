@@ -1,0 +1,75 @@
+"""`edfa traces`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from edfa_jax import terminal
+
+
+def traces(
+    manifest: Path,
+    /,
+    *,
+    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    first_thz: float | None = None,
+    spacing_ghz: float | None = None,
+    count: int | None = None,
+    resolution_nm: float | None = None,
+    air: Annotated[bool | None, Parameter(negative="--vacuum")] = None,
+    range_db: float = 30.0,
+    json: terminal.JsonFlag = False,
+) -> None:
+    """Turn spectrum analyzer traces into a measurement table.
+
+    Parameters
+    ----------
+    manifest
+        A table with a row per measurement: `input` and `output` name trace files, and `gain_db`
+        or `output_power_dbm` gives the setting.
+    output
+        The measurement table to write.
+    first_thz
+        The lowest channel of the plan. Without it, the plan is found from the input traces.
+    spacing_ghz
+        The channel spacing.
+    count
+        The number of channels.
+    resolution_nm
+        The resolution bandwidth, in place of what the files state.
+    air
+        Whether wavelengths are in air or in vacuum, in place of what the files state.
+    range_db
+        A channel this far below the strongest is dark.
+    """
+    import numpy as np
+
+    from edfa_jax.output import refuse_overwrite
+    from edfa_jax.readers.manifest import read_traces, trace_files
+    from edfa_jax.screening import screen
+    from edfa_jax.writer import write_measurements
+
+    refuse_overwrite([output], [manifest, *trace_files(manifest)])
+    data = read_traces(
+        manifest,
+        first_thz=first_thz,
+        spacing_ghz=spacing_ghz,
+        count=count,
+        resolution_nm=resolution_nm,
+        air=air,
+        range_db=range_db,
+    )
+    write_measurements(data, output)
+    lit, grid_thz = data.lit.sum(axis=1), data.frequency_thz
+    figures = 0 if data.noise_figure_db is None else np.isfinite(data.noise_figure_db).sum()
+    for finding in screen(data).left_out if data.measured.any() else ():
+        terminal.note(f"warning: training will leave out {finding.describe()}")
+    if json:
+        summary = {"frequency_thz": grid_thz, "lit_channels": lit, "noise_figures": figures}
+        return terminal.print_json({"output": str(output), "records": len(data), **summary})
+    print(
+        f"Wrote {len(data)} record(s) to {output}: {len(grid_thz)} channels from "
+        f"{grid_thz[0]:.3f} to {grid_thz[-1]:.3f} THz, {lit.min()} to {lit.max()} of them lit.\n"
+        f"The gaps gave a noise figure for {figures} of the {lit.sum()} lit readings."
+    )

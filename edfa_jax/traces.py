@@ -1,0 +1,158 @@
+"""From an optical spectrum analyzer's trace to channels: plan, powers, loading and noise figure."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import erfc
+
+from edfa_jax.errors import InputError
+from edfa_jax.units import photon_noise_mw, to_db, to_linear
+
+RANGE_DB = 30.0
+"""By default, a channel this far below the strongest is dark."""
+_SPACINGS_GHZ = (200, 150, 100, 87.5, 75, 62.5, 50, 37.5, 25)
+_NOTHING = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A spectrum as power density over ascending frequency."""
+
+    frequency_thz: np.ndarray
+    density_mw_per_ghz: np.ndarray
+    resolution_ghz: float
+    name: str = "trace"
+
+    def power_dbm(self, center_thz: np.ndarray, slot_ghz: np.ndarray | float) -> np.ndarray:
+        """The power in each slot, signal and noise together."""
+        reach_thz = 0.4 * np.asarray(slot_ghz) / 1000
+        low_thz, high_thz = self.frequency_thz[[0, -1]]
+        outside = (center_thz - reach_thz < low_thz) | (center_thz + reach_thz > high_thz)
+        if outside.any():
+            raise InputError(
+                f"{self.name}: the trace runs from {low_thz:.3f} to {high_thz:.3f} THz and does "
+                f"not cover the channel at {center_thz[outside][0]:.3f} THz."
+            )
+        return to_db(self.mean_density(center_thz, slot_ghz) * slot_ghz)
+
+    def mean_density(self, center_thz: np.ndarray, width_ghz: np.ndarray | float) -> np.ndarray:
+        """The mean density, in mW/GHz, over the part of each window that the trace covers."""
+        f, density = self.frequency_thz, self.density_mw_per_ghz
+        half_thz = np.asarray(width_ghz) / 2000
+        edges = np.clip([center_thz - half_thz, center_thz + half_thz], f[0], f[-1])
+        edges[1] += 1e-7
+        below = np.searchsorted(f, edges, side="right") - 1
+        rest = (edges - f[below]) * (density[below] + np.interp(edges, f, density)) / 2
+        area = np.diff(self._area[below], axis=0) + np.diff(rest, axis=0)
+        return np.maximum(area[0] / (edges[1] - edges[0]), _NOTHING)
+
+    @cached_property
+    def _area(self) -> np.ndarray:
+        density = self.density_mw_per_ghz
+        return np.r_[0, np.cumsum(np.diff(self.frequency_thz) * (density[1:] + density[:-1]) / 2)]
+
+
+def find_lit(
+    trace: Trace, center_thz: np.ndarray, slot_ghz: float, range_db: float = RANGE_DB
+) -> np.ndarray:
+    """Which channels carry light of their own.
+
+    In a comb, those that stand out from the gaps beside them. In a spectrum with no gaps, those
+    that stand above the analyzer's floor.
+    """
+    level_db, left_db, right_db = (
+        to_db(trace.mean_density(center_thz + side * slot_ghz / 2000, slot_ghz / 5))
+        for side in (0, -1, 1)
+    )
+    depth_db = level_db.max() - level_db
+    # What the resolution filter, taken as Gaussian, lets in from a neighbor that fills its slot.
+    spill = erfc(0.4 * slot_ghz / trace.resolution_ghz * 2 * np.sqrt(np.log(2))) / 2
+    neighbor_db = np.maximum(np.r_[-np.inf, level_db[:-1]], np.r_[level_db[1:], -np.inf])
+    own = level_db > neighbor_db + min(to_db(max(3 * spill, _NOTHING)), -6)
+    strong = own & (depth_db < 5)
+    comb_db = np.median((level_db - np.maximum(left_db, right_db))[strong])
+    if comb_db > 1.5:
+        stands = level_db - np.minimum(left_db, right_db) > np.clip(comb_db / 2, 1.5, 6)
+    else:
+        f = trace.frequency_thz
+        beyond = (f < center_thz[0] - slot_ghz / 1000) | (f > center_thz[-1] + slot_ghz / 1000)
+        floor_db = to_db(trace.mean_density(f[beyond], slot_ghz).min(initial=np.inf))
+        stands = (level_db > floor_db + 6) | (floor_db > level_db.max() - 15)
+    return (strong | stands & own) & (depth_db < range_db)
+
+
+def find_peaks_thz(trace: Trace) -> np.ndarray:
+    """The centers of the narrow peaks that lie within 20 dB of the highest."""
+    from scipy.signal import find_peaks
+
+    f = trace.frequency_thz
+    level = trace.mean_density(f, 5.0)
+    floor = level.max() * to_linear(-25.0)
+    _, peaks = find_peaks(
+        to_db(np.maximum(level, floor)), height=to_db(floor) + 5, prominence=3, width=0
+    )
+    left, right = (
+        np.interp(peaks[side], np.arange(len(f)), f) for side in ("left_ips", "right_ips")
+    )
+    return ((left + right) / 2)[right - left < 0.15]
+
+
+def find_plan(
+    traces: Iterable[Trace], spacing_ghz: float | None = None
+) -> tuple[np.ndarray, float]:
+    """The evenly spaced centers, and their spacing, on which the peaks of the traces lie."""
+    peaks_ghz = 1000 * np.concatenate([find_peaks_thz(trace) for trace in traces])
+    distinct = np.count_nonzero(np.diff(np.sort(peaks_ghz), prepend=0) > 12)
+    enough = distinct >= (1 if spacing_ghz else 4)
+    for spacing in ([spacing_ghz] if spacing_ghz else _SPACINGS_GHZ) if enough else []:
+        phasor = np.exp(2j * np.pi * peaks_ghz / spacing).mean()
+        if (
+            abs(phasor) > max(0.9, np.cos(2 * np.pi * 4 / spacing))
+            or (spacing_ghz
+            and abs(phasor) > 0.8)
+        ):
+            offset = np.angle(phasor) / (2 * np.pi) * spacing
+            standard = np.round(offset / 12.5) * 12.5
+            offset = standard if abs(standard - offset) < 3 else round(offset, 1)
+            slots = np.round((peaks_ghz - offset) / spacing)
+            centers_ghz = offset + spacing * np.arange(slots.min(), slots.max() + 1)
+            return (centers_ghz / 1000).round(6), spacing
+    raise InputError(
+        "The input traces show no evenly spaced comb to take a channel plan from. "
+        "State the plan with --first-thz, --spacing-ghz and --count."
+    )
+
+
+def noise_figure_db(
+    before: Trace, after: Trace, center_thz: np.ndarray, slot_ghz: float, lit: np.ndarray
+) -> np.ndarray:
+    """The noise figure of each lit channel, or NaN where no gap beside it shows the ASE.
+
+    The source's own noise is amplified too, and is subtracted: NF = (N_out / G - N_in) / (h f),
+    with the densities N read in the gaps. A gap counts where the amplifier made half of N_out.
+    """
+    result = np.full(len(center_thz), np.nan)
+    centers = center_thz[lit]
+    gaps_thz = centers + np.array([-1, -0.5, 0.5, 1])[:, None] * slot_ghz / 1000
+    (in_gap, in_top), (out_gap, out_top) = (
+        (
+            trace.mean_density(gaps_thz.ravel(), slot_ghz / 20).reshape(gaps_thz.shape),
+            trace.mean_density(centers, slot_ghz),
+        )
+        for trace in (before, after)
+    )
+    in_signal, out_signal = in_top - in_gap.min(axis=0), out_top - out_gap.min(axis=0)
+    rises = (in_signal > in_top / 2) & (out_signal > out_top / 10)
+    gain = np.where(rises, out_signal, 1) / np.where(rises, in_signal, 1)
+    added = out_gap / gain - in_gap
+    covered = (gaps_thz > max(before.frequency_thz[0], after.frequency_thz[0])) & (
+        gaps_thz < min(before.frequency_thz[-1], after.frequency_thz[-1])
+    )
+    # The skirt of a neighbor with another gain fakes ASE, so the gap must be deep in the output.
+    shows = rises & covered & (added > in_gap) & (out_gap < 2 * out_gap.min(axis=0))
+    factor = np.where(shows, added, 0).sum(axis=0) / np.maximum(shows.sum(axis=0), 1)
+    factor = np.where(shows.any(axis=0), factor, np.nan)
+    result[lit] = to_db(factor / photon_noise_mw(centers, 1.0))
+    return result
