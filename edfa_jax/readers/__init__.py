@@ -14,8 +14,8 @@ from edfa_jax.measurements import Measurements
 from edfa_jax.readers import dtu, table
 from edfa_jax.readers.cosmos import read_cosmos
 from edfa_jax.readers.sheet import Block, frame_block, read_blocks
-from edfa_jax.readers.text import read_bytes
 from edfa_jax.screening import refuse_mix_ups
+from edfa_jax.text import read_bytes
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}
 _JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)?\{[\s\0]*["}]')

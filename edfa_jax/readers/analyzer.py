@@ -10,7 +10,7 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.output import PathLike
 from edfa_jax.readers.sheet import parse_number, text_lines
-from edfa_jax.readers.text import read_bytes
+from edfa_jax.text import read_bytes
 from edfa_jax.traces import Trace
 from edfa_jax.units import air_to_vacuum_nm, nm_to_thz, to_linear
 

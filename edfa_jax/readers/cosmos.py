@@ -12,7 +12,7 @@ import pydantic_core
 from edfa_jax.errors import InputError, InputWarning, suggest
 from edfa_jax.measurements import Measurements
 from edfa_jax.readers.table import MAX_CHANNELS
-from edfa_jax.readers.text import as_utf8
+from edfa_jax.text import as_utf8
 
 MAX_JSON_BYTES = 300 * 10**6
 _KEYS = {  # input, output, lit channels, settings

@@ -56,6 +56,7 @@ def read_dtu(block: Block, default_unit: str, outputs: bool) -> Measurements:
         output_dbm,
         output_power_dbm=setting_dbm,
         unit=np.where(unit == "", default_unit, unit),
+        named=unit != "",
         profile=block.texts("profileid"),
         source=block.sources,
     )

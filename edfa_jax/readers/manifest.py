@@ -14,8 +14,8 @@ from edfa_jax.output import PathLike
 from edfa_jax.readers.analyzer import read_trace
 from edfa_jax.readers.sheet import Block, read_blocks
 from edfa_jax.readers.table import LABELS, MAX_CHANNELS, check_columns, read_labels
-from edfa_jax.readers.text import read_bytes
 from edfa_jax.screening import refuse_mix_ups
+from edfa_jax.text import read_bytes
 from edfa_jax.traces import RANGE_DB, Trace, find_lit, find_peaks_thz, find_plan, noise_figure_db
 from edfa_jax.units import to_linear
 

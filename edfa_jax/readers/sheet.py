@@ -16,7 +16,7 @@ import pandas as pd
 
 from edfa_jax.errors import InputError
 from edfa_jax.output import plain_text
-from edfa_jax.readers.text import as_lines
+from edfa_jax.text import as_lines
 
 MAX_COLUMNS = 16_384
 MAX_TITLE_LINES = 200

@@ -126,6 +126,7 @@ def read_labels(block: Block, default_unit: str) -> dict:
         "output_power_dbm": power_dbm,
         "tilt_db": block.finite("tilt_db", 0.0),
         "unit": block.texts("unit", required=True) if named else default_unit,
+        "named": named,
         "profile": block.texts("profile"),
         "after": block.texts("after"),
         "simulated": [origin.lower() == "simulated" for origin in block.texts("origin")],

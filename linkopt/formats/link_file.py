@@ -12,7 +12,7 @@ from pydantic import Field
 from edfa_jax.errors import InputError, suggest
 from edfa_jax.models.base import Make
 from edfa_jax.output import PathLike, write_file
-from edfa_jax.readers.text import as_lines, read_bytes
+from edfa_jax.text import as_lines, read_bytes
 from linkopt.elements import (
     MAX_ELEMENTS,
     Amplifier,

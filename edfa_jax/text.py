@@ -4,8 +4,6 @@ import io
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
-
 from edfa_jax.errors import InputError
 
 MAX_FILE_BYTES = 2 * 10**9
@@ -30,9 +28,11 @@ def as_utf8(content: bytes, path: Path) -> bytes:
     """Text in any of the usual encodings, as UTF-8 with no byte-order mark."""
     if content.isascii():
         return content
+    import charset_normalizer
+
     match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best()
     if match is None:
-        raise InputError(f"{path}: this is not a text file. Save it as CSV in UTF-8.")
+        raise InputError(f"{path}: this is not a text file. Save it as plain text in UTF-8.")
     return str(match).encode()
 
 
