@@ -22,3 +22,4 @@ from .sections import Physics as Physics
 from .sections import Receiver as Receiver
 from .sections import Robust as Robust
 from .signal import Spectrum as Spectrum
+from .report import report_html as report_html

@@ -7,6 +7,7 @@ import numpy as np
 from edfa_jax.output import PathLike, refuse_overwrite, to_json, write_file
 from linkopt.formats.link_file import to_toml
 from linkopt.optimization import Optimum
+from linkopt.report import report_html, spectra_png
 from linkopt.results import Result
 
 
@@ -22,6 +23,8 @@ def write_result(result: Result, folder: PathLike) -> list[Path]:
     files: dict[str, str | bytes] = {
         "launch.csv": launch_csv(result),
         "result.json": to_json(result.to_dict()) + "\n",
+        "spectra.png": (along_png := spectra_png(result)),
+        "report.html": report_html(result, along_png),
     }
     if isinstance(result, Optimum):
         files["optimized.toml"] = to_toml(result.link, folder)

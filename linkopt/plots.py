@@ -1,0 +1,150 @@
+"""Figures of a result. Each function draws on the axes given, or on new ones, and returns them."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from edfa_jax.units import total_dbm
+from linkopt.elements import Amplifier, Fiber
+from linkopt.parts import sample
+from linkopt.results import Result
+from linkopt.wording import BASELINES
+
+_BLUE, _RED = "#0b6aa8", "#b3261e"
+_BASELINE_STYLES = {
+    "given": ("#7a8591", ":"),
+    "flat": ("#d98200", "--"),
+    "level_and_tilt": ("#2e8b57", "-."),
+    "nominal": ("#8e5bb5", "--"),
+}
+
+
+def plot_launch(result: Result, axes: Axes | None = None) -> Axes:
+    """The launch per channel, beside the baselines."""
+    return _compare(result, "launch_dbm", "Launch, dBm", axes)
+
+
+def plot_received(result: Result, axes: Axes | None = None) -> Axes:
+    """The received signal per channel, with its 90% interval and the baselines."""
+    return _compare(result, "signal_dbm", "Received signal, dBm", axes)
+
+
+def plot_gsnr(result: Result, axes: Axes | None = None) -> Axes:
+    """GSNR per channel, with its 90% interval, the baselines and what is required."""
+    axes = _compare(result, "gsnr_db", "GSNR, dB", axes)
+    required = result.link.receiver.required_gsnr_db
+    if required is not None:
+        curve = _with_gaps(result, sample(required, result.frequency_thz))
+        axes.plot(*curve, color=_RED, linewidth=1, drawstyle="steps-mid", label="required")
+    return axes
+
+
+def plot_spectra(result: Result, axes: Axes | None = None) -> Axes:
+    """The signal at the launch, after each amplifier and at the far end, colored by distance."""
+    axes = _prepare(axes, "Frequency, THz", "Signal, dBm")
+    shown = np.array([isinstance(element, Amplifier) for element in result.link.elements])
+    shown[-1] = True
+    curves = [np.column_stack(_with_gaps(result, row)) for row in result.along.signal_dbm[shown]]
+    lines = LineCollection(curves, array=_distances_km(result)[1:][shown], linewidths=1.2)
+    lines.set_clim(0, max(_distances_km(result)[-1], 1))
+    axes.add_collection(lines)
+    axes.plot(*_with_gaps(result, result.launch_dbm), "k.--", lw=1.2, ms=2, label="launch")
+    if len(result.frequency_thz) < 3:
+        axes.plot(result.frequency_thz, result.along.signal_dbm[shown].T, ".", color=_BLUE)
+    axes.legend(frameon=False)
+    axes.figure.colorbar(lines, cax=axes.inset_axes((1.015, 0, 0.02, 1)), label="Distance, km")
+    return axes
+
+
+def plot_power(result: Result, axes: Axes | None = None) -> Axes:
+    """The total power along the line, and the range of the channels' signals."""
+    axes = _prepare(axes, "Distance, km", "Power, dBm")
+    distance_km = _distances_km(result)
+    total, signal = (
+        np.vstack([result.launch_dbm, rows])
+        for rows in (result.along.total_dbm, result.along.signal_dbm)
+    )
+    axes.plot(distance_km, total_dbm(total), color=_BLUE, linewidth=1.2, label="total")
+    ends = signal.min(1), signal.max(1)
+    axes.fill_between(
+        distance_km, *ends, color="#d98200", alpha=0.6, label="weakest to strongest channel"
+    )
+    legend_above(axes)
+    return axes
+
+
+def legend_above(axes: Axes, source: Axes | None = None) -> None:
+    """A legend over the axes, where it hides no curve. It may list the curves of other axes."""
+    handles = (source or axes).get_legend_handles_labels()[0]
+    axes.legend(
+        handles=handles,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=5 if len(handles) < 6 else 4,
+        frameon=False,
+        fontsize=9,
+        borderaxespad=0.2,
+        columnspacing=1.2,
+    )
+
+
+def panels(count: int, height_in: float = 2.5) -> tuple[Figure, Any]:
+    """A figure of stacked axes. Fixed margins draw twice as fast as a computed layout."""
+    total_in = count * height_in + (count - 1) * 0.8 + 1.05
+    figure = Figure(figsize=(9, total_in))
+    margins = {"left": 0.09, "right": 0.9, "bottom": 0.55 / total_in, "top": 1 - 0.5 / total_in}
+    spacing = margins | {"hspace": 0.8 / height_in}
+    return figure, figure.subplots(count, squeeze=False, gridspec_kw=spacing)[:, 0]
+
+
+def _compare(result: Result, field: str, label: str, axes: Axes | None) -> Axes:
+    axes = _prepare(axes, "Frequency, THz", label)
+    baselines = getattr(result, "baselines", {})
+    curve = _with_gaps(result, getattr(result, field))
+    name = "optimized" if baselines else BASELINES["given"]
+    axes.plot(*curve, ".-", color=_BLUE, markersize=4, zorder=3, label=name)
+    if result.intervals and field in result.intervals:
+        low, high = result.intervals[field]
+        if len(low) > 2:
+            ends = curve[0], _with_gaps(result, low)[1], _with_gaps(result, high)[1]
+            axes.fill_between(*ends, color=_BLUE, alpha=0.18, linewidth=0, label="90% interval")
+        else:
+            axes.vlines(result.frequency_thz, low, high, color=_BLUE, label="90% interval")
+    for name, baseline in baselines.items():
+        color, dashes = _BASELINE_STYLES[name]
+        curve = _with_gaps(result, getattr(baseline, field))
+        axes.plot(*curve, color=color, ls=dashes, lw=1.3, marker=".", ms=1.5, label=BASELINES[name])
+    low, high = axes.get_ylim()
+    if high - low < 1:  # A level spectrum should look level, not like magnified rounding.
+        axes.set_ylim((low + high - 1) / 2, (low + high + 1) / 2)
+    return axes
+
+
+def _prepare(axes: Axes | None, x_label: str, y_label: str) -> Axes:
+    if axes is None:
+        from matplotlib import pyplot
+
+        axes = pyplot.subplots(layout="constrained")[1]
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.ticklabel_format(useOffset=False)
+    axes.grid(color="#e3e7ec")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _with_gaps(result: Result, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Frequencies and values, with NaN where the plan has a gap, so that no line crosses it."""
+    steps_thz = np.diff(result.frequency_thz)
+    gaps = 1 + np.flatnonzero(steps_thz > 3 * np.median(steps_thz)) if len(steps_thz) else []
+    values = np.where(np.isfinite(values), values, np.nan)
+    return np.insert(result.frequency_thz, gaps, np.nan), np.insert(values, gaps, np.nan)
+
+
+def _distances_km(result: Result) -> np.ndarray:
+    """Of the launch, and of the end of each element."""
+    lengths_km = [e.length_km if isinstance(e, Fiber) else 0 for e in result.link.elements]
+    return np.cumsum([0.0, *lengths_km])
