@@ -1,4 +1,5 @@
 from .adaptation import adapt as adapt
+from .comparison import compare as compare
 from .errors import InputError as InputError
 from .evaluation import evaluate as evaluate
 from .measurements import Measurements as Measurements

@@ -13,7 +13,7 @@ from edfa_jax.models.physics import PhysicsModel, Reader
 from edfa_jax.models.terms import GAIN
 from edfa_jax.prediction import check_drives, known_units
 from edfa_jax.scores import fit_ripple_db
-from edfa_jax.training import check_seed, check_unit_count, provenance, usable
+from edfa_jax.training import check_options, check_unit_count, provenance, usable
 
 AGING_TERMS = ("ripple", "tap", "offset", "calibration")
 """In these an aged unit may have moved as far as units differ; in the rest, by `AGING_SHARE`."""
@@ -29,7 +29,7 @@ def adapt(model: GainModel, data: Measurements, *, seed: int = 0) -> PhysicsMode
     """
     if not isinstance(model, PhysicsModel):
         raise InputError("a `paper` model has no units to adapt. Train a `physics` model instead.")
-    check_seed(seed)
+    check_options(seed)
     screening = usable(data)
     data = screening.sound.channels(screening.sound.lit.any(0))
     check_drives(model, data)

@@ -46,6 +46,7 @@ class Evaluation:
             "units": {name: score._asdict() for name, score in self.units.items()},
             "baselines": {name: score._asdict() for name, score in self.baselines.items()},
             "data": self.screening.sound.origin,
+            "warnings": self.prediction.warnings,
             "screening": self.screening.to_dict(),
         }
 

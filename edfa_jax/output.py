@@ -3,8 +3,8 @@
 import json
 import os
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -69,3 +69,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 6) if np.isfinite(value) else None
     return value
+
+
+def write_folder(
+    folder: PathLike, contents: Mapping[str, str | bytes], inputs: Iterable[PathLike]
+) -> None:
+    """Write files that belong together. None replaces an earlier one until all are written."""
+    paths = [Path(folder, name) for name in contents]
+    refuse_overwrite(paths, inputs)
+    with ExitStack() as stack:
+        for path, content in zip(paths, contents.values(), strict=True):
+            write_file(stack.enter_context(replacing(path)), content)

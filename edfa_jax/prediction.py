@@ -21,6 +21,7 @@ class Prediction(NamedTuple):
     """The given records, with predicted outputs, and noise figures if the model has them."""
     std_db: np.ndarray
     """The standard deviation of a reading about the prediction, instrument noise included."""
+    warnings: tuple[str, ...]
 
     @property
     def output_dbm(self) -> np.ndarray:
@@ -33,10 +34,11 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     A unit that the model does not know is answered as an unmeasured unit of the same make.
     """
     check_drives(model, data)
+    notes = []
     excursion_db = model.info.excursion_db(data) * data.lit.any(1)
     if (outside := excursion_db > RANGE_SLACK_DB).any():
         worst = excursion_db.argmax()
-        _warn(
+        notes.append(
             f"{outside.sum()} record(s) lie outside the measured powers or settings, by up to "
             f"{excursion_db[worst]:.1f} dB ({data.source[worst]}). Their deviations are wider."
         )
@@ -45,7 +47,7 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     noise_figure_db = output_dbm.copy() if model.info.has_noise_figure else None
     units = known_units(model, data)
     if strangers := [name for name, unit in units.items() if unit is None]:
-        _warn(
+        notes.append(
             f"the model has no unit {', '.join(strangers)}: answering for an unmeasured unit of "
             f"the same make, with wider deviations. Its units: {', '.join(model.info.units)}."
         )
@@ -65,7 +67,10 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
             f"{data.source[lost.argmax()]}: the powers or settings are too far from any "
             "amplifier's to answer. Check that they are in dBm and dB."
         )
-    return Prediction(replace(data, output_dbm=output_dbm, noise_figure_db=noise_figure_db), std_db)
+    for note in notes:
+        warnings.warn(note, InputWarning, stacklevel=2)
+    records = replace(data, output_dbm=output_dbm, noise_figure_db=noise_figure_db)
+    return Prediction(records, std_db, tuple(notes))
 
 
 def known_units(model: GainModel, data: Measurements) -> dict[str, str | None]:
@@ -96,7 +101,3 @@ def check_drives(model: GainModel, data: Measurements) -> None:
                 f"{data.source[rows.argmax()]}: the record is at constant {mode}, but the model "
                 f"was measured only at constant {other}. Give `{column}`, or train on both modes."
             )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=3)

@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from edfa_jax.errors import InputError, InputWarning, suggest
+from edfa_jax.fitting.physics import fit_physics
 from edfa_jax.fitting.reference import ranges
 from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import GainModel, Info
@@ -19,6 +20,7 @@ from edfa_jax.screening import Screening, screen
 Architecture = Literal["physics", "paper"]
 Progress = Callable[[int, int], None]
 
+ARCHITECTURES: tuple[Architecture, ...] = get_args(Architecture)
 MAX_UNITS = 256
 _LONE_CHANNEL_THZ = 0.05
 
@@ -34,32 +36,36 @@ def train(
 
     Records that are not sound are left out, with an `InputWarning` that says how many and why.
     """
-    if architecture == "physics":
-        from edfa_jax.fitting.physics import fit_physics
-
-        fit: Callable[[Measurements, Info, int, Progress], GainModel] = fit_physics
-    elif architecture == "paper":
-        from edfa_jax.fitting.paper import fit_paper
-
-        fit = fit_paper
-    else:
-        raise InputError(f"unknown architecture. {suggest(architecture, ['physics', 'paper'])}")
-    check_seed(seed)
+    check_options(seed, architecture)
     screening = usable(data)
-    data = screening.sound
+    info = describe(screening.sound, architecture, measured_band_thz(screening.sound))
+    info = info.model_copy(update={"provenance": {"seed": seed, **provenance(screening)}})
+    return fit(screening.sound, info, seed, progress)
+
+
+def describe(data: Measurements, architecture: Architecture, band_thz: tuple[float, float]) -> Info:
+    """What can be said of a model of these sound records before it is fitted."""
     check_unit_count(len(data.units))
     has_noise_figure = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
-    info = Info(
+    return Info(
         architecture=architecture,
         frequency_thz=tuple(data.frequency_thz.tolist()),
-        band_thz=_band_thz(data),
+        band_thz=band_thz,
         units=data.units,
         ranges=ranges(data),
         has_noise_figure=bool(has_noise_figure) and architecture == "physics",
         simulated=bool(data.simulated.any()),
-        provenance={"seed": seed, **provenance(screening)},
     )
-    model = fit(data, info, seed, progress)
+
+
+def fit(data: Measurements, info: Info, seed: int, progress: Progress) -> GainModel:
+    """Fit the described model to sound records, and the fixed-ripple baseline beside it."""
+    if info.architecture == "paper":
+        from edfa_jax.fitting.paper import fit_paper  # optax is slow to import
+
+        model: GainModel = fit_paper(data, info, seed, progress)
+    else:
+        model = fit_physics(data, info, seed, progress)
     ripple_db = np.array([fit_ripple_db(data[rows]) for rows in data.by_unit().values()])
     return replace(model, arrays=model.arrays | {"baseline_ripple_db": ripple_db})
 
@@ -89,11 +95,15 @@ def provenance(screening: Screening) -> dict[str, Any]:
         "software": f"edfa-jax {version('edfa-jax')}",
         "records": {unit: len(rows) for unit, rows in data.by_unit().items()},
         "left_out": left_out,
+        "lost_units": list(screening.lost_units),
         "data_sha256": digest.hexdigest(),
     }
 
 
-def check_seed(seed: int) -> None:
+def check_options(seed: int, *architectures: str) -> None:
+    for name in architectures:
+        if name not in ARCHITECTURES:
+            raise InputError(f"there is no architecture `{name}`. {suggest(name, ARCHITECTURES)}")
     if seed < 0:
         raise InputError(f"the seed is {seed}. Give a whole number, 0 or more.")
 
@@ -106,7 +116,8 @@ def check_unit_count(count: int) -> None:
         )
 
 
-def _band_thz(data: Measurements) -> tuple[float, float]:
+def measured_band_thz(data: Measurements) -> tuple[float, float]:
+    """From half a channel below the lowest reading to half a channel above the highest."""
     grid_thz = data.frequency_thz
     read_thz = grid_thz[data.measured.any(0)]
     spacing_thz = np.median(np.diff(grid_thz)) if len(grid_thz) > 1 else _LONE_CHANNEL_THZ

@@ -6,15 +6,15 @@ from cyclopts import App
 
 from edfa_jax import terminal
 from edfa_jax.cli.inspect import inspect
+from edfa_jax.cli.judging import compare, evaluate
+from edfa_jax.cli.models import adapt, models, predict, train
 from edfa_jax.cli.plan import plan
 from edfa_jax.cli.simulate import simulate
 from edfa_jax.cli.traces import traces
 
 app = App(name="edfa", help="Learn the gain of optical amplifiers from measured spectra.")
-app.command(traces)
-app.command(inspect)
-app.command(simulate)
-app.command(plan)
+for command in (plan, traces, inspect, train, predict, evaluate, adapt, compare, simulate, models):
+    app.command(command)
 
 
 def main() -> None:

@@ -79,13 +79,14 @@ class Fleet:
         """Prior scales that suit the data better, and how many coefficients it determines."""
         layout, default = self.layout, Scales.default(self.layout)
         make_known = 1 - (self.root**2).sum(1) / self.scales.make**2
-        unit_known = sum(1 - unit.variance(self.root) / self.scales.unit**2 for unit in self.units)
+        variances = np.array([unit.variance(self.root) for unit in self.units])
+        unit_known = (1 - variances / self.scales.unit**2).sum(0)
         squares = (self.departures**2).sum(0)
         scales = Scales(
             revised_scale(layout.group, self.make**2, make_known, default.make),
             revised_scale(layout.group[layout.own], squares, unit_known, default.unit),
         )
-        return scales, float(make_known.sum() + np.sum(unit_known))
+        return scales, float(make_known.sum() + unit_known.sum())
 
 
 def revised_scale(

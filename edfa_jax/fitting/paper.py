@@ -9,7 +9,7 @@ import optax
 from flax import traverse_util
 
 from edfa_jax.measurements import Measurements
-from edfa_jax.models.base import Drive, Info
+from edfa_jax.models.base import Drive, GainModel, Info
 from edfa_jax.models.paper import (
     ERROR_SAMPLES,
     PaperModel,
@@ -95,6 +95,16 @@ def _block(state: Any, arrays: tuple[Any, ...], rows: Any, rates: Any) -> Any:
 def standardize(inputs: np.ndarray, targets_db: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
     """The center and scale of the inputs, and the center of the targets."""
     return inputs.mean(0), max(float(inputs.std(0).mean()), 1.0), targets_db.mean(0)
+
+
+def fine_tune(model: GainModel, data: Measurements) -> PaperModel:
+    """Refit the last layer's bias to a few records of another unit, by least squares."""
+    error_db = data.output_dbm - data.input_dbm - model.estimate(data, None).gain_db
+    shift_db = np.nansum(error_db, axis=0) / np.maximum(data.measured.sum(0), 1)
+    return PaperModel(
+        model.info,
+        model.arrays | {"Dense_2.bias": model.arrays["Dense_2.bias"] + shift_db.astype("f")},
+    )
 
 
 def fit_paper(

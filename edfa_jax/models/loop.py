@@ -56,9 +56,7 @@ def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
         inversion_db = inversion_db - to_db(total) * total / slope
     moved_db = inversion_db * response
     gain_db = open_db + moved_db + add_terms(GAIN, "output", load.features, curves)
-    return State(
-        gain_db, response, output / slope, load.features | {"inversion": moved_db}
-    )
+    return State(gain_db, response, output / slope, load.features | {"inversion": moved_db})
 
 
 class Sensitivity(NamedTuple):

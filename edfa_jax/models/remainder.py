@@ -40,7 +40,7 @@ SHAPES = {
 def remainder_db(params: Any, summary: Any, on_grid: Any) -> jax.Array:
     """The remainder on a grid, given the `basis` there."""
     width = params["hidden"]["bias"].shape[-1]
-    coefficients = Remainder(width).apply({"params": params}, summary)
+    coefficients: Any = Remainder(width).apply({"params": params}, summary)
     return jax.numpy.matmul(coefficients, on_grid[:, :CURVE_SIZE].T, precision="highest")
 
 

@@ -1,0 +1,140 @@
+"""`edfa train`, `adapt`, `predict` and `models`: making models and using them."""
+
+from itertools import chain, count
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from edfa_jax import terminal
+from edfa_jax.terminal import JsonFlag, OptionalOutput, Output
+
+if TYPE_CHECKING:
+    from edfa_jax.models.base import GainModel
+
+
+def train(
+    files: list[Path],
+    /,
+    *,
+    output: OptionalOutput = None,
+    architecture: Literal["physics", "paper"] = "physics",
+    seed: int = 0,
+    json: JsonFlag = False,
+) -> None:
+    """Learn a gain model from measured spectra.
+
+    Parameters
+    ----------
+    files
+        Tables (CSV or xlsx), COSMOS JSON, DTU CSV, or folders of them.
+    output
+        The model file to write. The default is model.safetensors, numbered if that exists.
+    architecture
+        `paper` is the published 85-256-128-83 network, for comparison.
+    seed
+        The same seed gives the same file.
+    """
+    from edfa_jax import training
+    from edfa_jax.output import refuse_overwrite
+    from edfa_jax.readers import list_files, read_measurements
+
+    names = chain(["model"], (f"model-{number}" for number in count(2)))
+    paths = (Path(f"{name}.safetensors") for name in names)
+    output = output or next(path for path in paths if not path.exists())
+    refuse_overwrite([output], list_files(files))
+    data = read_measurements(files)
+    with terminal.progress_bar("Training") as progress:
+        model = training.train(data, seed=seed, architecture=architecture, progress=progress)
+    _save(model, output, model.info.provenance, json)
+
+
+def adapt(
+    model: str, files: list[Path], /, *, output: Output, seed: int = 0, json: JsonFlag = False
+) -> None:
+    """Add a unit to a model, or refresh an aged one, from as little as one spectrum.
+
+    Parameters
+    ----------
+    model
+        A model file, or a bundled name.
+    files
+        Measurements of the new or aged units.
+    output
+        The model file to write. The other units answer in it as before.
+    seed
+        The same seed gives the same file.
+    """
+    from edfa_jax import adaptation, storage
+    from edfa_jax.output import refuse_overwrite
+    from edfa_jax.readers import list_files, read_measurements
+
+    refuse_overwrite([output], [storage.locate(model), *list_files(files)])
+    original = storage.load(model)
+    adapted = adaptation.adapt(original, read_measurements(files), seed=seed)
+    learned = adapted.info.provenance["adapted"][-1]
+    if not json:
+        for unit in learned["records"]:
+            print(f"{'Refreshed' if unit in original.info.units else 'Added'} {unit}.")
+    _save(adapted, output, learned, json)
+
+
+def predict(model: str, files: list[Path], /, *, output: Output, json: JsonFlag = False) -> None:
+    """Predict output spectra, with standard deviations, from inputs and settings.
+
+    Parameters
+    ----------
+    model
+        A model file, or a bundled name.
+    files
+        Tables of inputs and settings. Any `out_` columns in them are not read.
+    output
+        The CSV table to write, with one row per input row.
+    """
+    from edfa_jax import prediction, storage
+    from edfa_jax.output import refuse_overwrite
+    from edfa_jax.readers import list_files, read_measurements
+    from edfa_jax.writer import write_measurements
+
+    refuse_overwrite([output], [storage.locate(model), *list_files(files)])
+    result = prediction.predict(storage.load(model), read_measurements(files, outputs=False))
+    write_measurements(result.records, output, result.std_db)
+    if json:
+        rows = len(result.records)
+        return terminal.print_json(
+            {"output": str(output), "rows": rows, "warnings": result.warnings}
+        )
+    print(f"Wrote {len(result.records)} predicted spectra to {output}.")
+
+
+def models(*names: str, json: JsonFlag = False) -> None:
+    """Describe the bundled models.
+
+    Parameters
+    ----------
+    names
+        Model files to describe instead.
+    """
+    from edfa_jax import storage, wording
+
+    infos = {name: storage.load(name).info for name in names or storage.bundled_models()}
+    if json:
+        return terminal.print_json({name: info.model_dump() for name, info in infos.items()})
+    for name, info in infos.items():
+        notes = [
+            info.provenance[key] for key in ("description", "credit") if key in info.provenance
+        ]
+        print(name, *notes, *wording.model_lines(info), sep="\n  ")
+
+
+def _save(model: "GainModel", path: Path, learned: dict, json: bool) -> None:
+    from edfa_jax import wording
+
+    model.save(path)
+    used = sum(learned["records"].values())
+    if json:
+        counts = {"records": used, "left_out": learned["left_out"]}
+        return terminal.print_json({"output": str(path), **counts, **model.info.model_dump()})
+    left_out = sum(finding["count"] for finding in learned["left_out"])
+    print(f"Learned from {used} sound record(s), and left out {left_out}.")
+    if learned["lost_units"]:
+        print(f"Not learned, for lack of a sound record: {', '.join(learned['lost_units'])}.")
+    print(*wording.model_lines(model.info), f"Wrote {path}.", sep="\n")
