@@ -108,10 +108,8 @@ def find_plan(
     enough = distinct >= (1 if spacing_ghz else 4)
     for spacing in ([spacing_ghz] if spacing_ghz else _SPACINGS_GHZ) if enough else []:
         phasor = np.exp(2j * np.pi * peaks_ghz / spacing).mean()
-        if (
-            abs(phasor) > max(0.9, np.cos(2 * np.pi * 4 / spacing))
-            or (spacing_ghz
-            and abs(phasor) > 0.8)
+        if abs(phasor) > max(0.9, np.cos(2 * np.pi * 4 / spacing)) or (
+            spacing_ghz and abs(phasor) > 0.8
         ):
             offset = np.angle(phasor) / (2 * np.pi) * spacing
             standard = np.round(offset / 12.5) * 12.5

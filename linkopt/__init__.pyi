@@ -7,13 +7,18 @@ from .elements import Equalizer as Equalizer
 from .elements import Fiber as Fiber
 from .elements import Filter as Filter
 from .elements import repeat as repeat
+from .formats.gnpy_export import export_gnpy_amplifier as export_gnpy_amplifier
+from .formats.gnpy_export import export_gnpy_spectrum as export_gnpy_spectrum
+from .formats.gnpy_import import import_gnpy as import_gnpy
 from .formats.link_file import load as load
 from .formats.link_file import save as save
+from .formats.waveshaper import export_wsp as export_wsp
 from .link import Adjustment as Adjustment
 from .link import Link as Link
 from .optimization import Optimum as Optimum
 from .optimization import optimize as optimize
 from .parts import Table as Table
+from .report import report_html as report_html
 from .results import Result as Result
 from .results import evaluate as evaluate
 from .sections import Channels as Channels
@@ -22,4 +27,3 @@ from .sections import Physics as Physics
 from .sections import Receiver as Receiver
 from .sections import Robust as Robust
 from .signal import Spectrum as Spectrum
-from .report import report_html as report_html

@@ -5,7 +5,7 @@ import sys
 from cyclopts import App
 
 from edfa_jax import terminal
-from linkopt.cli import links
+from linkopt.cli import exchange, links
 from linkopt.cli.calibrate import calibrate
 
 app = App(name="linkopt", help="Evaluate optical links, and optimize their launch powers.")
@@ -13,6 +13,10 @@ app.command(links.example)
 app.command(links.evaluate)
 app.command(links.optimize)
 app.command(calibrate)
+app.command(exchange.import_gnpy)
+app.command(exchange.export_gnpy)
+app.command(exchange.export_gnpy_amplifier)
+app.command(exchange.export_wsp)
 
 
 def main() -> None:

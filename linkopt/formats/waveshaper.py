@@ -1,0 +1,63 @@
+"""A launch as a WaveShaper profile."""
+
+import os
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.output import PathLike, refuse_overwrite
+from edfa_jax.readers.source import read_source_dbm
+from edfa_jax.units import slot_widths_ghz
+from edfa_jax.waveshaper import write_wsp
+from linkopt.link import Link
+
+
+class Shaping(NamedTuple):
+    """What a profile does."""
+
+    attenuation_db: np.ndarray
+    gain_needed_db: float
+    """The flat gain after the WaveShaper that brings its output to the launch."""
+
+
+def export_wsp(
+    link: Link,
+    path: PathLike,
+    source: PathLike | ArrayLike,
+    *,
+    shape_only: bool = False,
+    resolution_nm: float | None = None,
+    air: bool | None = None,
+) -> Shaping:
+    """Write the profile that turns a source into the link's launch.
+
+    `source` is what reaches the start of the link with the WaveShaper at 0 dB: a trace or table,
+    or dBm per channel. With `shape_only`, or where the source is too weak, the profile gives the
+    launch's shape at the least loss, and the level is left to an amplifier or attenuator.
+    """
+    frequency_thz = link.frequency_thz
+    slot_ghz = np.maximum(slot_widths_ghz(frequency_thz), link.baud_gbd)
+    refuse_overwrite([path], link.files)
+    if isinstance(source, str | os.PathLike):
+        refuse_overwrite([path], [source])
+        source = read_source_dbm(
+            source, frequency_thz, slot_ghz, resolution_nm=resolution_nm, air=air
+        )
+    source_dbm = np.asarray(source, float)
+    if source_dbm.shape not in ((), frequency_thz.shape) or not np.isfinite(source_dbm).all():
+        raise InputError(f"the source needs one finite power in dBm, or {len(frequency_thz)}.")
+    excess_db = source_dbm - link.launch_dbm
+    gain_db = float(-excess_db.min() if shape_only else max(-excess_db.min(), 0))
+    if gain_db > 0.005 and not shape_only:
+        warnings.warn(
+            f"the source is {gain_db:.2f} dB too weak at {frequency_thz[excess_db.argmin()]:g} "
+            f"THz. The profile gives the launch's shape, {gain_db:.2f} dB low on every channel: "
+            "raise the source, or add that flat gain after the WaveShaper.",
+            InputWarning,
+            stacklevel=2,
+        )
+    write_wsp(path, frequency_thz, excess_db + gain_db, slot_ghz)
+    return Shaping(excess_db + gain_db, gain_db)
