@@ -48,7 +48,7 @@ class GnpyLine:
             signal_w / (spectrum.ase + spectrum.nli)
         )
 
-    def maximize_worst_gsnr(self):
+    def maximize_worst_gsnr(self, **options):
         """SLSQP on "maximize t subject to GSNR >= t", with finite differences. Gives the launch."""
         link, start_dbm = self.link, self.link.launch_dbm
         constraints = [{"type": "ineq", "fun": lambda x: self.propagate(x[:-1])[1] - x[-1]}]
@@ -65,7 +65,7 @@ class GnpyLine:
             bounds=[(link.launch.min_dbm, link.launch.max_dbm)] * len(start_dbm) + [(None, None)],
             constraints=constraints,
             method="SLSQP",
-            options={"ftol": 1e-2},
+            options=options,
         )
         return found.x[:-1]
 

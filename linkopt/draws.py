@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import betainc
 
 from linkopt.amplifier import stack_families
-from linkopt.elements import Amplifier, Fiber
+from linkopt.elements import Fiber
 from linkopt.line import FIBER, SLOTS, Line, Offsets, amplifiers_by_stage, to_device, transmit
 from linkopt.link import Link
 from linkopt.signal import Spectrum
@@ -30,16 +30,13 @@ class Draws(NamedTuple):
 
 def is_uncertain(link: Link) -> bool:
     """Whether the link has unknown units, or is to cope with aging or with partial loads."""
-    unknown = (
-        make is not None and isinstance(element, Amplifier) and element.unit_of(make) is None
-        for element, make in zip(link.elements, link.makes, strict=True)
-    )
+    unknown = (make and element.unit_of(make) is None for _, element, make in link.amplifiers)
     return any(unknown) or link.robust.aging_db > 0 or link.robust.min_load < 1
 
 
 def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws:
     """Draw the amplifiers and, with `conditions`, the aging and the loading."""
-    stages, channels = link.line.stages.span.entry.shape
+    stages, channels = link.line.size, len(link.frequency_thz)
     amplifiers = amplifiers_by_stage(link.elements, link.makes)
     _, members = stack_families(amplifiers, stages, link.frequency_thz, count, seed)
     aging_db, lit = np.zeros((count, stages)), np.ones((count, channels), bool)

@@ -71,9 +71,11 @@ def model_reference(model: Any, folder: Path = Path()) -> Any:
         return model
     if not isinstance(model, str | os.PathLike) or not model or "\0" in str(model):
         raise ValueError("expected the name of a bundled model, or the path of a model file.")
-    path = Path(str(model).replace("\\", "/"))
-    is_name = isinstance(model, str) and model == path.stem
-    return model if is_name and not os.path.isfile(folder / path) else (folder / path).resolve()  # noqa: PTH113
+    from edfa_jax.storage import bundled_models  # Ideal links do without Flax.
+
+    if isinstance(model, str) and model in bundled_models():
+        return model
+    return (folder / str(model).replace("\\", "/")).resolve()
 
 
 @lru_cache(maxsize=256)
@@ -143,17 +145,23 @@ class Amplifier(Element):
 
     def load_make(self) -> Make | None:
         """The model. A file is read once, and again only after it has changed."""
-        if isinstance(self.model, Path):
-            if not os.path.isfile(self.model):  # noqa: PTH113
-                raise InputError(f"there is no model file {self.model}. Check the path.")
+        if not isinstance(self.model, str | Path):
+            return self.model
+        version = None
+        if isinstance(self.model, Path) and self.model.is_file():
             status = self.model.stat()
-            return _load_model(self.model, (status.st_mtime_ns, status.st_size, status.st_ino))
-        return _load_model(self.model, None) if isinstance(self.model, str) else self.model
+            version = (status.st_mtime_ns, status.st_size, status.st_ino)
+        return _load_model(self.model, version)
 
     def unit_of(self, make: Make) -> str | None:
         """The unit's name, or None for an unknown one."""
         units = make.info.units
         return units[0] if self.unit is None and len(units) == 1 else self.unit
+
+    def saturation_dbm(self, make: Make | None) -> float | None:
+        """The lower of the stated saturation and, at constant gain, the learned one."""
+        learned_dbm = make.info.saturation_dbm if make and not self.constant_power else None
+        return min((x for x in (self.max_output_dbm, learned_dbm) if x is not None), default=None)
 
     def channels(self, frequency_thz: np.ndarray) -> slice:
         """The channels that it acts on."""
@@ -185,13 +193,16 @@ class Equalizer(Element):
     attenuation_db: Loss = 0.0
     target_dbm: Annotated[Curve | None, curve(-80, 40), PER_CHANNEL] = None
     """A channel that would leave with more signal and noise than this is cut down to it."""
+    launch_reference_dbm: Annotated[Curve | None, curve(-80, 40), PER_CHANNEL] = None
+    """With it, each channel's target moves by as much as its launch lies above this."""
     optimize_attenuation_db: Annotated[Interval, interval(0, 100)] = None
     optimize_target_dbm: Annotated[Interval, interval(-80, 40)] = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.target_dbm is None and self.optimize_target_dbm:
-            raise ValueError("`optimize_target_dbm` needs a `target_dbm` to start from.")
+        for key in ("launch_reference_dbm", "optimize_target_dbm"):
+            if self.target_dbm is None and getattr(self, key) is not None:
+                raise ValueError(f"`{key}` needs a `target_dbm`.")
         if self.target_dbm is not None and (self.attenuation_db or self.optimize_attenuation_db):
             raise ValueError("set it either by `attenuation_db` or by `target_dbm`.")
         return self

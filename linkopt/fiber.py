@@ -1,4 +1,4 @@
-"""Loss, Raman scattering and nonlinear interference in a span. docs/physics.md has the equations."""
+"""Loss, Raman scattering and nonlinear interference in a span, as docs/physics.md states them."""
 
 from collections.abc import Mapping
 from functools import lru_cache

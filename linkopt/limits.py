@@ -2,10 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from linkopt.amplifier import Reading
-from linkopt.elements import Amplifier
 from linkopt.line import SLOTS
 from linkopt.link import Link
 
@@ -62,8 +59,8 @@ def unit_of(key: str) -> str:
 def measured_ranges(link: Link) -> list[Range]:
     """The ranges of every learned amplifier."""
     found = []
-    for index, (element, make) in enumerate(zip(link.elements, link.makes, strict=True)):
-        if make is not None and isinstance(element, Amplifier):
+    for index, element, make in link.amplifiers:
+        if make is not None:
             ranges = make.info.ranges["power" if element.constant_power else "gain"]
             spans = {"input_dbm": ranges.input_dbm, "tilt_db": ranges.tilt_db}
             if element.constant_power:
@@ -83,7 +80,7 @@ def find_excursions(link: Link, readings: Reading) -> tuple[list[dict[str, Any]]
             value = getattr(link.elements[index], quantity)
         else:
             value = float(getattr(readings, quantity)[link.places[index] // SLOTS])
-        excess_db = value - float(np.clip(value, low, high))
+        excess_db = value - min(max(value, low), high)
         if abs(excess_db) > _NOTICEABLE_DB:
             excursions.append(
                 {
@@ -101,12 +98,12 @@ def find_excursions(link: Link, readings: Reading) -> tuple[list[dict[str, Any]]
                 f"{abs(excess_db):.2f} dB {'above' if excess_db > 0 else 'below'} the measured "
                 f"range of {low:.2f} to {high:.2f} {measured.unit}, so its gain is extrapolated."
             )
-    for index, element in enumerate(link.elements):
-        if isinstance(element, Amplifier) and element.max_output_dbm is not None:
-            excess_db = readings.demand_dbm[link.places[index] // SLOTS] - element.max_output_dbm
-            if excess_db > _NOTICEABLE_DB:
-                warnings.append(
-                    f"{link.label(index)}: it saturates at {element.max_output_dbm:g} dBm, and "
-                    f"gives {excess_db:.2f} dB less than it is set to."
-                )
+    for index, element, make in link.amplifiers:
+        saturation_dbm = element.saturation_dbm(make)
+        demand_dbm = readings.demand_dbm[link.places[index] // SLOTS]
+        if saturation_dbm is not None and demand_dbm > saturation_dbm + _NOTICEABLE_DB:
+            warnings.append(
+                f"{link.label(index)}: it saturates at {saturation_dbm:.2f} dBm, which is "
+                f"{demand_dbm - saturation_dbm:.2f} dB less than its setting asks for."
+            )
     return excursions, warnings

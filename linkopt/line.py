@@ -22,7 +22,7 @@ from linkopt.signal import Light, Spectrum, read_spectrum
 FIBER, PASSIVE, AMPLIFIER = range(3)
 SLOTS = 3
 OSNR_BANDWIDTH_GHZ = 12.5
-_NO_TARGET_MW = 1e12
+_NO_TARGET_MW = 1e15
 
 
 class Passive(NamedTuple):
@@ -30,6 +30,8 @@ class Passive(NamedTuple):
 
     entry: Any
     target_mw: Any
+    follows_launch: Any
+    """Where this is true, `target_mw` is per mW launched."""
     exit: Any
 
 
@@ -50,8 +52,13 @@ class Line(NamedTuple):
     families: tuple[amplifier.Family, ...]
     receiver_noise: Any
     """The transceiver's optical and electrical noise, over the signal."""
-    count: Any
+    used: Any
     """How many stages are in use, in a padded line. Only forward differentiation passes that."""
+
+    @property
+    def size(self) -> int:
+        """How many stages it has room for."""
+        return len(self.stages.span.entry)
 
 
 class Offsets(NamedTuple):
@@ -116,9 +123,9 @@ def build_line(
     amplifiers = amplifiers_by_stage(elements, makes)
     families, members = amplifier.stack_families(amplifiers, size, frequency_thz)
     noise = np.zeros((2, len(frequency_thz)))
-    if receiver.transceiver_osnr_db is not None:
-        noise[0] = to_linear(-sample(receiver.transceiver_osnr_db, frequency_thz))
-        noise[0] *= baud_gbd / OSNR_BANDWIDTH_GHZ
+    for osnr_db in (receiver.transceiver_osnr_db, receiver.add_drop_osnr_db):
+        if osnr_db is not None:
+            noise[0] += to_linear(-sample(osnr_db, frequency_thz)) * baud_gbd / OSNR_BANDWIDTH_GHZ
     if receiver.transceiver_snr_db is not None:
         noise[1] = to_linear(-sample(receiver.transceiver_snr_db, frequency_thz))
     stages = Stages(
@@ -156,6 +163,7 @@ def _stack_passives(
 ) -> Passive:
     entry_db, exit_db = np.zeros((2, stages, len(frequency_thz)))
     target_mw = np.full_like(entry_db, _NO_TARGET_MW)
+    follows_launch = np.zeros(stages, bool)
     for stage, element in placed:
         if isinstance(element, Attenuator):
             entry_db[stage] = sample(element.loss_db, frequency_thz)
@@ -164,11 +172,14 @@ def _stack_passives(
             entry_db[stage] += sample(element.attenuation_db, frequency_thz)
             if element.target_dbm is not None:
                 target_mw[stage] = to_linear(sample(element.target_dbm, frequency_thz))
+            if element.launch_reference_dbm is not None:
+                target_mw[stage] /= to_linear(sample(element.launch_reference_dbm, frequency_thz))
+                follows_launch[stage] = True
         else:
             continue
         exit_db[stage] = sample(element.extra_loss_db, frequency_thz)
-    levels = (target_mw < _NO_TARGET_MW).any()
-    return Passive(to_linear(-entry_db), target_mw if levels else None, to_linear(-exit_db))
+    passive = Passive(to_linear(-entry_db), target_mw, follows_launch, to_linear(-exit_db))
+    return passive if (target_mw < _NO_TARGET_MW).any() else passive._replace(target_mw=None)
 
 
 def _shifted(stages: Stages, offsets: Offsets) -> Stages:
@@ -192,10 +203,11 @@ def _shifted(stages: Stages, offsets: Offsets) -> Stages:
     return Stages(span, passive, amp, members)
 
 
-def _pass(passive: Passive, light: Light) -> Light:
+def _pass(passive: Passive, light: Light, launch_mw: Any) -> Light:
     gain = passive.entry * passive.exit
     if passive.target_mw is not None:
-        over = light.total_mw * passive.entry / passive.target_mw
+        target_mw = passive.target_mw * jnp.where(passive.follows_launch, launch_mw, 1)
+        over = light.total_mw * passive.entry / target_mw
         gain = gain / jnp.maximum(over, 1)
     return light.scaled(gain)
 
@@ -206,24 +218,28 @@ def transmit(
     lit: Any,
     offsets: Offsets,
     watch: Callable[[Probe], Any] = lambda probe: None,
+    *,
+    saturate: bool = True,
 ) -> tuple[Spectrum, Any]:
     """Send one launch. Gives the received spectrum, and what `watch` kept of each stage."""
 
+    launch_mw = to_linear(jnp.where(lit, launch_dbm, 0)).astype(line.receiver_noise.dtype)
+
     def step(light: Light, values: tuple[Stages, Offsets]) -> tuple[Light, Any]:
         span, passive, amp, members = _shifted(*values)
+        amp = amp if saturate else amp._replace(max_output_dbm=amplifier.UNLIMITED_DBM)
         arrived, share = fiber.cross_span(span, line.raman, light)
-        passed = _pass(passive, arrived)
+        passed = _pass(passive, arrived, launch_mw)
         light, reading = amplifier.amplify(amp, line.families, members, passed, lit)
         return light, watch(Probe((arrived, passed, light), reading, share))
 
-    signal_mw = jnp.where(lit, to_linear(jnp.where(lit, launch_dbm, 0)), 0)
-    signal_mw = signal_mw.astype(line.receiver_noise.dtype)
+    signal_mw = jnp.where(lit, launch_mw, 0)
     light = Light(signal_mw, jnp.zeros_like(signal_mw), jnp.zeros_like(signal_mw))
     values = (line.stages, offsets)
-    if line.count is None:
-        light, seen = jax.lax.scan(step, light, values)
+    if line.used is None:
+        light, seen = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), light, values)
     else:
-        light, seen = _scan_first(line.count, step, light, values)
+        light, seen = _scan_first(line.used, step, light, values)
     return read_spectrum(light, lit, *line.receiver_noise), seen
 
 

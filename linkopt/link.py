@@ -114,17 +114,26 @@ class Link:
     @property
     def fixed(self) -> np.ndarray:
         """The channels whose launch the optimizer leaves alone."""
-        return self._matches().any(0)
+        return self._matches().sum(0) > 0
 
     @cached_property
     def makes(self) -> tuple[Make | None, ...]:
         """Each element's model, or None."""
-        makes = []
+        makes: list[Make | None] = [None] * len(self.elements)
         for index, element in enumerate(self.elements):
-            learned = isinstance(element, Amplifier) and element.model is not None
-            with located(self.where(self.label(index)) if learned else ""):
-                makes.append(element.load_make() if isinstance(element, Amplifier) else None)
+            if isinstance(element, Amplifier) and element.model is not None:
+                with located(self.where(self.label(index))):
+                    makes[index] = element.load_make()
         return tuple(makes)
+
+    @property
+    def amplifiers(self) -> list[tuple[int, Amplifier, Make | None]]:
+        """Each amplifier's index among the elements, itself, and its model."""
+        return [
+            (index, element, self.makes[index])
+            for index, element in enumerate(self.elements)
+            if isinstance(element, Amplifier)
+        ]
 
     @property
     def files(self) -> list[Path]:
@@ -175,8 +184,10 @@ class Link:
 
     def with_launch(self, launch_dbm: Any) -> Self:
         """The same link with another launch."""
-        link = self.replace(launch=self.launch.replace(power_dbm=launch_dbm))
-        vars(link).update({key: value for key, value in vars(self).items() if key.endswith("line")})
+        launch = self.launch.replace(power_dbm=launch_dbm)
+        _check_tables(_sorted(launch, np.arange(len(self.frequency_thz))), self.frequency_thz)
+        link = object.__new__(type(self))
+        vars(link).update(vars(self), launch=launch)  # It shares the arrays built so far.
         return link
 
     def adjusted(self, adjustment: Adjustment) -> Self:
@@ -208,7 +219,7 @@ class Link:
     def _as_curve(self, values: np.ndarray) -> Any:
         if not np.ptp(values):
             return values[0]
-        return Table(frequency_thz=self.frequency_thz, value=values)
+        return Table(frequency_thz=tuple(self.frequency_thz), value=tuple(values))
 
     def _build(self, *, padded: bool) -> Line:
         plan = (self.frequency_thz, self.baud_gbd, self.physics, self.receiver)
@@ -222,7 +233,7 @@ class Link:
         return launch_dbm, lit, None if adjustment is None else (adjustment, self.places)
 
     def _spectral(self, name: str, value: Any, dtype: type) -> Any:
-        array = value if isinstance(value, jax.Array) else np.asarray(value, dtype)
+        array: Any = value if isinstance(value, jax.Array) else np.asarray(value, dtype)
         if array.shape[-1:] not in ((), (1,), self.frequency_thz.shape):
             raise InputError(
                 f"`{name}` has the shape {array.shape}, but its last axis must hold the link's "
@@ -307,7 +318,7 @@ def _propagate(line: Line, launch_dbm: Any, lit: Any, change: Any, places: Any =
     shape = jnp.broadcast_shapes(jnp.shape(launch_dbm), lit.shape, (channels,))
     launch_dbm = jnp.broadcast_to(launch_dbm, shape)
     lit = jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
-    offsets = Offsets() if change is None else _by_stage(*change, len(line.stages.span.entry))
+    offsets = Offsets() if change is None else _by_stage(line.size, *change)
     send: Any = partial(_send, line, offsets, places)
     for _ in shape[:-1]:
         send = jax.vmap(send)
@@ -321,7 +332,7 @@ def _send(line: Line, offsets: Offsets, places: Any, launch_dbm: Any, lit: Any) 
     return jax.tree.map(lambda rows: rows[places], along(lights, lit))
 
 
-def _by_stage(adjustment: Adjustment, places: Any, stages: int) -> Offsets:
+def _by_stage(stages: int, adjustment: Adjustment, places: Any) -> Offsets:
     def spread(rows: Any) -> Any:
         slots = jnp.zeros((stages * SLOTS, *rows.shape[1:])).at[places].set(rows)
         return slots.reshape(stages, SLOTS, *rows.shape[1:])

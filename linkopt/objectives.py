@@ -1,6 +1,7 @@
 """What an optimizer can aim for."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,8 +25,9 @@ class Wishes(NamedTuple):
 
     @classmethod
     def of(cls, link: Link) -> "Wishes":
-        curves = (link.receiver.required_gsnr_db or 0.0, link.receiver.target_shape_db)
-        return cls(*(sample(curve, link.frequency_thz) for curve in curves), link.baud_gbd)
+        required_db = sample(link.receiver.required_gsnr_db or 0.0, link.frequency_thz)
+        shape_db = sample(link.receiver.target_shape_db, link.frequency_thz)
+        return cls(required_db, shape_db, link.baud_gbd)
 
 
 class Objective(NamedTuple):
@@ -34,8 +36,6 @@ class Objective(NamedTuple):
     name: str
     terms: Callable[[Spectrum, Wishes], Any]
     goal: Goal
-    needs: str = "signal_dbm"
-    """The quantity that must be finite."""
 
 
 def capacity_tbps(gsnr_db: Any, baud_gbd: Any) -> Any:
@@ -64,16 +64,17 @@ def _osnr_db(spectrum: Spectrum, _: Wishes) -> Any:
 OBJECTIVES = {
     objective.name: objective
     for objective in (
-        Objective("min-gsnr", _margin_db, Goal.RAISE, "gsnr_db"),
-        Objective("capacity", _capacity_db, Goal.RAISE, "gsnr_db"),
+        Objective("min-gsnr", _margin_db, Goal.RAISE),
+        Objective("capacity", _capacity_db, Goal.RAISE),
         Objective("flat", _shape_error_db, Goal.LEVEL),
-        Objective("equal-osnr", _osnr_db, Goal.LEVEL, "osnr_db"),
+        Objective("equal-osnr", _osnr_db, Goal.LEVEL),
     )
 }
 CUSTOM = "custom"
 
 
-class _Custom(NamedTuple):
+@dataclass(frozen=True)
+class _Custom:
     """A user's function. It compares by that function, so that `jit` finds its compiled code."""
 
     function: Callable[[Spectrum], Any]

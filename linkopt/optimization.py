@@ -63,8 +63,8 @@ class _Outcome(NamedTuple):
     baselines: dict[str, np.ndarray]
 
     @property
-    def point(self) -> np.ndarray:
-        return self.problem.variables.complete(self.solution.point)
+    def launch_dbm(self) -> np.ndarray:
+        return self.problem.variables.complete(self.solution.point)[: self.problem.channels]
 
 
 def optimize(
@@ -95,8 +95,8 @@ def optimize(
     scores = {name: score for name, (score, _) in verdicts.items()}
     score, report = solution.score, None
 
-    if robust and is_uncertain(link):
-        points["nominal"], verdicts["nominal"] = point, (score, solution.feasible)
+    if robust and solution.feasible and is_uncertain(link):
+        points["nominal"], verdicts["nominal"] = point, (score, True)
         solution = solve(robust_program(problem), solution.point, max_iterations)
         point, iterations = variables.complete(solution.point), iterations + solution.iterations
         judge = robust_judge(problem)
@@ -109,8 +109,11 @@ def optimize(
     if score == -np.inf:
         raise problem.conflict(solution)
     if "nominal" in points:
-        report = {"percentile": link.robust.percentile, "score": score * problem.unit}
-        report["baselines"] = {name: value * problem.unit for name, value in scores.items()}
+        report = {
+            "percentile": link.robust.percentile,
+            "score": score * problem.unit,
+            "baselines": {name: value * problem.unit for name, value in scores.items()},
+        }
 
     result = evaluate(variables.link_at(point))
     if not solution.converged:
@@ -118,8 +121,9 @@ def optimize(
             f"the search stopped after {iterations} iterations without converging. This launch "
             "meets the limits and is the best that was found, but a better one may exist."
         )
+    result.warnings.extend(notes + _leveling_notes(link))
     return Optimum(
-        **vars(result) | {"warnings": result.warnings + notes + _leveling_notes(link)},
+        **vars(result),
         objective=chosen.name,
         converged=bool(solution.converged),
         iterations=iterations,
@@ -137,14 +141,8 @@ def _settle_level(
     link: Link, objective: Objective, start_dbm: np.ndarray | None, max_iterations: int
 ) -> tuple[_Outcome, list[str]]:
     """Search at the stated total. With none, keep the given total where nothing else decides."""
-    if not np.isfinite(getattr(observe(link)[0], objective.needs)).all():
-        evaluate(link)
-        raise InputError(
-            f"{link.where()}: some channels have no noise, so `{objective.name}` has no optimum. "
-            "Add an amplifier, or use the objective `flat`."
-        )
 
-    def search(total: float | None) -> _Outcome:
+    def search(total: float | None, start_dbm: np.ndarray | None = start_dbm) -> _Outcome:
         return _search(Problem(link, objective, total), start_dbm, max_iterations)
 
     given_dbm = float(total_dbm(link.launch_dbm))
@@ -154,13 +152,12 @@ def _settle_level(
     elif objective.goal is Goal.LEVEL:
         outcome = search(given_dbm)
         if outcome.solution.score < -_LEVEL_DB:
-            held, outcome = outcome, search(None)
-            if outcome.solution.score < held.solution.score + _LEVEL_DB:
-                outcome = held
+            released = search(None, outcome.launch_dbm)
+            if released.solution.score >= outcome.solution.score + _LEVEL_DB:
+                outcome = released
     else:
         outcome = search(None)
-        launch_dbm = outcome.point[: len(link.frequency_thz)]
-        if launch_dbm.max() > CEILING_DBM - 0.1 or launch_dbm.max() < FLOOR_DBM + 10:
+        if not FLOOR_DBM + 10 < outcome.launch_dbm.max() < CEILING_DBM - 0.1:
             held = search(given_dbm)
             if held.solution.feasible:
                 outcome = held
@@ -168,13 +165,17 @@ def _settle_level(
                     "nothing in this link limits the launch level, so the total stays at the "
                     f"given {given_dbm:.2f} dBm. State `total_dbm` to choose another."
                 )
-    if outcome.solution.score == -np.inf:
-        raise outcome.problem.conflict(outcome.solution)
     return outcome, notes
 
 
 def _search(problem: Problem, start_dbm: np.ndarray | None, max_iterations: int) -> _Outcome:
     variables = problem.variables
+    if not np.isfinite(problem.measure(variables.given).terms).all():
+        evaluate(problem.link)  # It names the cause if the light is lost.
+        raise InputError(
+            f"{problem.link.where()}: some channels have no noise, so `{problem.objective.name}` "
+            "has no optimum. Add an amplifier, or use the objective `flat`."
+        )
     points = {"given": variables.given, **_best_lines(problem)}
     if start_dbm is None:
         start = max(reversed(points.values()), key=lambda point: problem.judge(point)[::-1])
@@ -223,8 +224,9 @@ def _baseline(link: Link, meets_limits: bool) -> Baseline:
 
 def _leveling_notes(link: Link) -> list[str]:
     for index, element in enumerate(link.elements):
-        levels = isinstance(element, Equalizer) and element.target_dbm is not None
-        if levels and not getattr(element, "optimize_target_dbm", None):
+        if not isinstance(element, Equalizer) or element.target_dbm is None:
+            continue
+        if element.launch_reference_dbm is None and not element.optimize_target_dbm:
             return [
                 f"{link.label(index)} cuts channels down to its target, so the launch has little "
                 "say after it. State `optimize_target_dbm` to let the target move."

@@ -65,6 +65,8 @@ def _native(value: Any) -> Any:
     """Arrays and lists as tuples of Python numbers."""
     if isinstance(value, float | int | str) and not isinstance(value, np.generic):
         return value
+    if getattr(value, "ndim", None) == 1:
+        return tuple(value.tolist())
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(map(_native, value)) if isinstance(value, list | tuple) else value
 
@@ -87,7 +89,10 @@ def _number(value: Any, low: float, high: float) -> float:
 def _numbers(values: Any, low: float, high: float) -> tuple[float, ...]:
     if not isinstance(values, tuple) or not values:
         raise ValueError(f"expected a list of numbers, but found {reprlib.repr(values)}.")
-    return tuple(_number(value, low, high) for value in values)
+    return tuple(
+        value if type(value) is float and low <= value <= high else _number(value, low, high)
+        for value in values
+    )
 
 
 def number(low: float, high: float) -> Any:

@@ -10,10 +10,9 @@ import numpy as np
 
 from edfa_jax.errors import InputError
 from edfa_jax.units import to_linear, total_dbm
-from linkopt.amplifier import UNLIMITED_DBM, Reading
-from linkopt.elements import Amplifier
+from linkopt.amplifier import Reading
 from linkopt.limits import measured_ranges
-from linkopt.line import SLOTS, Line, Offsets, transmit
+from linkopt.line import SLOTS, Line, transmit
 from linkopt.link import Link
 from linkopt.objectives import CUSTOM, Objective, Wishes, natural_unit
 from linkopt.solver import FEASIBLE_DB, Local, Program, Solution
@@ -40,13 +39,14 @@ class Problem:
         self.variables = Variables(link)
         self.wishes = Wishes.of(link)
         self.channels = len(link.frequency_thz)
-        self.stages = len(link.padded_line.stages.span.entry)
+        self.stages = link.padded_line.size
         self.limits = self._limits()
         self._rows = np.array([limit.row for limit in self.limits], int)
         self._sides = np.array([limit.side for limit in self.limits], float)
         self._bounds = np.array([limit.bound for limit in self.limits], float)
         wiring = self.variables.wiring(self.stages)
-        self._arguments = (link.padded_line, *jax.device_put((self.wishes, wiring)))
+        self._arguments = (link.padded_line, np.array(self.wishes, np.float32), wiring)
+        self._seen: dict[bytes, Local] = {}
         self.unit = 1.0
         if objective.name == CUSTOM:
             local = self.linearize(self.variables.given, None)
@@ -69,7 +69,14 @@ class Problem:
             slopes[: self.channels] = to_linear(launch_dbm - now_dbm)
             slopes = slopes if directions is None else slopes @ directions
             slack = np.vstack([np.append(now_dbm - self.total_dbm, slopes), slack])
-        return Local(terms[:, 0], slack[:, 0], terms[:, 1:], slack[:, 1:])
+        local = Local(terms[:, 0], slack[:, 0], terms[:, 1:], slack[:, 1:])
+        if directions is not None:
+            self._seen[point.tobytes()] = local
+        return local
+
+    def measure(self, point: np.ndarray) -> Local:
+        """The values at a point. Its slopes mean nothing."""
+        return self._seen.get(point.tobytes()) or self.linearize(point, np.zeros((len(point), 2)))
 
     def program(self, linearize: Callable[[np.ndarray], Local], *box: np.ndarray) -> Program:
         """A program with this problem's goal and limits. `box` is its lower, upper and step."""
@@ -94,15 +101,15 @@ class Problem:
 
     def judge(self, point: np.ndarray) -> tuple[float, bool]:
         """A point's score, and whether it meets every limit."""
-        local = self.linearize(point, np.zeros((len(point), 2)))
+        local = self.measure(point)
         equalities = int(self.total_dbm is not None)
         met = (local.slack > -FEASIBLE_DB).all() and (local.slack[:equalities] < FEASIBLE_DB).all()
         return self.objective.goal.score(local.terms), bool(met and self.variables.within(point))
 
     def binding(self, point: np.ndarray) -> list[str]:
         """The limits that a point has reached."""
-        slack = self.linearize(point, np.zeros((len(point), 2))).slack
-        reached = [self._texts()[row] for row in np.flatnonzero(slack < _BINDING_DB)]
+        slack, texts = self.measure(point).slack, self._texts()
+        reached = [texts[row] for row in np.flatnonzero(slack < _BINDING_DB)]
         return reached + self.variables.reached(point, np.ones(len(point), bool))
 
     def conflict(self, nearest: Solution) -> InputError:
@@ -134,29 +141,27 @@ class Problem:
                 for side, edge in ((-1, measured.low), (1, measured.high)):
                     bound, text = edge + side * measured.margin_db, measured.describe(link, side)
                     limits.append(Limit(row(*measured[:2]), side, bound, text))
-        for index, element in enumerate(link.elements):
-            if isinstance(element, Amplifier) and element.max_output_dbm is not None:
-                text = f"{link.label(index)}: saturation at {element.max_output_dbm:g} dBm"
-                limits.append(Limit(row(index, "demand_dbm"), 1, element.max_output_dbm, text))
+        for index, element, make in link.amplifiers:
+            if (bound_dbm := element.saturation_dbm(make)) is not None:
+                text = f"{link.label(index)}: saturation at {bound_dbm:.2f} dBm"
+                limits.append(Limit(row(index, "demand_dbm"), 1, bound_dbm, text))
         return limits
 
 
 @partial(jax.jit, static_argnums=0)
 def _linearize(
-    terms: Callable[..., Any], line: Line, wishes: Wishes, wiring: Wiring, point: Any, along: Any
+    terms: Callable[..., Any], line: Line, wishes: Any, wiring: Wiring, point: Any, along: Any
 ) -> Any:
     """The first row holds the amplifiers' readings and the terms; the others, their slopes."""
     # Saturation is a limit here. Clamping as well would put a kink just where optima lie.
-    amplifier = line.stages.amplifier
-    unlimited = amplifier._replace(max_output_dbm=jnp.full_like(amplifier.tilt_db, UNLIMITED_DBM))
-    line = line._replace(stages=line.stages._replace(amplifier=unlimited))
-    lit = jnp.ones(len(wishes.baud_gbd), bool)
+    lit = jnp.ones(wishes.shape[1], bool)
 
     def measure(point: Any) -> Any:
-        offsets: Offsets
         launch_dbm, offsets = unpack(point, wiring, len(lit))
-        spectrum, readings = transmit(line, launch_dbm, lit, offsets, lambda probe: probe.amplifier)
-        return jnp.concatenate([*readings, jnp.ravel(terms(spectrum, wishes))])
+        spectrum, readings = transmit(
+            line, launch_dbm, lit, offsets, lambda probe: probe.amplifier, saturate=False
+        )
+        return jnp.concatenate([*readings, jnp.ravel(terms(spectrum, Wishes(*wishes)))])
 
     tangents = jnp.eye(len(point)) if along is None else along.T
     push = jax.vmap(lambda tangent: jax.jvp(measure, (point,), (tangent,)), out_axes=(None, 0))

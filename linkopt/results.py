@@ -12,7 +12,6 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import total_dbm
 from linkopt.amplifier import DEFAULT_NOISE_FIGURE_DB, Reading
 from linkopt.draws import sample_link
-from linkopt.elements import Amplifier
 from linkopt.fiber import RAMAN_REACH_THZ
 from linkopt.limits import find_excursions
 from linkopt.line import SLOTS, Line, Offsets, along, transmit
@@ -79,8 +78,8 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields of the JSON result."""
-        names = ("frequency_thz", "launch_dbm", *_RECEIVED, "summary", "warnings")
-        names += ("intervals", "amplifiers", "excursions")
+        names = ["frequency_thz", "launch_dbm", *_RECEIVED, "summary", "warnings"]
+        names += ["intervals", "amplifiers", "excursions"]
         simulated = any(make.info.simulated for make in self.link.makes if make)
         return {name: getattr(self, name) for name in names} | {"simulated_models": simulated}
 
@@ -113,7 +112,7 @@ def summarize(
 
 
 def observe(link: Link) -> tuple[Spectrum, Spectrum, Reading, np.ndarray]:
-    """The received spectrum, that after each slot, the amplifiers' totals, each span's worst NLI."""
+    """The spectrum at the end and after each slot; amplifiers' totals; each span's worst NLI."""
     return jax.tree.map(np.asarray, _observe(link.padded_line, link.launch_dbm))
 
 
@@ -139,8 +138,7 @@ def evaluate(link: Link, launch_dbm: Any = None) -> Result:
             "input_dbm": float(readings.input_dbm[stages[index]]),
             "output_dbm": float(readings.output_dbm[stages[index]]),
         }
-        for index, element in enumerate(link.elements)
-        if isinstance(element, Amplifier)
+        for index, _, _ in link.amplifiers
     ]
     return Result(
         link=link,
@@ -155,7 +153,7 @@ def evaluate(link: Link, launch_dbm: Any = None) -> Result:
 def _refuse_meaningless(link: Link, spectra: Spectrum, interference: np.ndarray) -> None:
     broken = interference > BREAKDOWN_SHARE
     lost = ~((spectra.signal_dbm > LOST_DBM) & (spectra.total_dbm < -LOST_DBM))
-    for index in np.flatnonzero(broken | lost.any(1)):
+    for index in np.flatnonzero(broken | lost.any(1)).tolist():
         place = link.where(link.label(index))
         if broken[index]:
             raise InputError(
@@ -173,10 +171,8 @@ def _caveats(link: Link, received: Spectrum) -> list[str]:
     caveats = []
     assumed = [
         index
-        for index, (element, make) in enumerate(zip(link.elements, link.makes, strict=True))
-        if isinstance(element, Amplifier)
-        and element.noise_figure_db is None
-        and not (make and make.info.has_noise_figure)
+        for index, element, make in link.amplifiers
+        if element.noise_figure_db is None and not (make and make.info.has_noise_figure)
     ]
     if assumed:
         caveats.append(

@@ -59,7 +59,7 @@ def robust_judge(problem: Problem) -> Callable[[np.ndarray], float]:
 
 def _arguments(problem: Problem) -> tuple[Any, ...]:
     line = problem.link.line
-    wiring = problem.variables.wiring(len(line.stages.span.entry))
+    wiring = problem.variables.wiring(line.size)
     return line, problem.wishes, wiring, problem.unit
 
 

@@ -83,7 +83,9 @@ class Receiver(Part):
     """Noise that is added at the far end, and what is wanted there."""
 
     transceiver_osnr_db: Ratio = None
-    """In 0.1 nm, for the transmitter and add-drop stages together. It lowers OSNR and GSNR."""
+    """In 0.1 nm. It lowers OSNR and GSNR."""
+    add_drop_osnr_db: Ratio = None
+    """Likewise, for the add and drop stages together."""
     transceiver_snr_db: Ratio = None
     """In the signal's bandwidth. It lowers GSNR alone."""
     required_gsnr_db: Ratio = None

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from threadpoolctl import ThreadpoolController
 
 FEASIBLE_DB = 5e-4
@@ -17,6 +17,7 @@ _ROUNDS = 6
 # SLSQP holds the sum of all violations to its one accuracy, so each kind of row has a weight.
 _TERM_WEIGHT, _LIMIT_WEIGHT = 0.02, 0.3
 _BOUND_STEP = 10.0
+_NEAR_DB = 3.0
 
 
 class Goal(Enum):
@@ -96,7 +97,7 @@ def solve(program: Program, start: np.ndarray, max_iterations: int) -> Solution:
                 if not restored.feasible:
                     return best or restored
                 point = restored.point
-            found = _search(program, point, max_iterations - spent)
+            found = _search(program, point, max_iterations - spent, hopeful=best is None)
             point, spent = found.point, spent + found.iterations
             stalled = best is not None and best.feasible and found.score < best.score + 1e-6
             if best is None or not best.feasible or (found.feasible and not stalled):
@@ -141,9 +142,17 @@ def _restore(program: Program, start: np.ndarray) -> Solution:
 
 
 def _search(
-    program: Program, start: np.ndarray, iterations: int, enough: float = np.inf
+    program: Program,
+    start: np.ndarray,
+    iterations: int,
+    enough: float = np.inf,
+    hopeful: bool = False,
 ) -> Solution:
-    """One run of SLSQP, on scaled variables and with a bound on each side of the terms."""
+    """One run of SLSQP, on scaled variables and with a bound on each side of the terms.
+
+    A `hopeful` run leaves out the variables' distant limits, which take half of SLSQP's time, and
+    stops if it crosses one.
+    """
     size, step, count = len(start), program.step, program.equalities
     first = program.linearize(start)
     signs = np.array([1.0, -1.0][: 1 if program.goal is Goal.RAISE else 2])
@@ -186,27 +195,33 @@ def _search(
         return program.goal.score(here.terms) >= enough and program.violation(here) <= FEASIBLE_DB
 
     def stop_if_done(u: np.ndarray) -> None:
-        if done(u):
+        if done(u) or (u < low - 1e-9).any() or (u > high + 1e-9).any():
             raise StopIteration
 
     kinds = [("eq", slice(count))] * bool(count) + [("ineq", slice(count, None))]
     free = np.full(len(signs), np.inf)
     low = np.append((program.lower - start) / step, -free)
     high = np.append((program.upper - start) / step, free)
+    box = np.column_stack([low, high])
+    if hopeful and size > 2:
+        box[:size] = np.where(
+            abs(box[:size]) * step[:, None] < _NEAR_DB, box[:size], [-np.inf, np.inf]
+        )
     found = minimize(
         cost,
         np.zeros(len(aim)),
         jac=cost_slopes,
         method="SLSQP",
-        bounds=np.column_stack([low, high]),
+        bounds=Bounds(*box.T),
         constraints=[
             {"type": kind, "fun": lambda u, s=s: rows(u)[s], "jac": lambda u, s=s: row_slopes(u)[s]}
             for kind, s in kinds
         ],
-        callback=stop_if_done if np.isfinite(enough) else None,
+        callback=stop_if_done,
         options={"ftol": min(_ACCURACY_DB, program.tolerance_db / 5), "maxiter": iterations},
     )
-    u, prices = (found.x, found.multipliers) if np.isfinite(found.x).all() else (0 * aim, 0 * aim)
+    u, prices = np.nan_to_num(found.x), np.nan_to_num(found.multipliers)
+    u = np.clip(u, low, high)
     here = local(u)
     violation = program.violation(here)
 

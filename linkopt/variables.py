@@ -145,7 +145,8 @@ class Variables:
         frequency_thz = self.link.frequency_thz[channels]
         if len(frequency_thz) == 1:
             return f", on the channel at {frequency_thz[0]:g} THz"
-        return f", on {channels.sum()} channels between {frequency_thz[0]:g} and {frequency_thz[-1]:g} THz"
+        low_thz, high_thz = frequency_thz[[0, -1]]
+        return f", on {channels.sum()} channels between {low_thz:g} and {high_thz:g} THz"
 
     def _launch(self) -> _Block:
         link, launch = self.link, self.link.launch

@@ -174,7 +174,7 @@ def to_toml(link: Link, folder: Path) -> str:
             return table
         if isinstance(value, Make):
             raise InputError(
-                "a link file names its models by path. Save the model, and give that path as `model`."
+                "a link file names models by path. Save the model, and give that path as `model`."
             )
         if isinstance(value, Path):
             with suppress(ValueError):  # On another drive it stays absolute.
