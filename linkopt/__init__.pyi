@@ -1,3 +1,5 @@
+from .batch.running import Batch as Batch
+from .batch.running import run_batch as run_batch
 from .calibration.fitting import Calibration as Calibration
 from .calibration.fitting import calibrate as calibrate
 from .draws import sample_link as sample_link

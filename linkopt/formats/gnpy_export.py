@@ -1,4 +1,4 @@
-"""Files for GNPy: a launch as a spectrum, and a learned unit as an amplifier. Neither needs gnpy."""
+"""Files for GNPy: a launch as a spectrum, and a learned unit as an amplifier."""
 
 import warnings
 from pathlib import Path

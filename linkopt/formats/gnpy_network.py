@@ -126,7 +126,10 @@ def _library(equipment: list[Path], configs: list[Path]) -> dict[str, Any]:
 def _document(path: PathLike) -> Any:
     """A JSON file in GNPy's legacy form, whichever form it has."""
     text = as_utf8(read_bytes(Path(path), MAX_FILE_BYTES), Path(path))
-    return json_io.yang_to_legacy(json.loads(text))
+    document = json.loads(text)
+    if isinstance(document, dict):
+        document.pop("metadata", None)  # GNPy 3.0.1 rejects it, in its own CORONET example too.
+    return json_io.yang_to_legacy(document)
 
 
 def _ends(network: Any, source: str | None, destination: str | None) -> tuple[str, str]:

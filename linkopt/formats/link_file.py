@@ -98,7 +98,7 @@ def _elements(tables: Any, place: str, folder: Path, depth: int) -> list[Element
     for number, table in enumerate(tables, 1):
         here, values = f"{place}, element {number}", dict(table)
         with located(here):
-            name = _kind_name(values.pop("type", None))
+            name = kind_name(values.pop("type", None))
         here += f" ({name})"
         with located(here):
             if isinstance(values.get("model"), str):
@@ -118,7 +118,8 @@ def _elements(tables: Any, place: str, folder: Path, depth: int) -> list[Element
     return elements
 
 
-def _kind_name(stated: Any) -> str:
+def kind_name(stated: Any) -> str:
+    """The type of element that a `type` key means."""
     known = [*_KINDS, "repeat"]
     if stated is None:
         raise InputError(f"`type` is missing. {suggest('', known)}")

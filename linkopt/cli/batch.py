@@ -1,0 +1,128 @@
+"""`linkopt batch`."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from edfa_jax.errors import Error, InputError
+from edfa_jax.terminal import JsonFlag, note, print_json, print_table, progress_bar
+from linkopt.cli.exchange import Flag
+from linkopt.cli.links import ObjectiveName
+
+_SHOWN_ROWS = 40
+_FIGURES = {
+    "min_gsnr_db": "worst GSNR, dB",
+    "level_and_tilt_min_gsnr_db": "at best level and tilt",
+    "ripple_db": "ripple, dB",
+    "capacity_tbps": "capacity, Tb/s",
+}
+
+
+def batch(
+    links: list[Path],
+    /,
+    *,
+    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    objective: ObjectiveName = "min-gsnr",
+    evaluate: Flag = False,
+    sweep: Annotated[tuple[str, ...], Parameter(negative="")] = (),
+    together: Flag = False,
+    intervals: Flag = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    json: JsonFlag = False,
+) -> int:
+    """Optimize many links, or sweep a link's values. Run it again to resume.
+
+    Parameters
+    ----------
+    links
+        Link files, or folders of them.
+    output
+        A folder for summary.csv and each link's result.
+    objective
+        What to optimize.
+    evaluate
+        Evaluate each link's own launch instead of optimizing it.
+    sweep
+        Values to try, as launch.total_dbm=17,18,20 or fiber.length_km=60:100:10. Repeat it to
+        try every combination.
+    together
+        Step through the sweeps side by side instead of combining them.
+    intervals
+        Add the models' 90% intervals to each result, which takes longer.
+    workers
+        Processes to use. The default grows with the work, up to the number of cores.
+    scheduler
+        The address of a Dask scheduler to run on.
+    """
+    from linkopt.batch import running
+    from linkopt.batch.sweeps import parse_sweeps
+
+    if workers is not None and (scheduler or not 1 <= workers <= 1024):
+        raise InputError("give either --scheduler, or --workers from 1 to 1024.")
+    with _dask(scheduler) as executor, progress_bar("Links") as progress:
+        done = running.run_batch(
+            links,
+            output,
+            objective=None if evaluate else objective,
+            sweep=parse_sweeps(sweep),
+            together=together,
+            intervals=intervals,
+            executor=executor,
+            workers=workers,
+            progress=progress,
+        )
+    statuses = (running.DONE, running.UNCONVERGED, running.BAD_INPUT, running.FAILED)
+    counts = {status: done.count(status) for status in statuses}
+    for row in done.rows:
+        if row["status"] != running.DONE:
+            note(f"{row['name']}: {row['status']}: {row['message']}")
+    if warned := sum(row["status"] == running.DONE and bool(row["message"]) for row in done.rows):
+        note(f"warning: {warned} result(s) carry warnings; see the summary's `message` column.")
+    if json:
+        print_json(
+            {"output": str(output), "counts": counts, "reused": done.reused, "links": done.rows}
+        )
+    else:
+        keys = [key for key in _FIGURES if key in done.columns]
+        print_table(
+            ("link", "status", *(_FIGURES[key] for key in keys)),
+            (
+                (row["name"], row["status"], *(_figure(row.get(key)) for key in keys))
+                for row in done.rows[:_SHOWN_ROWS]
+            ),
+        )
+        tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+        earlier = f" ({done.reused} from an earlier run)" if done.reused else ""
+        print(f"\n{tally}{earlier}. All {len(done.rows)} are in {output / 'summary.csv'}.")
+    if counts[running.BAD_INPUT]:
+        return InputError.exit_status
+    return int(counts[running.DONE] < len(done.rows))
+
+
+@contextmanager
+def _dask(address: str | None) -> Iterator[Executor | None]:
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise Error("--scheduler needs Dask: pip install 'edfa-jax[dask]'.") from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"--scheduler {address}: no Dask scheduler answers ({error}).") from None
+    with client:
+        if not client.nthreads():
+            note(f"Waiting for a worker to join {address}.")
+        yield client.get_executor(pure=False)
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:z.2f}"

@@ -1,0 +1,167 @@
+"""Batches: the same answers as single runs, in any executor, and resumed without staleness."""
+
+import csv
+import json
+import multiprocessing
+import os
+import signal
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import edfa_jax
+import linkopt
+from edfa_jax import InputError
+from linkopt import Amplifier, Channels, Fiber, Link, run_batch
+from linkopt.batch.sweeps import parse_sweeps
+
+CHANNELS = Channels(first_thz=193, spacing_ghz=100, count=8)
+
+
+def link_of(length_km, **amplifier):
+    amplifier = amplifier or {"gain_db": 0.2 * length_km}
+    return Link(CHANNELS, [Fiber(length_km=length_km), Amplifier(noise_figure_db=5, **amplifier)])
+
+
+def worst_gsnr_db(batch):
+    return [row["min_gsnr_db"] for row in batch.rows]
+
+
+def single_runs_db(links):
+    return pytest.approx([linkopt.optimize(link).gsnr_db.min() for link in links], abs=1e-3)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for length_km in (60, 80, 100):
+        linkopt.save(link_of(length_km), tmp_path / "links" / f"{length_km:03}.toml")
+    return tmp_path / "links"
+
+
+def test_a_bad_link_is_reported_and_the_rest_go_on(folder, tmp_path, command):
+    (folder / "=1+1.toml").write_text("[channels]\ncuont = 3")
+    status, text, error = command("linkopt", "batch", folder, "-o", tmp_path / "out", "--json")
+    assert (status, json.loads(text)["counts"]["done"]) == (2, 3)
+    assert "Did you mean `count`" in error
+    rows = list(csv.DictReader((tmp_path / "out/summary.csv").read_text().splitlines()))
+    assert [row["name"] for row in rows] == ["060", "080", "100", "'=1+1"]
+    expected_db = single_runs_db(map(link_of, (60, 80, 100)))
+    assert [float(row["min_gsnr_db"]) for row in rows[:3]] == expected_db
+    saved = [linkopt.load(path) for path in sorted(tmp_path.glob("out/*/optimized.toml"))]
+    assert [linkopt.evaluate(link).gsnr_db.min() for link in saved] == expected_db
+
+
+def test_an_interrupted_run_resumes_where_it_stopped(folder):
+    def interrupt(done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_batch(folder, folder / "out", progress=interrupt)
+    resumed = run_batch(folder, folder / "out")
+    assert resumed.reused == 2
+    assert resumed.rows == run_batch(sorted(folder.glob("*.toml"))).rows
+
+
+def test_a_changed_link_objective_or_result_is_redone(folder, tmp_path):
+    out = tmp_path / "out"
+    run_batch(folder, out)
+    linkopt.save(link_of(61), folder / "060.toml")
+    (out / "080/result.json").write_text("{")
+    again = run_batch(folder, out)
+    assert again.reused == 1
+    assert worst_gsnr_db(again) == single_runs_db(map(link_of, (61, 80, 100)))
+    assert run_batch(folder, out, objective=None).reused == 0
+    (folder / "100.toml").write_text("broken")
+    assert run_batch(folder, out, objective=None).reused == 2
+    assert not (out / "100/result.json").exists()
+
+
+def test_a_changed_model_is_redone(tmp_path):
+    model, path = edfa_jax.load("lumentum-roadm20"), tmp_path / "amp.safetensors"
+    model.save(path)
+    linkopt.save(link_of(90, model=path, unit="rdm1-co1-preamp", gain_db=18), tmp_path / "a.toml")
+
+    def run():
+        return run_batch(tmp_path / "a.toml", tmp_path / "out", objective=None)
+
+    first = run()
+    assert run().reused == 1
+    swapped = model.info.model_copy(update={"units": model.info.units[::-1]})
+    type(model)(swapped, model.arrays).save(path)
+    assert (second := run()).reused == 0
+    assert second.rows[0]["ripple_db"] != first.rows[0]["ripple_db"]
+
+
+def test_an_own_objective_is_never_reused(tmp_path):
+    for sign in (1, -1):
+        batch = run_batch(
+            link_of(80), tmp_path, objective=lambda got, s=sign: -((got.signal_dbm - s) ** 2).sum()
+        )
+        assert batch.launch_dbm["link-1"] == pytest.approx([sign] * 8, abs=0.2)
+
+
+def test_sweeps_combine_or_move_together():
+    sweep = {"fiber.length_km": np.array([60, 100]), "element.2.gain_db": [12, 20]}
+    assert len(run_batch(link_of(80), sweep=sweep, objective=None).rows) == 4
+    stepped = run_batch(link_of(80), sweep=sweep, together=True)
+    assert worst_gsnr_db(stepped) == single_runs_db([link_of(60), link_of(100)])
+    (row,) = run_batch(link_of(80), sweep={"fibber.length_km": [1]}).rows
+    assert "Did you mean `fiber`" in row["message"]
+
+
+def test_sweep_ranges_include_their_end():
+    sweeps = parse_sweeps(["a.b=0.1:0.3:0.1", "physics.raman = true, false", "c.unit=x-1"])
+    assert sweeps == {"a.b": [0.1, 0.2, 0.3], "physics.raman": [True, False], "c.unit": ["x-1"]}
+    for text in ("a.b", "a.b=1:2", "a.b=1:2:0", "a.b=2:1:1", "a.b=0:1e9:1"):
+        with pytest.raises(InputError):
+            parse_sweeps([text])
+
+
+def test_links_of_one_name_keep_results_apart_and_inputs_are_spared(tmp_path):
+    paths = [tmp_path / place / "optimized.toml" for place in ("east", "optimized")]
+    for path, length_km in zip(paths, (60, 100), strict=True):
+        linkopt.save(link_of(length_km), path)
+    batch = run_batch(paths, tmp_path / "out")
+    assert list(batch.launch_dbm) == ["east-optimized", "optimized-optimized"]
+    with pytest.raises(InputError, match="also an input"):
+        run_batch(paths[1], tmp_path)
+
+
+def test_threads_and_processes_agree_with_single_runs():
+    links = [link_of(length_km) for length_km in (60, 70, 80, 90)]
+    with ThreadPoolExecutor(3) as threads:
+        assert worst_gsnr_db(run_batch(links, executor=threads)) == single_runs_db(links)
+    evaluated = worst_gsnr_db(run_batch(links, objective=None, workers=2))
+    assert evaluated == pytest.approx([link().gsnr_db.min() for link in links], abs=1e-3)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as forked:  # noqa: SIM117
+        with pytest.raises(InputError, match="spawn"):
+            run_batch(links, executor=forked)
+
+
+def test_a_dask_cluster_outlives_a_killed_worker(folder, tmp_path, command):
+    links = [link_of(length_km) for length_km in range(50, 110)]
+    local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            local_directory=tmp_path,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            **local,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        victim = next(iter(client.run(os.getpid).values()))
+
+        def kill(done, total):
+            if done == 1:
+                os.kill(victim, signal.SIGKILL)
+
+        batch = run_batch(links, executor=client.get_executor(pure=False), progress=kill)
+        assert worst_gsnr_db(batch) == single_runs_db(links)
+        assert victim not in client.run(os.getpid).values()
+        remote = ("--scheduler", cluster.scheduler_address)
+        assert command("linkopt", "batch", folder, "-o", tmp_path / "out", *remote)[0] == 0
