@@ -54,12 +54,14 @@ def plain_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and spreadsheet_text(cell[1:]) == cell else cell
 
 
-def to_json(value: Any) -> str:
+def to_json(value: Any, indent: int | None = 2) -> str:
     """Strict JSON. Arrays become lists, and numbers that are not finite become null."""
-    return json.dumps(_plain(value), indent=2, allow_nan=False)
+    return json.dumps(_plain(value), indent=indent, allow_nan=False)
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return np.where(np.isfinite(value), value.astype(float).round(6), None).tolist()  # type: ignore[call-overload]
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
