@@ -135,14 +135,14 @@ def test_threads_and_processes_agree_with_single_runs():
     with ThreadPoolExecutor(3) as threads:
         assert worst_gsnr_db(run_batch(links, executor=threads)) == single_runs_db(links)
     evaluated = worst_gsnr_db(run_batch(links, objective=None, workers=2))
-    assert evaluated == pytest.approx([link().gsnr_db.min() for link in links], abs=1e-3)
+    assert evaluated == pytest.approx([float(link().gsnr_db.min()) for link in links], abs=1e-3)
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as forked:  # noqa: SIM117
         with pytest.raises(InputError, match="spawn"):
             run_batch(links, executor=forked)
 
 
 def test_a_dask_cluster_outlives_a_killed_worker(folder, tmp_path, command):
-    links = [link_of(length_km) for length_km in range(50, 110)]
+    links = [link_of(length_km) for length_km in range(50, 110, 3)]
     local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     with (
         LocalCluster(

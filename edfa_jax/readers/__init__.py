@@ -4,9 +4,11 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from edfa_jax.errors import InputError, InputWarning
@@ -51,7 +53,14 @@ def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
     if not any(len(part) for part in parts):
         names = [str(s) for s in flat if isinstance(s, str | os.PathLike)]
         raise InputError(f"{', '.join(names) or 'The input'}: there are no records.")
-    return Measurements.concatenate([part for part in parts if len(part)])
+    parts = [part for part in parts if len(part)]
+    channels = np.unique(np.concatenate([part.frequency_thz for part in parts]).round(3))
+    if len(channels) > table.MAX_CHANNELS:
+        raise InputError(
+            f"The files hold {len(channels)} different channels, over the limit of "
+            f"{table.MAX_CHANNELS}. Measure on one channel plan, or read fewer files at once."
+        )
+    return Measurements.concatenate(parts)
 
 
 def list_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -96,9 +105,10 @@ def _read_file(path: Path, outputs: bool) -> list[Measurements]:
 
 
 def _read_tables(blocks: Iterable[Block], unit: str, outputs: bool) -> list[Measurements]:
-    parts = []
+    parts, names = [], []
     layouts: dict[str, table.Layout] = {}
     for block in blocks:
+        names.append(block.name)
         if any(map(dtu.is_bin, block.frame)):
             parts.append(dtu.read_dtu(block, unit, outputs))
         elif block.name in layouts:
@@ -107,4 +117,8 @@ def _read_tables(blocks: Iterable[Block], unit: str, outputs: bool) -> list[Meas
             layouts[block.name] = table.Layout.of(block, outputs)
             parts.append(layouts[block.name].read(block, unit))
             refuse_mix_ups(parts[-1], block.name)
+    if len(set(names)) > 1:  # Like files, worksheets that name no unit each stand for their own.
+        for index, (name, part) in enumerate(zip(names, parts, strict=True)):
+            own = f"{unit}-{name.rpartition(', sheet ')[2]}"
+            parts[index] = replace(part, unit=np.where(part.named, part.unit, own))
     return parts

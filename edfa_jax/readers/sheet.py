@@ -5,7 +5,6 @@ import io
 import itertools
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import pandas as pd
 
 from edfa_jax.errors import InputError
 from edfa_jax.output import plain_text
+from edfa_jax.readers.workbook import ROW_END, worksheets
 from edfa_jax.text import as_lines
 
 MAX_COLUMNS = 16_384
@@ -148,40 +148,8 @@ def _sheets(content: bytes, path: Path) -> Iterable[tuple[str, Iterator[str]]]:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path}: this is an old or locked Excel file. Save it as xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
-        return _workbook(content, path)
+        return worksheets(content, path)
     return [(str(path), as_lines(content, path))]
-
-
-def _workbook(content: bytes, path: Path) -> Iterator[tuple[str, Iterator[str]]]:
-    """Each visible worksheet as lines of CSV."""
-    import openpyxl
-
-    def damaged(error: Exception) -> InputError:
-        return InputError(f"{path}: this is not a whole xlsx workbook ({error}). Save it again.")
-
-    def lines(title: str) -> Iterator[str]:
-        values, formulas = (book[title] for book in books)
-        values.reset_dimensions()
-        formulas.reset_dimensions()
-        try:
-            for row, typed in zip(values.values, formulas.values, strict=True):
-                # A formula that was never computed has no value, and must not read as empty.
-                cells = [t if v is None else v for v, t in zip(row, typed, strict=True)]
-                yield _join(["" if cell is None else str(cell) for cell in cells], ";", pad=True)
-        except Exception as error:  # openpyxl passes on whatever zip and XML parsing raise
-            raise damaged(error) from None
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            books = [
-                openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=computed)
-                for computed in (True, False)
-            ]
-    except Exception as error:
-        raise damaged(error) from None
-    titles = [sheet.title for sheet in books[0].worksheets if sheet.sheet_state == "visible"]
-    for title in titles:
-        yield f"{path}, sheet {title}" if len(titles) > 1 else str(path), lines(title)
 
 
 def _blocks(
@@ -190,7 +158,9 @@ def _blocks(
     for _, line in itertools.islice(lines, MAX_TITLE_LINES):
         if len(line) > 64 * MAX_COLUMNS:
             raise InputError(f"{name}: a line is too long for a table of {MAX_COLUMNS} columns.")
-        splits = {separator: _split([line], separator) for separator in _SEPARATORS}
+        splits = {
+            separator: _split([line.removeprefix("# ")], separator) for separator in _SEPARATORS
+        }
         marks = {s: sum(bool(marks_header(column_name(c))) for c in splits[s]) for s in splits}
         separator = max(marks, key=marks.__getitem__)
         if marks[separator] and not _is_title(splits[separator], separator, marks[separator]):
@@ -232,6 +202,7 @@ def _rows(
     name: str, lines: Iterator[tuple[int, str]], separator: str, width: int, header: str
 ) -> Iterator[tuple[int, int, str]]:
     """Each row's number, its count of cells, and its text with exactly `width` cells."""
+    total, summaries = 0, []
     for number, line in lines:
         if "\0" in line:
             raise InputError(f"{name}, row {number}: the file is damaged; it holds zero bytes.")
@@ -243,14 +214,12 @@ def _rows(
             continue
         if _UNITS_ROW.fullmatch(line):
             continue
+        total += 1
         if _SUMMARY_ROW.match(line):
-            raise InputError(
-                f"{name}, row {number}: this looks like a summary of the other rows, "
-                "not a measurement. Delete the row."
-            )
-        if count != width or '"' in line or separator == " " or line.endswith(_PADDED):
+            summaries.append(number)
+        if count != width or '"' in line or separator == " " or line.endswith(ROW_END):
             cells = _split(itertools.chain([line], (more for _, more in lines)), separator)
-            count = width if line.endswith(_PADDED) else len(cells)
+            count = width if line.endswith(ROW_END) else len(cells)
             if any(cell.strip() for cell in cells[width:]):
                 raise InputError(
                     f"{name}, row {number}: the row has {len(cells)} cells and the header {width}. "
@@ -263,10 +232,11 @@ def _rows(
                 )
             line = _join(cells[:width] + [""] * (width - len(cells)), separator)
         yield number, count, line
-
-
-_PADDED = ";\r\n"
-"""Ends a line from a workbook, where a row is never short."""
+    if 0 < len(summaries) < min(total, 4):
+        raise InputError(
+            f"{name}, row {summaries[0]}: this looks like a summary of the other rows, "
+            "not a measurement. Delete the row."
+        )
 
 
 def _split(lines: Iterable[str], separator: str) -> list[str]:
@@ -275,9 +245,9 @@ def _split(lines: Iterable[str], separator: str) -> list[str]:
     return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
 
 
-def _join(cells: list[str], separator: str, pad: bool = False) -> str:
+def _join(cells: list[str], separator: str) -> str:
     text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator=_PADDED if pad else "\n").writerow(cells)
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerow(cells)
     return text.getvalue()
 
 

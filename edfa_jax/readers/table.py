@@ -73,8 +73,8 @@ class Layout:
         """The records in a block of rows."""
         inputs = block.numbers(list(self.inputs))
         lit = inputs > OFF_DBM
-        self._check_short_rows(block, lit)
         outputs = self._readings(block, self.outputs)
+        self._check_short_rows(block, lit, outputs)
         if outputs is not None:
             advice = "Give the power in dBm, or leave the cell empty."
             lost = np.isneginf(inputs) & (outputs > OFF_DBM)
@@ -104,11 +104,14 @@ class Layout:
         values[:, list(columns.values())] = block.numbers(list(columns))
         return values
 
-    def _check_short_rows(self, block: Block, lit: np.ndarray) -> None:
+    def _check_short_rows(self, block: Block, lit: np.ndarray, outputs: np.ndarray | None) -> None:
         """A row may stop early only where the rest of it is known to be empty."""
         short: np.ndarray = block.absent([*self.inputs, *LABELS]).sum(axis=1) > 0
         for columns in (self.outputs, self.noise_figures):
             short |= (block.absent(list(columns)) & lit[:, list(columns.values())]).any(axis=1)
+        if outputs is not None:
+            shifted = (lit != (outputs > OFF_DBM)).any(axis=1)
+            short |= shifted & block.absent(list(self.outputs)).any(axis=1)
         block.refuse_short(short)
 
 

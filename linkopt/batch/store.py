@@ -57,7 +57,7 @@ class Store:
             if self._has_link_file(job):
                 link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
                 write_file(home / OPTIMIZED_FILE, to_toml(link, home))
-            stamp = f'{{\n  "fingerprint": "{job.fingerprint(*self.options)}",'
+            stamp = f'{{"fingerprint": "{job.fingerprint(*self.options)}", '
             write_file(home / RESULT_FILE, f"{stamp}{outcome.result[1:]}\n")
             for name in (RESULT_FILE, OPTIMIZED_FILE):
                 (home / f"{name}.old").unlink(missing_ok=True)
