@@ -16,6 +16,8 @@ from linkopt.signal import Light
 REFERENCE_NM = 1550.0
 CORE_AREA_UM2 = np.pi * 4.2**2
 NONLINEAR_INDEX_M2_PER_W = 2.6e-20
+BREAKDOWN_SHARE = 0.25
+"""The Gaussian-noise model is a small correction. Past this share in one span it is not."""
 MOST_INTERFERENCE = 0.9
 """The share of a channel that one span may turn into noise, so that powers stay positive."""
 

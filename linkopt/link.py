@@ -82,10 +82,10 @@ class Link:
         with located(self.where()):
             self._check_channels()
         elements = []
-        for index, element in enumerate(self.elements):
+        for index, (element, make) in enumerate(zip(self.elements, self.makes, strict=True)):
             with located(self.where(self.label(index))):
                 elements.append(_sorted(element, order))
-                _check_element(element, self.makes[index], self.frequency_thz)
+                _check_element(element, make, self.frequency_thz)
         object.__setattr__(self, "elements", tuple(elements))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from edfa_jax.units import to_db, total_dbm
 from linkopt.draws import is_uncertain
 from linkopt.elements import Equalizer
 from linkopt.link import Link
-from linkopt.objectives import Objective, choose_objective
+from linkopt.objectives import CUSTOM, Objective, choose_objective
 from linkopt.problem import Problem
 from linkopt.results import Result, evaluate, observe, summarize
 from linkopt.robust import robust_judge, robust_program
@@ -22,6 +22,9 @@ from linkopt.variables import CEILING_DBM, FLOOR_DBM
 _LEVEL_DB = 0.005
 """A spread below this counts as none."""
 _MAX_TILT_DB = 60.0
+_SMOOTHNESS_HINT = " If your objective takes a minimum, return the whole array instead."
+_DROWNED_DB = 3.0
+_COOLER_DB = 20.0
 
 
 class Baseline(NamedTuple):
@@ -120,6 +123,7 @@ def optimize(
         notes.append(
             f"the search stopped after {iterations} iterations without converging. This launch "
             "meets the limits and is the best that was found, but a better one may exist."
+            + (_SMOOTHNESS_HINT if chosen.name == CUSTOM else "")
         )
     result.warnings.extend(notes + _leveling_notes(link))
     return Optimum(
@@ -142,7 +146,7 @@ def _settle_level(
 ) -> tuple[_Outcome, list[str]]:
     """Search at the stated total. With none, keep the given total where nothing else decides."""
 
-    def search(total: float | None, start_dbm: np.ndarray | None = start_dbm) -> _Outcome:
+    def search(total: float | None) -> _Outcome:
         return _search(Problem(link, objective, total), start_dbm, max_iterations)
 
     given_dbm = float(total_dbm(link.launch_dbm))
@@ -152,9 +156,14 @@ def _settle_level(
     elif objective.goal is Goal.LEVEL:
         outcome = search(given_dbm)
         if outcome.solution.score < -_LEVEL_DB:
-            released = search(None, outcome.launch_dbm)
+            released = _release_total(outcome, max_iterations)
             if released.solution.score >= outcome.solution.score + _LEVEL_DB:
                 outcome = released
+                notes.append(
+                    f"the total launch moved from the given {given_dbm:.2f} to "
+                    f"{total_dbm(outcome.launch_dbm):.2f} dBm, where the limits allow a more even "
+                    "result. State `total_dbm` to hold it."
+                )
     else:
         outcome = search(None)
         if not FLOOR_DBM + 10 < outcome.launch_dbm.max() < CEILING_DBM - 0.1:
@@ -182,7 +191,36 @@ def _search(problem: Problem, start_dbm: np.ndarray | None, max_iterations: int)
     else:
         start = np.append(start_dbm, variables.given[len(start_dbm) :])
     solution = solve(problem.full_program(), start[variables.free], max_iterations)
+    if problem.objective.name == "capacity" and solution.feasible:
+        solution = _revive_channels(problem, solution, max_iterations)
     return _Outcome(problem, solution, points)
+
+
+def _release_total(held: _Outcome, max_iterations: int) -> _Outcome:
+    """Go on with the total free. Baselines share the new total: at no power, all would be flat."""
+    link, objective = held.problem.link, held.problem.objective
+    problem = Problem(link, objective, None)
+    solution = solve(problem.full_program(), held.solution.point, max_iterations)
+    if solution.score < -_LEVEL_DB:  # Where Raman scattering is strong, optima are only local.
+        variables = problem.variables
+        cooler = variables.given - _COOLER_DB * (np.arange(len(variables.given)) < problem.channels)
+        again = solve(problem.full_program(), cooler[variables.free], max_iterations)
+        if again.feasible and again.score > solution.score + _LEVEL_DB:
+            solution = again
+    outcome = _Outcome(problem, solution, held.baselines)
+    lines = _best_lines(Problem(link, objective, float(total_dbm(outcome.launch_dbm))))
+    return outcome._replace(baselines=held.baselines | lines)
+
+
+def _revive_channels(problem: Problem, solution: Solution, max_iterations: int) -> Solution:
+    """A channel drowned in noise gives capacity no slope. Try again with all of them equal."""
+    link = problem.variables.link_at(problem.variables.complete(solution.point))
+    if observe(link)[0].gsnr_db.min() > _DROWNED_DB:
+        return solution
+    fair = Problem(problem.link, choose_objective("min-gsnr"), problem.total_dbm)
+    start = _search(fair, None, max_iterations).solution.point
+    again = solve(problem.full_program(), start, max_iterations)
+    return again if again.feasible and again.score > solution.score else solution
 
 
 def _best_lines(problem: Problem) -> dict[str, np.ndarray]:

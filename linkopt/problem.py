@@ -9,20 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import to_linear, total_dbm
+from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.amplifier import Reading
+from linkopt.elements import Fiber
+from linkopt.fiber import BREAKDOWN_SHARE
 from linkopt.limits import measured_ranges
-from linkopt.line import SLOTS, Line, transmit
+from linkopt.line import SLOTS, Line, Probe, transmit
 from linkopt.link import Link
 from linkopt.objectives import CUSTOM, Objective, Wishes, natural_unit
 from linkopt.solver import FEASIBLE_DB, Local, Program, Solution
 from linkopt.variables import Variables, Wiring, unpack
 
 _BINDING_DB = 0.005
+_READINGS = (*Reading._fields, "interference_db")
 
 
 class Limit(NamedTuple):
-    """A bound on one of the amplifiers' readings."""
+    """A bound on one reading of one stage."""
 
     row: int
     side: int
@@ -58,7 +61,7 @@ class Problem:
         """Values, and slopes along the columns of `directions` or else along every variable."""
         packed = _linearize(self.objective.terms, *self._arguments, point, directions)
         packed = np.asarray(packed, float).T
-        readings = len(Reading._fields) * self.stages
+        readings = len(_READINGS) * self.stages
         terms = packed[readings:] / self.unit
         slack = -self._sides[:, None] * packed[self._rows]
         slack[:, 0] += self._sides * self._bounds
@@ -134,7 +137,7 @@ class Problem:
         link, limits = self.link, []
 
         def row(element: int, quantity: str) -> int:
-            return Reading._fields.index(quantity) * self.stages + link.places[element] // SLOTS
+            return _READINGS.index(quantity) * self.stages + link.places[element] // SLOTS
 
         for measured in measured_ranges(link):
             if not measured.is_setting:
@@ -145,22 +148,31 @@ class Problem:
             if (bound_dbm := element.saturation_dbm(make)) is not None:
                 text = f"{link.label(index)}: saturation at {bound_dbm:.2f} dBm"
                 limits.append(Limit(row(index, "demand_dbm"), 1, bound_dbm, text))
+        for index, element in enumerate(link.elements):
+            if isinstance(element, Fiber) and link.physics.nonlinear:
+                text = f"{link.label(index)}: powers low enough for the interference model to hold"
+                limits.append(Limit(row(index, "interference_db"), 1, to_db(BREAKDOWN_SHARE), text))
         return limits
+
+
+def _read(probe: Probe) -> tuple[Any, ...]:
+    """The amplifier's totals, and a smooth bound on the span's worst interference: its 4-norm."""
+    worst = jax.lax.stop_gradient(probe.interference.max()) + 1e-18
+    norm_db = to_db(worst) + to_db(((probe.interference / worst) ** 4).sum() + 1e-9) / 4
+    return *probe.amplifier, norm_db
 
 
 @partial(jax.jit, static_argnums=0)
 def _linearize(
     terms: Callable[..., Any], line: Line, wishes: Any, wiring: Wiring, point: Any, along: Any
 ) -> Any:
-    """The first row holds the amplifiers' readings and the terms; the others, their slopes."""
+    """The first row holds the stages' readings and the terms; the others, their slopes."""
     # Saturation is a limit here. Clamping as well would put a kink just where optima lie.
     lit = jnp.ones(wishes.shape[1], bool)
 
     def measure(point: Any) -> Any:
         launch_dbm, offsets = unpack(point, wiring, len(lit))
-        spectrum, readings = transmit(
-            line, launch_dbm, lit, offsets, lambda probe: probe.amplifier, saturate=False
-        )
+        spectrum, readings = transmit(line, launch_dbm, lit, offsets, _read, saturate=False)
         return jnp.concatenate([*readings, jnp.ravel(terms(spectrum, Wishes(*wishes)))])
 
     tangents = jnp.eye(len(point)) if along is None else along.T

@@ -12,15 +12,13 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import total_dbm
 from linkopt.amplifier import DEFAULT_NOISE_FIGURE_DB, Reading
 from linkopt.draws import sample_link
-from linkopt.fiber import RAMAN_REACH_THZ
+from linkopt.fiber import BREAKDOWN_SHARE, RAMAN_REACH_THZ
 from linkopt.limits import find_excursions
 from linkopt.line import SLOTS, Line, Offsets, along, transmit
 from linkopt.link import Link
 from linkopt.objectives import Wishes, capacity_tbps
 from linkopt.signal import Spectrum
 
-BREAKDOWN_SHARE = 0.25
-"""The Gaussian-noise model is a small correction. Past this share in one span it is not."""
 LOST_DBM = -250.0
 _DOUBTFUL_SNR_NLI_DB = 3.0
 _INTERVAL_DRAWS = 512

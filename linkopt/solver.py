@@ -155,6 +155,10 @@ def _search(
     """
     size, step, count = len(start), program.step, program.equalities
     first = program.linearize(start)
+    if (program.lower == program.upper).all():
+        least = 1.0 * (first.terms == first.terms.min())
+        score, violation = program.goal.score(first.terms), program.violation(first)
+        return Solution(start, score, violation, violation <= FEASIBLE_DB, 0, least, 0 * start)
     signs = np.array([1.0, -1.0][: 1 if program.goal is Goal.RAISE else 2])
     if len(first.terms) == 1 and program.goal is Goal.RAISE:
         signs = signs[:0]

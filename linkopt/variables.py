@@ -199,7 +199,8 @@ class Variables:
                 if not asked and not measured:
                     continue
                 limits = list(asked or (value, value))
-                name = f"{link.label(index)}: `{key}`"
+                label = link.label(index)
+                name = f"{label}: `{key}`"
                 texts = [
                     f"{name} at {word} {limit:g}"
                     if asked
@@ -212,7 +213,7 @@ class Variables:
                         if side * (limits[end] - trusted) > 1e-6:
                             limits[end], texts[end] = trusted, measured.describe(link, side)
                 if limits[0] > limits[1]:
-                    self._refuse(f"{texts[0]}, against {texts[1]}")
+                    self._refuse(f"{texts[0]}, against{texts[1].removeprefix(label + ':')}")
                 if asked:
                     whole = isinstance(element, Equalizer)
                     given = sample(value, link.frequency_thz) if whole else np.array([value])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edfa_jax.output import PathLike, refuse_overwrite, to_json, write_file
+from edfa_jax.output import PathLike, to_json, write_folder
 from linkopt.formats.link_file import to_toml
 from linkopt.optimization import Optimum
 from linkopt.report import report_html, spectra_png
@@ -18,7 +18,7 @@ def launch_csv(result: Result) -> str:
 
 
 def write_result(result: Result, folder: PathLike) -> list[Path]:
-    """Write a result's files, and list them. All are rendered before the first is written."""
+    """Write a result's files, and list them."""
     folder = Path(folder)
     files: dict[str, str | bytes] = {
         "launch.csv": launch_csv(result),
@@ -28,8 +28,5 @@ def write_result(result: Result, folder: PathLike) -> list[Path]:
     }
     if isinstance(result, Optimum):
         files["optimized.toml"] = to_toml(result.link, folder)
-    paths = [folder / name for name in files]
-    refuse_overwrite(paths, result.link.files)
-    for path, content in zip(paths, files.values(), strict=True):
-        write_file(path, content)
-    return paths
+    write_folder(folder, files, result.link.files)
+    return [folder / name for name in files]
