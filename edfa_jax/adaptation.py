@@ -4,7 +4,7 @@ import numpy as np
 
 from edfa_jax.errors import InputError
 from edfa_jax.fitting.fleet import Unit, revised_scale
-from edfa_jax.fitting.normal import Noise
+from edfa_jax.fitting.noise import Noise
 from edfa_jax.fitting.problems import GainProblem, NoiseFigureProblem, Problem, Records
 from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import GainModel
@@ -45,7 +45,7 @@ def adapt(model: GainModel, data: Measurements, *, seed: int = 0) -> PhysicsMode
     reader = Reader(data.frequency_thz, model.info.band_thz, model.reference)
     rng = np.random.default_rng(seed)
     for name, rows in data.by_unit().items():
-        index, records = units.index(names[name]), Records.of(data[rows])
+        index, records = units.index(names[name]), Records(reader, data[rows], keep=False)
         _fit_unit(model, arrays, "gain", GainProblem(reader, model.network), records, index, rng)
         if model.info.has_noise_figure and (
             data.noise_figure_db is not None or name not in model.info.units

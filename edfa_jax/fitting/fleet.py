@@ -5,6 +5,7 @@ revised by MacKay's evidence rule (Neural Computation 4, 1992), anchored to thei
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy.linalg import lapack
 from edfa_jax.fitting.normal import Normal
 from edfa_jax.models.terms import Layout
 
-ANCHOR = 1.0
+ANCHOR = 6.0
 """A default scale counts as this many well-determined coefficients."""
 
 
@@ -28,14 +29,28 @@ class Scales(NamedTuple):
         return cls(layout.make_db, layout.unit_db[layout.own])
 
 
+class Point(NamedTuple):
+    """Coefficients of a make, and of each unit's departure from it."""
+
+    make: np.ndarray
+    departures: np.ndarray
+
+    def toward(self, other: "Point", length: float) -> "Point":
+        return Point(*(a + length * (b - a) for a, b in zip(self, other, strict=True)))
+
+    def cost(self, scales: Scales) -> float:
+        """Twice the negative log of the prior, less a constant."""
+        return sum(((x / scale) ** 2).sum() for x, scale in zip(self, scales, strict=True))
+
+
 class Unit:
-    """One unit's departure, given its make's coefficients: `offset - coupling @ make`."""
+    """One unit's departure, given its make's coefficients."""
 
     def __init__(self, layout: Layout, normal: Normal, scale: np.ndarray) -> None:
-        rows = normal.matrix[layout.own]
+        rows = normal[layout.own]
         self.root = _covariance_root(rows[:, layout.own], scale)
-        self.rows = self.root.T @ rows
-        self.vector = self.root.T @ normal.vector[layout.own]
+        whitened = self.root.T @ rows
+        self.rows, self.vector = whitened[:, :-1], whitened[:, -1]
 
     def departure(self, make: np.ndarray) -> np.ndarray:
         return self.root @ (self.vector - self.rows @ make)
@@ -59,20 +74,14 @@ class Fleet:
         self.units = [Unit(layout, normal, scales.unit) for normal in normals]
         rows = np.concatenate([unit.rows for unit in self.units])
         vector = np.concatenate([unit.vector for unit in self.units])
-        matrix = sum(normal.matrix for normal in normals) - rows.T @ rows
-        self.root = _covariance_root(matrix, scales.make)
-        evidence = sum(normal.vector for normal in normals) - vector @ rows
-        self.make = self.root @ (evidence @ self.root)
-        self.departures = np.array([unit.departure(self.make) for unit in self.units])
-
-    @property
-    def coefficients(self) -> np.ndarray:
-        """(units, coefficients)"""
-        return self.layout.combine(self.make, self.departures)
+        total = reduce(np.add, normals)
+        self.root = _covariance_root(total[:, :-1] - rows.T @ rows, scales.make)
+        make = self.root @ ((total[:, -1] - vector @ rows) @ self.root)
+        self.mean = Point(make, np.array([unit.departure(make) for unit in self.units]))
 
     def errors(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Joint errors of the make, (count, size), and of the departures, (units, count, own)."""
-        make = rng.standard_normal((count, len(self.make))) @ self.root.T
+        make = rng.standard_normal((count, len(self.root))) @ self.root.T
         return make, np.array([unit.errors(make, rng) for unit in self.units])
 
     def revise(self) -> tuple[Scales, float]:
@@ -81,9 +90,9 @@ class Fleet:
         make_known = 1 - (self.root**2).sum(1) / self.scales.make**2
         variances = np.array([unit.variance(self.root) for unit in self.units])
         unit_known = (1 - variances / self.scales.unit**2).sum(0)
-        squares = (self.departures**2).sum(0)
+        squares = (self.mean.departures**2).sum(0)
         scales = Scales(
-            revised_scale(layout.group, self.make**2, make_known, default.make),
+            revised_scale(layout.group, self.mean.make**2, make_known, default.make),
             revised_scale(layout.group[layout.own], squares, unit_known, default.unit),
         )
         return scales, float(make_known.sum() + unit_known.sum())

@@ -1,6 +1,6 @@
 """Training the physics model: fit, cross-validate, add the remainder if it helps, and calibrate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax import traverse_util
 
-from edfa_jax.fitting import solver
-from edfa_jax.fitting.fleet import Fleet
-from edfa_jax.fitting.problems import GainProblem, NoiseFigureProblem, Records
+from edfa_jax.fitting.problems import GainProblem, NoiseFigureProblem, Problem, Records
 from edfa_jax.fitting.reference import reference
+from edfa_jax.fitting.solver import Fit, Solver
 from edfa_jax.measurements import Measurements
 from edfa_jax.models import remainder
-from edfa_jax.models.base import Z90, Drive, Info
-from edfa_jax.models.features import NO_LIMIT_DBM, read_load
+from edfa_jax.models.base import Z90, Info
+from edfa_jax.models.features import NO_LIMIT_DBM
 from edfa_jax.models.physics import PhysicsModel, Reader, scatter_db2
 from edfa_jax.models.terms import GAIN
 from edfa_jax.scores import Score
@@ -40,36 +39,45 @@ def fit_physics(
 
     reader = Reader(data.frequency_thz, info.band_thz, reference(data))
     rows = list(data.by_unit().values())
-    units = [Records.of(data[own]) for own in rows]
-    share = max(SAMPLE_RECORDS // len(rows), 50) if len(data) > SAMPLE_RECORDS else len(data)
-    picked = [np.sort(rng.permutation(own)[:share]) for own in rows]
-    sample = [Records.of(data[own]) for own in picked] if share < len(data) else units
 
-    problem = GainProblem(reader, None)
-    fit = solver.solve(problem, sample, tick)
+    def sampled(problem: Problem, useful: np.ndarray) -> Solver:
+        """A solver on a random sample of each unit's records, the useful ones first."""
+        share = max(SAMPLE_RECORDS // len(rows), 50) if len(data) > SAMPLE_RECORDS else len(data)
+        shuffled = map(rng.permutation, rows)
+        picked = [own[np.argsort(~useful[own], kind="stable")[:share]] for own in shuffled]
+        return Solver(problem, [Records(reader, data[np.sort(own)], True) for own in picked], tick)
+
+    def completed(solver: Solver, fit: Fit) -> Fit:
+        """The fit after one more step over all records, if the sample lacked any."""
+        if sum(len(unit.data) for unit in solver.units) == len(data):
+            return fit
+        units = [Records(reader, data[own], False) for own in rows]
+        return solver._replace(units=units).step(fit.best, fit.noise, fit.fleet.scales)
+
+    solver = sampled(GainProblem(reader, None), np.ones(len(data), bool))
+    fit = solver.solve()
     held_out, widening = {}, np.ones(2)
-    in_sample = data[np.concatenate(picked)]
-    loading_count = loadings(in_sample).max() + 1
+    sample = Measurements.concatenate([unit.data for unit in solver.units])
+    loading_count = loadings(sample).max() + 1
     if loading_count > 1:
-        fold = folds(in_sample, remainder.MEMBERS, seed)
-        check = _cross_validate(problem, fit, sample, fold, rng, tick)
+        check = _cross_validate(solver, fit, folds(sample, remainder.MEMBERS, seed), rng)
         if loading_count >= REMAINDER_LOADINGS:
-            network, say_db = _fit_remainder(problem, fit, sample, check, seed)
+            network, say_db = _fit_remainder(solver, fit, check, seed)
             if network is not None:
                 check = check._replace(residual_db=check.residual_db - say_db)
-                problem = replace(problem, network=network)
-                fit = solver.refine(problem, sample, fit, tick)
+                solver = solver._replace(problem=replace(solver.problem, network=network))
+                fit = solver.refine(fit)
         held_out = Score.of(check.residual_db)._asdict()
-        noise_db2 = scatter_db2(*fit.noise, reader.grid.position)
-        widening = _widening(check, noise_db2, loading_count)
-    if len(in_sample) < len(data):
-        fit = solver.step(problem, units, fit.fleet.coefficients, fit.noise, fit.fleet.scales)
+        widening = _widening(check, scatter_db2(*fit.noise, reader.grid.position), loading_count)
+    fit, network = completed(solver, fit), solver.problem.network
 
-    arrays = fit.arrays("gain", rng) | _network_arrays(problem.network)
+    arrays = fit.arrays("gain", rng) | _network_arrays(network)
     arrays |= {"reference": np.array(reader.reference), "widening": widening.astype(np.float32)}
-    if info.has_noise_figure:
-        gains = dict(zip(info.units, fit.fleet.coefficients, strict=True))
-        arrays |= _fit_noise_figure(NoiseFigureProblem(reader, problem.network, gains), units, rng)
+    if data.noise_figure_db is not None and info.has_noise_figure:
+        gains = dict(zip(info.units, GAIN.combine(*fit.best), strict=True))
+        useful = np.isfinite(data.noise_figure_db).any(1)
+        solver = sampled(NoiseFigureProblem(reader, network, gains), useful)
+        arrays |= completed(solver, solver.solve()).arrays("noise_figure", rng)
     limit_dbm = float(reader.reference.saturation_dbm)
     found = {
         "held_out": held_out,
@@ -82,64 +90,56 @@ class _Check(NamedTuple):
     """Cross-validation, on the sample's records in unit order."""
 
     fold: np.ndarray
-    fleets: list[Fleet]
+    coefficients: np.ndarray
+    """(folds, units, size): fitted without that fold."""
     residual_db: np.ndarray
     doubt_db2: np.ndarray
     """The variance that the coefficients' uncertainty gave each held-out reading."""
 
 
-def _cross_validate(
-    problem: GainProblem,
-    fit: solver.Fit,
-    sample: Sequence[Records],
-    fold: np.ndarray,
-    rng: np.random.Generator,
-    tick: Callable[[], None],
-) -> _Check:
-    starts = np.cumsum([0, *(len(unit.data) for unit in sample)])
-    residual_db, doubt_db2 = np.empty((2, len(fold), len(problem.reader.basis)))
-    fleets = []
+def _cross_validate(solver: Solver, fit: Fit, fold: np.ndarray, rng: np.random.Generator) -> _Check:
+    problem, on_grid = solver.problem, solver.problem.reader.basis
+    ends = np.cumsum([len(unit.data) for unit in solver.units])
+    coefficients, residuals_db, doubts_db2 = [], [], []
     for number in range(fold.max() + 1):
-        rows = [np.flatnonzero(own == number) for own in np.split(fold, starts[1:-1])]
-        left_out = [unit.pick(own) for unit, own in zip(sample, rows, strict=True)]
-        fleet = solver.without(problem, fit, left_out)
+        masks = np.split(fold == number, ends[:-1])
+        left_out = [unit.pick(mask) for unit, mask in zip(solver.units, masks, strict=True)]
+        fleet = solver.without(fit, left_out)
+        coefficients.append(GAIN.combine(*fleet.mean))
         errors = GAIN.combine(*fleet.errors(32, rng)).astype(np.float32)
-        for unit, coefficients in enumerate(fleet.coefficients):
-            if len(rows[unit]):
-                place = starts[unit] + rows[unit]
-                residual_db[place], change = problem.linearize(left_out[unit].data, coefficients)
-                shifts_db = change.shifts_db(GAIN.curves(errors[unit], problem.reader.basis))
-                doubt_db2[place] = (shifts_db**2).mean(1)
-        fleets.append(fleet)
-        tick()
-    return _Check(fold, fleets, residual_db, doubt_db2)
+        for records, best, error in zip(left_out, coefficients[-1], errors, strict=True):
+            for chunk in records:
+                residual_db, state = problem.residual(chunk, best)
+                shifts_db = problem.sensitivity(state).shifts_db(GAIN.curves(error, on_grid))
+                residuals_db.append(residual_db)
+                doubts_db2.append((shifts_db**2).mean(1))
+    back = np.argsort(np.argsort(fold, kind="stable"))
+    by_record = (np.concatenate(parts)[back] for parts in (residuals_db, doubts_db2))
+    return _Check(fold, np.array(coefficients), *by_record)
 
 
 def _fit_remainder(
-    problem: GainProblem, fit: solver.Fit, sample: Sequence[Records], check: _Check, seed: int
+    solver: Solver, fit: Fit, check: _Check, seed: int
 ) -> tuple[Any | None, np.ndarray]:
     from edfa_jax.fitting.remainder import Leftovers, fit_remainder  # optax is slow to import
 
-    reader, parts = problem.reader, []
-    by_fold = np.array([fleet.coefficients for fleet in check.fleets])
-    for index, unit in enumerate(sample):
-        coefficients = fit.fleet.coefficients[index]
-        curves = GAIN.curves((by_fold[:, index] - coefficients).astype(np.float32), reader.basis)
-        for data, weight in unit.chunks():
-            residual_db, change = problem.linearize(data, coefficients)
+    problem, parts = solver.problem, []
+    for index, records in enumerate(solver.units):
+        for chunk in records:
+            by_fold = [problem.residual(chunk, fitted[index]) for fitted in check.coefficients]
+            residual_db, state = by_fold[0]
             precision = ~np.isnan(residual_db) / fit.noise.channel_db**2
             parts.append(
-                (
-                    read_load(reader.grid, reader.reference, Drive.of(data)).summary,
-                    np.nan_to_num(residual_db)[:, None] - change.shifts_db(curves),
-                    weight[:, None] * precision,
-                    np.broadcast_to(change.response, precision.shape),
-                    change.pull,
+                Leftovers(
+                    summary=chunk.seen.load.summary,
+                    residual_db=np.nan_to_num(np.stack([pair[0] for pair in by_fold], axis=1)),
+                    weight=chunk.weight[:, None] * precision,
+                    response=np.broadcast_to(state.response, precision.shape),
+                    pull=state.pull,
                 )
             )
-    summary, residual_db, weights, response, pull = map(np.concatenate, zip(*parts, strict=True))
-    leftovers = Leftovers(summary, residual_db.swapaxes(0, 1), weights, response, pull, check.fold)
-    return fit_remainder(leftovers, reader.basis, seed)
+    leftovers = Leftovers._make(map(np.concatenate, zip(*parts, strict=True)))
+    return fit_remainder(leftovers, check.fold, problem.reader.basis, seed)
 
 
 def _widening(check: _Check, noise_db2: np.ndarray, loading_count: int) -> np.ndarray:
@@ -157,25 +157,6 @@ def _widening(check: _Check, noise_db2: np.ndarray, loading_count: int) -> np.nd
     scale = np.quantile(error_db / np.sqrt(ratio**2 * doubt_db2 + noise_db2), 0.9) / Z90
     trust = loading_count / (loading_count + 3)
     return (np.array([ratio, 1]) * max(scale, 0.5)) ** trust
-
-
-def _fit_noise_figure(
-    problem: NoiseFigureProblem, units: Sequence[Records], rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    def best(unit: Records) -> Records:
-        """A sample, with the records that have noise figures first."""
-        assert unit.data.noise_figure_db is not None
-        order = rng.permutation(len(unit.data))
-        blank = np.isnan(unit.data.noise_figure_db).all(1)[order]
-        return unit.pick(
-            order[np.argsort(blank, kind="stable")[: SAMPLE_RECORDS // len(units) + 50]]
-        )
-
-    sample = [best(unit) for unit in units]
-    fit = solver.solve(problem, sample, lambda: None)
-    if sum(len(unit.data) for unit in sample) < sum(len(unit.data) for unit in units):
-        fit = solver.step(problem, units, fit.fleet.coefficients, fit.noise, fit.fleet.scales)
-    return fit.arrays("noise_figure", rng)
 
 
 def _network_arrays(network: Any | None) -> dict[str, np.ndarray]:

@@ -110,6 +110,7 @@ def read_load(grid: Grid, reference: Reference, drive: Drive) -> Load:
     sensed = input_mw @ grid.sensors / (total_mw + grid.ase_mw)
     holes = [sensed[..., k * size : (k + 1) * size] for k in range(len(HOLE_WIDTHS_THZ))]
     moments = sensed[..., -MOMENTS:]
+    saturated = 1 - xp.exp(-droop / KNEE_DB)
     burning = output_mw / (output_mw + 10)
 
     gain = (gain_db - reference.gain_db) / 5
@@ -128,6 +129,8 @@ def read_load(grid: Grid, reference: Reference, drive: Drive) -> Load:
     features = {
         "ripple": xp.ones_like(gain),
         "gain": gain,
+        "gain_at_power": (1 - at_gain) * gain,
+        "starved": droop,
         "tilt": tilt,
         "input": level,
         "output": output,
@@ -145,7 +148,8 @@ def read_load(grid: Grid, reference: Reference, drive: Drive) -> Load:
         "ase_only": ase / (10 - 9 * ase),
         "ase_gain": ase * gain,
         "ase_tilt": ase * tilt,
-        "saturated": 1 - xp.exp(-droop / KNEE_DB),
+        "saturated": saturated,
+        "knee": saturated * (1 - saturated),
         "droop": droop,
         "offset": at_gain,
     }

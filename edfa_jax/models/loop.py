@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edfa_jax.models.features import Grid, Load
+from edfa_jax.models.features import ASE_BINS, Grid, Load
 from edfa_jax.models.terms import GAIN, Layout, Place
-from edfa_jax.units import namespace, to_db, to_linear
+from edfa_jax.units import NEPER_PER_DB, namespace, to_db, to_linear
 
 NEWTON_STEPS = 3
 TYPICAL_TILT = 0.45
 """Erbium's gain follows the inversion more steeply at high frequencies: d(f) ≈ exp(0.45 z)."""
+_INVERSION, _ASE_STRENGTH = map(GAIN.names.index, ("inversion", "ase_strength"))
 
 
 class State(NamedTuple):
@@ -27,7 +28,7 @@ class State(NamedTuple):
     pull: Any
     """How far the inversion falls when one channel's gain rises by 1 dB."""
     features: dict[str, Any]
-    """The load's features, and that of the term `inversion`: x·d(f)."""
+    """The load's features, and those that depend on the inversion."""
 
 
 def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: Any) -> Any:
@@ -44,19 +45,24 @@ def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
     xp = namespace(load.share)
     shape = load.share.shape
     curves = xp.reshape(curves, (1,) * (len(shape) + 1 - curves.ndim) + curves.shape)
-    learned = curves[..., GAIN.names.index("inversion"), :]
+    learned = curves[..., _INVERSION, :]
     response = xp.exp(TYPICAL_TILT * xp.broadcast_to(grid.position, learned.shape) + learned)
     open_db = load.start_db + add_terms(GAIN, "shape", load.features, curves) + extra_db
     excess_db = open_db - load.target_db - add_terms(GAIN, "target", load.features, curves)
+    is_ase = np.broadcast_to(np.arange(shape[-1]) >= shape[-1] - ASE_BINS, learned.shape)
+    share = load.share * xp.where(is_ase, xp.exp(curves[..., _ASE_STRENGTH, :]), 1.0)
+    sensed = share.sum(-1, keepdims=True)
     inversion_db = 0.0
     for _ in range(NEWTON_STEPS):
-        output = load.share * to_linear(excess_db + inversion_db * response)
+        output = share * to_linear(excess_db + inversion_db * response)
         total = output.sum(-1, keepdims=True)
         slope = (output * response).sum(-1, keepdims=True)
-        inversion_db = inversion_db - to_db(total) * total / slope
+        inversion_db = inversion_db - to_db(total / sensed) * total / slope
     moved_db = inversion_db * response
     gain_db = open_db + moved_db + add_terms(GAIN, "output", load.features, curves)
-    return State(gain_db, response, output / slope, load.features | {"inversion": moved_db})
+    ase_lag = (share / sensed - output / total)[..., -ASE_BINS:].sum(-1, keepdims=True)
+    features = load.features | {"inversion": moved_db, "ase_strength": ase_lag / NEPER_PER_DB}
+    return State(gain_db, response, output / slope, features)
 
 
 class Sensitivity(NamedTuple):
@@ -85,6 +91,12 @@ class Sensitivity(NamedTuple):
         for index, name in enumerate(layout.names):
             features[:, index] = state.features[name]
         return cls(features, layout.place != "target", sensed, state.response[0], state.pull)
+
+    @classmethod
+    def of_gain(cls, state: State) -> "Sensitivity":
+        at_power = 1 - state.features["offset"]
+        sensed = (GAIN.place == "shape") + at_power * (GAIN.place == "monitor")
+        return cls.of(GAIN, state, sensed - (GAIN.place == "target"))
 
     def shifts_db(self, curves: np.ndarray) -> np.ndarray:
         """Readings' shifts, (records, draws, channels), for (draws, terms, channels) of curves."""

@@ -15,7 +15,7 @@ from flax import struct, traverse_util
 from edfa_jax.measurements import Measurements
 from edfa_jax.models import remainder
 from edfa_jax.models.base import Drive, Estimate, GainModel, Info
-from edfa_jax.models.features import ASE_BINS, Grid, Reference, monitor_features, read_load
+from edfa_jax.models.features import ASE_BINS, Grid, Load, Reference, monitor_features, read_load
 from edfa_jax.models.loop import Sensitivity, State, add_terms, settle
 from edfa_jax.models.terms import GAIN, NOISE_FIGURE, TYPICAL_NOISE_FIGURE_DB, Layout, basis
 
@@ -60,6 +60,13 @@ def noise_figure_db(state: State, curves: Any) -> Any:
     return TYPICAL_NOISE_FIGURE_DB + add_terms(NOISE_FIGURE, "shape", state.features, curves)
 
 
+class Seen(NamedTuple):
+    """The features of some records: they do not depend on what is learned."""
+
+    load: Load
+    instruments: dict[str, np.ndarray]
+
+
 class Reader:
     """The amplifier as the bench's instruments read it, on the grid of some measurements."""
 
@@ -70,27 +77,25 @@ class Reader:
         self.grid = Grid.of(frequency_thz, band_thz)
         self.basis = basis(self.grid.position)
 
-    def read(
-        self, data: Measurements, coefficients: np.ndarray, network: Any | None
-    ) -> tuple[State, np.ndarray]:
-        """The settled state, and how the loop senses each term: see `Sensitivity`."""
+    def see(self, data: Measurements) -> Seen:
         drive = Drive.of(data)
         load = read_load(self.grid, self.reference, drive)
-        instruments = monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
-        curves = GAIN.curves(coefficients, self.basis)
-        monitor_db = add_terms(GAIN, "monitor", instruments, curves[None])
+        return Seen(
+            load, monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
+        )
+
+    def read(self, seen: Seen, coefficients: np.ndarray, network: Any | None) -> State:
+        """The settled state, with the gain as it would be read."""
+        load, curves = seen.load, GAIN.curves(coefficients, self.basis)
+        monitor_db = add_terms(GAIN, "monitor", seen.instruments, curves[None])
         # A power setting is a total of readings, so there the loop takes in the monitors' terms.
-        at_power = data.constant_power[:, None]
-        extra_db = at_power * monitor_db
+        at_gain = load.features["offset"]
+        extra_db = (1 - at_gain) * monitor_db
         if network is not None:
             extra_db += remainder.padded_remainder_db(network, load.summary, self.basis)
         state = settle(self.grid, load, curves, extra_db)
-        state = state._replace(
-            gain_db=state.gain_db + ~at_power * monitor_db, features=state.features | instruments
-        )
-        sensed = 1.0 * (GAIN.place == "shape") - (GAIN.place == "target")
-        sensed = sensed + at_power * (GAIN.place == "monitor")
-        return state, sensed
+        gain_db = state.gain_db + at_gain * monitor_db
+        return state._replace(gain_db=gain_db, features=state.features | seen.instruments)
 
 
 class PhysicsModel(GainModel):
@@ -158,8 +163,8 @@ class PhysicsModel(GainModel):
         noise_db2 = scatter_db2(channel_db, self.arrays["gain.record_db"], position)
         parts = []
         for chunk in data.chunks():
-            state, sensed = reader.read(chunk, coefficients, self.network)
-            doubt_db2 = (Sensitivity.of(GAIN, state, sensed).shifts_db(error_curves) ** 2).mean(1)
+            state = reader.read(reader.see(chunk), coefficients, self.network)
+            doubt_db2 = (Sensitivity.of_gain(state).shifts_db(error_curves) ** 2).mean(1)
             std_db = np.sqrt(doubt_db2[:, :-ASE_BINS] + self.arrays["widening"][1] ** 2 * noise_db2)
             fields = [state.gain_db[:, :-ASE_BINS], std_db]
             if self.info.has_noise_figure:

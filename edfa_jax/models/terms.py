@@ -15,7 +15,6 @@ import numpy as np
 
 _TIER_EDGES = (0, 1, 4, 10, 24, 58, 130)
 """Tiers: a constant; a slope and bow; then detail down to about 30%, 11%, 4% and 2% of the band."""
-SLOPE_SCALE = 1.2
 _MARGIN = 1.25
 """The sines' nodes lie this far out, so that curves are free at the band's edges."""
 
@@ -38,7 +37,7 @@ def basis(position: np.ndarray) -> np.ndarray:
     weight = np.maximum(order, 2) ** -0.5
     for tier in np.split(weight, np.array(_TIER_EDGES[2:-1]) - 2):
         tier /= np.sqrt((tier**2).sum() / 2)
-    return np.column_stack([np.ones_like(position), SLOPE_SCALE * position, sines * weight])
+    return np.column_stack([np.ones_like(position), 1.2 * position, sines * weight])
 
 
 class Layout:
@@ -91,6 +90,8 @@ GAIN = Layout(
     Term("inversion", "shape", [0, 0.2, 0.06, 0.02], [0, 0.02, 0.01]),
     # The settings and the total input.
     Term("gain", "shape", [3, 0.5, 0.15, 0.05], [0, 0.05, 0.03, 0.03]),
+    Term("gain_at_power", "shape", [1]),
+    Term("starved", "shape", [0.3, 0.05]),
     Term("tilt", "shape", [0, 0.15, 0.05, 0.03], [0, 0.03, 0.03, 0.03]),
     Term("input", "shape", [0, 0.05, 0.03, 0.01], [0, 0.02, 0.01]),
     Term("output", "shape", [0, 0.05, 0.03], [0, 0.01]),
@@ -106,14 +107,16 @@ GAIN = Layout(
     # What a constant-gain loop really holds: tap response, ASE compensation and the pump's limit.
     Term("tap", "target", [0.3, 0.1, 0.05, 0.03], [0.2, 0.05, 0.03]),
     Term("tap_gain", "target", [0.1], [0.1]),
-    Term("tap_tilt", "target", [0.05], [0.05]),
+    Term("tap_tilt", "target", [0.05, 0.05], [0.05]),
     Term("tap_input", "target", [0.05], [0.03]),
     Term("tap_beyond", "target", [0.03]),
-    Term("ase", "target", [1, 0.3], [1, 0.1]),
+    Term("ase", "target", [1, 0.3, 0.1], [1, 0.1]),
     Term("ase_only", "target", [0.3], [0.3]),
     Term("ase_gain", "target", [0.3], [0.3]),
     Term("ase_tilt", "target", [0.3], [0.3]),
+    Term("ase_strength", "target", [0.4]),
     Term("saturated", "target", [0.2], [0.2]),
+    Term("knee", "target", [0.3]),
     Term("droop", "target", [0.1], [0.02]),
     # Loss that the loop cannot see, such as a connector's.
     Term("offset", "output", [0.2], [0.15]),
