@@ -19,6 +19,7 @@ from edfa_jax.units import to_linear, total_dbm
 MAX_SPECTRA = 100
 MAX_CHANNELS = 1000
 _SHAPES = 6
+_ROUNDS = 4
 _NOISE_DB = 0.05
 
 
@@ -30,10 +31,10 @@ def plan(
     gain_db: tuple[float, float] = (15.0, 22.0),
     output_dbm: tuple[float, float] = (12.0, 20.0),
     tilt_db: tuple[float, float] = (0.0, 0.0),
-    depth_db: float = 15.0,
+    depth_db: float = 10.0,
     unit: str = "amplifier",
 ) -> Measurements:
-    """Propose records to measure, the most telling first. Every channel is lit in each.
+    """Propose records to measure, in order of their settings. Every channel is lit in each.
 
     `gain_db`, `output_dbm` (a total) and `tilt_db` are the ranges in which the amplifier will
     work. `depth_db` is how far a spectrum's weakest channel may lie below its strongest.
@@ -95,14 +96,14 @@ def _features(settings: np.ndarray, shapes_db: np.ndarray, waves: np.ndarray) ->
 
 
 def _pick(candidates: np.ndarray, in_use: np.ndarray, count: int) -> list[int]:
-    """Add the candidate that removes the most variance, again and again."""
-    covariance, weight = np.eye(candidates.shape[1]), in_use.T @ in_use
+    """Fill each place with the candidate that removes the most variance, then go round again."""
+    weight = in_use.T @ in_use
     picked: list[int] = []
-    for _ in range(count):
-        reach = candidates @ covariance
-        variance = _NOISE_DB**2 + (reach * candidates).sum(1)
-        removed = (reach @ weight * reach).sum(1) / variance
+    for _ in range(_ROUNDS * count):
+        picked = picked[1:] if len(picked) == count else picked
+        others = candidates[picked] / _NOISE_DB
+        reach = candidates @ np.linalg.inv(np.eye(len(weight)) + others.T @ others)
+        removed = (reach @ weight * reach).sum(1) / (_NOISE_DB**2 + (reach * candidates).sum(1))
         removed[picked] = -1
-        picked.append(best := int(removed.argmax()))
-        covariance -= np.outer(reach[best], reach[best]) / variance[best]
-    return picked
+        picked.append(int(removed.argmax()))
+    return sorted(picked)

@@ -139,7 +139,7 @@ def _prepare(axes: Axes | None, x_label: str, y_label: str) -> Axes:
 def _with_gaps(result: Result, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Frequencies and values, with NaN where the plan has a gap, so that no line crosses it."""
     steps_thz = np.diff(result.frequency_thz)
-    gaps = 1 + np.flatnonzero(steps_thz > 3 * np.median(steps_thz)) if len(steps_thz) else []
+    gaps = 1 + np.flatnonzero(steps_thz > 3 * np.median(steps_thz if len(steps_thz) else 0))
     values = np.where(np.isfinite(values), values, np.nan)
     return np.insert(result.frequency_thz, gaps, np.nan), np.insert(values, gaps, np.nan)
 

@@ -38,7 +38,8 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
         along_png or spectra_png(result),
         "Above, the signal at the launch and after each amplifier. Below, power against distance.",
     )
-    summary = [Table(*wording.summary_table(result)), *wording.uncertainty(result)]
+    summary: list[str | Table] = [Table(*wording.summary_table(result))]
+    summary += wording.uncertainty(result)
     sections = [
         Section("Against simpler launches" if isinstance(result, Optimum) else "Summary", summary),
         Section("Launch, received signal and GSNR", [_channel_picture(result)]),

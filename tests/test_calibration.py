@@ -1,14 +1,17 @@
 """Calibration, against lines whose hidden losses are known."""
 
+import itertools
 import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import edfa_jax
 import linkopt
 from edfa_jax import InputError, Measurements
+from edfa_jax.units import nm_to_thz, total_dbm
 from linkopt import Adjustment, Amplifier, Channels, Fiber, Link
 
 GRID_THZ = 191.4 + 0.1 * np.arange(48)
@@ -89,7 +92,10 @@ def test_records_beyond_the_limit_are_held_out():
     ("changes", "message"),
     [
         ({"gain_db": np.full(2, 18.0)}, "not of a whole link"),
-        ({"unit": np.array(["east", "west"], object)}, "several links: east, west"),
+        (
+            {"unit": np.array(["east", "west"], object), "named": np.ones(2, bool)},
+            "several links: east, west",
+        ),
         ({"after": np.array(["a", "9"], object)}, "record 2: `after` is `9`"),
         ({"output_dbm": np.full((2, 48), np.nan)}, "no sound record"),
         ({"output_dbm": np.full((2, 48), -210.0)}, "over 100 dB"),
@@ -116,3 +122,25 @@ def test_the_command_writes_a_new_link_and_never_replaces_an_input(command, tmp_
     assert report["before"]["rms_db"] > 3
     assert miss_db(linkopt.load(new), installed()) < 0.05
     assert "held out" in command("linkopt", "calibrate", new, table, "-o", tmp_path / "2.toml")[1]
+
+
+def test_one_system_of_a_dtu_whole_link_file_calibrates_a_link_on_another_grid(command, tmp_path):
+    bins = np.arange(152500, 157201, 47)
+    wide = installed(
+        link=LINK.replace(channels=Channels(frequency_thz=nm_to_thz(bins[6:89] / 100)))
+    )
+    data, rows = measure(wide, 2), []
+    for system, profile in itertools.product(("east", "west"), (0, 1)):
+        spectra = (data.input_dbm[profile], data.output_dbm[profile] + 3 * (system == "west"))
+        row = {"systemId": system, "profileId": profile, "targetPout": 15}
+        for side, dbm in zip(("in", "out"), spectra, strict=True):
+            row |= {f"measuredTotalP{side}EDFA{n}": total_dbm(dbm) for n in (1, 2, 3)}
+            raw_dbm = np.pad(dbm[::-1], (6, 12), constant_values=-70) - 7
+            row |= {f"{side}at{nm}": value for nm, value in zip(bins, raw_dbm, strict=True)}
+        rows.append(row)
+    pd.DataFrame(rows).to_csv(table := tmp_path / "systems.csv", index=False)
+    linkopt.save(LINK, link := tmp_path / "link.toml")
+    arguments = ("linkopt", "calibrate", link, table, "-o", new := tmp_path / "new.toml")
+    assert "east, west" in command(*arguments)[2]
+    assert command(*arguments, "--system", "east")[0] == 0
+    assert miss_db(linkopt.load(new), installed()) < 0.1

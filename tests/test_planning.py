@@ -15,7 +15,7 @@ def test_the_plan_reaches_the_ends_of_every_range_and_no_further():
     output_dbm = records.total_input_dbm + records.gain_db
     ends = [(x.min(), x.max()) for x in (records.gain_db, output_dbm, records.tilt_db)]
     np.testing.assert_allclose(ends, [(14, 20), (10, 19), (-2, 1)], atol=0.01)
-    assert np.ptp(records.input_dbm, axis=1).max() <= 15.02
+    assert np.ptp(records.input_dbm, axis=1).max() <= 10.02
     assert len(np.unique(np.c_[records.input_dbm, records.gain_db, records.tilt_db], axis=0)) == 8
 
 

@@ -17,7 +17,7 @@ def plan(
     gain_db: tuple[float, float] = (15.0, 22.0),
     output_dbm: tuple[float, float] = (12.0, 20.0),
     tilt_db: tuple[float, float] = (0.0, 0.0),
-    depth_db: float = 15.0,
+    depth_db: float = 10.0,
     first_thz: float = 191.35,
     spacing_ghz: float = 50.0,
     channels: int = 95,

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -45,6 +46,7 @@ class Amplifier(NamedTuple):
         """Output ASE over h·f·B·G, the convention of links: it has no shot-noise term."""
         return self.respond(terms, drive)[1]
 
+    @jax.jit
     def respond(self, unit: Unit, drive: Drive) -> tuple[Any, Any]:
         """Gain and noise figure."""
         solve = jnp.vectorize(

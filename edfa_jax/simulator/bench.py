@@ -23,7 +23,6 @@ _CHUNK = 128
 _RIPPLE_PERIODS_THZ = np.array([7.0, 3.7, 2.3, 1.5, 1.0])
 _RIPPLE_WEIGHTS = np.tile([0.55, 0.55, 0.45, 0.35, 0.26], 2)  # their ripple has unit variance
 _TRAITS = 2 + len(_RIPPLE_WEIGHTS)
-_respond = jax.jit(Amplifier.respond)
 
 
 class Bench(Make):
@@ -101,7 +100,7 @@ class Bench(Make):
         for start in range(0, len(inputs), _CHUNK):
             rows = np.arange(start, start + _CHUNK)
             chunk = Drive(*(field.take(rows, 0, mode="clip") for field in drive))
-            answer = np.array(_respond(response, terms, chunk))
+            answer = np.array(response.respond(terms, chunk))
             readings[:, start : start + _CHUNK] += answer[:, : len(inputs) - start]
         readings[0] += inputs.input_dbm
         readings[:, ~inputs.lit] = np.nan

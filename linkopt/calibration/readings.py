@@ -78,20 +78,16 @@ def _one_system(data: Measurements, system: str | None) -> Measurements:
                 f"no record is of the system `{system}`. {suggest(system, data.units)}"
             )
         data = data[data.unit == system]
-    first: dict[str, str] = {}
-    for source, unit, setting_db in zip(data.source, data.unit, data.setting_db, strict=True):
-        if not np.isnan(setting_db):
-            raise InputError(
-                f"{source}: this record has an amplifier's setting, so it is not of a whole link. "
-                "Remove `gain_db` and `output_power_dbm`, or give it to `edfa train`."
-            )
-        # Names may differ between files, because a file's own name is the default.
-        file = source.rpartition(", ")[0]
-        if first.setdefault(file, unit) != unit:
-            raise InputError(
-                f"{file or source}: the records are of several links: {', '.join(data.units)}. "
-                "Pick one with `--system`."
-            )
+    for source in data.source[~np.isnan(data.setting_db)]:
+        raise InputError(
+            f"{source}: this record has an amplifier's setting, so it is not of a whole link. "
+            "Remove `gain_db` and `output_power_dbm`, or give it to `edfa train`."
+        )
+    if len(systems := sorted(set(data.unit[data.named]))) > 1:
+        raise InputError(
+            f"{data.source[0]} and after: the records are of several links: {', '.join(systems)}. "
+            "Pick one with `--system`."
+        )
     return data
 
 
@@ -128,7 +124,7 @@ def _on_grid(link: Link, frequency_thz: np.ndarray) -> Link:
 
     baud_gbd = np.minimum(moved(link.baud_gbd), np.diff(frequency_thz).min(initial=1) * 1000)
     return Link(
-        channels=Channels(frequency_thz=frequency_thz, baud_gbd=baud_gbd),
+        channels=Channels(frequency_thz=tuple(frequency_thz), baud_gbd=tuple(baud_gbd)),
         elements=[resampled(element) for element in link.elements],
         physics=link.physics,
     )
