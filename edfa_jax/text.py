@@ -30,7 +30,8 @@ def as_utf8(content: bytes, path: Path) -> bytes:
         return content
     import charset_normalizer
 
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best()
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
+    match = min(matches, key=lambda found: found.encoding == "cp1252", default=None)
     if match is None:
         raise InputError(f"{path}: this is not a text file. Save it as plain text in UTF-8.")
     return str(match).encode()

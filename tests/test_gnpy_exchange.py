@@ -113,10 +113,11 @@ def test_noise_models_ripple_tilt_and_raman_carry_over(variety, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "unit"), [("lumentum-roadm20", "rdm1-co1-preamp"), ("keopsys-booster", None)]
+    ("model", "unit"),
+    [("lumentum-roadm20", "rdm1-co1-preamp"), ("keopsys-booster", None), ("simulated", "sim-2")],
 )
 def test_gnpy_gives_an_exported_unit_its_learned_gain(model, unit, tmp_path):
-    make = edfa_jax.load(model)
+    make = edfa_jax.Bench() if model == "simulated" else edfa_jax.load(model)
     done = linkopt.export_gnpy_amplifier(make, tmp_path / "amp.json", unit, gain_db=18)
     library = json_io.load_equipments_and_configs(None, [done.equipment], [done.config])
     operational = {"gain_target": done.gain_target_db, "tilt_target": 0, "out_voa": 0}
@@ -130,12 +131,15 @@ def test_gnpy_gives_an_exported_unit_its_learned_gain(model, unit, tmp_path):
             frequency_thz * 1e12, 10 ** (power_dbm / 10 - 3), 32e9, slot_width=50e9, tx_osnr=100
         )
     )
-    setting = {"gain_db": 18} if unit else {"output_power_dbm": done.input_dbm + 18}
-    amplifier = linkopt.Amplifier(model=model, unit=unit, noise_figure_db=5, **setting)
+    setting = (
+        {"gain_db": 18} if "gain" in make.info.ranges else {"output_power_dbm": done.input_dbm + 18}
+    )
+    amplifier = linkopt.Amplifier(model=make, unit=unit, **setting)
     ours = linkopt.Link(linkopt.Channels(frequency_thz=frequency_thz), [amplifier])(power_dbm)
     miss_db = 10 * np.log10(received.signal * 1e3) - ours.signal_dbm
     assert np.sqrt(np.mean(miss_db**2)) < 0.03
-    assert edfa.nf == pytest.approx(5, abs=0.02)
+    osnr_db = 10 * np.log10(received.signal / received.ase)
+    assert osnr_db == pytest.approx(np.asarray(ours.osnr_db), abs=0.05)
 
 
 def test_what_is_not_modeled_is_refused_by_name():

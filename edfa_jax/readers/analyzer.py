@@ -91,6 +91,7 @@ def _parse(lines: Iterable[str], path: Path) -> tuple[list[str], np.ndarray, np.
             values = [float(cell) for cell in cells]
         except ValueError:
             values = [parse_number(cell) for cell in cells]
+            values[2:] = filter(math.isfinite, values[2:])  # A remark may follow the numbers.
         if not math.isfinite(values[0]) or (not points and len(values) == 1):
             if not points:
                 header.append(text.lower())
@@ -111,6 +112,8 @@ def _parse(lines: Iterable[str], path: Path) -> tuple[list[str], np.ndarray, np.
     if len(points) < 10:
         raise InputError(f"{path}: no trace found. Expected rows of wavelength and level.")
     axis, level = np.array(points).T
+    if np.median(axis) < 0 and level.min() > 100:
+        axis, level = level, axis
     return header, axis, level
 
 
@@ -121,7 +124,7 @@ def _own_section(header: str, titles: str) -> str:
         return header
     letter = re.search(r"\(([a-z])\)", titles)
     by_letter = dict(zip(sections[1::2], sections[2::2], strict=True))
-    return by_letter.get(letter[1] if letter else "", sections[2])
+    return by_letter.get(letter[1], sections[0]) if letter else sections[2]
 
 
 def _frequency_thz(axis: np.ndarray, air: bool, path: Path) -> np.ndarray:

@@ -26,7 +26,7 @@ _SEPARATORS = ";\t,| "
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "\u2013", "\u2014"}
 _SPELLING = str.maketrans({",": ".", "\u2212": "-", "\u2013": "-", "'": None, "\u200b": None})
 _UNIT = re.compile(r"(?<=[\d.])\s*(dbm?|thz)$")
-_UNITS_ROW = re.compile(r"[^\w]*+((dbm?|thz|ghz|nm|text)[^\w]++)+", re.IGNORECASE)
+_UNITS_ROW = re.compile(r"[^\w]*+((dbm?|thz|ghz|nm|text)[^\w]++)*", re.IGNORECASE)
 _SUMMARY_ROW = re.compile(r'"?(totals?|sum|average|mean):?"?\s*[;,|\t]', re.IGNORECASE)
 
 Recognizer = Callable[[str], object]
@@ -212,7 +212,7 @@ def _rows(
             continue
         if line.startswith("#") and line.rstrip(f"{separator}\r\n").count(separator) < width // 2:
             continue
-        if _UNITS_ROW.fullmatch(line):
+        if _UNITS_ROW.fullmatch(line) and line.count('"') % 2 == 0:
             continue
         total += 1
         if _SUMMARY_ROW.match(line):

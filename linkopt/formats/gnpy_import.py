@@ -123,13 +123,13 @@ def _fiber(fiber: Any, route: Route) -> Fiber:
         )
     loss: Any = params.loss_coef * 1000
     if loss.size > 1:
-        loss = Table(frequency_thz=params.f_loss_ref / 1e12, value=loss.round(9))
+        loss = _table("frequency_thz", params.f_loss_ref / 1e12, loss)
     # GNPy states dispersion and area at a reference wavelength of its own; ours is 1550 nm.
     ratio = REFERENCE_NM / thz_to_nm(params.ref_frequency / 1e12)
     dispersion: Any = params.dispersion * 1e6
     slope = None if params.dispersion_slope is None else params.dispersion_slope / 1000
     if dispersion.size > 1:
-        dispersion = Table(frequency_thz=params.f_dispersion_ref / 1e12, value=dispersion.round(9))
+        dispersion = _table("frequency_thz", params.f_dispersion_ref / 1e12, dispersion)
     elif slope is None:
         dispersion = _short(dispersion / ratio**2)
     else:
@@ -154,10 +154,10 @@ def _amplifier(edfa: Any, name: str, sent: Any) -> Amplifier:
     def curve(values: Sequence[float]) -> Any:
         if not np.ptp(values):
             return _short(values)
-        table = Table(frequency_thz=np.linspace(*band_thz, len(values)).round(6), value=values)
+        grid_thz = np.linspace(*band_thz, len(values))
         if inside.all():
-            return table.replace(value=np.round(values, 4))
-        return np.interp(sent.frequency / 1e12, *table.points()).round(4)
+            return _table("frequency_thz", grid_thz, values)
+        return np.interp(sent.frequency / 1e12, grid_thz, values).round(4)
 
     shape = {
         "noise_figure_ripple_db": curve(params.nf_ripple),
@@ -195,7 +195,11 @@ def _noise_figure(edfa: Any, channels: int, slot_hz: float) -> float | Table:
         figures_db.append(max(probe._calc_nf(avg=True), _NOISELESS_DB))
     if not np.ptp(figures_db):
         return figures_db[0]
-    return Table(**{axis: points}, value=np.round(figures_db, 4))
+    return _table(axis, points, figures_db)
+
+
+def _table(axis: str, points: Any, values: Any) -> Table:
+    return Table(**{axis: np.round(points, 6)}, value=np.round(values, 5))
 
 
 def _inside(edfa: Any, sent: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -177,7 +178,8 @@ def _blame(path: PathLike | None, advice_on_missing_key: str = "") -> Iterator[N
         message = f"{path}: GNPy looks for {error} and does not find it. {advice_on_missing_key}"
         raise InputError(message.strip()) from None
     except Exception as error:  # GNPy lets errors of any kind through on files that it cannot use.
-        cause = " ".join(str(error).split())[:600] or type(error).__name__
+        details = re.findall(r"(?:what|where)='(.*?)'[,)]", str(error))  # From its schema check.
+        cause = " ".join(" ".join(details or [str(error)]).split())[:600] or type(error).__name__
         raise InputError(f"{path}: GNPy cannot use this file: {cause}") from None
 
 

@@ -66,6 +66,7 @@ SAVED = {
     "ghz": with_header(("191.35", "191350"), ("191.4", "191400"), ("193.1", "193100GHz")),
     "nm": with_header(("191.35", "1566.72"), ("191.4", "1566.31"), ("193.1", "1552.52 nm")),
     "typographic minus": CLEAN.replace("-", "\u2212"),
+    "one typographic minus": CLEAN.replace("-21", "\u221221"),
     "nan for dark": CLEAN.replace(",,", ",NaN,").replace(",\n", ",NaN\n"),
     "sentinel for dark": CLEAN.replace(",,", ",-99,").replace(",\n", ",-99\n"),
     "xlsx": workbook([["Title"], [], ROWS[0], *map(typed, ROWS[1:])]),
