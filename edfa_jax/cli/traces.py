@@ -15,7 +15,7 @@ def traces(
     output: Annotated[Path, Parameter(name=["--output", "-o"])],
     first_thz: float | None = None,
     spacing_ghz: float | None = None,
-    count: int | None = None,
+    count: Annotated[int | None, Parameter(name=["--count", "--channels"])] = None,
     resolution_nm: float | None = None,
     air: Annotated[bool | None, Parameter(negative="--vacuum")] = None,
     range_db: float = 30.0,
