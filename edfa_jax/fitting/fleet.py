@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from edfa_jax.fitting.normal import Normal
 from edfa_jax.models.terms import Layout
 
-ANCHOR = 6.0
+ANCHOR = 1.0
 """A default scale counts as this many well-determined coefficients."""
 
 
@@ -101,9 +101,10 @@ class Fleet:
 def revised_scale(
     group: np.ndarray, squares: np.ndarray, known: np.ndarray, default: np.ndarray
 ) -> np.ndarray:
-    """Per group, the root mean square of the coefficients that the data determines."""
-    total = np.bincount(group, squares)[group] + ANCHOR * default**2
-    return np.sqrt(total / (np.bincount(group, known)[group].clip(0) + ANCHOR))
+    """Per group, the RMS of what the data determines, drawn geometrically toward the default."""
+    count = np.bincount(group, known)[group].clip(1e-9)
+    found = np.sqrt(np.bincount(group, squares)[group] / count) + 1e-9
+    return default * (found / default) ** (count / (count + ANCHOR))
 
 
 def _covariance_root(matrix: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -175,8 +175,8 @@ def monitor_features(
     local_db = level_db @ near / (lit @ near + 1e-9)
     mean_db = level_db.sum(1, keepdims=True) / (lit.sum(1, keepdims=True) + 1e-9)
 
-    # A neighbor is a lit channel within 65 GHz.
-    touching = lit[:, 1:] & lit[:, :-1] & (np.diff(frequency_thz) < 0.065)
+    adjacent = np.diff(frequency_thz) < 0.065
+    touching = lit[:, 1:] & lit[:, :-1] & adjacent
     step_db = touching * 2 * np.tanh(np.diff(level_db) / 2)
     below, above = ((0, 0), (1, 0)), ((0, 0), (0, 1))
     floor = 3e-5 / (input_mw + 3e-5)
@@ -186,8 +186,8 @@ def monitor_features(
         "floor_tilt": floor * load.features["tilt"],
         "soft_floor": 1 / (1 + 5 * to_linear(level_db)) - 1 / 6,
         "level": level_db / 10,
-        "dark_below": ~np.pad(touching, below),
-        "dark_above": ~np.pad(touching, above),
+        "dark_below": np.pad(adjacent & ~touching, below),
+        "dark_above": np.pad(adjacent & ~touching, above),
         "step_below": np.pad(-step_db, below),
         "step_above": np.pad(step_db, above),
         "jitter": 0.5 * np.tanh((local_db - level_db) / 0.5),
