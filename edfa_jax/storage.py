@@ -55,7 +55,9 @@ def load(model: PathLike) -> GainModel:
         info = None if newer else Info.model_validate(description)
     except ValidationError as error:
         first = error.errors()[0]
-        raise refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise refusal(
+            f"{'.'.join(map(str, first['loc'])) or 'description'}: {first['msg']}"
+        ) from None
     except KeyError:
         raise refusal("it has no description") from None
     except (SafetensorError, ValueError, TypeError) as error:

@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from edfa_jax.errors import InputError, suggest
 from edfa_jax.measurements import Measurements
 from edfa_jax.output import PathLike, write_file
+from edfa_jax.scores import Score
 from edfa_jax.units import to_linear
 
 FORMAT_VERSION = 1
@@ -92,6 +93,14 @@ class Info(Record):
     """Whether any of the training data was simulated."""
     held_out: dict[str, float] = {}
     provenance: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Info":
+        if not (self.units and self.ranges and 0 < self.band_thz[0] < self.band_thz[1]):
+            raise ValueError("it needs a unit, a control mode and a band")
+        if self.held_out and self.held_out.keys() != set(Score._fields):
+            raise ValueError(f"held_out needs {', '.join(Score._fields)}")
+        return self
 
     def excursion_db(self, data: Measurements) -> np.ndarray:
         """How far each record's total input or settings lie outside what was measured."""

@@ -90,7 +90,7 @@ GAIN = Layout(
     Term("inversion", "shape", [0, 0.2, 0.06, 0.02], [0, 0.02, 0.01]),
     # The settings and the total input.
     Term("gain", "shape", [3, 0.5, 0.15, 0.05], [0, 0.05, 0.03, 0.03]),
-    Term("gain_at_power", "shape", [1]),
+    Term("gain_at_power", "shape", [3]),
     Term("starved", "shape", [0.3, 0.05]),
     Term("tilt", "shape", [0, 0.15, 0.05, 0.03], [0, 0.03, 0.03, 0.03]),
     Term("input", "shape", [0, 0.05, 0.03, 0.01], [0, 0.02, 0.01]),
