@@ -144,3 +144,17 @@ def test_one_system_of_a_dtu_whole_link_file_calibrates_a_link_on_another_grid(c
     assert "east, west" in command(*arguments)[2]
     assert command(*arguments, "--system", "east")[0] == 0
     assert miss_db(linkopt.load(new), installed()) < 0.1
+
+
+def test_repeated_readings_correct_single_channels_but_not_the_monitors_drift():
+    ragged_db = np.random.default_rng(1).normal(0, 0.2, (8, 48))
+    data = measure(truth := installed().adjusted(Adjustment(ragged_db)), 3)
+    drifted = replace(data, output_dbm=data.output_dbm + np.array([[0.2], [-0.2], [0]]))
+    result = linkopt.calibrate(LINK, drifted)
+    assert miss_db(result.link, truth) < 0.1 and not result.warnings
+
+
+def test_a_tap_before_the_monitor_is_suspected():
+    data = measure(LINK)
+    result = linkopt.calibrate(LINK, replace(data, output_dbm=data.output_dbm - 10))
+    assert "behind a tap" in result.warnings[0]

@@ -13,6 +13,7 @@ from edfa_jax.errors import InputError
 from linkopt.calibration import inference
 from linkopt.calibration.priors import Term, prior_terms
 from linkopt.calibration.readings import Readings, match
+from linkopt.elements import Fiber
 from linkopt.line import SLOTS, Line, Offsets, along, to_device, transmit
 from linkopt.link import Adjustment, Link
 
@@ -20,8 +21,10 @@ MAX_FITTED_RECORDS = 48
 """Beyond this, whole launches are held out: more would take time and move nothing."""
 MAX_MISS_DB = 100.0
 _FOLDS = 3
+_DRIFT_DB = 0.05
 _LARGE_DB = 4.0
-_POOR_FIT_DB = 0.5
+_LARGE_PER_SPAN_DB = 1.5
+_POOR_FIT_DB = 0.25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,12 +120,19 @@ class _Cascade:
         return readings.total_dbm - np.array(self._each(_monitor_dbm, weights, readings))
 
     def fit(self, readings: Readings) -> inference.Fit:
-        read = ~np.isnan(readings.total_dbm)
-        return inference.fit(
-            lambda weights: self.misses(weights, readings)[read],
-            lambda weights: np.array(self._each(_slopes, weights, readings))[read].astype(float),
-            self.counts,
-        )
+        """Each record's level may also drift. That is the monitor's, so the link is rid of it."""
+        read, size = ~np.isnan(readings.total_dbm), sum(self.counts)
+        drift_db = _DRIFT_DB * np.eye(len(read))[read.nonzero()[0]]
+
+        def misses(weights: np.ndarray) -> np.ndarray:
+            return self.misses(weights[:size], readings)[read] - drift_db @ weights[size:]
+
+        def slopes(weights: np.ndarray) -> np.ndarray:
+            rows = np.array(self._each(_slopes, weights[:size], readings))[read]
+            return np.hstack([rows, drift_db])
+
+        fit = inference.fit(misses, slopes, [*self.counts, len(read)])
+        return fit._replace(weights=fit.weights[:size])
 
     def _each(self, function: Any, weights: np.ndarray, readings: Readings) -> list[Any]:
         """One call per record, so that any number of records shares one compiled program."""
@@ -181,18 +191,25 @@ def _doubts(link: Link, loss_db: np.ndarray, fit: inference.Fit) -> list[str]:
     if fit.noise_db > _POOR_FIT_DB:
         doubts.append(
             f"{fit.noise_db:.2f} dB of scatter is left unexplained. Check that all records are of "
-            "this link, at the settings in its file."
+            "this link, at the settings in its file. More records let single channels be corrected."
+        )
+    spans = max(sum(isinstance(element, Fiber) for element in link.elements), 1)
+    if abs(per_span_db := loss_db.sum(0).mean() / spans) > _LARGE_PER_SPAN_DB:
+        doubts.append(
+            f"the line has {per_span_db:+.1f} dB more loss per span than its file. If the monitor "
+            "sits behind a tap, add the tap's loss to its readings and calibrate again."
         )
     largest_db = abs(loss_db).max(1)
     if largest_db.max() > _LARGE_DB:
         doubts.append(
             f"{link.label(int(largest_db.argmax()))} needed a correction of {largest_db.max():.1f} "
-            "dB. Check the link file for a missing element, and the monitor for a tap's loss."
+            "dB. Check the link file for a missing element or a fault."
         )
     return doubts
 
 
 def _outliers(link: Link, readings: Readings, miss_db: np.ndarray, noise_db: float) -> list[str]:
+    miss_db = miss_db - np.nanmedian(miss_db, axis=1, keepdims=True)
     far = abs(miss_db) > max(inference.OUTLIER_SIGMAS * noise_db, 0.2)
     if not far.any():
         return []
