@@ -37,11 +37,31 @@ def split(data: Measurements, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(count)[number] < kept
 
 
-def examples(data: Measurements) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Inputs, targets (the output below its peak) and the mask of targets that were read."""
-    inputs = np.concatenate([network_inputs(Drive.of(chunk)) for chunk in data.chunks()], dtype="f")
-    targets_db = data.output_dbm - np.nanmax(data.output_dbm, axis=1, keepdims=True)
-    return inputs, np.nan_to_num(targets_db), data.measured
+class Examples:
+    """Standardized inputs, targets (the output below its peak) and the mask of those read."""
+
+    def __init__(self, data: Measurements) -> None:
+        parts = [network_inputs(Drive.of(chunk)) for chunk in data.chunks()]
+        inputs = np.concatenate(parts, dtype=np.float32)
+        peak_dbm = np.nanmax(data.output_dbm, axis=1, keepdims=True)
+        targets_db = np.nan_to_num(data.output_dbm - peak_dbm)
+        self.center, self.scale = inputs.mean(0), max(float(inputs.std(0).mean()), 1.0)
+        self.target_center_db = targets_db.mean(0)
+        scaled = (inputs - self.center) / self.scale
+        self.arrays = scaled, targets_db - self.target_center_db, data.measured
+
+    def unscale(self, params: Any) -> Any:
+        """Fold the standardization into the outer layers, which leaves the paper's own network."""
+        params = jax.tree.map(np.array, params)
+        params["Dense_0"]["kernel"] /= self.scale
+        params["Dense_0"]["bias"] -= self.center @ params["Dense_0"]["kernel"]
+        params["Dense_2"]["bias"] += self.target_center_db
+        return params
+
+
+def rates(steps: int) -> np.ndarray:
+    """The learning rate of each step, falling along a cosine."""
+    return LEARNING_RATE * (1 + np.cos(np.linspace(0, np.pi, steps, dtype=np.float32))) / 2
 
 
 def step_count(records: int) -> int:
@@ -66,15 +86,15 @@ def batches(records: int, steps: int, rng: np.random.Generator) -> np.ndarray:
 def descend(
     params: Any, arrays: tuple[Any, ...], rows: np.ndarray, progress: Callable[[int, int], None]
 ) -> Any:
-    """Run Adam over the batches, with the rate falling along a cosine."""
+    """Run Adam over the batches."""
     arrays = jax.device_put(arrays)
     state = jax.device_put((params, jax.jit(optax.scale_by_adam().init)(params)))
-    rates = LEARNING_RATE * (1 + np.cos(np.linspace(0, np.pi, len(rows), dtype=np.float32))) / 2
+    schedule = rates(len(rows))
     for start in range(0, len(rows), BLOCK_STEPS):
         block = slice(start, start + BLOCK_STEPS)
-        state = jax.block_until_ready(_block(state, arrays, rows[block], rates[block]))
+        state = jax.block_until_ready(_block(state, arrays, rows[block], schedule[block]))
         progress(block.stop, len(rows))
-    return jax.tree.map(np.array, state[0])
+    return state[0]
 
 
 @jax.jit
@@ -92,11 +112,6 @@ def _block(state: Any, arrays: tuple[Any, ...], rows: Any, rates: Any) -> Any:
     return jax.lax.scan(step, state, (rows, rates))[0]
 
 
-def standardize(inputs: np.ndarray, targets_db: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-    """The center and scale of the inputs, and the center of the targets."""
-    return inputs.mean(0), max(float(inputs.std(0).mean()), 1.0), targets_db.mean(0)
-
-
 def fine_tune(model: GainModel, data: Measurements) -> PaperModel:
     """Refit the last layer's bias to a few records of another unit, by least squares."""
     error_db = data.output_dbm - data.input_dbm - model.estimate(data, None).gain_db
@@ -112,17 +127,10 @@ def fit_paper(
 ) -> PaperModel:
     """Fit sound records, pooled with no unit identity."""
     rng, training = np.random.default_rng(seed), split(data, seed)
-    inputs, targets_db, read = examples(data[training])
-    center, scale, target_center_db = standardize(inputs, targets_db)
-    arrays = (inputs - center) / scale, targets_db - target_center_db, read
-    channels, rows = read.shape[1], batches(len(read), step_count(len(read)), rng)
-    params = descend(initial_params(channels, rng), arrays, rows, progress)
-
-    # Fold the standardization into the outer layers, which leaves exactly the paper's network.
-    params["Dense_0"]["kernel"] /= scale
-    params["Dense_0"]["bias"] -= center @ params["Dense_0"]["kernel"]
-    params["Dense_2"]["bias"] += target_center_db
-    layers = traverse_util.flatten_dict(params, sep=".")
+    examples, (records, channels) = Examples(data[training]), data.lit[training].shape
+    rows = batches(records, step_count(records), rng)
+    params = descend(initial_params(channels, rng), examples.arrays, rows, progress)
+    layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")
 
     checked = data[training if training.all() else ~training]
     estimate = PaperModel(info, layers | {"std_db": np.zeros(channels)}).estimate(checked, None)

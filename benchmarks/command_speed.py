@@ -1,0 +1,97 @@
+"""Every command and its Python call, on small and large simulated inputs drawn from a seed.
+
+Each runs twice and the second run counts, so compiled code is at hand. Memory is the command's.
+"""
+
+import contextlib
+import tempfile
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+import edfa_jax
+import linkopt
+from benchmarks.random_links import uneven_link
+from benchmarks.timing import Row, print_rows, run_command, timed
+from edfa_jax.errors import InputWarning
+from edfa_jax.inventory import take_inventory
+from edfa_jax.terminal import print_table
+
+SIZES = {"small": (20, 3), "large": (2000, 40)}
+"""Spectra for each of three units, and spans."""
+
+
+def jobs(spectra, spans, seed):
+    """Write the inputs here. Gives each job's name, command line and Python call."""
+    random = np.random.default_rng(seed)
+    bench = edfa_jax.Bench(flattened=True, seed=seed)
+    data = edfa_jax.simulate(bench, spectra, seed=seed)
+    edfa_jax.write_measurements(data, "bench.csv")
+    model = edfa_jax.train(data)
+    model.save("amp.safetensors")
+    link = uneven_link(random, spans, learned=True)
+    linkopt.save(link, "link.toml")
+    launches_dbm = link.launch_dbm + random.normal(0, 0.5, (3, 96))
+    read_dbm = link.propagate(launches_dbm).total_dbm - 0.5
+    field = edfa_jax.Measurements.from_arrays(link.frequency_thz, launches_dbm, read_dbm)
+    edfa_jax.write_measurements(field, "field.csv")
+    optimum = linkopt.optimize(link)
+    both = "amp.safetensors bench.csv"
+    return {
+        "simulate": (
+            f"edfa simulate --flattened --spectra {spectra} -o out.csv",
+            lambda: edfa_jax.simulate(bench, spectra),
+        ),
+        "read": (None, lambda: edfa_jax.read_measurements("bench.csv")),
+        "inspect": ("edfa inspect bench.csv", lambda: take_inventory(data, edfa_jax.screen(data))),
+        "train": ("edfa train bench.csv -o out.safetensors", lambda: edfa_jax.train(data)),
+        "adapt": (f"edfa adapt {both} -o out.safetensors", lambda: edfa_jax.adapt(model, data)),
+        "predict": (f"edfa predict {both} -o out.csv", lambda: edfa_jax.predict(model, data)),
+        "evaluate a model": (f"edfa evaluate {both}", lambda: edfa_jax.evaluate(model, data)),
+        "compare": ("edfa compare bench.csv", lambda: edfa_jax.compare(data)),
+        "evaluate a link": ("linkopt evaluate link.toml", lambda: linkopt.evaluate(link.replace())),
+        "optimize": ("linkopt optimize link.toml", lambda: linkopt.optimize(link.replace())),
+        "calibrate": (
+            "linkopt calibrate link.toml field.csv -o out.toml",
+            lambda: linkopt.calibrate(link, field),
+        ),
+        "report": ("linkopt optimize link.toml -o out", lambda: linkopt.report_html(optimum)),
+    }
+
+
+def time_jobs(size, seed):
+    warnings.simplefilter("ignore", InputWarning)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for name, (line, call) in jobs(*SIZES[size], seed).items():
+            runs = range(1 if name == "compare" else 2)  # it trains 15 models
+            call_s = [timed(call)[0] for _ in runs][-1]
+            command_s, peak_mb = [run_command(line, folder) for _ in runs][-1] if line else (0, 0)
+            command = (f"{command_s:.2f}", f"{peak_mb:.0f}") if line else ("", "")
+            yield name, size, f"{call_s:.3f}", *command
+
+
+def measure_scale(seed=0):
+    """`edfa train` on 20,000 and on 200,000 spectra of eight units."""
+    data = edfa_jax.simulate(
+        edfa_jax.Bench(8, flattened=True, seed=seed), 25_000, partial=0.5, seed=seed
+    )
+    data = replace(data, noise_figure_db=None)
+    with tempfile.TemporaryDirectory() as folder:
+        results = []
+        for part in (data[::10], data):
+            edfa_jax.write_measurements(part, f"{folder}/bench.csv")
+            results.append(run_command("edfa train bench.csv", folder, f"cache-{len(part)}"))
+    (few_s, _), (many_s, peak_mb) = results
+    work = f"Read and train 200,000 spectra against 20,000 (peak {peak_mb:.0f} MB of 3,000)"
+    yield Row.within(work, many_s, few_s, 12)
+
+
+def print_jobs(seed=0):
+    rows = [row for size in SIZES for row in time_jobs(size, seed)]
+    print_table(("job", "input", "Python, s", "command, s", "peak, MB"), rows)
+
+
+if __name__ == "__main__":
+    print_jobs()
+    print_rows(measure_scale())

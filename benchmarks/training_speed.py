@@ -1,0 +1,88 @@
+"""Training beside PyTorch, on 16,000 simulated spectra of one booster. Compiling is included.
+
+PyTorch is no dependency: uv run --with torch python -m benchmarks.training_speed
+"""
+
+import importlib.util
+import time
+import warnings
+from dataclasses import replace
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+import edfa_jax
+from benchmarks.timing import Row, print_rows, timed
+from edfa_jax.errors import InputWarning
+from edfa_jax.fitting import paper
+
+
+def torch_descend(params, arrays, rows):
+    """The same network, start, batches, optimizer and rates, with PyTorch's fused Adam."""
+    import torch
+
+    layers = [torch.nn.Linear(*layer["kernel"].shape) for layer in params.values()]
+    for layer, start in zip(layers, params.values(), strict=True):
+        layer.weight.data = torch.tensor(start["kernel"].T.copy())
+        layer.bias.data = torch.tensor(start["bias"])
+    network = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
+    inputs, targets_db, _ = map(torch.tensor, arrays)
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    began = time.perf_counter()
+    for batch, rate in zip(torch.tensor(rows), paper.rates(len(rows)).tolist(), strict=True):
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(network(inputs[batch]), targets_db[batch]).backward()
+        optimizer.step()
+    seconds = time.perf_counter() - began
+    trained = {
+        name: {"kernel": layer.weight.detach().numpy().T, "bias": layer.bias.detach().numpy()}
+        for name, layer in zip(params, layers, strict=True)
+    }
+    return seconds, trained
+
+
+def measure(seed=0, spectra=16_000):
+    if not importlib.util.find_spec("torch"):
+        print("PyTorch is not installed, so training is not compared with it.")
+        return
+    warnings.simplefilter("ignore", InputWarning)
+    data = edfa_jax.simulate(edfa_jax.Bench(units=1, channels=83, seed=seed), spectra, seed=seed)
+    learns = paper.split(data, seed)
+    training, test = replace(data[learns], noise_figure_db=None), data[~learns]
+
+    random, examples = np.random.default_rng(seed), paper.Examples(training)
+    rows = paper.batches(len(training), paper.step_count(len(training)), random)
+    params = paper.initial_params(83, random)
+    torch_s, theirs = torch_descend(params, examples.arrays, rows)
+    jax.clear_caches()
+    ours_s, ours = timed(lambda: paper.descend(params, examples.arrays, rows, lambda *_: None))
+
+    def held_out_db2(params):
+        shell = edfa_jax.train(training[:3], architecture="paper")
+        layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")
+        return edfa_jax.evaluate(replace(shell, arrays=shell.arrays | layers), test).mse_db2
+
+    goal_db2 = held_out_db2(theirs)
+    work = (
+        f"The paper's network, {len(rows)} steps (MSE {held_out_db2(ours):.4f} and {goal_db2:.4f})"
+    )
+    yield Row.faster(work, ours_s, torch_s, 2, "PyTorch")
+
+    spent_s = 0
+    for count in (8, 32, 128, 512, len(training)):
+        seconds, model = timed(lambda count=count: edfa_jax.train(training[:count]))
+        spent_s += seconds
+        if edfa_jax.evaluate(model, test).mse_db2 <= goal_db2:
+            work = f"Default model to that error, which takes {count} spectra"
+            yield Row.faster(work, spent_s, torch_s, 10, "PyTorch")
+            break
+    jax.clear_caches()
+    seconds, model = timed(lambda: edfa_jax.train(training))
+    work = f"Default model on all the spectra (MSE {edfa_jax.evaluate(model, test).mse_db2:.4f})"
+    yield Row.faster(work, seconds, torch_s, 10, "PyTorch")
+
+
+if __name__ == "__main__":
+    print_rows(measure())

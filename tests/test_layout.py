@@ -1,0 +1,86 @@
+"""The shape of the project: imports run one way, and `--help` stays light."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("edfa_jax", "linkopt")
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def imports(module):
+    """Everything that a module imports, inside functions too."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                name = f"{node.module}.{alias.name}"
+                yield name if name in MODULES else node.module
+
+
+GRAPH = {module: set(imports(module)) for module in MODULES}
+
+
+def reached(module):
+    found, todo = set(), [module]
+    while todo:
+        fresh = GRAPH.get(todo.pop(), set()) - found
+        found |= fresh
+        todo += fresh
+    return found
+
+
+def test_imports_have_no_cycle():
+    order = list(graphlib.TopologicalSorter(GRAPH).static_order())
+    assert order.index("edfa_jax.units") < order.index("linkopt.cli")
+
+
+@pytest.mark.parametrize(
+    ("lower", "higher"),
+    [
+        ("edfa_jax", "linkopt"),
+        ("edfa_jax.models", "edfa_jax.fitting edfa_jax.readers edfa_jax.simulator"),
+        ("edfa_jax.simulator", "edfa_jax.fitting edfa_jax.models.loop edfa_jax.models.features"),
+        ("edfa_jax.readers", "jax"),
+        ("edfa_jax.fitting", "edfa_jax.readers edfa_jax.terminal matplotlib"),
+        ("linkopt.line", "linkopt.formats edfa_jax.terminal matplotlib"),
+        ("linkopt.optimization", "linkopt.formats edfa_jax.terminal matplotlib"),
+    ],
+)
+def test_a_layer_reaches_nothing_above_it(lower, higher):
+    used = set().union(*(reached(module) for module in MODULES if module.startswith(lower)))
+    assert used
+    assert not [name for name in used if name.startswith(tuple(higher.split()))]
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+
+
+@pytest.mark.parametrize("package", ["edfa_jax", "linkopt"])
+def test_help_never_imports_jax(package):
+    done = python(
+        f"import sys; from {package}.cli import app; from edfa_jax.terminal import run\n"
+        "for name in ['', *app]: run(app, [*name.split(), '--help'])\n"
+        "print({'jax', 'pandas', 'scipy', 'matplotlib'} & set(sys.modules))"
+    )
+    assert "--json" in done.stdout
+    assert done.stdout.endswith("set()\n")
+
+
+def test_importing_changes_no_jax_setting():
+    done = python(
+        "import jax; before = dict(jax.config.values)\n"
+        "from edfa_jax import *; from linkopt import *\n"
+        "print([name for name, value in before.items() if jax.config.values[name] != value])"
+    )
+    assert done.stdout == "[]\n"
