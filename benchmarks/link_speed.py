@@ -1,7 +1,8 @@
 """Links side by side with GNPy 3.0.1: 96 channels, Raman on, spans that all differ.
 
 Every ratio comes from this one run, on links drawn fresh from the seed. GNPy uses its analytic
-interference model and its default Raman solver, with its elements built beforehand.
+interference model and its default Raman solver, with its elements built beforehand. SLSQP around
+it runs at SciPy's default tolerance, and again at the looser one that we stop at.
 """
 
 import os
@@ -21,14 +22,18 @@ from benchmarks.random_links import uneven_link
 from edfa_jax.terminal import print_table
 
 
+def seconds(work, *arguments, **keywords):
+    start = time.perf_counter()
+    work(*arguments, **keywords)
+    return time.perf_counter() - start
+
+
 def best_seconds(work, budget_s=1.0):
     """The shortest of as many warm runs as fit the budget, and of two at least."""
     work()
     times, end = [], time.perf_counter() + budget_s
     while len(times) < 2 or time.perf_counter() < end:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
+        times.append(seconds(work))
     return min(times)
 
 
@@ -47,9 +52,9 @@ def command_seconds(first, second):
         times = []
         for link in (first, second, second, second):
             linkopt.save(link, path)
-            start = time.perf_counter()
-            subprocess.run(command, env=environment, check=True, capture_output=True)
-            times.append(time.perf_counter() - start)
+            times.append(
+                seconds(subprocess.run, command, env=environment, check=True, capture_output=True)
+            )
     return min(times[1:])
 
 
@@ -82,12 +87,11 @@ def measure(seed=0):
 
     first, link = uneven_link(random, 5), uneven_link(random, 5)
     peer = GnpyLine(link)
-    start = time.perf_counter()
-    peer.maximize_worst_gsnr()
-    gnpy_s = time.perf_counter() - start
+    gnpy_s, loose_s = (seconds(peer.maximize_worst_gsnr, ftol=ftol) for ftol in (1e-6, 1e-2))
     ours_s = best_seconds(lambda: linkopt.optimize(link.replace()))
     yield faster("Max-min, 5 spans, against SLSQP around GNPy", ours_s, gnpy_s, 400)
-    yield faster("The same as a whole command, cache warm", command_seconds(first, link), gnpy_s, 5)
+    yield "  with SLSQP stopped at our 1e-4 dB", ours_s, loose_s, loose_s / ours_s, "none"
+    yield faster("Max-min as a whole command, cache warm", command_seconds(first, link), gnpy_s, 5)
 
     short_s, long_s = (propagation_seconds(uneven_link(random, spans)) for spans in (30, 300))
     yield within("Propagation, 300 spans against 30", long_s, short_s, 10)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import betainc
 
 from linkopt.amplifier import stack_families
 from linkopt.elements import Fiber
@@ -81,15 +80,3 @@ def sample_link(
     link = link if launch_dbm is None else link.with_launch(launch_dbm)
     draws = draw(link, count, seed, conditions=conditions)
     return jax.device_get(_spectra(link.line, draws, link.launch_dbm, Offsets()))
-
-
-def rank_weights(count: int, percentile: float | None, sharpness: float) -> np.ndarray:
-    """Weights of sorted scores that give their mean, or a smoothed percentile.
-
-    This is the estimator of Harrell and Davis (1982) as for a sample of size `sharpness`.
-    """
-    if percentile is None:
-        return np.full(count, 1 / count)
-    share = percentile / 100
-    shape = (max(sharpness * share, 1), sharpness * (1 - share))
-    return np.diff(betainc(*shape, np.linspace(0, 1, count + 1)))

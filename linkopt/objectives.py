@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,17 @@ from edfa_jax.units import namespace, to_db, to_linear
 from linkopt.link import Link
 from linkopt.parts import sample
 from linkopt.signal import Spectrum
-from linkopt.solver import Goal
+
+
+class Goal(Enum):
+    """What to do with an objective's terms."""
+
+    RAISE = "maximize the least"
+    LEVEL = "minimize the spread"
+
+    def score(self, terms: np.ndarray) -> float:
+        """Higher is better."""
+        return float(terms.min() if self is Goal.RAISE else -np.ptp(terms))
 
 
 class Wishes(NamedTuple):

@@ -11,12 +11,12 @@ from edfa_jax.units import to_db, total_dbm
 from linkopt.draws import is_uncertain
 from linkopt.elements import Equalizer
 from linkopt.link import Link
-from linkopt.objectives import CUSTOM, Objective, choose_objective
+from linkopt.objectives import CUSTOM, Goal, Objective, choose_objective
 from linkopt.problem import Problem
 from linkopt.results import Result, evaluate, observe, summarize
 from linkopt.robust import robust_judge, robust_program
 from linkopt.signal import Spectrum
-from linkopt.solver import Goal, Local, Solution, solve
+from linkopt.solver import Local, Solution, solve
 from linkopt.variables import CEILING_DBM, FLOOR_DBM
 
 _LEVEL_DB = 0.005
@@ -24,7 +24,7 @@ _LEVEL_DB = 0.005
 _MAX_TILT_DB = 60.0
 _SMOOTHNESS_HINT = " If your objective takes a minimum, return the whole array instead."
 _DROWNED_DB = 3.0
-_COOLER_DB = 20.0
+_COOLER_DB = (0.0, 6.0, 20.0)
 
 
 class Baseline(NamedTuple):
@@ -157,6 +157,7 @@ def _settle_level(
         outcome = search(given_dbm)
         if outcome.solution.score < -_LEVEL_DB:
             released = _release_total(outcome, max_iterations)
+            # With neither feasible both scores are -inf, and the stated limits are the conflict.
             if released.solution.score >= outcome.solution.score + _LEVEL_DB:
                 outcome = released
                 notes.append(
@@ -200,13 +201,20 @@ def _release_total(held: _Outcome, max_iterations: int) -> _Outcome:
     """Go on with the total free. Baselines share the new total: at no power, all would be flat."""
     link, objective = held.problem.link, held.problem.objective
     problem = Problem(link, objective, None)
-    solution = solve(problem.full_program(), held.solution.point, max_iterations)
-    if solution.score < -_LEVEL_DB:  # Where Raman scattering is strong, optima are only local.
-        variables = problem.variables
-        cooler = variables.given - _COOLER_DB * (np.arange(len(variables.given)) < problem.channels)
-        again = solve(problem.full_program(), cooler[variables.free], max_iterations)
+    variables, program = problem.variables, problem.full_program()
+    is_launch = np.arange(len(variables.given)) < problem.channels
+    # Where Raman scattering is strong, optima are only local. So try ever lower starts too.
+    starts = [(variables.given - step_db * is_launch)[variables.free] for step_db in _COOLER_DB]
+    first, *others = [held.solution.point] * held.solution.feasible + starts
+    solution = solve(program, first, max_iterations)
+    for start in others:
+        if solution.score > -_LEVEL_DB:
+            break
+        again = solve(program, start, max_iterations)
         if again.feasible and again.score > solution.score + _LEVEL_DB:
             solution = again
+        elif again.score > solution.score - _LEVEL_DB or not solution.feasible:
+            break
     outcome = _Outcome(problem, solution, held.baselines)
     lines = _best_lines(Problem(link, objective, float(total_dbm(outcome.launch_dbm))))
     return outcome._replace(baselines=held.baselines | lines)

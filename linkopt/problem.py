@@ -148,8 +148,8 @@ class Problem:
             if (bound_dbm := element.saturation_dbm(make)) is not None:
                 text = f"{link.label(index)}: saturation at {bound_dbm:.2f} dBm"
                 limits.append(Limit(row(index, "demand_dbm"), 1, bound_dbm, text))
-        for index, element in enumerate(link.elements):
-            if isinstance(element, Fiber) and link.physics.nonlinear:
+        for index, span in enumerate(link.elements):
+            if isinstance(span, Fiber) and link.physics.nonlinear:
                 text = f"{link.label(index)}: powers low enough for the interference model to hold"
                 limits.append(Limit(row(index, "interference_db"), 1, to_db(BREAKDOWN_SHARE), text))
         return limits

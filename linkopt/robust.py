@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import betainc
 
-from linkopt.draws import Draws, draw, over_draws, rank_weights
+from linkopt.draws import Draws, draw, over_draws
 from linkopt.line import Line
-from linkopt.objectives import Objective, Wishes
+from linkopt.objectives import Goal, Objective, Wishes
 from linkopt.problem import Problem
 from linkopt.signal import Spectrum
-from linkopt.solver import Goal, Local, Program
+from linkopt.solver import Local, Program
 from linkopt.variables import Wiring, unpack
 
 _SOFTNESS_DB = 0.03
@@ -24,12 +25,25 @@ _SHARPNESS = 20
 _CHECKS_PER_DRAW = 4
 
 
+class _Arguments(NamedTuple):
+    line: Line
+    wishes: Wishes
+    wiring: Wiring | None
+    unit: float
+    draws: Draws
+
+    @classmethod
+    def of(cls, problem: Problem, count: int, seed: int) -> "_Arguments":
+        line, draws = problem.link.line, draw(problem.link, count, seed)
+        return cls(line, problem.wishes, problem.variables.wiring(line.size), problem.unit, draws)
+
+
 def robust_program(problem: Problem) -> Program:
     """The problem's limits on the expected link, with the score over the draws as its one term."""
     link, variables = problem.link, problem.variables
-    draws = draw(link, link.robust.draws, 2 * link.robust.seed)
+    drawn = _Arguments.of(problem, link.robust.draws, 2 * link.robust.seed)
     weights = rank_weights(link.robust.draws, link.robust.percentile, _SHARPNESS)
-    arguments = (problem.objective, *_arguments(problem), draws, weights)
+    arguments = (problem.objective, drawn, weights)
     nominal = problem.full_program()
 
     def linearize(values: np.ndarray) -> Local:
@@ -45,11 +59,10 @@ def robust_program(problem: Problem) -> Program:
 def robust_judge(problem: Problem) -> Callable[[np.ndarray], float]:
     """Score points exactly, on more draws, none of which the search has seen."""
     robust = problem.link.robust
-    draws = draw(problem.link, _CHECKS_PER_DRAW * robust.draws, 2 * robust.seed + 1)
-    arguments = (problem.objective, *_arguments(problem), draws, 0.0)
+    drawn = _Arguments.of(problem, _CHECKS_PER_DRAW * robust.draws, 2 * robust.seed + 1)
 
     def judge(point: np.ndarray) -> float:
-        scores = np.asarray(_exact_scores(point, *arguments), float)
+        scores = np.asarray(_exact_scores(point, problem.objective, drawn, 0.0), float)
         if robust.percentile is None:
             return float(scores.mean())
         return float(np.percentile(scores, robust.percentile))
@@ -57,22 +70,21 @@ def robust_judge(problem: Problem) -> Callable[[np.ndarray], float]:
     return judge
 
 
-def _arguments(problem: Problem) -> tuple[Any, ...]:
-    line = problem.link.line
-    wiring = problem.variables.wiring(line.size)
-    return line, problem.wishes, wiring, problem.unit
+def rank_weights(count: int, percentile: float | None, sharpness: float) -> np.ndarray:
+    """Weights of sorted scores that give their mean, or a smoothed percentile.
+
+    This is the estimator of Harrell and Davis (1982) as for a sample of size `sharpness`.
+    """
+    if percentile is None:
+        return np.full(count, 1 / count)
+    share = percentile / 100
+    shape = (max(sharpness * share, 1), sharpness * (1 - share))
+    return np.diff(betainc(*shape, np.linspace(0, 1, count + 1)))
 
 
-def _scores(
-    point: Any,
-    objective: Objective,
-    line: Line,
-    wishes: Wishes,
-    wiring: Wiring | None,
-    unit: Any,
-    draws: Draws,
-    softness_db: float,
-) -> Any:
+def _scores(point: Any, objective: Objective, link: _Arguments, softness_db: float) -> Any:
+    line, wishes, wiring, unit, draws = link
+
     def least(terms: Any, lit: Any) -> Any:
         if terms.ndim == 0:
             return terms
@@ -92,6 +104,5 @@ _exact_scores = jax.jit(_scores, static_argnames=("objective", "softness_db"))
 
 @partial(jax.jit, static_argnums=1)
 @jax.value_and_grad
-def _smooth_score(point: Any, *arguments: Any) -> Any:
-    *link, weights = arguments
-    return (jnp.sort(_scores(point, *link, _SOFTNESS_DB)) * weights).sum()  # type: ignore[call-arg]
+def _smooth_score(point: Any, objective: Objective, link: _Arguments, weights: Any) -> Any:
+    return (jnp.sort(_scores(point, objective, link, _SOFTNESS_DB)) * weights).sum()

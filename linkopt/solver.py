@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
 from threadpoolctl import ThreadpoolController
+
+from linkopt.objectives import Goal
 
 FEASIBLE_DB = 5e-4
 """A limit that is missed by less is met. Single precision resolves about 1e-5 dB."""
@@ -18,17 +19,6 @@ _ROUNDS = 6
 _TERM_WEIGHT, _LIMIT_WEIGHT = 0.02, 0.3
 _BOUND_STEP = 10.0
 _NEAR_DB = 3.0
-
-
-class Goal(Enum):
-    """What to do with an objective's terms."""
-
-    RAISE = "maximize the least"
-    LEVEL = "minimize the spread"
-
-    def score(self, terms: np.ndarray) -> float:
-        """Higher is better."""
-        return float(terms.min() if self is Goal.RAISE else -np.ptp(terms))
 
 
 class Local(NamedTuple):

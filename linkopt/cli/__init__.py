@@ -1,5 +1,6 @@
 """The `linkopt` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import gc
 import sys
 
 from cyclopts import App
@@ -23,4 +24,7 @@ app.command(exchange.export_wsp)
 
 def main() -> None:
     terminal.use_compilation_cache()
-    sys.exit(terminal.run(app))
+    gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
+    status = terminal.run(app)
+    gc.freeze()  # Nor need they be searched for garbage on the way out.
+    sys.exit(status)

@@ -1,5 +1,6 @@
 """Link files, in TOML. docs/links.md describes every key."""
 
+import json
 import os
 import re
 import tomllib
@@ -166,13 +167,13 @@ def save(link: Link, path: PathLike) -> None:
 
 def to_toml(link: Link, folder: Path) -> str:
     """The text of a link file that is to lie in `folder`."""
-    import tomlkit
 
-    def plain(value: Any) -> Any:
+    def pairs(part: Part) -> list[str]:
+        return [f"{key} = {literal(value)}" for key, value in part.stated().items()]
+
+    def literal(value: Any) -> str:
         if isinstance(value, Part):
-            table = tomlkit.inline_table()
-            table.update(stated(value))
-            return table
+            return f"{{ {', '.join(pairs(value))} }}"
         if isinstance(value, Make):
             raise InputError(
                 "a link file names models by path. Save the model, and give that path as `model`."
@@ -180,13 +181,11 @@ def to_toml(link: Link, folder: Path) -> str:
         if isinstance(value, Path):
             with suppress(ValueError):  # On another drive it stays absolute.
                 value = Path(os.path.relpath(value, folder.resolve()))
-            return value.as_posix()
-        return value
+            value = value.as_posix() if value.suffix else os.path.join(".", value)  # noqa: PTH118
+        # TOML writes numbers, lists, truth and text as JSON does, but for one control character.
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
-    def stated(part: Part) -> dict[str, Any]:
-        return {key: plain(value) for key, value in part.stated().items()}
-
-    document: dict[str, Any] = {"format": FORMAT}
-    document |= {name: values for name in SECTIONS if (values := stated(getattr(link, name)))}
-    document["element"] = [{"type": element.type, **stated(element)} for element in link.elements]
-    return tomlkit.dumps(document)
+    blocks = [[f"format = {FORMAT}"]]
+    blocks += [[f"[{name}]", *rows] for name in SECTIONS if (rows := pairs(getattr(link, name)))]
+    blocks += [["[[element]]", f'type = "{part.type}"', *pairs(part)] for part in link.elements]
+    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
