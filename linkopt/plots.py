@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from edfa_jax.canvas import prepare
 from edfa_jax.units import total_dbm
 from linkopt.elements import Amplifier, Fiber
 from linkopt.parts import sample
@@ -44,7 +45,7 @@ def plot_gsnr(result: Result, axes: Axes | None = None) -> Axes:
 
 def plot_spectra(result: Result, axes: Axes | None = None) -> Axes:
     """The signal at the launch, after each amplifier and at the far end, colored by distance."""
-    axes = _prepare(axes, "Frequency, THz", "Signal, dBm")
+    axes = prepare(axes, "Frequency, THz", "Signal, dBm")
     shown = np.array([isinstance(element, Amplifier) for element in result.link.elements])
     shown[-1] = True
     curves = [np.column_stack(_with_gaps(result, row)) for row in result.along.signal_dbm[shown]]
@@ -61,7 +62,7 @@ def plot_spectra(result: Result, axes: Axes | None = None) -> Axes:
 
 def plot_power(result: Result, axes: Axes | None = None) -> Axes:
     """The total power along the line, and the range of the channels' signals."""
-    axes = _prepare(axes, "Distance, km", "Power, dBm")
+    axes = prepare(axes, "Distance, km", "Power, dBm")
     distance_km = _distances_km(result)
     total, signal = (
         np.vstack([result.launch_dbm, rows])
@@ -101,7 +102,7 @@ def panels(count: int, height_in: float = 2.5) -> tuple[Figure, Any]:
 
 
 def _compare(result: Result, field: str, label: str, axes: Axes | None) -> Axes:
-    axes = _prepare(axes, "Frequency, THz", label)
+    axes = prepare(axes, "Frequency, THz", label)
     baselines = getattr(result, "baselines", {})
     curve = _with_gaps(result, getattr(result, field))
     name = "optimized" if baselines else BASELINES["given"]
@@ -120,19 +121,6 @@ def _compare(result: Result, field: str, label: str, axes: Axes | None) -> Axes:
     low, high = axes.get_ylim()
     if high - low < 1:  # A level spectrum should look level, not like magnified rounding.
         axes.set_ylim((low + high - 1) / 2, (low + high + 1) / 2)
-    return axes
-
-
-def _prepare(axes: Axes | None, x_label: str, y_label: str) -> Axes:
-    if axes is None:
-        from matplotlib import pyplot
-
-        axes = pyplot.subplots(layout="constrained")[1]
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.ticklabel_format(useOffset=False)
-    axes.grid(color="#e3e7ec")
-    axes.set_axisbelow(True)
-    axes.spines[["top", "right"]].set_visible(False)
     return axes
 
 
