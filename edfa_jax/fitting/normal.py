@@ -35,26 +35,39 @@ def normal_equations(
     # Project five spectra per record onto every coefficient's function.
     functions = on_grid[:, layout.column]
     spectra = np.stack([pull, precision * response, pushes, *shared])
-    projected = np.empty((len(spectra), len(weight), layout.size))
-    for index, part in enumerate(layout.slices):
-        weighted = (spectra * features[:, index]).reshape(-1, len(on_grid))
-        projected[..., part] = (weighted @ functions[:, part]).reshape(*spectra.shape[:2], -1)
-    loop = projected[0] * sensed[:, layout.term]
-    through = projected[1:] * direct[layout.term] - (spectra[1:] @ response)[..., None] * loop
+    plain, answers = _project(spectra, on_grid), spectra[1:] @ response
+    projected = np.empty((layout.size, len(spectra), len(weight)))
+    for index, (part, feature) in enumerate(zip(layout.slices, features, strict=True)):
+        if feature.shape[1] == 1:
+            own = plain[layout.column[part]] * feature[:, 0]
+        else:
+            own = _project(spectra * feature, functions[:, part])
+        own[:, 0] *= sensed[:, index]
+        projected[part, 0] = own[:, 0]
+        projected[part, 1:] = direct[index] * own[:, 1:] - answers * own[:, :1]
+    loop, through = projected[:, 0], projected[:, 1:]
 
     # The direct part couples two terms only where they act on the same channel.
-    functions = functions * direct[layout.term]
-    by_channel = np.multiply(
-        features.transpose(2, 0, 1), np.sqrt(precision).T[..., None], order="C"
-    )
-    overlap = by_channel.transpose(0, 2, 1) @ by_channel
-    matrix = np.concatenate(
-        [
-            functions[:, part].T @ (overlap[:, index, layout.term] * functions)
-            for index, part in enumerate(layout.slices)
-        ]
-    )
-    cross = (through[0] + (precision @ response**2)[:, None] / 2 * loop).T @ loop
-    absorbed = through[2:].reshape(-1, layout.size)
-    matrix -= cross + cross.T + absorbed.T @ absorbed
-    return np.column_stack([matrix, through[1].sum(0) + matrix @ coefficients])
+    terms, scale = np.flatnonzero(direct), np.sqrt(precision)
+    by_channel = np.empty((len(terms), len(on_grid), len(weight)))
+    for row, index in enumerate(terms):
+        np.multiply(features[index].T, scale.T, out=by_channel[row])
+    overlap = np.zeros((len(direct), len(direct), len(on_grid)))
+    products = by_channel.transpose(1, 0, 2) @ by_channel.transpose(1, 2, 0)
+    overlap[np.ix_(terms, terms)] = products.transpose(1, 2, 0)
+    matrix, functions = np.zeros((layout.size,) * 2), functions.T.copy()
+    for index in terms:
+        part = layout.slices[index]
+        later = slice(part.start, None)
+        block = functions[part] @ (overlap[index, layout.term[later]] * functions[later]).T
+        matrix[part, later], matrix[later, part] = block, block.T
+
+    cross = (through[:, 0] + precision @ response**2 / 2 * loop) @ loop.T
+    absorbed = through[:, 2:].reshape(layout.size, -1)
+    matrix -= cross + cross.T + absorbed @ absorbed.T
+    return np.column_stack([matrix, through[:, 1].sum(1) + matrix @ coefficients])
+
+
+def _project(spectra: np.ndarray, functions: np.ndarray) -> np.ndarray:
+    """(spectra, records, channels) onto (channels, functions), with the functions first."""
+    return (functions.T @ spectra.reshape(-1, len(functions)).T).reshape(-1, *spectra.shape[:2])

@@ -20,10 +20,12 @@ from edfa_jax.models.terms import GAIN
 from edfa_jax.scores import Score
 from edfa_jax.splits import folds, loadings
 
-SAMPLE_RECORDS = 5000
+SAMPLE_RECORDS = 4000
 """Noise, scales and remainder are learned on about this many records; the last pass takes all."""
 REMAINDER_LOADINGS = 100
 """With fewer distinct loadings, validation cannot tell a remainder's skill from its luck."""
+WORTHWHILE = 0.03
+"""The remainder is kept only if it cuts the held-out loss by this share."""
 _EXPECTED_STEPS = 14
 
 
@@ -61,7 +63,7 @@ def fit_physics(
     loading_count = loadings(sample).max() + 1
     if loading_count > 1:
         check = _cross_validate(solver, fit, folds(sample, remainder.MEMBERS, seed), rng)
-        if loading_count >= REMAINDER_LOADINGS:
+        if loading_count >= REMAINDER_LOADINGS and _smooth_share(check) > WORTHWHILE:
             network, say_db = _fit_remainder(solver, fit, check, seed)
             if network is not None:
                 check = check._replace(residual_db=check.residual_db - say_db)
@@ -118,6 +120,12 @@ def _cross_validate(solver: Solver, fit: Fit, fold: np.ndarray, rng: np.random.G
     return _Check(fold, np.array(coefficients), *by_record)
 
 
+def _smooth_share(check: _Check) -> float:
+    """The correlation of neighboring errors: the most that a smooth remainder could explain."""
+    error_db = check.residual_db[~np.isnan(check.residual_db)]
+    return float(error_db[1:] @ error_db[:-1] / (error_db @ error_db + 1e-12))
+
+
 def _fit_remainder(
     solver: Solver, fit: Fit, check: _Check, seed: int
 ) -> tuple[Any | None, np.ndarray]:
@@ -139,7 +147,7 @@ def _fit_remainder(
                 )
             )
     leftovers = Leftovers._make(map(np.concatenate, zip(*parts, strict=True)))
-    return fit_remainder(leftovers, check.fold, problem.reader.basis, seed)
+    return fit_remainder(leftovers, check.fold, problem.reader.basis, WORTHWHILE, seed)
 
 
 def _widening(check: _Check, noise_db2: np.ndarray, loading_count: int) -> np.ndarray:

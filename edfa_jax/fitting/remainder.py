@@ -10,8 +10,6 @@ import optax
 from edfa_jax.models.remainder import MEMBERS, WIDTH, Remainder, merge, remainder_db
 
 ROUNDS, STEPS, BATCH = 15, 100, 64
-WORTHWHILE = 0.97
-"""The remainder is kept only if it cuts the held-out loss to this share."""
 
 
 class Leftovers(NamedTuple):
@@ -26,9 +24,12 @@ class Leftovers(NamedTuple):
 
 
 def fit_remainder(
-    leftovers: Leftovers, fold: np.ndarray, on_grid: np.ndarray, seed: int
+    leftovers: Leftovers, fold: np.ndarray, on_grid: np.ndarray, worthwhile: float, seed: int
 ) -> tuple[Any | None, np.ndarray]:
-    """The merged network, or None if it does not help; and its held-out say on each reading."""
+    """The merged network, and its held-out say on each reading.
+
+    The network is None unless it cuts the held-out loss by the share `worthwhile`.
+    """
     arrays = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (leftovers, on_grid))
     rng = np.random.default_rng(seed)
     batches = np.stack(
@@ -43,7 +44,7 @@ def fit_remainder(
         weights[:] = rng.normal(0, 0.4, weights.shape)
     history, losses = jax.device_get(_train(params, batches, fold, *arrays))
     best = losses.sum(0).argmin()
-    if losses[:, best].sum() > WORTHWHILE * losses[:, 0].sum():
+    if losses[:, best].sum() > (1 - worthwhile) * losses[:, 0].sum():
         return None, np.zeros_like(leftovers.weight)
     members = jax.tree.map(lambda leaf: leaf[:, best], history)
     return merge(members), np.asarray(_held_out_say_db(members, fold, *arrays))

@@ -73,8 +73,8 @@ class Sensitivity(NamedTuple):
         features[k, j] · (direct[k]·[c = j] - response[c] · sensed[k] · pull[j])
     """
 
-    features: np.ndarray
-    """(records, terms, channels)"""
+    features: list[np.ndarray]
+    """Per term: (records, channels), or (records, 1) where all channels share it."""
     direct: np.ndarray
     """(terms,)"""
     sensed: np.ndarray
@@ -86,10 +86,7 @@ class Sensitivity(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, state: State, sensed: np.ndarray) -> "Sensitivity":
-        records, channels = state.gain_db.shape
-        features = np.empty((records, len(layout.names), channels), np.float32)
-        for index, name in enumerate(layout.names):
-            features[:, index] = state.features[name]
+        features = [state.features[name] for name in layout.names]
         return cls(features, layout.place != "target", sensed, state.response[0], state.pull)
 
     @classmethod
@@ -100,10 +97,15 @@ class Sensitivity(NamedTuple):
 
     def shifts_db(self, curves: np.ndarray) -> np.ndarray:
         """Readings' shifts, (records, draws, channels), for (draws, terms, channels) of curves."""
-        by_channel = (curves * self.direct[:, None]).transpose(2, 1, 0)
-        direct_db = np.ascontiguousarray(self.features.transpose(2, 0, 1)) @ by_channel.copy()
-        pulls = self.features * self.sensed[:, :, None].astype(np.float32)
-        pulls *= self.pull[:, None, :].astype(np.float32)
-        loop_db = pulls.reshape(len(pulls), -1) @ curves.reshape(len(curves), -1).T
+        features = np.empty((len(self.response), len(self.features), len(self.pull)), np.float32)
+        for index, feature in enumerate(self.features):
+            features[:, index] = feature.T
+        by_channel = np.ascontiguousarray(curves.transpose(2, 0, 1))
+        direct_db = by_channel * self.direct @ features
+        features *= np.ascontiguousarray(self.sensed.T, np.float32)
+        features *= np.ascontiguousarray(self.pull.T, np.float32)[:, None]
+        loop_db = curves.swapaxes(1, 2).reshape(len(curves), -1) @ features.reshape(
+            -1, len(self.pull)
+        )
         direct_db -= self.response.astype(np.float32)[:, None, None] * loop_db
-        return direct_db.transpose(1, 2, 0)
+        return direct_db.T
