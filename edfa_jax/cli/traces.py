@@ -12,7 +12,7 @@ def traces(
     manifest: Path,
     /,
     *,
-    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    output: terminal.Output,
     first_thz: float | None = None,
     spacing_ghz: float | None = None,
     count: Annotated[int | None, Parameter(name=["--count", "--channels"])] = None,

@@ -9,7 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from edfa_jax.errors import Error, InputError
-from edfa_jax.terminal import JsonFlag, note, print_json, print_table, progress_bar
+from edfa_jax.terminal import JsonFlag, Output, note, print_json, print_table, progress_bar
 from linkopt.cli.exchange import Flag
 from linkopt.cli.links import ObjectiveName
 
@@ -26,7 +26,7 @@ def batch(
     links: list[Path],
     /,
     *,
-    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    output: Output,
     objective: ObjectiveName = "min-gsnr",
     evaluate: Flag = False,
     sweep: Annotated[tuple[str, ...], Parameter(negative="")] = (),
@@ -112,12 +112,16 @@ def _dask(address: str | None) -> Iterator[Executor | None]:
         return
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise Error("--scheduler needs Dask: pip install 'edfa-jax[dask]'.") from None
     try:
+        get_address_host_port(address, strict=True)
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"--scheduler {address}: no Dask scheduler answers ({error}).") from None
+        raise InputError(
+            f"--scheduler {address}: no Dask scheduler answers ({error}). Expected tcp://HOST:PORT."
+        ) from None
     with client:
         if not client.nthreads():
             note(f"Waiting for a worker to join {address}.")

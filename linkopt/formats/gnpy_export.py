@@ -1,6 +1,7 @@
 """Files for GNPy: a launch as a spectrum, and a learned unit as an amplifier."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.models.base import Drive, Make
+from edfa_jax.models.base import Drive, Make, Ranges
 from edfa_jax.output import PathLike, refuse_overwrite, to_json, write_file
 from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.amplifier import DEFAULT_NOISE_FIGURE_DB
@@ -110,20 +111,7 @@ def export_gnpy_amplifier(
         model.check_unit(unit)
     constant_power = "gain" not in info.ranges
     ranges = info.ranges["power" if constant_power else "gain"]
-    gain_db = float(np.mean(ranges.gain_db)) if gain_db is None else gain_db
-    lowest_dbm, highest_dbm = np.subtract(ranges.output_dbm, gain_db).clip(*ranges.input_dbm)
-    input_dbm = max(lowest_dbm, highest_dbm - 3) if input_dbm is None else input_dbm
-    for name, value, (low, high) in (
-        ("gain", gain_db, ranges.gain_db),
-        ("total input", input_dbm, ranges.input_dbm),
-        ("total output", input_dbm + gain_db, ranges.output_dbm),
-    ):
-        if not low - 1 <= value <= high + 1:
-            raise InputError(
-                f"a {name} of {value:g} lies outside the measured {low:.1f} to {high:.1f} dB(m). "
-                "Choose another --gain-db or --input-dbm."
-            )
-
+    gain_db, input_dbm = _operating_point(ranges, gain_db, input_dbm)
     measured_thz = np.array(info.frequency_thz)
     measured_thz = measured_thz[measured_thz == measured_thz.clip(*info.band_thz)]
     response = model.response(measured_thz)
@@ -141,14 +129,7 @@ def export_gnpy_amplifier(
 
     spectrum_db = gains_db(gain_db)
     mean_db = float(total_dbm(spectrum_db) - to_db(len(spectrum_db)))
-    dynamic = gains_db(gain_db + 0.5) - gains_db(gain_db - 0.5)
-    if np.ptp(dynamic) < 0.3 or dynamic.min() < 0.05:
-        # An internal attenuator takes up changes of gain, so the tilt setting shows the inversion.
-        low_db, high_db = ranges.tilt_db
-        dynamic = gains_db(gain_db, low_db) - gains_db(gain_db, high_db)
-        dynamic = dynamic if np.ptp(dynamic) > 0.1 else measured_thz
-        dynamic = 1 + (dynamic - dynamic.min()) / (np.ptp(dynamic) or 1)
-
+    dynamic = _dynamic_tilt(gains_db, gain_db, ranges, measured_thz)
     highest_db = max(ranges.gain_db[1], gain_db)
     lowest_db = min(ranges.gain_db[0], gain_db)
     fit, noise_ripple_db = np.zeros(4), np.zeros(len(measured_thz))
@@ -160,12 +141,7 @@ def export_gnpy_amplifier(
         own_db = figures_db[np.abs(gains - gain_db).argmin()]
         noise_ripple_db = own_db - np.polyval(fit, gain_db - highest_db)
     else:
-        fit[3] = DEFAULT_NOISE_FIGURE_DB if noise_figure_db is None else noise_figure_db
-        if not 0 <= fit[3] <= 50:
-            raise InputError("--noise-figure-db must lie between 0 and 50.")
-        if noise_figure_db is None:
-            message = f"the model has no noise figure, so {fit[3]:g} dB is written. "
-            warnings.warn(message + "State --noise-figure-db.", InputWarning, stacklevel=2)
+        fit[3] = _stated_noise_figure_db(noise_figure_db)
 
     # GNPy drops a channel whose slot crosses the band's edge, so the band is rounded outward.
     low_thz = np.floor(info.band_thz[0] * 80 + 1e-6) / 80
@@ -189,4 +165,47 @@ def export_gnpy_amplifier(
     write_file(config_path, to_json(config | {"nf_fit_coeff": fit}) + "\n")
     write_file(equipment_path, to_json({"Edfa": [entry]}) + "\n")
     name = str(entry["type_variety"])
-    return ExportedAmplifier(name, config_path, equipment_path, float(input_dbm), mean_db)
+    return ExportedAmplifier(name, config_path, equipment_path, input_dbm, mean_db)
+
+
+def _operating_point(
+    ranges: Ranges, gain_db: float | None, input_dbm: float | None
+) -> tuple[float, float]:
+    gain_db = float(np.mean(ranges.gain_db)) if gain_db is None else gain_db
+    lowest_dbm, highest_dbm = np.subtract(ranges.output_dbm, gain_db).clip(*ranges.input_dbm)
+    input_dbm = max(lowest_dbm, highest_dbm - 3) if input_dbm is None else input_dbm
+    for name, value, (low, high) in (
+        ("gain", gain_db, ranges.gain_db),
+        ("total input", input_dbm, ranges.input_dbm),
+        ("total output", input_dbm + gain_db, ranges.output_dbm),
+    ):
+        if not low - 1 <= value <= high + 1:
+            raise InputError(
+                f"a {name} of {value:g} lies outside the measured {low:.1f} to {high:.1f} dB(m). "
+                "Choose another --gain-db or --input-dbm."
+            )
+    return gain_db, float(input_dbm)
+
+
+def _dynamic_tilt(
+    gains_db: Callable[..., np.ndarray], gain_db: float, ranges: Ranges, measured_thz: np.ndarray
+) -> np.ndarray:
+    """How far each channel's gain moves as the inversion changes: GNPy's `dgt`."""
+    dynamic = gains_db(gain_db + 0.5) - gains_db(gain_db - 0.5)
+    if np.ptp(dynamic) < 0.3 or dynamic.min() < 0.05:
+        # An internal attenuator takes up changes of gain, so the tilt setting shows the inversion.
+        low_db, high_db = ranges.tilt_db
+        dynamic = gains_db(gain_db, low_db) - gains_db(gain_db, high_db)
+        dynamic = dynamic if np.ptp(dynamic) > 0.1 else measured_thz
+        dynamic = 1 + (dynamic - dynamic.min()) / (np.ptp(dynamic) or 1)
+    return dynamic
+
+
+def _stated_noise_figure_db(figure_db: float | None) -> float:
+    if figure_db is None:
+        figure_db = DEFAULT_NOISE_FIGURE_DB
+        message = f"the model has no noise figure, so {figure_db:g} dB is written. "
+        warnings.warn(message + "State --noise-figure-db.", InputWarning, stacklevel=3)
+    if not 0 <= figure_db <= 50:
+        raise InputError("--noise-figure-db must lie between 0 and 50.")
+    return figure_db

@@ -155,6 +155,16 @@ def test_worksheets_that_name_no_unit_are_units_of_their_own(tmp_path):
     assert read_measurements(tmp_path / "lab.xlsx").units == ("lab-east", "lab-west")
 
 
+def test_input_past_the_limits_is_refused(tmp_path):
+    header = ",".join(f"in_{180_000 + 2 * index}" for index in range(4001))
+    with pytest.raises(InputError, match="at most 4000 channels"):
+        read(tmp_path, f"{header}\n" + "-20," * 4001)
+    with (tmp_path / "huge.csv").open("wb") as sparse:
+        sparse.truncate(2 * 10**9 + 1)
+    with pytest.raises(InputError, match="limit of 2000 MB"):
+        read_measurements(tmp_path / "huge.csv")
+
+
 def test_a_folder_names_the_files_that_it_skips(tmp_path):
     (tmp_path / "notes.txt").write_text("measured on Monday")
     (tmp_path / "bench.csv").write_text(CLEAN, "utf-8")
