@@ -5,9 +5,6 @@ interference model and its default Raman solver, with its elements built beforeh
 it runs at SciPy's default tolerance, and again at the looser one that we stop at.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,13 +16,7 @@ from cyclopts import run
 import linkopt
 from benchmarks.gnpy_line import GnpyLine
 from benchmarks.random_links import uneven_link
-from edfa_jax.terminal import print_table
-
-
-def seconds(work, *arguments, **keywords):
-    start = time.perf_counter()
-    work(*arguments, **keywords)
-    return time.perf_counter() - start
+from benchmarks.timing import Row, print_rows, run_command, timed
 
 
 def best_seconds(work, budget_s=1.0):
@@ -33,7 +24,7 @@ def best_seconds(work, budget_s=1.0):
     work()
     times, end = [], time.perf_counter() + budget_s
     while len(times) < 2 or time.perf_counter() < end:
-        times.append(seconds(work))
+        times.append(timed(work)[0])
     return min(times)
 
 
@@ -45,16 +36,10 @@ def propagation_seconds(link):
 def command_seconds(first, second):
     """A whole `linkopt optimize` of one link, after another has warmed the cache."""
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"XDG_CACHE_HOME": folder}
-        environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-        path = Path(folder, "link.toml")
-        command = [Path(sys.executable).with_name("linkopt"), "optimize", path]
         times = []
         for link in (first, second, second, second):
-            linkopt.save(link, path)
-            times.append(
-                seconds(subprocess.run, command, env=environment, check=True, capture_output=True)
-            )
+            linkopt.save(link, Path(folder, "link.toml"))
+            times.append(run_command("linkopt optimize link.toml", folder)[0])
     return min(times[1:])
 
 
@@ -68,12 +53,7 @@ def compile_seconds(link):
 def measure(seed=0):
     """Rows of (work, our seconds, the other's seconds, ratio, target)."""
     random = np.random.default_rng(seed)
-
-    def faster(work, ours_s, gnpy_s, target):
-        return work, ours_s, gnpy_s, gnpy_s / ours_s, f"at least {target} times GNPy"
-
-    def within(work, ours_s, other_s, target):
-        return work, ours_s, other_s, ours_s / other_s, f"at most {target}"
+    faster, within = Row.faster, Row.within
 
     ideal, learned = uneven_link(random, 20), uneven_link(random, 20, learned=True)
     peer = GnpyLine(ideal)
@@ -87,10 +67,13 @@ def measure(seed=0):
 
     first, link = uneven_link(random, 5), uneven_link(random, 5)
     peer = GnpyLine(link)
-    gnpy_s, loose_s = (seconds(peer.maximize_worst_gsnr, ftol=ftol) for ftol in (1e-6, 1e-2))
+    gnpy_s, loose_s = (
+        timed(peer.maximize_worst_gsnr)[0],
+        timed(lambda: peer.maximize_worst_gsnr(ftol=1e-2))[0],
+    )
     ours_s = best_seconds(lambda: linkopt.optimize(link.replace()))
     yield faster("Max-min, 5 spans, against SLSQP around GNPy", ours_s, gnpy_s, 400)
-    yield "  with SLSQP stopped at our 1e-4 dB", ours_s, loose_s, loose_s / ours_s, "none"
+    yield faster("The same, with SLSQP stopped at our 1e-4 dB", ours_s, loose_s, None)
     yield faster("Max-min as a whole command, cache warm", command_seconds(first, link), gnpy_s, 5)
 
     short_s, long_s = (propagation_seconds(uneven_link(random, spans)) for spans in (30, 300))
@@ -103,13 +86,7 @@ def measure(seed=0):
 
 def main(seed: int = 0):
     """Print each ratio beside its target."""
-    print_table(
-        ("work", "ours, ms", "other, ms", "ratio", "target"),
-        (
-            (work, f"{ours_s * 1e3:.3f}", f"{other_s * 1e3:.3f}", f"{ratio:.1f}", target)
-            for work, ours_s, other_s, ratio, target in measure(seed)
-        ),
-    )
+    print_rows(measure(seed))
 
 
 if __name__ == "__main__":

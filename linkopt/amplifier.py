@@ -248,13 +248,19 @@ def stack_families(
     shapes: dict[Any, list[_Use]] = {}
     for index, ((_, start, stop), (make, users)) in enumerate(uses.items()):
         own_thz = frequency_thz[start:stop]
-        units = [amplifier.unit_of(make) for amplifier in users.values()]
+        # A named unit is asked for once, but each unknown one on its own.
+        names = {stage: amplifier.unit_of(make) for stage, amplifier in users.items()}
+        keys = {stage: stage if name is None else name for stage, name in names.items()}
+        rows = {key: row for row, key in enumerate(dict.fromkeys(keys.values()))}
+        units = [key if isinstance(key, str) else None for key in rows]
         if draws:
             drawn = make.draw_terms(own_thz, units, draws, seed + 7919 * index)
             terms = jax.tree.map(lambda leaf: np.swapaxes(np.asarray(leaf), 0, 1), drawn)
         else:
             terms = jax.tree.map(np.asarray, make.terms(own_thz, units))
-        use = _Use(make, users, make.response(own_thz), terms)
+        use = _Use(
+            make, users, {s: rows[key] for s, key in keys.items()}, make.response(own_thz), terms
+        )
         leaves, structure = jax.tree.flatten((use.response, jax.tree.map(lambda x: x[0], terms)))
         shapes.setdefault((start, stop, structure, *map(np.shape, leaves)), []).append(use)
     pairs = [_join(group, key[0], key[1], stages, bool(draws)) for key, group in shapes.items()]
@@ -264,6 +270,8 @@ def stack_families(
 class _Use(NamedTuple):
     make: Make
     amplifiers: dict[int, Amplifier]
+    rows: dict[int, int]
+    """Each stage's row of `terms`."""
     response: Any
     terms: Any
 
@@ -273,11 +281,13 @@ def _join(
 ) -> tuple[Family, Member]:
     belongs, learned_noise = np.zeros((2, stages), bool)
     make, row = np.zeros((2, stages), np.int32)
+    first_row = 0
     for index, use in enumerate(uses):
         for stage, amplifier in use.amplifiers.items():
-            make[stage], row[stage], belongs[stage] = index, belongs.sum(), True
+            make[stage], row[stage], belongs[stage] = index, first_row + use.rows[stage], True
             unstated = amplifier.noise_figure_db is None
             learned_noise[stage] = unstated and use.make.info.has_noise_figure
+        first_row += max(use.rows.values()) + 1
 
     def by_stage(*leaves: np.ndarray) -> np.ndarray:
         rows = np.concatenate(leaves)[row]

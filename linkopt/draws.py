@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from edfa_jax.errors import InputError
 from linkopt.amplifier import stack_families
 from linkopt.elements import Fiber
 from linkopt.line import FIBER, SLOTS, Line, Offsets, amplifiers_by_stage, to_device, transmit
@@ -16,6 +17,8 @@ from linkopt.signal import Spectrum
 
 _AT_ONCE = 128
 """Draws are run in groups of this size, which bounds memory."""
+_MAX_VALUES = 20_000_000
+"""Draws times stages times channels that are held at once."""
 
 
 class Draws(NamedTuple):
@@ -35,6 +38,11 @@ def is_uncertain(link: Link) -> bool:
 
 def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws:
     """Draw the amplifiers and, with `conditions`, the aging and the loading."""
+    if count * _values(link) > _MAX_VALUES:
+        raise InputError(
+            f"{link.where('[robust]')}: {count} draws of so long a link need too much memory. "
+            "Lower `draws`, or optimize the expected link alone with `--nominal`."
+        )
     stages, channels = link.line.size, len(link.frequency_thz)
     amplifiers = amplifiers_by_stage(link.elements, link.makes)
     _, members = stack_families(amplifiers, stages, link.frequency_thz, count, seed)
@@ -47,6 +55,10 @@ def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws
         rank = random.permuted(np.tile(np.arange(channels), (count, 1)), axis=1)
         lit = (rank < load * channels) | link.fixed
     return to_device(Draws(tuple(member.terms for member in members), aging_db, lit))
+
+
+def _values(link: Link) -> int:
+    return link.line.size * len(link.frequency_thz)
 
 
 def over_draws(
@@ -77,6 +89,12 @@ def sample_link(
     The amplifiers are drawn from their models' uncertainty, with one error for a whole make.
     With `conditions`, aging and loading are drawn as `link.robust` states.
     """
+    if count < 1:
+        raise InputError("`count` must be at least 1.")
     link = link if launch_dbm is None else link.with_launch(launch_dbm)
-    draws = draw(link, count, seed, conditions=conditions)
-    return jax.device_get(_spectra(link.line, draws, link.launch_dbm, Offsets()))
+    size = max(1, min(count, _AT_ONCE, _MAX_VALUES // 10 // _values(link)))
+    parts = []
+    for part_seed in np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist():
+        draws = draw(link, size, part_seed, conditions=conditions)
+        parts.append(jax.device_get(_spectra(link.line, draws, link.launch_dbm, Offsets())))
+    return jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)

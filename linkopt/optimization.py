@@ -100,7 +100,7 @@ def optimize(
 
     if robust and solution.feasible and is_uncertain(link):
         points["nominal"], verdicts["nominal"] = point, (score, True)
-        solution = solve(robust_program(problem), solution.point, max_iterations)
+        solution = solve(robust_program(problem, point), solution.point, max_iterations)
         point, iterations = variables.complete(solution.point), iterations + solution.iterations
         judge = robust_judge(problem)
         score, scores = judge(point), {name: judge(other) for name, other in points.items()}

@@ -22,6 +22,8 @@ _SOFTNESS_DB = 0.03
 """The worst channel of each draw is a soft minimum of this width, so that the score is smooth."""
 _SHARPNESS = 20
 """Of the percentile, while searching. A sharper one would fit the few draws next to it."""
+_STIFFNESS_PER_DB = 0.003
+"""Neighbors pay this for leaving the expected launch apart, or slack channels would wander."""
 _CHECKS_PER_DRAW = 4
 
 
@@ -38,19 +40,27 @@ class _Arguments(NamedTuple):
         return cls(line, problem.wishes, problem.variables.wiring(line.size), problem.unit, draws)
 
 
-def robust_program(problem: Problem) -> Program:
-    """The problem's limits on the expected link, with the score over the draws as its one term."""
+def robust_program(problem: Problem, expected: np.ndarray) -> Program:
+    """The problem's limits on the expected link, with the score over the draws as its one term.
+
+    `expected` is the best point for the expected link.
+    """
     link, variables = problem.link, problem.variables
     drawn = _Arguments.of(problem, link.robust.draws, 2 * link.robust.seed)
     weights = rank_weights(link.robust.draws, link.robust.percentile, _SHARPNESS)
     arguments = (problem.objective, drawn, weights)
     nominal = problem.full_program()
 
+    count = problem.channels
+
     def linearize(values: np.ndarray) -> Local:
-        score, slopes = jax.device_get(_smooth_score(variables.complete(values), *arguments))
+        point = variables.complete(values)
+        score, slopes = (np.array(x, float) for x in _smooth_score(point, *arguments))
+        jumps_db = np.diff((point - expected)[:count])
+        score -= _STIFFNESS_PER_DB * jumps_db @ jumps_db
+        slopes[:count] += 2 * _STIFFNESS_PER_DB * np.diff(jumps_db, prepend=0, append=0)
         local = nominal.linearize(values)
-        slopes = slopes[None, variables.free].astype(float)
-        return local._replace(terms=np.array([score], float), term_slopes=slopes)
+        return local._replace(terms=score[None], term_slopes=slopes[None, variables.free])
 
     program = problem.program(linearize, nominal.lower, nominal.upper, nominal.step / 2)
     return replace(program, goal=Goal.RAISE, tolerance_db=0.01)

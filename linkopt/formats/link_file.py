@@ -155,6 +155,7 @@ def _hint(text: str, error: Exception) -> str:
         r"=\s*(True|False|TRUE|FALSE)": "Write true and false in lower case.",
         r'=\s*".*\\': "Write paths with forward slashes.",
         r"=\s*[a-zA-Z\u2018\u201c\u201e]": "Put text in plain double quotes.",
+        r"\u00a0": "Replace the non-breaking space with a plain one.",
         r"\u2212|\u2013": "Write the minus sign as a hyphen.",
     }
     return next((f" {hint}" for slip, hint in slips.items() if re.search(slip, line)), "")
