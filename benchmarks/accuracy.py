@@ -55,13 +55,23 @@ def few_spectra_mse_db2(data, count, random):
     return edfa_jax.evaluate(edfa_jax.train(few), data[~np.isin(data.profile, few.profile)]).mse_db2
 
 
-def new_unit_mae_db(unit, fixed, unseen, random):
-    """Unmeasured, after one full-load spectrum drawn at random, and after 12 more of any kind."""
+def new_unit_mae_db(unit, fixed, unseen, random, draws=5):
+    """Means over draws: unmeasured; after one spectrum of each kind; after 13 of any kind."""
     model, own = edfa_jax.train(fixed[fixed.unit != unit]), fixed[fixed.unit == unit]
-    first = random.choice(np.flatnonzero(own.lit.all(1)))
-    more = random.choice(np.delete(np.arange(len(own)), first), 12, replace=False)
-    models = model, edfa_jax.adapt(model, own[first]), edfa_jax.adapt(model, own[[first, *more]])
-    return [edfa_jax.evaluate(each, unseen[unseen.unit == unit]).mae_db for each in models]
+    test, lit = unseen[unseen.unit == unit], own.lit.sum(1)
+
+    def adapted_db(candidates, count):
+        picks = (random.choice(np.flatnonzero(candidates), count, False) for _ in range(draws))
+        models = (edfa_jax.adapt(model, own[rows]) for rows in picks)
+        return np.mean([edfa_jax.evaluate(each, test).mae_db for each in models])
+
+    return {
+        "no spectrum": edfa_jax.evaluate(model, test).mae_db,
+        "1 at full load": adapted_db(lit == lit.max(), 1),
+        "1 with 8 to 32 channels lit": adapted_db((lit >= 8) & (lit <= 32), 1),
+        "1 of any kind": adapted_db(lit > 0, 1),
+        "13 of any kind": adapted_db(lit > 0, 13),
+    }
 
 
 def new_setting_mae_db(unit, fixed, unseen):
@@ -93,11 +103,12 @@ def measured_rows(folder, seed):
     yield "  the random loadings alone", np.nanmean(np.abs(error_db[scattered])), "at most 0.055"
     yield "  inside the 90% intervals", coverage(error_db, std_db), "0.85 to 0.95"
 
-    errors_db = np.array([new_unit_mae_db(unit, fixed, unseen, random) for unit in unseen.units])
-    yield "A new booster, mean of 8: MAE from no spectrum, dB", errors_db[:, 0].mean(), ""
-    yield "  from 1", errors_db[:, 1].mean(), "at most 0.15"
-    yield "  from 1, the worst booster", errors_db[:, 1].max(), ""
-    yield "  from 13", errors_db[:, 2].mean(), "at most 0.09"
+    boosters = [new_unit_mae_db(unit, fixed, unseen, random) for unit in unseen.units]
+    for name in boosters[0]:
+        errors_db = [booster[name] for booster in boosters]
+        target = {"1": "at most 0.15", "13": "at most 0.09"}.get(name.split()[0], "")
+        name = f"A new booster from {name} (worst of 8: {max(errors_db):.2f}): MAE, dB"
+        yield name, np.mean(errors_db), target
     at_20_db = unseen[unseen.gain_db == 20].units
     mean_db = np.mean([new_setting_mae_db(unit, fixed, unseen) for unit in at_20_db])
     yield f"A gain never measured on the unit, mean of {len(at_20_db)}: MAE, dB", mean_db, ""

@@ -1,13 +1,16 @@
 """What the `edfa` and `linkopt` commands share: exit status, output streams and the JAX cache."""
 
+import gc
+import io
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
+import platformdirs
 from cyclopts import App, CycloptsError, Parameter
 
 from edfa_jax.errors import Error, InputError, InputWarning
@@ -45,13 +48,18 @@ def run(app: App, arguments: Sequence[str] | None = None) -> int:
             return 130
 
 
-def use_compilation_cache() -> None:
-    """Keep compiled programs between commands. Call it before JAX is imported."""
-    import platformdirs
-
+def main(app: App) -> NoReturn:
+    """Run a command as the whole process, which may therefore change global settings."""
     folder = platformdirs.user_cache_path("edfa-jax") / "jax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports make many objects and no garbage. Collecting them costs a sixth of a short command.
+    gc.set_threshold(100_000)
+    status = run(app)
+    gc.freeze()
+    sys.exit(status)
 
 
 def note(text: str) -> None:

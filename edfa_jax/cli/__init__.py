@@ -1,7 +1,5 @@
 """The `edfa` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
-import sys
-
 from cyclopts import App
 
 from edfa_jax import terminal
@@ -18,5 +16,4 @@ for command in (plan, traces, inspect, train, predict, evaluate, adapt, compare,
 
 
 def main() -> None:
-    terminal.use_compilation_cache()
-    sys.exit(terminal.run(app))
+    terminal.main(app)

@@ -1,8 +1,5 @@
 """The `linkopt` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
-import gc
-import sys
-
 from cyclopts import App
 
 from edfa_jax import terminal
@@ -23,8 +20,4 @@ app.command(exchange.export_wsp)
 
 
 def main() -> None:
-    terminal.use_compilation_cache()
-    gc.set_threshold(100_000)  # Imports and tracing make many objects, and little garbage.
-    status = terminal.run(app)
-    gc.freeze()  # Nor need they be searched for garbage on the way out.
-    sys.exit(status)
+    terminal.main(app)

@@ -44,8 +44,7 @@ def test_the_bundled_model_fits_its_measurements_to_near_their_scatter(lumentum)
 
 def test_thirteen_spectra_learn_a_new_booster(lumentum):
     _, fixed, unseen = lumentum
-    errors_db = accuracy.new_unit_mae_db(
-        "rdm3-co1-booster", fixed, unseen, np.random.default_rng(0)
-    )
-    assert errors_db[0] > errors_db[1] > errors_db[2]
-    assert errors_db[2] <= 0.09
+    random = np.random.default_rng(0)
+    errors_db = accuracy.new_unit_mae_db("rdm3-co1-booster", fixed, unseen, random, draws=2)
+    assert errors_db["no spectrum"] > errors_db["1 at full load"] > errors_db["13 of any kind"]
+    assert errors_db["13 of any kind"] <= 0.09
