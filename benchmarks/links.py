@@ -100,36 +100,34 @@ def gains(_seed):
     return ("link", "figure", "given", "best flat", "best level and tilt", "optimized"), rows
 
 
-def robustness(seed):
-    """The 5th percentile of the worst GSNR over fresh units, for a link that names only a make.
+def low_gsnr_db(link, launch_dbm, seed):
+    """The 5th percentile of the worst GSNR, over draws that no search has seen."""
+    spectra = linkopt.sample_link(link, launch_dbm, count=1024, seed=seed + 1000)
+    return np.percentile(spectra.gsnr_db.min(1), 5)
 
-    The simulated make is learned from 8 units, and judged on new units of the bench itself.
-    """
+
+def robustness(seed):
+    """Links that name only a make, judged on fresh units from the model or from the bench."""
     bench = edfa_jax.Bench(units=8, flattened=True, seed=seed)
     learned = edfa_jax.train(edfa_jax.simulate(bench, spectra=100, noise_db=0.05, seed=seed))
-    makes = {"simulated": (learned, bench), "Lumentum, as modeled": ("lumentum-roadm20",) * 2}
+    makes = {
+        "Lumentum": {"model": "lumentum-roadm20"},
+        "simulated": {"model": learned, "bench": bench},
+    }
+
+    def line(model, spans):
+        elements = repeat([Fiber(length_km=90), Amplifier(model=model, gain_db=18)], count=spans)
+        return Link(PLAN, elements, Launch(power_dbm=-2), robust=Robust(percentile=5, seed=seed))
+
     rows = []
-    for name, models in makes.items():
+    for name, judges in makes.items():
         for spans in (3, 10, 20):
-            believed, true = (
-                Link(
-                    PLAN,
-                    repeat([Fiber(length_km=90), Amplifier(model=model, gain_db=18)], count=spans),
-                    Launch(power_dbm=-2),
-                    robust=Robust(percentile=5, seed=seed),
-                )
-                for model in models
-            )
-            result = linkopt.optimize(believed)
-            low_db = [
-                np.percentile(
-                    linkopt.sample_link(true, launch, count=1024, seed=seed + 1000).gsnr_db.min(1),
-                    5,
-                )
-                for launch in (result.baselines["nominal"].launch_dbm, result.launch_dbm)
-            ]
-            rows.append((name, spans, *(f"{value:.2f}" for value in low_db), result.converged))
-    return ("make", "spans", "nominal launch, dB", "robust launch, dB", "converged"), rows
+            result = linkopt.optimize(line(judges["model"], spans))
+            launches = (result.baselines["nominal"].launch_dbm, result.launch_dbm)
+            for judge, model in judges.items():
+                low_db = [low_gsnr_db(line(model, spans), launch, seed) for launch in launches]
+                rows.append((name, spans, judge, *(f"{value:.2f}" for value in low_db)))
+    return ("make", "spans", "fresh units from", "nominal launch, dB", "robust launch, dB"), rows
 
 
 PARTS = {part.__name__: part for part in (agreement, convergence, gains, robustness)}

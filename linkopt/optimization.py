@@ -167,7 +167,7 @@ def _settle_level(
                 )
     else:
         outcome = search(None)
-        if not FLOOR_DBM + 10 < outcome.launch_dbm.max() < CEILING_DBM - 0.1:
+        if outcome.solution.feasible and _level_runs_free(outcome):
             held = search(given_dbm)
             if held.solution.feasible:
                 outcome = held
@@ -176,6 +176,21 @@ def _settle_level(
                     f"given {given_dbm:.2f} dBm. State `total_dbm` to choose another."
                 )
     return outcome, notes
+
+
+def _level_runs_free(outcome: _Outcome) -> bool:
+    """Whether a launch far higher or lower would do as well, with no stated limit in its way."""
+    problem, launch = outcome.problem, outcome.problem.link.launch
+    if not FLOOR_DBM + 10 < outcome.launch_dbm.max() < CEILING_DBM - 0.1:
+        return True
+    for shift_db, limit in ((10, launch.max_dbm), (-10, launch.min_dbm)):
+        if limit is None and not launch.fixed_thz:
+            point = problem.variables.complete(outcome.solution.point)
+            point[: problem.channels] += shift_db
+            terms, slack, *_ = problem.measure(point)
+            if slack.min(initial=0) == 0 and terms.min() > outcome.solution.score - _LEVEL_DB:
+                return True
+    return False
 
 
 def _search(problem: Problem, start_dbm: np.ndarray | None, max_iterations: int) -> _Outcome:

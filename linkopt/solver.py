@@ -46,13 +46,10 @@ class Program:
     tolerance_db: float = 2e-3
     """It has converged when a local model promises less than this."""
 
-    def misses(self, slack: np.ndarray) -> np.ndarray:
-        """By how much each limit is missed."""
-        return np.concatenate([abs(slack[: self.equalities]), -slack[self.equalities :]])
-
     def violation(self, local: Local) -> float:
-        """The worst miss, or 0."""
-        return float(self.misses(local.slack).max(initial=0))
+        """The worst miss of a limit, or 0."""
+        surplus = local.slack[: self.equalities]
+        return float(max(-local.slack.min(initial=0), surplus.max(initial=0)))
 
 
 class Solution(NamedTuple):
@@ -81,23 +78,32 @@ def solve(program: Program, start: np.ndarray, max_iterations: int) -> Solution:
     with _thread_pools().limit(limits=1, user_api="blas"):
         point, spent = np.clip(start, program.lower, program.upper), 0
         best = None
-        for _ in range(_ROUNDS):
+        for attempt in range(_ROUNDS):
             if program.violation(program.linearize(point)) > FEASIBLE_DB:
                 restored = _restore(program, point)
                 if not restored.feasible:
-                    return best or restored
+                    best = best or restored
+                    break
                 point = restored.point
-            found = _search(program, point, max_iterations - spent, hopeful=best is None)
+            best = best or _standing(program, point)
+            found = _search(program, point, max_iterations - spent, hopeful=attempt == 0)
             point, spent = found.point, spent + found.iterations
-            stalled = best is not None and best.feasible and found.score < best.score + 1e-6
-            if best is None or not best.feasible or (found.feasible and not stalled):
+            gain_db = found.score - best.score if found.feasible else -np.inf
+            if gain_db > (-program.tolerance_db if found.converged else 0):
                 best = found
-            if found.converged and found.score > best.score - program.tolerance_db:
-                best = found
-            if best.converged or spent >= max_iterations or (stalled and found.feasible):
+            stalled = attempt > 0 and found.feasible and gain_db < 1e-6
+            if best.converged or stalled or spent >= max_iterations:
                 break
     assert best is not None
     return best._replace(iterations=spent)
+
+
+def _standing(program: Program, point: np.ndarray) -> Solution:
+    """A point as it is, with no search."""
+    local = program.linearize(point)
+    least = 1.0 * (local.terms == local.terms.min())
+    score, violation = program.goal.score(local.terms), program.violation(local)
+    return Solution(point, score, violation, False, 0, least, 0 * point)
 
 
 @cache
@@ -146,9 +152,8 @@ def _search(
     size, step, count = len(start), program.step, program.equalities
     first = program.linearize(start)
     if (program.lower == program.upper).all():
-        least = 1.0 * (first.terms == first.terms.min())
-        score, violation = program.goal.score(first.terms), program.violation(first)
-        return Solution(start, score, violation, violation <= FEASIBLE_DB, 0, least, 0 * start)
+        standing = _standing(program, start)
+        return standing._replace(converged=standing.feasible)
     signs = np.array([1.0, -1.0][: 1 if program.goal is Goal.RAISE else 2])
     if len(first.terms) == 1 and program.goal is Goal.RAISE:
         signs = signs[:0]

@@ -114,7 +114,7 @@ def test_amplifiers_stay_below_saturation(chain):
 
 def test_learned_amplifiers_stay_near_their_measured_range(chain, lumentum):
     top_dbm = edfa_jax.load("lumentum-roadm20").info.ranges["gain"].output_dbm[1]
-    link = chain(**lumentum, length_km=100, gain_db=20, noise_figure_db=28)
+    link = chain(**lumentum, length_km=100, gain_db=20, noise_figure_db=34)
     result = optimize(link)
     assert result.converged
     highest_dbm = max(found["output_dbm"] for found in result.amplifiers)
@@ -137,8 +137,14 @@ def test_a_poor_start_leads_to_the_same_optimum(chain, power_dbm):
     assert result.gsnr_db.min() == pytest.approx(best_db, abs=0.005)
 
 
-def test_a_link_that_wants_endless_power_keeps_the_given_total(chain):
-    result = optimize(chain().replace(physics=Physics(raman=False, nonlinear=False)))
+@pytest.mark.parametrize("boosted", [False, True])
+def test_a_link_that_wants_endless_power_keeps_the_given_total(chain, boosted):
+    link = chain()
+    if boosted:
+        booster = Amplifier(output_power_dbm=14, noise_figure_db=5)
+        result = optimize(link.replace(elements=[booster, *link.elements]))
+    else:
+        result = optimize(link.replace(physics=Physics(raman=False, nonlinear=False)))
     assert result.summary["total_launch_dbm"] == pytest.approx(13.8, abs=0.01)
     assert "State `total_dbm`" in result.warnings[0]
 
