@@ -13,6 +13,7 @@ from linkopt.amplifier import stack_families
 from linkopt.elements import Fiber
 from linkopt.line import FIBER, SLOTS, Line, Offsets, amplifiers_by_stage, to_device, transmit
 from linkopt.link import Link
+from linkopt.programs import run
 from linkopt.signal import Spectrum
 
 _AT_ONCE = 128
@@ -78,7 +79,7 @@ def over_draws(
     return jax.lax.map(run, draws, batch_size=_AT_ONCE)
 
 
-_spectra = jax.jit(partial(over_draws, lambda spectrum: spectrum))
+_spectra = partial(over_draws, lambda spectrum: spectrum)
 
 
 def sample_link(
@@ -96,5 +97,5 @@ def sample_link(
     parts = []
     for part_seed in np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist():
         draws = draw(link, size, part_seed, conditions=conditions)
-        parts.append(jax.device_get(_spectra(link.line, draws, link.launch_dbm, Offsets())))
+        parts.append(jax.device_get(run(_spectra, link.line, draws, link.launch_dbm, Offsets())))
     return jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)

@@ -1,7 +1,7 @@
 """A link: a channel plan, a launch, and the elements that light meets in turn."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -18,6 +18,7 @@ from edfa_jax.models.base import Make
 from linkopt.elements import MAX_ELEMENTS, Amplifier, Element
 from linkopt.line import SLOTS, Line, Offsets, along, build_line, place_elements, transmit
 from linkopt.parts import Part, Table, sample
+from linkopt.programs import compiled, run, shape_of
 from linkopt.sections import Channels, Launch, Physics, Receiver, Robust
 from linkopt.signal import Spectrum
 
@@ -165,7 +166,8 @@ class Link:
         The launch defaults to the link's own. Leading axes of `launch_dbm` and `lit` are a batch.
         A channel is dark where `lit` is false, or where its launch is NaN or minus infinity.
         """
-        return _propagate(self.line, *self._arguments(launch_dbm, lit, adjustment))
+        program = compiled(_propagate, self._shape)
+        return program(self.line, *self._arguments(launch_dbm, lit, adjustment))
 
     __call__ = propagate
 
@@ -176,7 +178,9 @@ class Link:
 
         The transceiver's noise is in none of them.
         """
-        return _propagate(self.line, *self._arguments(launch_dbm, lit, adjustment), self.places)
+        return run(
+            _propagate, self.line, *self._arguments(launch_dbm, lit, adjustment), self.places
+        )
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some sections, or the elements, changed."""
@@ -215,6 +219,10 @@ class Link:
     def where(self, place: str = "") -> str:
         """The file and a place in it, to begin a message with."""
         return ", ".join(filter(None, (self.source, place))) or "link"
+
+    @cached_property
+    def _shape(self) -> Hashable:
+        return repr(shape_of(self.line))  # Text remembers its hash.
 
     def _as_curve(self, values: np.ndarray) -> Any:
         if not np.ptp(values):
@@ -311,7 +319,6 @@ def _check_element(element: Element, make: Make | None, frequency_thz: np.ndarra
     _check_tables(element, frequency_thz)
 
 
-@jax.jit
 def _propagate(line: Line, launch_dbm: Any, lit: Any, change: Any, places: Any = None) -> Spectrum:
     channels = line.receiver_noise.shape[-1]
     lit = jnp.asarray(True if lit is None else lit, bool)

@@ -6,6 +6,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -82,6 +83,15 @@ OBJECTIVES = {
     )
 }
 CUSTOM = "custom"
+
+
+def built_in_terms(index: Any, spectrum: Spectrum, wishes: Wishes) -> Any:
+    """The terms of one of `OBJECTIVES`, chosen at run time so that they share compiled code.
+
+    Capacity's single term is repeated for every channel.
+    """
+    terms = (objective.terms(spectrum, wishes) for objective in OBJECTIVES.values())
+    return jax.lax.select_n(index, *jnp.broadcast_arrays(*terms))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from linkopt.fiber import BREAKDOWN_SHARE
 from linkopt.limits import measured_ranges
 from linkopt.line import SLOTS, Line, Probe, transmit
 from linkopt.link import Link
-from linkopt.objectives import CUSTOM, Objective, Wishes, natural_unit
+from linkopt.objectives import CUSTOM, OBJECTIVES, Objective, Wishes, built_in_terms, natural_unit
+from linkopt.programs import compiled, shape_of
 from linkopt.solver import FEASIBLE_DB, Local, Program, Solution
 from linkopt.variables import Variables, Wiring, unpack
 
@@ -48,7 +49,10 @@ class Problem:
         self._sides = np.array([limit.side for limit in self.limits], float)
         self._bounds = np.array([limit.bound for limit in self.limits], float)
         wiring = self.variables.wiring(self.stages)
-        self._arguments = (link.padded_line, np.array(self.wishes, np.float32), wiring)
+        own_terms = objective.terms if objective.name == CUSTOM else None
+        index = np.int32(0 if own_terms else list(OBJECTIVES).index(objective.name))
+        self._arguments = (index, link.padded_line, np.array(self.wishes, np.float32), wiring)
+        self._linearize = compiled(_linearize, shape_of(self._arguments), own_terms)
         self._seen: dict[bytes, Local] = {}
         self.unit = 1.0
         if objective.name == CUSTOM:
@@ -59,10 +63,11 @@ class Problem:
 
     def linearize(self, point: np.ndarray, directions: np.ndarray | None) -> Local:
         """Values, and slopes along the columns of `directions` or else along every variable."""
-        packed = _linearize(self.objective.terms, *self._arguments, point, directions)
+        packed = self._linearize(*self._arguments, point, directions)
         packed = np.asarray(packed, float).T
         readings = len(_READINGS) * self.stages
         terms = packed[readings:] / self.unit
+        terms = terms[:1] if self.objective.name == "capacity" else terms
         slack = -self._sides[:, None] * packed[self._rows]
         slack[:, 0] += self._sides * self._bounds
         if self.total_dbm is not None:
@@ -162,12 +167,18 @@ def _read(probe: Probe) -> tuple[Any, ...]:
     return *probe.amplifier, norm_db
 
 
-@partial(jax.jit, static_argnums=0)
 def _linearize(
-    terms: Callable[..., Any], line: Line, wishes: Any, wiring: Wiring, point: Any, along: Any
+    own_terms: Callable[..., Any] | None,
+    index: Any,
+    line: Line,
+    wishes: Any,
+    wiring: Wiring | None,
+    point: Any,
+    along: Any,
 ) -> Any:
     """The first row holds the stages' readings and the terms; the others, their slopes."""
     # Saturation is a limit here. Clamping as well would put a kink just where optima lie.
+    terms = own_terms or partial(built_in_terms, index)
     lit = jnp.ones(wishes.shape[1], bool)
 
     def measure(point: Any) -> Any:

@@ -17,6 +17,7 @@ from linkopt.limits import find_excursions
 from linkopt.line import SLOTS, Line, Offsets, along, transmit
 from linkopt.link import Link
 from linkopt.objectives import Wishes, capacity_tbps
+from linkopt.programs import run
 from linkopt.signal import Spectrum
 
 LOST_DBM = -250.0
@@ -111,10 +112,9 @@ def summarize(
 
 def observe(link: Link) -> tuple[Spectrum, Spectrum, Reading, np.ndarray]:
     """The spectrum at the end and after each slot; amplifiers' totals; each span's worst NLI."""
-    return jax.tree.map(np.asarray, _observe(link.padded_line, link.launch_dbm))
+    return jax.tree.map(np.asarray, run(_observe, link.padded_line, link.launch_dbm))
 
 
-@jax.jit
 def _observe(line: Line, launch_dbm: Any) -> Any:
     lit = jnp.ones(len(launch_dbm), bool)
     received, probes = transmit(line, launch_dbm, lit, Offsets(), lambda probe: probe)

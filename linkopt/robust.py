@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from linkopt.draws import Draws, draw, over_draws
 from linkopt.line import Line
 from linkopt.objectives import Goal, Objective, Wishes
 from linkopt.problem import Problem
+from linkopt.programs import run
 from linkopt.signal import Spectrum
 from linkopt.solver import Local, Program
 from linkopt.variables import Wiring, unpack
@@ -48,14 +48,14 @@ def robust_program(problem: Problem, expected: np.ndarray) -> Program:
     link, variables = problem.link, problem.variables
     drawn = _Arguments.of(problem, link.robust.draws, 2 * link.robust.seed)
     weights = rank_weights(link.robust.draws, link.robust.percentile, _SHARPNESS)
-    arguments = (problem.objective, drawn, weights)
     nominal = problem.full_program()
 
     count = problem.channels
 
     def linearize(values: np.ndarray) -> Local:
         point = variables.complete(values)
-        score, slopes = (np.array(x, float) for x in _smooth_score(point, *arguments))
+        smooth = run(_smooth_score, point, drawn, weights, constants=(problem.objective,))
+        score, slopes = (np.array(x, float) for x in smooth)
         jumps_db = np.diff((point - expected)[:count])
         score -= _STIFFNESS_PER_DB * jumps_db @ jumps_db
         slopes[:count] += 2 * _STIFFNESS_PER_DB * np.diff(jumps_db, prepend=0, append=0)
@@ -72,7 +72,7 @@ def robust_judge(problem: Problem) -> Callable[[np.ndarray], float]:
     drawn = _Arguments.of(problem, _CHECKS_PER_DRAW * robust.draws, 2 * robust.seed + 1)
 
     def judge(point: np.ndarray) -> float:
-        scores = np.asarray(_exact_scores(point, problem.objective, drawn, 0.0), float)
+        scores = np.asarray(run(_scores, point, drawn, constants=(problem.objective, 0.0)), float)
         if robust.percentile is None:
             return float(scores.mean())
         return float(np.percentile(scores, robust.percentile))
@@ -92,7 +92,7 @@ def rank_weights(count: int, percentile: float | None, sharpness: float) -> np.n
     return np.diff(betainc(*shape, np.linspace(0, 1, count + 1)))
 
 
-def _scores(point: Any, objective: Objective, link: _Arguments, softness_db: float) -> Any:
+def _scores(objective: Objective, softness_db: float, point: Any, link: _Arguments) -> Any:
     line, wishes, wiring, unit, draws = link
 
     def least(terms: Any, lit: Any) -> Any:
@@ -109,10 +109,10 @@ def _scores(point: Any, objective: Objective, link: _Arguments, softness_db: flo
     return over_draws(score, line, draws, *unpack(point, wiring, len(wishes.baud_gbd)))
 
 
-_exact_scores = jax.jit(_scores, static_argnames=("objective", "softness_db"))
+def _smooth_score(objective: Objective, point: Any, link: _Arguments, weights: Any) -> Any:
+    """The score over the draws, and its gradient."""
 
+    def score(point: Any) -> Any:
+        return (jnp.sort(_scores(objective, _SOFTNESS_DB, point, link)) * weights).sum()
 
-@partial(jax.jit, static_argnums=1)
-@jax.value_and_grad
-def _smooth_score(point: Any, objective: Objective, link: _Arguments, weights: Any) -> Any:
-    return (jnp.sort(_scores(point, objective, link, _SOFTNESS_DB)) * weights).sum()
+    return jax.value_and_grad(score)(point)

@@ -1,5 +1,8 @@
 """Objectives, limits and honest results."""
 
+import gc
+import weakref
+
 import jax
 import numpy as np
 import pytest
@@ -19,6 +22,7 @@ from linkopt import (
     evaluate,
     optimize,
 )
+from linkopt.programs import compiled
 
 RAMP = np.linspace(-1, 1, 24)
 
@@ -183,6 +187,14 @@ def test_a_second_link_compiles_nothing(chain, caplog):
     optimize(chain(spans=3))
     chain(spans=3).propagate()
     with jax.log_compiles():
-        optimize(chain(spans=9, length_km=70, gain_db=14, tilt_db=-1))
+        optimize(chain(spans=9, length_km=70, gain_db=14, tilt_db=-1), "flat")
         chain(spans=3, length_km=70).propagate()
     assert "Compiling" not in caplog.text
+
+
+def test_old_programs_are_let_go():
+    oldest = weakref.ref(compiled(abs, "oldest"))
+    for shape in range(100):
+        compiled(abs, shape)
+    gc.collect()
+    assert oldest() is None
