@@ -18,6 +18,8 @@ from edfa_jax.training import check_options, check_unit_count, provenance, usabl
 AGING_TERMS = ("ripple", "tap", "offset", "calibration")
 """In these an aged unit may have moved as far as units differ; in the rest, by `AGING_SHARE`."""
 AGING_SHARE = 0.3
+LEAST_SHARE = 0.25
+"""However alike a fleet is, a unit may depart from it by this share of the default prior."""
 _NOISE_SCHEDULE = (10, 3, 1, 1, 1)
 """Early rounds assume loud noise, so that a large change is not taken for outliers."""
 
@@ -78,7 +80,7 @@ def _fit_unit(
     """Fit one unit's departure from the make, into its row of `arrays`."""
     layout = problem.layout
     start = arrays[f"{prefix}.units"][index].astype(float)
-    default = arrays[f"{prefix}.unit_scale"].astype(float)
+    default = np.maximum(arrays[f"{prefix}.unit_scale"], LEAST_SHARE * layout.unit_db[layout.own])
     if index < len(model.info.units):
         ages = np.isin(np.array(layout.names)[layout.term[layout.own]], AGING_TERMS)
         doubt = arrays[f"{prefix}.unit_draws"][index].astype(float).std(0)
@@ -97,7 +99,7 @@ def _fit_unit(
         # The scales may grow, for a unit unlike its fleet, but one unit cannot shrink them.
         known = 1 - (unit.root**2).sum(1) / scale**2
         scale = np.maximum(
-            revised_scale(layout.group[layout.own], change**2, known, default), default
+            revised_scale(layout.group[layout.own], change**2, known, scale, default), default
         )
     arrays[f"{prefix}.units"][index] = start + change
     make_errors = arrays[f"{prefix}.make_draws"].astype(float)

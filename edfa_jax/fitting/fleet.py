@@ -16,6 +16,7 @@ from edfa_jax.models.terms import Layout
 
 ANCHOR = 1.0
 """A default scale counts as this many well-determined coefficients."""
+MAX_PULL = 1.5
 
 
 class Scales(NamedTuple):
@@ -92,19 +93,29 @@ class Fleet:
         unit_known = (1 - variances / self.scales.unit**2).sum(0)
         squares = (self.mean.departures**2).sum(0)
         scales = Scales(
-            revised_scale(layout.group, self.mean.make**2, make_known, default.make),
-            revised_scale(layout.group[layout.own], squares, unit_known, default.unit),
+            revised_scale(
+                layout.group, self.mean.make**2, make_known, self.scales.make, default.make
+            ),
+            revised_scale(
+                layout.group[layout.own], squares, unit_known, self.scales.unit, default.unit
+            ),
         )
         return scales, float(make_known.sum() + unit_known.sum())
 
 
 def revised_scale(
-    group: np.ndarray, squares: np.ndarray, known: np.ndarray, default: np.ndarray
+    group: np.ndarray,
+    squares: np.ndarray,
+    known: np.ndarray,
+    scale: np.ndarray,
+    default: np.ndarray,
 ) -> np.ndarray:
     """Per group, the RMS of what the data determines, drawn geometrically toward the default."""
     count = np.bincount(group, known)[group].clip(1e-9)
     found = np.sqrt(np.bincount(group, squares)[group] / count) + 1e-9
-    return default * (found / default) ** (count / (count + ANCHOR))
+    # An unbounded pull would throw a shrunken scale back to its default, round after round.
+    pull = np.minimum(np.log(default / scale), MAX_PULL)
+    return scale * np.exp((count * np.log(found / scale) + ANCHOR * pull) / (count + ANCHOR))
 
 
 def _covariance_root(matrix: np.ndarray, scale: np.ndarray) -> np.ndarray:

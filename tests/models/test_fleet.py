@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
 import edfa_jax
 from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.models.base import Drive
+from edfa_jax.units import total_dbm
 from tests.models import toy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
@@ -65,3 +68,17 @@ def test_one_loading_cannot_be_compared():
     data = toy.measure(6, units=("a", "b"))
     with pytest.raises(InputError, match="one loading"):
         edfa_jax.compare(replace(data, profile=np.full(6, "same", object)))
+
+
+def test_a_fleet_that_agrees_on_level_expects_as_much_but_can_learn_otherwise():
+    model, data = edfa_jax.train(toy.measure(160, units=[*"abcdefgh"])), full_load("d")
+    terms = jax.tree.map(lambda leaf: leaf[:, 0], model.draw_terms(toy.GRID_THZ, [None], 64, 0))
+    response, drive = model.response(toy.GRID_THZ), Drive.of(data)
+    gains_db = jax.vmap(lambda unit: response.gain_db(unit, drive)[0])(terms)
+    assert total_dbm(data.input_dbm + np.asarray(gains_db)).std() < 0.02
+
+    def lossy(records):
+        return replace(records, output_dbm=records.output_dbm - 0.5)
+
+    truth = lossy(toy.measure(30, 1, units=["d"], noise_db=0))
+    assert edfa_jax.evaluate(edfa_jax.adapt(model, lossy(data)), truth).mae_db < 0.05
