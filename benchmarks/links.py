@@ -54,24 +54,25 @@ def score_db(result):
 
 def convergence(seed, count=200):
     """Random links of 1 to 40 spans. Every ninth is solved from ten random starts too."""
-    converged, conflicts, spreads_db = 0, 0, []
+    conflicts, failed, spreads_db = 0, [], []
     for index in range(count):
         random = np.random.default_rng([seed, index])
         link = operator_link(random, int(random.integers(1, 41)))
         objective = list(OBJECTIVES)[index % len(OBJECTIVES)]
         try:
-            converged += linkopt.optimize(link, objective).converged
+            failed += [] if linkopt.optimize(link, objective).converged else [index]
         except edfa_jax.InputError as error:
             conflicts += "conflict" in str(error)
+            failed += [] if "conflict" in str(error) else [index]
             continue
         if index % 9 == 0:
             starts = link.launch_dbm + random.uniform(-4, 4, (10, len(link.launch_dbm)))
             results = (linkopt.optimize(link, objective, start_dbm=start) for start in starts)
             spreads_db.append(np.ptp([score_db(result) for result in results]))
     return HEADER, [
-        (f"Of {count} random links: converged", converged, ""),
+        (f"Of {count} random links: converged", count - conflicts - len(failed), ""),
         ("named their conflicting limits", conflicts, ""),
-        ("did neither", count - converged - conflicts, 0),
+        (f"did neither {failed or ''}", len(failed), 0),
         (f"Ten random starts on {len(spreads_db)} links", f"{max(spreads_db):.4f} dB", "0.02"),
     ]
 

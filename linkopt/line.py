@@ -234,7 +234,8 @@ def transmit(
         return light, watch(Probe((arrived, passed, light), reading, share))
 
     signal_mw = jnp.where(lit, launch_mw, 0)
-    light = Light(signal_mw, jnp.zeros_like(signal_mw), jnp.zeros_like(signal_mw))
+    # Zeros made from the signal spare JAX tracing the loop again to find what depends on it.
+    light = Light(signal_mw, 0 * signal_mw, 0 * signal_mw)
     values = (line.stages, offsets)
     if line.used is None:
         light, seen = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), light, values)
@@ -261,7 +262,8 @@ def _scan_first(count: Any, step: Callable[..., Any], carry: Any, values: Any) -
         return carry, jax.tree.map(lambda rows, new: rows.at[index].set(new), state[1], seen)
 
     shapes = jax.eval_shape(step, carry, row(0))[1]
-    blank = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
+    zero = 0 * jax.tree.leaves(carry)[0].sum()
+    blank = jax.tree.map(lambda leaf: jnp.broadcast_to(zero, (size, *leaf.shape)), shapes)
     return jax.lax.fori_loop(0, count, body, (carry, blank))
 
 
