@@ -1,9 +1,6 @@
 """`edfa plan`."""
 
-from pathlib import Path
-from typing import Annotated, Literal
-
-from cyclopts import Parameter
+from typing import Literal
 
 from edfa_jax import terminal
 from edfa_jax.errors import InputError, check_range
@@ -11,7 +8,7 @@ from edfa_jax.errors import InputError, check_range
 
 def plan(
     *,
-    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    output: terminal.Output,
     spectra: int = 8,
     mode: Literal["gain", "power"] = "gain",
     gain_db: tuple[float, float] = (15.0, 22.0),

@@ -1,16 +1,13 @@
 """`edfa simulate`."""
 
-from pathlib import Path
-from typing import Annotated, Literal
-
-from cyclopts import Parameter
+from typing import Literal
 
 from edfa_jax import terminal
 
 
 def simulate(
     *,
-    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    output: terminal.Output,
     units: int = 3,
     spectra: int = 200,
     channels: int = 95,

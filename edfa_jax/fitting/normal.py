@@ -48,7 +48,7 @@ def normal_equations(
     loop, through = projected[:, 0], projected[:, 1:]
 
     # The direct part couples two terms only where they act on the same channel.
-    terms, scale = np.flatnonzero(direct), np.sqrt(precision)
+    terms, scale = np.flatnonzero(direct).tolist(), np.sqrt(precision)
     by_channel = np.empty((len(terms), len(on_grid), len(weight)))
     for row, index in enumerate(terms):
         np.multiply(features[index].T, scale.T, out=by_channel[row])

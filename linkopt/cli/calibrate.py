@@ -1,19 +1,16 @@
 """`linkopt calibrate`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import linkopt
-from edfa_jax.terminal import JsonFlag, note, print_json, print_table
+from edfa_jax.terminal import JsonFlag, Output, note, print_json, print_table
 
 
 def calibrate(
     link: Path,
     /,
     *files: Path,
-    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    output: Output,
     system: str | None = None,
     json: JsonFlag = False,
 ) -> int:
