@@ -11,7 +11,7 @@ from edfa_jax.models.base import GainModel
 from edfa_jax.models.features import ASE_BINS
 from edfa_jax.models.physics import PhysicsModel, Reader
 from edfa_jax.models.terms import GAIN
-from edfa_jax.prediction import check_drives, known_units
+from edfa_jax.prediction import check_drives
 from edfa_jax.scores import fit_ripple_db
 from edfa_jax.training import check_options, check_unit_count, provenance, usable
 
@@ -35,8 +35,7 @@ def adapt(model: GainModel, data: Measurements, *, seed: int = 0) -> PhysicsMode
     screening = usable(data)
     data = screening.sound.channels(screening.sound.lit.any(0))
     check_drives(model, data)
-    names = {name: unit or name for name, unit in known_units(model, data).items()}
-    units = (*model.info.units, *(name for name in names.values() if name not in model.info.units))
+    units = tuple(dict.fromkeys((*model.info.units, *data.units)))
     check_unit_count(len(units))
 
     arrays = dict(model.arrays)
@@ -47,7 +46,7 @@ def adapt(model: GainModel, data: Measurements, *, seed: int = 0) -> PhysicsMode
     reader = Reader(data.frequency_thz, model.info.band_thz, model.reference)
     rng = np.random.default_rng(seed)
     for name, rows in data.by_unit().items():
-        index, records = units.index(names[name]), Records(reader, data[rows], keep=False)
+        index, records = units.index(name), Records(reader, data[rows], keep=False)
         _fit_unit(model, arrays, "gain", GainProblem(reader, model.network), records, index, rng)
         if model.info.has_noise_figure and (
             data.noise_figure_db is not None or name not in model.info.units

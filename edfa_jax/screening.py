@@ -16,6 +16,9 @@ SETTING_SLACK_DB = 6.0
 """How far a total may miss its setting, for monitor offsets and the loss of patch cords."""
 SATURATED_DBM = 10.0
 """Above this total output, an amplifier may fall short of its gain for lack of pump power."""
+MAX_DROOP_DB = 20.0
+NEAR_TOP_DB = 3.0
+"""A saturated amplifier gives within this of the highest output that it was seen to give."""
 EXHAUSTED_GAIN_DB = 20.0
 """Above this gain, an amplifier may fall short of its output power for lack of input."""
 MAX_SPIKE_DB = 8.0
@@ -26,6 +29,7 @@ MAX_SPREAD_DB = 30.0
 _NOISE_MW = photon_noise_mw(193.5, 100.0) * 10
 """A generous bound on the ASE that a monitor counts with a channel, referred to the input."""
 _ROWS_AT_ONCE = 8192
+_TOO_LOW = "impossible gain, far below what the setting gives"
 
 
 @dataclass(frozen=True)
@@ -88,11 +92,19 @@ class Screening:
 def screen(data: Measurements) -> Screening:
     """Leave out records with no output, impossible records and exact duplicates.
 
-    A record is judged by its own numbers alone. Re-measurements stay.
+    A record is judged by its numbers, never by its name. Re-measurements stay.
     """
     starts = range(0, max(len(data), 1), _ROWS_AT_ONCE)
-    parts = [_faults(data[start : start + _ROWS_AT_ONCE]) for start in starts]
+    parts, starved, output_dbm = [], np.empty(len(data), bool), np.empty(len(data))
+    for rows in (slice(start, start + _ROWS_AT_ONCE) for start in starts):
+        totals = _Totals(data[rows])
+        parts.append(_faults(data[rows], totals))
+        starved[rows], output_dbm[rows] = totals.starved, totals.total_output_dbm
     faults = {reason: np.concatenate([part[reason] for part in parts]) for reason in parts[0]}
+    output_dbm[np.any(list(faults.values()), axis=0)] = -np.inf
+    for own in data.by_unit().values():
+        weak = output_dbm[own] < output_dbm[own].max() - NEAR_TOP_DB
+        faults[_TOO_LOW][own] |= starved[own] & weak
     faults["an exact duplicate of an earlier record"] = _duplicates(data)
     kept, left_out = np.ones(len(data), bool), []
     for reason, faulty in faults.items():
@@ -100,6 +112,7 @@ def screen(data: Measurements) -> Screening:
         kept &= ~faulty
     partial = kept & (data.lit & ~data.measured).any(axis=1)
     suspect = _findings(data, "some lit channels have no output reading", partial)
+    suspect += _findings(data, "gain far below the setting, taken as saturation", kept & starved)
     sound = data if kept.all() else data[kept]
     lost = tuple(sorted(set(data.units) - set(sound.units)))
     return Screening(sound, kept, tuple(left_out), tuple(suspect), lost)
@@ -114,8 +127,8 @@ def refuse_mix_ups(data: Measurements, name: str) -> None:
     totals = _Totals(data)
     if np.mean(totals.swapped) > 0.5:
         raise InputError(
-            f"{name}: input and output look swapped: the `in_` columns hold the amplified "
-            "spectrum. Exchange the `in_` and `out_` headers."
+            f"{name}: input and output look swapped: the inputs hold the amplified spectrum. "
+            "Exchange the headers of the input and output columns."
         )
     blind = ~data.measured.any(axis=1)
     expected_dbm = data.total_input_dbm + data.gain_db
@@ -146,8 +159,11 @@ class _Totals:
         self.too_high = (least_gain_db > data.gain_db + SETTING_SLACK_DB) | (
             output_dbm > data.output_power_dbm + SETTING_SLACK_DB / 2
         )
-        saturated = (output_dbm > SATURATED_DBM) & (self.gain_db > 0) & (input_dbm < 15)
-        self.too_low = (self.gain_db < data.gain_db - SETTING_SLACK_DB) & ~saturated | (
+        short = self.gain_db < data.gain_db - SETTING_SLACK_DB
+        possible = (self.gain_db > np.maximum(data.gain_db - MAX_DROOP_DB, 0)) & (input_dbm < 15)
+        self.starved = short & possible & (output_dbm > SATURATED_DBM)
+        self.total_output_dbm = output_dbm
+        self.too_low = short & ~self.starved | (
             (output_dbm < data.output_power_dbm - SETTING_SLACK_DB)
             & (self.gain_db < EXHAUSTED_GAIN_DB)
             & whole
@@ -156,9 +172,8 @@ class _Totals:
         self.swapped = (self.gain_db < -3) & (np.abs(mirrored_db) < 3)
 
 
-def _faults(data: Measurements) -> dict[str, np.ndarray]:
+def _faults(data: Measurements, totals: _Totals) -> dict[str, np.ndarray]:
     """The records that show each fault, the most basic fault first."""
-    totals = _Totals(data)
     gain_db = totals.output_dbm - totals.input_dbm
     least_gain_db = totals.output_dbm - totals.with_noise_dbm
     total_db = totals.gain_db[:, None]
@@ -174,8 +189,11 @@ def _faults(data: Measurements) -> dict[str, np.ndarray]:
         "no lit channel": ~data.lit.any(axis=1),
         "no output": ~data.measured.any(axis=1),
         f"impossible power, infinite or over {MAX_CHANNEL_DBM:g} dBm": beyond.any(axis=1),
+        "impossible setting": (
+            (data.gain_db > 60) | (data.output_power_dbm > 45) | (np.abs(data.tilt_db) > 20)
+        ),
         "impossible gain; input and output look swapped": totals.swapped,
-        "impossible gain, far below what the setting gives": totals.too_low,
+        _TOO_LOW: totals.too_low,
         "impossible gain, far above what the setting gives": totals.too_high,
         "impossible gain in one channel, far from that of the others": (
             stray.any(axis=1) & np.isfinite(data.setting_db)

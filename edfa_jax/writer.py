@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edfa_jax.errors import InputError
 from edfa_jax.measurements import Measurements
 from edfa_jax.output import PathLike, replacing, spreadsheet_text
 
@@ -20,6 +21,8 @@ def write_measurements(data: Measurements, path: PathLike, std_db: ArrayLike | N
     `std_db`, of shape (records, channels), adds `std_` columns. Optional columns that would be
     empty throughout are left out.
     """
+    if str(path).lower().endswith((".xlsx", ".xls")):
+        raise InputError(f"{path}: tables are written as CSV. Give a name that ends in .csv.")
     labels = _labels(data)
     spectra = {"in": data.input_dbm, "out": data.output_dbm}
     if not data.measured.any() and std_db is None:

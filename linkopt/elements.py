@@ -59,6 +59,8 @@ class Fiber(Element):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if isinstance(self.dispersion_ps_nm_km, float) and 0 < abs(self.dispersion_ps_nm_km) < 1e-3:
+            raise ValueError("`dispersion_ps_nm_km` looks like s/m². Multiply it by a million.")
         sloped = self.dispersion_slope_ps_nm2_km is not None
         if sloped and not isinstance(self.dispersion_ps_nm_km, float):
             raise ValueError("a table of dispersion has its own slope. Remove the stated one.")

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -88,6 +89,7 @@ class Link:
                 elements.append(_sorted(element, order))
                 _check_element(element, make, self.frequency_thz)
         object.__setattr__(self, "elements", tuple(elements))
+        self._check_bands()
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
@@ -135,6 +137,21 @@ class Link:
             for index, element in enumerate(self.elements)
             if isinstance(element, Amplifier)
         ]
+
+    @property
+    def band_groups(self) -> list[list[int]]:
+        """Each run of neighboring amplifiers that state a band, as indices."""
+        banded = [getattr(element, "band_thz", None) is not None for element in self.elements]
+        runs = groupby(range(len(banded)), banded.__getitem__)
+        return [list(indices) for is_banded, indices in runs if is_banded]
+
+    def coverage(self, group: Sequence[int]) -> np.ndarray:
+        """How many of these amplifiers act on each channel."""
+        counts = np.zeros(len(self.frequency_thz), int)
+        for element in (self.elements[index] for index in group):
+            assert isinstance(element, Amplifier)
+            counts[element.channels(self.frequency_thz)] += 1
+        return counts
 
     @property
     def files(self) -> list[Path]:
@@ -261,6 +278,18 @@ class Link:
             raise InputError(f"{self.where()}: a link needs 1 to {MAX_ELEMENTS} elements.")
         if not all(isinstance(element, Element) for element in self.elements):
             raise InputError("`elements` must be one flat list of fibers, amplifiers and the like.")
+
+    def _check_bands(self) -> None:
+        """Amplifiers side by side, each with a band, must share the channels out between them."""
+        for group in self.band_groups:
+            counts = self.coverage(group)
+            if len(group) > 1 and np.ptp(counts):
+                odd = counts.argmax() if counts.min() else counts.argmin()
+                raise InputError(
+                    f"{self.where(self.label(group[0]))}: the channel at "
+                    f"{self.frequency_thz[odd]:g} THz lies in {counts[odd]} of the bands of the "
+                    "amplifiers here. Set `band_thz` so that each channel lies in one."
+                )
 
     def _check_channels(self) -> None:
         frequency_thz, baud_gbd = self.frequency_thz, self.baud_gbd

@@ -22,6 +22,7 @@ from linkopt.signal import Spectrum
 
 LOST_DBM = -250.0
 _DOUBTFUL_SNR_NLI_DB = 3.0
+_NOISELESS_DB = -50.0
 _INTERVAL_DRAWS = 512
 _RECEIVED = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
 
@@ -177,6 +178,21 @@ def _caveats(link: Link, received: Spectrum) -> list[str]:
             f"{len(assumed)} amplifier(s), the first being {link.label(assumed[0])}, have no "
             f"stated or learned noise figure, so {DEFAULT_NOISE_FIGURE_DB:g} dB is assumed. "
             "State `noise_figure_db`."
+        )
+    for index, element, _ in link.amplifiers:
+        figure_db = element.noise_figure_db
+        if isinstance(figure_db, float) and _NOISELESS_DB < figure_db < 0:
+            caveats.append(f"{link.label(index)}: no EDFA has a noise figure of {figure_db:g} dB.")
+            break
+    for group in link.band_groups:
+        if missed := np.count_nonzero(link.coverage(group) == 0):
+            caveats.append(f"{link.label(group[0])}: {missed} channel(s) pass by it unamplified.")
+            break
+    held_dbm, sent_dbm = link.launch.total_dbm, total_dbm(link.launch_dbm)
+    if held_dbm is not None and abs(held_dbm - sent_dbm) > 0.1:
+        caveats.append(
+            f"the launch is `power_dbm`, which totals {sent_dbm:.2f} dBm; only `optimize` holds "
+            f"`total_dbm` = {held_dbm:g}. Remove `power_dbm` to send that total."
         )
     if received.snr_nli_db.min() < _DOUBTFUL_SNR_NLI_DB:
         caveats.append(

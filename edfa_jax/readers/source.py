@@ -40,7 +40,11 @@ def read_source_dbm(
         if (np.diff(np.sort(listed_thz)) * 1000 < 0.9 * slot_ghz.min()).any():
             listed_thz = None
     if listed_thz is None:
-        trace = read_trace(path, resolution_nm=resolution_nm, air=air)
+        try:
+            trace = read_trace(path, resolution_nm=resolution_nm, air=air)
+        except InputError as error:
+            hint = "For powers per channel, name the columns `frequency_thz` and `power_dbm`."
+            raise InputError(f"{error} {hint}") from None
         return trace.power_dbm(frequency_thz, slot_ghz)
     near = np.abs(listed_thz - frequency_thz[:, None]) * 1000 < slot_ghz[:, None] / 10
     for missing_thz in frequency_thz[~near.any(axis=1)]:

@@ -36,6 +36,8 @@ class Layout:
     inputs: dict[str, int]
     outputs: dict[str, int]
     noise_figures: dict[str, int]
+    predicted: bool
+    """Whether the outputs stand beside standard deviations, as `edfa predict` writes them."""
 
     @classmethod
     def of(cls, block: Block, outputs: bool) -> Self:
@@ -62,7 +64,11 @@ class Layout:
                     )
             return {column: index for index, column in found.items()}
 
-        layout = cls(grid_thz, columns("in"), columns("out"), columns("nf"))
+        predicted = outputs and any(match[1] == "std" for match in matches)
+        if predicted:
+            message = "its `std_` columns mark the outputs as a model's predictions, not readings."
+            warnings.warn(f"{block.name}: {message}", InputWarning, stacklevel=2)
+        layout = cls(grid_thz, columns("in"), columns("out"), columns("nf"), predicted)
         unmatched = set(layout.inputs.values()) - set(layout.outputs.values())
         if layout.outputs and unmatched:
             column = inputs[min(unmatched)][0]
@@ -94,7 +100,7 @@ class Layout:
             outputs,
             lit=lit,
             noise_figure_db=noise_figures,
-            **read_labels(block, default_unit),
+            **read_labels(block, default_unit) | ({"simulated": True} if self.predicted else {}),
         )
 
     def _readings(self, block: Block, columns: dict[str, int]) -> np.ndarray | None:

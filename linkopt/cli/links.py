@@ -11,7 +11,7 @@ from edfa_jax.terminal import JsonFlag, note, print_json, print_table
 from linkopt import wording
 
 if TYPE_CHECKING:
-    from linkopt import Optimum, Result
+    from linkopt import Link, Optimum, Result
 
 ObjectiveName = Literal["min-gsnr", "capacity", "flat", "equal-osnr"]
 OutputFolder = Annotated[
@@ -33,7 +33,7 @@ def evaluate(link: Path, /, *, output: OutputFolder = None, json: JsonFlag = Fal
     link
         The link file.
     """
-    result = linkopt.evaluate(linkopt.load(link))
+    result = linkopt.evaluate(_load(link, output, optimizing=False))
     if not json:
         print_table(*wording.channel_table(result))
         print()
@@ -65,7 +65,7 @@ def optimize(
     nominal
         Optimize the expected link alone, without drawing units, aging or loads.
     """
-    line = linkopt.load(link)
+    line = _load(link, output, optimizing=True)
     if percentile is not None:
         line = line.replace(robust=line.robust.replace(percentile=percentile))
     result = linkopt.optimize(line, objective, robust=not nominal)
@@ -75,6 +75,15 @@ def optimize(
         _print_optimum(result)
     _finish(result, output, json)
     return 0 if result.converged else 1
+
+
+def _load(path: Path, output: Path | None, *, optimizing: bool) -> "Link":
+    link = linkopt.load(path)
+    if output is not None:
+        from linkopt.formats.result_folder import check_folder
+
+        check_folder(link, output, optimizing=optimizing)
+    return link
 
 
 def _finish(result: "Result", output: Path | None, json: bool) -> None:

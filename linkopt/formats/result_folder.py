@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edfa_jax.output import PathLike, to_json, write_folder
+from edfa_jax.errors import InputError
+from edfa_jax.output import PathLike, refuse_overwrite, to_json, write_folder
 from linkopt.formats.link_file import to_toml
+from linkopt.link import Link
 from linkopt.optimization import Optimum
 from linkopt.report import report_html, spectra_png
 from linkopt.results import Result
@@ -15,6 +17,18 @@ def launch_csv(result: Result) -> str:
     """One row per channel: its frequency and its launch power."""
     rows = np.column_stack([result.frequency_thz, result.launch_dbm]).round(6).tolist()
     return "frequency_thz,launch_dbm\n" + "".join(f"{thz},{dbm:z.4f}\n" for thz, dbm in rows)
+
+
+def check_folder(link: Link, folder: PathLike, *, optimizing: bool) -> None:
+    """Raise if a result written here would replace an input, or an optimized launch."""
+    optimized = Path(folder, "optimized.toml")
+    if optimizing:
+        refuse_overwrite([optimized], link.files)
+    elif optimized.exists() and optimized.resolve() not in map(Path.resolve, link.files):
+        raise InputError(
+            f"{folder}: this folder holds an optimized launch, which the evaluation would "
+            "replace. Choose another output."
+        )
 
 
 def write_result(result: Result, folder: PathLike) -> list[Path]:

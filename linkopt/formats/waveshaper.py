@@ -11,7 +11,7 @@ from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.output import PathLike, refuse_overwrite
 from edfa_jax.readers.source import read_source_dbm
 from edfa_jax.units import slot_widths_ghz
-from edfa_jax.waveshaper import write_wsp
+from edfa_jax.waveshaper import BLOCKING_DB, write_wsp
 from linkopt.link import Link
 
 
@@ -50,6 +50,11 @@ def export_wsp(
     if source_dbm.shape not in ((), frequency_thz.shape) or not np.isfinite(source_dbm).all():
         raise InputError(f"the source needs one finite power in dBm, or {len(frequency_thz)}.")
     excess_db = source_dbm - link.launch_dbm
+    if (dark := source_dbm < source_dbm.max() - BLOCKING_DB).any():
+        raise InputError(
+            f"the source is dark on {dark.sum()} of the link's channels, the first at "
+            f"{frequency_thz[dark][0]:g} THz. Light them, or remove them from the link."
+        )
     gain_db = float(-excess_db.min() if shape_only else max(-excess_db.min(), 0))
     if gain_db > 0.005 and not shape_only:
         warnings.warn(

@@ -192,7 +192,7 @@ def test_what_is_written_reads_back_and_holds_no_formula(tmp_path_factory, seed,
         profile=profile,
         simulated=random.random(shape[0]) < 0.5,
     )
-    write_measurements(data, path, std_db=np.full(shape, 0.1))
+    write_measurements(data, path)
     back = read_measurements(path)
     for name in ("frequency_thz", "input_dbm", "output_dbm", "noise_figure_db", "tilt_db"):
         np.testing.assert_allclose(getattr(back, name), getattr(data, name), atol=6e-5, rtol=0)
