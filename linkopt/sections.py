@@ -103,5 +103,5 @@ class Robust(Part):
     """Each span gains a loss of between nothing and this."""
     min_load: Annotated[float, number(0.01, 1)] = 1.0
     """The share of channels that is lit lies between this and 1."""
-    draws: Annotated[int, Field(ge=8, le=4096)] = 128
+    draws: Annotated[int, Field(ge=8, le=4096)] = 256
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0

@@ -208,7 +208,7 @@ def test_amplifiers_outside_their_range_are_named(chain, lumentum):
     link = chain(2, {"total_dbm": high_dbm + 21}, **lumentum)
     named = "element 2 (amplifier rdm1-co1-preamp): its total input"
     assert any(named in text and "3.00 dB above" in text for text in evaluate(link).warnings)
-    assert not evaluate(link, 0).warnings
+    assert not evaluate(chain(2, **lumentum)).warnings
 
 
 @pytest.mark.parametrize(
