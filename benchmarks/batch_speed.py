@@ -4,9 +4,6 @@ The links have 96 channels, Raman on, and 3 to 7 spans that all differ. The comm
 empty compilation cache. GNPy is timed on a few links of 5 spans, their mean, on one core.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,15 +14,7 @@ from cyclopts import run
 import linkopt
 from benchmarks.gnpy_line import GnpyLine
 from benchmarks.random_links import uneven_link
-from edfa_jax.terminal import print_table
-
-
-def command_seconds(folder, name, *options):
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(Path(folder, f"{name}-cache"))}
-    command = [Path(sys.executable).with_name("linkopt"), "batch", "links", "-o", name, *options]
-    start = time.perf_counter()
-    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    return time.perf_counter() - start
+from benchmarks.timing import Row, print_rows, run_command
 
 
 def measure(seed=0, links=1000, gnpy_links=2):
@@ -39,24 +28,19 @@ def measure(seed=0, links=1000, gnpy_links=2):
     with tempfile.TemporaryDirectory() as folder:
         for index in range(links):
             linkopt.save(uneven_link(random, 3 + index % 5), Path(folder, "links", f"{index}.toml"))
-        for work, name, options, target in (
-            ("by default", "pool", (), "at least 400 times GNPy"),
-            ("in one process", "single", ("--workers", "1"), "at least 400 times GNPy"),
-            ("resumed when all are done", "pool", (), ""),
+        for work, options, target in (
+            ("by default", "pool", 400),
+            ("in one process", "single --workers 1", None),
+            ("resumed when all are done", "pool", None),
         ):
-            ours_s = command_seconds(folder, name, *options) / links
-            yield f"Batch of {links} links, {work}", ours_s, gnpy_s, gnpy_s / ours_s, target
+            cache = f"cache-{options.split()[0]}"
+            seconds, _ = run_command(f"linkopt batch links -o {options}", folder, cache)
+            yield Row.faster(f"Batch of {links} links, {work}", seconds / links, gnpy_s, target)
 
 
 def main(seed: int = 0, links: int = 1000, gnpy_links: int = 2):
     """Print each ratio beside its target."""
-    print_table(
-        ("work", "ours, ms per link", "GNPy, s per link", "ratio", "target"),
-        (
-            (work, f"{ours_s * 1e3:.1f}", f"{gnpy_s:.1f}", f"{ratio:.0f}", target)
-            for work, ours_s, gnpy_s, ratio, target in measure(seed, links, gnpy_links)
-        ),
-    )
+    print_rows(measure(seed, links, gnpy_links))
 
 
 if __name__ == "__main__":
