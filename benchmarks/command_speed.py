@@ -18,7 +18,7 @@ from edfa_jax.errors import InputWarning
 from edfa_jax.inventory import take_inventory
 from edfa_jax.terminal import print_table
 
-SIZES = {"small": (20, 3), "large": (2000, 40)}
+SIZES = {"small": (20, 3), "large": (2000, 20)}
 """Spectra for each of three units, and spans."""
 
 

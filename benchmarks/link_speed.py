@@ -19,7 +19,7 @@ from benchmarks.random_links import uneven_link
 from benchmarks.timing import Row, print_rows, run_command, timed
 
 
-def best_seconds(work, budget_s=1.0):
+def best_seconds(work, budget_s=3.0):
     """The shortest of as many warm runs as fit the budget, and of two at least."""
     work()
     times, end = [], time.perf_counter() + budget_s

@@ -6,6 +6,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.fitting.fleet import Unit, revised_scale
 from edfa_jax.fitting.noise import Noise
 from edfa_jax.fitting.problems import GainProblem, NoiseFigureProblem, Problem, Records
+from edfa_jax.fitting.solver import one_thread
 from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import GainModel
 from edfa_jax.models.features import ASE_BINS
@@ -45,18 +46,21 @@ def adapt(model: GainModel, data: Measurements, *, seed: int = 0) -> PhysicsMode
             arrays[key] = np.concatenate([array, room])
     reader = Reader(data.frequency_thz, model.info.band_thz, model.reference)
     rng = np.random.default_rng(seed)
-    for name, rows in data.by_unit().items():
-        index, records = units.index(name), Records(reader, data[rows], keep=False)
-        _fit_unit(model, arrays, "gain", GainProblem(reader, model.network), records, index, rng)
-        if model.info.has_noise_figure and (
-            data.noise_figure_db is not None or name not in model.info.units
-        ):
-            gain = GAIN.combine(arrays["gain.make"], arrays["gain.units"][index].astype(float))
-            problem = NoiseFigureProblem(reader, model.network, {name: gain})
-            _fit_unit(model, arrays, "noise_figure", problem, records, index, rng)
-        arrays["baseline_ripple_db"][index] = np.interp(
-            model.info.frequency_thz, data.frequency_thz, fit_ripple_db(records.data)
-        )
+    with one_thread():
+        for name, rows in data.by_unit().items():
+            index, records = units.index(name), Records(reader, data[rows], keep=False)
+            _fit_unit(
+                model, arrays, "gain", GainProblem(reader, model.network), records, index, rng
+            )
+            if model.info.has_noise_figure and (
+                data.noise_figure_db is not None or name not in model.info.units
+            ):
+                gain = GAIN.combine(arrays["gain.make"], arrays["gain.units"][index].astype(float))
+                problem = NoiseFigureProblem(reader, model.network, {name: gain})
+                _fit_unit(model, arrays, "noise_figure", problem, records, index, rng)
+            arrays["baseline_ripple_db"][index] = np.interp(
+                model.info.frequency_thz, data.frequency_thz, fit_ripple_db(records.data)
+            )
 
     history = [*model.info.provenance.get("adapted", []), {"seed": seed, **provenance(screening)}]
     changes = {

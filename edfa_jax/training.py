@@ -12,6 +12,7 @@ import numpy as np
 from edfa_jax.errors import InputError, InputWarning, suggest
 from edfa_jax.fitting.physics import fit_physics
 from edfa_jax.fitting.reference import ranges
+from edfa_jax.fitting.solver import one_thread
 from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import GainModel, Info
 from edfa_jax.scores import fit_ripple_db
@@ -65,7 +66,8 @@ def fit(data: Measurements, info: Info, seed: int, progress: Progress) -> GainMo
 
         model: GainModel = fit_paper(data, info, seed, progress)
     else:
-        model = fit_physics(data, info, seed, progress)
+        with one_thread():
+            model = fit_physics(data, info, seed, progress)
     ripple_db = np.array([fit_ripple_db(data[rows]) for rows in data.by_unit().values()])
     return replace(model, arrays=model.arrays | {"baseline_ripple_db": ripple_db})
 
