@@ -1,0 +1,74 @@
+"""The examples and the manual's code run as they are written."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+pytestmark = pytest.mark.filterwarnings("ignore::edfa_jax.errors.InputWarning")
+
+
+@pytest.fixture
+def example(monkeypatch, capsys, tmp_path):
+    """Run a script, and give the numbers that it printed."""
+
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(ROOT / "examples" / name)
+        return [float(x) for x in re.findall(r"-?\d+\.\d+", capsys.readouterr().out)]
+
+    return run
+
+
+def test_the_trained_model_and_the_adapted_one_beat_a_fixed_ripple(example):
+    model_db, ripple_db, adapted_db = example("train_gain_model.py")
+    assert max(model_db, adapted_db) < 0.06 < ripple_db
+
+
+def test_a_units_own_model_beats_a_joint_one_which_beats_another_units(example):
+    intra, inter, joint, *_ = example("compare_models.py")
+    assert intra < joint < inter
+
+
+def test_the_papers_protocol_runs_and_draws(example, monkeypatch, tmp_path):
+    monkeypatch.setattr("edfa_jax.fitting.paper.STEP_LIMITS", (500, 500))
+    paper_db2, ours_db2, *_ = example("paper_protocol.py", "20", "figure.png")
+    assert ours_db2 < paper_db2
+    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_optimized_link_beats_its_baselines(example):
+    *baselines_db, best_db = example("optimize_link.py", "3")[:4]
+    assert best_db > max(baselines_db)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/links.md"])
+def test_a_pages_python_runs(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    (tmp_path / "linkopt").mkdir()
+    shutil.copy(ROOT / "linkopt/example.toml", tmp_path / "linkopt")
+    monkeypatch.chdir(tmp_path)
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+        exec(code, {})
+    assert re.search(r"\d\.\d", capsys.readouterr().out)
+
+
+def test_the_readmes_first_command_optimizes_a_real_link(command, tmp_path, monkeypatch):
+    line = re.search(r"^\./run (linkopt .*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    monkeypatch.chdir(ROOT)
+    words = [tmp_path if word == "results" else word for word in shlex.split(line[1], True)]
+    assert command(*words)[0] == 0
+    assert (tmp_path / "report.html").exists()
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("d*/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
