@@ -21,7 +21,7 @@ def example(monkeypatch, capsys, tmp_path):
     def run(name, *arguments):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", [name, *arguments])
-        runpy.run_path(ROOT / "examples" / name)
+        runpy.run_path(str(ROOT / "examples" / name))
         return [float(x) for x in re.findall(r"-?\d+\.\d+", capsys.readouterr().out)]
 
     return run

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 def test_traces_lead_to_a_model_a_launch_and_a_profile(tmp_path, monkeypatch, command):
     guide = (ROOT / "docs/instruments.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(ROOT / "examples/simulated_traces.py")["main"](Path("lab"))
+    runpy.run_path(str(ROOT / "examples/simulated_traces.py"))["main"](Path("lab"))
     Path("link.toml").write_text(re.search(r"```toml\n(.*?)```", guide, re.DOTALL)[1])
     for line in "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)).splitlines():
         status, _, error = command(*shlex.split(line))

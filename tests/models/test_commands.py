@@ -41,6 +41,7 @@ def test_a_lone_unit_answers_for_a_file_of_another_name(folder, command):
     assert 0.85 < json.loads(output)["coverage_90"] < 0.95
 
 
+@pytest.mark.filterwarnings("ignore:.*predictions, not readings")
 def test_evaluate_reports_what_the_predictions_show(folder, command):
     command("edfa", "predict", "fleet.safetensors", "bench.csv", "-o", "out.csv")
     data = edfa_jax.read_measurements("bench.csv")
