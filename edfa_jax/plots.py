@@ -38,7 +38,7 @@ def plot_error(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
         squares_db2 = (values_db**2).sum(0, where=data.measured)
         rms_db = np.sqrt(_mean(squares_db2, data.measured.sum(0)))
         axes.plot(data.frequency_thz, rms_db, ".-", markersize=3, label=label)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.legend(frameon=False)
     return axes
 

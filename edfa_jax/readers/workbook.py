@@ -45,9 +45,9 @@ def _lines(views: list[Any], path: Path) -> Iterator[str]:
         for rows in zip(*(view.values for view in views), strict=True):
             pairs = zip(rows[0], rows[-1], strict=True)
             text = io.StringIO()
-            writer = csv.writer(text, delimiter=";", lineterminator=ROW_END)
+            writer = csv.writer(text, delimiter=";")
             writer.writerow(typed if value is None else value for value, typed in pairs)
-            yield text.getvalue()
+            yield text.getvalue().removesuffix("\r\n") + ROW_END
 
 
 @contextmanager
