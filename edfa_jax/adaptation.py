@@ -6,7 +6,6 @@ from edfa_jax.errors import InputError
 from edfa_jax.fitting.fleet import Unit, revised_scale
 from edfa_jax.fitting.noise import Noise
 from edfa_jax.fitting.problems import GainProblem, NoiseFigureProblem, Problem, Records
-from edfa_jax.fitting.solver import one_thread
 from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import GainModel
 from edfa_jax.models.features import ASE_BINS
@@ -14,6 +13,7 @@ from edfa_jax.models.physics import PhysicsModel, Reader
 from edfa_jax.models.terms import GAIN
 from edfa_jax.prediction import check_drives
 from edfa_jax.scores import fit_ripple_db
+from edfa_jax.threads import one_thread
 from edfa_jax.training import check_options, check_unit_count, provenance, usable
 
 AGING_TERMS = ("ripple", "tap", "offset", "calibration")

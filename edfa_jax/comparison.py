@@ -173,12 +173,8 @@ def _model(
     if kind == "fleet":
         return fit(train)
     own, others = train[train.unit == unit], fit(train[train.unit != unit])
-    shown = replace(own[_fullest(own)], named=np.ones(1, bool))
+    shown = replace(own[own.fullest], named=np.ones(1, bool))
     return fine_tune(others, shown) if architecture == "paper" else adapt(others, shown, seed=seed)
-
-
-def _fullest(data: Measurements) -> int:
-    return int(data.measured.sum(1).argmax())
 
 
 def _figures(model: GainModel, unit: str | None, data: Measurements) -> tuple[np.ndarray, ...]:
@@ -186,7 +182,7 @@ def _figures(model: GainModel, unit: str | None, data: Measurements) -> tuple[np
     error_db = output_dbm - data.output_dbm
     normalized_db = peak_normalized_error_db(output_dbm, data.output_dbm)
     sums = np.nansum([data.measured, np.abs(error_db), error_db**2, normalized_db**2], axis=2).T
-    return sums, np.nansum(error_db**2, axis=0), output_dbm[_fullest(data)].copy()
+    return sums, np.nansum(error_db**2, axis=0), output_dbm[data.fullest].copy()
 
 
 def _errors(trials: Sequence[Trial]) -> Errors:

@@ -208,6 +208,11 @@ class Measurements:
         return self.setting_db - np.where(self.constant_power, self.total_input_dbm, 0)
 
     @property
+    def fullest(self) -> int:
+        """The index of the first record with the most readings."""
+        return int(self.measured.sum(1).argmax())
+
+    @property
     def origin(self) -> str:
         """Whether the records were measured or simulated, in words."""
         if not self.simulated.any():

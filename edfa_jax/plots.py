@@ -20,7 +20,7 @@ def plot_gain(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
     """Measured and predicted gain, with its 90% interval, for the fullest record."""
     axes = prepare(axes, "Frequency, THz", "Gain, dB")
     data = evaluation.screening.sound
-    row = data.measured.sum(1).argmax()
+    row = data.fullest
     gain_db = evaluation.prediction.output_dbm[row] - data.input_dbm[row]
     reach_db = Z90 * evaluation.prediction.std_db[row]
     axes.errorbar(data.frequency_thz, gain_db, reach_db, ecolor="#a9cbe3", label="predicted")
@@ -47,7 +47,7 @@ def plot_example(comparison: Comparison, architecture: str, axes: Axes | None = 
     """One held-out spectrum, with the prediction of each kind of model."""
     axes = prepare(axes, "Frequency, THz", "Output, dBm")
     data = comparison.test_data
-    row = data.measured.sum(1).argmax()
+    row = data.fullest
     axes.plot(data.frequency_thz, data.output_dbm[row], "k.", markersize=4, label="read")
     for test, color in _COLORS.items():
         trials = [t for t in comparison.select(architecture, test) if t.unit == data.unit[row]]

@@ -12,11 +12,11 @@ import numpy as np
 from edfa_jax.errors import InputError, InputWarning, suggest
 from edfa_jax.fitting.physics import fit_physics
 from edfa_jax.fitting.reference import ranges
-from edfa_jax.fitting.solver import one_thread
 from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import GainModel, Info
 from edfa_jax.scores import fit_ripple_db
 from edfa_jax.screening import Screening, screen
+from edfa_jax.threads import one_thread
 
 Architecture = Literal["physics", "paper"]
 Progress = Callable[[int, int], None]

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from edfa_jax.models.base import Info
 from edfa_jax.scores import Score
 
 if TYPE_CHECKING:
     from edfa_jax.comparison import Comparison
     from edfa_jax.evaluation import Evaluation
+    from edfa_jax.models.base import Info
 
 Rows = tuple[list[str], list[list[str]]]
 """A header, and the rows under it."""
@@ -16,7 +16,7 @@ Rows = tuple[list[str], list[list[str]]]
 _SCORES = ["MAE, dB", "MSE, dB²", "95th percentile, dB", "maximum, dB"]
 
 
-def model_lines(info: Info) -> list[str]:
+def model_lines(info: "Info") -> list[str]:
     """What a model covers, and how well it did on records held out of its training."""
     low_thz, high_thz = info.band_thz
     lines = [
@@ -26,9 +26,9 @@ def model_lines(info: Info) -> list[str]:
     ]
     for mode, ranges in info.ranges.items():
         lines.append(
-            f"At constant {mode}: total input {_span(ranges.input_dbm)} dBm, total output "
-            f"{_span(ranges.output_dbm)} dBm, gain {_span(ranges.gain_db)} dB, tilt "
-            f"{_span(ranges.tilt_db)} dB."
+            f"At constant {mode}: total input {span(ranges.input_dbm)} dBm, total output "
+            f"{span(ranges.output_dbm)} dBm, gain {span(ranges.gain_db)} dB, tilt "
+            f"{span(ranges.tilt_db)} dB."
         )
     if info.saturation_dbm is not None:
         lines.append(f"It saturates at {info.saturation_dbm:.1f} dBm.")
@@ -105,5 +105,6 @@ def _cells(figures: Iterable[float]) -> list[str]:
     return [f"{figure:.4f}" for figure in figures]
 
 
-def _span(extent: tuple[float, float]) -> str:
+def span(extent: Iterable[float]) -> str:
+    """Two ends to one decimal, or the one figure that they share."""
     return " to ".join(dict.fromkeys(f"{round(end, 1) + 0:g}" for end in extent))

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
-from threadpoolctl import ThreadpoolController
 
+from edfa_jax.threads import one_thread
 from linkopt.objectives import Goal
 
 FEASIBLE_DB = 5e-4
@@ -75,7 +74,7 @@ def solve(program: Program, start: np.ndarray, max_iterations: int) -> Solution:
 
     Where no point meets the limits, `pressure` is per limit and names those in conflict.
     """
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_thread():
         point, spent = np.clip(start, program.lower, program.upper), 0
         best = None
         for attempt in range(_ROUNDS):
@@ -104,11 +103,6 @@ def _standing(program: Program, point: np.ndarray) -> Solution:
     least = 1.0 * (local.terms == local.terms.min())
     score, violation = program.goal.score(local.terms), program.violation(local)
     return Solution(point, score, violation, False, 0, least, 0 * point)
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def _restore(program: Program, start: np.ndarray) -> Solution:

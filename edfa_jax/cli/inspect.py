@@ -26,6 +26,7 @@ def inspect(files: list[Path], /, *, json: terminal.JsonFlag = False) -> None:
     from edfa_jax.inventory import take_inventory
     from edfa_jax.readers import read_measurements
     from edfa_jax.screening import screen
+    from edfa_jax.wording import span
 
     data = read_measurements(files)
     screening = screen(data)
@@ -43,12 +44,8 @@ def inspect(files: list[Path], /, *, json: terminal.JsonFlag = False) -> None:
     terminal.print_table(
         ["unit", *_COUNTS, *(_RANGES[name] for name in ranges)],
         [
-            [name, *(unit[count] for count in _COUNTS), *(_span(unit[r]) for r in ranges)]
+            [name, *(unit[count] for count in _COUNTS), *(span(unit[r] or []) for r in ranges)]
             for name, unit in units.items()
         ],
     )
     print("", *screening.describe() or ["No record is suspect."], sep="\n")
-
-
-def _span(bounds: list[float] | None) -> str:
-    return " to ".join(dict.fromkeys(f"{round(bound, 1) + 0:g}" for bound in bounds or []))

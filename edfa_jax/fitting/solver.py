@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from edfa_jax.fitting.fleet import Fleet, Point, Scales
 from edfa_jax.fitting.noise import Misfit, Noise
@@ -17,11 +16,6 @@ MAX_ROUNDS = 12
 SETTLED = 0.03
 """Rounds end with a full step that moves the noise estimate by less than this share."""
 _STEP_LENGTHS = (1, 0.5, 0.25, 0.1, 0)
-
-
-def one_thread() -> threadpool_limits:
-    """A context for fitting. On such small matrices, NumPy's and SciPy's threads only collide."""
-    return threadpool_limits(1, "blas")
 
 
 class Fit(NamedTuple):
