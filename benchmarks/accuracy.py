@@ -9,9 +9,9 @@ from cyclopts import run
 
 import edfa_jax
 from benchmarks.erbium import compare_with_experiment
+from edfa_jax.data.screening import screen
 from edfa_jax.errors import InputWarning
 from edfa_jax.models.base import Z90
-from edfa_jax.screening import screen
 from edfa_jax.splits import folds
 from edfa_jax.terminal import print_table
 from edfa_jax.units import total_dbm

@@ -15,7 +15,7 @@ from flax import traverse_util
 import edfa_jax
 from benchmarks.timing import Row, print_rows, timed
 from edfa_jax.errors import InputWarning
-from edfa_jax.fitting import paper
+from edfa_jax.models.paper import fitting as paper
 
 
 def torch_descend(params, arrays, rows):

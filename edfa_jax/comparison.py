@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edfa_jax import training
-from edfa_jax.adaptation import adapt
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.scores import peak_normalized_error_db
+from edfa_jax.data.screening import Screening
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.fitting.paper import fine_tune, split
-from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import GainModel
-from edfa_jax.scores import peak_normalized_error_db
-from edfa_jax.screening import Screening
-from edfa_jax.training import ARCHITECTURES, Architecture, Progress
+from edfa_jax.models.paper.fitting import fine_tune, split
+from edfa_jax.workflows import training
+from edfa_jax.workflows.adaptation import adapt
+from edfa_jax.workflows.training import ARCHITECTURES, Architecture, Progress
 
 TESTS = {
     "intra": "trained on the same unit",

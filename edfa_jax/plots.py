@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from edfa_jax.canvas import prepare
 from edfa_jax.comparison import TESTS, Comparison
-from edfa_jax.evaluation import Evaluation
-from edfa_jax.measurements import Measurements
+from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.base import Z90
-from edfa_jax.page import literal
+from edfa_jax.reporting.canvas import prepare
+from edfa_jax.reporting.page import literal
+from edfa_jax.workflows.evaluation import Evaluation
 
 _MSE = "MSE, dB²"
 _COLORS = dict(zip(TESTS, ("#0b6aa8", "#b3261e", "#d98200", "#2e8b57", "#8e5bb5"), strict=True))

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from edfa_jax.measurements import Measurements
+from edfa_jax.data.measurements import Measurements
 
 SAME_SHAPE_DB = 0.15
 _SEGMENTS = 8

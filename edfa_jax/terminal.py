@@ -69,7 +69,7 @@ def note(text: str) -> None:
 
 def print_json(value: Any) -> None:
     """Print one strict JSON object."""
-    from edfa_jax.output import to_json
+    from edfa_jax.files.output import to_json
 
     print(to_json(value))
 

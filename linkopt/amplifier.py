@@ -10,8 +10,8 @@ import numpy as np
 from edfa_jax.models.base import Drive, Make
 from edfa_jax.units import photon_noise_mw, to_db, to_linear
 from linkopt.elements import Amplifier
-from linkopt.parts import Table, sample
-from linkopt.signal import Light
+from linkopt.physics.light import Light
+from linkopt.spec.parts import Table, sample
 
 DEFAULT_NOISE_FIGURE_DB = 5.0
 C_BAND_THZ = (191.275, 196.125)

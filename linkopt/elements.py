@@ -12,7 +12,7 @@ from pydantic import PlainValidator, model_validator
 import edfa_jax
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import Make
-from linkopt.parts import (
+from linkopt.spec.parts import (
     HIGHEST_THZ,
     LOWEST_THZ,
     PER_CHANNEL,
@@ -73,7 +73,7 @@ def model_reference(model: Any, folder: Path = Path()) -> Any:
         return model
     if not isinstance(model, str | os.PathLike) or not model or "\0" in str(model):
         raise ValueError("expected the name of a bundled model, or the path of a model file.")
-    from edfa_jax.storage import bundled_models  # Ideal links do without Flax.
+    from edfa_jax.models.storage import bundled_models  # Ideal links do without Flax.
 
     if isinstance(model, str) and model in bundled_models():
         return model

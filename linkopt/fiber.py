@@ -9,9 +9,9 @@ import numpy as np
 
 from edfa_jax.units import LIGHT_M_PER_S, NEPER_PER_DB, nm_to_thz, thz_to_nm, to_linear
 from linkopt.elements import Fiber
-from linkopt.parts import sample
-from linkopt.sections import Physics
-from linkopt.signal import Light
+from linkopt.physics.light import Light
+from linkopt.spec.parts import sample
+from linkopt.spec.sections import Physics
 
 REFERENCE_NM = 1550.0
 CORE_AREA_UM2 = np.pi * 4.2**2

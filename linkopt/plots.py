@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from edfa_jax.canvas import prepare
+from edfa_jax.reporting.canvas import prepare
 from edfa_jax.units import total_dbm
 from linkopt.elements import Amplifier, Fiber
-from linkopt.parts import sample
-from linkopt.results import Result
-from linkopt.wording import BASELINES
+from linkopt.evaluation.results import Result
+from linkopt.reporting.wording import BASELINES
+from linkopt.spec.parts import sample
 
 _BLUE, _RED = "#0b6aa8", "#b3261e"
 _BASELINE_STYLES = {

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import edfa_jax
-from edfa_jax.storage import BUNDLED_FOLDER
+from edfa_jax.models.storage import BUNDLED_FOLDER
 
 MODELS = {
     "lumentum-roadm20": (

@@ -38,7 +38,7 @@ def test_a_units_own_model_beats_a_joint_one_which_beats_another_units(example):
 
 
 def test_the_papers_protocol_runs_and_draws(example, monkeypatch, tmp_path):
-    monkeypatch.setattr("edfa_jax.fitting.paper.STEP_LIMITS", (500, 500))
+    monkeypatch.setattr("edfa_jax.models.paper.fitting.STEP_LIMITS", (500, 500))
     paper_db2, ours_db2, *_ = example("paper_protocol.py", "20", "figure.png")
     assert ours_db2 < paper_db2
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")

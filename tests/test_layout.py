@@ -44,22 +44,49 @@ def test_imports_have_no_cycle():
     assert order.index("edfa_jax.units") < order.index("linkopt.cli")
 
 
+LAYERS = {
+    "edfa_jax": "errors units threads < files < data < splits < formats inference < models"
+    " < simulator < workflows < comparison < plots reporting < terminal < cli",
+    "linkopt": "spec < physics < elements < cascade < objectives < evaluation"
+    " < search calibration < plots reporting < formats < batch < cli",
+}
+"""From the bottom up. Subjects of one layer may import each other, short of a cycle."""
+RANK = {
+    f"{package}.{subject}": rank
+    for rank, (package, layer) in enumerate(
+        (package, layer) for package, layers in LAYERS.items() for layer in layers.split("<")
+    )
+    for subject in layer.split()
+}
+RANK |= dict.fromkeys(("linkopt.fiber", "linkopt.amplifier"), RANK["linkopt.elements"])
+
+
+def rank(module):
+    return RANK[".".join(module.split(".")[:2])]
+
+
+def test_no_module_imports_from_a_layer_above_its_own():
+    inner = MODULES.keys() - LAYERS.keys()
+    pairs = [(module, used) for module in inner for used in GRAPH[module] & inner]
+    assert len(pairs) > 100
+    assert not [pair for pair in pairs if rank(pair[0]) < rank(pair[1])]
+
+
 @pytest.mark.parametrize(
-    ("lower", "higher"),
+    ("subject", "barred"),
     [
-        ("edfa_jax", "linkopt"),
-        ("edfa_jax.models", "edfa_jax.fitting edfa_jax.readers edfa_jax.simulator"),
-        ("edfa_jax.simulator", "edfa_jax.fitting edfa_jax.models.loop edfa_jax.models.features"),
-        ("edfa_jax.readers", "jax"),
-        ("edfa_jax.fitting", "edfa_jax.readers edfa_jax.terminal matplotlib"),
-        ("linkopt.line", "linkopt.formats edfa_jax.terminal matplotlib"),
-        ("linkopt.optimization", "linkopt.formats edfa_jax.terminal matplotlib"),
+        ("edfa_jax", "linkopt jax._src"),
+        ("linkopt", "jax._src"),
+        ("edfa_jax.simulator", "edfa_jax.models.physics"),
+        ("edfa_jax.formats", "jax"),
+        ("edfa_jax.models", "edfa_jax.formats matplotlib"),
+        ("linkopt.search", "edfa_jax.formats edfa_jax.terminal matplotlib"),
     ],
 )
-def test_a_layer_reaches_nothing_above_it(lower, higher):
-    used = set().union(*(reached(module) for module in MODULES if module.startswith(lower)))
+def test_a_subject_does_without(subject, barred):
+    used = set().union(*(reached(module) for module in MODULES if module.startswith(subject)))
     assert used
-    assert not [name for name in used if name.startswith(tuple(higher.split()))]
+    assert not [name for name in used if name.startswith(tuple(barred.split()))]
 
 
 def python(code):

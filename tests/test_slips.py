@@ -9,7 +9,7 @@ import edfa_jax
 import linkopt
 from edfa_jax.errors import InputError, InputWarning
 from linkopt import Amplifier, Channels, Fiber, Launch, Link
-from tests.models import toy
+from tests.edfa_jax import toy
 
 PLAN = Channels(frequency_thz=[188.0, 190.0, 192.0, 194.0])
 

@@ -23,10 +23,10 @@ def inspect(files: list[Path], /, *, json: terminal.JsonFlag = False) -> None:
     files
         Tables (CSV or xlsx), COSMOS JSON, DTU CSV, or folders of them.
     """
-    from edfa_jax.inventory import take_inventory
-    from edfa_jax.readers import read_measurements
-    from edfa_jax.screening import screen
-    from edfa_jax.wording import span
+    from edfa_jax.data.inventory import take_inventory
+    from edfa_jax.data.screening import screen
+    from edfa_jax.formats.reading import read_measurements
+    from edfa_jax.reporting.wording import span
 
     data = read_measurements(files)
     screening = screen(data)

@@ -21,14 +21,16 @@ def evaluate(
     output
         A folder for result.json and report.html.
     """
-    from edfa_jax import evaluation, storage, wording
-    from edfa_jax.readers import list_files, read_measurements
+    from edfa_jax.formats.reading import list_files, read_measurements
+    from edfa_jax.models import storage
+    from edfa_jax.reporting import wording
+    from edfa_jax.workflows import evaluation
 
     loaded = storage.load(model)
     result = evaluation.evaluate(loaded, read_measurements(files))
     if output:
-        from edfa_jax.output import to_json, write_folder
-        from edfa_jax.report import evaluation_html
+        from edfa_jax.files.output import to_json, write_folder
+        from edfa_jax.reporting.report import evaluation_html
 
         html = evaluation_html(result, loaded.info, {"Model": Path(model).name, **_sources(files)})
         contents = {"result.json": to_json(result.to_dict()), "report.html": html}
@@ -63,17 +65,18 @@ def compare(
     seed
         Picks the held-out loadings and starts the training.
     """
-    from edfa_jax import comparison, wording
-    from edfa_jax.readers import list_files, read_measurements
-    from edfa_jax.training import ARCHITECTURES
+    from edfa_jax import comparison
+    from edfa_jax.formats.reading import list_files, read_measurements
+    from edfa_jax.reporting import wording
+    from edfa_jax.workflows.training import ARCHITECTURES
 
     names = ARCHITECTURES if architecture == "both" else [architecture]
     data = read_measurements(files)
     with terminal.progress_bar("Training") as progress:
         result = comparison.compare(data, architectures=names, seed=seed, progress=progress)
     if output:
-        from edfa_jax.output import to_json, write_folder
-        from edfa_jax.report import comparison_figures, comparison_html
+        from edfa_jax.files.output import to_json, write_folder
+        from edfa_jax.reporting.report import comparison_figures, comparison_html
 
         figures = comparison_figures(result)
         contents: dict[str, str | bytes] = {

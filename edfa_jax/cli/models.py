@@ -33,9 +33,9 @@ def train(
     seed
         The same seed gives the same file.
     """
-    from edfa_jax import training
-    from edfa_jax.output import refuse_overwrite
-    from edfa_jax.readers import list_files, read_measurements
+    from edfa_jax.files.output import refuse_overwrite
+    from edfa_jax.formats.reading import list_files, read_measurements
+    from edfa_jax.workflows import training
 
     names = chain(["model"], (f"model-{number}" for number in count(2)))
     paths = (Path(f"{name}.safetensors") for name in names)
@@ -63,9 +63,10 @@ def adapt(
     seed
         The same seed gives the same file.
     """
-    from edfa_jax import adaptation, storage
-    from edfa_jax.output import refuse_overwrite
-    from edfa_jax.readers import list_files, read_measurements
+    from edfa_jax.files.output import refuse_overwrite
+    from edfa_jax.formats.reading import list_files, read_measurements
+    from edfa_jax.models import storage
+    from edfa_jax.workflows import adaptation
 
     refuse_overwrite([output], [storage.locate(model), *list_files(files)])
     original = storage.load(model)
@@ -89,10 +90,11 @@ def predict(model: str, files: list[Path], /, *, output: Output, json: JsonFlag 
     output
         The CSV table to write, with one row per input row.
     """
-    from edfa_jax import prediction, storage
-    from edfa_jax.output import refuse_overwrite
-    from edfa_jax.readers import list_files, read_measurements
-    from edfa_jax.writer import write_measurements
+    from edfa_jax.files.output import refuse_overwrite
+    from edfa_jax.formats.reading import list_files, read_measurements
+    from edfa_jax.formats.writer import write_measurements
+    from edfa_jax.models import storage
+    from edfa_jax.workflows import prediction
 
     refuse_overwrite([output], [storage.locate(model), *list_files(files)])
     result = prediction.predict(storage.load(model), read_measurements(files, outputs=False))
@@ -113,7 +115,8 @@ def models(*names: str, json: JsonFlag = False) -> None:
     names
         Model files to describe instead.
     """
-    from edfa_jax import storage, wording
+    from edfa_jax.models import storage
+    from edfa_jax.reporting import wording
 
     infos = {name: storage.load(name).info for name in names or storage.bundled_models()}
     if json:
@@ -126,7 +129,7 @@ def models(*names: str, json: JsonFlag = False) -> None:
 
 
 def _save(model: "GainModel", path: Path, learned: dict, json: bool) -> None:
-    from edfa_jax import wording
+    from edfa_jax.reporting import wording
 
     model.save(path)
     used = sum(learned["records"].values())

@@ -51,7 +51,8 @@ def plan(
     import numpy as np
 
     import edfa_jax
-    from edfa_jax import planning, waveshaper
+    from edfa_jax.formats import waveshaper
+    from edfa_jax.workflows import planning
 
     check_range("channels", channels, 2, planning.MAX_CHANNELS)
     records = planning.plan(

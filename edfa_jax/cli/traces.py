@@ -45,10 +45,10 @@ def traces(
     """
     import numpy as np
 
-    from edfa_jax.output import refuse_overwrite
-    from edfa_jax.readers.manifest import read_traces, trace_files
-    from edfa_jax.screening import screen
-    from edfa_jax.writer import write_measurements
+    from edfa_jax.data.screening import screen
+    from edfa_jax.files.output import refuse_overwrite
+    from edfa_jax.formats.manifest import read_traces, trace_files
+    from edfa_jax.formats.writer import write_measurements
 
     refuse_overwrite([output], [manifest, *trace_files(manifest)])
     data = read_traces(

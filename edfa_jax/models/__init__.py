@@ -1,1 +1,1 @@
-"""The gain models. Nothing here fits them: see `edfa_jax.fitting`."""
+"""The gain models: one folder per architecture."""

@@ -3,16 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.scores import Score
 from edfa_jax.errors import InputError, suggest
-from edfa_jax.measurements import Measurements
-from edfa_jax.output import PathLike, write_file
-from edfa_jax.scores import Score
+from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.units import to_linear
 
 FORMAT_VERSION = 1
@@ -123,6 +123,16 @@ class Make(ABC):
     """
 
     info: Info
+
+    @property
+    def params(self) -> Any:
+        """The weights that take gradients, as a pytree of float32 arrays."""
+        return {}
+
+    def with_params(self, params: Any) -> Self:
+        """The same make with other weights. Under `jit` or `grad` they may be tracers: `response`
+        and `terms` are then differentiable in them, and keep their structure and shapes."""
+        return self
 
     @abstractmethod
     def response(self, frequency_thz: np.ndarray) -> Response:

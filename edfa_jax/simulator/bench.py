@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, check_range
-from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import Drive, Info, Make, Mode
 from edfa_jax.simulator import amplifier, giles
 from edfa_jax.simulator.amplifier import Amplifier, Unit

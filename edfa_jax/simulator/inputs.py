@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
+from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.measurements import Measurements
 from edfa_jax.models.base import Mode, Ranges
 from edfa_jax.units import total_dbm
 

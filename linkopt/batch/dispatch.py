@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Generator, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -87,13 +88,17 @@ def _start(executor: Executor | None, *arguments: Any) -> Future[Outcome]:
 
 
 def _refuse_fork(executor: Executor) -> None:
-    """A process forked after JAX has started its threads hangs at its first computation."""
-    from jax._src.xla_bridge import backends_are_initialized
+    """A process forked after JAX has started its threads hangs at its first computation.
 
-    if isinstance(executor, ProcessPoolExecutor) and not executor._processes:
-        context: Any = executor._mp_context
-        if context.get_start_method() == "fork" and backends_are_initialized():
-            raise InputError(
-                "JAX is already running, and forked workers would hang. Make the executor with "
-                'mp_context=multiprocessing.get_context("spawn").'
-            )
+    JAX warns of such a fork. An idle job makes the pool start its workers here, where that is seen.
+    """
+    if not isinstance(executor, ProcessPoolExecutor):
+        return
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        executor.submit(int)
+    if any("JAX" in str(warning.message) for warning in caught):
+        raise InputError(
+            "JAX is already running, and forked workers would hang. Make the executor with "
+            'mp_context=multiprocessing.get_context("spawn").'
+        )

@@ -14,8 +14,8 @@ from typing import Any
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import GainModel, Info, Make
 from linkopt.batch.sweeps import MAX_JOBS, apply_changes
+from linkopt.cascade.link import SECTIONS, Link, located
 from linkopt.formats.link_file import from_document, read_document
-from linkopt.link import SECTIONS, Link, located
 
 OPTIMIZED_FILE = "optimized.toml"
 SUMMARY_FILE = "summary.csv"

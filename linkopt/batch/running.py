@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edfa_jax.output import PathLike, spreadsheet_text, write_file
+from edfa_jax.files.output import PathLike, spreadsheet_text, write_file
 from linkopt.batch.dispatch import local_pool, outcomes
 from linkopt.batch.jobs import SUMMARY_FILE, Job, list_jobs
 from linkopt.batch.store import Store

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from edfa_jax.errors import InputError
+from edfa_jax.files.output import write_file
 from edfa_jax.models.base import Make
-from edfa_jax.output import write_file
 from linkopt.batch.jobs import OPTIMIZED_FILE, SUMMARY_FILE, Job
 from linkopt.batch.work import Outcome
 from linkopt.formats.link_file import to_toml

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from edfa_jax.errors import InputError, suggest
+from linkopt.cascade.link import SECTIONS
 from linkopt.formats.link_file import kind_name
-from linkopt.link import SECTIONS
 
 MAX_JOBS = 100_000
 

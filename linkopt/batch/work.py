@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 from edfa_jax.errors import InputError
-from edfa_jax.output import to_json
+from edfa_jax.files.output import to_json
 from linkopt.batch.jobs import unpickle_model
+from linkopt.cascade.link import Link
 from linkopt.elements import Element
-from linkopt.link import Link
-from linkopt.optimization import optimize
-from linkopt.results import evaluate
-from linkopt.sections import Launch
+from linkopt.evaluation.results import evaluate
+from linkopt.search.optimization import optimize
+from linkopt.spec.sections import Launch
 
 
 class Outcome(NamedTuple):

@@ -13,9 +13,9 @@ from edfa_jax.errors import InputError
 from linkopt.calibration import inference
 from linkopt.calibration.priors import Term, prior_terms
 from linkopt.calibration.readings import Readings, match
+from linkopt.cascade.line import SLOTS, Line, Offsets, along, to_device, transmit
+from linkopt.cascade.link import Adjustment, Link
 from linkopt.elements import Fiber
-from linkopt.line import SLOTS, Line, Offsets, along, to_device, transmit
-from linkopt.link import Adjustment, Link
 
 MAX_FITTED_RECORDS = 48
 """Beyond this, whole launches are held out: more would take time and move nothing."""

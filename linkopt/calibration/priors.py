@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Fiber
-from linkopt.link import Link
 
 _SHAPE_THZ = 1.0
 _RIPPLE_THZ = 0.25

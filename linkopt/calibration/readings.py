@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.screening import screen
 from edfa_jax.errors import InputError, suggest
-from edfa_jax.measurements import Measurements
-from edfa_jax.screening import screen
+from linkopt.cascade.link import Link, located
 from linkopt.elements import Element
-from linkopt.link import Link, located
-from linkopt.parts import Table, sample
-from linkopt.sections import Channels
+from linkopt.spec.parts import Table, sample
+from linkopt.spec.sections import Channels
 
 _SAME_SLOT_THZ = 0.004
 """Covers channels that were named by a wavelength to 0.05 nm."""

@@ -27,8 +27,8 @@ def calibrate(
     system
         The link to use, where a table holds several.
     """
-    from edfa_jax.output import refuse_overwrite
-    from edfa_jax.readers import list_files
+    from edfa_jax.files.output import refuse_overwrite
+    from edfa_jax.formats.reading import list_files
 
     line = linkopt.load(link)
     refuse_overwrite([output], [*line.files, *list_files(files)])

@@ -53,7 +53,7 @@ def import_gnpy(
     no_insert_edfas
         Do not let the design add amplifiers or split fibers.
     """
-    from edfa_jax.output import refuse_overwrite
+    from edfa_jax.files.output import refuse_overwrite
     from linkopt.formats.gnpy_network import library_files
 
     inputs = [topology, *equipment, *config, *library_files(equipment), spectrum, sim_params]
@@ -124,8 +124,8 @@ def export_gnpy_amplifier(
     noise_figure_db
         The noise figure, in place of a learned one.
     """
-    from edfa_jax.output import refuse_overwrite
-    from edfa_jax.storage import locate
+    from edfa_jax.files.output import refuse_overwrite
+    from edfa_jax.models.storage import locate
     from linkopt.formats.gnpy_export import amplifier_files
 
     refuse_overwrite(amplifier_files(output), [locate(model)])

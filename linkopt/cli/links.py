@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 import linkopt
 from edfa_jax.terminal import JsonFlag, note, print_json, print_table
-from linkopt import wording
+from linkopt.reporting import wording
 
 if TYPE_CHECKING:
     from linkopt import Link, Optimum, Result

@@ -1,0 +1,1 @@
+"""The files that hold links and results: one module per format."""

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_file
 from edfa_jax.models.base import Drive, Make, Ranges
-from edfa_jax.output import PathLike, refuse_overwrite, to_json, write_file
 from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.amplifier import DEFAULT_NOISE_FIGURE_DB
+from linkopt.cascade.line import OSNR_BANDWIDTH_GHZ
+from linkopt.cascade.link import Link
 from linkopt.elements import Equalizer
-from linkopt.line import OSNR_BANDWIDTH_GHZ
-from linkopt.link import Link
-from linkopt.parts import sample
+from linkopt.spec.parts import sample
 
 _NOISELESS_OSNR_DB = 100.0
 _ROLL_OFF = 0.15

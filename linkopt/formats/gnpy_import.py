@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.output import PathLike
+from edfa_jax.files.output import PathLike
 from edfa_jax.units import nm_to_thz, thz_to_nm, to_db, to_linear
+from linkopt.cascade.link import Link, located
 from linkopt.elements import Amplifier, Attenuator, Element, Equalizer, Fiber
 from linkopt.fiber import REFERENCE_NM
 from linkopt.formats.gnpy_network import Route, design_route, elements
-from linkopt.link import Link, located
-from linkopt.parts import Table
-from linkopt.sections import Channels, Launch, Physics, Receiver
+from linkopt.spec.parts import Table
+from linkopt.spec.sections import Channels, Launch, Physics, Receiver
 
 AGREEMENT_DB = 0.05
 _NOISELESS_DB = -100.0

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from edfa_jax.errors import Error, InputError, InputWarning, suggest
-from edfa_jax.output import PathLike
-from edfa_jax.text import as_utf8, read_bytes
+from edfa_jax.files.output import PathLike
+from edfa_jax.files.text import as_utf8, read_bytes
 
 try:
     from gnpy.core import elements

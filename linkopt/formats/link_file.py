@@ -11,9 +11,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from edfa_jax.errors import InputError, suggest
+from edfa_jax.files.output import PathLike, write_file
+from edfa_jax.files.text import as_lines, read_bytes
 from edfa_jax.models.base import Make
-from edfa_jax.output import PathLike, write_file
-from edfa_jax.text import as_lines, read_bytes
+from linkopt.cascade.link import SECTIONS, Link, located
 from linkopt.elements import (
     MAX_ELEMENTS,
     Amplifier,
@@ -25,8 +26,7 @@ from linkopt.elements import (
     model_reference,
     repeat,
 )
-from linkopt.link import SECTIONS, Link, located
-from linkopt.parts import Part
+from linkopt.spec.parts import Part
 
 MAX_FILE_BYTES = 20 * 10**6
 FORMAT = 1

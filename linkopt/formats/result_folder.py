@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.output import PathLike, refuse_overwrite, to_json, write_folder
+from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_folder
+from linkopt.cascade.link import Link
+from linkopt.evaluation.results import Result
 from linkopt.formats.link_file import to_toml
-from linkopt.link import Link
-from linkopt.optimization import Optimum
-from linkopt.report import report_html, spectra_png
-from linkopt.results import Result
+from linkopt.reporting.report import report_html, spectra_png
+from linkopt.search.optimization import Optimum
 
 
 def launch_csv(result: Result) -> str:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.output import PathLike, refuse_overwrite
-from edfa_jax.readers.source import read_source_dbm
+from edfa_jax.files.output import PathLike, refuse_overwrite
+from edfa_jax.formats.source import read_source_dbm
+from edfa_jax.formats.waveshaper import BLOCKING_DB, write_wsp
 from edfa_jax.units import slot_widths_ghz
-from edfa_jax.waveshaper import BLOCKING_DB, write_wsp
-from linkopt.link import Link
+from linkopt.cascade.link import Link
 
 
 class Shaping(NamedTuple):

@@ -1,0 +1,1 @@
+"""Measured records, and what can be said of them without a model."""

@@ -1,0 +1,1 @@
+"""Opening users' files, and writing files safely."""

@@ -1,1 +1,0 @@
-"""Fitting models to measurements. Nothing here reads, prints or plots."""

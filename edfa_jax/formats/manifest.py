@@ -1,0 +1,169 @@
+"""The manifest: a table that pairs input and output traces with their settings."""
+
+import os
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.screening import refuse_mix_ups
+from edfa_jax.data.traces import (
+    RANGE_DB,
+    Trace,
+    find_lit,
+    find_peaks_thz,
+    find_plan,
+    noise_figure_db,
+)
+from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.files.output import PathLike
+from edfa_jax.files.text import read_bytes
+from edfa_jax.formats.analyzer import read_trace
+from edfa_jax.formats.sheet import Block, read_blocks
+from edfa_jax.formats.table import LABELS, MAX_CHANNELS, check_columns, read_labels
+from edfa_jax.units import to_linear
+
+_SIDES = ("input", "output")
+_COLUMNS = (*_SIDES, *LABELS, "input_loss_db", "output_loss_db", "resolution_nm", "medium")
+_LOWEST_NOISE_FIGURE_DB = 2.0
+"""The quantum limit of 3 dB, less a margin for the analyzer's calibration."""
+
+
+@dataclass(frozen=True)
+class _TraceFile:
+    path: Path
+    loss_db: float
+    resolution_nm: float | None
+    air: bool | None
+
+    def read(self) -> Trace:
+        trace = read_trace(self.path, resolution_nm=self.resolution_nm, air=self.air)
+        return replace(trace, density_mw_per_ghz=trace.density_mw_per_ghz * to_linear(self.loss_db))
+
+
+def read_traces(
+    manifest: PathLike,
+    *,
+    first_thz: float | None = None,
+    spacing_ghz: float | None = None,
+    count: int | None = None,
+    resolution_nm: float | None = None,
+    air: bool | None = None,
+    range_db: float = RANGE_DB,
+) -> Measurements:
+    """Integrate the traces that a manifest lists onto a channel plan, one record per row.
+
+    The plan is `first_thz`, `spacing_ghz` and `count`, or else the comb that the inputs show.
+    A channel more than `range_db` below the strongest of its input trace is dark.
+    """
+    if not range_db > 0 or not (spacing_ghz is None or 1 <= spacing_ghz <= 1000):
+        raise InputError("--range-db must be positive, and --spacing-ghz from 1 to 1000.")
+    blocks = _read_manifest(Path(manifest))
+    check_columns(blocks[0], list(blocks[0].frame), _COLUMNS)
+    rows = [row for block in blocks for row in _rows(block, Path(manifest), resolution_nm, air)]
+    inputs = {file: file.read() for file in dict.fromkeys(row[0] for row in rows)}
+    if first_thz is None and count is None:
+        grid_thz, spacing_ghz = find_plan(inputs.values(), spacing_ghz)
+    elif first_thz is None or spacing_ghz is None or count is None:
+        raise InputError("A channel plan needs all of --first-thz, --spacing-ghz and --count.")
+    elif not (1 <= count <= MAX_CHANNELS and 149 < first_thz < 300):
+        raise InputError(f"A plan starts at 150 to 300 THz and has 1 to {MAX_CHANNELS} channels.")
+    else:
+        grid_thz = (first_thz + np.arange(count) * spacing_ghz / 1000).round(6)
+        for trace in inputs.values():
+            _check_plan(trace, grid_thz, spacing_ghz)
+    spectra = np.full((3, len(rows), len(grid_thz)), np.nan)
+    for index, (first, *rest) in enumerate(rows):
+        before = inputs[first]
+        power_dbm = before.power_dbm(grid_thz, spacing_ghz)
+        lit = find_lit(before, grid_thz, spacing_ghz, range_db)
+        spectra[0, index, lit] = power_dbm[lit]
+        for after in (file.read() for file in rest):
+            spectra[1, index] = after.power_dbm(grid_thz, spacing_ghz)
+            spectra[2, index] = noise_figure_db(before, after, grid_thz, spacing_ghz, lit)
+    labels = [read_labels(block, Path(manifest).stem) for block in blocks]
+    joined: dict[str, Any] = {
+        key: np.concatenate([np.broadcast_to(part[key], len(part["source"])) for part in labels])
+        for key in labels[0]
+    }
+    data = Measurements.from_arrays(grid_thz, spectra[0], spectra[1], **joined)
+    refuse_mix_ups(data, str(manifest))
+    return replace(data, noise_figure_db=_plausible(spectra[2], data))
+
+
+def trace_files(manifest: PathLike) -> list[Path]:
+    """The traces that a manifest names."""
+    blocks = _read_manifest(Path(manifest))
+    return [p for b in blocks for side in _SIDES for p in _paths(b, side, Path(manifest))]
+
+
+def _read_manifest(path: Path) -> list[Block]:
+    content = read_bytes(path)
+    texts = (*_SIDES, "medium")
+    blocks = list(read_blocks(content, path, lambda name: name in _COLUMNS, texts))
+    if not blocks:
+        raise InputError(
+            f"{path}: this is not a manifest. Expected a table with the columns `input` and "
+            "`output`, which name trace files, and `gain_db` or `output_power_dbm`."
+        )
+    return blocks
+
+
+def _rows(
+    block: Block, manifest: Path, resolution_nm: float | None, air: bool | None
+) -> list[tuple[_TraceFile, ...]]:
+    """Each row's input trace, and its output trace if the manifest has that column."""
+    block.refuse_short(block.absent([*_SIDES, "gain_db", "output_power_dbm"]).sum(axis=1) > 0)
+    media = np.array([medium.lower() for medium in block.texts("medium")])
+    block.refuse(~np.isin(media, ["", "air", "vacuum"]), ["medium"], "Expected air or vacuum.")
+    airs = [medium == "air" if medium else air for medium in media]
+    widths = [resolution_nm if np.isnan(w) else w for w in block.finite("resolution_nm", np.nan)]
+    sides = []
+    for side in _SIDES if "output" in block else _SIDES[:1]:
+        paths = _paths(block, block.present(side), manifest)
+        missing = np.array([not os.path.isfile(path) for path in paths])  # noqa: PTH113
+        block.refuse(
+            missing, [side], "There is no such file; paths start at the manifest's folder."
+        )
+        losses_db = block.finite(f"{side}_loss_db", 0.0)
+        block.refuse(np.abs(losses_db) > 100, [f"{side}_loss_db"], "Expected a loss in dB.")
+        sides.append(map(_TraceFile, paths, losses_db, widths, airs))
+    return list(zip(*sides, strict=True))
+
+
+def _paths(block: Block, side: str, manifest: Path) -> list[Path]:
+    return [manifest.parent / name.replace("\\", "/") for name in block.texts(side)]
+
+
+def _check_plan(trace: Trace, grid_thz: np.ndarray, spacing_ghz: float) -> None:
+    """Refuse a plan whose slots cut through the comb, and name the peaks that it leaves out."""
+    slots = (find_peaks_thz(trace) - grid_thz[0]) * 1000 / spacing_ghz
+    inside = (slots > -0.5) & (slots < len(grid_thz) - 0.5)
+    phasor = np.exp(2j * np.pi * slots[inside]).sum() / max(inside.sum(), 3)
+    shift_ghz = np.angle(phasor) / (2 * np.pi) * spacing_ghz
+    if abs(phasor) > 0.9 and abs(shift_ghz) > spacing_ghz / 4:
+        raise InputError(
+            f"{trace.name}: the peaks lie {shift_ghz:+.0f} GHz from the plan's channels. "
+            "Correct --first-thz, or leave the plan out to have it found."
+        )
+    if not inside.all():
+        message = f"{trace.name}: {np.sum(~inside)} peak(s) lie outside the plan and are left out."
+        warnings.warn(message, InputWarning, stacklevel=3)
+
+
+def _plausible(figure_db: np.ndarray, data: Measurements) -> np.ndarray | None:
+    """The noise figures of amplifiers, without the records in which they are impossibly low."""
+    figure_db[np.isnan(data.setting_db)] = np.nan
+    low = (figure_db < _LOWEST_NOISE_FIGURE_DB).sum(axis=1) > np.isfinite(figure_db).sum(axis=1) / 2
+    if low.any():
+        warnings.warn(
+            f"{data.source[low][0]}: the noise figure comes out below the quantum limit, and is "
+            f"left empty in {low.sum()} row(s). Check input_loss_db and the resolution bandwidth.",
+            InputWarning,
+            stacklevel=3,
+        )
+    figure_db[low] = np.nan
+    return figure_db.astype(np.float32) if np.isfinite(figure_db).any() else None

@@ -1,0 +1,187 @@
+"""The measurement table: one row per spectrum, with `in_` and `out_` columns per channel."""
+
+import difflib
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from edfa_jax.data.measurements import SAME_CHANNEL_THZ, Measurements
+from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.formats.sheet import Block
+from edfa_jax.units import nm_to_thz
+
+MAX_CHANNELS = 4000
+OFF_DBM = -90.0
+"""Inputs at or below this, such as -99 or -999, are an instrument's way to say "dark"."""
+
+CHANNEL = re.compile(r"(in|out|nf|std)_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?")
+_SETTINGS = ("gain_db", "output_power_dbm")
+LABELS = (*_SETTINGS, "tilt_db", "unit", "profile", "origin", "after")
+
+
+def is_channel(column: str) -> bool:
+    """Whether a column belongs to a channel."""
+    return CHANNEL.fullmatch(column) is not None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which columns hold each channel. The mappings go from a column to its channel's index."""
+
+    frequency_thz: np.ndarray
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+    noise_figures: dict[str, int]
+    predicted: bool
+    """Whether the outputs stand beside standard deviations, as `edfa predict` writes them."""
+
+    @classmethod
+    def of(cls, block: Block, outputs: bool) -> Self:
+        """Read the header of a table."""
+        matches = [match for column in block.frame if (match := CHANNEL.fullmatch(column))]
+        check_columns(block, [c for c in block.frame if not is_channel(c)], LABELS)
+        inputs = [match for match in matches if match[1] == "in"]
+        if not inputs:
+            raise InputError(f"{block.name}: there is no input column, such as `in_191.35`.")
+        if len(inputs) > MAX_CHANNELS:
+            raise InputError(f"{block.name}: a table may hold at most {MAX_CHANNELS} channels.")
+        grid_thz = _frequencies(inputs, block.name)
+
+        def columns(kind: str) -> dict[str, int]:
+            found: dict[int, str] = {}
+            chosen = [m for m in matches if m[1] == kind and (outputs or kind == "in")]
+            for match, thz in zip(chosen, _frequencies(chosen, block.name), strict=True):
+                index = int(np.argmax(np.abs(grid_thz - thz) < SAME_CHANNEL_THZ))
+                if abs(grid_thz[index] - thz) >= SAME_CHANNEL_THZ:
+                    raise InputError(f"{block.name}: `{match[0]}` has no `in_` column to match.")
+                if found.setdefault(index, match[0]) != match[0]:
+                    raise InputError(
+                        f"{block.name}: `{found[index]}` and `{match[0]}` name the same channel."
+                    )
+            return {column: index for index, column in found.items()}
+
+        predicted = outputs and any(match[1] == "std" for match in matches)
+        if predicted:
+            message = "its `std_` columns mark the outputs as a model's predictions, not readings."
+            warnings.warn(f"{block.name}: {message}", InputWarning, stacklevel=2)
+        layout = cls(grid_thz, columns("in"), columns("out"), columns("nf"), predicted)
+        unmatched = set(layout.inputs.values()) - set(layout.outputs.values())
+        if layout.outputs and unmatched:
+            column = inputs[min(unmatched)][0]
+            raise InputError(f"{block.name}: `{column}` has no `out_` column to match.")
+        return layout
+
+    def read(self, block: Block, default_unit: str) -> Measurements:
+        """The records in a block of rows."""
+        inputs = block.numbers(list(self.inputs))
+        lit = inputs > OFF_DBM
+        outputs = self._readings(block, self.outputs)
+        self._check_short_rows(block, lit, outputs)
+        if outputs is not None:
+            advice = "Give the power in dBm, or leave the cell empty."
+            lost = np.isneginf(inputs) & (outputs > OFF_DBM)
+            block.refuse(lost, list(self.inputs), f"The channel has an output. {advice}")
+            lost = (lit & np.isneginf(outputs))[:, list(self.outputs.values())]
+            block.refuse(lost, list(self.outputs), f"The channel is lit. {advice}")
+        elif np.isneginf(inputs).any():
+            row = block.sources[np.isneginf(inputs).any(axis=1).argmax()]
+            message = f"{row}: inputs such as NaN or n/a are taken as dark channels."
+            warnings.warn(message, InputWarning, stacklevel=2)
+        noise_figures = self._readings(block, self.noise_figures)
+        if noise_figures is not None:
+            noise_figures[np.isneginf(noise_figures)] = np.nan
+        return Measurements.from_arrays(
+            self.frequency_thz,
+            inputs,
+            outputs,
+            lit=lit,
+            noise_figure_db=noise_figures,
+            **read_labels(block, default_unit) | ({"simulated": True} if self.predicted else {}),
+        )
+
+    def _readings(self, block: Block, columns: dict[str, int]) -> np.ndarray | None:
+        if not columns:
+            return None
+        values = np.full((len(block.frame), len(self.frequency_thz)), np.nan)
+        values[:, list(columns.values())] = block.numbers(list(columns))
+        return values
+
+    def _check_short_rows(self, block: Block, lit: np.ndarray, outputs: np.ndarray | None) -> None:
+        """A row may stop early only where the rest of it is known to be empty."""
+        short: np.ndarray = block.absent([*self.inputs, *LABELS]).sum(axis=1) > 0
+        for columns in (self.outputs, self.noise_figures):
+            short |= (block.absent(list(columns)) & lit[:, list(columns.values())]).any(axis=1)
+        if outputs is not None:
+            shifted = (lit != (outputs > OFF_DBM)).any(axis=1)
+            short |= shifted & block.absent(list(self.outputs)).any(axis=1)
+        block.refuse_short(short)
+
+
+def read_labels(block: Block, default_unit: str) -> dict:
+    """The columns that describe each row, as arguments of `Measurements.from_arrays`."""
+    gain_db, power_dbm = (block.finite(column, np.nan) for column in _SETTINGS)
+    if stated := [column for column in _SETTINGS if column in block]:
+        given = np.isfinite([gain_db, power_dbm]).sum(axis=0)
+        advice = "Give each row either gain_db or output_power_dbm"
+        block.refuse(given == 2, stated[-1:], f"{advice}, not both.")
+        block.refuse((given == 0) & given.any(), stated, f"{advice}.")
+    named = block.texts("unit").any()
+    return {
+        "gain_db": gain_db,
+        "output_power_dbm": power_dbm,
+        "tilt_db": block.finite("tilt_db", 0.0),
+        "unit": block.texts("unit", required=True) if named else default_unit,
+        "named": named,
+        "profile": block.texts("profile"),
+        "after": block.texts("after"),
+        "simulated": [origin.lower() == "simulated" for origin in block.texts("origin")],
+        "source": block.sources,
+    }
+
+
+def check_columns(block: Block, columns: Sequence[str], known: Sequence[str]) -> None:
+    """Refuse a column that looks like a misspelt one. Say that the other strangers are unused."""
+    strangers = [c for c in columns if c not in known and not c.startswith("unnamed:")]
+    settled = any(setting in block for setting in _SETTINGS)
+    missing = [k for k in known if k not in block and not (settled and k in _SETTINGS)]
+    for column in strangers:
+        if re.match(r"(in|out|nf)(put)?_?\d", column):
+            raise InputError(
+                f"{block.name}: cannot read the column `{column}`. Name channels like "
+                "`in_191.35` and `out_191.35`, in THz, GHz or nm, and give their powers in dBm."
+            )
+        close = difflib.get_close_matches(column, missing, n=1, cutoff=0.72)
+        close = close or [k for k in missing if k.split("_")[0] == column.split("_")[0]]
+        if close:
+            raise InputError(f"{block.name}: unknown column `{column}`. Did you mean `{close[0]}`?")
+    if strangers:
+        message = f"{block.name}: these columns are not used: {', '.join(strangers[:10])}."
+        warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def _frequencies(matches: list[re.Match[str]], name: str) -> np.ndarray:
+    """The frequency that each column names. The size of the number tells THz, GHz and nm apart."""
+    values = np.array([float(match[2]) for match in matches])
+    thz, in_nm = values.copy(), (values >= 1000) & (values <= 2000)
+    thz[values > 2000] /= 1000
+    thz[in_nm] = nm_to_thz(values[in_nm])
+    for match, value in zip(matches, thz, strict=True):
+        if not 149 < value < 300:
+            raise InputError(
+                f"{name}: `{match[0]}` does not name an optical channel. Give its frequency "
+                "or wavelength, as in `in_191.35`, `in_191350` or `in_1566.72`."
+            )
+    if in_nm.any():
+        # Wavelengths are rounded. Where all round to a standard grid, that grid was meant.
+        decimals = max(len(match[2].partition(".")[2]) for match in matches)
+        slack_thz = (0.51 * 10.0**-decimals * thz / values)[in_nm]
+        for step_thz in (0.05, 0.025, 0.0125, 0.00625):
+            snapped = np.round(thz[in_nm] / step_thz) * step_thz
+            if (np.abs(snapped - thz[in_nm]) <= np.minimum(slack_thz, step_thz / 4)).all():
+                thz[in_nm] = snapped
+                break
+    return thz.round(6)

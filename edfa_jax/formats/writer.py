@@ -1,0 +1,97 @@
+"""Writing the measurement table."""
+
+import csv
+import io
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.errors import InputError
+from edfa_jax.files.output import PathLike, replacing, spreadsheet_text
+
+_ROWS_AT_ONCE = 2048
+_DECIMALS = 4
+
+
+def write_measurements(data: Measurements, path: PathLike, std_db: ArrayLike | None = None) -> None:
+    """Write records as comma-separated UTF-8, to 0.0001 dB, with dark channels empty.
+
+    `std_db`, of shape (records, channels), adds `std_` columns. Optional columns that would be
+    empty throughout are left out.
+    """
+    if str(path).lower().endswith((".xlsx", ".xls")):
+        raise InputError(f"{path}: tables are written as CSV. Give a name that ends in .csv.")
+    labels = _labels(data)
+    spectra = {"in": data.input_dbm, "out": data.output_dbm}
+    if not data.measured.any() and std_db is None:
+        del spectra["out"]
+    if data.noise_figure_db is not None:
+        spectra["nf"] = data.noise_figure_db
+    if std_db is not None:
+        spectra["std"] = np.asarray(std_db)
+    channels = [np.format_float_positional(thz, 6, trim="0") for thz in data.frequency_thz]
+    header = [*labels, *(f"{kind}_{channel}" for kind in spectra for channel in channels)]
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(",".join(header).encode() + b"\n")
+        for start in range(0, len(data), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            values = np.hstack(
+                [np.where(data.lit[rows], s[rows], np.nan) for s in spectra.values()]
+            )
+            starts = _label_cells([column[rows] for column in labels.values()])
+            file.writelines(a + b for a, b in zip(starts, _number_cells(values), strict=True))
+
+
+def _labels(data: Measurements) -> dict[str, list[str]]:
+    def numbers(values: np.ndarray) -> list[str]:
+        return ["" if value != value else f"{value:.10g}" for value in values.tolist()]
+
+    tilted = ~np.isnan(data.gain_db) | (data.tilt_db != 0)
+    columns = {
+        "unit": list(map(spreadsheet_text, data.unit)),
+        "profile": list(map(spreadsheet_text, data.profile)),
+        "origin": ["simulated" if simulated else "" for simulated in data.simulated],
+        "after": list(map(spreadsheet_text, data.after)),
+        "gain_db": numbers(data.gain_db),
+        "tilt_db": numbers(np.where(tilted, data.tilt_db, np.nan)),
+        "output_power_dbm": numbers(data.output_power_dbm),
+    }
+    return {name: cells for name, cells in columns.items() if name == "unit" or any(cells)}
+
+
+def _label_cells(columns: list[list[str]]) -> Iterator[bytes]:
+    for row in zip(*columns, strict=True):
+        text = io.StringIO()
+        # A spreadsheet set to semicolons or tabs would start a new cell inside unquoted text.
+        risky = any(mark in "".join(row) for mark in ";\t#")
+        csv.writer(text, quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL).writerow(row)
+        yield text.getvalue()[:-2].encode()
+
+
+def _number_cells(values: np.ndarray) -> list[bytes]:
+    """Each row as ",1.5,,-20.25\\n". Digits are laid out in an array: 10 times Python's speed."""
+    if (np.abs(values) >= 999).any():
+        cells = np.where(np.isnan(values), "", values.astype(str))
+        return [f",{','.join(row)}\n".encode() for row in cells]
+    present = ~np.isnan(values)
+    scaled = np.rint(np.where(present, values, 0).astype(float) * 10**_DECIMALS).astype(np.int32)
+    rest = np.abs(scaled)
+    point = 5  # A cell is a comma, a sign, three digits, the point and the decimals; 0 is no byte.
+    chars = np.zeros((point + 1 + _DECIMALS, *values.shape), np.uint8)
+    chars[0], chars[1] = ord(","), (scaled < 0) * np.uint8(ord("-"))
+    shown = np.zeros(values.shape, bool)
+    for place in range(len(chars) - 1, 1, -1):
+        if place == point:
+            chars[place] = shown * np.uint8(ord("."))
+            continue
+        quotient = rest // 10
+        digit = (rest - 10 * quotient).astype(np.uint8)
+        if place > point:
+            shown |= digit > 0
+        else:
+            shown = present if place == point - 1 else rest > 0
+        chars[place], rest = (digit + ord("0")) * shown, quotient
+    rows = np.moveaxis(chars, 0, -1).reshape(len(values), -1)
+    return [row.tobytes().translate(None, b"\0") + b"\n" for row in rows]

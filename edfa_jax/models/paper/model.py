@@ -1,0 +1,130 @@
+"""The network of Da Ros, de Moura and Yankov (ECOC 2020, arXiv 2009.05326), sized to the grid.
+
+It knows no unit, no tilt and no channel between those it was trained on.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct, traverse_util
+
+from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
+from edfa_jax.errors import InputError
+from edfa_jax.models.base import Drive, Estimate, GainModel, Info
+from edfa_jax.units import namespace, to_db, total_dbm
+
+HIDDEN = (256, 128)
+DARK_DB = -40.0
+"""What the network is told of a dark channel, relative to the peak."""
+ON_GRID_THZ = 0.005
+ERROR_SAMPLES = 128
+
+
+class PaperNetwork(nn.Module):
+    """Spectrum below its peak and two total powers in; spectrum below its peak out."""
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        channels = inputs.shape[-1] - 2
+        for width in HIDDEN:
+            inputs = nn.relu(nn.Dense(width, precision="highest")(inputs))
+        return nn.Dense(channels, precision="highest")(inputs)
+
+
+def layer_shapes(channels: int) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for index, sizes in enumerate(pairwise((channels + 2, *HIDDEN, channels))):
+        shapes |= {f"Dense_{index}.kernel": sizes, f"Dense_{index}.bias": sizes[1:]}
+    return shapes
+
+
+def network_inputs(drive: Drive) -> Any:
+    """At constant gain, the total output is the one that the setting implies."""
+    xp = namespace(drive.input_mw)
+    input_dbm = to_db(drive.input_mw + 1e-12)
+    shape_db = xp.maximum(input_dbm - input_dbm.max(-1, keepdims=True), DARK_DB)
+    total_in_dbm = total_dbm(input_dbm)
+    total_out_dbm = drive.setting_db + xp.where(drive.constant_power, 0.0, total_in_dbm)
+    return xp.concatenate([shape_db, total_in_dbm[..., None], total_out_dbm[..., None]], axis=-1)
+
+
+@struct.dataclass
+class PaperResponse:
+    """`terms` is an error spectrum to add: zero at the best estimate."""
+
+    params: Any
+    columns: Any
+    """Where the channels lie on the network's grid."""
+
+    def gain_db(self, terms: Any, drive: Drive) -> Any:
+        input_mw = jnp.asarray(drive.input_mw)
+        grid = jnp.zeros((*input_mw.shape[:-1], len(self.params["Dense_2"]["bias"])))
+        inputs = network_inputs(drive._replace(input_mw=grid.at[..., self.columns].set(input_mw)))
+        shape_db = jnp.asarray(PaperNetwork().apply({"params": self.params}, inputs))
+        shape_db = shape_db[..., self.columns] + jnp.broadcast_to(terms, input_mw.shape)
+        lit = input_mw > 0
+        output_dbm = shape_db + (inputs[..., -1] - total_dbm(shape_db, lit))[..., None]
+        return jnp.where(lit, output_dbm - to_db(input_mw + 1e-12), 0.0)
+
+    def noise_figure_db(self, terms: Any, drive: Drive) -> Any:
+        return jnp.zeros_like(drive.input_mw)
+
+
+_gain_db = jax.jit(PaperResponse.gain_db)
+
+
+class PaperModel(GainModel):
+    """Besides the layers, it keeps a sample of held-out error spectra as its uncertainty."""
+
+    @classmethod
+    def shapes(cls, info: Info) -> dict[str, tuple[int, ...]]:
+        channels = len(info.frequency_thz)
+        return super().shapes(info) | layer_shapes(channels) | {
+            "errors_db": (ERROR_SAMPLES, channels),
+            "std_db": (channels,),
+        }  # fmt: skip
+
+    def response(self, frequency_thz: np.ndarray) -> PaperResponse:
+        layers = {name: self.arrays[name] for name in layer_shapes(0)}
+        params = traverse_util.unflatten_dict(layers, sep=".")
+        return PaperResponse(params, self._columns(frequency_thz))
+
+    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> np.ndarray:
+        for unit in filter(None, units):
+            self.check_unit(unit)
+        return np.zeros((len(units), len(frequency_thz)), np.float32)
+
+    def draw_terms(
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+    ) -> np.ndarray:
+        rows = np.random.default_rng(seed).integers(ERROR_SAMPLES, size=count)
+        errors_db = self.arrays["errors_db"][rows][:, None, self._columns(frequency_thz)]
+        return self.terms(frequency_thz, units) + errors_db
+
+    def estimate(self, data: Measurements, unit: str | None) -> Estimate:
+        response = self.response(data.frequency_thz)
+        parts = []
+        for chunk in data.chunks():
+            rows = np.arange(CHUNK_RECORDS) % len(chunk)  # one shape, so one compile
+            parts.append(np.asarray(_gain_db(response, 0.0, Drive.of(chunk[rows])))[: len(chunk)])
+        std_db = self.arrays["std_db"][response.columns]
+        doubt_db = 0.1 * self.info.excursion_db(data)[:, None]
+        return Estimate(np.concatenate(parts), np.hypot(std_db, doubt_db))
+
+    def _columns(self, frequency_thz: np.ndarray) -> np.ndarray:
+        self.check_band(frequency_thz)
+        distance_thz = np.abs(np.subtract.outer(frequency_thz, self.info.frequency_thz))
+        columns = distance_thz.argmin(1)
+        off_grid = distance_thz.min(1) > ON_GRID_THZ
+        off_grid[1:] |= np.diff(columns) == 0
+        if off_grid.any():
+            raise InputError(
+                f"the channel at {frequency_thz[off_grid][0]:.4f} THz is not on the grid that this "
+                "`paper` model was trained on. Use that grid, or the `physics` architecture."
+            )
+        return columns.astype(np.int32)

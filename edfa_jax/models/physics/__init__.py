@@ -1,0 +1,1 @@
+"""The default architecture: a control loop with learned terms."""

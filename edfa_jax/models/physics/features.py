@@ -1,0 +1,203 @@
+"""What the physics model reads from a drive. Pure, and the same code for NumPy and JAX arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import erf
+
+from edfa_jax.models.base import Drive
+from edfa_jax.models.physics.terms import TYPICAL_NOISE_FIGURE_DB
+from edfa_jax.units import namespace, photon_noise_mw, to_db, to_linear
+
+ASE_BINS = 8
+"""The amplifier's own ASE loads the control loop. It rides in this many extra channels."""
+HOLE_WIDTHS_THZ = (0.12, 0.4, 1.0)
+MOMENTS = 8
+SUMMARY_SIZE = MOMENTS + 5
+KNEE_DB = 0.15
+"""How sharply the gain gives way at the pump's limit."""
+NO_LIMIT_DBM = 200.0
+
+
+class Reference(NamedTuple):
+    """The center and the extent of the training data."""
+
+    gain_db: Any
+    input_dbm: Any
+    tilt_db: Any
+    channel_dbm: Any
+    gain_low_db: Any
+    gain_high_db: Any
+    input_low_dbm: Any
+    input_high_dbm: Any
+    tilt_low_db: Any
+    tilt_high_db: Any
+    saturation_dbm: Any
+
+
+class Grid(NamedTuple):
+    """A channel plan followed by the ASE bins, with what can be computed once for it."""
+
+    position: Any
+    """-1 at the band's low edge, 1 at its high edge."""
+    ase_mw: Any
+    """The ASE of the whole band, referred to the input."""
+    sensors: Any
+    """Maps channel powers to the load near each position, at each hole width, and to moments."""
+
+    @staticmethod
+    def positions(frequency_thz: np.ndarray, band_thz: tuple[float, float]) -> np.ndarray:
+        channels = 2 * (frequency_thz - band_thz[0]) / (band_thz[1] - band_thz[0]) - 1
+        return np.append(channels, np.linspace(-1, 1, 2 * ASE_BINS + 1)[1::2])
+
+    @classmethod
+    def of(cls, frequency_thz: np.ndarray, band_thz: tuple[float, float]) -> "Grid":
+        low_thz, high_thz = band_thz
+        span_thz, center_thz = high_thz - low_thz, (low_thz + high_thz) / 2
+        position = cls.positions(frequency_thz, band_thz)
+        all_thz = center_thz + position * span_thz / 2
+        sensors = []
+        for width_thz in HOLE_WIDTHS_THZ:
+            reach_thz = np.sqrt(2) * width_thz
+            inside = erf((high_thz - all_thz) / reach_thz) + erf((all_thz - low_thz) / reach_thz)
+            flat_load = inside * reach_thz * np.sqrt(np.pi) / (2 * span_thz)
+            near = np.exp(-((np.subtract.outer(frequency_thz, all_thz) / reach_thz) ** 2))
+            sensors.append(3 * (np.where(near > 1e-9, near, 0) - flat_load))
+        angle = np.pi * (position[:-ASE_BINS] + 1) / 2
+        sensors.append(2 * np.cos(np.outer(angle, np.arange(1, MOMENTS + 1))))
+        ase_mw = photon_noise_mw(center_thz, 1e3 * span_thz) * to_linear(TYPICAL_NOISE_FIGURE_DB)
+        return cls(position, np.asarray(ase_mw), np.hstack(sensors))
+
+
+class Load(NamedTuple):
+    """A drive as the model sees it. Arrays end in the grid's axis, or in an axis of length 1."""
+
+    features: dict[str, Any]
+    summary: Any
+    """The input of the MLP remainder."""
+    share: Any
+    """Each channel's share of the power that the control loop senses."""
+    start_db: Any
+    """The gain before any learned term."""
+    target_db: Any
+    """The total gain that the loop aims at, before any learned term."""
+
+
+def droop_db(demand_dbm: Any, saturation_dbm: Any) -> Any:
+    """The gain lost when the output asked for nears or passes the pump's limit."""
+    excess = (demand_dbm - saturation_dbm) / KNEE_DB
+    return KNEE_DB * namespace(excess).logaddexp(excess, 0.0)
+
+
+def read_load(grid: Grid, reference: Reference, drive: Drive) -> Load:
+    """The features of the amplifier's own terms."""
+    input_mw = drive.input_mw
+    xp = namespace(grid.position)
+    batch, size = input_mw.shape[:-1], grid.position.shape[0]
+    setting_db, tilt_db, at_power = (xp.broadcast_to(x, batch)[..., None] for x in drive[1:])
+    at_gain = xp.where(at_power, 0.0, 1.0)
+    total_mw = input_mw.sum(-1, keepdims=True) + 1e-12
+    input_dbm = to_db(total_mw)
+    droop = at_gain * droop_db(input_dbm + setting_db, reference.saturation_dbm)
+    gain_db = xp.where(at_power, setting_db - input_dbm, setting_db)
+    output_mw = total_mw * to_linear(gain_db - droop)
+
+    # A constant-gain loop senses the ASE too. A power setting counts only the channels.
+    sensed_mw = at_gain * grid.ase_mw + 1e-12
+    ase_mw = xp.broadcast_to(sensed_mw / ASE_BINS, (*batch, ASE_BINS))
+    share = xp.concatenate([input_mw, ase_mw], axis=-1) / (total_mw + sensed_mw - 1e-12)
+    ase = at_gain * grid.ase_mw / (total_mw + grid.ase_mw)
+    sensed = input_mw @ grid.sensors / (total_mw + grid.ase_mw)
+    holes = [sensed[..., k * size : (k + 1) * size] for k in range(len(HOLE_WIDTHS_THZ))]
+    moments = sensed[..., -MOMENTS:]
+    saturated = 1 - xp.exp(-droop / KNEE_DB)
+    burning = output_mw / (output_mw + 10)
+
+    gain = (gain_db - reference.gain_db) / 5
+    tilt = tilt_db - reference.tilt_db
+    level = (input_dbm - reference.input_dbm) / 10
+    output = xp.tanh((output_mw / to_linear(reference.input_dbm + reference.gain_db) - 1) / 2)
+
+    def past(value: Any, low: Any, high: Any) -> Any:
+        return xp.maximum(xp.maximum(low - value, value - high), 0.0)
+
+    beyond = (
+        past(gain_db, reference.gain_low_db, reference.gain_high_db)
+        + past(input_dbm, reference.input_low_dbm, reference.input_high_dbm) / 2
+        + past(tilt_db, reference.tilt_low_db, reference.tilt_high_db)
+    )
+    features = {
+        "ripple": xp.ones_like(gain),
+        "gain": gain,
+        "gain_at_power": (1 - at_gain) * gain,
+        "starved": droop,
+        "tilt": tilt,
+        "input": level,
+        "output": output,
+        "gain_squared": gain**2 / (1 + gain**2 / 9),
+        **{f"hole_{k}": hole * burning for k, hole in enumerate(holes)},
+        "weak_hole": holes[1],
+        **{f"moment_{k}": moments[..., k : k + 1] for k in range(4)},
+        "beyond": beyond,
+        "tap": at_gain,
+        "tap_gain": at_gain * gain,
+        "tap_tilt": at_gain * tilt,
+        "tap_input": at_gain * level,
+        "tap_beyond": at_gain * beyond,
+        "ase": ase,
+        "ase_only": ase / (10 - 9 * ase),
+        "ase_gain": ase * gain,
+        "ase_tilt": ase * tilt,
+        "saturated": saturated,
+        "knee": saturated * (1 - saturated),
+        "droop": droop,
+        "offset": at_gain,
+    }
+    # At constant power the inversion makes all of the gain; at constant gain an attenuator helps.
+    start_db = xp.where(at_power, reference.gain_db, gain_db)
+    return Load(
+        features=features,
+        summary=xp.concatenate([moments, gain, tilt, 2 * level, output, at_gain], axis=-1),
+        share=share,
+        start_db=start_db - tilt_db * xp.broadcast_to(grid.position, share.shape) / 2,
+        target_db=gain_db - droop,
+    )
+
+
+def monitor_features(
+    frequency_thz: np.ndarray, reference: Reference, input_mw: np.ndarray, load: Load
+) -> dict[str, np.ndarray]:
+    """The features of the instruments' terms, for (records, channels) of input."""
+    lit = input_mw > 0
+    level_db = np.where(lit, to_db(input_mw + 1e-30) - reference.channel_dbm, 0)
+    offset_thz = np.subtract.outer(frequency_thz, frequency_thz)
+    near = np.exp(-np.minimum((offset_thz / 0.35) ** 2, 30))
+    local_db = level_db @ near / (lit @ near + 1e-9)
+    mean_db = level_db.sum(1, keepdims=True) / (lit.sum(1, keepdims=True) + 1e-9)
+
+    adjacent = np.diff(frequency_thz) < 0.065
+    touching = lit[:, 1:] & lit[:, :-1] & adjacent
+    step_db = touching * 2 * np.tanh(np.diff(level_db) / 2)
+    below, above = ((0, 0), (1, 0)), ((0, 0), (0, 1))
+    floor = 3e-5 / (input_mw + 3e-5)
+    channels = {
+        "floor": floor,
+        "floor_gain": floor * load.features["gain"],
+        "floor_tilt": floor * load.features["tilt"],
+        "soft_floor": 1 / (1 + 5 * to_linear(level_db)) - 1 / 6,
+        "level": level_db / 10,
+        "dark_below": np.pad(adjacent & ~touching, below),
+        "dark_above": np.pad(adjacent & ~touching, above),
+        "step_below": np.pad(-step_db, below),
+        "step_above": np.pad(step_db, above),
+        "jitter": 0.5 * np.tanh((local_db - level_db) / 0.5),
+        "flat_jitter": 0.3 * np.tanh((mean_db - level_db) / 0.3),
+    }
+    # The total-power meter's linearity: ripples 20, 10 and 7 dB long.
+    phase = np.pi * load.features["input"]
+    waves = [wave(order * phase) for order in (1, 2, 3) for wave in (np.sin, np.cos)]
+    return {
+        "calibration": load.features["ripple"],
+        **{name: np.pad(value, ((0, 0), (0, ASE_BINS))) for name, value in channels.items()},
+        **{f"meter_{order}": wave for order, wave in enumerate(waves)},
+    }

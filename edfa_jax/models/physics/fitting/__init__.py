@@ -1,0 +1,1 @@
+"""Fitting the physics model to measurements."""

@@ -1,0 +1,120 @@
+"""What is fitted, the gain or the noise figure, in the form that the Gauss-Newton solver needs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
+from edfa_jax.models.physics.features import ASE_BINS
+from edfa_jax.models.physics.fitting.noise import Misfit, Noise, Residuals
+from edfa_jax.models.physics.fitting.normal import Normal, normal_equations
+from edfa_jax.models.physics.loop import Sensitivity, State
+from edfa_jax.models.physics.model import Reader, Seen, noise_figure_db
+from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, Layout
+from edfa_jax.splits import loadings
+
+REPEAT_CORRELATION = 0.3
+"""How far the errors of records with one unit, loading and setting go together."""
+
+
+class Chunk(NamedTuple):
+    """A few records of one unit, how much each counts, and what the model sees of them."""
+
+    data: Measurements
+    weight: np.ndarray
+    seen: Seen
+
+
+class Records:
+    """One unit's records, a chunk at a time. With `keep`, their features are computed once."""
+
+    def __init__(
+        self, reader: Reader, data: Measurements, keep: bool, weight: np.ndarray | None = None
+    ) -> None:
+        self.reader, self.data = reader, data
+        self.weight = _weights(data) if weight is None else weight
+        self._kept = list(self._chunks()) if keep else None
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return self._chunks() if self._kept is None else iter(self._kept)
+
+    def pick(self, rows: np.ndarray) -> "Records":
+        return Records(self.reader, self.data[rows], True, self.weight[rows])
+
+    def _chunks(self) -> Iterator[Chunk]:
+        for index, data in enumerate(self.data.chunks()):
+            weight = self.weight[index * CHUNK_RECORDS :][:CHUNK_RECORDS]
+            yield Chunk(data, weight, self.reader.see(data))
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    layout: ClassVar[Layout]
+    reader: Reader
+    network: Any | None
+
+    @abstractmethod
+    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, State]:
+        """Measured minus modeled, with NaN where unread, and the amplifier's state."""
+
+    @abstractmethod
+    def sensitivity(self, state: State) -> Sensitivity:
+        """The derivative of what is modeled."""
+
+    def normal(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Normal:
+        total = np.zeros((self.layout.size, self.layout.size + 1))
+        for chunk in records:
+            residual_db, state = self.residual(chunk, coefficients)
+            residuals = Residuals(residual_db, self.reader.grid.position, noise)
+            change = self.sensitivity(state)
+            on_grid = self.reader.basis
+            total += normal_equations(
+                self.layout, on_grid, coefficients, change, residuals, chunk.weight
+            )
+        return total
+
+    def misfits(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Iterator[Misfit]:
+        for chunk in records:
+            residual_db, _ = self.residual(chunk, coefficients)
+            yield Residuals(residual_db, self.reader.grid.position, noise).misfit(chunk.weight)
+
+
+class GainProblem(Problem):
+    layout = GAIN
+
+    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, State]:
+        state = self.reader.read(chunk.seen, coefficients, self.network)
+        return _on_grid(chunk.data.output_dbm - chunk.data.input_dbm) - state.gain_db, state
+
+    def sensitivity(self, state: State) -> Sensitivity:
+        return Sensitivity.of_gain(state)
+
+
+@dataclass(frozen=True)
+class NoiseFigureProblem(Problem):
+    layout = NOISE_FIGURE
+    gain_coefficients: dict[str, np.ndarray]
+
+    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, State]:
+        data = chunk.data
+        state = self.reader.read(chunk.seen, self.gain_coefficients[data.unit[0]], self.network)
+        modeled_db = noise_figure_db(state, NOISE_FIGURE.curves(coefficients, self.reader.basis))
+        measured_db = np.nan if data.noise_figure_db is None else _on_grid(data.noise_figure_db)
+        return measured_db - modeled_db, state
+
+    def sensitivity(self, state: State) -> Sensitivity:
+        unsensed = np.zeros((len(state.gain_db), len(NOISE_FIGURE.names)))
+        return Sensitivity.of(NOISE_FIGURE, state, unsensed)
+
+
+def _weights(data: Measurements) -> np.ndarray:
+    key = np.column_stack([loadings(data), data.setting_db.round(), data.tilt_db.round(1)])
+    _, kind, counts = np.unique(key, axis=0, return_inverse=True, return_counts=True)
+    return 1 / (1 + REPEAT_CORRELATION * (counts[kind] - 1))
+
+
+def _on_grid(readings: np.ndarray) -> np.ndarray:
+    return np.pad(readings, ((0, 0), (0, ASE_BINS)), constant_values=np.nan)

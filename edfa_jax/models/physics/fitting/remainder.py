@@ -1,0 +1,94 @@
+"""Training the MLP remainder on what the physics terms left, one small network per fold."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from edfa_jax.models.physics.remainder import MEMBERS, WIDTH, Remainder, merge, remainder_db
+
+ROUNDS, STEPS, BATCH = 15, 100, 64
+
+
+class Leftovers(NamedTuple):
+    """Per record. `residual_db` is (records, folds, channels): under the fit without each fold."""
+
+    summary: Any
+    residual_db: Any
+    weight: Any
+    """Per reading: its precision, and 0 where there is none."""
+    response: Any
+    pull: Any
+
+
+def fit_remainder(
+    leftovers: Leftovers, fold: np.ndarray, on_grid: np.ndarray, worthwhile: float, seed: int
+) -> tuple[Any | None, np.ndarray]:
+    """The merged network, and its held-out say on each reading.
+
+    The network is None unless it cuts the held-out loss by the share `worthwhile`.
+    """
+    arrays = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (leftovers, on_grid))
+    rng = np.random.default_rng(seed)
+    batches = np.stack(
+        [
+            rng.choice(np.flatnonzero(fold != member), (ROUNDS, STEPS, BATCH))
+            for member in range(MEMBERS)
+        ]
+    )
+    start = jax.eval_shape(Remainder(WIDTH).init, jax.random.key(0), arrays[0].summary[0])
+    params = jax.tree.map(lambda x: np.zeros((MEMBERS, *x.shape), x.dtype), start["params"])
+    for weights in params["hidden"].values():
+        weights[:] = rng.normal(0, 0.4, weights.shape)
+    history, losses = jax.device_get(_train(params, batches, fold, *arrays))
+    best = losses.sum(0).argmin()
+    if losses[:, best].sum() > (1 - worthwhile) * losses[:, 0].sum():
+        return None, np.zeros_like(leftovers.weight)
+    members = jax.tree.map(lambda leaf: leaf[:, best], history)
+    return merge(members), np.asarray(_held_out_say_db(members, fold, *arrays))
+
+
+def _say_db(params: Any, data: Leftovers, on_grid: Any) -> jax.Array:
+    """The remainder's effect on the readings, once the control loop has answered it."""
+    extra_db = remainder_db(params, data.summary, on_grid)
+    return extra_db - data.response * (data.pull * extra_db).sum(-1, keepdims=True)
+
+
+@jax.jit
+def _held_out_say_db(members: Any, fold: Any, data: Leftovers, on_grid: Any) -> jax.Array:
+    says_db = jax.vmap(_say_db, (0, None, None))(members, data, on_grid)
+    return says_db[fold, jnp.arange(len(fold))]
+
+
+@jax.jit
+def _train(
+    params: Any, batches: Any, fold: Any, data: Leftovers, on_grid: Any
+) -> tuple[Any, jax.Array]:
+    """Each member's weights and held-out loss at the start of every round."""
+    optimizer = optax.adamw(optax.cosine_decay_schedule(0.02, ROUNDS * STEPS), weight_decay=0.03)
+
+    def scaled(params: Any) -> Any:
+        return params | {"out": {"kernel": 0.01 * params["out"]["kernel"]}}
+
+    def losses(params: Any, data: Leftovers) -> jax.Array:
+        error_db = data.residual_db - _say_db(scaled(params), data, on_grid)
+        return (data.weight * optax.huber_loss(error_db, delta=0.2)).sum(-1)
+
+    def member(params: Any, batches: Any, number: Any) -> tuple[Any, jax.Array]:
+        own = data._replace(residual_db=data.residual_db[:, number])
+
+        def step(state: Any, rows: Any) -> tuple[Any, None]:
+            batch = jax.tree.map(lambda leaf: leaf[rows], own)
+            gradient = jax.grad(lambda params: losses(params, batch).mean())(state[0])
+            updates, moments = optimizer.update(gradient, state[1], state[0])
+            return (optax.apply_updates(state[0], updates), moments), None
+
+        def round_(state: Any, rows: Any) -> tuple[Any, Any]:
+            held_out = losses(state[0], own).sum(where=fold == number)
+            return jax.lax.scan(step, state, rows)[0], (scaled(state[0]), held_out)
+
+        return jax.lax.scan(round_, (params, optimizer.init(params)), batches)[1]
+
+    return jax.vmap(member)(params, batches, jnp.arange(MEMBERS))

@@ -1,0 +1,111 @@
+"""The amplifier's control loop: one inversion, set so that the total gain meets its target.
+
+    gain(f) = start(f) + shape terms + x·d(f)
+
+Pure, and the same code for NumPy and JAX arrays.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edfa_jax.models.physics.features import ASE_BINS, Grid, Load
+from edfa_jax.models.physics.terms import GAIN, Layout, Place
+from edfa_jax.units import NEPER_PER_DB, namespace, to_db, to_linear
+
+NEWTON_STEPS = 3
+TYPICAL_TILT = 0.45
+"""Erbium's gain follows the inversion more steeply at high frequencies: d(f) ≈ exp(0.45 z)."""
+_INVERSION, _ASE_STRENGTH = map(GAIN.names.index, ("inversion", "ase_strength"))
+
+
+class State(NamedTuple):
+    """The settled loop. Arrays end in the grid's axis."""
+
+    gain_db: Any
+    response: Any
+    """d(f): dB of gain per dB of inversion."""
+    pull: Any
+    """How far the inversion falls when one channel's gain rises by 1 dB."""
+    features: dict[str, Any]
+    """The load's features, and those that depend on the inversion."""
+
+
+def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: Any) -> Any:
+    """The sum of feature times curve over one place's terms, of those that have a feature."""
+    return sum(
+        features[name] * curves[..., index, :]
+        for index, name in enumerate(layout.names)
+        if layout.place[index] == place and name in features
+    )
+
+
+def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
+    """Solve for the inversion by Newton's method. `extra_db` joins the shape terms."""
+    xp = namespace(load.share)
+    shape = load.share.shape
+    curves = xp.reshape(curves, (1,) * (len(shape) + 1 - curves.ndim) + curves.shape)
+    learned = curves[..., _INVERSION, :]
+    response = xp.exp(TYPICAL_TILT * xp.broadcast_to(grid.position, learned.shape) + learned)
+    open_db = load.start_db + add_terms(GAIN, "shape", load.features, curves) + extra_db
+    excess_db = open_db - load.target_db - add_terms(GAIN, "target", load.features, curves)
+    is_ase = np.broadcast_to(np.arange(shape[-1]) >= shape[-1] - ASE_BINS, learned.shape)
+    share = load.share * xp.where(is_ase, xp.exp(curves[..., _ASE_STRENGTH, :]), 1.0)
+    sensed = share.sum(-1, keepdims=True)
+    inversion_db = 0.0
+    for _ in range(NEWTON_STEPS):
+        output = share * to_linear(excess_db + inversion_db * response)
+        total = output.sum(-1, keepdims=True)
+        slope = (output * response).sum(-1, keepdims=True)
+        inversion_db = inversion_db - to_db(total / sensed) * total / slope
+    moved_db = inversion_db * response
+    gain_db = open_db + moved_db + add_terms(GAIN, "output", load.features, curves)
+    ase_lag = (share / sensed - output / total)[..., -ASE_BINS:].sum(-1, keepdims=True)
+    features = load.features | {"inversion": moved_db, "ase_strength": ase_lag / NEPER_PER_DB}
+    return State(gain_db, response, output / slope, features)
+
+
+class Sensitivity(NamedTuple):
+    """The derivative of a reading with respect to each term's curve, in factored form.
+
+    Raising term k's curve at channel j by 1 dB moves the reading at channel c by
+
+        features[k, j] · (direct[k]·[c = j] - response[c] · sensed[k] · pull[j])
+    """
+
+    features: list[np.ndarray]
+    """Per term: (records, channels), or (records, 1) where all channels share it."""
+    direct: np.ndarray
+    """(terms,)"""
+    sensed: np.ndarray
+    """(records, terms)"""
+    response: np.ndarray
+    """(channels,)"""
+    pull: np.ndarray
+    """(records, channels)"""
+
+    @classmethod
+    def of(cls, layout: Layout, state: State, sensed: np.ndarray) -> "Sensitivity":
+        features = [state.features[name] for name in layout.names]
+        return cls(features, layout.place != "target", sensed, state.response[0], state.pull)
+
+    @classmethod
+    def of_gain(cls, state: State) -> "Sensitivity":
+        at_power = 1 - state.features["offset"]
+        sensed = (GAIN.place == "shape") + at_power * (GAIN.place == "monitor")
+        return cls.of(GAIN, state, sensed - (GAIN.place == "target"))
+
+    def shifts_db(self, curves: np.ndarray) -> np.ndarray:
+        """Readings' shifts, (records, draws, channels), for (draws, terms, channels) of curves."""
+        features = np.empty((len(self.response), len(self.features), len(self.pull)), np.float32)
+        for index, feature in enumerate(self.features):
+            features[:, index] = feature.T
+        by_channel = np.ascontiguousarray(curves.transpose(2, 0, 1))
+        direct_db = by_channel * self.direct @ features
+        features *= np.ascontiguousarray(self.sensed.T, np.float32)
+        features *= np.ascontiguousarray(self.pull.T, np.float32)[:, None]
+        loop_db = curves.swapaxes(1, 2).reshape(len(curves), -1) @ features.reshape(
+            -1, len(self.pull)
+        )
+        direct_db -= self.response.astype(np.float32)[:, None, None] * loop_db
+        return direct_db.T

@@ -1,0 +1,216 @@
+"""The default model: a control loop with learned terms, per make and per unit.
+
+Uncertainty is kept as `DRAWS` joint samples of the coefficients' error, for the make and for each
+unit's departure from it.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import struct, traverse_util
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.models.base import Drive, Estimate, GainModel, Info
+from edfa_jax.models.physics import remainder
+from edfa_jax.models.physics.features import (
+    ASE_BINS,
+    Grid,
+    Load,
+    Reference,
+    monitor_features,
+    read_load,
+)
+from edfa_jax.models.physics.loop import Sensitivity, State, add_terms, settle
+from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TYPICAL_NOISE_FIGURE_DB, Layout, basis
+
+DRAWS = 128
+
+
+class Curves(NamedTuple):
+    """One unit's curves on a grid, (terms, channels)."""
+
+    gain: Any
+    noise_figure: Any | None
+
+
+@struct.dataclass
+class PhysicsResponse:
+    """The amplifier alone, on one channel plan."""
+
+    grid: Grid
+    reference: Reference
+    network: Any | None
+    smooth_basis: Any
+
+    def _settle(self, terms: Curves, drive: Drive) -> State:
+        grid = jax.tree.map(jax.numpy.asarray, self.grid)
+        with jax.default_matmul_precision("highest"):
+            load = read_load(grid, self.reference, drive)
+        if self.network is None:
+            return settle(grid, load, terms.gain)
+        extra_db = remainder.remainder_db(self.network, load.summary, self.smooth_basis)
+        return settle(grid, load, terms.gain, extra_db)
+
+    def gain_db(self, terms: Curves, drive: Drive) -> Any:
+        return self._settle(terms, drive).gain_db[..., :-ASE_BINS]
+
+    def noise_figure_db(self, terms: Curves, drive: Drive) -> Any:
+        return noise_figure_db(self._settle(terms, drive), terms.noise_figure)[..., :-ASE_BINS]
+
+
+def noise_figure_db(state: State, curves: Any) -> Any:
+    """The noise figure of a settled amplifier."""
+    curves = curves[(None,) * (state.gain_db.ndim + 1 - curves.ndim)]
+    return TYPICAL_NOISE_FIGURE_DB + add_terms(NOISE_FIGURE, "shape", state.features, curves)
+
+
+class Seen(NamedTuple):
+    """The features of some records: they do not depend on what is learned."""
+
+    load: Load
+    instruments: dict[str, np.ndarray]
+
+
+class Reader:
+    """The amplifier as the bench's instruments read it, on the grid of some measurements."""
+
+    def __init__(
+        self, frequency_thz: np.ndarray, band_thz: tuple[float, float], reference: Reference
+    ) -> None:
+        self.frequency_thz, self.reference = frequency_thz, reference
+        self.grid = Grid.of(frequency_thz, band_thz)
+        self.basis = basis(self.grid.position)
+
+    def see(self, data: Measurements) -> Seen:
+        drive = Drive.of(data)
+        load = read_load(self.grid, self.reference, drive)
+        return Seen(
+            load, monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
+        )
+
+    def read(self, seen: Seen, coefficients: np.ndarray, network: Any | None) -> State:
+        """The settled state, with the gain as it would be read."""
+        load, curves = seen.load, GAIN.curves(coefficients, self.basis)
+        monitor_db = add_terms(GAIN, "monitor", seen.instruments, curves[None])
+        # A power setting is a total of readings, so there the loop takes in the monitors' terms.
+        at_gain = load.features["offset"]
+        extra_db = (1 - at_gain) * monitor_db
+        if network is not None:
+            extra_db += remainder.padded_remainder_db(network, load.summary, self.basis)
+        state = settle(self.grid, load, curves, extra_db)
+        gain_db = state.gain_db + at_gain * monitor_db
+        return state._replace(gain_db=gain_db, features=state.features | seen.instruments)
+
+
+class PhysicsModel(GainModel):
+    """Arrays `gain.*` and `noise_figure.*` hold each fit's coefficients, draws and noise."""
+
+    @classmethod
+    def shapes(cls, info: Info) -> dict[str, tuple[int, ...]]:
+        units, channels = len(info.units), len(info.frequency_thz)
+        shapes = super().shapes(info) | remainder.SHAPES | {"reference": (len(Reference._fields),)}
+        for name, layout in _layouts(info).items():
+            own = len(layout.own)
+            shapes |= {
+                f"{name}.make": (layout.size,),
+                f"{name}.make_draws": (DRAWS, layout.size),
+                f"{name}.units": (units, own),
+                f"{name}.unit_draws": (units, DRAWS, own),
+                f"{name}.unit_scale": (own,),
+                f"{name}.channel_db": (channels,),
+                f"{name}.record_db": (2,),
+            }
+        return shapes | {"widening": (2,)}
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(*self.arrays["reference"])
+
+    @cached_property
+    def network(self) -> Any | None:
+        """The remainder's weights, or None where validation gave it no say."""
+        weights = {name: self.arrays[name] for name in remainder.SHAPES}
+        nested = traverse_util.unflatten_dict(weights, sep=".")["remainder"]
+        return nested if nested["out"]["kernel"].any() else None
+
+    def response(self, frequency_thz: np.ndarray) -> PhysicsResponse:
+        self.check_band(frequency_thz)
+        grid = Grid.of(frequency_thz, self.info.band_thz)
+        smooth_basis = basis(grid.position)[:, : remainder.CURVE_SIZE]
+        response = PhysicsResponse(grid, self.reference, self.network, smooth_basis)
+        return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), response)
+
+    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Curves:
+        return self._curves(frequency_thz, lambda name, layout: self._best(name, layout, units))
+
+    def draw_terms(
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+    ) -> Curves:
+        rng = np.random.default_rng(seed)
+        mix = rng.standard_normal((count, DRAWS), np.float32) / np.float32(np.sqrt(DRAWS))
+
+        def drawn(name: str, layout: Layout) -> np.ndarray:
+            errors = [self._errors(name, layout, unit, mix, rng) for unit in units]
+            return self._best(name, layout, units) + np.stack(errors, axis=1)
+
+        return self._curves(frequency_thz, drawn)
+
+    def estimate(self, data: Measurements, unit: str | None) -> Estimate:
+        reader = Reader(data.frequency_thz, self.info.band_thz, self.reference)
+        errors = self._errors("gain", GAIN, unit, np.eye(DRAWS), np.random.default_rng(0))
+        error_curves = GAIN.curves(errors, reader.basis)
+        coefficients = self._best("gain", GAIN, [unit])[0].astype(float)
+        channel_db = np.interp(
+            data.frequency_thz, self.info.frequency_thz, self.arrays["gain.channel_db"]
+        )
+        position = reader.grid.position[:-ASE_BINS]
+        noise_db2 = scatter_db2(channel_db, self.arrays["gain.record_db"], position)
+        parts = []
+        for chunk in data.chunks():
+            state = reader.read(reader.see(chunk), coefficients, self.network)
+            doubt_db2 = (Sensitivity.of_gain(state).shifts_db(error_curves) ** 2).mean(1)
+            std_db = np.sqrt(doubt_db2[:, :-ASE_BINS] + self.arrays["widening"][1] ** 2 * noise_db2)
+            fields = [state.gain_db[:, :-ASE_BINS], std_db]
+            if self.info.has_noise_figure:
+                best = self._best("noise_figure", NOISE_FIGURE, [unit])[0]
+                curves = NOISE_FIGURE.curves(best, reader.basis)
+                fields.append(noise_figure_db(state, curves)[:, :-ASE_BINS])
+            parts.append([field.astype(np.float32) for field in fields])
+        return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _best(self, name: str, layout: Layout, units: Sequence[str | None]) -> np.ndarray:
+        known = self.arrays[f"{name}.units"]
+        rows = [0 * known[0] if unit is None else known[self.unit_index(unit)] for unit in units]
+        return layout.combine(self.arrays[f"{name}.make"], np.array(rows))
+
+    def _errors(
+        self, name: str, layout: Layout, unit: str | None, mix: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Errors of one unit's coefficients: each row of `mix` blends the stored draws."""
+        mix = mix.astype(np.float32) * self.arrays["widening"][0]
+        make = mix @ self.arrays[f"{name}.make_draws"].astype(np.float32)
+        if unit is None:
+            scale = self.arrays[f"{name}.unit_scale"]
+            return layout.combine(make, scale * rng.standard_normal((len(mix), len(scale)), "f"))
+        own = self.arrays[f"{name}.unit_draws"][self.unit_index(unit)]
+        return layout.combine(make, mix @ own.astype(np.float32))
+
+    def _curves(self, frequency_thz: np.ndarray, coefficients: Any) -> Curves:
+        on_grid = basis(Grid.positions(frequency_thz, self.info.band_thz)).astype(np.float32)
+        curves = {
+            name: layout.curves(coefficients(name, layout), on_grid, layout.amplifier_count)
+            for name, layout in _layouts(self.info).items()
+        }
+        return Curves(curves["gain"], curves.get("noise_figure"))
+
+
+def scatter_db2(channel_db: np.ndarray, record_db: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """The variance of one reading: its own noise, and its record's random offset and slope."""
+    return channel_db**2 + record_db[0] ** 2 + (record_db[1] * position) ** 2
+
+
+def _layouts(info: Info) -> dict[str, Layout]:
+    return {"gain": GAIN} | ({"noise_figure": NOISE_FIGURE} if info.has_noise_figure else {})

@@ -1,0 +1,61 @@
+"""The small network that adds what the physics terms miss."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from edfa_jax.data.measurements import CHUNK_RECORDS
+from edfa_jax.models.physics.features import SUMMARY_SIZE
+
+CURVE_SIZE = 24
+"""It draws a smooth curve: this many of the first basis functions."""
+MEMBERS = 5
+WIDTH = 16
+
+
+class Remainder(nn.Module):
+    """From a load's summary to basis coefficients. Untrained, it says nothing."""
+
+    width: int = MEMBERS * WIDTH
+
+    @nn.compact
+    def __call__(self, summary: jax.Array) -> jax.Array:
+        hidden = nn.tanh(nn.Dense(self.width, name="hidden", precision="highest")(summary))
+        zeros = nn.initializers.zeros
+        return nn.Dense(CURVE_SIZE, False, name="out", kernel_init=zeros, precision="highest")(
+            hidden
+        )
+
+
+SHAPES = {
+    "remainder.hidden.kernel": (SUMMARY_SIZE, MEMBERS * WIDTH),
+    "remainder.hidden.bias": (MEMBERS * WIDTH,),
+    "remainder.out.kernel": (MEMBERS * WIDTH, CURVE_SIZE),
+}
+
+
+@jax.jit
+def remainder_db(params: Any, summary: Any, on_grid: Any) -> jax.Array:
+    """The remainder on a grid, given the `basis` there."""
+    width = params["hidden"]["bias"].shape[-1]
+    coefficients: Any = Remainder(width).apply({"params": params}, summary)
+    return jax.numpy.matmul(coefficients, on_grid[:, :CURVE_SIZE].T, precision="highest")
+
+
+def merge(members: Any) -> Any:
+    """One wide network that gives the mean of stacked narrow ones."""
+    return {
+        "hidden": {
+            "kernel": np.hstack(members["hidden"]["kernel"]),
+            "bias": np.hstack(members["hidden"]["bias"]),
+        },
+        "out": {"kernel": np.vstack(members["out"]["kernel"]) / MEMBERS},
+    }
+
+
+def padded_remainder_db(params: Any, summary: np.ndarray, on_grid: np.ndarray) -> np.ndarray:
+    """`remainder_db` for a chunk of records, padded so that every chunk shares one compile."""
+    padded = np.pad(summary, ((0, -len(summary) % CHUNK_RECORDS), (0, 0)))
+    return np.asarray(remainder_db(params, padded, on_grid))[: len(summary)]

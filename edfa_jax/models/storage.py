@@ -1,0 +1,76 @@
+"""Opening saved and bundled models. A model file holds arrays and JSON, and runs no code."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from edfa_jax.errors import InputError
+from edfa_jax.files.output import PathLike
+from edfa_jax.models.base import FORMAT_VERSION, METADATA_KEY, GainModel, Info
+from edfa_jax.models.paper.model import PaperModel
+from edfa_jax.models.physics.model import PhysicsModel
+
+BUNDLED_FOLDER = Path(__file__).parents[1] / "bundled"
+MAX_BYTES = 256 * 2**20
+_ARCHITECTURES: dict[str, type[GainModel]] = {"physics": PhysicsModel, "paper": PaperModel}
+
+
+def bundled_models() -> list[str]:
+    """The names of the models that ship with the package."""
+    return sorted(path.stem for path in BUNDLED_FOLDER.glob("*.safetensors"))
+
+
+def locate(model: PathLike) -> Path:
+    """The file of a bundled name or a path. For a file named like a bundled model: `./name`."""
+    if isinstance(model, str) and model in bundled_models():
+        return BUNDLED_FOLDER / f"{model}.safetensors"
+    if not Path(model).is_file():
+        raise InputError(
+            f"{model}: there is no such model file. Give the path of a .safetensors file, or a "
+            f"bundled name: {', '.join(bundled_models())}."
+        )
+    return Path(model)
+
+
+def load(model: PathLike) -> GainModel:
+    """Open a saved model, or a bundled one by name."""
+    path = locate(model)
+
+    def refusal(cause: object) -> InputError:
+        return InputError(
+            f"{model}: this is not a whole edfa-jax model ({cause}). Copy it again, or make one "
+            "with `edfa train`."
+        )
+
+    if path.stat().st_size > MAX_BYTES:
+        raise refusal(f"it is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        with safe_open(path, "numpy") as file:
+            description = json.loads((file.metadata() or {})[METADATA_KEY])
+            newer = description["format_version"] > FORMAT_VERSION
+            arrays = {} if newer else {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        info = None if newer else Info.model_validate(description)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise refusal(
+            f"{'.'.join(map(str, first['loc'])) or 'description'}: {first['msg']}"
+        ) from None
+    except KeyError:
+        raise refusal("it has no description") from None
+    except (SafetensorError, ValueError, TypeError) as error:
+        raise refusal(error) from None
+    if info is None:
+        raise InputError(
+            f"{model}: the model has format version {description['format_version']}, which is "
+            f"newer than this edfa-jax reads ({FORMAT_VERSION}). Upgrade edfa-jax."
+        )
+    if info.architecture not in _ARCHITECTURES:
+        raise refusal(f"unknown architecture `{info.architecture}`")
+    kind = _ARCHITECTURES[info.architecture]
+    for name, shape in kind.shapes(info).items():
+        if name not in arrays or arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
+            raise refusal(f"its array `{name}` is missing or damaged")
+    return kind(info, arrays)

@@ -1,0 +1,110 @@
+"""Models, evaluations and comparisons in words and tables, for the terminal and for pages."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from edfa_jax.data.scores import Score
+
+if TYPE_CHECKING:
+    from edfa_jax.comparison import Comparison
+    from edfa_jax.models.base import Info
+    from edfa_jax.workflows.evaluation import Evaluation
+
+Rows = tuple[list[str], list[list[str]]]
+"""A header, and the rows under it."""
+
+_SCORES = ["MAE, dB", "MSE, dB²", "95th percentile, dB", "maximum, dB"]
+
+
+def model_lines(info: "Info") -> list[str]:
+    """What a model covers, and how well it did on records held out of its training."""
+    low_thz, high_thz = info.band_thz
+    lines = [
+        f"{info.architecture.capitalize()} model of {len(info.units)} unit(s), from {low_thz:.3f} "
+        f"to {high_thz:.3f} THz{', with noise figures' * info.has_noise_figure}.",
+        f"Units: {', '.join(info.units)}.",
+    ]
+    for mode, ranges in info.ranges.items():
+        lines.append(
+            f"At constant {mode}: total input {span(ranges.input_dbm)} dBm, total output "
+            f"{span(ranges.output_dbm)} dBm, gain {span(ranges.gain_db)} dB, tilt "
+            f"{span(ranges.tilt_db)} dB."
+        )
+    if info.saturation_dbm is not None:
+        lines.append(f"It saturates at {info.saturation_dbm:.1f} dBm.")
+    if not info.held_out:
+        return [*lines, "No held-out error: all records share one loading."]
+    figures = ", ".join(
+        f"{name.partition(',')[0]} {cell} {name.partition(', ')[2]}"
+        for name, cell in zip(_SCORES, _cells(Score(**info.held_out)), strict=True)
+    )
+    origin = "simulated" if info.simulated else "measured"
+    return [*lines, f"On held-out loadings ({origin} data): {figures}."]
+
+
+def evaluation_verdict(evaluation: "Evaluation") -> str:
+    data = evaluation.screening.sound
+    return (
+        f"On {len(data)} {data.origin} records the model is off by {evaluation.mae_db:.3f} dB on "
+        f"average, against {evaluation.baselines['fixed_ripple'].mae_db:.3f} dB for a fixed "
+        f"ripple. Its 90% intervals hold {evaluation.coverage_90:.0%} of the readings."
+    )
+
+
+def score_table(evaluation: "Evaluation") -> Rows:
+    scores = {"model": evaluation.score}
+    scores |= {name.replace("_", " "): score for name, score in evaluation.baselines.items()}
+    if evaluation.noise_figure:
+        scores["model, noise figure"] = evaluation.noise_figure
+    return ["predictor", *_SCORES], [[name, *_cells(score)] for name, score in scores.items()]
+
+
+def unit_table(evaluation: "Evaluation") -> Rows:
+    return ["unit", *_SCORES], [[name, *_cells(score)] for name, score in evaluation.units.items()]
+
+
+def comparison_verdict(comparison: "Comparison") -> str:
+    data = comparison.test_data
+    scores = {
+        (name, test): errors.mse_db2
+        for name, tests in comparison.table.items()
+        for test, errors in tests.items()
+        if test != "adapted"  # it may cover only some of the units
+    }
+    best = min(scores, key=scores.__getitem__)
+    verdict = (
+        f"On {len(data)} held-out {data.origin} records the best is the {best[0]} architecture in "
+        f"the {best[1]} test, with an MSE of {scores[best]:.4f} dB²."
+    )
+    if {(best[0], "joint"), (best[0], "inter")} <= scores.keys():
+        return (
+            f"{verdict} One model for all units gives {scores[best[0], 'joint']:.4f}, and another "
+            f"unit's model {scores[best[0], 'inter']:.4f}."
+        )
+    return f"{verdict} The other tests need at least two units."
+
+
+def comparison_table(comparison: "Comparison") -> Rows:
+    header = ["architecture", "test", "units", *_SCORES[:2], "MSE below peak, dB²"]
+    return header, [
+        [name, test, str(len({t.unit for t in comparison.select(name, test)})), *_cells(errors)]
+        for name, tests in comparison.table.items()
+        for test, errors in tests.items()
+    ]
+
+
+def matrix_table(comparison: "Comparison", architecture: str) -> Rows:
+    units = comparison.test_data.units
+    return ["trained on", *units], [
+        [source, *(f"{row[unit]:.4f}" if unit in row else "" for unit in units)]
+        for source, row in comparison.matrix(architecture).items()
+    ]
+
+
+def _cells(figures: Iterable[float]) -> list[str]:
+    return [f"{figure:.4f}" for figure in figures]
+
+
+def span(extent: Iterable[float]) -> str:
+    """Two ends to one decimal, or the one figure that they share."""
+    return " to ".join(dict.fromkeys(f"{round(end, 1) + 0:g}" for end in extent))

@@ -1,0 +1,1 @@
+"""The public calls, which check their input."""

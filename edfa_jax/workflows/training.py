@@ -1,0 +1,127 @@
+"""From measurements to a model."""
+
+import hashlib
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.scores import fit_ripple_db
+from edfa_jax.data.screening import Screening, screen
+from edfa_jax.errors import InputError, InputWarning, suggest
+from edfa_jax.models.base import GainModel, Info
+from edfa_jax.models.physics.fitting.reference import ranges
+from edfa_jax.models.physics.fitting.training import fit_physics
+from edfa_jax.threads import one_thread
+
+Architecture = Literal["physics", "paper"]
+Progress = Callable[[int, int], None]
+
+ARCHITECTURES: tuple[Architecture, ...] = get_args(Architecture)
+MAX_UNITS = 256
+_LONE_CHANNEL_THZ = 0.05
+
+
+def train(
+    data: Measurements,
+    *,
+    seed: int = 0,
+    architecture: Architecture = "physics",
+    progress: Progress = lambda done, total: None,
+) -> GainModel:
+    """Learn the gain of every unit in the measurements. The same seed gives the same model.
+
+    Records that are not sound are left out, with an `InputWarning` that says how many and why.
+    """
+    check_options(seed, architecture)
+    screening = usable(data)
+    info = describe(screening.sound, architecture, measured_band_thz(screening.sound))
+    info = info.model_copy(update={"provenance": {"seed": seed, **provenance(screening)}})
+    return fit(screening.sound, info, seed, progress)
+
+
+def describe(data: Measurements, architecture: Architecture, band_thz: tuple[float, float]) -> Info:
+    """What can be said of a model of these sound records before it is fitted."""
+    check_unit_count(len(data.units))
+    has_noise_figure = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
+    return Info(
+        architecture=architecture,
+        frequency_thz=tuple(data.frequency_thz.tolist()),
+        band_thz=band_thz,
+        units=data.units,
+        ranges=ranges(data),
+        has_noise_figure=bool(has_noise_figure) and architecture == "physics",
+        simulated=bool(data.simulated.any()),
+    )
+
+
+def fit(data: Measurements, info: Info, seed: int, progress: Progress) -> GainModel:
+    """Fit the described model to sound records, and the fixed-ripple baseline beside it."""
+    if info.architecture == "paper":
+        from edfa_jax.models.paper.fitting import fit_paper  # optax is slow to import
+
+        model: GainModel = fit_paper(data, info, seed, progress)
+    else:
+        with one_thread():
+            model = fit_physics(data, info, seed, progress)
+    ripple_db = np.array([fit_ripple_db(data[rows]) for rows in data.by_unit().values()])
+    return replace(model, arrays=model.arrays | {"baseline_ripple_db": ripple_db})
+
+
+def usable(data: Measurements) -> Screening:
+    """Screen records that a model is to learn from or be judged on, and warn of what is lost."""
+    data.check_settings()
+    screening = screen(data)
+    if not len(screening.sound):
+        reasons = " ".join(screening.describe())
+        raise InputError(f"there is no sound record with both input and output. {reasons}")
+    for line in screening.describe():
+        warnings.warn(line, InputWarning, stacklevel=3)
+    return screening
+
+
+def provenance(screening: Screening) -> dict[str, Any]:
+    """What a model records of the data that it learned from. It holds no path and no date."""
+    data, digest = screening.sound, hashlib.sha256()
+    for array in (data.input_dbm, np.nan_to_num(data.output_dbm), data.setting_db, data.tilt_db):
+        digest.update(np.ascontiguousarray(array).data)
+    left_out = [
+        {"reason": finding.reason, "count": finding.count, "units": finding.units}
+        for finding in screening.left_out
+    ]
+    return {
+        "software": f"edfa-jax {version('edfa-jax')}",
+        "records": {unit: len(rows) for unit, rows in data.by_unit().items()},
+        "left_out": left_out,
+        "lost_units": list(screening.lost_units),
+        "data_sha256": digest.hexdigest(),
+    }
+
+
+def check_options(seed: int, *architectures: str) -> None:
+    for name in architectures:
+        if name not in ARCHITECTURES:
+            raise InputError(f"there is no architecture `{name}`. {suggest(name, ARCHITECTURES)}")
+    if seed < 0:
+        raise InputError(f"the seed is {seed}. Give a whole number, 0 or more.")
+
+
+def check_unit_count(count: int) -> None:
+    if count > MAX_UNITS:
+        raise InputError(
+            f"there are {count} units, and a model holds at most {MAX_UNITS}. Records with no "
+            "`unit` column take their file's name: give files of one amplifier the same `unit`."
+        )
+
+
+def measured_band_thz(data: Measurements) -> tuple[float, float]:
+    """From half a channel below the lowest reading to half a channel above the highest."""
+    grid_thz = data.frequency_thz
+    read_thz = grid_thz[data.measured.any(0)]
+    spacing_thz = np.median(np.diff(grid_thz)) if len(grid_thz) > 1 else _LONE_CHANNEL_THZ
+    margin_thz = min(spacing_thz, 0.2) / 2
+    return round(read_thz[0] - margin_thz, 6), round(read_thz[-1] + margin_thz, 6)

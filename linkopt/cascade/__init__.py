@@ -1,0 +1,1 @@
+"""Links: elements in a row, compiled as one loop."""

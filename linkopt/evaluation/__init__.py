@@ -1,0 +1,1 @@
+"""What a link delivers, with its intervals, warnings and refusals."""

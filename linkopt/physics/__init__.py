@@ -1,0 +1,1 @@
+"""Light, and what fibers do to it."""

@@ -1,0 +1,182 @@
+"""A result as one HTML page that can be sent to a colleague."""
+
+from pathlib import Path
+
+import numpy as np
+
+from edfa_jax.models.base import Make
+from edfa_jax.reporting import page
+from edfa_jax.reporting.page import Picture, Section, Table
+from linkopt import plots
+from linkopt.elements import Amplifier, Fiber
+from linkopt.evaluation.results import Result
+from linkopt.reporting import wording
+from linkopt.reporting.wording import figure
+from linkopt.search.optimization import Optimum
+
+_GOALS = {
+    "min-gsnr": "min_gsnr_db",
+    "capacity": "capacity_tbps",
+    "flat": "ripple_db",
+    "equal-osnr": "osnr_spread_db",
+}
+_REFINED = {"min_gsnr_db": "min_margin_db", "ripple_db": "shape_error_db"}
+"""What an objective judges instead, where the link states a requirement or a shape."""
+
+
+def spectra_png(result: Result) -> bytes:
+    """The figure of the spectra and the power along the link."""
+    canvas, (upper, lower) = plots.panels(2, 2.7)
+    plots.plot_spectra(result, upper)
+    plots.plot_power(result, lower)
+    return page.to_png(canvas)
+
+
+def report_html(result: Result, along_png: bytes | None = None) -> str:
+    """The page. `along_png` saves drawing `spectra_png` a second time."""
+    link = result.link
+    along = Picture(
+        along_png or spectra_png(result),
+        "Above, the signal at the launch and after each amplifier. Below, power against distance.",
+    )
+    summary: list[str | Table] = [Table(*wording.summary_table(result))]
+    summary += wording.uncertainty(result)
+    sections = [
+        Section("Against simpler launches" if isinstance(result, Optimum) else "Summary", summary),
+        Section("Launch, received signal and GSNR", [_channel_picture(result)]),
+        Section("Along the line", [along]),
+        Section("Limits", _limits(result)),
+        Section("Amplifiers", _amplifiers(result), folded=True),
+        Section("Every channel", [Table(*wording.channel_table(result))], folded=True),
+    ]
+    headlines = {}
+    for key in ("min_gsnr_db", "min_margin_db", "ripple_db", "capacity_tbps", "total_launch_dbm"):
+        if np.isfinite(result.summary.get(key, np.nan)):
+            name = wording.COLUMNS[key].partition(",")[0]
+            headlines[name[0].upper() + name[1:]] = _quantity(key, result.summary[key])
+    action = "Optimized launch" if isinstance(result, Optimum) else "Evaluation"
+    return page.render(
+        f"{action}: {Path(link.source).name}" if link.source else action,
+        _verdict(result),
+        sections,
+        _provenance(result),
+        headlines=headlines,
+        warnings=result.warnings,
+    )
+
+
+def _quantity(key: str, value: float) -> str:
+    return f"{figure(value)} {wording.COLUMNS[key].partition(', ')[2]}"
+
+
+def _verdict(result: Result) -> str:
+    summary = result.summary
+    if isinstance(result, Optimum):
+        key = _GOALS.get(result.objective, "min_gsnr_db")
+        key = _REFINED[key] if _REFINED.get(key) in summary else key
+        given, line = (result.baselines[name] for name in ("given", "level_and_tilt"))
+        given_text, line_text = (
+            _quantity(key, baseline.summary[key])
+            + ("" if baseline.meets_limits else " (which breaks a limit)")
+            for baseline in (given, line)
+        )
+        verdict = "" if result.converged else "The search did not converge. "
+        verdict += (
+            f"With this launch the {wording.COLUMNS[key].partition(',')[0]} is "
+            f"{_quantity(key, summary[key])}, against {given_text} as given and {line_text} with "
+            "the best level and tilt."
+        )
+    else:
+        verdict = (
+            f"The signal arrives with {_quantity('ripple_db', summary['ripple_db'])} of ripple."
+        )
+        if np.isfinite(summary["min_gsnr_db"]):
+            verdict += (
+                f" The worst GSNR is {_quantity('min_gsnr_db', summary['min_gsnr_db'])}, at "
+                f"{result.frequency_thz[result.gsnr_db.argmin()]:g} THz."
+            )
+    if "min_margin_db" in summary:
+        met = summary["min_margin_db"] > -1e-3
+        verdict += f" {'Every' if met else 'Not every'} channel has its required GSNR."
+    if any(make.info.simulated for make in result.link.makes if make):
+        verdict += " The amplifier models come from simulated data."
+    return verdict
+
+
+def _channel_picture(result: Result) -> Picture:
+    drawings = [plots.plot_launch, plots.plot_received]
+    if np.isfinite(result.gsnr_db).any():
+        drawings.append(plots.plot_gsnr)
+    canvas, axes = plots.panels(len(drawings), 2.1)
+    for draw, panel in zip(drawings, axes, strict=True):
+        draw(result, panel)
+    plots.legend_above(axes[0], source=axes[-1])
+    caption = "Per channel. GSNR is in the signal's bandwidth."
+    if result.intervals:
+        caption += " The 90% intervals cover the amplifier models' uncertainty, not the fiber's."
+    return Picture(page.to_png(canvas), caption)
+
+
+def _limits(result: Result) -> list[str | Table]:
+    blocks: list[str | Table] = []
+    if isinstance(result, Optimum):
+        binding = Table(["Limits that bind"], [[text] for text in result.binding])
+        blocks.append(binding if result.binding else "No limit binds.")
+        if result.settings:
+            blocks.append(Table(*wording.settings_table(result)))
+    if result.excursions:
+        rows = [
+            [
+                found["label"],
+                found["quantity"],
+                figure(found["value"]),
+                wording.span(np.array(found["measured_range"])),
+            ]
+            for found in result.excursions
+        ]
+        blocks.append(Table(["Outside the measured range", "quantity", "value", "measured"], rows))
+    elif any(result.link.makes):
+        blocks.append("Every learned amplifier works inside the range that was measured.")
+    return blocks
+
+
+def _amplifiers(result: Result) -> list[Table]:
+    rows = []
+    for found in result.amplifiers:
+        element = result.link.elements[found["element"] - 1]
+        assert isinstance(element, Amplifier)
+        setting = figure(getattr(element, element.setting))
+        setting += " dBm" if element.constant_power else " dB"
+        numbers = map(figure, (element.tilt_db, found["input_dbm"], found["output_dbm"]))
+        rows.append([found["label"], setting, *numbers])
+    header = ["amplifier", "setting", "tilt, dB", "total input, dBm", "total output, dBm"]
+    return [Table(header, rows)] if rows else []
+
+
+def _provenance(result: Result) -> dict[str, str]:
+    link, frequency_thz = result.link, result.frequency_thz
+    lengths_km = [element.length_km for element in link.elements if isinstance(element, Fiber)]
+    facts = {
+        "Line": f"{len(lengths_km)} span(s), {sum(lengths_km):g} km, "
+        f"{len(result.amplifiers)} amplifier(s)",
+        "Channels": f"{len(frequency_thz)}, from {frequency_thz[0]:g} to {frequency_thz[-1]:g} THz",
+        "Physics": f"Raman scattering {'on' if link.physics.raman else 'off'}, "
+        f"nonlinear interference {'on' if link.physics.nonlinear else 'off'}",
+    }
+    if isinstance(result, Optimum):
+        facts["Search"] = wording.search(result)
+    makes = {id(m): (e, m) for e, m in zip(link.elements, link.makes, strict=True) if m}
+    for number, (element, make) in enumerate(makes.values(), 1):
+        model = getattr(element, "model", None)
+        name = "" if isinstance(model, Make) else f"{Path(str(model)).name}: "
+        facts[f"Model {number}" if len(makes) > 1 else "Model"] = name + _describe(make)
+    return facts
+
+
+def _describe(make: Make) -> str:
+    info = make.info
+    origin = "simulated" if info.simulated else "measured"
+    text = f"{info.architecture}, {len(info.units)} {origin} unit(s)"
+    if "mae_db" in info.held_out:
+        text += f", held-out mean error {info.held_out['mae_db']:.3f} dB"
+    return f"{text}. {info.provenance.get('credit', '')}".strip()

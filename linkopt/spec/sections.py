@@ -1,0 +1,107 @@
+"""Everything about a link but its elements. Each class is one section of a link file."""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from linkopt.spec.parts import (
+    HIGHEST_THZ,
+    LOWEST_THZ,
+    PER_CHANNEL,
+    Curve,
+    Part,
+    curve,
+    number,
+    numbers,
+    sample,
+)
+
+MAX_CHANNELS = 2000
+
+Frequencies = Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)]
+Power = Annotated[Curve | None, curve(-80, 40), PER_CHANNEL]
+Ratio = Annotated[Curve | None, curve(-50, 200), PER_CHANNEL]
+
+
+class Channels(Part):
+    """The channel plan: an even grid, or a list of frequencies."""
+
+    first_thz: Annotated[float | None, number(LOWEST_THZ, HIGHEST_THZ)] = None
+    spacing_ghz: Annotated[float | None, number(1, 20_000)] = None
+    count: Annotated[int | None, Field(ge=1, le=MAX_CHANNELS)] = None
+    frequency_thz: Annotated[Frequencies, PER_CHANNEL] = None
+    baud_gbd: Annotated[Curve, curve(0.1, 1000), PER_CHANNEL] = 32.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        grid = (self.first_thz, self.spacing_ghz, self.count)
+        if any(grid) if self.frequency_thz else not all(grid):
+            raise ValueError(
+                "give either `first_thz`, `spacing_ghz` and `count`, or `frequency_thz`."
+            )
+        frequency_thz = self.grid_thz()
+        if len(frequency_thz) > MAX_CHANNELS:
+            raise ValueError(f"a link has at most {MAX_CHANNELS} channels.")
+        if frequency_thz.max() > HIGHEST_THZ:
+            raise ValueError(f"the grid runs past {HIGHEST_THZ:g} THz. Check `spacing_ghz`.")
+        return self
+
+    def grid_thz(self) -> np.ndarray:
+        """The frequencies, in the order given."""
+        if self.first_thz and self.spacing_ghz and self.count:
+            return (self.first_thz + np.arange(self.count) * self.spacing_ghz / 1e3).round(9)
+        return np.array(self.frequency_thz)
+
+
+class Launch(Part):
+    """The power per channel that is sent, and the limits that the optimizer keeps it within."""
+
+    power_dbm: Power = None
+    """Left out, it is `total_dbm` shared evenly, or else 0 dBm."""
+    total_dbm: Annotated[float | None, number(-80, 50)] = None
+    min_dbm: Power = None
+    max_dbm: Power = None
+    fixed_thz: Frequencies = None
+    """Channels in service, which stay at `power_dbm`."""
+
+    def spectrum_dbm(self, frequency_thz: np.ndarray) -> np.ndarray:
+        """The power of each channel."""
+        if self.power_dbm is None and self.total_dbm is not None:
+            return sample(self.total_dbm - 10 * np.log10(len(frequency_thz)), frequency_thz)
+        return sample(self.power_dbm or 0.0, frequency_thz)
+
+
+class Physics(Part):
+    """Which effects of the fiber count."""
+
+    raman: bool = True
+    nonlinear: bool = True
+
+
+class Receiver(Part):
+    """Noise that is added at the far end, and what is wanted there."""
+
+    transceiver_osnr_db: Ratio = None
+    """In 0.1 nm. It lowers OSNR and GSNR."""
+    add_drop_osnr_db: Ratio = None
+    """Likewise, for the add and drop stages together."""
+    transceiver_snr_db: Ratio = None
+    """In the signal's bandwidth. It lowers GSNR alone."""
+    required_gsnr_db: Ratio = None
+    """In the signal's bandwidth. With it, `min-gsnr` maximizes the worst margin."""
+    target_shape_db: Annotated[Curve, curve(-80, 80), PER_CHANNEL] = 0.0
+    """The received shape that `flat` aims for."""
+
+
+class Robust(Part):
+    """What a launch must cope with, besides units that are unknown."""
+
+    percentile: Annotated[float | None, number(1, 50)] = None
+    """Optimize this percentile over the draws, rather than their mean."""
+    aging_db: Annotated[float, number(0, 10)] = 0.0
+    """Each span gains a loss of between nothing and this."""
+    min_load: Annotated[float, number(0.01, 1)] = 1.0
+    """The share of channels that is lit lies between this and 1."""
+    draws: Annotated[int, Field(ge=8, le=4096)] = 256
+    seed: Annotated[int, Field(ge=0, lt=2**30)] = 0

@@ -1,0 +1,31 @@
+"""The HTML page that all reports share."""
+
+import re
+
+from matplotlib.figure import Figure
+
+from edfa_jax.reporting import page
+
+HOSTILE = '<script>"$\\oops$'
+
+
+def test_users_text_stays_text_and_the_page_needs_no_other_file():
+    figure = Figure(figsize=(2, 1))
+    figure.suptitle(page.literal(HOSTILE))
+    blocks = [
+        HOSTILE,
+        page.Table([HOSTILE], [[HOSTILE]]),
+        page.Picture(page.to_png(figure), HOSTILE),
+    ]
+    html = page.render(
+        HOSTILE,
+        HOSTILE,
+        [page.Section(HOSTILE, blocks), page.Section("Nothing to say", [])],
+        {HOSTILE: HOSTILE},
+        headlines={HOSTILE: HOSTILE},
+        warnings=[HOSTILE],
+    )
+    assert "<script" not in html
+    assert html.count("&lt;script&gt;&#34;") == 14
+    assert "Nothing to say" not in html
+    assert re.findall(r'(?:src|href)="(.{14})', html) == ["data:image/png"]

@@ -1,0 +1,84 @@
+"""Unknown units, adaptation and the comparison of per-device with joint models."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import edfa_jax
+from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.models.base import Drive
+from edfa_jax.units import total_dbm
+from tests.edfa_jax import toy
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
+
+
+def full_load(unit):
+    data = toy.measure(9, 7, units=[unit])
+    return data[int(data.lit.all(1).argmax())]
+
+
+def test_an_unknown_unit_gets_the_make_with_a_wider_deviation(fleet):
+    known = edfa_jax.evaluate(fleet, toy.measure(20, 1, units=["b"]))
+    with pytest.warns(InputWarning, match="no unit new-b.*Its units: a, b, c"):
+        unknown = edfa_jax.evaluate(fleet, toy.measure(20, 1, units=["new-b"]))
+    assert unknown.mae_db < 0.05  # b lies in the middle of the fleet
+    assert np.nanmean(unknown.prediction.std_db) > 2 * np.nanmean(known.prediction.std_db)
+
+
+def test_one_spectrum_adds_a_unit_and_leaves_the_others_alone(fleet):
+    adapted = edfa_jax.adapt(fleet, full_load("e"))
+    truth = toy.measure(30, 1, units=["e"], noise_db=0)
+    with pytest.warns(InputWarning, match="no unit"):
+        before_db = edfa_jax.evaluate(fleet, truth).mae_db
+    assert edfa_jax.evaluate(adapted, truth).mae_db < before_db / 5
+    others = toy.measure(12, 2, units=("a", "b", "c"))
+    old, new = (edfa_jax.predict(model, others) for model in (fleet, adapted))
+    np.testing.assert_array_equal(old.output_dbm, new.output_dbm)
+    np.testing.assert_array_equal(old.std_db, new.std_db)
+
+
+def test_one_spectrum_refreshes_an_aged_unit(fleet):
+    def aged(data):
+        return replace(data, unit=np.full(len(data), "a", object))
+
+    truth = aged(toy.measure(30, 1, units=["d"], noise_db=0))
+    refreshed = edfa_jax.adapt(fleet, aged(full_load("d")))
+    assert refreshed.info.units == fleet.info.units
+    assert edfa_jax.evaluate(refreshed, truth).mae_db < edfa_jax.evaluate(fleet, truth).mae_db / 5
+
+
+def test_the_papers_network_cannot_adapt(paper):
+    with pytest.raises(InputError, match="physics"):
+        edfa_jax.adapt(paper, full_load("e"))
+
+
+def test_unit_identity_is_worth_having_where_units_differ():
+    comparison = edfa_jax.compare(toy.measure(75, units=("a", "b", "c")), architectures=["physics"])
+    mse_db2 = {test: errors.mse_db2 for test, errors in comparison.table["physics"].items()}
+    assert mse_db2["fleet"] == pytest.approx(0.03**2, rel=0.3)
+    assert max(mse_db2["intra"], mse_db2["adapted"]) < mse_db2["joint"] < mse_db2["inter"]
+    matrix = comparison.matrix("physics")
+    assert matrix["a"]["a"] < matrix["a"]["b"] < matrix["a"]["c"]
+
+
+def test_one_loading_cannot_be_compared():
+    data = toy.measure(6, units=("a", "b"))
+    with pytest.raises(InputError, match="one loading"):
+        edfa_jax.compare(replace(data, profile=np.full(6, "same", object)))
+
+
+def test_a_fleet_that_agrees_on_level_expects_as_much_but_can_learn_otherwise():
+    model, data = edfa_jax.train(toy.measure(160, units=[*"abcdefgh"])), full_load("d")
+    terms = jax.tree.map(lambda leaf: leaf[:, 0], model.draw_terms(toy.GRID_THZ, [None], 64, 0))
+    response, drive = model.response(toy.GRID_THZ), Drive.of(data)
+    gains_db = jax.vmap(lambda unit: response.gain_db(unit, drive)[0])(terms)
+    assert total_dbm(data.input_dbm + np.asarray(gains_db)).std() < 0.02
+
+    def lossy(records):
+        return replace(records, output_dbm=records.output_dbm - 0.5)
+
+    truth = lossy(toy.measure(30, 1, units=["d"], noise_db=0))
+    assert edfa_jax.evaluate(edfa_jax.adapt(model, lossy(data)), truth).mae_db < 0.05
