@@ -19,6 +19,8 @@ JsonFlag = Annotated[
     bool, Parameter(name="--json", negative="", help="Print one JSON object instead of text.")
 ]
 Output = Annotated[Path, Parameter(name=["--output", "-o"])]
+OutputFile = Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")]
+Flag = Annotated[bool, Parameter(negative="")]
 OptionalOutput = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 
 
@@ -72,6 +74,14 @@ def print_json(value: Any) -> None:
     from edfa_jax.files.output import to_json
 
     print(to_json(value))
+
+
+def report(json: bool, text: str, /, **fields: object) -> None:
+    """Print the text or, with `json`, the fields."""
+    if json:
+        print_json(fields)
+    else:
+        print(text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,9 +5,10 @@ import os
 from cyclopts import App
 
 from edfa_jax import terminal
-from linkopt.cli import exchange, links
+from linkopt.cli import gnpy, links
 from linkopt.cli.batch import batch
 from linkopt.cli.calibrate import calibrate
+from linkopt.cli.waveshaper import export_wsp
 
 app = App(name="linkopt", help="Evaluate optical links, and optimize their launch powers.")
 app.command(links.example)
@@ -15,10 +16,10 @@ app.command(links.evaluate)
 app.command(links.optimize)
 app.command(calibrate)
 app.command(batch)
-app.command(exchange.import_gnpy)
-app.command(exchange.export_gnpy)
-app.command(exchange.export_gnpy_amplifier)
-app.command(exchange.export_wsp)
+app.command(gnpy.import_gnpy)
+app.command(gnpy.export_gnpy)
+app.command(gnpy.export_gnpy_amplifier)
+app.command(export_wsp)
 
 
 def main() -> None:

@@ -9,8 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from edfa_jax.errors import Error, InputError
-from edfa_jax.terminal import JsonFlag, Output, note, print_json, print_table, progress_bar
-from linkopt.cli.exchange import Flag
+from edfa_jax.terminal import Flag, JsonFlag, Output, note, print_json, print_table, progress_bar
 from linkopt.cli.links import ObjectiveName
 
 _SHOWN_ROWS = 40

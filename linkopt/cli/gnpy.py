@@ -1,4 +1,4 @@
-"""The commands that read GNPy's files, and write files for GNPy and for a WaveShaper."""
+"""The commands that read and write GNPy's files."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,11 +7,8 @@ from cyclopts import Parameter
 
 import edfa_jax
 import linkopt
-from edfa_jax.errors import InputError
-from edfa_jax.terminal import JsonFlag, print_json
+from edfa_jax.terminal import Flag, JsonFlag, OutputFile, report
 
-OutputFile = Annotated[Path, Parameter(name=["--output", "-o"], help="The file to write.")]
-Flag = Annotated[bool, Parameter(negative="")]
 Paths = Annotated[tuple[Path, ...], Parameter(negative="")]
 
 
@@ -72,7 +69,7 @@ def import_gnpy(
     linkopt.save(link, output)
     spans_km = [part.length_km for part in link.elements if isinstance(part, linkopt.Fiber)]
     channels, library = len(link.frequency_thz), equipment[0] if equipment else "GNPy's default"
-    _report(
+    report(
         json,
         f"Wrote {output}: {len(spans_km)} span(s), {sum(spans_km):.0f} km, {channels} channels.\n"
         f"Equipment: {library}. Raman scattering is {'on' if link.physics.raman else 'off'}.",
@@ -95,7 +92,7 @@ def export_gnpy(link: Path, /, *, output: OutputFile, json: JsonFlag = False) ->
     line = linkopt.load(link)
     linkopt.export_gnpy_spectrum(line, output)
     text = f"Wrote the launch of {link} to {output}. Give it to GNPy with --spectrum."
-    _report(json, text, output=str(output), launch_dbm=line.launch_dbm)
+    report(json, text, output=str(output), launch_dbm=line.launch_dbm)
 
 
 def export_gnpy_amplifier(
@@ -131,7 +128,7 @@ def export_gnpy_amplifier(
     refuse_overwrite(amplifier_files(output), [locate(model)])
     point = {"gain_db": gain_db, "input_dbm": input_dbm, "noise_figure_db": noise_figure_db}
     done = linkopt.export_gnpy_amplifier(edfa_jax.load(model), output, unit, **point)
-    _report(
+    report(
         json,
         f"Wrote the amplifier type `{done.type_variety}`. Give GNPy "
         f"--extra-equipment {done.equipment} --extra-config {done.config}\n"
@@ -139,58 +136,3 @@ def export_gnpy_amplifier(
         f"load of {done.input_dbm:.1f} dBm in total.",
         **done._asdict() | {"config": str(done.config), "equipment": str(done.equipment)},
     )
-
-
-def export_wsp(
-    link: Path,
-    /,
-    *,
-    output: OutputFile,
-    source: Path | None = None,
-    source_dbm: float | None = None,
-    shape_only: Flag = False,
-    resolution_nm: float | None = None,
-    air: Annotated[bool | None, Parameter(negative="--vacuum")] = None,
-    json: JsonFlag = False,
-) -> None:
-    """Write a link's launch as a WaveShaper profile (.wsp).
-
-    Parameters
-    ----------
-    link
-        The link file. For an optimized launch: optimized.toml, from `linkopt optimize -o`.
-    source
-        A trace or table of what reaches the link with the WaveShaper at 0 dB.
-    source_dbm
-        In its place: the power per channel of a flat source.
-    shape_only
-        Give the launch's shape at the least loss, and leave its level to an amplifier.
-    resolution_nm
-        The trace's resolution bandwidth, in place of what it states.
-    air
-        Whether the trace's wavelengths are in air or in vacuum, in place of what it states.
-    """
-    given = [value for value in (source, source_dbm) if value is not None]
-    if len(given) != 1:
-        raise InputError("give the source's spectrum with either --source or --source-dbm.")
-    line = linkopt.load(link)
-    shaping = linkopt.export_wsp(
-        line, output, given[0], shape_only=shape_only, resolution_nm=resolution_nm, air=air
-    )
-    loss_db, gain_db = shaping
-    _report(
-        json,
-        f"Wrote the launch of {link} to {output}: attenuation from {loss_db.min():.2f} to "
-        f"{loss_db.max():.2f} dB."
-        + (f" It needs a flat gain of {gain_db:.2f} dB after it." if gain_db else ""),
-        output=str(output),
-        frequency_thz=line.frequency_thz,
-        **shaping._asdict(),
-    )
-
-
-def _report(json: bool, text: str, /, **fields: object) -> None:
-    if json:
-        print_json(fields)
-    else:
-        print(text)

@@ -1,0 +1,58 @@
+"""`linkopt export-wsp`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import linkopt
+from edfa_jax.errors import InputError
+from edfa_jax.terminal import Flag, JsonFlag, OutputFile, report
+
+
+def export_wsp(
+    link: Path,
+    /,
+    *,
+    output: OutputFile,
+    source: Path | None = None,
+    source_dbm: float | None = None,
+    shape_only: Flag = False,
+    resolution_nm: float | None = None,
+    air: Annotated[bool | None, Parameter(negative="--vacuum")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Write a link's launch as a WaveShaper profile (.wsp).
+
+    Parameters
+    ----------
+    link
+        The link file. For an optimized launch: optimized.toml, from `linkopt optimize -o`.
+    source
+        A trace or table of what reaches the link with the WaveShaper at 0 dB.
+    source_dbm
+        In its place: the power per channel of a flat source.
+    shape_only
+        Give the launch's shape at the least loss, and leave its level to an amplifier.
+    resolution_nm
+        The trace's resolution bandwidth, in place of what it states.
+    air
+        Whether the trace's wavelengths are in air or in vacuum, in place of what it states.
+    """
+    given = [value for value in (source, source_dbm) if value is not None]
+    if len(given) != 1:
+        raise InputError("give the source's spectrum with either --source or --source-dbm.")
+    line = linkopt.load(link)
+    shaping = linkopt.export_wsp(
+        line, output, given[0], shape_only=shape_only, resolution_nm=resolution_nm, air=air
+    )
+    loss_db, gain_db = shaping
+    report(
+        json,
+        f"Wrote the launch of {link} to {output}: attenuation from {loss_db.min():.2f} to "
+        f"{loss_db.max():.2f} dB."
+        + (f" It needs a flat gain of {gain_db:.2f} dB after it." if gain_db else ""),
+        output=str(output),
+        frequency_thz=line.frequency_thz,
+        **shaping._asdict(),
+    )
