@@ -12,6 +12,8 @@ _RANGES = {
     "gain_db": "gain, dB",
     "tilt_db": "tilt, dB",
     "output_power_dbm": "set output, dBm",
+    "pump_mw": "pump, mW",
+    "pump_ma": "pump, mA",
 }
 
 

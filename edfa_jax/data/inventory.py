@@ -9,7 +9,16 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import Screening
 from edfa_jax.units import total_dbm
 
-_RANGES = ("lit_channels", "input_dbm", "output_dbm", "gain_db", "tilt_db", "output_power_dbm")
+_RANGES = (
+    "lit_channels",
+    "input_dbm",
+    "output_dbm",
+    "gain_db",
+    "tilt_db",
+    "output_power_dbm",
+    "pump_mw",
+    "pump_ma",
+)
 
 
 def take_inventory(data: Measurements, screening: Screening) -> dict[str, Any]:
@@ -18,7 +27,7 @@ def take_inventory(data: Measurements, screening: Screening) -> dict[str, Any]:
     A repeat is a record with the profile, lit channels, settings and total input (to the nearest
     dB) of an earlier one. Where no record has an output, the ranges cover them all.
     """
-    shown = screening.sound if data.measured.any() else data
+    shown = screening.sound if data.has_reading.any() else data
     measured, input_dbm = shown.measured, shown.total_input_dbm
     records = pd.DataFrame(
         {
@@ -29,10 +38,14 @@ def take_inventory(data: Measurements, screening: Screening) -> dict[str, Any]:
             "setting": shown.setting_db.round(),
             "lit_channels": shown.lit.sum(axis=1),
             "input_dbm": input_dbm,
-            "output_dbm": np.where(measured.any(1), total_dbm(shown.output_dbm, measured), np.nan),
+            "output_dbm": np.where(
+                measured.any(1), total_dbm(shown.output_dbm, measured), shown.total_out_dbm
+            ),
             "gain_db": shown.gain_db,
             "tilt_db": np.where(np.isnan(shown.gain_db), np.nan, shown.tilt_db),
             "output_power_dbm": shown.output_power_dbm,
+            "pump_mw": shown.pump_mw,
+            "pump_ma": shown.pump_ma,
         }
     )
     conditions = ["unit", "profile", "loading", "level", "setting", "tilt_db"]

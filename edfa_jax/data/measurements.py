@@ -1,6 +1,6 @@
 """The one type that holds measured spectra."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -8,14 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import total_dbm
+from edfa_jax.units import to_db, total_dbm
 
 DARK_DBM = -100.0
 CHUNK_RECORDS = 256
 SAME_CHANNEL_THZ = 0.001
 """Channels of two files that lie closer than this are one channel."""
 
-_BLANK = {"input_dbm": DARK_DBM, "lit": False, "output_dbm": np.nan, "noise_figure_db": np.nan}
+TIME_TYPE = "datetime64[ms]"
+SETTINGS = ("gain_db", "output_power_dbm", "pump_mw", "pump_ma")
+"""The fields, and columns, that can set an amplifier. A record has one of them at most."""
+
+_OPTIONAL = ("noise_figure_db", "osnr_db", "gsnr_db")
+_BLANK = {"input_dbm": DARK_DBM, "lit": False} | dict.fromkeys(("output_dbm", *_OPTIONAL), np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +28,7 @@ class Measurements:
     """Immutable records of amplifier spectra. Build one with `from_arrays`.
 
     Spectra are (records, channels), in ascending frequency; the other fields are (records,).
-    A record has `gain_db` or `output_power_dbm`, and NaN for the other. Measurements of a whole
-    link have neither.
+    A record has one of `SETTINGS`, and NaN for the others. Measurements of a whole link have none.
     """
 
     frequency_thz: np.ndarray
@@ -38,6 +42,8 @@ class Measurements:
     gain_db: np.ndarray
     tilt_db: np.ndarray
     output_power_dbm: np.ndarray
+    pump_mw: np.ndarray
+    pump_ma: np.ndarray
     unit: np.ndarray
     named: np.ndarray
     """Whether the unit was stated, rather than taken from the name of the file."""
@@ -51,9 +57,18 @@ class Measurements:
     fingerprint: np.ndarray
     """A checksum of readings that are not kept, such as the noise on dark channels, or 0. It
     tells a re-measurement that agrees on every lit channel from a copy."""
+    time: np.ndarray
+    """When the record was read, or NaT. In UTC where the table gave a zone."""
+    total_out_dbm: np.ndarray
+    """On a link: a total power read at `after`, or NaN."""
+    osnr_db: np.ndarray | None
+    """On a link, in the signal's bandwidth. NaN where dark or not reported."""
+    gsnr_db: np.ndarray | None
+    element_settings: Mapping[str, np.ndarray]
+    """On a link: columns such as `amp2.gain_db`. NaN leaves the link's own value."""
 
     def __post_init__(self) -> None:
-        for array in self._arrays().values():
+        for array in (*self._arrays().values(), *self.element_settings.values()):
             array.setflags(write=False)
 
     @classmethod
@@ -66,6 +81,8 @@ class Measurements:
         gain_db: ArrayLike = np.nan,
         tilt_db: ArrayLike = 0.0,
         output_power_dbm: ArrayLike = np.nan,
+        pump_mw: ArrayLike = np.nan,
+        pump_ma: ArrayLike = np.nan,
         unit: ArrayLike = "amplifier",
         named: ArrayLike = True,
         profile: ArrayLike = "",
@@ -75,6 +92,11 @@ class Measurements:
         simulated: ArrayLike = False,
         after: ArrayLike = "",
         fingerprint: ArrayLike = 0,
+        time: Any = "NaT",
+        total_out_dbm: ArrayLike = np.nan,
+        osnr_db: ArrayLike | None = None,
+        gsnr_db: ArrayLike | None = None,
+        element_settings: Mapping[str, ArrayLike] | None = None,
     ) -> Self:
         """Copy arrays into records. NaN in `input_dbm` is a dark channel; scalars are repeated."""
         grid_thz = np.array(frequency_thz, float, ndmin=1)
@@ -83,7 +105,7 @@ class Measurements:
         if not np.isfinite(grid_thz).all() or (np.diff(grid_thz[order]) < SAME_CHANNEL_THZ).any():
             raise InputError("frequency_thz must hold finite values at least 1 GHz apart.")
 
-        def fit(name: str, value: Any, dtype: type, *channels: int) -> np.ndarray:
+        def fit(name: str, value: Any, dtype: type | str, *channels: int) -> np.ndarray:
             try:
                 return np.broadcast_to(np.asarray(value, dtype), (count, *channels))
             except ValueError as error:
@@ -106,6 +128,12 @@ class Measurements:
             array[~mask] = np.nan
             return array
 
+        def optional(name: str, value: Any) -> np.ndarray | None:
+            return None if value is None else readings(name, value)
+
+        def numbers(name: str, value: Any) -> np.ndarray:
+            return fit(name, value, float).copy()
+
         if source is None:
             source = [f"record {index + 1}" for index in range(count)]
         return cls(
@@ -113,12 +141,12 @@ class Measurements:
             input_dbm=inputs,
             lit=mask,
             output_dbm=readings("output_dbm", output_dbm),
-            noise_figure_db=(
-                None if noise_figure_db is None else readings("noise_figure_db", noise_figure_db)
-            ),
-            gain_db=fit("gain_db", gain_db, float).copy(),
+            noise_figure_db=optional("noise_figure_db", noise_figure_db),
+            gain_db=numbers("gain_db", gain_db),
             tilt_db=np.nan_to_num(fit("tilt_db", tilt_db, float)),
-            output_power_dbm=fit("output_power_dbm", output_power_dbm, float).copy(),
+            output_power_dbm=numbers("output_power_dbm", output_power_dbm),
+            pump_mw=numbers("pump_mw", pump_mw),
+            pump_ma=numbers("pump_ma", pump_ma),
             unit=texts("unit", unit),
             named=(fit("unit", unit, object) != "amplifier") & fit("named", named, bool),
             profile=texts("profile", profile),
@@ -126,6 +154,11 @@ class Measurements:
             simulated=fit("simulated", simulated, bool).copy(),
             after=texts("after", after),
             fingerprint=fit("fingerprint", fingerprint, np.int64).copy(),
+            time=fit("time", time, TIME_TYPE).copy(),
+            total_out_dbm=numbers("total_out_dbm", total_out_dbm),
+            osnr_db=optional("osnr_db", osnr_db),
+            gsnr_db=optional("gsnr_db", gsnr_db),
+            element_settings={k: numbers(k, v) for k, v in (element_settings or {}).items()},
         )
 
     @classmethod
@@ -136,7 +169,13 @@ class Measurements:
         grid_thz = np.unique(np.concatenate([part.frequency_thz for part in parts]))
         grid_thz = grid_thz[np.diff(grid_thz, prepend=0) >= SAME_CHANNEL_THZ]
         ends = np.cumsum([len(part) for part in parts])
-        joined: dict[str, Any] = {"frequency_thz": grid_thz, "noise_figure_db": None}
+        joined: dict[str, Any] = {"frequency_thz": grid_thz, **dict.fromkeys(_OPTIONAL)}
+        joined["element_settings"] = {
+            key: np.concatenate(
+                [p.element_settings.get(key, np.full(len(p), np.nan)) for p in parts]
+            )
+            for key in dict.fromkeys(key for part in parts for key in part.element_settings)
+        }
         for part, end in zip(parts, ends, strict=True):
             columns = np.searchsorted(grid_thz, part.frequency_thz, side="right") - 1
             for name, array in part._arrays().items():
@@ -155,7 +194,8 @@ class Measurements:
         """The records picked by an index, a slice, a mask or an array of indices."""
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         picked = {k: v[rows] for k, v in self._arrays().items() if k != "frequency_thz"}
-        return replace(self, **picked)
+        settings = {key: values[rows] for key, values in self.element_settings.items()}
+        return replace(self, **picked, element_settings=settings)
 
     def chunks(self) -> Iterator[Self]:
         """The records in order, few enough at a time for work on them to stay in the cache."""
@@ -163,7 +203,9 @@ class Measurements:
 
     def channels(self, columns: Any) -> Self:
         """The same records on the channels picked by a slice, a mask or an array of indices."""
-        spectra = {k: v[:, columns] for k, v in self._arrays().items() if k in _BLANK}
+        spectra: dict[str, Any] = {
+            k: v[:, columns] for k, v in self._arrays().items() if k in _BLANK
+        }
         return replace(self, frequency_thz=self.frequency_thz[columns], **spectra)
 
     def by_unit(self) -> dict[str, np.ndarray]:
@@ -193,9 +235,29 @@ class Measurements:
         return ~np.isnan(self.output_power_dbm)
 
     @property
+    def pump(self) -> np.ndarray:
+        """The pump's setting in mW, or else in mA. NaN in the other control modes."""
+        return np.where(np.isnan(self.pump_mw), self.pump_ma, self.pump_mw)
+
+    @property
+    def constant_pump(self) -> np.ndarray:
+        """The records taken with no control loop, at a set pump power or current."""
+        return ~np.isnan(self.pump)
+
+    @property
     def setting_db(self) -> np.ndarray:
-        """Each record's setting: the output power in dBm, or else the gain in dB."""
-        return np.where(self.constant_power, self.output_power_dbm, self.gain_db)
+        """Each record's setting: the gain in dB, the output in dBm, or 10 log10 of the pump."""
+        looped_db = np.where(self.constant_power, self.output_power_dbm, self.gain_db)
+        return np.where(self.constant_pump, to_db(self.pump.clip(1e-9)), looped_db)
+
+    @property
+    def has_reading(self) -> np.ndarray:
+        """The records with an output: a spectrum or, on a link, a total power, OSNR or GSNR."""
+        other = ~np.isnan(self.total_out_dbm)
+        for ratio_db in (self.osnr_db, self.gsnr_db):
+            if ratio_db is not None:
+                other |= ~np.isnan(ratio_db).all(axis=1)
+        return self.measured.any(axis=1) | other & np.isnan(self.setting_db)
 
     @property
     def total_input_dbm(self) -> np.ndarray:
@@ -204,8 +266,10 @@ class Measurements:
 
     @property
     def nominal_gain_db(self) -> np.ndarray:
-        """The total gain that each record's setting asks for."""
-        return self.setting_db - np.where(self.constant_power, self.total_input_dbm, 0)
+        """The total gain that each record's setting asks for. A pump asks for none: NaN."""
+        return np.where(
+            self.constant_power, self.output_power_dbm - self.total_input_dbm, self.gain_db
+        )
 
     @property
     def fullest(self) -> int:
@@ -224,9 +288,12 @@ class Measurements:
         if (missing := np.isnan(self.setting_db)).any():
             raise InputError(
                 f"{self.source[missing.argmax()]}: the record has no setting. Give `gain_db` for "
-                "a constant-gain amplifier, or `output_power_dbm` for a constant-output one."
+                "a constant-gain amplifier, `output_power_dbm` for a constant-output one, or "
+                "`pump_mw` or `pump_ma` for one at constant pump."
             )
+        for source in self.source[self.constant_pump]:
+            raise InputError(f"{source}: no model handles constant pump.")
 
     def _arrays(self) -> dict[str, np.ndarray]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.measurements import SETTINGS, Measurements
 from edfa_jax.errors import InputError
 from edfa_jax.units import photon_noise_mw, to_db, to_linear, total_dbm
 
@@ -110,7 +110,7 @@ def screen(data: Measurements) -> Screening:
     for reason, faulty in faults.items():
         left_out += _findings(data, reason, faulty & kept)
         kept &= ~faulty
-    partial = kept & (data.lit & ~data.measured).any(axis=1)
+    partial = kept & (data.lit & ~data.measured).any(axis=1) & data.measured.any(axis=1)
     suspect = _findings(data, "some lit channels have no output reading", partial)
     suspect += _findings(data, "gain far below the setting, taken as saturation", kept & starved)
     sound = data if kept.all() else data[kept]
@@ -168,7 +168,9 @@ class _Totals:
             & (self.gain_db < EXHAUSTED_GAIN_DB)
             & whole
         )
-        mirrored_db = np.where(data.constant_power, input_dbm, -self.gain_db) - data.setting_db
+        mirrored_db = np.where(
+            data.constant_power, input_dbm - data.output_power_dbm, -self.gain_db - data.gain_db
+        )
         self.swapped = (self.gain_db < -3) & (np.abs(mirrored_db) < 3)
 
 
@@ -187,10 +189,15 @@ def _faults(data: Measurements, totals: _Totals) -> dict[str, np.ndarray]:
     )
     return {
         "no lit channel": ~data.lit.any(axis=1),
-        "no output": ~data.measured.any(axis=1),
-        f"impossible power, infinite or over {MAX_CHANNEL_DBM:g} dBm": beyond.any(axis=1),
+        "no output": ~data.has_reading,
+        f"impossible power, infinite or over {MAX_CHANNEL_DBM:g} dBm": (
+            beyond.any(axis=1) | (data.total_out_dbm > MAX_CHANNEL_DBM)
+        ),
         "impossible setting": (
-            (data.gain_db > 60) | (data.output_power_dbm > 45) | (np.abs(data.tilt_db) > 20)
+            (data.gain_db > 60)
+            | (data.output_power_dbm > 45)
+            | (np.abs(data.tilt_db) > 20)
+            | (data.pump <= 0)
         ),
         "impossible gain; input and output look swapped": totals.swapped,
         _TOO_LOW: totals.too_low,
@@ -202,11 +209,15 @@ def _faults(data: Measurements, totals: _Totals) -> dict[str, np.ndarray]:
 
 
 def _duplicates(data: Measurements) -> np.ndarray:
-    settings = np.nan_to_num(np.c_[data.gain_db, data.tilt_db, data.output_power_dbm], nan=1e9)
+    columns = [getattr(data, name) for name in (*SETTINGS, "tilt_db", "total_out_dbm")]
+    columns += [data.time.astype(float), data.fingerprint, *data.element_settings.values()]
+    spectra = [
+        s for s in (data.input_dbm, data.output_dbm, data.osnr_db, data.gsnr_db) if s is not None
+    ]
+    numbers = [np.nan_to_num(np.column_stack(columns), nan=1e9), *spectra]
     first: dict[tuple[str, str, bytes], int] = {}
     for row in range(len(data)):
-        numbers = (settings[row], data.fingerprint[row], data.input_dbm[row], data.output_dbm[row])
-        digest = hashlib.sha1(b"".join(n.tobytes() for n in numbers), usedforsecurity=False)
+        digest = hashlib.sha1(b"".join(n[row].tobytes() for n in numbers), usedforsecurity=False)
         first.setdefault((data.unit[row], data.after[row], digest.digest()), row)
     return ~np.isin(np.arange(len(data)), list(first.values()))
 

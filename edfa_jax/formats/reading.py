@@ -1,5 +1,6 @@
 """Reading measurements. Each format has a module, and a file's content says which one applies."""
 
+import itertools
 import os
 import re
 import warnings
@@ -15,7 +16,7 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import refuse_mix_ups
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.text import read_bytes
-from edfa_jax.formats import dtu, table
+from edfa_jax.formats import dtu, table, times
 from edfa_jax.formats.cosmos import read_cosmos
 from edfa_jax.formats.sheet import Block, frame_block, read_blocks
 
@@ -105,20 +106,39 @@ def _read_file(path: Path, outputs: bool) -> list[Measurements]:
 
 
 def _read_tables(blocks: Iterable[Block], unit: str, outputs: bool) -> list[Measurements]:
-    parts, names = [], []
-    layouts: dict[str, table.Layout] = {}
-    for block in blocks:
-        names.append(block.name)
-        if any(map(dtu.is_bin, block.frame)):
-            parts.append(dtu.read_dtu(block, unit, outputs))
-        elif block.name in layouts:
-            parts.append(layouts[block.name].read(block, unit))
-        else:
-            layouts[block.name] = table.Layout.of(block, outputs)
-            parts.append(layouts[block.name].read(block, unit))
-            refuse_mix_ups(parts[-1], block.name)
-    if len(set(names)) > 1:  # Like files, worksheets that name no unit each stand for their own.
-        for index, (name, part) in enumerate(zip(names, parts, strict=True)):
+    sheets = itertools.groupby(blocks, lambda block: block.name)
+    tables = {name: _read_table(rows, unit, outputs) for name, rows in sheets}
+    if len(tables) > 1:  # Like files, worksheets that name no unit each stand for their own.
+        for name, parts in tables.items():
             own = f"{unit}-{name.rpartition(', sheet ')[2]}"
-            parts[index] = replace(part, unit=np.where(part.named, part.unit, own))
-    return parts
+            parts[:] = [replace(p, unit=np.where(p.named, p.unit, own)) for p in parts]
+    return [part for parts in tables.values() for part in parts]
+
+
+def _read_table(blocks: Iterator[Block], unit: str, outputs: bool) -> list[Measurements]:
+    first = next(blocks)
+    blocks = itertools.chain([first], blocks)
+    if any(map(dtu.is_bin, first.frame)):
+        return [dtu.read_dtu(block, unit, outputs) for block in blocks]
+    layout, parts, cells = table.Layout.of(first, outputs), [], []
+    for block in blocks:
+        parts.append(layout.read(block, unit))
+        cells.append(table.time_cells(block))
+        if block is first:
+            refuse_mix_ups(parts[0], first.name)
+    return _with_times(parts, np.concatenate(cells))
+
+
+def _with_times(parts: list[Measurements], cells: np.ndarray) -> list[Measurements]:
+    """A link's times must be readable. An amplifier's only order its records, so need not be."""
+    if not cells.any():
+        return parts
+    try:
+        moments = times.read_times(cells, np.concatenate([part.source for part in parts]))
+    except InputError as error:
+        if np.isnan(parts[0].setting_db).all():
+            raise
+        warnings.warn(f"{error} The times are not used.", InputWarning, stacklevel=2)
+        return parts
+    pieces = np.split(moments, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
+    return [replace(part, time=piece) for part, piece in zip(parts, pieces, strict=True)]

@@ -16,17 +16,27 @@ import pandas as pd
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import plain_text
 from edfa_jax.files.text import as_lines
+from edfa_jax.formats import times
 from edfa_jax.formats.workbook import ROW_END, worksheets
 
 MAX_COLUMNS = 16_384
 MAX_TITLE_LINES = 200
-TEXT_COLUMNS = {"unit", "profile", "origin", "after", "edfaid", "systemid", "profileid"}
+TEXT_COLUMNS = {
+    "unit",
+    "profile",
+    "origin",
+    "after",
+    "edfaid",
+    "systemid",
+    "profileid",
+    *times.COLUMNS,
+}
 _CELLS_PER_BLOCK = 2_000_000
 _SEPARATORS = ";\t,| "
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "\u2013", "\u2014"}
 _SPELLING = str.maketrans({",": ".", "\u2212": "-", "\u2013": "-", "'": None, "\u200b": None})
 _UNIT = re.compile(r"(?<=[\d.])\s*(dbm?|thz)$")
-_UNITS_ROW = re.compile(r"[^\w]*+((dbm?|thz|ghz|nm|text)[^\w]++)*", re.IGNORECASE)
+_UNITS_ROW = re.compile(r"[^\w]*+((dbm?|thz|ghz|nm|mw|ma|utc|text)[^\w]++)*", re.IGNORECASE)
 _SUMMARY_ROW = re.compile(r'"?(totals?|sum|average|mean):?"?\s*[;,|\t]', re.IGNORECASE)
 
 Recognizer = Callable[[str], object]
@@ -87,6 +97,8 @@ class Block:
                 values[index] = cells.to_numpy(float, na_value=np.nan)
             else:
                 codes, distinct = pd.factorize(cells)
+                if column.endswith(("_mw", "_ma")):  # A cell may repeat its column's unit.
+                    distinct = [str(c).lower().strip().removesuffix(column[-2:]) for c in distinct]
                 values[index] = np.array([*map(parse_number, distinct), np.nan])[codes]
         bad = np.isfinite(values) & (np.abs(values) > 1e30) | np.isposinf(values)
         self.refuse(bad.T, columns, "Expected a number.")

@@ -9,8 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from edfa_jax.data.measurements import SAME_CHANNEL_THZ, Measurements
+from edfa_jax.data.measurements import SAME_CHANNEL_THZ, SETTINGS, Measurements
 from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.formats import times
 from edfa_jax.formats.sheet import Block
 from edfa_jax.units import nm_to_thz
 
@@ -18,9 +19,13 @@ MAX_CHANNELS = 4000
 OFF_DBM = -90.0
 """Inputs at or below this, such as -99 or -999, are an instrument's way to say "dark"."""
 
-CHANNEL = re.compile(r"(in|out|nf|std)_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?")
-_SETTINGS = ("gain_db", "output_power_dbm")
-LABELS = (*_SETTINGS, "tilt_db", "unit", "profile", "origin", "after")
+CHANNEL = re.compile(r"(in|out|nf|osnr|gsnr|std)_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?")
+LABELS = (*SETTINGS, "tilt_db", "unit", "profile", "origin", "after")
+EXTRAS = {"nf": "noise_figure_db", "osnr": "osnr_db", "gsnr": "gsnr_db"}
+"""Readings that any of the channels may have: each column's prefix, and its field."""
+_TOTAL = "total_out_dbm"
+_ELEMENT_SETTING = re.compile(r".+\.[a-z][a-z_]*_(dbm?|mw|ma|km)")
+_NEAR_ELEMENT_SETTING = re.compile(r"(.+?)[._]+(gain|tilt|loss)(_db)?")
 
 
 def is_channel(column: str) -> bool:
@@ -35,7 +40,10 @@ class Layout:
     frequency_thz: np.ndarray
     inputs: dict[str, int]
     outputs: dict[str, int]
-    noise_figures: dict[str, int]
+    extras: dict[str, dict[str, int]]
+    """The columns of noise figures, OSNR and GSNR, by their field."""
+    labels: list[str]
+    """The other columns of numbers and names that are read."""
     predicted: bool
     """Whether the outputs stand beside standard deviations, as `edfa predict` writes them."""
 
@@ -43,7 +51,9 @@ class Layout:
     def of(cls, block: Block, outputs: bool) -> Self:
         """Read the header of a table."""
         matches = [match for column in block.frame if (match := CHANNEL.fullmatch(column))]
-        check_columns(block, [c for c in block.frame if not is_channel(c)], LABELS)
+        others = [c for c in block.frame if not is_channel(c) and c not in times.COLUMNS]
+        of_link = _link_columns(block, others)
+        check_columns(block, [c for c in others if c not in of_link], LABELS)
         inputs = [match for match in matches if match[1] == "in"]
         if not inputs:
             raise InputError(f"{block.name}: there is no input column, such as `in_191.35`.")
@@ -68,7 +78,9 @@ class Layout:
         if predicted:
             message = "its `std_` columns mark the outputs as a model's predictions, not readings."
             warnings.warn(f"{block.name}: {message}", InputWarning, stacklevel=2)
-        layout = cls(grid_thz, columns("in"), columns("out"), columns("nf"), predicted)
+        extras = {field: columns(kind) for kind, field in EXTRAS.items()}
+        labels = [*LABELS, *(column for column in of_link if outputs or column != _TOTAL)]
+        layout = cls(grid_thz, columns("in"), columns("out"), extras, labels, predicted)
         unmatched = set(layout.inputs.values()) - set(layout.outputs.values())
         if layout.outputs and unmatched:
             column = inputs[min(unmatched)][0]
@@ -91,17 +103,17 @@ class Layout:
             row = block.sources[np.isneginf(inputs).any(axis=1).argmax()]
             message = f"{row}: inputs such as NaN or n/a are taken as dark channels."
             warnings.warn(message, InputWarning, stacklevel=2)
-        noise_figures = self._readings(block, self.noise_figures)
-        if noise_figures is not None:
-            noise_figures[np.isneginf(noise_figures)] = np.nan
-        return Measurements.from_arrays(
-            self.frequency_thz,
-            inputs,
-            outputs,
-            lit=lit,
-            noise_figure_db=noise_figures,
-            **read_labels(block, default_unit) | ({"simulated": True} if self.predicted else {}),
-        )
+        fields = read_labels(block, default_unit)
+        fields["simulated"] = np.logical_or(fields["simulated"], self.predicted)
+        for field, columns in self.extras.items():
+            if (values := self._readings(block, columns)) is not None:
+                fields[field] = np.where(np.isneginf(values), np.nan, values)
+        if _TOTAL in self.labels:
+            total_dbm = block.numbers([_TOTAL])[:, 0]
+            fields[_TOTAL] = np.where(total_dbm > OFF_DBM, total_dbm, np.nan)
+        settings = filter(_ELEMENT_SETTING.fullmatch, self.labels)
+        fields["element_settings"] = {column: block.finite(column, np.nan) for column in settings}
+        return Measurements.from_arrays(self.frequency_thz, inputs, outputs, lit=lit, **fields)
 
     def _readings(self, block: Block, columns: dict[str, int]) -> np.ndarray | None:
         if not columns:
@@ -113,7 +125,7 @@ class Layout:
     def _check_short_rows(self, block: Block, lit: np.ndarray, outputs: np.ndarray | None) -> None:
         """A row may stop early only where the rest of it is known to be empty."""
         short: np.ndarray = block.absent([*self.inputs, *LABELS]).sum(axis=1) > 0
-        for columns in (self.outputs, self.noise_figures):
+        for columns in (self.outputs, self.extras["noise_figure_db"]):
             short |= (block.absent(list(columns)) & lit[:, list(columns.values())]).any(axis=1)
         if outputs is not None:
             shifted = (lit != (outputs > OFF_DBM)).any(axis=1)
@@ -123,16 +135,9 @@ class Layout:
 
 def read_labels(block: Block, default_unit: str) -> dict:
     """The columns that describe each row, as arguments of `Measurements.from_arrays`."""
-    gain_db, power_dbm = (block.finite(column, np.nan) for column in _SETTINGS)
-    if stated := [column for column in _SETTINGS if column in block]:
-        given = np.isfinite([gain_db, power_dbm]).sum(axis=0)
-        advice = "Give each row either gain_db or output_power_dbm"
-        block.refuse(given == 2, stated[-1:], f"{advice}, not both.")
-        block.refuse((given == 0) & given.any(), stated, f"{advice}.")
     named = block.texts("unit").any()
     return {
-        "gain_db": gain_db,
-        "output_power_dbm": power_dbm,
+        **_read_settings(block),
         "tilt_db": block.finite("tilt_db", 0.0),
         "unit": block.texts("unit", required=True) if named else default_unit,
         "named": named,
@@ -143,13 +148,62 @@ def read_labels(block: Block, default_unit: str) -> dict:
     }
 
 
+def time_cells(block: Block) -> np.ndarray:
+    """Each row's time as text. A date may stand in a column of its own."""
+    date, *moments = (block.texts(column) for column in times.COLUMNS)
+    moment = next((cells for cells in moments if cells.any()), moments[0])
+    if not date.any():
+        return moment
+    days = (re.sub(r"[ T]00:00:00$", "", day) for day in date)
+    joined = [
+        f"{day} {clock}".strip() if times.lacks_date(clock) else clock
+        for day, clock in zip(days, moment, strict=True)
+    ]
+    return np.array(joined, object)
+
+
+def _read_settings(block: Block) -> dict[str, np.ndarray]:
+    """Each row's one setting. A pump logged beside a set gain or output is only a reading."""
+    settings = {column: block.finite(column, np.nan) for column in SETTINGS[:2]}
+    given = np.isfinite(list(settings.values())).sum(axis=0)
+    advice = "Give each row either gain_db or output_power_dbm, not both."
+    block.refuse(given == 2, ["output_power_dbm"], advice)
+    for column in (column for column in SETTINGS[2:] if column in block):
+        if given.all():
+            message = f"{block.name}: `{column}` is not used, as every row has another setting."
+            warnings.warn(message, InputWarning, stacklevel=2)
+            continue
+        settings[column] = np.where(given, np.nan, block.finite(column, np.nan))
+        given += np.isfinite(settings[column])
+    stated = [column for column in SETTINGS if column in block]
+    block.refuse((given == 0) & given.any(), stated, f"Give each row one of {', '.join(SETTINGS)}.")
+    return settings
+
+
+def _link_columns(block: Block, columns: Sequence[str]) -> list[str]:
+    """The total power and the elements' settings, which only a whole link's table has."""
+    if any(column in block and block.frame[column].notna().any() for column in SETTINGS):
+        return []
+    found = [c for c in columns if c == _TOTAL or _ELEMENT_SETTING.fullmatch(c)]
+    for column in (c for c in columns if c not in found and c not in LABELS):
+        meant = (
+            _TOTAL if re.match(r"total_?(out|power|dbm)", column) and _TOTAL not in block else ""
+        )
+        if near := _NEAR_ELEMENT_SETTING.fullmatch(column):
+            plain = near[1] in ("set", "target", "input", "output", "gain")
+            meant = "" if plain else f"{near[1]}.{near[2]}_db"
+        if meant:
+            raise InputError(f"{block.name}: unknown column `{column}`. Did you mean `{meant}`?")
+    return found
+
+
 def check_columns(block: Block, columns: Sequence[str], known: Sequence[str]) -> None:
     """Refuse a column that looks like a misspelt one. Say that the other strangers are unused."""
     strangers = [c for c in columns if c not in known and not c.startswith("unnamed:")]
-    settled = any(setting in block for setting in _SETTINGS)
-    missing = [k for k in known if k not in block and not (settled and k in _SETTINGS)]
+    settled = any(setting in block for setting in SETTINGS)
+    missing = [k for k in known if k not in block and not (settled and k in SETTINGS)]
     for column in strangers:
-        if re.match(r"(in|out|nf)(put)?_?\d", column):
+        if re.match(r"(in|out|nf|osnr|gsnr)(put)?_?\d", column):
             raise InputError(
                 f"{block.name}: cannot read the column `{column}`. Name channels like "
                 "`in_191.35` and `out_191.35`, in THz, GHz or nm, and give their powers in dBm."

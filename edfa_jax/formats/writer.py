@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike, replacing, spreadsheet_text
+from edfa_jax.formats.table import EXTRAS
 
 _ROWS_AT_ONCE = 2048
 _DECIMALS = 4
@@ -27,14 +28,15 @@ def write_measurements(data: Measurements, path: PathLike, std_db: ArrayLike | N
     spectra = {"in": data.input_dbm, "out": data.output_dbm}
     if not data.measured.any() and std_db is None:
         del spectra["out"]
-    if data.noise_figure_db is not None:
-        spectra["nf"] = data.noise_figure_db
+    for kind, field in EXTRAS.items():
+        if (values := getattr(data, field)) is not None:
+            spectra[kind] = values
     if std_db is not None:
         spectra["std"] = np.asarray(std_db)
     channels = [np.format_float_positional(thz, 6, trim="0") for thz in data.frequency_thz]
     header = [*labels, *(f"{kind}_{channel}" for kind in spectra for channel in channels)]
     with replacing(path) as scratch, scratch.open("wb") as file:
-        file.write(",".join(header).encode() + b"\n")
+        file.write(next(_label_cells([[name] for name in header])) + b"\n")
         for start in range(0, len(data), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             values = np.hstack(
@@ -53,10 +55,15 @@ def _labels(data: Measurements) -> dict[str, list[str]]:
         "unit": list(map(spreadsheet_text, data.unit)),
         "profile": list(map(spreadsheet_text, data.profile)),
         "origin": ["simulated" if simulated else "" for simulated in data.simulated],
+        "time": [t.removesuffix(".000").replace("NaT", "") for t in data.time.astype(str).tolist()],
         "after": list(map(spreadsheet_text, data.after)),
         "gain_db": numbers(data.gain_db),
         "tilt_db": numbers(np.where(tilted, data.tilt_db, np.nan)),
         "output_power_dbm": numbers(data.output_power_dbm),
+        "pump_mw": numbers(data.pump_mw),
+        "pump_ma": numbers(data.pump_ma),
+        "total_out_dbm": numbers(data.total_out_dbm),
+        **{spreadsheet_text(key): numbers(value) for key, value in data.element_settings.items()},
     }
     return {name: cells for name, cells in columns.items() if name == "unit" or any(cells)}
 
