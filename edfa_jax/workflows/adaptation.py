@@ -5,11 +5,13 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import fit_ripple_db
 from edfa_jax.errors import InputError
+from edfa_jax.inference.noise import Noise
+from edfa_jax.inference.posterior import Member
+from edfa_jax.inference.solver import Solver
 from edfa_jax.models.base import GainModel
 from edfa_jax.models.physics.features import ASE_BINS
-from edfa_jax.models.physics.fitting.fleet import Unit, revised_scale
-from edfa_jax.models.physics.fitting.noise import Noise
 from edfa_jax.models.physics.fitting.problems import (
+    Departure,
     GainProblem,
     NoiseFigureProblem,
     Problem,
@@ -26,7 +28,7 @@ AGING_TERMS = ("ripple", "tap", "offset", "calibration")
 AGING_SHARE = 0.3
 LEAST_SHARE = 0.25
 """However alike a fleet is, a unit may depart from it by this share of the default prior."""
-_NOISE_SCHEDULE = (10, 3, 1, 1, 1)
+_NOISE_SCHEDULE = (10, 3, 1, 1)
 """Early rounds assume loud noise, so that a large change is not taken for outliers."""
 
 
@@ -99,16 +101,11 @@ def _fit_unit(
     channel_db, record_db = np.pad(channel_db, (0, ASE_BINS), "edge"), arrays[f"{prefix}.record_db"]
 
     base = layout.combine(arrays[f"{prefix}.make"], start)
-    change, scale = np.zeros_like(start), default
-    for loudness in _NOISE_SCHEDULE:
-        noise = Noise(loudness * channel_db, loudness * record_db.astype(float))
-        unit = Unit(layout, problem.normal(records, layout.combine(base, change), noise), scale)
-        change = unit.departure(base)
-        # The scales may grow, for a unit unlike its fleet, but one unit cannot shrink them.
-        known = 1 - (unit.root**2).sum(1) / scale**2
-        scale = np.maximum(
-            revised_scale(layout.group[layout.own], change**2, known, scale, default), default
-        )
-    arrays[f"{prefix}.units"][index] = start + change
+    departure = Departure(problem, base, default)
+    noise = Noise(channel_db, record_db.astype(float))
+    fit = Solver(departure, [records]).anneal([noise.louder(times) for times in _NOISE_SCHEDULE])
+    arrays[f"{prefix}.units"][index] = start + fit.best.shared
+    rows = problem.normal(records, layout.combine(base, fit.best.shared), noise)[layout.own]
+    unit = Member(layout.own, rows, fit.posterior.scales.shared)
     make_errors = arrays[f"{prefix}.make_draws"].astype(float)
     arrays[f"{prefix}.unit_draws"][index] = unit.errors(make_errors, rng)

@@ -8,8 +8,8 @@ import pytest
 
 import edfa_jax
 from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.inference.noise import Noise
 from edfa_jax.models.base import Drive
-from edfa_jax.models.physics.fitting.noise import Noise
 from edfa_jax.models.physics.fitting.problems import GainProblem, Records
 from edfa_jax.models.physics.model import Reader
 from edfa_jax.models.physics.terms import GAIN

@@ -8,9 +8,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
+from edfa_jax.inference.noise import Misfit, Noise, Residuals
+from edfa_jax.inference.posterior import Normal
+from edfa_jax.inference.prior import Prior, Scales
 from edfa_jax.models.physics.features import ASE_BINS
-from edfa_jax.models.physics.fitting.noise import Misfit, Noise, Residuals
-from edfa_jax.models.physics.fitting.normal import Normal, normal_equations
+from edfa_jax.models.physics.fitting.normal import normal_equations
 from edfa_jax.models.physics.loop import Sensitivity, State
 from edfa_jax.models.physics.model import Reader, Seen, noise_figure_db
 from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, Layout
@@ -18,6 +20,7 @@ from edfa_jax.splits import loadings
 
 REPEAT_CORRELATION = 0.3
 """How far the errors of records with one unit, loading and setting go together."""
+_LOUD_DB, _LOUD_RECORD_DB = 0.5, 0.1
 
 
 class Chunk(NamedTuple):
@@ -56,6 +59,17 @@ class Problem(ABC):
     reader: Reader
     network: Any | None
 
+    @property
+    def prior(self) -> Prior:
+        """The make's coefficients are shared, and its units are the members."""
+        layout = self.layout
+        return Prior(layout.group, layout.own, Scales(layout.make_db, layout.unit_db[layout.own]))
+
+    @property
+    def loud(self) -> Noise:
+        """More noise than any sound records have."""
+        return Noise(np.full(len(self.reader.basis), _LOUD_DB), np.full(2, _LOUD_RECORD_DB))
+
     @abstractmethod
     def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, State]:
         """Measured minus modeled, with NaN where unread, and the amplifier's state."""
@@ -69,11 +83,8 @@ class Problem(ABC):
         for chunk in records:
             residual_db, state = self.residual(chunk, coefficients)
             residuals = Residuals(residual_db, self.reader.grid.position, noise)
-            change = self.sensitivity(state)
-            on_grid = self.reader.basis
-            total += normal_equations(
-                self.layout, on_grid, coefficients, change, residuals, chunk.weight
-            )
+            change, weights = self.sensitivity(state), residuals.weights(chunk.weight)
+            total += normal_equations(self.layout, self.reader.basis, coefficients, change, weights)
         return total
 
     def misfits(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Iterator[Misfit]:
@@ -108,6 +119,30 @@ class NoiseFigureProblem(Problem):
     def sensitivity(self, state: State) -> Sensitivity:
         unsensed = np.zeros((len(state.gain_db), len(NOISE_FIGURE.names)))
         return Sensitivity.of(NOISE_FIGURE, state, unsensed)
+
+
+class Departure(NamedTuple):
+    """A problem in one unit's change alone, from coefficients that are held."""
+
+    problem: Problem
+    held: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def prior(self) -> Prior:
+        """The scales may grow, for a unit unlike its fleet, but one unit cannot shrink them."""
+        layout = self.problem.layout
+        return Prior.plain(layout.group[layout.own], self.scale, shrinks=False)
+
+    def normal(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Normal:
+        layout = self.problem.layout
+        rows = self.problem.normal(records, layout.combine(self.held, coefficients), noise)
+        rows = rows[layout.own]
+        return np.column_stack([rows[:, layout.own], rows[:, -1] - rows[:, :-1] @ self.held])
+
+    def misfits(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Iterator[Misfit]:
+        moved = self.problem.layout.combine(self.held, coefficients)
+        return self.problem.misfits(records, moved, noise)
 
 
 def _weights(data: Measurements) -> np.ndarray:

@@ -10,9 +10,10 @@ from flax import traverse_util
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
+from edfa_jax.inference.solver import Fit, Solver
 from edfa_jax.models.base import Z90, Info
 from edfa_jax.models.physics import remainder
-from edfa_jax.models.physics.features import NO_LIMIT_DBM
+from edfa_jax.models.physics.features import ASE_BINS, NO_LIMIT_DBM
 from edfa_jax.models.physics.fitting.problems import (
     GainProblem,
     NoiseFigureProblem,
@@ -20,8 +21,7 @@ from edfa_jax.models.physics.fitting.problems import (
     Records,
 )
 from edfa_jax.models.physics.fitting.reference import reference
-from edfa_jax.models.physics.fitting.solver import Fit, Solver
-from edfa_jax.models.physics.model import PhysicsModel, Reader, scatter_db2
+from edfa_jax.models.physics.model import DRAWS, PhysicsModel, Reader, scatter_db2
 from edfa_jax.models.physics.terms import GAIN
 from edfa_jax.splits import folds, loadings
 
@@ -47,7 +47,7 @@ def fit_physics(
     reader = Reader(data.frequency_thz, info.band_thz, reference(data))
     rows = list(data.by_unit().values())
 
-    def sampled(problem: Problem, useful: np.ndarray) -> Solver:
+    def sampled(problem: Problem, useful: np.ndarray) -> Solver[Problem]:
         """A solver on a random sample of each unit's records, the useful ones first."""
         share = max(SAMPLE_RECORDS // len(rows), 50) if len(data) > SAMPLE_RECORDS else len(data)
         shuffled = map(rng.permutation, rows)
@@ -56,15 +56,16 @@ def fit_physics(
 
     def completed(solver: Solver, fit: Fit) -> Fit:
         """The fit after one more step over all records, if the sample lacked any."""
-        if sum(len(unit.data) for unit in solver.units) == len(data):
+        if sum(len(unit.data) for unit in solver.members) == len(data):
             return fit
         units = [Records(reader, data[own], False) for own in rows]
-        return solver._replace(units=units).step(fit.best, fit.noise, fit.fleet.scales)
+        return solver._replace(members=units).step(fit.best, fit.noise, fit.posterior.scales)
 
-    solver = sampled(GainProblem(reader, None), np.ones(len(data), bool))
-    fit = solver.solve()
+    problem: Problem = GainProblem(reader, None)
+    solver = sampled(problem, np.ones(len(data), bool))
+    fit = solver.solve(problem.loud)
     held_out, widening = {}, np.ones(2)
-    sample = Measurements.concatenate([unit.data for unit in solver.units])
+    sample = Measurements.concatenate([unit.data for unit in solver.members])
     loading_count = loadings(sample).max() + 1
     if loading_count > 1:
         check = _cross_validate(solver, fit, folds(sample, remainder.MEMBERS, seed), rng)
@@ -72,19 +73,19 @@ def fit_physics(
             network, say_db = _fit_remainder(solver, fit, check, seed)
             if network is not None:
                 check = check._replace(residual_db=check.residual_db - say_db)
-                solver = solver._replace(problem=replace(solver.problem, network=network))
-                fit = solver.refine(fit)
+                solver = solver._replace(problem=(problem := replace(problem, network=network)))
+                fit = solver.refine(fit.best, fit.noise, fit.posterior.scales)
         held_out = Score.of(check.residual_db)._asdict()
         widening = _widening(check, scatter_db2(*fit.noise, reader.grid.position), loading_count)
-    fit, network = completed(solver, fit), solver.problem.network
+    fit, network = completed(solver, fit), problem.network
 
-    arrays = fit.arrays("gain", rng) | _network_arrays(network)
+    arrays = _fit_arrays(fit, "gain", rng) | _network_arrays(network)
     arrays |= {"reference": np.array(reader.reference), "widening": widening.astype(np.float32)}
     if data.noise_figure_db is not None and info.has_noise_figure:
         gains = dict(zip(info.units, GAIN.combine(*fit.best), strict=True))
         useful = np.isfinite(data.noise_figure_db).any(1)
-        solver = sampled(NoiseFigureProblem(reader, network, gains), useful)
-        arrays |= completed(solver, solver.solve()).arrays("noise_figure", rng)
+        solver = sampled(problem := NoiseFigureProblem(reader, network, gains), useful)
+        arrays |= _fit_arrays(completed(solver, solver.solve(problem.loud)), "noise_figure", rng)
     limit_dbm = float(reader.reference.saturation_dbm)
     found = {
         "held_out": held_out,
@@ -104,13 +105,15 @@ class _Check(NamedTuple):
     """The variance that the coefficients' uncertainty gave each held-out reading."""
 
 
-def _cross_validate(solver: Solver, fit: Fit, fold: np.ndarray, rng: np.random.Generator) -> _Check:
+def _cross_validate(
+    solver: Solver[Problem], fit: Fit, fold: np.ndarray, rng: np.random.Generator
+) -> _Check:
     problem, on_grid = solver.problem, solver.problem.reader.basis
-    ends = np.cumsum([len(unit.data) for unit in solver.units])
+    ends = np.cumsum([len(unit.data) for unit in solver.members])
     coefficients, residuals_db, doubts_db2 = [], [], []
     for number in range(fold.max() + 1):
         masks = np.split(fold == number, ends[:-1])
-        left_out = [unit.pick(mask) for unit, mask in zip(solver.units, masks, strict=True)]
+        left_out = [unit.pick(mask) for unit, mask in zip(solver.members, masks, strict=True)]
         fleet = solver.without(fit, left_out)
         coefficients.append(GAIN.combine(*fleet.mean))
         errors = GAIN.combine(*fleet.errors(32, rng)).astype(np.float32)
@@ -132,7 +135,7 @@ def _smooth_share(check: _Check) -> float:
 
 
 def _fit_remainder(
-    solver: Solver, fit: Fit, check: _Check, seed: int
+    solver: Solver[Problem], fit: Fit, check: _Check, seed: int
 ) -> tuple[Any | None, np.ndarray]:
     from edfa_jax.models.physics.fitting.remainder import (  # optax is slow to import
         Leftovers,
@@ -140,7 +143,7 @@ def _fit_remainder(
     )
 
     problem, parts = solver.problem, []
-    for index, records in enumerate(solver.units):
+    for index, records in enumerate(solver.members):
         for chunk in records:
             by_fold = [problem.residual(chunk, fitted[index]) for fitted in check.coefficients]
             residual_db, state = by_fold[0]
@@ -173,6 +176,22 @@ def _widening(check: _Check, noise_db2: np.ndarray, loading_count: int) -> np.nd
     scale = np.quantile(error_db / np.sqrt(ratio**2 * doubt_db2 + noise_db2), 0.9) / Z90
     trust = loading_count / (loading_count + 3)
     return (np.array([ratio, 1]) * max(scale, 0.5)) ** trust
+
+
+def _fit_arrays(fit: Fit, name: str, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """What a saved model keeps of a fit."""
+    make_draws, unit_draws = fit.posterior.errors(DRAWS, rng)
+    exact = {
+        "make": fit.best.shared,
+        "units": fit.best.departures,
+        "unit_scale": fit.posterior.scales.departure,
+        "channel_db": fit.noise.channel_db[:-ASE_BINS],
+        "record_db": fit.noise.record_db,
+    }
+    arrays = {key: value.astype(np.float32) for key, value in exact.items()}
+    arrays["make_draws"] = make_draws.astype(np.float16)
+    arrays["unit_draws"] = unit_draws.astype(np.float16)
+    return {f"{name}.{key}": value for key, value in arrays.items()}
 
 
 def _network_arrays(network: Any | None) -> dict[str, np.ndarray]:

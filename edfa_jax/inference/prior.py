@@ -1,0 +1,82 @@
+"""Gaussian priors whose scales the readings revise, group by group.
+
+The revision is MacKay's evidence rule (Neural Computation 4, 1992), anchored to the default
+scales. A kind of coefficient that the readings do not call for shrinks to nearly nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+ANCHOR = 1.0
+"""A default scale counts as this many well-determined coefficients."""
+MAX_PULL = 1.5
+"""An unbounded pull would throw a shrunken scale back to its default, round after round."""
+_TINY = 1e-9
+
+
+class Scales(NamedTuple):
+    """Prior standard deviations."""
+
+    shared: Float[np.ndarray, " size"]
+    departure: Float[np.ndarray, " own"]
+
+
+class Point(NamedTuple):
+    """The shared coefficients, and each member's departure from them."""
+
+    shared: Float[np.ndarray, "*draws size"]
+    departures: Float[np.ndarray, "members *draws own"]
+
+    def toward(self, other: "Point", length: float) -> "Point":
+        return Point(*(a + length * (b - a) for a, b in zip(self, other, strict=True)))
+
+    def cost(self, scales: Scales) -> float:
+        """Twice the negative log of the prior, less a constant."""
+        return sum(((x / scale) ** 2).sum() for x, scale in zip(self, scales, strict=True))
+
+
+class Prior(NamedTuple):
+    """Zero-mean coefficients. Those of one group have their scales revised by one factor."""
+
+    group: Int[np.ndarray, " size"]
+    own: Int[np.ndarray, " own"]
+    """The coefficients in which members differ."""
+    default: Scales
+    shrinks: bool = True
+    """Whether a scale may fall below its default."""
+
+    @classmethod
+    def plain(cls, group: np.ndarray, scale: np.ndarray, *, shrinks: bool = True) -> "Prior":
+        """The prior of a problem with one member, which departs from nothing."""
+        return cls(group, np.zeros(0, int), Scales(scale, np.zeros(0)), shrinks)
+
+    def origin(self, members: int) -> Point:
+        return Point(np.zeros(len(self.group)), np.zeros((members, len(self.own))))
+
+    def combine(self, point: Point) -> Float[np.ndarray, "members size"]:
+        """Each member's coefficients."""
+        coefficients = np.tile(point.shared, (len(point.departures), 1))
+        coefficients[:, self.own] += point.departures
+        return coefficients
+
+    def revised(self, scales: Scales, squares: Scales, known: Scales) -> Scales:
+        """Better scales, from the coefficients' squares and how far each is determined (0 to 1)."""
+        groups = self.group, self.group[self.own]
+        found = map(_revised, groups, squares, known, scales, self.default)
+        return Scales(*(found if self.shrinks else map(np.maximum, found, self.default)))
+
+
+def _revised(
+    group: np.ndarray,
+    squares: np.ndarray,
+    known: np.ndarray,
+    scale: np.ndarray,
+    default: np.ndarray,
+) -> np.ndarray:
+    """Per group, the RMS of what the data determines, drawn geometrically toward the default."""
+    count = np.bincount(group, known)[group].clip(_TINY)
+    found = np.sqrt(np.bincount(group, squares / scale**2)[group] / count) + _TINY
+    pull = np.minimum(np.log(default / scale), MAX_PULL)
+    return scale * np.exp((count * np.log(found) + ANCHOR * pull) / (count + ANCHOR))

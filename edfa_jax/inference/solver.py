@@ -1,0 +1,117 @@
+"""Gauss-Newton rounds, with the noise and the prior scales learned along the way."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+
+from edfa_jax.inference.noise import Misfit, Noise
+from edfa_jax.inference.posterior import Equations, Normal, Posterior
+from edfa_jax.inference.prior import Point, Prior, Scales
+
+MAX_ROUNDS = 12
+_REVISIONS = 2
+"""Of the prior scales, per round."""
+_STEP_LENGTHS = (1, 0.5, 0.25, 0.1, 0)
+_SLACK = 1.0
+"""A step may raise the cost by this much, which no reading could tell."""
+
+
+class Problem(Protocol):
+    """How one member's records depend on its coefficients. The solver never looks inside them."""
+
+    @property
+    def prior(self) -> Prior: ...
+
+    def normal(
+        self, records: Any, coefficients: Float[np.ndarray, " size"], noise: Noise
+    ) -> Normal:
+        """The normal equations, linearized about `coefficients`."""
+
+    def misfits(
+        self, records: Any, coefficients: Float[np.ndarray, " size"], noise: Noise
+    ) -> Iterable[Misfit]:
+        """The records' misfit, in any number of parts."""
+
+
+class Fit(NamedTuple):
+    best: Point
+    noise: Noise
+    posterior: Posterior
+    """Linearized about `about`, under `noise`. It gives the errors of `best`."""
+    about: Point
+    settled: bool = False
+
+
+P = TypeVar("P", bound=Problem)
+
+
+class Solver(NamedTuple, Generic[P]):
+    """A problem, each member's records, and a function to call after every pass over them."""
+
+    problem: P
+    members: Sequence[Any]
+    tick: Callable[[], None] = lambda: None
+
+    def solve(self, loud: Noise) -> Fit:
+        """Fit from nothing. The first step assumes loud noise, so the broad shape comes first."""
+        prior = self.problem.prior
+        start = self.step(prior.origin(len(self.members)), loud, prior.default).best
+        return self.refine(start, loud, prior.default)
+
+    def refine(self, best: Point, noise: Noise, scales: Scales) -> Fit:
+        """Go on from a point until a full step leaves the estimate of the noise where it was."""
+        noise = self.misfit(best, noise).noise(0)
+        for _ in range(MAX_ROUNDS - 1):
+            fit, noise = self.round(best, noise, scales)
+            if fit.settled:
+                return fit
+            best, scales = fit.best, fit.posterior.scales
+            del fit  # Its equations are large.
+        return self.round(best, noise, scales)[0]
+
+    def anneal(self, noises: Sequence[Noise]) -> Fit:
+        """Fit from nothing where the noise is known: one round under each of `noises`."""
+        prior = self.problem.prior
+        best, scales = prior.origin(len(self.members)), prior.default
+        for noise in noises:
+            fit, _ = self.round(best, noise, scales)
+            best, scales = fit.best, fit.posterior.scales
+        return fit
+
+    def round(self, about: Point, noise: Noise, scales: Scales) -> tuple[Fit, Noise]:
+        """A step under revised scales, shortened if it overshoots, and the noise that it leaves."""
+        posterior = self.step(about, noise, scales).posterior
+        for _ in range(_REVISIONS):
+            posterior, determined = posterior.revised()
+        before = self.misfit(about, noise).cost + about.cost(posterior.scales)
+        for length in _STEP_LENGTHS:
+            best = about.toward(posterior.mean, length)
+            misfit = self.misfit(best, noise)
+            if misfit.cost + best.cost(posterior.scales) <= before + _SLACK:
+                break
+        left = misfit.noise(determined)
+        return Fit(best, noise, posterior, about, length == 1 and left.agrees_with(noise)), left
+
+    def step(self, about: Point, noise: Noise, scales: Scales) -> Fit:
+        """One full Gauss-Newton step."""
+        prior = self.problem.prior
+        equations = Equations.of(prior, self._normals(self.members, about, noise))
+        posterior = Posterior(prior, equations, scales)
+        return Fit(posterior.mean, noise, posterior, about)
+
+    def without(self, fit: Fit, left_out: Sequence[Any]) -> Posterior:
+        """The posterior had some of each member's records never been read."""
+        prior, normals = self.problem.prior, self._normals(left_out, fit.about, fit.noise)
+        equations = fit.posterior.equations.without(prior, normals)
+        return Posterior(prior, equations, fit.posterior.scales)
+
+    def misfit(self, point: Point, noise: Noise) -> Misfit:
+        pairs = zip(self.members, self.problem.prior.combine(point), strict=True)
+        return Misfit.total(part for pair in pairs for part in self.problem.misfits(*pair, noise))
+
+    def _normals(self, members: Sequence[Any], about: Point, noise: Noise) -> Iterable[Normal]:
+        for pair in zip(members, self.problem.prior.combine(about), strict=True):
+            yield self.problem.normal(*pair, noise)
+        self.tick()
