@@ -1,19 +1,25 @@
-"""What the `edfa` and `linkopt` commands share: exit status, output streams and the JAX cache."""
+"""What the `edfa` and `linkopt` commands share: exit status, output streams and progress."""
 
 import gc
 import io
 import os
+import re
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TextIO
 
-import platformdirs
 from cyclopts import App, CycloptsError, Parameter
 
 from edfa_jax.errors import Error, InputError, InputWarning
+from edfa_jax.files import compile_cache, guard
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\u202a-\u202e\u2066-\u2069]")
+_FIRST_LINE_S, _NEXT_LINE_S = 2.0, 15.0
+"""When progress is written to a standard error that is not a terminal."""
 
 JsonFlag = Annotated[
     bool, Parameter(name="--json", negative="", help="Print one JSON object instead of text.")
@@ -29,15 +35,18 @@ def run(app: App, arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("always", InputWarning)
         warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        compile_cache.heal_cache()
         try:
-            return app(arguments, exit_on_error=False, result_action="return_value") or 0
-        except CycloptsError:
+            return _dispatch(app, sys.argv[1:] if arguments is None else list(arguments))
+        except CycloptsError as error:
+            note(f"error: {error}")
             return InputError.exit_status
         except Error as error:
             note(f"error: {error}")
             return error.exit_status
         except BrokenPipeError:
-            return 1
+            _silence(sys.stdout)
+            return 0
         except OSError as error:
             note(
                 f"error: {error.filename}: {error.strerror}"
@@ -50,11 +59,50 @@ def run(app: App, arguments: Sequence[str] | None = None) -> int:
             return 130
 
 
+def _dispatch(app: App, arguments: list[str]) -> int:
+    """Guard the command's `output`, and hold back what it prints until its files are written."""
+    function, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+    if function.__module__.startswith("cyclopts"):  # Help, or the version.
+        return function(*bound.args, **bound.kwargs) or 0
+    command = " ".join([app.name[0], *app.parse_commands(arguments)[0]])
+    given = dict(bound.arguments)
+    output = given.pop("output", None)
+    values = [
+        v
+        for value in given.values()
+        for v in (value if isinstance(value, list | tuple) else [value])
+    ]
+    inputs = [value for value in values if isinstance(value, Path)]
+    with guard.guarding(command, output, inputs), redirect_stdout(io.StringIO()) as printed:
+        status = function(*bound.args, **bound.kwargs) or 0
+    _emit(printed.getvalue(), sys.stdout)
+    return status
+
+
+def _emit(text: str, stream: TextIO) -> None:
+    """Write text. A reader that has left, as `head` does, is no failure."""
+    try:
+        print(printable(text), end="", file=stream, flush=True)
+    except OSError as error:
+        _silence(stream)
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise Error(f"cannot write to standard output: {error.strerror}.") from None
+
+
+def _silence(stream: TextIO) -> None:
+    """Send a stream nowhere, or Python would complain of it once more as it exits."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that a file cannot drive the terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def main(app: App) -> NoReturn:
     """Run a command as the whole process, which may therefore change global settings."""
-    folder = platformdirs.user_cache_path("edfa-jax") / "jax"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    compile_cache.use_cache()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports make many objects and no garbage. Collecting them costs a sixth of a short command.
@@ -66,7 +114,7 @@ def main(app: App) -> NoReturn:
 
 def note(text: str) -> None:
     """Print to standard error."""
-    print(text, file=sys.stderr)
+    _emit(f"{text}\n", sys.stderr)
 
 
 def print_json(value: Any) -> None:
@@ -90,21 +138,53 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = Table(*map(printable, header), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column in table.columns[1:]:
         column.justify = "right"
     for row in rows:
-        table.add_row(*map(str, row))
-    Console(width=10_000, markup=False, emoji=False, highlight=False).print(table)
+        table.add_row(*(printable(str(cell)) for cell in row))
+    plain = Console(width=10_000, markup=False, emoji=False, highlight=False, color_system=None)
+    plain.print(table)
 
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function of (done, total) that moves a bar on standard error."""
-    from rich.console import Console
-    from rich.progress import Progress
+    """Yield a function of (done, total) that shows progress on standard error.
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    A terminal gets a bar. A log gets a line now and then, unless the work is soon done.
+    """
+    if not sys.stderr.isatty():
+        with _progress_lines(title) as progress:
+            yield progress
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def _progress_lines(title: str) -> Iterator[Callable[[int, int], None]]:
+    state, finished = "starting", threading.Event()
+
+    def update(done: int, total: int) -> None:
+        nonlocal state
+        state = f"{done} of {total}" if total else f"{done}"
+
+    def write() -> None:
+        wait_s = _FIRST_LINE_S
+        while not finished.wait(wait_s):
+            note(f"{title}: {state}")
+            wait_s = min(2 * wait_s, _NEXT_LINE_S)
+
+    if sys.stderr is sys.__stderr__:  # A caller that captures the stream wants the messages alone.
+        threading.Thread(target=write, daemon=True).start()
+    try:
+        yield update
+    finally:
+        finished.set()

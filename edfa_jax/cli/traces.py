@@ -46,6 +46,7 @@ def traces(
     import numpy as np
 
     from edfa_jax.data.screening import screen
+    from edfa_jax.files.kinds import TRACE_COLUMN
     from edfa_jax.files.output import refuse_overwrite
     from edfa_jax.formats.manifest import read_traces, trace_files
     from edfa_jax.formats.writer import write_measurements
@@ -60,7 +61,8 @@ def traces(
         air=air,
         range_db=range_db,
     )
-    write_measurements(data, output)
+    names = [path.name for path in trace_files(manifest, ["input"])]
+    write_measurements(data, output, notes={TRACE_COLUMN: names})
     lit, grid_thz = data.lit.sum(axis=1), data.frequency_thz
     figures = 0 if data.noise_figure_db is None else np.isfinite(data.noise_figure_db).sum()
     for finding in screen(data).left_out if data.measured.any() else ():

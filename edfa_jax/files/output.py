@@ -3,45 +3,88 @@
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edfa_jax.errors import InputError
-
-PathLike = str | os.PathLike[str]
+from edfa_jax.files import guard, kinds
+from edfa_jax.files.guard import PathLike as PathLike
+from edfa_jax.files.guard import refuse_overwrite as refuse_overwrite
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path to write to. It replaces `path` once the block has succeeded."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path}: this is not a plain file. Give the name of a file to write.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{target.stem}.{secrets.token_hex(4)}{target.suffix}")
-    try:
+    """Yield a scratch path to write to. It replaces `path` once the block has succeeded.
+
+    While a command runs, `path` must be new or that command's own output.
+    """
+    with _staging(path) as scratch:
         yield scratch
+        if (command := guard.running_command.get()) and kinds.kind_of(scratch) == kinds.LINK:
+            scratch.write_bytes(kinds.stamped(scratch.read_bytes(), command))
+        guard.check_replacement(path, scratch)
+
+
+def write_file(path: PathLike, content: str | bytes, *, checked: bool = False) -> None:
+    """Write bytes, or text as UTF-8, atomically. `checked`: what is there is known to be ours."""
+    with (_staging if checked else replacing)(path) as scratch:
+        scratch.write_bytes(_encoded(content))
+
+
+def write_folder(
+    folder: PathLike,
+    contents: Mapping[str, str | bytes],
+    inputs: Iterable[PathLike] = (),
+    command: str | None = None,
+) -> None:
+    """Write the files of one result, in place of all the files of the same command's last one.
+
+    Nothing is removed until all are written, and the folder never holds files of both.
+    """
+    command = command or guard.running_command.get()
+    files = {name: _encoded(content) for name, content in contents.items()}
+    refuse_overwrite([Path(folder, name) for name in files], inputs := list(inputs))
+    refuse_overwrite(earlier := guard.check_folder(folder, command, files), inputs)
+    with ExitStack() as stack:
+        for name, content in files.items():
+            stack.enter_context(_staging(Path(folder, name))).write_bytes(content)
+        for path in earlier:
+            path.unlink(missing_ok=True)
+        checksums = {name: kinds.digest(content) for name, content in files.items()}
+        write_contents(folder, guard.Contents(command, checksums))
+
+
+def write_contents(folder: PathLike, contents: guard.Contents) -> None:
+    """Record who wrote a folder."""
+    write_file(Path(folder, guard.CONTENTS_FILE), to_json(contents._asdict()) + "\n", checked=True)
+
+
+@contextmanager
+def _staging(path: PathLike) -> Iterator[Path]:
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{secrets.token_hex(6)}{target.suffix[:12]}")
+    try:
+        guard.check_writable(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with suppress(OSError):
+            shutil.copymode(target, scratch)
         scratch.replace(target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write this file: {error.strerror or error}.") from None
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
-def write_file(path: PathLike, content: str | bytes) -> None:
-    """Write bytes, or text as UTF-8, atomically."""
-    with replacing(path) as scratch:
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
-def refuse_overwrite(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
-    """Raise if one of the files about to be written is one of the files that were read."""
-    sources = [source for source in map(Path, inputs) if source.exists()]
-    for target in map(Path, outputs):
-        if target.exists() and any(target.samefile(source) for source in sources):
-            raise InputError(f"{target}: this file is also an input. Choose another output.")
+def _encoded(content: str | bytes) -> bytes:
+    """A file name that is not UTF-8 keeps its odd bytes, spelt out."""
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
 def spreadsheet_text(text: str) -> str:
@@ -71,14 +114,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 6) if np.isfinite(value) else None
     return value
-
-
-def write_folder(
-    folder: PathLike, contents: Mapping[str, str | bytes], inputs: Iterable[PathLike]
-) -> None:
-    """Write files that belong together. None replaces an earlier one until all are written."""
-    paths = [Path(folder, name) for name in contents]
-    refuse_overwrite(paths, inputs)
-    with ExitStack() as stack:
-        for path, content in zip(paths, contents.values(), strict=True):
-            write_file(stack.enter_context(replacing(path)), content)

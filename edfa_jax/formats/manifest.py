@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -94,10 +95,10 @@ def read_traces(
     return replace(data, noise_figure_db=_plausible(spectra[2], data))
 
 
-def trace_files(manifest: PathLike) -> list[Path]:
-    """The traces that a manifest names."""
+def trace_files(manifest: PathLike, sides: Iterable[str] = _SIDES) -> list[Path]:
+    """The traces that a manifest names, a column at a time."""
     blocks = _read_manifest(Path(manifest))
-    return [p for b in blocks for side in _SIDES for p in _paths(b, side, Path(manifest))]
+    return [p for side in sides for b in blocks for p in _paths(b, side, Path(manifest))]
 
 
 def _read_manifest(path: Path) -> list[Block]:

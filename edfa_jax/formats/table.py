@@ -11,6 +11,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ, SETTINGS, Measurements
 from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.files.kinds import TRACE_COLUMN
 from edfa_jax.formats import times
 from edfa_jax.formats.sheet import Block
 from edfa_jax.units import nm_to_thz
@@ -51,7 +52,8 @@ class Layout:
     def of(cls, block: Block, outputs: bool) -> Self:
         """Read the header of a table."""
         matches = [match for column in block.frame if (match := CHANNEL.fullmatch(column))]
-        others = [c for c in block.frame if not is_channel(c) and c not in times.COLUMNS]
+        apart = (*times.COLUMNS, TRACE_COLUMN)
+        others = [c for c in block.frame if not is_channel(c) and c not in apart]
         of_link = _link_columns(block, others)
         check_columns(block, [c for c in others if c not in of_link], LABELS)
         inputs = [match for match in matches if match[1] == "in"]

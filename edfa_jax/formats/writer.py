@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,15 +16,22 @@ _ROWS_AT_ONCE = 2048
 _DECIMALS = 4
 
 
-def write_measurements(data: Measurements, path: PathLike, std_db: ArrayLike | None = None) -> None:
+def write_measurements(
+    data: Measurements,
+    path: PathLike,
+    std_db: ArrayLike | None = None,
+    *,
+    notes: Mapping[str, Iterable[str]] | None = None,
+) -> None:
     """Write records as comma-separated UTF-8, to 0.0001 dB, with dark channels empty.
 
-    `std_db`, of shape (records, channels), adds `std_` columns. Optional columns that would be
-    empty throughout are left out.
+    `std_db`, of shape (records, channels), adds `std_` columns. `notes` adds columns of text.
+    Optional columns that would be empty throughout are left out.
     """
     if str(path).lower().endswith((".xlsx", ".xls")):
         raise InputError(f"{path}: tables are written as CSV. Give a name that ends in .csv.")
     labels = _labels(data)
+    labels |= {name: list(map(spreadsheet_text, cells)) for name, cells in (notes or {}).items()}
     spectra = {"in": data.input_dbm, "out": data.output_dbm}
     if not data.measured.any() and std_db is None:
         del spectra["out"]
@@ -74,7 +81,7 @@ def _label_cells(columns: list[list[str]]) -> Iterator[bytes]:
         # A spreadsheet set to semicolons or tabs would start a new cell inside unquoted text.
         risky = any(mark in "".join(row) for mark in ";\t#")
         csv.writer(text, quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL).writerow(row)
-        yield text.getvalue()[:-2].encode()
+        yield text.getvalue()[:-2].encode(errors="backslashreplace")
 
 
 def _number_cells(values: np.ndarray) -> list[bytes]:

@@ -99,7 +99,7 @@ def run_batch(
             record(job, outcome)
     batch = Batch([rows[job.name] for job in jobs], launches, reused)
     if folder:
-        write_file(folder / SUMMARY_FILE, _summary_csv(batch))
+        write_file(folder / SUMMARY_FILE, _summary_csv(batch), checked=True)
     return batch
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from edfa_jax.errors import InputError
-from edfa_jax.files.output import write_file
+from edfa_jax.files.guard import Contents
+from edfa_jax.files.output import write_contents, write_file
 from edfa_jax.models.base import Make
 from linkopt.batch.jobs import OPTIMIZED_FILE, SUMMARY_FILE, Job
 from linkopt.batch.work import Outcome
@@ -31,7 +32,7 @@ class Store:
         for path in [folder / SUMMARY_FILE, *outputs]:
             if path.exists() and path.resolve() in inputs:
                 raise InputError(f"{path}: this file is also an input. Choose another output.")
-        folder.mkdir(parents=True, exist_ok=True)
+        write_contents(folder, Contents("linkopt batch", {}))
 
     def load(self, job: Job) -> dict[str, Any] | None:
         """The result of an earlier run of the very same job.
@@ -56,9 +57,9 @@ class Store:
         if job.link and outcome.result:
             if self._has_link_file(job):
                 link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
-                write_file(home / OPTIMIZED_FILE, to_toml(link, home))
+                write_file(home / OPTIMIZED_FILE, to_toml(link, home), checked=True)
             stamp = f'{{"fingerprint": "{job.fingerprint(*self.options)}", '
-            write_file(home / RESULT_FILE, f"{stamp}{outcome.result[1:]}\n")
+            write_file(home / RESULT_FILE, f"{stamp}{outcome.result[1:]}\n", checked=True)
             for name in (RESULT_FILE, OPTIMIZED_FILE):
                 (home / f"{name}.old").unlink(missing_ok=True)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edfa_jax.errors import InputError
+from edfa_jax.files import guard
 from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_folder
 from linkopt.cascade.link import Link
 from linkopt.evaluation.results import Result
@@ -20,15 +20,15 @@ def launch_csv(result: Result) -> str:
 
 
 def check_folder(link: Link, folder: PathLike, *, optimizing: bool) -> None:
-    """Raise if a result written here would replace an input, or an optimized launch."""
-    optimized = Path(folder, "optimized.toml")
-    if optimizing:
-        refuse_overwrite([optimized], link.files)
-    elif optimized.exists() and optimized.resolve() not in map(Path.resolve, link.files):
-        raise InputError(
-            f"{folder}: this folder holds an optimized launch, which the evaluation would "
-            "replace. Choose another output."
-        )
+    """Raise, before the work, if its result would replace an input or what is not its own."""
+    names = ["launch.csv", "result.json", "spectra.png", "report.html"]
+    names += ["optimized.toml"] * optimizing
+    refuse_overwrite([Path(folder, name) for name in names], link.files)
+    guard.check_folder(folder, _command(optimizing), names)
+
+
+def _command(optimizing: bool) -> str:
+    return "linkopt optimize" if optimizing else "linkopt evaluate"
 
 
 def write_result(result: Result, folder: PathLike) -> list[Path]:
@@ -42,5 +42,5 @@ def write_result(result: Result, folder: PathLike) -> list[Path]:
     }
     if isinstance(result, Optimum):
         files["optimized.toml"] = to_toml(result.link, folder)
-    write_folder(folder, files, result.link.files)
+    write_folder(folder, files, result.link.files, _command(isinstance(result, Optimum)))
     return [folder / name for name in files]

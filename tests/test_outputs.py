@@ -1,0 +1,215 @@
+"""No command loses a file, whatever it is told to write and wherever its text goes."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edfa_jax
+import linkopt
+from edfa_jax import InputError
+from edfa_jax.files import guard
+from edfa_jax.files.output import to_json, write_file, write_folder
+from linkopt import Amplifier, Channels, Fiber, Link
+from tests.edfa_jax import toy
+
+ROOT = Path(__file__).parents[1]
+LINK = Link(
+    Channels(first_thz=193, spacing_ghz=100, count=8),
+    [Fiber(length_km=80), Amplifier(gain_db=16, noise_figure_db=5)],
+)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    linkopt.save(LINK, "link.toml")
+    return tmp_path
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def table(simulated, seed):
+    return replace(toy.measure(3, seed), simulated=np.full(3, simulated))
+
+
+def model(adapted, seed):
+    loaded = edfa_jax.load("keopsys-booster")
+    notes = {"seed": seed} | ({"adapted": [{}]} if adapted else {})
+    return type(loaded)(loaded.info.model_copy(update={"provenance": notes}), loaded.arrays)
+
+
+def link(seed):
+    return LINK.replace(launch=linkopt.Launch(power_dbm=seed))
+
+
+WRITERS = {
+    "edfa simulate": lambda seed: edfa_jax.write_measurements(table(True, seed), "x"),
+    "edfa predict": lambda seed: edfa_jax.write_measurements(
+        table(True, seed), "x", np.ones(table(True, seed).lit.shape)
+    ),
+    "edfa traces": lambda seed: edfa_jax.write_measurements(
+        table(False, seed), "x", notes={"input_trace": "abc"}
+    ),
+    "edfa train": lambda seed: model(False, seed).save("x"),
+    "edfa adapt": lambda seed: model(True, seed).save("x"),
+    "linkopt calibrate": lambda seed: linkopt.save(link(seed), "x"),
+    "linkopt import-gnpy": lambda seed: linkopt.save(link(seed), "x"),
+    "linkopt export-gnpy": lambda seed: linkopt.export_gnpy_spectrum(link(seed), "x"),
+    "linkopt export-wsp": lambda seed: linkopt.export_wsp(link(seed), "x", 5),
+    "linkopt some-json": lambda seed: write_file("x", to_json({"Edfa": [{"p_max": seed}]})),
+    "linkopt some-csv": lambda seed: write_file("x", f"element,gain_db\n1,{seed}\n"),
+}
+
+
+def write_as(name, seed):
+    with guard.guarding(name, Path("x"), []):
+        WRITERS[name](seed)
+
+
+@pytest.mark.parametrize("first", WRITERS)
+def test_a_file_is_replaced_by_its_own_command_and_by_no_other(first):
+    write_as(first, 1)
+    before = snapshot()
+    for second in WRITERS.keys() - {first}:
+        with pytest.raises(InputError, match=r"^x: this is .* Choose another output"):
+            write_as(second, 2)
+    assert snapshot() == before
+    write_as(first, 2)
+    assert snapshot().keys() == before.keys()
+    assert snapshot() != before
+
+
+def append(text):
+    with Path("x").open("a") as file:
+        file.write(text)
+
+
+USERS_FILES = {
+    "notes": lambda: Path("x").write_text("Measured on Monday.\n"),
+    "table": lambda: edfa_jax.write_measurements(table(False, 0), "x"),
+    "UTF-16 table": lambda: Path("x").write_text("In 193,1;Out 193,1\n1;2\n", "utf-16"),
+    "link": lambda: linkopt.save(LINK, "x"),
+    "spectrum": lambda: Path("x").write_text('{"spectrum": [{"f_min": 191e12}]}'),
+    "edited import": lambda: (write_as("linkopt import-gnpy", 1), append("tilt_db = 1\n")),
+    "extended table": lambda: (write_as("edfa traces", 1), append("a,b,18\n")),
+}
+
+
+@pytest.mark.parametrize("kind", USERS_FILES)
+def test_no_command_replaces_the_users_own_work(kind):
+    USERS_FILES[kind]()
+    before = snapshot()
+    for name in WRITERS:
+        with pytest.raises(InputError, match="Choose another output"):
+            write_as(name, 2)
+    assert snapshot() == before
+
+
+def test_a_wrong_output_is_refused_before_the_work(command):
+    Path("notes.txt").write_text("keep")
+    Path("locked").touch(0o444)
+    Path("models").mkdir()
+    for output, cause in [
+        ("notes.txt", "another kind"),
+        ("locked", "read-only"),
+        ("models", "not a plain file"),
+        ("notes.txt/model", "not a folder"),
+    ]:
+        status, _, errors = command("edfa", "train", "absent.csv", "-o", output)
+        assert (status, f"error: {output}: " in errors, cause in errors) == (2, True, True)
+
+
+def test_a_replaced_file_keeps_its_mode_and_errors_name_it(monkeypatch):
+    name = "n" * 250
+    Path(name).touch(0o600)
+    write_file(name, "new")
+    assert Path(name).stat().st_mode & 0o777 == 0o600
+
+    def fail(path, content):
+        raise OSError(28, "No space left on device", str(path))
+
+    before = snapshot()
+    monkeypatch.setattr(Path, "write_bytes", fail)
+    with pytest.raises(InputError, match=r"^link\.toml: .*No space left"):
+        linkopt.save(LINK, "link.toml")
+    assert snapshot() == before
+
+
+def test_a_folder_holds_one_run_and_whatever_the_user_put_there():
+    write_folder("out", {"result.json": "1", "a.png": "1", "b.png": "1"}, command="edfa compare")
+    Path("out/notes.txt").write_text("mine")
+    write_folder("out", {"result.json": "2", "a.png": "2"}, command="edfa compare")
+    assert {path.name for path in Path("out").glob("[!.]*")} == {
+        "result.json",
+        "a.png",
+        "notes.txt",
+    }
+    Path("out/a.png").write_text("annotated")
+    before = snapshot()
+    for contents, name, cause in [
+        ({"result.json": "3"}, "edfa evaluate", "result of `edfa compare`"),
+        ({"result.json": "3", "a.png": "3"}, "edfa compare", "has been changed"),
+        ({"result.json": "3", "notes.txt": "3"}, "edfa compare", "not from an earlier"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            write_folder("out", contents, command=name)
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize("record", ["kept", "lost"])
+def test_a_result_folder_is_its_commands_alone(command, record):
+    assert command("linkopt", "optimize", "link.toml", "-o", "out")[0] == 0
+    if record == "lost":
+        Path("out", guard.CONTENTS_FILE).unlink()
+    before = snapshot()
+    for line in ("evaluate link.toml", "evaluate out/optimized.toml", "batch link.toml"):
+        status, output, errors = command("linkopt", *line.split(), "-o", "out")
+        assert (status, output, "result of `linkopt optimize`" in errors) == (2, "", True)
+    assert command("linkopt", "export-gnpy", "link.toml", "-o", "out/result.json")[0] == 2
+    assert snapshot() == before
+    assert command("linkopt", "optimize", "link.toml", "--objective", "flat", "-o", "out")[0] == 0
+    assert snapshot() != before
+
+
+def test_escape_codes_in_a_file_do_not_reach_the_terminal(command):
+    names = np.full(3, "\x1b]0;title\x07\x9b2J\rx", object)
+    edfa_jax.write_measurements(replace(toy.measure(3), unit=names), "t.csv")
+    Path("bad.toml").write_text('"\\u001b[2J" = 1')
+    printed = [
+        *command("edfa", "inspect", "t.csv")[1:],
+        *command("linkopt", "evaluate", "bad.toml")[1:],
+        *command("linkopt", "\x1b[2J")[1:],
+    ]
+    assert "\\x1b]0;title" in printed[0]
+    assert not set("".join(printed)) & set("\x1b\x07\x9b\r")
+
+
+def test_a_closed_pipe_loses_no_file_and_a_damaged_cache_heals(folder):
+    def run(output, **streams):
+        arguments = ["-c", "from linkopt.cli import main; main()", "evaluate", "link.toml"]
+        environment = os.environ | {
+            "PYTHONPATH": str(ROOT),
+            "JAX_COMPILATION_CACHE_DIR": str(folder / "cache"),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        return subprocess.run([sys.executable, *arguments, *output], env=environment, **streams)
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert run(["-o", "out"], stdout=writer, stderr=writer).returncode == 0
+    os.close(writer)
+    entries = list(Path("cache").glob("*-cache"))
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:50])
+    again = run(["--json"], capture_output=True)
+    assert json.loads(again.stdout) == json.loads(Path("out/result.json").read_bytes())
+    assert b"cache" not in again.stderr
+    assert max(entry.stat().st_size for entry in entries if entry.exists()) > 50
