@@ -10,11 +10,13 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import optax
 from flax import traverse_util
 
 import edfa_jax
 from benchmarks.timing import Row, print_rows, timed
 from edfa_jax.errors import InputWarning
+from edfa_jax.models import descent
 from edfa_jax.models.paper import fitting as paper
 
 
@@ -29,8 +31,9 @@ def torch_descend(params, arrays, rows):
     network = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
     inputs, targets_db, _ = map(torch.tensor, arrays)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    rates = optax.cosine_decay_schedule(paper.LEARNING_RATE, len(rows))(np.arange(len(rows)))
     began = time.perf_counter()
-    for batch, rate in zip(torch.tensor(rows), paper.rates(len(rows)).tolist(), strict=True):
+    for batch, rate in zip(torch.tensor(rows), rates.tolist(), strict=True):
         optimizer.param_groups[0]["lr"] = rate
         optimizer.zero_grad()
         torch.nn.functional.mse_loss(network(inputs[batch]), targets_db[batch]).backward()
@@ -53,11 +56,11 @@ def measure(seed=0, spectra=16_000):
     training, test = replace(data[learns], noise_figure_db=None), data[~learns]
 
     random, examples = np.random.default_rng(seed), paper.Examples(training)
-    rows = paper.batches(len(training), paper.step_count(len(training)), random)
-    params = paper.initial_params(83, random)
+    rows = descent.batches(len(training), paper.step_count(len(training)), paper.BATCH, random)
+    params = jax.device_get(paper.initial_params(83, seed))
     torch_s, theirs = torch_descend(params, examples.arrays, rows)
     jax.clear_caches()
-    ours_s, ours = timed(lambda: paper.descend(params, examples.arrays, rows, lambda *_: None))
+    ours_s, ours = timed(lambda: paper.descend(params, examples, rows, lambda *_: None))
 
     def held_out_db2(params):
         shell = edfa_jax.train(training[:3], architecture="paper")

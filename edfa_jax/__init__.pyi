@@ -6,11 +6,13 @@ from .formats.analyzer import read_trace as read_trace
 from .formats.manifest import read_traces as read_traces
 from .formats.reading import read_measurements as read_measurements
 from .formats.writer import write_measurements as write_measurements
+from .models.base import Drive as Drive
 from .models.base import GainModel as GainModel
 from .models.storage import bundled_models as bundled_models
 from .models.storage import load as load
 from .simulator.bench import Bench as Bench
 from .simulator.bench import simulate as simulate
+from .splits import folds as folds
 from .workflows.adaptation import adapt as adapt
 from .workflows.evaluation import evaluate as evaluate
 from .workflows.planning import plan as plan

@@ -11,11 +11,12 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import peak_normalized_error_db
 from edfa_jax.data.screening import Screening
 from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.models import registry
 from edfa_jax.models.base import GainModel
-from edfa_jax.models.paper.fitting import fine_tune, split
+from edfa_jax.models.paper.fitting import split
 from edfa_jax.workflows import training
-from edfa_jax.workflows.adaptation import adapt
-from edfa_jax.workflows.training import ARCHITECTURES, Architecture, Progress
+from edfa_jax.workflows.adaptation import refit
+from edfa_jax.workflows.training import Progress
 
 TESTS = {
     "intra": "trained on the same unit",
@@ -31,7 +32,7 @@ MAX_ADAPTED_UNITS = 8
 class Trial(NamedTuple):
     """One model on one unit's test records."""
 
-    architecture: Architecture
+    architecture: str
     test: str
     trained_on: str
     """The unit that a per-device model learned from; otherwise the test's name."""
@@ -63,7 +64,7 @@ class Comparison:
     seed: int
 
     @property
-    def architectures(self) -> list[Architecture]:
+    def architectures(self) -> list[str]:
         return list(dict.fromkeys(trial.architecture for trial in self.trials))
 
     def select(self, architecture: str, test: str) -> list[Trial]:
@@ -101,7 +102,7 @@ class Comparison:
 def compare(
     data: Measurements,
     *,
-    architectures: Sequence[Architecture] = ARCHITECTURES,
+    architectures: Sequence[str] = tuple(registry.BUILT_IN),
     seed: int = 0,
     progress: Progress = lambda done, total: None,
 ) -> Comparison:
@@ -146,7 +147,7 @@ def _plans(train: Measurements, test: Measurements, name: str) -> Iterator[tuple
     yield from (("intra", unit) for unit in train.units)
     if len(train.units) > 1:
         yield "joint", ""
-        if name == "physics":
+        if registry.find(name).knows_units:
             yield "fleet", ""
         both = [unit for unit in train.units if unit in test.units]
         yield from (("adapted", unit) for unit in both[:: len(both) // (MAX_ADAPTED_UNITS + 1) + 1])
@@ -155,7 +156,7 @@ def _plans(train: Measurements, test: Measurements, name: str) -> Iterator[tuple
 def _model(
     train: Measurements,
     band_thz: tuple[float, float],
-    architecture: Architecture,
+    architecture: str,
     kind: str,
     unit: str,
     seed: int,
@@ -174,7 +175,7 @@ def _model(
         return fit(train)
     own, others = train[train.unit == unit], fit(train[train.unit != unit])
     shown = replace(own[own.fullest], named=np.ones(1, bool))
-    return fine_tune(others, shown) if architecture == "paper" else adapt(others, shown, seed=seed)
+    return refit(others, shown, seed)
 
 
 def _figures(model: GainModel, unit: str | None, data: Measurements) -> tuple[np.ndarray, ...]:

@@ -67,10 +67,10 @@ def compare(
     """
     from edfa_jax import comparison
     from edfa_jax.formats.reading import list_files, read_measurements
+    from edfa_jax.models import registry
     from edfa_jax.reporting import wording
-    from edfa_jax.workflows.training import ARCHITECTURES
 
-    names = ARCHITECTURES if architecture == "both" else [architecture]
+    names = registry.names() if architecture == "both" else [architecture]
     data = read_measurements(files)
     with terminal.progress_bar("Training") as progress:
         result = comparison.compare(data, architectures=names, seed=seed, progress=progress)

@@ -2,9 +2,10 @@
 
 from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from edfa_jax import terminal
+from edfa_jax.models import registry
 from edfa_jax.terminal import JsonFlag, OptionalOutput, Output
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ def train(
     /,
     *,
     output: OptionalOutput = None,
-    architecture: Literal["physics", "paper"] = "physics",
+    architecture: str = registry.DEFAULT,
     seed: int = 0,
     json: JsonFlag = False,
 ) -> None:
@@ -29,7 +30,7 @@ def train(
     output
         The model file to write. The default is model.safetensors, numbered if that exists.
     architecture
-        `paper` is the published 85-256-128-83 network, for comparison.
+        `physics`; or `paper`, the published 85-256-128-83 network, for comparison.
     seed
         The same seed gives the same file.
     """

@@ -2,17 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeAlias
 
+import jax
 import numpy as np
 import safetensors.numpy
+from flax import traverse_util
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
 from edfa_jax.errors import InputError, suggest
 from edfa_jax.files.output import PathLike, write_file
+from edfa_jax.models.module import GainModule
 from edfa_jax.units import to_linear
 
 FORMAT_VERSION = 1
@@ -22,6 +26,9 @@ Z90 = 1.645
 
 Mode = Literal["gain", "power"]
 """The control mode: constant gain, or constant total output power."""
+
+Array: TypeAlias = Any
+"""A NumPy array, or a JAX array or tracer: code that takes one answers in kind."""
 
 Terms = Any
 """One unit's share of a model, sampled on a channel plan: a small pytree of float32 arrays."""
@@ -134,6 +141,10 @@ class Make(ABC):
         and `terms` are then differentiable in them, and keep their structure and shapes."""
         return self
 
+    def module(self, frequency_thz: ArrayLike) -> GainModule:
+        """The make as a Flax module: `apply({"params": make.params}, drive, unit)` is its gain."""
+        return GainModule(self, tuple(np.ravel(frequency_thz).tolist()))
+
     @abstractmethod
     def response(self, frequency_thz: np.ndarray) -> Response:
         """The part that all units share. Makes of equal shape give pytrees of equal shape."""
@@ -195,14 +206,45 @@ class GainModel(Make):
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
         """What the bench's instruments would read for these inputs and settings on one unit."""
 
-    @classmethod
-    def shapes(cls, info: Info) -> dict[str, tuple[int, ...]]:
+    @property
+    @abstractmethod
+    def weight_names(self) -> Sequence[str]:
+        """The arrays that make up `params`. A dot in a name is a level of the pytree."""
+
+    @property
+    def params(self) -> Any:
+        weights = {name: self.arrays[name] for name in self.weight_names}
+        return traverse_util.unflatten_dict(weights, sep=".")
+
+    def with_params(self, params: Any) -> Self:
+        given, known = traverse_util.flatten_dict(params, sep="."), self.weight_names
+        for name, value in given.items():
+            if name not in known:
+                raise InputError(f"the model has no weights `{name}`. {suggest(name, known)}")
+            if np.shape(value) != self.arrays[name].shape:
+                raise InputError(
+                    f"the weights `{name}` have the shape {np.shape(value)}. Give "
+                    f"{self.arrays[name].shape}, as in the model's `params`."
+                )
+        weights = {name: self.arrays[name] for name in known} | given
+        # Concrete weights stay in NumPy, where sampling them on a plan needs no compile.
+        traced = any(isinstance(value, jax.core.Tracer) for value in weights.values())
+        convert = jax.numpy.asarray if traced else np.asarray
+        weights = {name: convert(value, np.float32) for name, value in weights.items()}
+        return replace(self, arrays=self.arrays | weights)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each array that a model of this description holds."""
-        return {"baseline_ripple_db": (len(info.units), len(info.frequency_thz))}
+        return {"baseline_ripple_db": (len(self.info.units), len(self.info.frequency_thz))}
 
     def save(self, path: PathLike) -> None:
         """Write the model as one safetensors file."""
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+            raise InputError(
+                f"{path}: the model's `{broken[0]}` is not finite, so it was not saved. "
+                "Train or tune it again at a lower rate."
+            )
         metadata = {METADATA_KEY: self.info.model_dump_json()}
         write_file(path, safetensors.numpy.save(arrays, metadata))
 

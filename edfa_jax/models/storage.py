@@ -9,13 +9,11 @@ from safetensors import SafetensorError, safe_open
 
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike
+from edfa_jax.models import registry
 from edfa_jax.models.base import FORMAT_VERSION, METADATA_KEY, GainModel, Info
-from edfa_jax.models.paper.model import PaperModel
-from edfa_jax.models.physics.model import PhysicsModel
 
 BUNDLED_FOLDER = Path(__file__).parents[1] / "bundled"
 MAX_BYTES = 256 * 2**20
-_ARCHITECTURES: dict[str, type[GainModel]] = {"physics": PhysicsModel, "paper": PaperModel}
 
 
 def bundled_models() -> list[str]:
@@ -67,10 +65,10 @@ def load(model: PathLike) -> GainModel:
             f"{model}: the model has format version {description['format_version']}, which is "
             f"newer than this edfa-jax reads ({FORMAT_VERSION}). Upgrade edfa-jax."
         )
-    if info.architecture not in _ARCHITECTURES:
+    if info.architecture not in registry.names():
         raise refusal(f"unknown architecture `{info.architecture}`")
-    kind = _ARCHITECTURES[info.architecture]
-    for name, shape in kind.shapes(info).items():
+    opened = registry.find(info.architecture).open(info, arrays)
+    for name, shape in opened.shapes().items():
         if name not in arrays or arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
             raise refusal(f"its array `{name}` is missing or damaged")
-    return kind(info, arrays)
+    return opened

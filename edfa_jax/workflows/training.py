@@ -2,26 +2,22 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import fit_ripple_db
 from edfa_jax.data.screening import Screening, screen
-from edfa_jax.errors import InputError, InputWarning, suggest
+from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.models import registry
+from edfa_jax.models.architecture import Progress as Progress
 from edfa_jax.models.base import GainModel, Info
 from edfa_jax.models.physics.fitting.reference import ranges
-from edfa_jax.models.physics.fitting.training import fit_physics
 from edfa_jax.threads import one_thread
 
-Architecture = Literal["physics", "paper"]
-Progress = Callable[[int, int], None]
-
-ARCHITECTURES: tuple[Architecture, ...] = get_args(Architecture)
 MAX_UNITS = 256
 _LONE_CHANNEL_THZ = 0.05
 
@@ -30,21 +26,24 @@ def train(
     data: Measurements,
     *,
     seed: int = 0,
-    architecture: Architecture = "physics",
+    architecture: str = registry.DEFAULT,
     progress: Progress = lambda done, total: None,
+    **options: Any,
 ) -> GainModel:
     """Learn the gain of every unit in the measurements. The same seed gives the same model.
 
     Records that are not sound are left out, with an `InputWarning` that says how many and why.
+    `options` are those of the architecture.
     """
     check_options(seed, architecture)
+    registry.find(architecture).with_options(**options)
     screening = usable(data)
     info = describe(screening.sound, architecture, measured_band_thz(screening.sound))
     info = info.model_copy(update={"provenance": {"seed": seed, **provenance(screening)}})
-    return fit(screening.sound, info, seed, progress)
+    return fit(screening.sound, info, seed, progress, **options)
 
 
-def describe(data: Measurements, architecture: Architecture, band_thz: tuple[float, float]) -> Info:
+def describe(data: Measurements, architecture: str, band_thz: tuple[float, float]) -> Info:
     """What can be said of a model of these sound records before it is fitted."""
     check_unit_count(len(data.units))
     has_noise_figure = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
@@ -54,20 +53,16 @@ def describe(data: Measurements, architecture: Architecture, band_thz: tuple[flo
         band_thz=band_thz,
         units=data.units,
         ranges=ranges(data),
-        has_noise_figure=bool(has_noise_figure) and architecture == "physics",
+        has_noise_figure=bool(has_noise_figure) and registry.find(architecture).learns_noise_figure,
         simulated=bool(data.simulated.any()),
     )
 
 
-def fit(data: Measurements, info: Info, seed: int, progress: Progress) -> GainModel:
+def fit(data: Measurements, info: Info, seed: int, progress: Progress, **options: Any) -> GainModel:
     """Fit the described model to sound records, and the fixed-ripple baseline beside it."""
-    if info.architecture == "paper":
-        from edfa_jax.models.paper.fitting import fit_paper  # optax is slow to import
-
-        model: GainModel = fit_paper(data, info, seed, progress)
-    else:
-        with one_thread():
-            model = fit_physics(data, info, seed, progress)
+    architecture = registry.find(info.architecture).with_options(**options)
+    with one_thread():
+        model = architecture.fit(data, info, seed, progress)
     ripple_db = np.array([fit_ripple_db(data[rows]) for rows in data.by_unit().values()])
     return replace(model, arrays=model.arrays | {"baseline_ripple_db": ripple_db})
 
@@ -104,8 +99,7 @@ def provenance(screening: Screening) -> dict[str, Any]:
 
 def check_options(seed: int, *architectures: str) -> None:
     for name in architectures:
-        if name not in ARCHITECTURES:
-            raise InputError(f"there is no architecture `{name}`. {suggest(name, ARCHITECTURES)}")
+        registry.find(name)
     if seed < 0:
         raise InputError(f"the seed is {seed}. Give a whole number, 0 or more.")
 

@@ -1,21 +1,20 @@
 """Training the paper's network as the paper does: Adam on the mean squared error, 76/24 split."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-import optax
 from flax import traverse_util
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
-from edfa_jax.models.base import Drive, GainModel, Info
+from edfa_jax.models import descent
+from edfa_jax.models.architecture import Progress
+from edfa_jax.models.base import Drive, Info
 from edfa_jax.models.paper.model import (
     ERROR_SAMPLES,
     PaperModel,
     PaperNetwork,
-    layer_shapes,
     network_inputs,
 )
 from edfa_jax.splits import loadings
@@ -24,8 +23,6 @@ TRAINING_SHARE = 0.76
 BATCH = 64
 LEARNING_RATE = 1e-3
 EPOCHS = 300
-BLOCK_STEPS = 500
-"""Steps per compiled call."""
 STEP_LIMITS = (6_000, 60_000)
 
 
@@ -59,77 +56,35 @@ class Examples:
         return params
 
 
-def rates(steps: int) -> np.ndarray:
-    """The learning rate of each step, falling along a cosine."""
-    return LEARNING_RATE * (1 + np.cos(np.linspace(0, np.pi, steps, dtype=np.float32))) / 2
-
-
 def step_count(records: int) -> int:
-    return int(np.clip(EPOCHS * records / BATCH, *STEP_LIMITS)) // BLOCK_STEPS * BLOCK_STEPS
+    return int(np.clip(EPOCHS * records / BATCH, *STEP_LIMITS))
 
 
-def initial_params(channels: int, rng: np.random.Generator) -> Any:
-    """Flax's default scale for kernels, drawn by NumPy, which needs no compile."""
-    layers = {
-        name: rng.normal(0, (len(shape) - 1) / np.sqrt(shape[0]), shape).astype(np.float32)
-        for name, shape in layer_shapes(channels).items()
-    }
-    return traverse_util.unflatten_dict(layers, sep=".")
+def initial_params(channels: int, seed: int) -> Any:
+    return _initialize(jax.random.key(seed % 2**32), np.zeros(channels + 2, np.float32))["params"]
 
 
-def batches(records: int, steps: int, rng: np.random.Generator) -> np.ndarray:
-    """Row numbers, (steps, BATCH): shuffled epochs laid end to end."""
-    epochs = np.tile(np.arange(records, dtype=np.int32), (-(-steps * BATCH // records), 1))
-    return rng.permuted(epochs, axis=1).ravel()[: steps * BATCH].reshape(steps, BATCH)
-
-
-def descend(
-    params: Any, arrays: tuple[Any, ...], rows: np.ndarray, progress: Callable[[int, int], None]
-) -> Any:
+def descend(params: Any, examples: Examples, rows: np.ndarray, progress: Progress) -> Any:
     """Run Adam over the batches."""
-    arrays = jax.device_put(arrays)
-    state = jax.device_put((params, jax.jit(optax.scale_by_adam().init)(params)))
-    schedule = rates(len(rows))
-    for start in range(0, len(rows), BLOCK_STEPS):
-        block = slice(start, start + BLOCK_STEPS)
-        state = jax.block_until_ready(_block(state, arrays, rows[block], schedule[block]))
-        progress(block.stop, len(rows))
-    return state[0]
+    loss = jax.tree_util.Partial(_loss)
+    return descent.descend(loss, params, examples.arrays, rows, LEARNING_RATE, progress)
 
 
-@jax.jit
-def _block(state: Any, arrays: tuple[Any, ...], rows: Any, rates: Any) -> Any:
-    def loss(params: Any, inputs: Any, targets_db: Any, read: Any) -> jax.Array:
-        error_db = PaperNetwork().apply({"params": params}, inputs) - targets_db
-        return (read * error_db**2).sum() / read.sum()
-
-    def step(state: Any, item: Any) -> tuple[Any, None]:
-        (params, moments), (batch, rate) = state, item
-        gradient = jax.grad(loss)(params, *(array[batch] for array in arrays))
-        updates, moments = optax.scale_by_adam().update(gradient, moments)
-        return (jax.tree.map(lambda x, dx: x - rate * dx, params, updates), moments), None
-
-    return jax.lax.scan(step, state, (rows, rates))[0]
+_initialize = jax.jit(PaperNetwork().init)
 
 
-def fine_tune(model: GainModel, data: Measurements) -> PaperModel:
-    """Refit the last layer's bias to a few records of another unit, by least squares."""
-    error_db = data.output_dbm - data.input_dbm - model.estimate(data, None).gain_db
-    shift_db = np.nansum(error_db, axis=0) / np.maximum(data.measured.sum(0), 1)
-    return PaperModel(
-        model.info,
-        model.arrays | {"Dense_2.bias": model.arrays["Dense_2.bias"] + shift_db.astype("f")},
-    )
+def _loss(params: Any, batch: tuple[Any, ...]) -> jax.Array:
+    inputs, targets_db, read = batch
+    error_db = PaperNetwork().apply({"params": params}, inputs) - targets_db
+    return (read * error_db**2).sum() / read.sum()
 
 
-def fit_paper(
-    data: Measurements, info: Info, seed: int, progress: Callable[[int, int], None]
-) -> PaperModel:
+def fit_paper(data: Measurements, info: Info, seed: int, progress: Progress) -> PaperModel:
     """Fit sound records, pooled with no unit identity."""
     rng, training = np.random.default_rng(seed), split(data, seed)
     examples, (records, channels) = Examples(data[training]), data.lit[training].shape
-    rows = batches(records, step_count(records), rng)
-    params = descend(initial_params(channels, rng), examples.arrays, rows, progress)
+    rows = descent.batches(records, step_count(records), BATCH, rng)
+    params = descend(initial_params(channels, seed), examples, rows, progress)
     layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")
 
     checked = data[training if training.all() else ~training]

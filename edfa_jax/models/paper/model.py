@@ -11,11 +11,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct, traverse_util
+from flax import struct
 
 from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.models.base import Drive, Estimate, GainModel, Info
+from edfa_jax.models.base import Drive, Estimate, GainModel
 from edfa_jax.units import namespace, to_db, total_dbm
 
 HIDDEN = (256, 128)
@@ -65,7 +65,7 @@ class PaperResponse:
         input_mw = jnp.asarray(drive.input_mw)
         grid = jnp.zeros((*input_mw.shape[:-1], len(self.params["Dense_2"]["bias"])))
         inputs = network_inputs(drive._replace(input_mw=grid.at[..., self.columns].set(input_mw)))
-        shape_db = jnp.asarray(PaperNetwork().apply({"params": self.params}, inputs))
+        shape_db = jnp.asarray(PaperNetwork(parent=None).apply({"params": self.params}, inputs))
         shape_db = shape_db[..., self.columns] + jnp.broadcast_to(terms, input_mw.shape)
         lit = input_mw > 0
         output_dbm = shape_db + (inputs[..., -1] - total_dbm(shape_db, lit))[..., None]
@@ -81,18 +81,19 @@ _gain_db = jax.jit(PaperResponse.gain_db)
 class PaperModel(GainModel):
     """Besides the layers, it keeps a sample of held-out error spectra as its uncertainty."""
 
-    @classmethod
-    def shapes(cls, info: Info) -> dict[str, tuple[int, ...]]:
-        channels = len(info.frequency_thz)
-        return super().shapes(info) | layer_shapes(channels) | {
+    @property
+    def weight_names(self) -> Sequence[str]:
+        return list(layer_shapes(0))
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        channels = len(self.info.frequency_thz)
+        return super().shapes() | layer_shapes(channels) | {
             "errors_db": (ERROR_SAMPLES, channels),
             "std_db": (channels,),
         }  # fmt: skip
 
     def response(self, frequency_thz: np.ndarray) -> PaperResponse:
-        layers = {name: self.arrays[name] for name in layer_shapes(0)}
-        params = traverse_util.unflatten_dict(layers, sep=".")
-        return PaperResponse(params, self._columns(frequency_thz))
+        return PaperResponse(self.params, self.columns(frequency_thz))
 
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> np.ndarray:
         for unit in filter(None, units):
@@ -103,7 +104,7 @@ class PaperModel(GainModel):
         self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
     ) -> np.ndarray:
         rows = np.random.default_rng(seed).integers(ERROR_SAMPLES, size=count)
-        errors_db = self.arrays["errors_db"][rows][:, None, self._columns(frequency_thz)]
+        errors_db = self.arrays["errors_db"][rows][:, None, self.columns(frequency_thz)]
         return self.terms(frequency_thz, units) + errors_db
 
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
@@ -116,7 +117,8 @@ class PaperModel(GainModel):
         doubt_db = 0.1 * self.info.excursion_db(data)[:, None]
         return Estimate(np.concatenate(parts), np.hypot(std_db, doubt_db))
 
-    def _columns(self, frequency_thz: np.ndarray) -> np.ndarray:
+    def columns(self, frequency_thz: np.ndarray) -> np.ndarray:
+        """Where channels lie on the network's grid."""
         self.check_band(frequency_thz)
         distance_thz = np.abs(np.subtract.outer(frequency_thz, self.info.frequency_thz))
         columns = distance_thz.argmin(1)

@@ -25,6 +25,7 @@ from edfa_jax.models.physics.features import (
 )
 from edfa_jax.models.physics.loop import Sensitivity, State, add_terms, settle
 from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TYPICAL_NOISE_FIGURE_DB, Layout, basis
+from edfa_jax.units import namespace
 
 DRAWS = 128
 
@@ -108,10 +109,15 @@ class Reader:
 class PhysicsModel(GainModel):
     """Arrays `gain.*` and `noise_figure.*` hold each fit's coefficients, draws and noise."""
 
-    @classmethod
-    def shapes(cls, info: Info) -> dict[str, tuple[int, ...]]:
+    @property
+    def weight_names(self) -> Sequence[str]:
+        fitted = [f"{name}.{part}" for name in _layouts(self.info) for part in ("make", "units")]
+        return fitted if self.network is None else [*fitted, *remainder.SHAPES]
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        info = self.info
         units, channels = len(info.units), len(info.frequency_thz)
-        shapes = super().shapes(info) | remainder.SHAPES | {"reference": (len(Reference._fields),)}
+        shapes = super().shapes() | remainder.SHAPES | {"reference": (len(Reference._fields),)}
         for name, layout in _layouts(info).items():
             own = len(layout.own)
             shapes |= {
@@ -134,14 +140,15 @@ class PhysicsModel(GainModel):
         """The remainder's weights, or None where validation gave it no say."""
         weights = {name: self.arrays[name] for name in remainder.SHAPES}
         nested = traverse_util.unflatten_dict(weights, sep=".")["remainder"]
-        return nested if nested["out"]["kernel"].any() else None
+        last = nested["out"]["kernel"]
+        return None if isinstance(last, np.ndarray) and not last.any() else nested
 
     def response(self, frequency_thz: np.ndarray) -> PhysicsResponse:
         self.check_band(frequency_thz)
         grid = Grid.of(frequency_thz, self.info.band_thz)
         smooth_basis = basis(grid.position)[:, : remainder.CURVE_SIZE]
         response = PhysicsResponse(grid, self.reference, self.network, smooth_basis)
-        return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), response)
+        return jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, np.float32), response)
 
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Curves:
         return self._curves(frequency_thz, lambda name, layout: self._best(name, layout, units))
@@ -183,8 +190,9 @@ class PhysicsModel(GainModel):
 
     def _best(self, name: str, layout: Layout, units: Sequence[str | None]) -> np.ndarray:
         known = self.arrays[f"{name}.units"]
-        rows = [0 * known[0] if unit is None else known[self.unit_index(unit)] for unit in units]
-        return layout.combine(self.arrays[f"{name}.make"], np.array(rows))
+        rows = np.array([0 if unit is None else self.unit_index(unit) for unit in units], int)
+        named = np.array([unit is not None for unit in units], bool)
+        return layout.combine(self.arrays[f"{name}.make"], known[rows] * named[:, None])
 
     def _errors(
         self, name: str, layout: Layout, unit: str | None, mix: np.ndarray, rng: np.random.Generator

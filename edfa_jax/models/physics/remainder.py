@@ -1,5 +1,6 @@
 """The small network that adds what the physics terms miss."""
 
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -13,6 +14,7 @@ CURVE_SIZE = 24
 """It draws a smooth curve: this many of the first basis functions."""
 MEMBERS = 5
 WIDTH = 16
+START_SCALE = 0.4
 
 
 class Remainder(nn.Module):
@@ -22,11 +24,10 @@ class Remainder(nn.Module):
 
     @nn.compact
     def __call__(self, summary: jax.Array) -> jax.Array:
-        hidden = nn.tanh(nn.Dense(self.width, name="hidden", precision="highest")(summary))
-        zeros = nn.initializers.zeros
-        return nn.Dense(CURVE_SIZE, False, name="out", kernel_init=zeros, precision="highest")(
-            hidden
-        )
+        dense = partial(nn.Dense, precision="highest")
+        start, zeros = nn.initializers.normal(START_SCALE), nn.initializers.zeros
+        hidden = dense(self.width, name="hidden", kernel_init=start, bias_init=start)(summary)
+        return dense(CURVE_SIZE, False, name="out", kernel_init=zeros)(nn.tanh(hidden))
 
 
 SHAPES = {
@@ -40,7 +41,7 @@ SHAPES = {
 def remainder_db(params: Any, summary: Any, on_grid: Any) -> jax.Array:
     """The remainder on a grid, given the `basis` there."""
     width = params["hidden"]["bias"].shape[-1]
-    coefficients: Any = Remainder(width).apply({"params": params}, summary)
+    coefficients: Any = Remainder(width, parent=None).apply({"params": params}, summary)
     return jax.numpy.matmul(coefficients, on_grid[:, :CURVE_SIZE].T, precision="highest")
 
 

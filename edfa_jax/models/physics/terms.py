@@ -11,7 +11,11 @@ These tables and the features define the saved format: changing either needs a m
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
+
+from edfa_jax.models.base import Array
 
 _TIER_EDGES = (0, 1, 4, 10, 24, 58, 130)
 """Tiers: a constant; a slope and bow; then detail down to about 30%, 11%, 4% and 2% of the band."""
@@ -67,9 +71,16 @@ class Layout:
         """How many terms describe the amplifier itself. They come first."""
 
     def curves(
-        self, coefficients: np.ndarray, on_grid: np.ndarray, count: int | None = None
-    ) -> np.ndarray:
-        """The first `count` terms' curves, (..., terms, channels), from the `basis` on a grid."""
+        self,
+        coefficients: Float[Array, "*batch size"],
+        on_grid: Float[np.ndarray, "channels functions"],
+        count: int | None = None,
+    ) -> Float[Array, "*batch terms channels"]:
+        """The first `count` terms' curves, from the `basis` on a grid."""
+        if not isinstance(coefficients, np.ndarray):  # Traced: one product compiles faster.
+            table = jnp.zeros((*coefficients.shape[:-1], len(self.names), on_grid.shape[1]))
+            table = table.at[..., self.term, self.column].set(coefficients, unique_indices=True)
+            return jnp.matmul(table[..., :count, :], on_grid.T, precision="highest")
         flat = coefficients.reshape(-1, self.size)
         parts = self.slices[:count]
         curves = np.empty((len(flat), len(parts), len(on_grid)), coefficients.dtype)
@@ -77,8 +88,13 @@ class Layout:
             curves[:, index] = flat[:, part] @ on_grid[:, self.column[part]].T
         return curves.reshape(*coefficients.shape[:-1], *curves.shape[1:])
 
-    def combine(self, make: np.ndarray, departure: np.ndarray) -> np.ndarray:
+    def combine(
+        self, make: Float[Array, "*#batch size"], departure: Float[Array, "*batch own"]
+    ) -> Float[Array, "*batch size"]:
         """A unit's coefficients, from its make's and its own departure from them."""
+        if not isinstance(departure, np.ndarray):
+            total = jnp.broadcast_to(make, (*departure.shape[:-1], self.size))
+            return total.at[..., self.own].add(departure, unique_indices=True)
         total = np.broadcast_to(make, (*departure.shape[:-1], self.size)).astype(departure.dtype)
         total[..., self.own] += departure
         return total

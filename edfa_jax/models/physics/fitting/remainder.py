@@ -38,11 +38,8 @@ def fit_remainder(
             for member in range(MEMBERS)
         ]
     )
-    start = jax.eval_shape(Remainder(WIDTH).init, jax.random.key(0), arrays[0].summary[0])
-    params = jax.tree.map(lambda x: np.zeros((MEMBERS, *x.shape), x.dtype), start["params"])
-    for weights in params["hidden"].values():
-        weights[:] = rng.normal(0, 0.4, weights.shape)
-    history, losses = jax.device_get(_train(params, batches, fold, *arrays))
+    key = jax.random.key(seed % 2**32)
+    history, losses = jax.device_get(_train(key, batches, fold, *arrays))
     best = losses.sum(0).argmin()
     if losses[:, best].sum() > (1 - worthwhile) * losses[:, 0].sum():
         return None, np.zeros_like(leftovers.weight)
@@ -64,7 +61,7 @@ def _held_out_say_db(members: Any, fold: Any, data: Leftovers, on_grid: Any) -> 
 
 @jax.jit
 def _train(
-    params: Any, batches: Any, fold: Any, data: Leftovers, on_grid: Any
+    key: Any, batches: Any, fold: Any, data: Leftovers, on_grid: Any
 ) -> tuple[Any, jax.Array]:
     """Each member's weights and held-out loss at the start of every round."""
     optimizer = optax.adamw(optax.cosine_decay_schedule(0.02, ROUNDS * STEPS), weight_decay=0.03)
@@ -76,7 +73,8 @@ def _train(
         error_db = data.residual_db - _say_db(scaled(params), data, on_grid)
         return (data.weight * optax.huber_loss(error_db, delta=0.2)).sum(-1)
 
-    def member(params: Any, batches: Any, number: Any) -> tuple[Any, jax.Array]:
+    def member(key: Any, batches: Any, number: Any) -> tuple[Any, jax.Array]:
+        params = Remainder(WIDTH).init(key, data.summary[0])["params"]
         own = data._replace(residual_db=data.residual_db[:, number])
 
         def step(state: Any, rows: Any) -> tuple[Any, None]:
@@ -91,4 +89,4 @@ def _train(
 
         return jax.lax.scan(round_, (params, optimizer.init(params)), batches)[1]
 
-    return jax.vmap(member)(params, batches, jnp.arange(MEMBERS))
+    return jax.vmap(member)(jax.random.split(key, MEMBERS), batches, jnp.arange(MEMBERS))

@@ -1,0 +1,44 @@
+"""What a kind of gain model has to provide. `registry` lists the kinds by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.errors import InputError, suggest
+from edfa_jax.models.base import GainModel, Info
+
+Progress = Callable[[int, int], None]
+"""Called with the steps done, and the steps in all."""
+
+
+@dataclass(frozen=True)
+class Architecture(ABC):
+    """How to fit, adapt and open one kind of model. Its fields are the options of training."""
+
+    knows_units: ClassVar[bool] = True
+    """Whether each unit has terms of its own."""
+    learns_noise_figure: ClassVar[bool] = True
+
+    @abstractmethod
+    def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> GainModel:
+        """Fit sound records. `info` lacks only what the fit finds out."""
+
+    @abstractmethod
+    def adapt(self, model: Any, data: Measurements, info: Info, seed: int) -> GainModel:
+        """Learn the units of sound records. `info` is the model's, with new units at the end."""
+
+    @abstractmethod
+    def open(self, info: Info, arrays: dict[str, np.ndarray]) -> GainModel:
+        """The model of a saved file. The caller checks the arrays against its `shapes`."""
+
+    def with_options(self, **options: Any) -> Self:
+        """The same architecture with other options."""
+        known = [field.name for field in fields(self) if field.repr]
+        for name in options.keys() - known:
+            hint = suggest(name, known) if known else "It takes none."
+            raise InputError(f"the architecture has no option `{name}`. {hint}")
+        return replace(self, **options)
