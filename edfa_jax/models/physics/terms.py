@@ -93,8 +93,8 @@ class Layout:
     ) -> Float[Array, "*batch size"]:
         """A unit's coefficients, from its make's and its own departure from them."""
         if not isinstance(departure, np.ndarray):
-            total = jnp.broadcast_to(make, (*departure.shape[:-1], self.size))
-            return total.at[..., self.own].add(departure, unique_indices=True)
+            traced = jnp.broadcast_to(make, (*departure.shape[:-1], self.size))
+            return traced.at[..., self.own].add(departure, unique_indices=True)
         total = np.broadcast_to(make, (*departure.shape[:-1], self.size)).astype(departure.dtype)
         total[..., self.own] += departure
         return total
