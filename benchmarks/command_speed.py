@@ -14,9 +14,9 @@ import edfa_jax
 import linkopt
 from benchmarks.random_links import uneven_link
 from benchmarks.timing import Row, print_rows, run_command, timed
-from edfa_jax.data.inventory import take_inventory
 from edfa_jax.errors import InputWarning
 from edfa_jax.terminal import print_table
+from edfa_jax.workflows.inventory import take_inventory
 
 SIZES = {"small": (20, 3), "large": (2000, 20)}
 """Spectra for each of three units, and spans."""

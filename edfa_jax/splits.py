@@ -32,7 +32,7 @@ def folds(data: Measurements, count: int = 5, seed: int = 0) -> np.ndarray:
 
 def _shapes(input_dbm: np.ndarray, lit: np.ndarray) -> np.ndarray:
     """Label spectra by lit channels and by mean level in each segment of the band."""
-    mask = np.unique(np.packbits(lit, axis=1), axis=0, return_inverse=True)[1]
+    mask = np.unique(np.packbits(lit, axis=1), axis=0, return_inverse=True)[1].ravel()
     starts = np.unique(np.linspace(0, lit.shape[1], _SEGMENTS, endpoint=False).astype(int))
     sums_db = np.add.reduceat(input_dbm * lit, starts, axis=1)
     counts = np.add.reduceat(lit, starts, axis=1, dtype=int)
@@ -42,4 +42,4 @@ def _shapes(input_dbm: np.ndarray, lit: np.ndarray) -> np.ndarray:
     distance, near = KDTree(cells).query(cells, k=8, p=np.inf, distance_upper_bound=1.5)
     rows, columns = np.nonzero(np.isfinite(distance))
     graph = coo_array((np.ones(len(rows)), (rows, near[rows, columns])), (len(cells),) * 2)
-    return connected_components(graph, directed=False)[1][cell]
+    return connected_components(graph, directed=False)[1][cell.ravel()]

@@ -32,14 +32,6 @@ def test_deep_saturation_is_kept_and_listed():
     assert "saturation" in screening.suspect[0].reason
 
 
-def test_adapting_to_a_file_with_no_unit_column_keeps_the_lone_unit():
-    model = edfa_jax.train(toy.measure(9))
-    other = replace(toy.measure(1, units=["file-c"]), named=np.zeros(1, bool))
-    adapted = edfa_jax.adapt(model, other)
-    assert adapted.info.units == ("a", "file-c")
-    np.testing.assert_array_equal(adapted.arrays["gain.units"][:1], model.arrays["gain.units"])
-
-
 def test_predictions_do_not_pass_as_measurements(tmp_path):
     data = replace(toy.measure(2), simulated=np.zeros(2, bool))
     edfa_jax.write_measurements(data, tmp_path / "p.csv", np.ones(data.lit.shape))

@@ -25,10 +25,10 @@ def inspect(files: list[Path], /, *, json: terminal.JsonFlag = False) -> None:
     files
         Tables (CSV or xlsx), COSMOS JSON, DTU CSV, or folders of them.
     """
-    from edfa_jax.data.inventory import take_inventory
     from edfa_jax.data.screening import screen
     from edfa_jax.formats.reading import read_measurements
     from edfa_jax.reporting.wording import span
+    from edfa_jax.workflows.inventory import take_inventory
 
     data = read_measurements(files)
     screening = screen(data)

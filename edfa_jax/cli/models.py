@@ -49,7 +49,14 @@ def train(
 
 
 def adapt(
-    model: str, files: list[Path], /, *, output: Output, seed: int = 0, json: JsonFlag = False
+    model: str,
+    files: list[Path],
+    /,
+    *,
+    output: Output,
+    unit: str | None = None,
+    seed: int = 0,
+    json: JsonFlag = False,
 ) -> None:
     """Add a unit to a model, or refresh an aged one, from as little as one spectrum.
 
@@ -61,6 +68,8 @@ def adapt(
         Measurements of the new or aged units.
     output
         The model file to write. The other units answer in it as before.
+    unit
+        The unit of records that name none. The default is the model's only unit.
     seed
         The same seed gives the same file.
     """
@@ -71,11 +80,11 @@ def adapt(
 
     refuse_overwrite([output], [storage.locate(model), *list_files(files)])
     original = storage.load(model)
-    adapted = adaptation.adapt(original, read_measurements(files), seed=seed)
+    adapted = adaptation.adapt(original, read_measurements(files), unit=unit, seed=seed)
     learned = adapted.info.provenance["adapted"][-1]
     if not json:
-        for unit in learned["records"]:
-            print(f"{'Refreshed' if unit in original.info.units else 'Added'} {unit}.")
+        for name in learned["records"]:
+            print(f"{'Refreshed' if name in original.info.units else 'Added'} {name}.")
     _save(adapted, output, learned, json)
 
 

@@ -52,6 +52,8 @@ class Measurements:
     source: np.ndarray
     """Where the record came from, for messages: "bench.csv, row 12"."""
     simulated: np.ndarray
+    gain_as_read: np.ndarray
+    """Whether the user vouches for a gain that misses its setting, or drifts."""
     after: np.ndarray
     """On a link: the element after which the output was read. Empty for the far end."""
     fingerprint: np.ndarray
@@ -90,6 +92,7 @@ class Measurements:
         noise_figure_db: ArrayLike | None = None,
         source: ArrayLike | None = None,
         simulated: ArrayLike = False,
+        gain_as_read: ArrayLike = False,
         after: ArrayLike = "",
         fingerprint: ArrayLike = 0,
         time: Any = "NaT",
@@ -152,6 +155,7 @@ class Measurements:
             profile=texts("profile", profile),
             source=texts("source", source),
             simulated=fit("simulated", simulated, bool).copy(),
+            gain_as_read=fit("gain_as_read", gain_as_read, bool).copy(),
             after=texts("after", after),
             fingerprint=fit("fingerprint", fingerprint, np.int64).copy(),
             time=fit("time", time, TIME_TYPE).copy(),
@@ -263,6 +267,12 @@ class Measurements:
     def total_input_dbm(self) -> np.ndarray:
         """The summed input of each record's lit channels."""
         return total_dbm(self.input_dbm, self.lit)
+
+    @property
+    def total_gain_db(self) -> np.ndarray:
+        """Total output over total input as read, on the channels that have both."""
+        measured = self.measured
+        return total_dbm(self.output_dbm, measured) - total_dbm(self.input_dbm, measured)
 
     @property
     def nominal_gain_db(self) -> np.ndarray:

@@ -7,6 +7,10 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.units import total_dbm
 
+_NOISE_RECORDS = 2000
+_MEDIAN_BEND = 0.6745 * 6**0.5
+"""The median size of a second difference of unit Gaussian noise."""
+
 
 class Score(NamedTuple):
     """Errors over lit channels."""
@@ -32,8 +36,14 @@ def peak_normalized_error_db(predicted_dbm: np.ndarray, measured_dbm: np.ndarray
 
 
 def flat_gain_dbm(data: Measurements) -> np.ndarray:
-    """The output if the gain equalled its setting on every channel."""
-    return data.input_dbm + data.nominal_gain_db[:, None].astype(np.float32)
+    """The output if the gain equalled its setting on every channel.
+
+    A pump sets no gain, so such records are granted the total gain that was read.
+    """
+    gain_db = data.nominal_gain_db
+    if data.constant_pump.any():
+        gain_db = np.where(data.constant_pump, data.total_gain_db, gain_db)
+    return data.input_dbm + gain_db[:, None].astype(np.float32)
 
 
 def fit_ripple_db(data: Measurements) -> np.ndarray:
@@ -52,3 +62,17 @@ def fixed_ripple_dbm(data: Measurements, ripple_db: np.ndarray) -> np.ndarray:
     output_dbm = flat_gain_dbm(data) + ripple_db.astype(np.float32)
     missing_db = np.nan_to_num(data.output_power_dbm - total_dbm(output_dbm, data.lit))
     return output_dbm + missing_db[:, None].astype(np.float32)
+
+
+def noise_db(data: Measurements) -> float:
+    """The standard deviation of a reading, from the gain's scatter between neighboring channels."""
+    data = data[:: len(data) // _NOISE_RECORDS + 1]
+    bends_db = []
+    for rows in data.by_unit().values():
+        own = data[rows]
+        rest_db = own.output_dbm - flat_gain_dbm(own) - fit_ripple_db(own) * (len(own) > 3)
+        close_db = np.diff(rest_db, 2)
+        close_db = close_db[~np.isnan(close_db)]
+        bends_db.append(close_db if close_db.size else np.diff(rest_db[own.measured], 2))
+    sizes_db = np.abs(np.concatenate(bends_db))
+    return float(np.median(sizes_db) / _MEDIAN_BEND) if sizes_db.size else 0.0

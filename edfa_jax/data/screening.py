@@ -2,34 +2,28 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from edfa_jax.data.drift import find_drift
 from edfa_jax.data.measurements import SETTINGS, Measurements
+from edfa_jax.data.misorder import MISORDER_ADVICE, misorder
+from edfa_jax.data.totals import MAX_TAP_DB, NEAR_TOP_DB, Totals, steady_miss_db
 from edfa_jax.errors import InputError
-from edfa_jax.units import photon_noise_mw, to_db, to_linear, total_dbm
 
 MAX_CHANNEL_DBM = 40.0
-SETTING_SLACK_DB = 6.0
-"""How far a total may miss its setting, for monitor offsets and the loss of patch cords."""
-SATURATED_DBM = 10.0
-"""Above this total output, an amplifier may fall short of its gain for lack of pump power."""
-MAX_DROOP_DB = 20.0
-NEAR_TOP_DB = 3.0
-"""A saturated amplifier gives within this of the highest output that it was seen to give."""
-EXHAUSTED_GAIN_DB = 20.0
-"""Above this gain, an amplifier may fall short of its output power for lack of input."""
 MAX_SPIKE_DB = 8.0
 """How far a channel's gain may stand above or below both of its neighbors within 250 GHz."""
 MAX_SPREAD_DB = 30.0
 """How far any channel's gain may lie from the total gain."""
+MAX_DRIFT_DB = 1.0
+"""No one model describes a unit whose gain drifts by more."""
 
-_NOISE_MW = photon_noise_mw(193.5, 100.0) * 10
-"""A generous bound on the ASE that a monitor counts with a channel, referred to the input."""
 _ROWS_AT_ONCE = 8192
-_TOO_LOW = "impossible gain, far below what the setting gives"
+_SAMPLE_RECORDS = 1000
+_TOO_LOW = "impossible gain, far below what the setting gives (a tap or a loose connector?)"
 
 
 @dataclass(frozen=True)
@@ -70,6 +64,16 @@ class Screening:
     """Sound records that deserve a look."""
     lost_units: tuple[str, ...]
     """Units with no sound record."""
+    contradictions: tuple[str, ...]
+    """Why some units' readings cannot be what they claim to be."""
+    drifts: tuple[str, ...]
+    """Why some units cannot be learned as they stand."""
+
+    def check(self, *, learning: bool = True) -> None:
+        """Raise if a unit contradicts its settings or, if it is to be learned, drifts too far."""
+        if causes := self.contradictions + self.drifts * learning:
+            more = f" {len(causes) - 1} more: see `edfa inspect`." * (len(causes) > 1)
+            raise InputError(causes[0] + more)
 
     def describe(self) -> list[str]:
         """One line per finding."""
@@ -77,6 +81,7 @@ class Screening:
             *(f"Left out {finding.describe()}" for finding in self.left_out),
             *(f"Kept {finding.describe()}" for finding in self.suspect),
             *(f"{unit} has no sound record." for unit in self.lost_units),
+            *self.contradictions,
         ]
 
     def to_dict(self) -> dict[str, Any]:
@@ -86,6 +91,7 @@ class Screening:
             "left_out": [finding.to_dict() for finding in self.left_out],
             "suspect": [finding.to_dict() for finding in self.suspect],
             "lost_units": list(self.lost_units),
+            "refusals": [*self.contradictions, *self.drifts],
         }
 
 
@@ -94,17 +100,9 @@ def screen(data: Measurements) -> Screening:
 
     A record is judged by its numbers, never by its name. Re-measurements stay.
     """
-    starts = range(0, max(len(data), 1), _ROWS_AT_ONCE)
-    parts, starved, output_dbm = [], np.empty(len(data), bool), np.empty(len(data))
-    for rows in (slice(start, start + _ROWS_AT_ONCE) for start in starts):
-        totals = _Totals(data[rows])
-        parts.append(_faults(data[rows], totals))
-        starved[rows], output_dbm[rows] = totals.starved, totals.total_output_dbm
-    faults = {reason: np.concatenate([part[reason] for part in parts]) for reason in parts[0]}
-    output_dbm[np.any(list(faults.values()), axis=0)] = -np.inf
-    for own in data.by_unit().values():
-        weak = output_dbm[own] < output_dbm[own].max() - NEAR_TOP_DB
-        faults[_TOO_LOW][own] |= starved[own] & weak
+    by_unit = data.by_unit()
+    judged, contradictions = _judge_units(data, by_unit)
+    faults, starved = _record_faults(judged, by_unit)
     faults["an exact duplicate of an earlier record"] = _duplicates(data)
     kept, left_out = np.ones(len(data), bool), []
     for reason, faulty in faults.items():
@@ -114,17 +112,99 @@ def screen(data: Measurements) -> Screening:
     suspect = _findings(data, "some lit channels have no output reading", partial)
     suspect += _findings(data, "gain far below the setting, taken as saturation", kept & starved)
     sound = data if kept.all() else data[kept]
+    drifting, drifts = _drifts(sound)
     lost = tuple(sorted(set(data.units) - set(sound.units)))
-    return Screening(sound, kept, tuple(left_out), tuple(suspect), lost)
+    return Screening(
+        sound, kept, tuple(left_out), (*suspect, *drifting), lost, contradictions, drifts
+    )
+
+
+def _judge_units(
+    data: Measurements, by_unit: dict[str, np.ndarray]
+) -> tuple[Measurements, tuple[str, ...]]:
+    """The records with the settings to hold them to, and the refusals."""
+    contradictions, judged = [], data
+    for unit, own in by_unit.items():
+        sample = data[own[:: len(own) // _SAMPLE_RECORDS + 1]]
+        miss_db = steady_miss_db(sample)
+        if sample.gain_as_read.any():
+            judged = _as_read(judged, own, miss_db)
+        if fault := _contradiction(data[own[:_SAMPLE_RECORDS]], miss_db):
+            contradictions.append(f"{sample.source[0]} and after: {unit}: {fault}")
+    return judged, tuple(contradictions)
+
+
+def _record_faults(
+    data: Measurements, by_unit: dict[str, np.ndarray]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The records that show each fault, and those that fall short for lack of pump power."""
+    starts = range(0, max(len(data), 1), _ROWS_AT_ONCE)
+    parts, starved, output_dbm = [], np.empty(len(data), bool), np.empty(len(data))
+    for rows in (slice(start, start + _ROWS_AT_ONCE) for start in starts):
+        totals = Totals(data[rows])
+        parts.append(_faults(data[rows], totals))
+        starved[rows], output_dbm[rows] = totals.starved, totals.total_output_dbm
+    faults = {reason: np.concatenate([part[reason] for part in parts]) for reason in parts[0]}
+    output_dbm[np.any(list(faults.values()), axis=0)] = -np.inf
+    for own in by_unit.values():
+        weak = output_dbm[own] < output_dbm[own].max() - NEAR_TOP_DB
+        faults[_TOO_LOW][own] |= starved[own] & weak
+    return faults, starved
+
+
+def _as_read(data: Measurements, rows: np.ndarray, miss_db: float) -> Measurements:
+    """The records with some settings moved to what was read, to judge single records against."""
+    shift_db = np.bincount(rows, minlength=len(data)) * miss_db
+    return replace(
+        data, gain_db=data.gain_db + shift_db, output_power_dbm=data.output_power_dbm + shift_db
+    )
+
+
+def _contradiction(data: Measurements, miss_db: float) -> str | None:
+    """What is wrong with one unit's records as a whole, and what to do about it."""
+    if fault := misorder(np.where(data.lit, data.input_dbm, np.nan), data.output_dbm):
+        return f"{fault}. {MISORDER_ADVICE}"
+    if not 0 < abs(miss_db) <= MAX_TAP_DB or data.gain_as_read.any():
+        return None
+    setting = "output" if data.constant_power.all() else "gain"
+    side = "input" if miss_db > 0 and setting == "gain" else "output"
+    loss_db = miss_db if side == "input" else -miss_db
+    return (
+        f"the {setting} reads {abs(miss_db):.1f} dB {'above' if miss_db > 0 else 'below'} its "
+        f"setting throughout, as it would with a tap or a lossy connector at the {side}. State "
+        f"that loss in a column `{side}_loss_db` ({loss_db:.1f} would explain it all). If the "
+        "amplifier really does this, as in saturation, add a column `gain_as_read` that says `yes`."
+    )
+
+
+def _drifts(data: Measurements) -> tuple[list[Finding], tuple[str, ...]]:
+    """A finding for each amplifier that drifts, and a refusal for each that drifts too far."""
+    findings, refusals = [], []
+    modes = [~np.isnan(getattr(data, name)) for name in SETTINGS]
+    for unit, own in data.by_unit().items():
+        for rows in (own[mode[own]] for mode in modes):
+            if drift := find_drift(data, rows):
+                findings.append(
+                    Finding(drift.describe(), {unit: len(rows)}, tuple(data.source[rows]))
+                )
+                far = drift.quantity == "gain" and abs(drift.change_db) > MAX_DRIFT_DB
+                if far and not data.gain_as_read[rows].any():
+                    refusals.append(
+                        f"{data.source[rows[0]]} and after: {unit}: {drift.describe()}. Check the "
+                        "connectors and let the bench warm up. If the unit has aged, train on the "
+                        "early records and `edfa adapt` to the late ones. To learn their average, "
+                        "add a column `gain_as_read` that says `yes`."
+                    )
+    return findings, tuple(refusals)
 
 
 def refuse_mix_ups(data: Measurements, name: str) -> None:
     """Raise if most of a table holds linear powers, or has its input and output swapped."""
-    data = data[:: len(data) // 1000 + 1]
+    data = data[:: len(data) // _SAMPLE_RECORDS + 1]
     data = data[data.lit.any(axis=1)]
     if not len(data):
         return
-    totals = _Totals(data)
+    totals = Totals(data)
     if np.mean(totals.swapped) > 0.5:
         raise InputError(
             f"{name}: input and output look swapped: the inputs hold the amplified spectrum. "
@@ -144,37 +224,7 @@ def refuse_mix_ups(data: Measurements, name: str) -> None:
                 )
 
 
-class _Totals:
-    """How each record's total powers, over the measured channels, compare with its setting."""
-
-    def __init__(self, data: Measurements) -> None:
-        measured = data.measured
-        self.input_dbm = np.clip(data.input_dbm, -300, 300)
-        self.output_dbm = np.clip(data.output_dbm, -300, 300)
-        self.with_noise_dbm = to_db(to_linear(self.input_dbm) + np.float32(_NOISE_MW))
-        input_dbm, output_dbm = (total_dbm(p, measured) for p in (self.input_dbm, self.output_dbm))
-        self.gain_db = output_dbm - input_dbm
-        least_gain_db = output_dbm - total_dbm(self.with_noise_dbm, measured)
-        whole = (measured == data.lit).all(axis=1)
-        self.too_high = (least_gain_db > data.gain_db + SETTING_SLACK_DB) | (
-            output_dbm > data.output_power_dbm + SETTING_SLACK_DB / 2
-        )
-        short = self.gain_db < data.gain_db - SETTING_SLACK_DB
-        possible = (self.gain_db > np.maximum(data.gain_db - MAX_DROOP_DB, 0)) & (input_dbm < 15)
-        self.starved = short & possible & (output_dbm > SATURATED_DBM)
-        self.total_output_dbm = output_dbm
-        self.too_low = short & ~self.starved | (
-            (output_dbm < data.output_power_dbm - SETTING_SLACK_DB)
-            & (self.gain_db < EXHAUSTED_GAIN_DB)
-            & whole
-        )
-        mirrored_db = np.where(
-            data.constant_power, input_dbm - data.output_power_dbm, -self.gain_db - data.gain_db
-        )
-        self.swapped = (self.gain_db < -3) & (np.abs(mirrored_db) < 3)
-
-
-def _faults(data: Measurements, totals: _Totals) -> dict[str, np.ndarray]:
+def _faults(data: Measurements, totals: Totals) -> dict[str, np.ndarray]:
     """The records that show each fault, the most basic fault first."""
     gain_db = totals.output_dbm - totals.input_dbm
     least_gain_db = totals.output_dbm - totals.with_noise_dbm

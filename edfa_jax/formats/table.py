@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ, SETTINGS, Measurements
+from edfa_jax.data.misorder import MISORDER_ADVICE, misorder
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.kinds import TRACE_COLUMN
 from edfa_jax.formats import times
@@ -21,10 +23,23 @@ OFF_DBM = -90.0
 """Inputs at or below this, such as -99 or -999, are an instrument's way to say "dark"."""
 
 CHANNEL = re.compile(r"(in|out|nf|osnr|gsnr|std)_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?")
-LABELS = (*SETTINGS, "tilt_db", "unit", "profile", "origin", "after")
+LABELS = (*SETTINGS, "tilt_db", "unit", "profile", "origin", "after", "gain_as_read")
+LOSSES = ("input_loss_db", "output_loss_db")
+"""Between the amplifier's ports and the instruments. They are added back to the readings."""
 EXTRAS = {"nf": "noise_figure_db", "osnr": "osnr_db", "gsnr": "gsnr_db"}
 """Readings that any of the channels may have: each column's prefix, and its field."""
 _TOTAL = "total_out_dbm"
+_RARE = (*LOSSES, "gain_as_read")
+"""A stranger is taken for one of these only if it says so: `output_dbm` is some other column."""
+_MAX_LOSS_DB = 100.0
+_WORDS = {  # For each column of words: how yes is spelled, how no is, and the advice.
+    "origin": (
+        r"(sim|synth|predict|model|generat).*",
+        r"(meas|exp|real|lab|bench|field).*|",
+        "Write `measured` or `simulated`.",
+    ),
+    "gain_as_read": (r"y(es)?|true|x|1(\.0)?", r"no?|false|0(\.0)?|", "Write `yes` or `no`."),
+}
 _ELEMENT_SETTING = re.compile(r".+\.[a-z][a-z_]*_(dbm?|mw|ma|km)")
 _NEAR_ELEMENT_SETTING = re.compile(r"(.+?)[._]+(gain|tilt|loss)(_db)?")
 
@@ -55,7 +70,7 @@ class Layout:
         apart = (*times.COLUMNS, TRACE_COLUMN)
         others = [c for c in block.frame if not is_channel(c) and c not in apart]
         of_link = _link_columns(block, others)
-        check_columns(block, [c for c in others if c not in of_link], LABELS)
+        check_columns(block, [c for c in others if c not in of_link], (*LABELS, *LOSSES))
         inputs = [match for match in matches if match[1] == "in"]
         if not inputs:
             raise InputError(f"{block.name}: there is no input column, such as `in_191.35`.")
@@ -81,7 +96,7 @@ class Layout:
             message = "its `std_` columns mark the outputs as a model's predictions, not readings."
             warnings.warn(f"{block.name}: {message}", InputWarning, stacklevel=2)
         extras = {field: columns(kind) for kind, field in EXTRAS.items()}
-        labels = [*LABELS, *(column for column in of_link if outputs or column != _TOTAL)]
+        labels = [*LABELS, *LOSSES, *(column for column in of_link if outputs or column != _TOTAL)]
         layout = cls(grid_thz, columns("in"), columns("out"), extras, labels, predicted)
         unmatched = set(layout.inputs.values()) - set(layout.outputs.values())
         if layout.outputs and unmatched:
@@ -105,6 +120,15 @@ class Layout:
             row = block.sources[np.isneginf(inputs).any(axis=1).argmax()]
             message = f"{row}: inputs such as NaN or n/a are taken as dark channels."
             warnings.warn(message, InputWarning, stacklevel=2)
+        input_loss_db, output_loss_db = (read_loss_db(block, column) for column in LOSSES)
+        inputs = np.where(lit, inputs + input_loss_db[:, None], np.nan)
+        if outputs is not None:
+            order = np.argsort(self.frequency_thz)
+            if fault := misorder(
+                *(s[:, order] for s in (inputs, np.where(outputs > OFF_DBM, outputs, np.nan)))
+            ):
+                raise InputError(f"{block.name}: {fault}. {MISORDER_ADVICE}")
+            outputs += output_loss_db[:, None]
         fields = read_labels(block, default_unit)
         fields["simulated"] = np.logical_or(fields["simulated"], self.predicted)
         for field, columns in self.extras.items():
@@ -112,10 +136,10 @@ class Layout:
                 fields[field] = np.where(np.isneginf(values), np.nan, values)
         if _TOTAL in self.labels:
             total_dbm = block.numbers([_TOTAL])[:, 0]
-            fields[_TOTAL] = np.where(total_dbm > OFF_DBM, total_dbm, np.nan)
+            fields[_TOTAL] = np.where(total_dbm > OFF_DBM, total_dbm + output_loss_db, np.nan)
         settings = filter(_ELEMENT_SETTING.fullmatch, self.labels)
         fields["element_settings"] = {column: block.finite(column, np.nan) for column in settings}
-        return Measurements.from_arrays(self.frequency_thz, inputs, outputs, lit=lit, **fields)
+        return Measurements.from_arrays(self.frequency_thz, inputs, outputs, **fields)
 
     def _readings(self, block: Block, columns: dict[str, int]) -> np.ndarray | None:
         if not columns:
@@ -145,9 +169,29 @@ def read_labels(block: Block, default_unit: str) -> dict:
         "named": named,
         "profile": block.texts("profile"),
         "after": block.texts("after"),
-        "simulated": [origin.lower() == "simulated" for origin in block.texts("origin")],
+        "simulated": _read_words(block, "origin"),
+        "gain_as_read": _read_words(block, "gain_as_read"),
         "source": block.sources,
     }
+
+
+def read_loss_db(block: Block, column: str) -> np.ndarray:
+    """One of `LOSSES`. An empty cell is no loss."""
+    loss_db = block.finite(column, np.nan)
+    block.refuse(np.abs(loss_db) > _MAX_LOSS_DB, [column], "Expected a loss in dB.")
+    return np.nan_to_num(loss_db)
+
+
+def _read_words(block: Block, column: str) -> np.ndarray:
+    """Where a column of `_WORDS` says yes."""
+    *spellings, advice = _WORDS[column]
+    codes, words = pd.factorize(block.texts(column))
+    yes, no = (
+        np.array([bool(re.fullmatch(spelling, word.lower())) for word in words], bool)[codes]
+        for spelling in spellings
+    )
+    block.refuse(~yes & ~no, [column], advice)
+    return yes
 
 
 def time_cells(block: Block) -> np.ndarray:
@@ -187,7 +231,7 @@ def _link_columns(block: Block, columns: Sequence[str]) -> list[str]:
     if any(column in block and block.frame[column].notna().any() for column in SETTINGS):
         return []
     found = [c for c in columns if c == _TOTAL or _ELEMENT_SETTING.fullmatch(c)]
-    for column in (c for c in columns if c not in found and c not in LABELS):
+    for column in (c for c in columns if c not in found and c not in (*LABELS, *LOSSES)):
         meant = (
             _TOTAL if re.match(r"total_?(out|power|dbm)", column) and _TOTAL not in block else ""
         )
@@ -210,8 +254,10 @@ def check_columns(block: Block, columns: Sequence[str], known: Sequence[str]) ->
                 f"{block.name}: cannot read the column `{column}`. Name channels like "
                 "`in_191.35` and `out_191.35`, in THz, GHz or nm, and give their powers in dBm."
             )
-        close = difflib.get_close_matches(column, missing, n=1, cutoff=0.72)
-        close = close or [k for k in missing if k.split("_")[0] == column.split("_")[0]]
+        likely = [k for k in missing if k not in _RARE or re.search("los|read|tap", column)]
+        close = difflib.get_close_matches(column, likely, n=1, cutoff=0.72)
+        stem = column.split("_")[0]
+        close = close or [k for k in likely if k.split("_")[0] == stem]
         if close:
             raise InputError(f"{block.name}: unknown column `{column}`. Did you mean `{close[0]}`?")
     if strangers:

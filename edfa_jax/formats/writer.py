@@ -31,6 +31,9 @@ def write_measurements(
     if str(path).lower().endswith((".xlsx", ".xls")):
         raise InputError(f"{path}: tables are written as CSV. Give a name that ends in .csv.")
     labels = _labels(data)
+    if std_db is None and len(data.units) == 1 and not data.named.any():
+        # Written down, a name that only stood in would pass for a stated one.
+        labels["unit"] = [""] * len(data)
     labels |= {name: list(map(spreadsheet_text, cells)) for name, cells in (notes or {}).items()}
     spectra = {"in": data.input_dbm, "out": data.output_dbm}
     if not data.measured.any() and std_db is None:
@@ -67,6 +70,7 @@ def _labels(data: Measurements) -> dict[str, list[str]]:
         "gain_db": numbers(data.gain_db),
         "tilt_db": numbers(np.where(tilted, data.tilt_db, np.nan)),
         "output_power_dbm": numbers(data.output_power_dbm),
+        "gain_as_read": ["yes" if accepted else "" for accepted in data.gain_as_read],
         "pump_mw": numbers(data.pump_mw),
         "pump_ma": numbers(data.pump_ma),
         "total_out_dbm": numbers(data.total_out_dbm),

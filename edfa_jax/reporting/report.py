@@ -36,7 +36,7 @@ def evaluation_html(evaluation: Evaluation, info: Info, provenance: dict[str, st
         sections,
         provenance | ({"Credit": info.provenance["credit"]} if "credit" in info.provenance else {}),
         headlines={"MAE": f"{evaluation.mae_db:.3f} dB", "Maximum": f"{evaluation.max_db:.2f} dB"},
-        warnings=[*evaluation.screening.describe(), *evaluation.prediction.warnings],
+        warnings=[*evaluation.screening.describe(), *evaluation.warnings],
     )
 
 

@@ -32,6 +32,7 @@ def model_lines(info: "Info") -> list[str]:
         )
     if info.saturation_dbm is not None:
         lines.append(f"It saturates at {info.saturation_dbm:.1f} dBm.")
+    lines += [f"Caution, {caution}" for caution in info.provenance.get("cautions", [])]
     if not info.held_out:
         return [*lines, "No held-out error: all records share one loading."]
     figures = ", ".join(
@@ -44,10 +45,13 @@ def model_lines(info: "Info") -> list[str]:
 
 def evaluation_verdict(evaluation: "Evaluation") -> str:
     data = evaluation.screening.sound
+    share = evaluation.training_share
+    seen = f", {max(share, 0.01):.0%} of them training data," if share else ""
     return (
-        f"On {len(data)} {data.origin} records the model is off by {evaluation.mae_db:.3f} dB on "
-        f"average, against {evaluation.baselines['fixed_ripple'].mae_db:.3f} dB for a fixed "
-        f"ripple. Its 90% intervals hold {evaluation.coverage_90:.0%} of the readings."
+        f"On {len(data)} {data.origin} records{seen} the model is off by "
+        f"{evaluation.mae_db:.3f} dB on average, against "
+        f"{evaluation.baselines['fixed_ripple'].mae_db:.3f} dB for a fixed ripple. "
+        f"Its 90% intervals hold {evaluation.coverage_90:.0%} of the readings."
     )
 
 

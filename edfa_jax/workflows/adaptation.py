@@ -12,12 +12,16 @@ from edfa_jax.models.base import GainModel
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.prediction import check_drives
 from edfa_jax.workflows.training import check_options, check_unit_count, provenance, usable
+from edfa_jax.workflows.vetting import name_units
 
 
-def adapt(model: GainModel, data: Measurements, *, seed: int = 0) -> GainModel:
+def adapt(
+    model: GainModel, data: Measurements, *, unit: str | None = None, seed: int = 0
+) -> GainModel:
     """Learn each unit in the measurements, from as little as one spectrum.
 
     A new unit starts from its make. A known one starts from what the model knew of it.
+    Records that name no unit are of `unit`, or else of the model's only one.
     """
     if not registry.find(model.info.architecture).knows_units:
         raise InputError(
@@ -25,7 +29,7 @@ def adapt(model: GainModel, data: Measurements, *, seed: int = 0) -> GainModel:
             f"`{registry.DEFAULT}` model instead."
         )
     check_options(seed)
-    screening = usable(data)
+    screening = usable(name_units(data, model.info.units, unit))
     data = screening.sound.channels(screening.sound.lit.any(0))
     check_drives(model, data)
     history = [*model.info.provenance.get("adapted", []), {"seed": seed, **provenance(screening)}]

@@ -11,12 +11,14 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import fit_ripple_db
 from edfa_jax.data.screening import Screening, screen
+from edfa_jax.data.sketch import sketch
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.models import registry
 from edfa_jax.models.architecture import Progress as Progress
 from edfa_jax.models.base import GainModel, Info
 from edfa_jax.models.physics.fitting.reference import ranges
 from edfa_jax.threads import one_thread
+from edfa_jax.workflows.vetting import with_cautions
 
 MAX_UNITS = 256
 _LONE_CHANNEL_THZ = 0.05
@@ -40,7 +42,7 @@ def train(
     screening = usable(data)
     info = describe(screening.sound, architecture, measured_band_thz(screening.sound))
     info = info.model_copy(update={"provenance": {"seed": seed, **provenance(screening)}})
-    return fit(screening.sound, info, seed, progress, **options)
+    return with_cautions(fit(screening.sound, info, seed, progress, **options), screening.sound)
 
 
 def describe(data: Measurements, architecture: str, band_thz: tuple[float, float]) -> Info:
@@ -67,10 +69,11 @@ def fit(data: Measurements, info: Info, seed: int, progress: Progress, **options
     return replace(model, arrays=model.arrays | {"baseline_ripple_db": ripple_db})
 
 
-def usable(data: Measurements) -> Screening:
+def usable(data: Measurements, *, learning: bool = True) -> Screening:
     """Screen records that a model is to learn from or be judged on, and warn of what is lost."""
     data.check_settings()
     screening = screen(data)
+    screening.check(learning=learning)
     if not len(screening.sound):
         reasons = " ".join(screening.describe())
         raise InputError(f"there is no sound record with both input and output. {reasons}")
@@ -94,6 +97,7 @@ def provenance(screening: Screening) -> dict[str, Any]:
         "left_out": left_out,
         "lost_units": list(screening.lost_units),
         "data_sha256": digest.hexdigest(),
+        "sketch": sketch(data),
     }
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import Screening
+from edfa_jax.splits import loadings
 from edfa_jax.units import total_dbm
 
 _RANGES = (
@@ -32,7 +33,7 @@ def take_inventory(data: Measurements, screening: Screening) -> dict[str, Any]:
     records = pd.DataFrame(
         {
             "unit": shown.unit,
-            "profile": np.where(shown.profile == "", _shapes(shown), shown.profile),
+            "profile": loadings(shown),
             "loading": [row.tobytes() for row in np.packbits(shown.lit, axis=1)],
             "level": input_dbm.round(),
             "setting": shown.setting_db.round(),
@@ -68,13 +69,6 @@ def take_inventory(data: Measurements, screening: Screening) -> dict[str, Any]:
         "units": units,
         **screening.to_dict(),
     }
-
-
-def _shapes(data: Measurements) -> np.ndarray:
-    """Stands in for a missing profile: the input below its peak, to the nearest dB."""
-    shape_db = np.rint(data.input_dbm - data.input_dbm.max(axis=1, keepdims=True))
-    levels = np.where(data.lit, shape_db.clip(-100), 1).astype(np.int8)
-    return np.array([row.tobytes() for row in levels], object)
 
 
 def _range(values: pd.Series) -> list[float] | None:

@@ -1,0 +1,74 @@
+"""Noticing outputs that stand against the wrong inputs: reversed, or slipped by a column or row."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+Spectra = Float[np.ndarray, "records channels"]
+
+MISORDER_ADVICE = "Put each output under its own channel's `out_` header, in its input's row."
+SAMPLE_RECORDS = 200
+CLEAR_RATIO = 3.0
+"""Another order is believed only where it makes the gain this many times more regular."""
+_LEAST_MISFIT_DB = 0.3
+_LEAST_UNMATCHED = 0.1
+_LEAST_CELLS = 12
+
+
+def misorder(input_dbm: Spectra, output_dbm: Spectra) -> str | None:
+    """How the outputs seem to be out of order, if they do. Dark channels hold NaN.
+
+    An amplifier's output follows its input, so the right order gives the most regular gain.
+    """
+    input_dbm, output_dbm = (
+        np.clip(side[:SAMPLE_RECORDS], -300, 300).astype(float) for side in (input_dbm, output_dbm)
+    )
+    read = ~np.isnan(output_dbm).all(axis=1)
+    input_dbm, output_dbm = input_dbm[read], output_dbm[read]
+    used = np.flatnonzero(~np.isnan(np.fmax(input_dbm, output_dbm)).all(axis=0))
+    if np.count_nonzero(~np.isnan(input_dbm)) < _LEAST_CELLS:
+        return None
+    input_dbm, output_dbm = input_dbm[:, used], output_dbm[:, used]
+    floors = np.array([_LEAST_UNMATCHED, _LEAST_MISFIT_DB, _LEAST_MISFIT_DB])
+    for fault, inputs, given, moved in _orders(input_dbm, output_dbm):
+        before, after = _misfits(inputs, given), _misfits(inputs, moved)
+        better = (before > floors) & (before > CLEAR_RATIO * after)
+        if better.any() and not (after > before + floors / CLEAR_RATIO).any():
+            return fault
+    return None
+
+
+def _orders(inputs: Spectra, outputs: Spectra) -> Iterator[tuple[str, Spectra, Spectra, Spectra]]:
+    """Each slip, with the inputs, the outputs as given and the outputs with the slip undone."""
+    yield "the outputs are in reverse channel order", inputs, outputs, outputs[:, ::-1]
+    early, late = slice(None, -1), slice(1, None)
+    for own, other in ((early, late), (late, early)):
+        yield (
+            "the outputs are shifted by one channel",
+            inputs[:, own],
+            outputs[:, own],
+            outputs[:, other],
+        )
+        if len(inputs) > _LEAST_CELLS // 2:
+            yield "the outputs are shifted by one row", inputs[own], outputs[own], outputs[other]
+
+
+def _misfits(input_dbm: Spectra, output_dbm: Spectra) -> Float[np.ndarray, " 3"]:
+    """The share of lit channels with no output, the gain's jaggedness, and how its shape varies
+    between records. One that cannot be told is NaN."""
+    gain_db = output_dbm - input_dbm
+    lit, read = ~np.isnan(input_dbm), ~np.isnan(gain_db)
+    unmatched = 1 - read.sum() / max(lit.sum(), 1) if lit.sum() > _LEAST_CELLS else np.nan
+    varying_db = _centered(_centered(gain_db, 1), 0)[:, read.sum(0) > 2]
+    return np.array([unmatched, _rms(np.diff(gain_db, 2, axis=1)), _rms(varying_db)])
+
+
+def _centered(values: Spectra, axis: int) -> Spectra:
+    counts = (~np.isnan(values)).sum(axis, keepdims=True)
+    return values - np.nansum(values, axis, keepdims=True) / np.maximum(counts, 1)
+
+
+def _rms(values: np.ndarray) -> float:
+    values = values[~np.isnan(values)]
+    return float(np.sqrt(np.mean(values**2))) if len(values) >= _LEAST_CELLS else np.nan
