@@ -69,10 +69,13 @@ def noise_db(data: Measurements) -> float:
     data = data[:: len(data) // _NOISE_RECORDS + 1]
     bends_db = []
     for rows in data.by_unit().values():
-        own = data[rows]
-        rest_db = own.output_dbm - flat_gain_dbm(own) - fit_ripple_db(own) * (len(own) > 3)
-        close_db = np.diff(rest_db, 2)
-        close_db = close_db[~np.isnan(close_db)]
-        bends_db.append(close_db if close_db.size else np.diff(rest_db[own.measured], 2))
+        gain_db = data.output_dbm[rows] - data.input_dbm[rows]
+        bend_db = np.diff(gain_db, 2)
+        counts = (~np.isnan(bend_db)).sum(0)
+        if (counts > 3).any():  # Then the fixed ripple can be told from the noise.
+            bend_db = (bend_db - np.nansum(bend_db, 0) / counts.clip(1))[:, counts > 3]
+        elif not counts.any():
+            bend_db = np.diff(gain_db[~np.isnan(gain_db)], 2)
+        bends_db.append(bend_db[~np.isnan(bend_db)])
     sizes_db = np.abs(np.concatenate(bends_db))
     return float(np.median(sizes_db) / _MEDIAN_BEND) if sizes_db.size else 0.0
