@@ -44,13 +44,14 @@ class Prior(NamedTuple):
     own: Int[np.ndarray, " own"]
     """The coefficients in which members differ."""
     default: Scales
-    shrinks: bool = True
-    """Whether a scale may fall below its default."""
+    least: float = 0.0
+    most: Float[np.ndarray, " size"] | float = np.inf
+    """The factors between which a shared coefficient's scale stays, on its default."""
 
     @classmethod
-    def plain(cls, group: np.ndarray, scale: np.ndarray, *, shrinks: bool = True) -> "Prior":
+    def plain(cls, group: np.ndarray, scale: np.ndarray) -> "Prior":
         """The prior of a problem with one member, which departs from nothing."""
-        return cls(group, np.zeros(0, int), Scales(scale, np.zeros(0)), shrinks)
+        return cls(group, np.zeros(0, int), Scales(scale, np.zeros(0)))
 
     def origin(self, members: int) -> Point:
         return Point(np.zeros(len(self.group)), np.zeros((members, len(self.own))))
@@ -64,8 +65,9 @@ class Prior(NamedTuple):
     def revised(self, scales: Scales, squares: Scales, known: Scales) -> Scales:
         """Better scales, from the coefficients' squares and how far each is determined (0 to 1)."""
         groups = self.group, self.group[self.own]
-        found = map(_revised, groups, squares, known, scales, self.default)
-        return Scales(*(found if self.shrinks else map(np.maximum, found, self.default)))
+        shared, departure = map(_revised, groups, squares, known, scales, self.default)
+        bounds = (factor * self.default.shared for factor in (self.least, self.most))
+        return Scales(shared.clip(*bounds), departure)
 
 
 def _revised(

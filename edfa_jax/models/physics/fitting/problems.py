@@ -132,7 +132,7 @@ class Departure(NamedTuple):
     def prior(self) -> Prior:
         """The scales may grow, for a unit unlike its fleet, but one unit cannot shrink them."""
         layout = self.problem.layout
-        return Prior.plain(layout.group[layout.own], self.scale, shrinks=False)
+        return Prior.plain(layout.group[layout.own], self.scale)._replace(least=1)
 
     def normal(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Normal:
         layout = self.problem.layout
