@@ -6,4 +6,5 @@ The public names are listed in `__init__.pyi` and load on first use, so `--help`
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__all__ = [name for name in __all__ if name != "import_gnpy"]  # `import *` must need no extra.
+_NEED_GNPY = ("import_gnpy", "export_gnpy_network")
+__all__ = [name for name in __all__ if name not in _NEED_GNPY]  # `import *` must need no extra.

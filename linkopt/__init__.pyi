@@ -13,9 +13,10 @@ from .elements import Filter as Filter
 from .elements import repeat as repeat
 from .evaluation.results import Result as Result
 from .evaluation.results import evaluate as evaluate
-from .formats.gnpy_export import export_gnpy_amplifier as export_gnpy_amplifier
-from .formats.gnpy_export import export_gnpy_spectrum as export_gnpy_spectrum
-from .formats.gnpy_import import import_gnpy as import_gnpy
+from .formats.gnpy.amplifier import export_gnpy_amplifier as export_gnpy_amplifier
+from .formats.gnpy.importing import import_gnpy as import_gnpy
+from .formats.gnpy.network import export_gnpy_network as export_gnpy_network
+from .formats.gnpy.spectrum import export_gnpy_spectrum as export_gnpy_spectrum
 from .formats.link_file import load as load
 from .formats.link_file import save as save
 from .formats.waveshaper import export_wsp as export_wsp

@@ -18,6 +18,7 @@ app.command(calibrate)
 app.command(batch)
 app.command(gnpy.import_gnpy)
 app.command(gnpy.export_gnpy)
+app.command(gnpy.export_gnpy_network)
 app.command(gnpy.export_gnpy_amplifier)
 app.command(export_wsp)
 

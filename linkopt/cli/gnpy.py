@@ -1,5 +1,6 @@
 """The commands that read and write GNPy's files."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -7,9 +8,28 @@ from cyclopts import Parameter
 
 import edfa_jax
 import linkopt
-from edfa_jax.terminal import Flag, JsonFlag, OutputFile, report
+from edfa_jax.terminal import Flag, JsonFlag, Output, OutputFile, report
 
-Paths = Annotated[tuple[Path, ...], Parameter(negative="")]
+Equipment = Annotated[
+    tuple[Path, ...],
+    Parameter(
+        name=["--equipment", "-e"],
+        negative="",
+        help="The equipment library; repeat it for extra ones. The default is GNPy's own.",
+    ),
+]
+Configs = Annotated[
+    tuple[Path, ...],
+    Parameter(negative="", help="An amplifier configuration that does not lie beside the library."),
+]
+SimParams = Annotated[Path | None, Parameter(help="GNPy's simulation settings.")]
+NoInsertion = Annotated[
+    Flag, Parameter(help="Do not let the design add amplifiers or split fibers.")
+]
+DesignPower = Annotated[
+    float | None,
+    Parameter(help="The design's reference power per channel, in place of the library's."),
+]
 
 
 def import_gnpy(
@@ -19,12 +39,13 @@ def import_gnpy(
     /,
     *,
     output: OutputFile,
-    equipment: Annotated[Paths, Parameter(name=["--equipment", "-e"])] = (),
-    config: Paths = (),
+    equipment: Equipment = (),
+    config: Configs = (),
     spectrum: Path | None = None,
-    sim_params: Path | None = None,
+    sim_params: SimParams = None,
     via: Annotated[tuple[str, ...], Parameter(negative="")] = (),
-    no_insert_edfas: Flag = False,
+    no_insert_edfas: NoInsertion = False,
+    power_dbm: DesignPower = None,
     json: JsonFlag = False,
 ) -> None:
     """Write the path between two transceivers of a GNPy network as a link file.
@@ -37,35 +58,20 @@ def import_gnpy(
         The first transceiver, or a part of its name. A network with only two needs neither.
     destination
         The last transceiver.
-    equipment
-        The equipment library; repeat it for extra ones. The default is GNPy's own.
-    config
-        An amplifier configuration that does not lie beside the library.
     spectrum
         GNPy's spectrum file. The default is the library's reference load.
-    sim_params
-        GNPy's simulation settings. Without them Raman scattering is off, as in GNPy.
     via
         An element that the path must cross; repeat it for more.
-    no_insert_edfas
-        Do not let the design add amplifiers or split fibers.
     """
     from edfa_jax.files.output import refuse_overwrite
-    from linkopt.formats.gnpy_network import library_files
+    from linkopt.formats.gnpy.design import design
+    from linkopt.formats.gnpy.files import read_files
+    from linkopt.formats.gnpy.importing import import_path
 
-    inputs = [topology, *equipment, *config, *library_files(equipment), spectrum, sim_params]
-    refuse_overwrite([output], filter(None, inputs))
-    link = linkopt.import_gnpy(
-        topology,
-        source,
-        destination,
-        equipment=equipment,
-        configs=config,
-        spectrum=spectrum,
-        sim_params=sim_params,
-        via=via,
-        insert_amplifiers=not no_insert_edfas,
-    )
+    files = read_files(topology, equipment, config, spectrum, sim_params)
+    refuse_overwrite([output], files.paths)
+    designed = design(files, insert_amplifiers=not no_insert_edfas, power_dbm=power_dbm)
+    link, replaced, miss_db = import_path(designed, source, destination, via)
     linkopt.save(link, output)
     spans_km = [part.length_km for part in link.elements if isinstance(part, linkopt.Fiber)]
     channels, library = len(link.frequency_thz), equipment[0] if equipment else "GNPy's default"
@@ -78,6 +84,8 @@ def import_gnpy(
         length_km=sum(spans_km),
         channels=channels,
         elements=[part.name for part in link.elements],
+        replaced=[value._asdict() for value in replaced],
+        gnpy_difference_db=miss_db,
     )
 
 
@@ -93,6 +101,49 @@ def export_gnpy(link: Path, /, *, output: OutputFile, json: JsonFlag = False) ->
     linkopt.export_gnpy_spectrum(line, output)
     text = f"Wrote the launch of {link} to {output}. Give it to GNPy with --spectrum."
     report(json, text, output=str(output), launch_dbm=line.launch_dbm)
+
+
+def export_gnpy_network(
+    link: Path,
+    /,
+    *,
+    output: Annotated[Output, Parameter(help="The folder to write.")],
+    topology: Path | None = None,
+    equipment: Equipment = (),
+    config: Configs = (),
+    sim_params: SimParams = None,
+    no_insert_edfas: NoInsertion = False,
+    power_dbm: DesignPower = None,
+    json: JsonFlag = False,
+) -> None:
+    """Write a link's launch and settings as a GNPy network that GNPy's design leaves alone.
+
+    Parameters
+    ----------
+    link
+        The link file. For optimized settings: optimized.toml, from `linkopt optimize -o`.
+    topology
+        The network that the link was imported from, to put the settings into. Give the import's
+        other options too. Left out, the network describes the link alone.
+    """
+    done = linkopt.export_gnpy_network(
+        linkopt.load(link),
+        output,
+        topology,
+        equipment=equipment,
+        configs=config,
+        sim_params=sim_params,
+        insert_amplifiers=not no_insert_edfas,
+        power_dbm=power_dbm,
+    )
+    report(
+        json,
+        f"Wrote {output}. GNPy finds a worst GSNR of {done.gsnr_db.min():.2f} dB there, within "
+        f"{done.gnpy_difference_db:.2f} dB of the link under GNPy's conventions. To see it:\n"
+        + shlex.join(done.command),
+        output=str(output),
+        **done._asdict(),
+    )
 
 
 def export_gnpy_amplifier(
@@ -123,7 +174,7 @@ def export_gnpy_amplifier(
     """
     from edfa_jax.files.output import refuse_overwrite
     from edfa_jax.models.storage import locate
-    from linkopt.formats.gnpy_export import amplifier_files
+    from linkopt.formats.gnpy.amplifier import amplifier_files
 
     refuse_overwrite(amplifier_files(output), [locate(model)])
     point = {"gain_db": gain_db, "input_dbm": input_dbm, "noise_figure_db": noise_figure_db}

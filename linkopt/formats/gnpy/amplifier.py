@@ -1,4 +1,4 @@
-"""Files for GNPy: a launch as a spectrum, and a learned unit as an amplifier."""
+"""A learned unit as a GNPy amplifier type."""
 
 import warnings
 from collections.abc import Callable
@@ -9,69 +9,10 @@ import jax
 import numpy as np
 
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_file
+from edfa_jax.files.output import PathLike, to_json, write_file
 from edfa_jax.models.base import Drive, Make, Ranges
 from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.amplifier import DEFAULT_NOISE_FIGURE_DB
-from linkopt.cascade.line import OSNR_BANDWIDTH_GHZ
-from linkopt.cascade.link import Link
-from linkopt.elements import Equalizer
-from linkopt.spec.parts import sample
-
-_NOISELESS_OSNR_DB = 100.0
-_ROLL_OFF = 0.15
-
-
-def export_gnpy_spectrum(link: Link, path: PathLike) -> None:
-    """Write a link's launch as a spectrum file, for GNPy's `--spectrum`."""
-    refuse_overwrite([path], link.files)
-    frequency_thz, baud_gbd, launch_dbm = link.frequency_thz, link.baud_gbd, link.launch_dbm
-    offset_db = np.zeros(len(launch_dbm))
-    for element in reversed(link.elements):
-        if isinstance(element, Equalizer) and element.launch_reference_dbm is not None:
-            offset_db = launch_dbm - sample(element.launch_reference_dbm, frequency_thz)
-    noise = np.full(len(launch_dbm), to_linear(-_NOISELESS_OSNR_DB))
-    if link.receiver.transceiver_osnr_db is not None:
-        noise = to_linear(-sample(link.receiver.transceiver_osnr_db, frequency_thz))
-    if link.receiver.transceiver_snr_db is not None:
-        snr_db = sample(link.receiver.transceiver_snr_db, frequency_thz)
-        noise += to_linear(-snr_db) * OSNR_BANDWIDTH_GHZ / baud_gbd
-    for index, element in enumerate(link.elements):
-        if any(key.startswith("optimize_") for key in element.stated()):
-            warnings.warn(
-                f"{link.label(index)} has settings that the optimizer may move. A spectrum file "
-                "holds the launch alone: copy such settings into GNPy's topology yourself.",
-                InputWarning,
-                stacklevel=2,
-            )
-            break
-    center_hz, slot_hz = np.round(frequency_thz * 1e6) * 1e6, np.round(slots_ghz(link) * 1e3) * 1e6
-    partitions = [
-        {
-            "f_min": center_hz[index],
-            "f_max": center_hz[index],
-            "baud_rate": baud_gbd[index] * 1e9,
-            "slot_width": slot_hz[index],
-            "roll_off": _ROLL_OFF,
-            "tx_osnr": round(-to_db(noise[index]), 2),
-            "tx_power_dbm": round(launch_dbm[index], 2),
-            "delta_pdb": round(offset_db[index], 2),
-            "label": f"{baud_gbd[index]:g}GBd",
-        }
-        for index in range(len(center_hz))
-    ]
-    write_file(path, to_json({"spectrum": partitions}) + "\n")
-
-
-def slots_ghz(link: Link) -> np.ndarray:
-    """Each channel's slot: the grid's spacing, or the usual width as far as neighbors allow."""
-    baud_gbd = link.baud_gbd
-    if link.channels.spacing_ghz and not np.ptp(baud_gbd):
-        return np.full(len(baud_gbd), link.channels.spacing_ghz)
-    slack_ghz = np.diff(link.frequency_thz) * 1000 - (baud_gbd[1:] + baud_gbd[:-1]) / 2
-    room_ghz = baud_gbd + np.minimum(np.r_[np.inf, slack_ghz], np.r_[slack_ghz, np.inf]).clip(0)
-    usual_ghz = np.maximum(50, np.ceil(baud_gbd * (1 + _ROLL_OFF) / 12.5) * 12.5)
-    return np.floor(np.minimum(room_ghz, usual_ghz) * 500 + 1e-3) / 500
 
 
 class ExportedAmplifier(NamedTuple):

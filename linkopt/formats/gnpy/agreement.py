@@ -1,0 +1,44 @@
+"""Holding a link to what GNPy finds on the same path."""
+
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.units import to_db
+from linkopt.cascade.link import Link
+from linkopt.formats.gnpy.design import Design, Transmission
+
+AGREEMENT_DB = 0.05
+_NOISELESS_DB = 70.0
+FINE_RAMAN = {
+    "method": "perturbative",
+    "order": 4,
+    "solver_spatial_resolution": 200,
+    "result_spatial_resolution": 200,
+}
+"""GNPy's default steps of 10 km are too long for wide bands and for pumps."""
+
+
+def compare(link: Link, design: Design, sent: Transmission) -> tuple[float, str]:
+    """How far signal or GSNR lie from GNPy's on any channel, and a message if that is too far."""
+    ours = link.propagate()
+    miss_db = _miss_db(ours, sent)
+    if miss_db <= AGREEMENT_DB:
+        return miss_db, ""
+    if np.isnan(miss_db):
+        return miss_db, (
+            "GNPy itself finds no GSNR on this path, so the link could not be checked. Look for a "
+            "`loss_coef` or `dispersion` of 0, or for powers far too high."
+        )
+    message = f"signal or GSNR differ from GNPy's by up to {miss_db:.2f} dB."
+    if sent.raman and (fine_db := _miss_db(ours, design.transmit(sent.path, **FINE_RAMAN))) < (
+        miss_db / 2
+    ):
+        message += f" Its Raman solver's steps are the cause: with short ones, {fine_db:.2f} dB."
+    return miss_db, message
+
+
+def _miss_db(ours: Any, sent: Transmission) -> float:
+    theirs = np.array([sent.gsnr_db, to_db(sent.spectrum.signal * 1000)])
+    both = np.array([[ours.gsnr_db, ours.signal_dbm], theirs]).clip(max=_NOISELESS_DB)
+    return float(abs(both[0] - both[1]).max())

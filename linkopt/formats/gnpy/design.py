@@ -1,0 +1,244 @@
+"""GNPy's own automatic design, routing and propagation."""
+
+import copy
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from logging.handlers import BufferingHandler
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.errors import InputError, suggest
+from linkopt.formats.gnpy.files import Files, blame
+from linkopt.formats.gnpy.installed import (
+    SimParams,
+    automatic_nch,
+    compute_constrained_path,
+    designed_network,
+    elements,
+    json_io,
+    networkx,
+    propagate,
+)
+from linkopt.spec.sections import MAX_CHANNELS
+
+ANALYTIC = "gn_model_analytic"
+DEGREE_TARGETS = (
+    "per_degree_pch_out_db",
+    "per_degree_psd_out_mWperGHz",
+    "per_degree_psd_out_mWperSlotWidth",
+)
+"""A ROADM's target for one degree: in dBm, or in mW per GHz of symbol rate or of slot."""
+MAX_FIBER_KM = 50_000
+"""The design splits a long fiber into spans, however many that takes."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """A network with every amplifier chosen and set, as `gnpy-transmission-example` leaves it."""
+
+    files: Files
+    library: dict[str, Any]
+    network: Any
+    request: Any
+    settings: dict[str, Any]
+    """The simulation settings, with every default filled in."""
+    log: list[str]
+
+    @property
+    def power_mode(self) -> bool:
+        """Whether gains were set from span losses, whatever the topology states."""
+        return self.library["Span"]["default"].power_mode
+
+    @property
+    def offered_channels(self) -> int:
+        """How many channels are sent, before the amplifiers' bands cut some off."""
+        request = self.request
+        stated = request.initial_spectrum
+        return (
+            len(stated) if stated else automatic_nch(request.f_min, request.f_max, request.spacing)
+        )
+
+    def route(self, source: str | None, destination: str | None, via: Sequence[str]) -> list[Any]:
+        """The elements from one transceiver to another, by the shortest way through `via`."""
+        with blame(self.files.topology.path), _simulation({}):
+            first, last = _ends(self.network, source, destination)
+            if via:
+                stops = [_named(name, list(self.network), "element") for name in via]
+                path = _through(self.network, [first, *stops, last])
+            else:
+                request = copy.copy(self.request)
+                request.source, request.destination = first.uid, last.uid
+                request.nodes_list, request.loose_list = [last.uid], ["STRICT"]
+                path = compute_constrained_path(self.network, request)
+            if not path:
+                through = f" through {', '.join(via)}, in that order" if via else ""
+                raise InputError(f"no line leads from `{first.uid}` to `{last.uid}`{through}.")
+        return path
+
+    def transmit(self, path: list[Any], **raman_params: Any) -> "Transmission":
+        """Propagate along a path, with the analytic interference whatever the settings name."""
+        raman = self.settings["raman_params"] | raman_params
+        raman["flag"] = bool(raman["flag"]) or any(map(is_pumped, path))
+        crossed = copy.deepcopy(path)
+        with blame(self.files.topology.path), _simulation({"raman_params": raman}):
+            spectrum = propagate(crossed, self.request, self.library)
+        return Transmission(path, crossed, spectrum, raman["flag"])
+
+    def notes(self, path: list[Any]) -> list[str]:
+        """GNPy's own warnings, where they are about this path or a library entry left unused."""
+        topics = ["duplicate equipment entry", *(re.escape(node.uid) for node in path[1:-1])]
+        about = re.compile(rf"""(?<![^\s"'])({"|".join(topics)})(?![^\s"',:])""")
+        return [f"GNPy: {note}" for note in dict.fromkeys(self.log) if about.search(note)]
+
+
+@dataclass(frozen=True)
+class Transmission:
+    """What GNPy finds on one path."""
+
+    path: list[Any]
+    """The elements as designed."""
+    crossed: list[Any]
+    """The same after the light has crossed them, with any gain that saturation has cut."""
+    spectrum: Any
+    """GNPy's spectral information, at the receiver."""
+    raman: bool
+
+    @property
+    def gsnr_db(self) -> np.ndarray:
+        """In the signal's bandwidth."""
+        return self.crossed[-1].snr
+
+
+def is_pumped(node: Any) -> bool:
+    """Whether an element is a fiber with Raman pumps."""
+    return isinstance(node, elements.RamanFiber)
+
+
+def amplifiers_of(node: Any) -> list[Any]:
+    """An element's amplifiers: one for each band, or none."""
+    if isinstance(node, elements.Multiband_amplifier):
+        return list(node.amplifiers.values())
+    return [node] if isinstance(node, elements.Edfa) else []
+
+
+def design(
+    files: Files, *, insert_amplifiers: bool = True, power_dbm: float | None = None
+) -> Design:
+    """Design a network as `gnpy-transmission-example` does."""
+    with _simulation({}) as log:
+        if files.sim_params:
+            with blame(files.sim_params.path):
+                SimParams.set_params(files.sim_params.content)
+        settings = {key: params.to_json() for key, params in SimParams._shared_dict.items()}
+        library, carriers = _library(files), _carriers(files)
+        with blame(files.topology.path):
+            network = json_io.network_from_json(copy.deepcopy(files.topology.content), library)
+            _check_lengths(network)
+            network, request, _ = designed_network(
+                library,
+                network,
+                initial_spectrum=carriers,
+                no_insert_edfas=not insert_amplifiers,
+                args_power=None if power_dbm is None else str(power_dbm),  # It skips a number 0.
+            )
+        notes = [" ".join(record.getMessage().split()) for record in log]
+    return Design(files, library, network, request, settings, notes)
+
+
+def _library(files: Files) -> dict[str, Any]:
+    configs = {config.path.name: config.content for config in files.configs}
+    configs |= json_io.DEFAULT_EXTRA_CONFIG
+    main, *extras = copy.deepcopy(files.equipment)
+    advice = "If that names an amplifier's file, give it with --config."
+    with blame(main.path, advice):
+        library = json_io._equipment_from_json(main.content, configs)
+        for load in library["SI"].values():
+            _check_count(automatic_nch(load.f_min, load.f_max, load.spacing), "spacing")
+    for extra in extras:
+        with blame(extra.path, advice):
+            json_io.merge_equipment(library, {str(extra.path): extra.content}, configs)
+    return library
+
+
+def _carriers(files: Files) -> dict[float, Any] | None:
+    if files.spectrum is None:
+        return None
+    with blame(files.spectrum.path):
+        parts = copy.deepcopy(files.spectrum.content["spectrum"])
+        counts = [automatic_nch(part["f_min"], part["f_max"], part["slot_width"]) for part in parts]
+        _check_count(sum(counts) if min(counts, default=0) > 0 else 0, "slot_width")
+        return json_io._spectrum_from_json(parts)
+
+
+def _check_count(channels: int, step: str) -> None:
+    if not 0 < channels <= MAX_CHANNELS:
+        raise InputError(
+            f"`f_min`, `f_max` and `{step}` must give 1 to {MAX_CHANNELS} channels, not "
+            f"{max(channels, 0)}. Check them; all are in Hz."
+        )
+
+
+def _check_lengths(network: Any) -> None:
+    for node in network:
+        if isinstance(node, elements.Fiber) and node.params.length > MAX_FIBER_KM * 1000:
+            raise InputError(
+                f"`{node.uid}`: `length` is over {MAX_FIBER_KM} km. Check `length_units`."
+            )
+
+
+def _ends(network: Any, source: str | None, destination: str | None) -> tuple[Any, Any]:
+    ends = [node for node in network if isinstance(node, elements.Transceiver)]
+    first, last = (name and _named(name, ends, "transceiver") for name in (source, destination))
+    if len(ends) == 2:
+        ends.sort(key=lambda node: not network.out_degree(node))
+        first = first or next(node for node in ends if node is not last)
+        last = last or next(node for node in ends if node is not first)
+    if not first or not last:
+        raise InputError(f"name two transceivers. {suggest('', [node.uid for node in ends])}")
+    if first is last:
+        raise InputError(f"`{source}` is both source and destination. Name two transceivers.")
+    return first, last
+
+
+def _named(name: str, nodes: list[Any], kind: str) -> Any:
+    """The node of that name or its first piece; else the only one, or ROADM, that contains it."""
+    matches = [node for node in nodes if node.uid == name or node.uid.startswith(f"{name}_(1/")]
+    matches = matches or [node for node in nodes if name.lower() in node.uid.lower()]
+    for found in (matches, [node for node in matches if isinstance(node, elements.Roadm)]):
+        if len(found) == 1:
+            return found[0]
+    advice = suggest(name if not matches else "", [node.uid for node in matches or nodes])
+    raise InputError(f"there is {'more than one' if matches else 'no'} {kind} `{name}`. {advice}")
+
+
+def _through(network: Any, stops: list[Any]) -> list[Any]:
+    """Leg by leg, never crossing an element twice. GNPy would try every path, for hours."""
+    path = stops[:1]
+    for index, stop in enumerate(stops[1:], 1):
+        barred = {*path[:-1], *stops[index + 1 :]}
+        barred |= {node for node in network if isinstance(node, elements.Transceiver)}
+        open_part = networkx.restricted_view(network, barred - {path[-1], stop}, [])
+        if stop in path[:-1] or not networkx.has_path(open_part, path[-1], stop):
+            return []
+        path += networkx.dijkstra_path(open_part, path[-1], stop)[1:]
+    return path
+
+
+@contextmanager
+def _simulation(settings: dict[str, Any]) -> Iterator[list[logging.LogRecord]]:
+    """Apply simulation settings and collect GNPy's log. Both are global, so both are restored."""
+    earlier = dict(SimParams._shared_dict)
+    logger, handler = logging.getLogger("gnpy"), BufferingHandler(10**9)
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        SimParams.set_params(settings)
+        with np.errstate(all="ignore"):
+            yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+        SimParams._shared_dict.update(earlier)

@@ -1,0 +1,240 @@
+"""A designed GNPy path as a link."""
+
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.errors import InputError
+from edfa_jax.units import nm_to_thz, thz_to_nm, to_db, to_linear
+from linkopt.cascade.link import Link
+from linkopt.elements import Amplifier, Attenuator, Element, Equalizer, Fiber
+from linkopt.fiber import REFERENCE_NM
+from linkopt.formats.gnpy.design import Transmission, amplifiers_of
+from linkopt.formats.gnpy.installed import elements
+from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
+from linkopt.spec.sections import Channels, Launch, Physics, Receiver
+
+_NOISE_FIGURE_LIMIT_DB = 100.0
+_NOISELESS_OSNR_DB = 200.0
+_HIGHEST_TARGET_DBM = 40.0
+"""A ROADM with a higher target than this cuts nothing, and neither does one with this."""
+_NOISE_OFFSETS_DB = np.arange(-25, 20.1, 0.25)
+"""How far from the operating point a noise figure is tabulated."""
+_NOISE_TOLERANCE_DB = 0.005
+
+_GNPY_KEYS = {
+    "length_km": "`length` in km",
+    "loss_db_per_km": "`loss_coef`",
+    "dispersion_ps_nm_km": "`dispersion` in ps/(nm·km)",
+    "dispersion_slope_ps_nm2_km": "`dispersion_slope` in ps/(nm²·km)",
+    "effective_area_um2": "`effective_area` in µm², or the one that `gamma` implies",
+    "input_loss_db": "`in_voa`, or `con_in` plus `att_in`",
+    "output_loss_db": "`out_voa` or `con_out`",
+    "extra_loss_db": "`loss`",
+    "loss_db": "`loss`",
+    "gain_db": "`gain_target`, as designed",
+    "tilt_db": "`tilt_target`",
+    "max_output_dbm": "`p_max`",
+    "gain_ripple_db": "`gain_ripple`",
+    "noise_figure_ripple_db": "`nf_ripple`",
+    "dynamic_gain_tilt": "`dgt`",
+    "band_thz": "`f_min` and `f_max` in THz",
+    "tilt_band_thz": "`f_min` and `f_max` in THz",
+    "insertion_loss_db": "`roadm-maxloss`",
+    "target_dbm": "`target_pch_out_db`, or the power that its other forms give",
+    "launch_reference_dbm": "`tx_power_dbm` less `delta_pdb`",
+    "power_dbm": "`tx_power_dbm`",
+    "first_thz": "`f_min` in THz",
+    "frequency_thz": "`f_min` to `f_max` in THz",
+    "spacing_ghz": "`slot_width` in GHz",
+    "slot_ghz": "`slot_width` in GHz",
+    "baud_gbd": "`baud_rate` in GBd",
+    "transceiver_osnr_db": "`tx_osnr`",
+    "add_drop_osnr_db": "`add_drop_osnr` or `roadm-osnr`",
+}
+
+
+def to_link(sent: Transmission) -> Link:
+    """The path under GNPy's own conventions."""
+    light, path = sent.spectrum, sent.crossed
+    parts: list[Element] = []
+    add_drop_noise = np.zeros(light.number_of_channels)
+    for index, node in enumerate(path[1:-1], 1):
+        with _in_gnpy_words(f"`{node.uid}`: "):
+            if isinstance(node, elements.Roadm):
+                way = (path[index - 1].uid, path[index + 1].uid)
+                parts.append(_equalizer(node, way, light))
+                osnr_db = impairment(node, "roadm-osnr", way, light.frequency, np.inf)
+                add_drop_noise += to_linear(-osnr_db)
+            elif isinstance(node, elements.Fiber):
+                parts.append(_fiber(node))
+            elif isinstance(node, elements.Fused):
+                parts.append(_attenuator(node))
+            else:
+                pairs = zip(amplifiers_of(sent.path[index]), amplifiers_of(node), strict=True)
+                parts += [_amplifier(*pair, light) for pair in pairs if pair[1].nch]
+    with _in_gnpy_words(""):
+        receiver = Receiver(
+            transceiver_osnr_db=_osnr_db(to_linear(-light.tx_osnr.astype(float))),
+            add_drop_osnr_db=_osnr_db(add_drop_noise),
+        )
+        launch = Launch(power_dbm=_short(_launch_dbm(light)))
+        back_to_back = [Attenuator(loss_db=0)]
+        physics = Physics(raman=sent.raman)
+        return Link(_channels(light), parts or back_to_back, launch, physics, receiver)
+
+
+def impairment(roadm: Any, key: str, way: tuple[str, str], center_hz: Any, default: float) -> Any:
+    """A ROADM's figure for each channel, on the way from one neighbor to another."""
+    values = np.full(len(center_hz), default, float)
+    for band in reversed(roadm.get_roadm_path(*way).impairment.impairments):
+        edges = band["frequency-range"]
+        low_hz, high_hz = edges["lower-frequency"] or 0, edges["upper-frequency"] or np.inf
+        if band.get(key) is not None:
+            values[(low_hz <= center_hz) & (center_hz <= high_hz)] = band[key]
+    return values
+
+
+@contextmanager
+def _in_gnpy_words(place: str) -> Iterator[None]:
+    """The user wrote GNPy's keys, and has never seen those of a link file."""
+    try:
+        yield
+    except InputError as error:
+        message = re.sub(r"`(\w+)`", lambda key: _GNPY_KEYS.get(key[1], key[0]), str(error))
+        raise InputError(place + message) from None
+
+
+def _channels(light: Any) -> Channels:
+    frequency_thz, slot_ghz = (light.frequency / 1e12).round(9), light.slot_width[0] / 1e9
+    baud_gbd = _short(light.baud_rate / 1e9)
+    if np.allclose(np.diff(frequency_thz) * 1000, slot_ghz):
+        grid = {"first_thz": frequency_thz[0], "spacing_ghz": slot_ghz, "count": len(frequency_thz)}
+        return Channels(**grid, baud_gbd=baud_gbd)
+    return Channels(frequency_thz=frequency_thz, baud_gbd=baud_gbd)
+
+
+def _launch_dbm(light: Any) -> np.ndarray:
+    return to_db(light.tx_power * 1000)
+
+
+def _osnr_db(noise: np.ndarray) -> Any:
+    return _short(-to_db(noise.clip(to_linear(-_NOISELESS_OSNR_DB)))) if noise.any() else None
+
+
+def _equalizer(roadm: Any, way: tuple[str, str], light: Any) -> Equalizer:
+    """GNPy adds one offset per channel to every ROADM's target. Here it moves with the launch."""
+    target_dbm = np.minimum(roadm.get_per_degree_power(way[1], light), _HIGHEST_TARGET_DBM)
+    return Equalizer(
+        name=roadm.uid,
+        insertion_loss_db=_short(impairment(roadm, "roadm-maxloss", way, light.frequency, 0)),
+        target_dbm=_short(target_dbm),
+        launch_reference_dbm=_short(_launch_dbm(light) - light.delta_pdb_per_channel),
+    )
+
+
+def _attenuator(fused: Any) -> Attenuator:
+    if fused.loss < 0:
+        return Attenuator(name=fused.uid, loss_db=0, extra_loss_db=fused.loss)
+    return Attenuator(name=fused.uid, loss_db=fused.loss)
+
+
+def _fiber(fiber: Any) -> Fiber:
+    params = fiber.params
+    if isinstance(fiber, elements.RamanFiber):
+        raise InputError("Raman pumps are not modeled. Choose a path without them.")
+    lumped_db = sum(lumped["loss"] for lumped in params.lumped_losses)
+    # GNPy states dispersion and area at a reference wavelength of its own; ours is 1550 nm.
+    ratio = REFERENCE_NM / thz_to_nm(params.ref_frequency / 1e12)
+    dispersion, slope = params.dispersion * 1e6, params.dispersion_slope
+    if slope is None:
+        dispersion /= ratio**2
+    else:
+        slope = _short(slope / 1000)
+        dispersion += slope * REFERENCE_NM * (1 - 1 / ratio)
+    area_um2 = 1e12 * params.effective_area_scaling(nm_to_thz(REFERENCE_NM) * 1e12)
+    return Fiber(
+        name=fiber.uid,
+        length_km=_short(params.length / 1000),
+        loss_db_per_km=_curve(params.f_loss_ref / 1e12, params.loss_coef * 1000),
+        dispersion_ps_nm_km=_short(dispersion),
+        dispersion_slope_ps_nm2_km=slope,
+        effective_area_um2=_short(area_um2),
+        input_loss_db=_short(params.con_in + params.att_in),
+        output_loss_db=_short(params.con_out + lumped_db),
+    )
+
+
+def _amplifier(designed: Any, edfa: Any, light: Any) -> Amplifier:
+    params = edfa.params
+    band_thz = np.clip([params.f_min / 1e12, params.f_max / 1e12], LOWEST_THZ, HIGHEST_THZ)
+    shared = edfa.nch < light.number_of_channels
+
+    def curve(values: Sequence[float]) -> Any:
+        return _curve(np.linspace(params.f_min, params.f_max, len(values)) / 1e12, values)
+
+    shape = {
+        "noise_figure_ripple_db": curve(params.nf_ripple),
+        "gain_ripple_db": curve(params.gain_ripple),
+        "input_loss_db": edfa.in_voa,
+        "output_loss_db": edfa.out_voa,
+    }
+    return Amplifier(
+        name=edfa.uid,
+        gain_db=_short(designed.effective_gain),
+        tilt_db=_short(edfa.tilt_target),
+        max_output_dbm=params.p_max,
+        noise_figure_db=_noise_figure(edfa),
+        band_thz=band_thz if shared else None,
+        tilt_band_thz=band_thz,
+        dynamic_gain_tilt=curve(params.dgt),
+        **{key: value for key, value in shape.items() if value},
+    )
+
+
+def _noise_figure(edfa: Any) -> float | Table:
+    """GNPy's noise figure, tabulated over whichever of gain and input power it depends on."""
+    by_input = edfa.params.type_def.startswith("openroadm")
+    axis, attribute = ("input_dbm", "pin_db") if by_input else ("gain_db", "effective_gain")
+    probe, operating = copy.copy(edfa), round(getattr(edfa, attribute), 3)
+    kinks = [] if by_input else [edfa.params.gain_min, edfa.params.gain_flatmax]
+    points = np.unique(np.r_[operating + _NOISE_OFFSETS_DB, kinks].round(3))
+    figures_db = np.empty(len(points))
+    for index, point in enumerate(points):
+        setattr(probe, attribute, point)
+        figures_db[index] = probe._calc_nf(avg=True)
+    figures_db = figures_db.clip(-_NOISE_FIGURE_LIMIT_DB, _NOISE_FIGURE_LIMIT_DB)
+    if not np.ptp(figures_db):
+        return figures_db[0]
+    knots = _knots(points, figures_db, points == operating)
+    return Table(**{axis: points[knots]}, value=figures_db[knots].round(4))
+
+
+def _knots(points: np.ndarray, values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Add to the points kept until straight lines between them give all the values."""
+    kept[[0, -1]] = True
+    while True:
+        miss = abs(np.interp(points, points[kept], values[kept]) - values)
+        if not miss.max() > _NOISE_TOLERANCE_DB:
+            return kept
+        kept[miss.argmax()] = True
+
+
+def _curve(frequency_thz: np.ndarray, values: Any) -> Any:
+    """One number where the values are all the same, or else a table within our frequencies."""
+    if not np.ptp(values):
+        return _short(values)
+    order = np.argsort(frequency_thz)
+    points_thz = np.unique(frequency_thz.clip(LOWEST_THZ, HIGHEST_THZ).round(6))
+    values = np.interp(points_thz, frequency_thz[order], np.asarray(values)[order])
+    return Table(frequency_thz=tuple(points_thz), value=values.round(5))
+
+
+def _short(values: Any) -> Any:
+    """Rounded, and as one number where all are the same."""
+    values = np.round(np.asarray(values, float), 6) + 0.0
+    return values if np.ptp(values) > 0 else values.flat[0]

@@ -1,0 +1,29 @@
+"""All that we use of GNPy, which is an optional dependency."""
+
+from edfa_jax.errors import Error
+
+try:
+    import networkx
+    import oopt_gnpy_libyang as libyang
+    from gnpy.core import elements
+    from gnpy.core.parameters import SimParams
+    from gnpy.core.utils import automatic_nch
+    from gnpy.tools import convert_legacy_yang, json_io, yang_convert_utils
+    from gnpy.tools.worker_utils import designed_network
+    from gnpy.topology.request import compute_constrained_path, propagate
+except ImportError:
+    raise Error("Working with GNPy's networks needs gnpy: pip install 'edfa-jax[gnpy]'.") from None
+
+__all__ = [
+    "SimParams",
+    "automatic_nch",
+    "compute_constrained_path",
+    "convert_legacy_yang",
+    "designed_network",
+    "elements",
+    "json_io",
+    "libyang",
+    "networkx",
+    "propagate",
+    "yang_convert_utils",
+]

@@ -1,0 +1,183 @@
+"""Writing a design and a link's settings into GNPy's files, so that its design keeps them."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from linkopt.cascade.link import Link
+from linkopt.formats.gnpy.design import DEGREE_TARGETS, Design, amplifiers_of, design
+from linkopt.formats.gnpy.elements import impairment
+from linkopt.formats.gnpy.files import Document, Files
+from linkopt.formats.gnpy.installed import elements
+from linkopt.formats.gnpy.replaced import whole_uid
+from linkopt.formats.gnpy.settings import SAME_DB, Degree, Settings
+from linkopt.formats.gnpy.spectrum import grid_hz
+from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ
+
+_MARGIN_DB = 0.05
+_ROUNDS = 4
+_PROFILE_ID = "roadm-path-impairments-id"
+_TARGET_DIGITS = dict(zip(DEGREE_TARGETS, (4, 10, 10), strict=True))
+
+
+def pinned(
+    designed: Design, path: list[Any], settings: Settings, link: Link
+) -> tuple[Files, float]:
+    """The files, and by how much the path's targets were lowered, for the offsets to make up.
+
+    Even in gain mode, GNPy cuts any gain at which its reference load would pass `p_max`. That
+    load follows the targets and not the offsets, so lowering the one and raising the other leaves
+    the real channels as they are and the gains uncut.
+    """
+    lowered_db = 0.0
+    for _ in range(_ROUNDS):
+        files = _with_settings(designed, path, settings, link, lowered_db)
+        redesigned = design(files, insert_amplifiers=False)
+        nodes = {node.uid: node for node in redesigned.network}
+        cut_db = _largest_cut_db([nodes[node.uid] for node in path])
+        if cut_db < SAME_DB:
+            break
+        lowered_db = round(lowered_db + cut_db + _MARGIN_DB, 2)
+    for element in files.topology.content["elements"]:
+        pairs = zip(_amplifier_records(element), amplifiers_of(nodes[element["uid"]]), strict=True)
+        for record, edfa in pairs:  # With this, power mode arrives at the same gain.
+            record["operational"]["delta_p"] = round(float(edfa._delta_p), 6)
+    return files, lowered_db
+
+
+def _largest_cut_db(path: list[Any]) -> float:
+    """Cuts add up from one ROADM to the next."""
+    cuts_db = [0.0]
+    for node in path:
+        if isinstance(node, elements.Roadm):
+            cuts_db.append(0.0)
+        cuts = (edfa.operational.gain_target - edfa.effective_gain for edfa in amplifiers_of(node))
+        cuts_db[-1] += max(cuts, default=0)
+    return max(cuts_db)
+
+
+def _with_settings(
+    designed: Design, path: list[Any], settings: Settings, link: Link, lowered_db: float
+) -> Files:
+    files = designed.files
+    topology, library = _explicit_topology(designed), copy.deepcopy(files.equipment[0].content)
+    records = {element["uid"]: element for element in topology["elements"]}
+    for (uid, band), changes in settings.operational.items():
+        (_amplifier_records(records[uid]) or [records[uid]])[band]["operational"].update(changes)
+    for before, roadm, after in zip(path, path[1:], path[2:], strict=False):
+        if degree := settings.degrees.get(roadm.uid):
+            record, way = records[roadm.uid], (before.uid, after.uid)
+            _set_target(record.setdefault("params", {}), after.uid, degree.lowered(lowered_db))
+            given_db = impairment(roadm, "roadm-maxloss", way, grid_hz(link)[0], 0)
+            if abs(given_db - degree.loss_db).max() > SAME_DB:
+                library["Roadm"].append(_own_variety(designed, roadm, record))
+                _set_profile(library["Roadm"][-1], roadm, record, way, _by_channel(link, degree))
+    for span in library["Span"]:
+        span["power_mode"] = False
+    reference, load = designed.library["SI"]["default"], _default(library["SI"])
+    load["power_dbm"] = round(float(10 * np.log10(designed.request.power * 1000)), 6)
+    if lowered_db and not isinstance(path[1], elements.Roadm):
+        sent_dbm = load["power_dbm"] if reference.tx_power_dbm is None else reference.tx_power_dbm
+        load["tx_power_dbm"] = round(sent_dbm - lowered_db, 2)
+    equipment = [Document(files.equipment[0].path, library), *files.equipment[1:]]
+    return replace(files, topology=Document(files.topology.path, topology), equipment=equipment)
+
+
+def _default(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    defaults = [entry for entry in entries if entry.get("type_variety", "default") == "default"]
+    return defaults[-1] if defaults else entries[0]
+
+
+def _explicit_topology(designed: Design) -> dict[str, Any]:
+    """The user's own records, with all that the design added or chose. GNPy's own drop keys."""
+    network, topology = designed.network, designed.files.topology.content
+    stated = {element["uid"]: element for element in topology["elements"]}
+    records = []
+    for node in network:
+        record = copy.deepcopy(stated.get(whole_uid(node.uid, stated)) or node.to_json)
+        if record["uid"] != node.uid:
+            record.pop("operational", None)
+            record |= {"uid": node.uid, "type": "Fiber"}
+            record["params"] |= {
+                "length": round(node.params.length / 1000, 9),
+                "length_units": "km",
+            }
+        if isinstance(node, elements.Multiband_amplifier):
+            record["type_variety"] = node.type_variety
+            record["amplifiers"] = [_amplifier_record(edfa) for edfa in amplifiers_of(node)]
+        elif isinstance(node, elements.Edfa):
+            record |= _amplifier_record(node)
+        elif isinstance(node, elements.Roadm):
+            _drop_stale_degrees(record.get("params", {}), {to.uid for to in network[node]})
+        records.append(record)
+    connections = [{"from_node": start.uid, "to_node": end.uid} for start, end in network.edges]
+    return topology | {"elements": records, "connections": connections}
+
+
+def _amplifier_record(edfa: Any) -> dict[str, Any]:
+    values = {"gain_target": edfa.effective_gain, "delta_p": edfa._delta_p}
+    values |= {"tilt_target": edfa.tilt_target, "in_voa": edfa.in_voa, "out_voa": edfa.out_voa}
+    operational = {key: round(float(value), 6) + 0.0 for key, value in values.items()}
+    return {"type_variety": edfa.params.type_variety, "operational": operational}
+
+
+def _amplifier_records(element: dict[str, Any]) -> list[dict[str, Any]]:
+    return [element] if element["type"] == "Edfa" else element.get("amplifiers", [])
+
+
+def _drop_stale_degrees(params: dict[str, Any], neighbors: set[str]) -> None:
+    for key in params.keys() & DEGREE_TARGETS:
+        params[key] = {uid: value for uid, value in params[key].items() if uid in neighbors}
+
+
+def _set_target(params: dict[str, Any], uid: str, degree: Degree) -> None:
+    for key in params.keys() & DEGREE_TARGETS:
+        params[key].pop(uid, None)
+    params.setdefault(degree.key, {})[uid] = round(degree.target, _TARGET_DIGITS[degree.key])
+
+
+def _own_variety(designed: Design, roadm: Any, record: dict[str, Any]) -> dict[str, Any]:
+    """Give a ROADM a copy of its type, which it shares with no other."""
+    varieties, name = designed.library["Roadm"], f"{roadm.type_variety} at {roadm.uid}"
+    while name in varieties:
+        name += "+"
+    record["type_variety"] = name
+    return copy.deepcopy(vars(varieties[roadm.type_variety])) | {"type_variety": name}
+
+
+def _by_channel(link: Link, degree: Degree) -> list[dict[str, Any]]:
+    center_hz, slot_hz = grid_hz(link)
+    rows = np.c_[center_hz - slot_hz / 2, center_hz + slot_hz / 2, degree.loss_db.round(4)].tolist()
+    return [_between(low, high) | {"roadm-maxloss": loss_db} for low, high, loss_db in rows]
+
+
+def _between(low_hz: float, high_hz: float) -> dict[str, Any]:
+    return {"frequency-range": {"lower-frequency": low_hz, "upper-frequency": high_hz}}
+
+
+def _set_profile(
+    variety: dict[str, Any], roadm: Any, record: dict[str, Any], way: tuple[str, str], bands: list
+) -> None:
+    """Put these bands before those of the way's profile, and leave the ROADM's other ways alone."""
+    crossing, profiles = roadm.get_roadm_path(*way), variety["roadm-path-impairments"]
+
+    def add(bands: list[dict[str, Any]]) -> int:
+        number = max((profile[_PROFILE_ID] for profile in profiles), default=-1) + 1
+        profiles.append({_PROFILE_ID: number, f"roadm-{crossing.path_type}-path": bands})
+        return number
+
+    given = crossing.impairment.impairments
+    if crossing.impairment_id is None:
+        given = [given[0] | _between(LOWEST_THZ * 1e12, HIGHEST_THZ * 1e12)]
+        add(given)  # A way that names no profile takes the first of its kind.
+    stated = record["params"].pop("per_degree_impairments", [])
+    if len(roadm.roadm_paths) == 1:  # GNPy cannot name the way of a ROADM that only adds.
+        profiles.clear()
+        add(bands + given)
+    else:
+        ours = dict(zip(("from_degree", "to_degree"), way, strict=True))
+        others = [entry for entry in stated if not ours.items() <= entry.items()]
+        chosen = ours | {"impairment_id": add(bands + given)}
+        record["params"]["per_degree_impairments"] = [*others, chosen]

@@ -1,0 +1,102 @@
+"""A link's settings in GNPy's terms, at the operating point that GNPy's conventions give it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edfa_jax.units import to_db, to_linear, total_dbm
+from linkopt.cascade.link import Link
+from linkopt.elements import Amplifier, Equalizer
+from linkopt.formats.gnpy.design import DEGREE_TARGETS
+from linkopt.formats.gnpy.spectrum import grid_hz, offsets_db
+from linkopt.spec.parts import sample
+
+SAME_DB = 0.002
+_HEADROOM_DB = 0.02
+"""A target this far above the strongest channel cuts none, however GNPy's files round it."""
+
+
+class Degree(NamedTuple):
+    """How a ROADM treats the light on its way along the path."""
+
+    key: str
+    """The one of `DEGREE_TARGETS` that `target` is stated as."""
+    target: float
+    loss_db: np.ndarray
+    """GNPy's `roadm-maxloss`, for each channel."""
+
+    def lowered(self, by_db: float) -> "Degree":
+        """The same with a lower target."""
+        in_dbm = self.key == DEGREE_TARGETS[0]
+        target = self.target - by_db if in_dbm else self.target * float(to_linear(-by_db))
+        return self._replace(target=target)
+
+
+class Settings(NamedTuple):
+    """What to set in a network, by the `uid` of its elements."""
+
+    degrees: dict[str, Degree]
+    operational: dict[tuple[str, int], dict[str, Any]]
+    """For an element and one of its amplifiers, the keys of `operational` to change."""
+
+
+class OperatingPoint:
+    """The light before and after each element. Row `index` enters the element of that index."""
+
+    def __init__(self, link: Link) -> None:
+        self.link, self.offset_db = link, offsets_db(link)
+        spectra, launch_dbm = link.spectra(), link.launch_dbm
+        self.signal_dbm = np.vstack([launch_dbm, spectra.signal_dbm])
+        self.power_dbm = np.vstack([launch_dbm, spectra.total_dbm])
+        self.osnr_db = np.vstack([np.full(len(launch_dbm), np.inf), spectra.osnr_db])
+
+    def sample(self, curve: Any) -> np.ndarray:
+        """A curve's value at each channel."""
+        return sample(curve, self.link.frequency_thz)
+
+    def gains_db(self, first: int, stop: int) -> np.ndarray:
+        """What each channel gains across these elements."""
+        return self.signal_dbm[stop] - self.signal_dbm[first]
+
+    def mean_gain_db(self, first: int, stop: int, channels: slice = slice(None)) -> float:
+        """The gain of the total power across amplifiers, without their own noise."""
+        input_dbm = self.power_dbm[first, channels]
+        return float(
+            total_dbm(input_dbm + self.gains_db(first, stop)[channels]) - total_dbm(input_dbm)
+        )
+
+    def amplifier(self, index: int) -> dict[str, float]:
+        """An amplifier's `operational`. At constant output power, the gain is the one reached."""
+        element = self.link.elements[index]
+        assert isinstance(element, Amplifier)
+        own = element.channels(self.link.frequency_thz)
+        ports = (element.input_loss_db, element.output_loss_db)
+        in_db, out_db = (float(self.sample(port)[own].mean().round(2)) for port in ports)
+        gain_db = element.gain_db
+        if gain_db is None:
+            gain_db = self.mean_gain_db(index, index + 1, own) + in_db + out_db
+        settings = {"gain_target": round(gain_db, 6), "tilt_target": round(element.tilt_db, 6)}
+        return settings | {"in_voa": in_db, "out_voa": out_db}
+
+    def equalizer(self, index: int) -> Degree | None:
+        """An equalizer as one target, if that and the channels' offsets describe it."""
+        element = self.link.elements[index]
+        assert isinstance(element, Equalizer)
+        if element.target_dbm is None or element.extra_loss_db:
+            return None
+        target_dbm = self.sample(element.target_dbm) - self.offset_db
+        if element.launch_reference_dbm is not None:
+            target_dbm += self.link.launch_dbm - self.sample(element.launch_reference_dbm)
+        loss_db = self.sample(element.insertion_loss_db)
+        if np.ptp(target_dbm) < SAME_DB:
+            return Degree(DEGREE_TARGETS[0], float(target_dbm.mean()), loss_db)
+        widths_ghz = (self.link.baud_gbd, grid_hz(self.link)[1] / 1e9)
+        for key, width_ghz in zip(DEGREE_TARGETS[1:], widths_ghz, strict=True):
+            if np.ptp(density_db := target_dbm - to_db(width_ghz)) < SAME_DB:
+                return Degree(key, float(to_linear(density_db.mean())), loss_db)
+        return None
+
+    def fixed_loss(self, input_dbm: np.ndarray, loss_db: np.ndarray) -> Degree:
+        """A ROADM that only takes this loss off each channel."""
+        target_dbm = (input_dbm - loss_db - self.offset_db).max() + _HEADROOM_DB
+        return Degree(DEGREE_TARGETS[0], float(target_dbm), loss_db)

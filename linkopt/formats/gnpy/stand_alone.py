@@ -1,0 +1,216 @@
+"""Any link as a GNPy network of its own, with equipment that acts as the link's does."""
+
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.errors import InputError
+from edfa_jax.units import photon_noise_mw, thz_to_nm, to_db, to_linear, total_dbm
+from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber
+from linkopt.fiber import REFERENCE_NM
+from linkopt.formats.gnpy.files import Document, Files
+from linkopt.formats.gnpy.settings import SAME_DB, Degree, OperatingPoint, Settings
+from linkopt.formats.gnpy.spectrum import grid_hz
+from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
+
+ENDS = ("source", "destination")
+_SCHEMA_MAX_DB = 60.0
+"""GNPy's schema holds gains and `p_max` between 0 and this."""
+_NOISELESS = 1e-10
+_DYNAMIC_TILT = (1.0, 1.02)
+"""GNPy tilts the gain along this curve and also levels it by it, so it is all but flat."""
+_POINTS_PER_GAP = 4
+_SPAN = {"power_mode": False, "delta_power_range_db": [0, 0, 1], "padding": 0, "max_length": 1000}
+_SPAN |= {"length_units": "km", "EOL": 0, "con_in": 0, "con_out": 0, "target_extended_gain": 2.5}
+_SPAN |= {"max_fiber_lineic_loss_for_raman": 0.25}
+_ROADM = {"type_variety": "default", "target_pch_out_db": -20, "add_drop_osnr": 1000, "pmd": 0}
+_ROADM |= {"pdl": 0, "restrictions": {"preamp_variety_list": [], "booster_variety_list": []}}
+_FIBER = {"type_variety": "fiber", "dispersion": 1.67e-5, "effective_area": 83e-12, "pmd_coef": 0}
+
+
+def stand_alone(point: OperatingPoint) -> tuple[Files, Settings]:
+    """The network's files, and what is to be set in them."""
+    line, link = _Line(point), point.link
+    stops = {group[0]: group[-1] + 1 for group in link.band_groups}
+    index = 0
+    while index < len(link.elements):
+        stop = stops.get(index, index + 1)
+        line.add(index, stop)
+        index = stop
+    return line.files(), line.settings
+
+
+class _Line:
+    """GNPy's elements, gathered in the order that light meets them."""
+
+    def __init__(self, point: OperatingPoint) -> None:
+        self.point, self.link = point, point.link
+        self.center_hz, self.slot_hz = grid_hz(point.link)
+        self.elements: list[dict[str, Any]] = [{"uid": ENDS[0], "type": "Transceiver"}]
+        self.settings = Settings({}, {})
+        self.types: list[dict[str, Any]] = []
+        self.configs: list[Document] = []
+        self._names = Counter([*ENDS, *(element.name for element in self.link.elements)])
+
+    def add(self, index: int, stop: int) -> None:
+        """One element, or the amplifiers that share the channels out between them."""
+        element = self.link.elements[index]
+        uid = element.name
+        if not uid or self._names[uid] > 1:
+            uid = f"{uid or element.type} #{index + 1}"
+        if isinstance(element, Amplifier):
+            self._amplifier(uid, index, stop)
+        elif isinstance(element, Fiber):
+            self._fiber(uid, index, element)
+        elif isinstance(element, Equalizer) and (degree := self.point.equalizer(index)):
+            self._roadm(uid, degree)
+        elif isinstance(element, Equalizer | Attenuator):
+            self._loss(uid, self.point.power_dbm[index], -self.point.gains_db(index, stop))
+        else:
+            raise InputError(
+                f"{self.link.where(self.link.label(index))}: GNPy has nothing like it."
+            )
+
+    def files(self) -> Files:
+        """The topology, the library and the amplifiers' configurations."""
+        self._append({"uid": ENDS[1], "type": "Transceiver"})
+        steps = pairwise(element["uid"] for element in self.elements)
+        connections = [{"from_node": start, "to_node": end} for start, end in steps]
+        library = {"Edfa": self.types, "Fiber": [_FIBER], "RamanFiber": [_FIBER], "Span": [_SPAN]}
+        library |= {"Roadm": [_ROADM], "SI": [self._reference_load()], "Transceiver": []}
+        return Files(
+            Document(Path("network.json"), {"elements": self.elements, "connections": connections}),
+            [Document(Path("equipment.json"), library)],
+            self.configs,
+        )
+
+    def _append(self, element: dict[str, Any]) -> None:
+        """A splice without loss goes wherever GNPy's design would add an amplifier."""
+        last, kinds = self.elements[-1], {self.elements[-1]["type"], element["type"]}
+        if not kinds & {"Edfa", "Fused"} and (
+            last["type"] == "Roadm" or "Transceiver" not in kinds
+        ):
+            splice = {"uid": f"after {last['uid']}", "type": "Fused", "params": {"loss": 0}}
+            self.elements.append(splice)
+        self.elements.append(element)
+
+    def _roadm(self, uid: str, degree: Degree) -> None:
+        self._append({"uid": uid, "type": "Roadm"})
+        self.settings.degrees[uid] = degree
+
+    def _loss(self, uid: str, input_dbm: np.ndarray, loss_db: np.ndarray) -> None:
+        """Only a ROADM has a loss for each channel, and only a splice a negative one."""
+        uneven = np.ptp(loss_db) > SAME_DB
+        common_db = min(loss_db.min(), 0) if uneven else loss_db.mean()
+        if uneven:
+            self._roadm(uid, self.point.fixed_loss(input_dbm, loss_db - common_db))
+        if common_db or not uneven:
+            params = {"loss": round(float(common_db), 4)}
+            self._append({"uid": uid + " level" * int(uneven), "type": "Fused", "params": params})
+
+    def _fiber(self, uid: str, index: int, fiber: Fiber) -> None:
+        point = self.point
+        in_db = point.sample(fiber.input_loss_db)
+        out_db = point.sample(fiber.output_loss_db) + point.sample(fiber.extra_loss_db)
+        params = {
+            "length": fiber.length_km,
+            "length_units": "km",
+            "loss_coef": self._loss_coefficient(fiber),
+            "con_in": round(float(in_db.min()), 4),
+            "con_out": round(float(out_db.min()), 4),
+            "effective_area": fiber.effective_area_um2 * 1e-12,
+        }
+        if np.ptp(in_db) > SAME_DB:
+            self._loss(f"{uid} input", point.power_dbm[index], in_db - in_db.min())
+        params |= self._dispersion(fiber)
+        self._append({"uid": uid, "type": "Fiber", "type_variety": "fiber", "params": params})
+        if np.ptp(out_db) > SAME_DB:
+            rest_db = out_db - out_db.min()
+            self._loss(f"{uid} output", point.power_dbm[index + 1] + rest_db, rest_db)
+
+    def _loss_coefficient(self, fiber: Fiber) -> Any:
+        """GNPy's design also looks the loss up outside the channels."""
+        loss = fiber.loss_db_per_km
+        if isinstance(loss, float):
+            return loss
+        known = loss.points() if isinstance(loss, Table) else (self.link.frequency_thz, loss)
+        points_thz = np.union1d(known[0], [LOWEST_THZ, HIGHEST_THZ])
+        values = np.interp(points_thz, *known)
+        return {"frequency": (points_thz * 1e12).round().tolist(), "value": values.tolist()}
+
+    def _dispersion(self, fiber: Fiber) -> dict[str, float]:
+        """GNPy's files hold no table of dispersion, so one becomes the nearest straight line."""
+        dispersion, slope = fiber.dispersion_ps_nm_km, fiber.dispersion_slope_ps_nm2_km
+        if not isinstance(dispersion, float):
+            offset_nm = thz_to_nm(self.link.frequency_thz) - REFERENCE_NM
+            basis = np.c_[np.ones(len(offset_nm)), offset_nm]
+            dispersion, slope = np.linalg.lstsq(basis, self.point.sample(dispersion))[0].tolist()
+        sloped = {} if slope is None else {"dispersion_slope": slope * 1000}
+        return {"dispersion": dispersion * 1e-6, **sloped}
+
+    def _amplifier(self, uid: str, first: int, stop: int) -> None:
+        """A type of its own, with the gain and noise figure that each channel has in the link."""
+        point, link = self.point, self.link
+        operational = point.amplifier(first)
+        if stop > first + 1:
+            operational = dict.fromkeys(operational, 0.0)
+        in_db, ports_db = operational["in_voa"], operational["in_voa"] + operational["out_voa"]
+        gain_db = operational["gain_target"] = round(point.mean_gain_db(first, stop) + ports_db, 5)
+        added = to_linear(-point.osnr_db[stop]) - to_linear(-point.osnr_db[first])
+        noise_mw = added * to_linear(point.signal_dbm[first] - in_db)
+        figure = noise_mw / photon_noise_mw(link.frequency_thz, link.baud_gbd)
+        lowest_db = float(np.clip(np.floor(gain_db), 0, _SCHEMA_MAX_DB))
+        figure_db = to_db(figure.clip(_NOISELESS)) - max(lowest_db - gain_db, 0)
+        ripple_db = point.gains_db(first, stop) + ports_db - gain_db
+        name = f"amplifier-{len(self.types) + 1}"
+        config = self._config(ripple_db, operational["tilt_target"], figure_db)
+        self.configs.append(Document(Path(f"{name}.json"), config))
+        output_dbm = total_dbm(point.power_dbm[first]) - in_db + gain_db
+        stated_dbm = getattr(link.elements[first], "max_output_dbm", None)
+        if stated_dbm is None or stop > first + 1:
+            stated_dbm = _SCHEMA_MAX_DB
+        self.types.append(
+            {
+                "type_variety": name,
+                "type_def": "advanced_model",
+                "gain_min": lowest_db,
+                "gain_flatmax": min(lowest_db + 1, _SCHEMA_MAX_DB),
+                "p_max": round(float(np.clip(max(stated_dbm, output_dbm), 0, _SCHEMA_MAX_DB)), 2),
+                "advanced_config_from_json": f"{name}.json",
+                "allowed_for_design": False,
+            }
+        )
+        self.settings.operational[uid, 0] = operational
+        operational = operational | {"delta_p": 0.0}  # GNPy fails to work one out before pumps.
+        self._append({"uid": uid, "type": "Edfa", "type_variety": name, "operational": operational})
+
+    def _config(self, ripple_db: Any, tilt_db: float, figure_db: Any) -> dict[str, Any]:
+        """GNPy spreads its curves evenly over the band. Around each channel they are level."""
+        center_hz, slot_hz = self.center_hz, self.slot_hz
+        low_hz, high_hz = (center_hz - slot_hz / 2).min(), (center_hz + slot_hz / 2).max()
+        ripple_db = ripple_db + tilt_db * (center_hz - center_hz.mean()) / (high_hz - low_hz)
+        mean_db = figure_db.mean()
+        curves = {"gain_ripple": ripple_db, "nf_ripple": figure_db - mean_db}
+        gaps = (high_hz - low_hz) / np.diff(center_hz).min(initial=high_hz - low_hz)
+        level = max(map(np.ptp, curves.values())) < SAME_DB
+        grid_hz = np.linspace(low_hz, high_hz, 2 if level else int(gaps * _POINTS_PER_GAP) + 2)
+        nearest = np.searchsorted((center_hz[1:] + center_hz[:-1]) / 2, grid_hz)
+        config = {"f_min": float(low_hz), "f_max": float(high_hz), "dgt": _DYNAMIC_TILT}
+        config["nf_fit_coeff"] = [0, 0, 0, round(float(mean_db), 4)]
+        return config | {key: curve[nearest].round(4).tolist() for key, curve in curves.items()}
+
+    def _reference_load(self) -> dict[str, Any]:
+        center_hz, link = self.center_hz, self.link
+        spacing_hz = max(self.slot_hz.min(), np.ptp(center_hz) // max(len(center_hz) - 1, 1))
+        power_dbm = round(float(total_dbm(link.launch_dbm) - to_db(len(center_hz))), 2)
+        margin_hz = (
+            0 if self.types else self.slot_hz.max() / 2
+        )  # With no amplifier, it is the band.
+        load = {"f_min": center_hz[0] - margin_hz, "f_max": center_hz[-1] + margin_hz}
+        load["spacing"] = spacing_hz
+        load |= {"baud_rate": round(link.baud_gbd.min() * 1e9), "power_dbm": power_dbm}
+        load |= {"power_range_db": [0, 0, 1], "roll_off": 0, "tx_osnr": 100, "sys_margins": 0}
+        return load | {"use_si_channel_count_for_design": True}
