@@ -56,7 +56,7 @@ WRITERS = {
         table(True, seed), "x", np.ones(table(True, seed).lit.shape)
     ),
     "edfa traces": lambda seed: edfa_jax.write_measurements(
-        table(False, seed), "x", notes={"input_trace": "abc"}
+        table(False, seed), "x", notes={"input_file": "abc"}
     ),
     "edfa train": lambda seed: model(False, seed).save("x"),
     "edfa adapt": lambda seed: model(True, seed).save("x"),

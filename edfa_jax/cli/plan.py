@@ -1,9 +1,20 @@
 """`edfa plan`."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from edfa_jax import terminal
-from edfa_jax.errors import InputError, check_range
+from edfa_jax.errors import check_range
+
+RangeOption = Annotated[
+    str | None,
+    Parameter(
+        name="--range",
+        help="The WaveShaper's range: C, L, or its ends in THz, as in 191.1:196.46. "
+        "The default is whichever of C and L holds the channels.",
+    ),
+]
 
 
 def plan(
@@ -19,6 +30,7 @@ def plan(
     spacing_ghz: float = 50.0,
     channels: int = 95,
     unit: str = "amplifier",
+    range_thz: RangeOption = None,
     json: terminal.JsonFlag = False,
 ) -> None:
     """Propose the few spectra and settings worth measuring on a new amplifier.
@@ -50,8 +62,10 @@ def plan(
     """
     import numpy as np
 
-    import edfa_jax
-    from edfa_jax.formats import waveshaper
+    from edfa_jax.files.output import write_folder
+    from edfa_jax.formats.waveshaper import Shaper
+    from edfa_jax.formats.writer import table_lines
+    from edfa_jax.units import slot_widths_ghz
     from edfa_jax.workflows import planning
 
     check_range("channels", channels, 2, planning.MAX_CHANNELS)
@@ -65,14 +79,13 @@ def plan(
         depth_db=depth_db,
         unit=unit,
     )
-    table = output / "plan.csv"
-    if table.exists():
-        raise InputError(f"{table} exists, and may hold readings by now. Choose another folder.")
-    files = [f"{profile}.wsp" for profile in records.profile]
-    for name, input_dbm in zip(files, records.input_dbm, strict=True):
-        attenuation_db = waveshaper.attenuation_for(input_dbm)
-        waveshaper.write_wsp(output / name, records.frequency_thz, attenuation_db)
-    edfa_jax.write_measurements(records, table)
+    grid_thz, table = records.frequency_thz, output / "plan.csv"
+    shaper, slot_ghz = Shaper.holding(grid_thz, stated=range_thz), slot_widths_ghz(grid_thz)
+    files = {
+        f"{name}.wsp": shaper.profile(grid_thz, np.nanmax(input_dbm) - input_dbm, slot_ghz)
+        for name, input_dbm in zip(records.profile, records.input_dbm, strict=True)
+    }
+    write_folder(output, {**files, table.name: b"".join(table_lines(records))})
 
     header = ["file", "total_input_dbm", "gain_db" if mode == "gain" else "output_power_dbm"]
     header.append("tilt_db")

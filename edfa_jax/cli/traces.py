@@ -18,6 +18,7 @@ def traces(
     count: Annotated[int | None, Parameter(name=["--count", "--channels"])] = None,
     resolution_nm: float | None = None,
     air: Annotated[bool | None, Parameter(negative="--vacuum")] = None,
+    level_unit: str | None = None,
     range_db: float = 30.0,
     json: terminal.JsonFlag = False,
 ) -> None:
@@ -40,6 +41,8 @@ def traces(
         The resolution bandwidth, in place of what the files state.
     air
         Whether wavelengths are in air or in vacuum, in place of what the files state.
+    level_unit
+        The unit of the levels, such as mW or dBm/nm, in place of what the files state.
     range_db
         A channel this far below the strongest is dark.
     """
@@ -59,6 +62,7 @@ def traces(
         count=count,
         resolution_nm=resolution_nm,
         air=air,
+        level_unit=level_unit,
         range_db=range_db,
     )
     names = [path.name for path in trace_files(manifest, ["input"])]

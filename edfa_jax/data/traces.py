@@ -14,6 +14,14 @@ RANGE_DB = 30.0
 """By default, a channel this far below the strongest is dark."""
 _SPACINGS_GHZ = (200, 150, 100, 87.5, 75, 62.5, 50, 37.5, 25)
 _NOTHING = 1e-30
+_STRONG_DB = 20.0
+"""Peaks and channels within this of the highest are light for certain."""
+_WIDEST_FILTER = 0.75
+"""As a share of the slot. A Gaussian filter this wide puts a tenth of a line into its neighbors."""
+_SMOOTH = 0.15
+"""How far a slot's power may lie off the line between its neighbors', twice over, as a share."""
+_COARSEST_STEP, _ONE_POINT_SHARE = 1.05, 0.45
+"""With steps wider than the resolution, a line falls on one or two points, or between them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +43,43 @@ class Trace:
                 f"{self.name}: the trace runs from {low_thz:.3f} to {high_thz:.3f} THz and does "
                 f"not cover the channel at {center_thz[outside][0]:.3f} THz."
             )
-        return to_db(self.mean_density(center_thz, slot_ghz) * slot_ghz)
+        power_dbm = to_db(self.mean_density(center_thz, slot_ghz) * slot_ghz)
+        strong = power_dbm > power_dbm.max() - _STRONG_DB
+        slots = (center_thz[strong], np.broadcast_to(slot_ghz, center_thz.shape)[strong])
+        self._check_filter(*slots)
+        self._check_steps(*slots)
+        return power_dbm
+
+    def _check_filter(self, center_thz: np.ndarray, slot_ghz: np.ndarray) -> None:
+        """Refuse a filter that spreads over several slots, unless the spectrum is smooth."""
+        below, own, above = (
+            self.mean_density(center_thz + side * slot_ghz / 1000, slot_ghz) for side in (-1, 0, 1)
+        )
+        wide = self.resolution_ghz > _WIDEST_FILTER * slot_ghz
+        if (blurred := wide & (np.abs(below + above - 2 * own) > _SMOOTH * own)).any():
+            raise InputError(
+                f"{self.name}: a resolution of {self.resolution_ghz:.3g} GHz blurs the channel at "
+                f"{center_thz[blurred][0]:.3f} THz with its neighbors. Sweep again at "
+                f"{slot_ghz.min() / 2:g} GHz or less."
+            )
+
+    def _check_steps(self, center_thz: np.ndarray, slot_ghz: np.ndarray) -> None:
+        """Refuse points that lie too far apart for their sum to be a channel's power."""
+        power_mw = self.mean_density(center_thz, slot_ghz) * slot_ghz
+        f = self.frequency_thz
+        shares_mw = self.density_mw_per_ghz * np.gradient(f) * 1000
+        edges = np.searchsorted(f, center_thz + np.array([[-1], [1]]) * slot_ghz / 2000)
+        for index, (low, high) in enumerate(edges.T):
+            step_ghz = 1000 * np.diff(f[max(low - 1, 0) : high + 1]).max()
+            share = shares_mw[low:high].max(initial=0) / power_mw[index]
+            if step_ghz > slot_ghz[index] or (
+                step_ghz > _COARSEST_STEP * self.resolution_ghz and share > _ONE_POINT_SHARE
+            ):
+                raise InputError(
+                    f"{self.name}: points {step_ghz:.3g} GHz apart miss part of the channel at "
+                    f"{center_thz[index]:.3f} THz. Sweep again with more points, in steps of half "
+                    "the resolution or less."
+                )
 
     def mean_density(self, center_thz: np.ndarray, width_ghz: np.ndarray | float) -> np.ndarray:
         """The mean density, in mW/GHz, over the part of each window that the trace covers."""
@@ -83,7 +127,7 @@ def find_lit(
     return (strong | stands & own) & (depth_db < range_db)
 
 
-def find_peaks_thz(trace: Trace) -> np.ndarray:
+def find_peaks_thz(trace: Trace, widest_ghz: float = 150.0) -> np.ndarray:
     """The centers of the narrow peaks that lie within 20 dB of the highest."""
     from scipy.signal import find_peaks
 
@@ -96,7 +140,27 @@ def find_peaks_thz(trace: Trace) -> np.ndarray:
     left, right = (
         np.interp(peaks[side], np.arange(len(f)), f) for side in ("left_ips", "right_ips")
     )
-    return ((left + right) / 2)[right - left < 0.15]
+    return ((left + right) / 2)[right - left < widest_ghz / 1000]
+
+
+def check_plan(trace: Trace, center_thz: np.ndarray, slot_ghz: np.ndarray | float) -> int:
+    """Refuse a plan whose slots cut through the comb. Counts the peaks beyond its slots."""
+    slot_ghz = np.broadcast_to(slot_ghz, center_thz.shape)
+    offsets_ghz = 1000 * (find_peaks_thz(trace, slot_ghz.max())[:, None] - center_thz)
+    nearest = np.abs(offsets_ghz).argmin(axis=1)
+    offset_ghz = offsets_ghz[np.arange(len(nearest)), nearest]
+    distance = np.abs(offset_ghz) / slot_ghz[nearest]
+    beyond = distance > 0.7
+    astray = (distance > 0.25) & ~beyond
+    level_db = to_db(trace.mean_density(center_thz, slot_ghz))
+    # Noise on a spectrum without a comb makes a few peaks too, anywhere.
+    if astray.sum() > np.sum(level_db > level_db.max() - _STRONG_DB) / 5:
+        raise InputError(
+            f"{trace.name}: {astray.sum()} peaks lie off the plan's channels, the first by "
+            f"{offset_ghz[astray][0]:+.0f} GHz from {center_thz[nearest][astray][0]:.3f} THz. "
+            "Correct the channel plan, or say whether the wavelengths are in air."
+        )
+    return int(beyond.sum())
 
 
 def find_plan(

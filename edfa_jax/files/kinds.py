@@ -34,7 +34,7 @@ PROFILE = Kind("a WaveShaper profile", "linkopt export-wsp")
 FILE_COMMANDS = {
     kind.command for kind in (MODEL, ADAPTED_MODEL, PREDICTIONS, SIMULATION, FROM_TRACES, PROFILE)
 }
-TRACE_COLUMN = "input_trace"
+TRACE_COLUMN = "input_file"
 
 _OTHER = "a file of another kind"
 _RESULTS = {
@@ -101,9 +101,7 @@ def _first_keys(value: object) -> list[str]:
 def _table_kind(path: Path, header: bytes) -> Kind:
     """A table is a command's only while every row says so: the user may have added readings."""
     columns = header.decode(errors="replace").rstrip("\r").split(",")
-    if columns[0] != "unit":
-        return MEASUREMENTS
-    if columns[-1].startswith("std_"):
+    if columns[0] == "unit" and columns[-1].startswith("std_"):
         return PREDICTIONS
     for column, kind, mark in (
         (TRACE_COLUMN, FROM_TRACES, ".+"),

@@ -10,8 +10,8 @@ from edfa_jax.formats.sheet import Block
 from edfa_jax.units import nm_to_thz, total_dbm
 
 _BIN = re.compile(r"inat(\d{6})")
-_BAND = (152782, 156636)
-"""The bins of a raw file that lie inside the bench's filter, in hundredths of a nm."""
+_AMPLIFIER_BAND, _LINK_BAND = (152782, 156636), (152829, 156683)
+"""The bins of each raw file that its authors keep, in hundredths of a nm."""
 
 
 def is_bin(column: str) -> bool:
@@ -27,7 +27,8 @@ def read_dtu(block: Block, default_unit: str, outputs: bool) -> Measurements:
     block.refuse_short(block.widths < block.frame.shape[1])
     whole_link = "systemid" in block
     raw = whole_link or "targetpout" in block
-    kept = (bins >= _BAND[0]) & (bins <= _BAND[1]) if raw else np.full(len(bins), True)
+    low, high = _LINK_BAND if whole_link else _AMPLIFIER_BAND
+    kept = (bins >= low) & (bins <= high) if raw else np.full(len(bins), True)
 
     def spectra(side: str, total_column: str) -> np.ndarray:
         columns = [block.present(f"{side}at{wavelength}") for wavelength in bins]

@@ -14,21 +14,22 @@ from edfa_jax.data.screening import refuse_mix_ups
 from edfa_jax.data.traces import (
     RANGE_DB,
     Trace,
+    check_plan,
     find_lit,
-    find_peaks_thz,
     find_plan,
     noise_figure_db,
 )
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import read_bytes
-from edfa_jax.formats.analyzer import read_trace
+from edfa_jax.formats.analyzer import TraceOptions, read_trace
 from edfa_jax.formats.sheet import Block, read_blocks
 from edfa_jax.formats.table import LABELS, MAX_CHANNELS, check_columns, read_labels
 from edfa_jax.units import to_linear
 
 _SIDES = ("input", "output")
-_COLUMNS = (*_SIDES, *LABELS, "input_loss_db", "output_loss_db", "resolution_nm", "medium")
+_TEXTS = (*_SIDES, "medium", "level_unit", "input_trace", "output_trace")
+_COLUMNS = (*_TEXTS, *LABELS, "input_loss_db", "output_loss_db", "resolution_nm")
 _LOWEST_NOISE_FIGURE_DB = 2.0
 """The quantum limit of 3 dB, less a margin for the analyzer's calibration."""
 
@@ -37,11 +38,10 @@ _LOWEST_NOISE_FIGURE_DB = 2.0
 class _TraceFile:
     path: Path
     loss_db: float
-    resolution_nm: float | None
-    air: bool | None
+    options: TraceOptions
 
     def read(self) -> Trace:
-        trace = read_trace(self.path, resolution_nm=self.resolution_nm, air=self.air)
+        trace = read_trace(self.path, **self.options._asdict())
         return replace(trace, density_mw_per_ghz=trace.density_mw_per_ghz * to_linear(self.loss_db))
 
 
@@ -53,6 +53,7 @@ def read_traces(
     count: int | None = None,
     resolution_nm: float | None = None,
     air: bool | None = None,
+    level_unit: str | None = None,
     range_db: float = RANGE_DB,
 ) -> Measurements:
     """Integrate the traces that a manifest lists onto a channel plan, one record per row.
@@ -64,7 +65,8 @@ def read_traces(
         raise InputError("--range-db must be positive, and --spacing-ghz from 1 to 1000.")
     blocks = _read_manifest(Path(manifest))
     check_columns(blocks[0], list(blocks[0].frame), _COLUMNS)
-    rows = [row for block in blocks for row in _rows(block, Path(manifest), resolution_nm, air)]
+    options = TraceOptions(resolution_nm, air, level_unit)
+    rows = [row for block in blocks for row in _rows(block, Path(manifest), options)]
     inputs = {file: file.read() for file in dict.fromkeys(row[0] for row in rows)}
     if first_thz is None and count is None:
         grid_thz, spacing_ghz = find_plan(inputs.values(), spacing_ghz)
@@ -75,7 +77,9 @@ def read_traces(
     else:
         grid_thz = (first_thz + np.arange(count) * spacing_ghz / 1000).round(6)
         for trace in inputs.values():
-            _check_plan(trace, grid_thz, spacing_ghz)
+            if beyond := check_plan(trace, grid_thz, spacing_ghz):
+                message = f"{trace.name}: {beyond} peak(s) lie outside the plan and are left out."
+                warnings.warn(message, InputWarning, stacklevel=2)
     spectra = np.full((3, len(rows), len(grid_thz)), np.nan)
     for index, (first, *rest) in enumerate(rows):
         before = inputs[first]
@@ -83,6 +87,7 @@ def read_traces(
         lit = find_lit(before, grid_thz, spacing_ghz, range_db)
         spectra[0, index, lit] = power_dbm[lit]
         for after in (file.read() for file in rest):
+            check_plan(after, grid_thz, spacing_ghz)
             spectra[1, index] = after.power_dbm(grid_thz, spacing_ghz)
             spectra[2, index] = noise_figure_db(before, after, grid_thz, spacing_ghz, lit)
     labels = [read_labels(block, Path(manifest).stem) for block in blocks]
@@ -103,8 +108,7 @@ def trace_files(manifest: PathLike, sides: Iterable[str] = _SIDES) -> list[Path]
 
 def _read_manifest(path: Path) -> list[Block]:
     content = read_bytes(path)
-    texts = (*_SIDES, "medium")
-    blocks = list(read_blocks(content, path, lambda name: name in _COLUMNS, texts))
+    blocks = list(read_blocks(content, path, lambda name: name in _COLUMNS, _TEXTS))
     if not blocks:
         raise InputError(
             f"{path}: this is not a manifest. Expected a table with the columns `input` and "
@@ -113,15 +117,16 @@ def _read_manifest(path: Path) -> list[Block]:
     return blocks
 
 
-def _rows(
-    block: Block, manifest: Path, resolution_nm: float | None, air: bool | None
-) -> list[tuple[_TraceFile, ...]]:
+def _rows(block: Block, manifest: Path, given: TraceOptions) -> list[tuple[_TraceFile, ...]]:
     """Each row's input trace, and its output trace if the manifest has that column."""
     block.refuse_short(block.absent([*_SIDES, "gain_db", "output_power_dbm"]).sum(axis=1) > 0)
     media = np.array([medium.lower() for medium in block.texts("medium")])
     block.refuse(~np.isin(media, ["", "air", "vacuum"]), ["medium"], "Expected air or vacuum.")
-    airs = [medium == "air" if medium else air for medium in media]
-    widths = [resolution_nm if np.isnan(w) else w for w in block.finite("resolution_nm", np.nan)]
+    airs = [medium == "air" if medium else given.air for medium in media]
+    widths = [
+        given.resolution_nm if np.isnan(w) else w for w in block.finite("resolution_nm", np.nan)
+    ]
+    level_units = [unit or given.level_unit for unit in block.texts("level_unit")]
     sides = []
     for side in _SIDES if "output" in block else _SIDES[:1]:
         paths = _paths(block, block.present(side), manifest)
@@ -131,28 +136,13 @@ def _rows(
         )
         losses_db = block.finite(f"{side}_loss_db", 0.0)
         block.refuse(np.abs(losses_db) > 100, [f"{side}_loss_db"], "Expected a loss in dB.")
-        sides.append(map(_TraceFile, paths, losses_db, widths, airs))
+        options = map(TraceOptions, widths, airs, level_units, block.texts(f"{side}_trace"))
+        sides.append(map(_TraceFile, paths, losses_db, options))
     return list(zip(*sides, strict=True))
 
 
 def _paths(block: Block, side: str, manifest: Path) -> list[Path]:
     return [manifest.parent / name.replace("\\", "/") for name in block.texts(side)]
-
-
-def _check_plan(trace: Trace, grid_thz: np.ndarray, spacing_ghz: float) -> None:
-    """Refuse a plan whose slots cut through the comb, and name the peaks that it leaves out."""
-    slots = (find_peaks_thz(trace) - grid_thz[0]) * 1000 / spacing_ghz
-    inside = (slots > -0.5) & (slots < len(grid_thz) - 0.5)
-    phasor = np.exp(2j * np.pi * slots[inside]).sum() / max(inside.sum(), 3)
-    shift_ghz = np.angle(phasor) / (2 * np.pi) * spacing_ghz
-    if abs(phasor) > 0.9 and abs(shift_ghz) > spacing_ghz / 4:
-        raise InputError(
-            f"{trace.name}: the peaks lie {shift_ghz:+.0f} GHz from the plan's channels. "
-            "Correct --first-thz, or leave the plan out to have it found."
-        )
-    if not inside.all():
-        message = f"{trace.name}: {np.sum(~inside)} peak(s) lie outside the plan and are left out."
-        warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def _plausible(figure_db: np.ndarray, data: Measurements) -> np.ndarray | None:

@@ -1,28 +1,30 @@
 """The spectrum of a light source, per channel, from whichever kind of file holds it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from edfa_jax.data.traces import check_plan, find_plan
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import read_bytes
-from edfa_jax.formats.analyzer import read_trace
+from edfa_jax.formats.analyzer import TraceOptions, read_trace
 from edfa_jax.formats.reading import read_measurements
 from edfa_jax.formats.sheet import read_blocks
 from edfa_jax.formats.table import is_channel
 
 
-def read_source_dbm(
+def read_source(
     path: PathLike,
     frequency_thz: np.ndarray,
     slot_ghz: np.ndarray,
-    *,
-    resolution_nm: float | None = None,
-    air: bool | None = None,
-) -> np.ndarray:
-    """The power in each slot, from an analyzer trace or from a table of channel powers.
+    baud_gbd: np.ndarray,
+    options: TraceOptions,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The power in each slot, in dBm, and the slots; from a trace or a table of channel powers.
 
+    Slots narrow to the spacing of a comb that has lines between the channels, to leave those out.
     The table is a measurement table of one row, or has a row per channel with the columns
     `frequency_thz` and `power_dbm`.
     """
@@ -41,12 +43,16 @@ def read_source_dbm(
             listed_thz = None
     if listed_thz is None:
         try:
-            trace = read_trace(path, resolution_nm=resolution_nm, air=air)
+            trace = read_trace(path, **options._asdict())
         except InputError as error:
             hint = "For powers per channel, name the columns `frequency_thz` and `power_dbm`."
             raise InputError(f"{error} {hint}") from None
-        return trace.power_dbm(frequency_thz, slot_ghz)
+        with suppress(InputError):
+            if (comb_ghz := find_plan([trace])[1]) >= baud_gbd.max():
+                slot_ghz = np.minimum(slot_ghz, comb_ghz)
+        check_plan(trace, frequency_thz, slot_ghz)
+        return trace.power_dbm(frequency_thz, slot_ghz), slot_ghz
     near = np.abs(listed_thz - frequency_thz[:, None]) * 1000 < slot_ghz[:, None] / 10
     for missing_thz in frequency_thz[~near.any(axis=1)]:
         raise InputError(f"{path}: the source has no power for the channel at {missing_thz:g} THz.")
-    return power_dbm[near.argmax(axis=1)].astype(float)
+    return power_dbm[near.argmax(axis=1)].astype(float), slot_ghz

@@ -30,6 +30,16 @@ def write_measurements(
     """
     if str(path).lower().endswith((".xlsx", ".xls")):
         raise InputError(f"{path}: tables are written as CSV. Give a name that ends in .csv.")
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.writelines(table_lines(data, std_db, notes))
+
+
+def table_lines(
+    data: Measurements,
+    std_db: ArrayLike | None = None,
+    notes: Mapping[str, Iterable[str]] | None = None,
+) -> Iterator[bytes]:
+    """What `write_measurements` writes."""
     labels = _labels(data)
     if std_db is None and len(data.units) == 1 and not data.named.any():
         # Written down, a name that only stood in would pass for a stated one.
@@ -45,15 +55,12 @@ def write_measurements(
         spectra["std"] = np.asarray(std_db)
     channels = [np.format_float_positional(thz, 6, trim="0") for thz in data.frequency_thz]
     header = [*labels, *(f"{kind}_{channel}" for kind in spectra for channel in channels)]
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        file.write(next(_label_cells([[name] for name in header])) + b"\n")
-        for start in range(0, len(data), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            values = np.hstack(
-                [np.where(data.lit[rows], s[rows], np.nan) for s in spectra.values()]
-            )
-            starts = _label_cells([column[rows] for column in labels.values()])
-            file.writelines(a + b for a, b in zip(starts, _number_cells(values), strict=True))
+    yield next(_label_cells([[name] for name in header])) + b"\n"
+    for start in range(0, len(data), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        values = np.hstack([np.where(data.lit[rows], s[rows], np.nan) for s in spectra.values()])
+        starts = _label_cells([column[rows] for column in labels.values()])
+        yield from (a + b for a, b in zip(starts, _number_cells(values), strict=True))
 
 
 def _labels(data: Measurements) -> dict[str, list[str]]:

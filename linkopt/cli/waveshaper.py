@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import linkopt
+from edfa_jax.cli.plan import RangeOption
 from edfa_jax.errors import InputError
 from edfa_jax.terminal import Flag, JsonFlag, OutputFile, report
 
@@ -18,8 +19,11 @@ def export_wsp(
     source: Path | None = None,
     source_dbm: float | None = None,
     shape_only: Flag = False,
+    range_thz: RangeOption = None,
     resolution_nm: float | None = None,
     air: Annotated[bool | None, Parameter(negative="--vacuum")] = None,
+    level_unit: str | None = None,
+    trace: str | None = None,
     json: JsonFlag = False,
 ) -> None:
     """Write a link's launch as a WaveShaper profile (.wsp).
@@ -38,13 +42,25 @@ def export_wsp(
         The trace's resolution bandwidth, in place of what it states.
     air
         Whether the trace's wavelengths are in air or in vacuum, in place of what it states.
+    level_unit
+        The unit of the trace's levels, in place of what it states.
+    trace
+        Which trace, where the file holds several.
     """
     given = [value for value in (source, source_dbm) if value is not None]
     if len(given) != 1:
         raise InputError("give the source's spectrum with either --source or --source-dbm.")
     line = linkopt.load(link)
     shaping = linkopt.export_wsp(
-        line, output, given[0], shape_only=shape_only, resolution_nm=resolution_nm, air=air
+        line,
+        output,
+        given[0],
+        shape_only=shape_only,
+        range_thz=range_thz,
+        resolution_nm=resolution_nm,
+        air=air,
+        level_unit=level_unit,
+        trace=trace,
     )
     loss_db, gain_db = shaping
     report(

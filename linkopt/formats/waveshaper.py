@@ -2,15 +2,16 @@
 
 import os
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.files.output import PathLike, refuse_overwrite
-from edfa_jax.formats.source import read_source_dbm
-from edfa_jax.formats.waveshaper import BLOCKING_DB, write_wsp
+from edfa_jax.files.output import PathLike, refuse_overwrite, write_file
+from edfa_jax.formats.analyzer import TraceOptions
+from edfa_jax.formats.source import read_source
+from edfa_jax.formats.waveshaper import BLOCKING_DB, Shaper
 from edfa_jax.units import slot_widths_ghz
 from linkopt.cascade.link import Link
 
@@ -29,23 +30,25 @@ def export_wsp(
     source: PathLike | ArrayLike,
     *,
     shape_only: bool = False,
-    resolution_nm: float | None = None,
-    air: bool | None = None,
+    range_thz: str | tuple[float, float] | None = None,
+    **trace_options: Any,
 ) -> Shaping:
     """Write the profile that turns a source into the link's launch.
 
     `source` is what reaches the start of the link with the WaveShaper at 0 dB: a trace or table,
     or dBm per channel. With `shape_only`, or where the source is too weak, the profile gives the
     launch's shape at the least loss, and the level is left to an amplifier or attenuator.
+    `range_thz` is the instrument's: "C", "L" or its ends. `trace_options` are `read_trace`'s.
     """
     frequency_thz = link.frequency_thz
     slot_ghz = np.maximum(slot_widths_ghz(frequency_thz), link.baud_gbd)
+    shaper = Shaper.holding(frequency_thz, link.baud_gbd, range_thz)
+    slot_ghz = np.minimum(slot_ghz, shaper.room_ghz(frequency_thz))
+    options = TraceOptions(**trace_options)
     refuse_overwrite([path], link.files)
     if isinstance(source, str | os.PathLike):
         refuse_overwrite([path], [source])
-        source = read_source_dbm(
-            source, frequency_thz, slot_ghz, resolution_nm=resolution_nm, air=air
-        )
+        source, slot_ghz = read_source(source, frequency_thz, slot_ghz, link.baud_gbd, options)
     source_dbm = np.asarray(source, float)
     if source_dbm.shape not in ((), frequency_thz.shape) or not np.isfinite(source_dbm).all():
         raise InputError(f"the source needs one finite power in dBm, or {len(frequency_thz)}.")
@@ -64,5 +67,5 @@ def export_wsp(
             InputWarning,
             stacklevel=2,
         )
-    write_wsp(path, frequency_thz, excess_db + gain_db, slot_ghz)
+    write_file(path, shaper.profile(frequency_thz, excess_db + gain_db, slot_ghz))
     return Shaping(excess_db + gain_db, gain_db)

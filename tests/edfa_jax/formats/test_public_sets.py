@@ -43,12 +43,14 @@ def test_raw_dtu_levels_are_scaled_to_the_measured_totals(whole_link, tmp_path):
     else:
         row |= {"EDFAId": 2, "pInIdx": 1, "measuredTotalPin": -2, "measuredTotalPout": 15}
     row |= {f"{side}at{nm}": -40 for side in ("in", "out") for nm in range(152500, 157201, 47)}
-    row["inat152782"] = -40 + 10 * np.log10(100)
+    row["inat152829" if whole_link else "inat152782"] = -40 + 10 * np.log10(100)
     pd.DataFrame([row]).to_csv(tmp_path / "raw.csv", index=False)
     data = read_measurements(tmp_path / "raw.csv")
     assert (data.units, len(data.frequency_thz)) == (("A1A2A3" if whole_link else "2",), 83)
     assert data.input_dbm[0, -1] == pytest.approx(-2 - 10 * np.log10(2), abs=1e-4)
     assert data.output_dbm[0] == pytest.approx(15 - 10 * np.log10(101), abs=1e-4)
+    band_nm = [1566.83, 1528.29] if whole_link else [1566.36, 1527.82]
+    assert 299_792.458 / data.frequency_thz[[0, -1]] == pytest.approx(band_nm, abs=1e-3)
     assert np.isnan(data.setting_db[0]) == whole_link
 
 

@@ -31,7 +31,7 @@ def save(path, level_mw, form="nm", resolution_nm=0.05):
     yokogawa = f'70BCSV\n"RESLN",{resolution_nm}\n"SMPL", {len(nm)}\n'
     header, axis, level = {
         "nm": (plain, nm, dbm),
-        "thz linear": (plain, AXIS_THZ, level_mw),
+        "thz linear": (plain + "THz,mW", AXIS_THZ, level_mw),
         "watts": (plain + "Wavelength (m),Power (W)", nm * 1e-9, level_mw / 1000),
         "per nm": ("nm,dBm/nm", nm, dbm - 10 * np.log10(resolution_nm)),
         "yokogawa air": (yokogawa + '"MEASWL",0\n"[TRACE DATA]"', nm / 1.0002733, dbm),
@@ -129,9 +129,9 @@ def test_a_yokogawa_trace_in_thz_shows_the_shaper_band(shared):
     assert inside > max(below, above) + 15
 
 
-def shaped_link(launch_dbm):
+def shaped_link(launch_dbm=0, **plan):
     elements, launch = [linkopt.Fiber(length_km=1)], linkopt.Launch(power_dbm=launch_dbm)
-    return linkopt.Link(linkopt.Channels(**PLAN), elements, launch)
+    return linkopt.Link(linkopt.Channels(**plan or PLAN), elements, launch)
 
 
 @pytest.mark.parametrize("kind", ["trace", "columns", "row"])
@@ -145,9 +145,10 @@ def test_a_wsp_profile_turns_the_source_into_the_launch(kind, tmp_path):
         np.savetxt(source, [source_dbm], delimiter=",", header=header)
     linkopt.export_wsp(shaped_link(launch_dbm), tmp_path / "a.wsp", source)
     thz, loss_db, phase, port = np.loadtxt(tmp_path / "a.wsp", delimiter="\t").T
-    assert thz == pytest.approx(192.975 + 0.001 * np.arange(1000))
-    assert (set(phase), set(port)) == ({0}, {1})
-    assert np.repeat(source_dbm - launch_dbm, 50) == pytest.approx(loss_db, abs=0.02)
+    assert thz == pytest.approx(191.25 + 0.001 * np.arange(5026))
+    assert thz[port == 1] == pytest.approx(192.975 + 0.001 * np.arange(1000))
+    assert (set(phase), set(port)) == ({0}, {0, 1})
+    assert np.repeat(source_dbm - launch_dbm, 50) == pytest.approx(loss_db[port == 1], abs=0.02)
 
 
 def test_a_wsp_profile_says_what_the_shaper_cannot_do(tmp_path, command):
@@ -158,3 +159,71 @@ def test_a_wsp_profile_says_what_the_shaper_cannot_do(tmp_path, command):
     export = ("linkopt", "export-wsp", tmp_path / "link.toml", "-o", tmp_path / "a.wsp")
     assert "calibrated 30 dB" in command(*export, "--source-dbm", 27)[2]
     assert not command(*export, "--source-dbm", 27, "--shape-only")[2]
+    assert "blocks above 40 dB" in command(*export, "--source-dbm", 37)[2]
+
+
+def passed_thz(path):
+    thz, _, _, port = np.loadtxt(path).T
+    return thz, thz[port == 1]
+
+
+def test_a_wsp_profile_fills_the_instruments_range_and_never_leaves_it(tmp_path):
+    path = tmp_path / "a.wsp"
+    for channels_thz, stated, ends_thz in [
+        ([191.275, 194, 196.25], None, [191.25, 196.275]),
+        ([187, 190.9], None, [186.35, 191]),
+        ([191.15, 196.4], "191.1:196.46", [191.1, 196.46]),
+    ]:
+        linkopt.export_wsp(shaped_link(frequency_thz=channels_thz), path, 3, range_thz=stated)
+        thz, passed = passed_thz(path)
+        assert thz[[0, -1]].tolist() == ends_thz
+        assert np.isin(channels_thz, passed).all()
+        assert len(passed) <= 200 * len(channels_thz)
+    for channels_thz, stated in [([194, 196.27], None), ([190, 194], None), ([194], "l")]:
+        with pytest.raises(InputError, match=r"1 channel.* not lie within"):
+            linkopt.export_wsp(shaped_link(frequency_thz=channels_thz), path, 3, range_thz=stated)
+
+
+def test_a_source_off_the_plan_is_refused_and_a_denser_comb_is_thinned(tmp_path):
+    source, path = save(tmp_path / "source.csv", spectrum(2)), tmp_path / "a.wsp"
+    for plan in ({"first_thz": 193.025}, {"first_thz": 193.02, "spacing_ghz": 100, "count": 9}):
+        with pytest.raises(InputError, match="off the plan"):
+            linkopt.export_wsp(shaped_link(**PLAN | plan), path, source)
+    with pytest.raises(InputError, match="off the plan"):
+        linkopt.export_wsp(shaped_link(frequency_thz=[193.325]), path, source)
+    thinned = linkopt.export_wsp(shaped_link(frequency_thz=PLAN_THZ[::2]), path, source)
+    assert thinned.attenuation_db == pytest.approx(2, abs=0.02)
+    assert len(passed_thz(path)[1]) == 10 * 50
+
+
+def test_the_real_comb_is_off_the_plan_and_real_noise_is_not(shared, tmp_path):
+    link, folder = shaped_link(-60, **PLAN | {"count": 60}), shared / "data/instruments"
+    with pytest.raises(InputError, match="off the plan"):
+        linkopt.export_wsp(link, tmp_path / "a.wsp", folder / "wdm95_linear_air.csv")
+    source = folder / "yokogawa_before_shaping.CSV"
+    shaping = linkopt.export_wsp(link, tmp_path / "a.wsp", source, shape_only=True)
+    assert shaping.attenuation_db.min() == 0
+
+
+def test_a_sweep_that_cannot_show_the_powers_is_refused(tmp_path):
+    with pytest.raises(InputError, match="blurs"):
+        read_traces(manifest(tmp_path, spectrum(-20, resolution_nm=0.5), resolution_nm=0.5), **PLAN)
+    path = save(tmp_path / "a.csv", spectrum(-20, 2, resolution_nm=0.02), resolution_nm=0.02)
+    title, *rows = path.read_text().splitlines()
+    for kept in (rows[::7], rows[:500] + rows[600:]):
+        path.write_text("\n".join([title, *kept]))
+        with pytest.raises(InputError, match="miss part"):
+            read_trace(path).power_dbm(PLAN_THZ, 50)
+
+
+def test_a_table_made_from_traces_may_be_made_again(tmp_path, command):
+    extra = (",level_unit,input_trace", ",dBm,1")
+    line = (
+        "edfa",
+        "traces",
+        manifest(tmp_path, spectrum(-20), extra=extra),
+        "-o",
+        tmp_path / "t.csv",
+    )
+    assert command(*line)[0] == command(*line, "--resolution-nm", 0.1)[0] == 0
+    assert read_measurements(tmp_path / "t.csv").input_dbm == pytest.approx(-23.01, abs=0.01)

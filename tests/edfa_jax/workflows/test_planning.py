@@ -25,11 +25,15 @@ def test_impossible_plans_are_refused_by_name(arguments):
         edfa_jax.plan(GRID_THZ, **arguments)
 
 
-def test_the_profiles_carve_the_tabled_spectra_and_a_table_is_never_replaced(command, tmp_path):
+def test_the_profiles_carve_the_tabled_spectra_and_readings_are_never_replaced(command, tmp_path):
     status, out, _ = command("edfa", "plan", "-o", tmp_path, "--mode", "power", "--json")
     records = edfa_jax.read_measurements(tmp_path / "plan.csv")
     assert status == 0 and records.constant_power.all()
     for step, input_dbm in zip(json.loads(out)["spectra"], records.input_dbm, strict=True):
         thz, attenuation_db, *_ = np.loadtxt(tmp_path / step["file"]).T
         assert np.ptp(input_dbm + np.interp(GRID_THZ, thz, attenuation_db)) < 0.011
+    assert command("edfa", "plan", "-o", tmp_path, "--spectra", 3)[0] == 0
+    assert len(list(tmp_path.glob("*.wsp"))) == 3
+    with (tmp_path / "plan.csv").open("a") as table:
+        table.write("a reading")
     assert command("edfa", "plan", "-o", tmp_path)[0] == 2
