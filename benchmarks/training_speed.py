@@ -55,7 +55,8 @@ def measure(seed=0, spectra=16_000):
     learns = paper.split(data, seed)
     training, test = replace(data[learns], noise_figure_db=None), data[~learns]
 
-    random, examples = np.random.default_rng(seed), paper.Examples(training)
+    shell = edfa_jax.train(training[:3], architecture="paper")
+    random, examples = np.random.default_rng(seed), paper.Examples(training, shell.info)
     rows = descent.batches(len(training), paper.step_count(len(training)), paper.BATCH, random)
     params = jax.device_get(paper.initial_params(83, seed))
     torch_s, theirs = torch_descend(params, examples.arrays, rows)
@@ -63,7 +64,6 @@ def measure(seed=0, spectra=16_000):
     ours_s, ours = timed(lambda: paper.descend(params, examples, rows, lambda *_: None))
 
     def held_out_db2(params):
-        shell = edfa_jax.train(training[:3], architecture="paper")
         layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")
         return edfa_jax.evaluate(replace(shell, arrays=shell.arrays | layers), test).mse_db2
 

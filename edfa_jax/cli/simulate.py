@@ -12,7 +12,7 @@ def simulate(
     spectra: int = 200,
     channels: int = 95,
     flattened: bool = False,
-    mode: Literal["gain", "power"] | None = None,
+    mode: Literal["gain", "power", "pump"] | None = None,
     partial: float = 0.0,
     noise_db: float = 0.05,
     spread: float = 1.0,
@@ -35,7 +35,7 @@ def simulate(
     flattened
         Give the amplifiers a gain-flattening filter.
     mode
-        Constant gain or constant output power. The default is gain with a filter, power without.
+        Constant gain, output power or pump. The default is gain with a filter, power without.
     partial
         The share of spectra, from 0 to 1, that have dark channels.
     noise_db

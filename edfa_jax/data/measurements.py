@@ -301,8 +301,6 @@ class Measurements:
                 "a constant-gain amplifier, `output_power_dbm` for a constant-output one, or "
                 "`pump_mw` or `pump_ma` for one at constant pump."
             )
-        for source in self.source[self.constant_pump]:
-            raise InputError(f"{source}: no model handles constant pump.")
 
     def _arrays(self) -> dict[str, np.ndarray]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -35,6 +35,10 @@ class Architecture(ABC):
     def open(self, info: Info, arrays: dict[str, np.ndarray]) -> GainModel:
         """The model of a saved file. The caller checks the arrays against its `shapes`."""
 
+    def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The arrays of a file of some format version, in the present format."""
+        return arrays
+
     def with_options(self, **options: Any) -> Self:
         """The same architecture with other options."""
         known = [field.name for field in fields(self) if field.repr]

@@ -3,29 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import jax
 import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, ConfigDict, model_validator
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.data.scores import Score
 from edfa_jax.errors import InputError, suggest
 from edfa_jax.files.output import PathLike, write_file
+from edfa_jax.models.info import Info as Info
+from edfa_jax.models.info import Mode as Mode
+from edfa_jax.models.info import Ranges as Ranges
 from edfa_jax.models.module import GainModule
 from edfa_jax.units import to_linear
 
-FORMAT_VERSION = 1
 METADATA_KEY = "edfa_jax"
 Z90 = 1.645
 """Half the width of a 90% interval, in standard deviations."""
-
-Mode = Literal["gain", "power"]
-"""The control mode: constant gain, or constant total output power."""
 
 Array: TypeAlias = Any
 """A NumPy array, or a JAX array or tracer: code that takes one answers in kind."""
@@ -40,15 +37,17 @@ class Drive(NamedTuple):
     input_mw: Any
     """Total power per channel, signal and noise together. A dark channel is exactly 0."""
     setting_db: Any
-    """The gain in dB or, where `constant_power`, the total output in dBm."""
-    tilt_db: Any
-    constant_power: Any
+    """The gain in dB or, where `constant_power`, the total output in dBm; where
+    `constant_pump`, 10 log10 of the pump's mW or mA."""
+    tilt_db: Any = 0.0
+    constant_power: Any = False
+    constant_pump: Any = False
 
     @classmethod
     def of(cls, data: Measurements) -> "Drive":
         """The inputs and settings of measured records. It never holds their outputs."""
         input_mw = np.where(data.lit, to_linear(data.input_dbm.astype(float)), 0)
-        return cls(input_mw, data.setting_db, data.tilt_db, data.constant_power)
+        return cls(input_mw, data.setting_db, data.tilt_db, data.constant_power, data.constant_pump)
 
 
 class Response(Protocol):
@@ -63,64 +62,6 @@ class Response(Protocol):
 
     def noise_figure_db(self, terms: Terms, drive: Drive) -> Any:
         """Noise figure per channel. Meaningful only where `Info.has_noise_figure`."""
-
-
-class Record(BaseModel):
-    """A strict, immutable part of a saved model's description."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Ranges(Record):
-    """The lowest and highest values measured. Powers are totals over the lit channels."""
-
-    input_dbm: tuple[float, float]
-    output_dbm: tuple[float, float]
-    gain_db: tuple[float, float]
-    """The setting at constant gain; total output over total input at constant power."""
-    tilt_db: tuple[float, float]
-
-
-class Info(Record):
-    """Everything about a model but its weights."""
-
-    format_version: int = FORMAT_VERSION
-    architecture: str
-    frequency_thz: tuple[float, ...]
-    """The grid of the measurements."""
-    band_thz: tuple[float, float]
-    """Channels must lie in here: the outermost lit channels, and half a spacing beyond."""
-    units: tuple[str, ...]
-    ranges: dict[Mode, Ranges]
-    """For the make as a whole, in each control mode that was measured."""
-    saturation_dbm: float | None = None
-    """The total output at which the gain gives way, if the measurements showed it."""
-    has_noise_figure: bool = False
-    simulated: bool = False
-    """Whether any of the training data was simulated."""
-    held_out: dict[str, float] = {}
-    provenance: dict[str, Any] = {}
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> "Info":
-        if not (self.units and self.ranges and 0 < self.band_thz[0] < self.band_thz[1]):
-            raise ValueError("it needs a unit, a control mode and a band")
-        if self.held_out and self.held_out.keys() != set(Score._fields):
-            raise ValueError(f"held_out needs {', '.join(Score._fields)}")
-        return self
-
-    def excursion_db(self, data: Measurements) -> np.ndarray:
-        """How far each record's total input or settings lie outside what was measured."""
-        excursion_db = np.zeros(len(data))
-        input_dbm, gain_db = data.total_input_dbm, data.nominal_gain_db
-        for mode, ranges in self.ranges.items():
-            checks = [(input_dbm, ranges.input_dbm), (gain_db, ranges.gain_db)]
-            checks += [(data.tilt_db, ranges.tilt_db)]
-            if mode == "power":
-                checks += [(data.output_power_dbm, ranges.output_dbm)]
-            past_db = np.max([np.abs(x - x.clip(*extent)) for x, extent in checks], axis=0)
-            excursion_db = np.where(data.constant_power == (mode == "power"), past_db, excursion_db)
-        return excursion_db
 
 
 class Make(ABC):
@@ -175,16 +116,19 @@ class Make(ABC):
         self.check_unit(unit)
         return self.info.units.index(unit)
 
-    def check_band(self, frequency_thz: np.ndarray) -> None:
-        """Raise if a channel lies outside the measured band."""
-        low_thz, high_thz = self.info.band_thz
-        outside = frequency_thz[(frequency_thz < low_thz) | (frequency_thz > high_thz)]
-        if outside.size:
-            raise InputError(
-                f"{outside.size} channel(s), the first at {outside[0]:.4f} THz, lie outside the "
-                f"model's measured band of {low_thz:.4f} to {high_thz:.4f} THz. Move them inside, "
-                "or train a model on measurements that cover them."
-            )
+    def check_band(self, frequency_thz: np.ndarray, unit: str | None = None) -> None:
+        """Raise if a channel lies outside the measured band of the make, or of a unit's kind."""
+        bands = {"the model's measured band": self.info.band_thz}
+        if unit is not None:
+            bands[f"`{unit}`'s measured band"] = self.info.band_of(unit)
+        for words, (low_thz, high_thz) in bands.items():
+            outside = frequency_thz[(frequency_thz < low_thz) | (frequency_thz > high_thz)]
+            if outside.size:
+                raise InputError(
+                    f"{outside.size} channel(s), the first at {outside[0]:.4f} THz, lie outside "
+                    f"{words} of {low_thz:.4f} to {high_thz:.4f} THz. Move them inside, or train "
+                    "a model on measurements that cover them."
+                )
 
 
 class Estimate(NamedTuple):

@@ -10,7 +10,8 @@ from safetensors import SafetensorError, safe_open
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike
 from edfa_jax.models import registry
-from edfa_jax.models.base import FORMAT_VERSION, METADATA_KEY, GainModel, Info
+from edfa_jax.models.base import METADATA_KEY, GainModel
+from edfa_jax.models.info import FORMAT_VERSION, Info
 
 BUNDLED_FOLDER = Path(__file__).parents[1] / "bundled"
 MAX_BYTES = 256 * 2**20
@@ -67,7 +68,12 @@ def load(model: PathLike) -> GainModel:
         )
     if info.architecture not in registry.names():
         raise refusal(f"unknown architecture `{info.architecture}`")
-    opened = registry.find(info.architecture).open(info, arrays)
+    architecture = registry.find(info.architecture)
+    try:
+        arrays = architecture.migrate(info.format_version, arrays)
+    except (KeyError, ValueError):
+        raise refusal("an array is missing or damaged") from None
+    opened = architecture.open(info.model_copy(update={"format_version": FORMAT_VERSION}), arrays)
     for name, shape in opened.shapes().items():
         if name not in arrays or arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
             raise refusal(f"its array `{name}` is missing or damaged")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Rows = tuple[list[str], list[list[str]]]
 """A header, and the rows under it."""
 
+_NOTABLE_OFFSET_DB = 0.1
 _SCORES = ["MAE, dB", "MSE, dB²", "95th percentile, dB", "maximum, dB"]
 
 
@@ -25,11 +26,19 @@ def model_lines(info: "Info") -> list[str]:
         f"Units: {', '.join(info.units)}.",
     ]
     for mode, ranges in info.ranges.items():
+        pump = f"`{info.pump_setting}` {span(ranges.pump)}, " if ranges.pump else ""
         lines.append(
-            f"At constant {mode}: total input {span(ranges.input_dbm)} dBm, total output "
+            f"At constant {mode}: {pump}total input {span(ranges.input_dbm)} dBm, total output "
             f"{span(ranges.output_dbm)} dBm, gain {span(ranges.gain_db)} dB, tilt "
             f"{span(ranges.tilt_db)} dB."
         )
+    for unit, own in info.coverage.items():
+        if abs(offset_db := own.setpoint_offset_db or 0) >= _NOTABLE_OFFSET_DB:
+            lines.append(
+                f"The power setpoint of {unit} lies {abs(offset_db):.2f} dB "
+                f"{'above' if offset_db > 0 else 'below'} the sum of its channels. The model "
+                "takes that offset in."
+            )
     if info.saturation_dbm is not None:
         lines.append(f"It saturates at {info.saturation_dbm:.1f} dBm.")
     lines += [f"Caution, {caution}" for caution in info.provenance.get("cautions", [])]

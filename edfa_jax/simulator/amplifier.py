@@ -21,6 +21,7 @@ ATTENUATION_PER_TILT = 1.15
 """Opening the attenuator lowers the inversion, which tilts the gain toward low frequencies."""
 EXPECTED_ASE_MW = photon_noise_mw(193.7, 5000.0) * to_linear(5.0)
 """The input-referred ASE that the constant-gain loop allows for in its output monitor."""
+_OUT_OF_REACH = 0.7
 
 
 class Unit(NamedTuple):
@@ -50,7 +51,7 @@ class Amplifier(NamedTuple):
     def respond(self, unit: Unit, drive: Drive) -> tuple[Any, Any]:
         """Gain and noise figure."""
         solve = jnp.vectorize(
-            lambda *fields: self._solve(unit, Drive(*fields)), signature="(c),(),(),()->(c),(c)"
+            lambda *fields: self._solve(unit, Drive(*fields)), signature="(c),(),(),(),()->(c),(c)"
         )
         total_mw = jnp.sum(drive.input_mw, -1)
         return solve(drive.input_mw, *jnp.broadcast_arrays(total_mw, *drive[1:])[1:])
@@ -60,17 +61,20 @@ class Amplifier(NamedTuple):
         total_mw = input_mw.sum()
         gain_db = drive.setting_db - jnp.where(drive.constant_power, to_db(total_mw), 0)
         # A plain booster at constant power has no attenuator, so its shape follows its gain.
+        # At constant pump nothing moves it.
         attenuation_db = jnp.where(
-            jnp.logical_and(drive.constant_power, jnp.logical_not(self.flattened)),
+            drive.constant_pump | drive.constant_power & jnp.logical_not(self.flattened),
             0,
             jnp.maximum(TOP_GAIN_DB - gain_db - ATTENUATION_PER_TILT * drive.tilt_db, 0),
         )
         counts_ase = jnp.where(drive.constant_power, 0.0, 1.0)
+        target_mw = to_linear(gain_db + OUTPUT_LOSS_DB) * (total_mw + counts_ase * EXPECTED_ASE_MW)
+        pump_mw = to_linear(drive.setting_db)
+        # A constant pump is a loop at its limit, asked for more than the pump's photons can give.
         control = giles.Control(
-            target_mw=to_linear(gain_db + OUTPUT_LOSS_DB)
-            * (total_mw + counts_ase * EXPECTED_ASE_MW),
+            target_mw=jnp.where(drive.constant_pump, total_mw + _OUT_OF_REACH * pump_mw, target_mw),
             monitor=jnp.append(jnp.ones_like(input_mw), jnp.full(len(giles.ASE_THZ), counts_ase)),
-            max_pump_mw=MAX_PUMP_MW,
+            max_pump_mw=jnp.where(drive.constant_pump, pump_mw, MAX_PUMP_MW),
         )
         solution = giles.solve(
             self.beams,

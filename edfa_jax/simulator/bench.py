@@ -58,6 +58,7 @@ class Bench(Make):
             band_thz=amplifier.BAND_THZ,
             units=names,
             ranges=RANGES,
+            pump_setting="pump_mw",
             has_noise_figure=True,
             simulated=True,
         )
@@ -89,12 +90,13 @@ class Bench(Make):
         Outputs and noise figures are read with Gaussian noise of `noise_db`, to 0.001 dB.
         """
         check_range("noise_db", noise_db, 0, 10)
-        if np.isnan(inputs.setting_db).any():
-            raise InputError("every record to measure needs `gain_db` or `output_power_dbm`.")
+        inputs.check_settings()
+        if not np.isnan(inputs.pump_ma).all():
+            raise InputError("the bench's pump is set in mW. Give `pump_mw`, not `pump_ma`.")
         response = self.response(inputs.frequency_thz)
         terms = jax.tree.map(lambda leaf: leaf[0], self.terms(inputs.frequency_thz, [unit]))
         input_mw = np.where(inputs.lit, to_linear(inputs.input_dbm), 0)
-        drive = Drive(input_mw, inputs.setting_db, inputs.tilt_db, inputs.constant_power)
+        drive = Drive.of(inputs)._replace(input_mw=input_mw)
         readings = np.random.default_rng(seed).standard_normal((2, *input_mw.shape), np.float32)
         readings *= noise_db
         for start in range(0, len(inputs), _CHUNK):

@@ -5,12 +5,15 @@ from scipy.ndimage import uniform_filter1d
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.models.base import Mode, Ranges
+from edfa_jax.models.info import Mode, Ranges
 from edfa_jax.units import total_dbm
 
 RANGES: dict[Mode, Ranges] = {
     "power": Ranges(input_dbm=(-7, 8), output_dbm=(15, 18), gain_db=(10, 22), tilt_db=(0, 0)),
     "gain": Ranges(input_dbm=(-10, 6), output_dbm=(12, 21), gain_db=(15, 22), tilt_db=(-1, 1)),
+    "pump": Ranges(
+        input_dbm=(-7, 5), output_dbm=(14, 20), gain_db=(10, 26), tilt_db=(0, 0), pump=(70, 220)
+    ),
 }
 MAX_EXCURSION_DB = 20.0
 
@@ -58,11 +61,16 @@ def random_inputs(
     # gain out of range, so there the lit channels make up for the dark ones.
     constant_power = mode == "power"
     level_db = output_dbm - gain_db - total_dbm(shape_db, lit if constant_power else True)
+    pump_mw = np.full(count, np.nan)
+    if ranges.pump:
+        level_db = rng.uniform(*ranges.input_dbm, count) - total_dbm(shape_db, lit)
+        pump_mw = rng.uniform(*ranges.pump, count).round()
     return Measurements.from_arrays(
         frequency_thz,
         (shape_db + level_db[:, None]).round(2),
         lit=lit,
-        gain_db=np.nan if constant_power else gain_db,
+        gain_db=gain_db if mode == "gain" else np.nan,
+        pump_mw=pump_mw,
         tilt_db=rng.uniform(*ranges.tilt_db, count).round(1),
         output_power_dbm=output_dbm if constant_power else np.nan,
     )

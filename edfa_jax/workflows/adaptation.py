@@ -7,8 +7,9 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import fit_ripple_db
 from edfa_jax.errors import InputError
-from edfa_jax.models import registry
+from edfa_jax.models import registry, survey
 from edfa_jax.models.base import GainModel
+from edfa_jax.models.info import Coverage, Info
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.prediction import check_drives
 from edfa_jax.workflows.training import check_options, check_unit_count, provenance, usable
@@ -42,7 +43,8 @@ def refit(model: GainModel, data: Measurements, seed: int) -> GainModel:
     units = tuple(dict.fromkeys((*model.info.units, *data.units)))
     check_unit_count(len(units))
     simulated = model.info.simulated or bool(data.simulated.any())
-    info = model.info.model_copy(update={"units": units, "simulated": simulated})
+    changes = {"units": units, "simulated": simulated, "coverage": _coverage(model.info, data)}
+    info = model.info.model_copy(update=changes)
     with one_thread():
         adapted = registry.find(info.architecture).adapt(model, data, info, seed)
     added = len(units) - len(model.info.units)
@@ -52,3 +54,11 @@ def refit(model: GainModel, data: Measurements, seed: int) -> GainModel:
             info.frequency_thz, data.frequency_thz, fit_ripple_db(data[rows])
         )
     return replace(adapted, arrays=adapted.arrays | {"baseline_ripple_db": ripple_db})
+
+
+def _coverage(info: Info, data: Measurements) -> dict[str, Coverage]:
+    """What has been measured of each unit, these records included."""
+    return info.coverage | {
+        unit: info.covered(unit).updated(new) if unit in info.units else new
+        for unit, new in survey.coverage(data).items()
+    }

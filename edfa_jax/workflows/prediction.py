@@ -9,9 +9,10 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.models.base import GainModel
+from edfa_jax.models.info import UNIT_SLACK_DB, UNIT_SLACK_THZ, Info, modes, past
 
 RANGE_SLACK_DB = 0.05
-_MODES = {False: ("gain", "gain_db"), True: ("power", "output_power_dbm")}
+_COLUMNS = {"gain": "gain_db", "power": "output_power_dbm"}
 
 
 class Prediction(NamedTuple):
@@ -34,23 +35,11 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     A unit that the model does not know is answered as an unmeasured unit of the same make.
     """
     check_drives(model, data)
-    notes = []
-    excursion_db = model.info.excursion_db(data) * data.lit.any(1)
-    if (outside := excursion_db > RANGE_SLACK_DB).any():
-        worst = excursion_db.argmax()
-        notes.append(
-            f"{outside.sum()} record(s) lie outside the measured powers or settings, by up to "
-            f"{excursion_db[worst]:.1f} dB ({data.source[worst]}). Their deviations are wider."
-        )
     used = np.flatnonzero(data.lit.any(0))
     output_dbm, std_db = np.full((2, *data.lit.shape), np.nan, np.float32)
     noise_figure_db = output_dbm.copy() if model.info.has_noise_figure else None
     units = known_units(model, data)
-    if strangers := [name for name, unit in units.items() if unit is None]:
-        notes.append(
-            f"the model has no unit {', '.join(strangers)}: answering for an unmeasured unit of "
-            f"the same make, with wider deviations. Its units: {', '.join(model.info.units)}."
-        )
+    notes = _notes(model.info, data, units)
     for name, rows in data.by_unit().items():
         rows = rows[data.lit[rows].any(1)]
         if not len(rows):
@@ -73,6 +62,35 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     return Prediction(records, std_db, tuple(notes))
 
 
+def _notes(info: Info, data: Measurements, units: dict[str, str | None]) -> list[str]:
+    """Where the records ask for more than was measured."""
+    notes, asked = [], data.lit.any(1)
+    excursion_db = info.excursion_db(data) * asked
+    if (outside := excursion_db > RANGE_SLACK_DB).any():
+        worst = excursion_db.argmax()
+        notes.append(
+            f"{outside.sum()} record(s) lie outside the measured powers or settings, by up to "
+            f"{excursion_db[worst]:.1f} dB ({data.source[worst]}). Their deviations are wider."
+        )
+    if strangers := [name for name, unit in units.items() if unit is None]:
+        notes.append(
+            f"the model has no unit {', '.join(strangers)}: answering for an unmeasured unit of "
+            f"the same make, with wider deviations. Its units: {', '.join(info.units)}."
+        )
+    leaning = np.zeros(len(data), bool)
+    for name, rows in data.by_unit().items():
+        beyond = past(data.frequency_thz, info.covered(units[name]).band_thz) > UNIT_SLACK_THZ
+        further_db = info.excursion_db(data[rows], units[name]) - excursion_db[rows]
+        leaning[rows] = asked[rows] & (further_db > UNIT_SLACK_DB) | data.lit[rows] @ beyond
+    if leaning.any():
+        notes.append(
+            f"{leaning.sum()} record(s) use {', '.join(sorted(set(data.unit[leaning])))} at "
+            "powers, settings or channels where only other units were measured "
+            f"({data.source[leaning.argmax()]}). They lean on the fleet, with wider deviations."
+        )
+    return notes
+
+
 def known_units(model: GainModel, data: Measurements) -> dict[str, str | None]:
     """The model's unit for each of the data's. Records that name no unit fit a lone unit."""
     units, stated = model.info.units, set(data.unit[data.named])
@@ -85,19 +103,25 @@ def known_units(model: GainModel, data: Measurements) -> dict[str, str | None]:
 def check_drives(model: GainModel, data: Measurements) -> None:
     """Raise where the model has no answer: outside its band, or in a mode that it never saw."""
     data.check_settings()
-    low_thz, high_thz = model.info.band_thz
-    outside = data.lit & ((data.frequency_thz < low_thz) | (data.frequency_thz > high_thz))
-    if outside.any():
-        row = outside.any(1).argmax()
-        try:
-            model.check_band(data.frequency_thz[outside[row]])
-        except InputError as error:
-            raise InputError(f"{data.source[row]}: {error}") from None
-    for at_power, (mode, _) in _MODES.items():
-        rows = data.constant_power == at_power
-        if rows.any() and mode not in model.info.ranges:
-            other, column = _MODES[not at_power]
+    info, units = model.info, known_units(model, data)
+    for name, rows in data.by_unit().items():
+        outside = data.lit[rows] & (past(data.frequency_thz, info.band_of(units[name])) > 0)[None]
+        if outside.any():
+            row = outside.any(1).argmax()
+            try:
+                model.check_band(data.frequency_thz[outside[row]], units[name])
+            except InputError as error:
+                raise InputError(f"{data.source[rows[row]]}: {error}") from None
+    columns = [_COLUMNS.get(mode, info.pump_setting) for mode in info.ranges]
+    for mode, rows in modes(data).items():
+        if mode not in info.ranges:
             raise InputError(
                 f"{data.source[rows.argmax()]}: the record is at constant {mode}, but the model "
-                f"was measured only at constant {other}. Give `{column}`, or train on both modes."
+                f"was measured only at constant {' and '.join(info.ranges)}. Give "
+                f"`{'` or `'.join(map(str, columns))}`, or train on this mode too."
             )
+    if (other := data.constant_pump & np.isnan(getattr(data, info.pump_setting or "pump"))).any():
+        raise InputError(
+            f"{data.source[other.argmax()]}: the model's pump was measured as "
+            f"`{info.pump_setting}`. Give that column."
+        )

@@ -16,12 +16,13 @@ from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.models import registry
 from edfa_jax.models.architecture import Progress as Progress
 from edfa_jax.models.base import GainModel, Info
-from edfa_jax.models.physics.fitting.reference import ranges
+from edfa_jax.models.survey import coverage, pump
+from edfa_jax.models.survey import measured_band_thz as measured_band_thz
+from edfa_jax.models.survey import ranges as ranges
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.vetting import with_cautions
 
 MAX_UNITS = 256
-_LONE_CHANNEL_THZ = 0.05
 
 
 def train(
@@ -55,6 +56,8 @@ def describe(data: Measurements, architecture: str, band_thz: tuple[float, float
         band_thz=band_thz,
         units=data.units,
         ranges=ranges(data),
+        coverage=coverage(data),
+        **pump(data),
         has_noise_figure=bool(has_noise_figure) and registry.find(architecture).learns_noise_figure,
         simulated=bool(data.simulated.any()),
     )
@@ -114,12 +117,3 @@ def check_unit_count(count: int) -> None:
             f"there are {count} units, and a model holds at most {MAX_UNITS}. Records with no "
             "`unit` column take their file's name: give files of one amplifier the same `unit`."
         )
-
-
-def measured_band_thz(data: Measurements) -> tuple[float, float]:
-    """From half a channel below the lowest reading to half a channel above the highest."""
-    grid_thz = data.frequency_thz
-    read_thz = grid_thz[data.measured.any(0)]
-    spacing_thz = np.median(np.diff(grid_thz)) if len(grid_thz) > 1 else _LONE_CHANNEL_THZ
-    margin_thz = min(spacing_thz, 0.2) / 2
-    return round(read_thz[0] - margin_thz, 6), round(read_thz[-1] + margin_thz, 6)

@@ -1,13 +1,13 @@
 """Holding a model against its measurements: whose they are, and whether it fits them."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.data.scores import noise_db
+from edfa_jax.data.scores import flat_gain_dbm, noise_db
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.models.base import GainModel
 
@@ -41,18 +41,28 @@ def name_units(data: Measurements, units: Sequence[str], unit: str | None) -> Me
 
 
 def with_cautions(model: GainModel, data: Measurements) -> GainModel:
-    """Warn of a fit far worse than the noise of its sound records, and note that in the model."""
-    mae_db = model.info.held_out.get("mae_db", 0.0)
-    if mae_db < FAIR_MAE_DB:
+    """Warn of a model that does badly on its sound records, and note that in the model."""
+    if not model.info.held_out:
         return model
-    scatter_db = noise_db(data)
-    if mae_db < min(POOR_RATIO * scatter_db, POOR_MAE_DB):
-        return model
-    caution = (
-        f"poor fit: the held-out error of {mae_db:.2f} dB is far above the readings' noise of "
-        f"about {scatter_db:.2f} dB. There may be too few spectra, several amplifiers under one "
-        "name, a setting that the table does not state, or drift."
-    )
-    warnings.warn(caution, InputWarning, stacklevel=3)
-    provenance = model.info.provenance | {"cautions": [caution]}
+    cautions = list(_cautions(model.info.held_out["mae_db"], data))
+    for caution in cautions:
+        warnings.warn(caution, InputWarning, stacklevel=3)
+    provenance = model.info.provenance | ({"cautions": cautions} if cautions else {})
     return replace(model, info=model.info.model_copy(update={"provenance": provenance}))
+
+
+def _cautions(mae_db: float, data: Measurements) -> Iterator[str]:
+    flat_db = np.nanmean(np.abs(flat_gain_dbm(data) - data.output_dbm))
+    if mae_db >= flat_db:
+        yield (
+            f"no better than flat gain: the held-out error is {mae_db:.3f} dB, and that of flat "
+            f"gain {flat_db:.3f} dB. Measure more loadings, or try another architecture."
+        )
+    if mae_db >= FAIR_MAE_DB and mae_db >= min(
+        POOR_RATIO * (scatter_db := noise_db(data)), POOR_MAE_DB
+    ):
+        yield (
+            f"poor fit: the held-out error of {mae_db:.2f} dB is far above the readings' noise of "
+            f"about {scatter_db:.2f} dB. There may be too few spectra, several amplifiers under "
+            "one name, a setting that the table does not state, or drift."
+        )

@@ -15,6 +15,7 @@ from edfa_jax.models.paper.model import (
     ERROR_SAMPLES,
     PaperModel,
     PaperNetwork,
+    Total,
     network_inputs,
 )
 from edfa_jax.splits import loadings
@@ -37,8 +38,8 @@ def split(data: Measurements, seed: int) -> np.ndarray:
 class Examples:
     """Standardized inputs, targets (the output below its peak) and the mask of those read."""
 
-    def __init__(self, data: Measurements) -> None:
-        parts = [network_inputs(Drive.of(chunk)) for chunk in data.chunks()]
+    def __init__(self, data: Measurements, info: Info) -> None:
+        parts = [network_inputs(Drive.of(chunk), Total.of(info)) for chunk in data.chunks()]
         inputs = np.concatenate(parts, dtype=np.float32)
         peak_dbm = np.nanmax(data.output_dbm, axis=1, keepdims=True)
         targets_db = np.nan_to_num(data.output_dbm - peak_dbm)
@@ -82,7 +83,7 @@ def _loss(params: Any, batch: tuple[Any, ...]) -> jax.Array:
 def fit_paper(data: Measurements, info: Info, seed: int, progress: Progress) -> PaperModel:
     """Fit sound records, pooled with no unit identity."""
     rng, training = np.random.default_rng(seed), split(data, seed)
-    examples, (records, channels) = Examples(data[training]), data.lit[training].shape
+    examples, (records, channels) = Examples(data[training], info), data.lit[training].shape
     rows = descent.batches(records, step_count(records), BATCH, rng)
     params = descend(initial_params(channels, seed), examples, rows, progress)
     layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")

@@ -5,18 +5,20 @@ It knows no unit, no tilt and no channel between those it was trained on.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jaxtyping import Float
 
 from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.models.base import Drive, Estimate, GainModel
-from edfa_jax.units import namespace, to_db, total_dbm
+from edfa_jax.models.base import Array, Drive, Estimate, GainModel, Info
+from edfa_jax.models.pump import PumpLaw
+from edfa_jax.units import namespace, to_db, to_linear, total_dbm
 
 HIDDEN = (256, 128)
 DARK_DB = -40.0
@@ -43,13 +45,33 @@ def layer_shapes(channels: int) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def network_inputs(drive: Drive) -> Any:
-    """At constant gain, the total output is the one that the setting implies."""
+class Total(NamedTuple):
+    """How a setting becomes the total output, which the network takes as an input."""
+
+    pump: PumpLaw | None
+    setpoint_offset_db: Any
+
+    @classmethod
+    def of(cls, info: Info) -> "Total":
+        offsets_db = [own.setpoint_offset_db for own in info.coverage.values()]
+        known_db = [offset for offset in offsets_db if offset is not None] or [0.0]
+        return cls(info.pump_law, np.array(np.median(known_db), np.float32))
+
+    def output_dbm(self, drive: Drive, input_dbm: Any) -> Any:
+        xp, gain_db = namespace(input_dbm), drive.setting_db
+        if self.pump is not None:
+            pumped_db = self.pump.gain_db(to_linear(input_dbm), drive.setting_db)
+            gain_db = xp.where(drive.constant_pump, pumped_db, gain_db)
+        held_dbm = drive.setting_db - self.setpoint_offset_db
+        return xp.where(drive.constant_power, held_dbm, input_dbm + gain_db)
+
+
+def network_inputs(drive: Drive, total: Total) -> Float[Array, "*batch channels+2"]:
     xp = namespace(drive.input_mw)
     input_dbm = to_db(drive.input_mw + 1e-12)
     shape_db = xp.maximum(input_dbm - input_dbm.max(-1, keepdims=True), DARK_DB)
     total_in_dbm = total_dbm(input_dbm)
-    total_out_dbm = drive.setting_db + xp.where(drive.constant_power, 0.0, total_in_dbm)
+    total_out_dbm = total.output_dbm(drive, total_in_dbm)
     return xp.concatenate([shape_db, total_in_dbm[..., None], total_out_dbm[..., None]], axis=-1)
 
 
@@ -60,11 +82,14 @@ class PaperResponse:
     params: Any
     columns: Any
     """Where the channels lie on the network's grid."""
+    total: Total
 
     def gain_db(self, terms: Any, drive: Drive) -> Any:
         input_mw = jnp.asarray(drive.input_mw)
         grid = jnp.zeros((*input_mw.shape[:-1], len(self.params["Dense_2"]["bias"])))
-        inputs = network_inputs(drive._replace(input_mw=grid.at[..., self.columns].set(input_mw)))
+        inputs = network_inputs(
+            drive._replace(input_mw=grid.at[..., self.columns].set(input_mw)), self.total
+        )
         shape_db = jnp.asarray(PaperNetwork(parent=None).apply({"params": self.params}, inputs))
         shape_db = shape_db[..., self.columns] + jnp.broadcast_to(terms, input_mw.shape)
         lit = input_mw > 0
@@ -93,7 +118,7 @@ class PaperModel(GainModel):
         }  # fmt: skip
 
     def response(self, frequency_thz: np.ndarray) -> PaperResponse:
-        return PaperResponse(self.params, self.columns(frequency_thz))
+        return PaperResponse(self.params, self.columns(frequency_thz), Total.of(self.info))
 
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> np.ndarray:
         for unit in filter(None, units):

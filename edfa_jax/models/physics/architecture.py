@@ -5,6 +5,7 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.architecture import Architecture, Progress
 from edfa_jax.models.base import Info
+from edfa_jax.models.physics.migration import from_format_1
 from edfa_jax.models.physics.model import PhysicsModel
 
 
@@ -20,6 +21,9 @@ class Physics(Architecture):
         from edfa_jax.models.physics.fitting.adaptation import adapt_physics
 
         return adapt_physics(model, data, info, seed)
+
+    def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return from_format_1(arrays) if version == 1 else arrays
 
     def open(self, info: Info, arrays: dict[str, np.ndarray]) -> PhysicsModel:
         return PhysicsModel(info, arrays)

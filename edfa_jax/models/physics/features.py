@@ -7,6 +7,7 @@ from scipy.special import erf
 
 from edfa_jax.models.base import Drive
 from edfa_jax.models.physics.terms import TYPICAL_NOISE_FIGURE_DB
+from edfa_jax.models.pump import PumpLaw
 from edfa_jax.units import namespace, photon_noise_mw, to_db, to_linear
 
 ASE_BINS = 8
@@ -89,24 +90,30 @@ def droop_db(demand_dbm: Any, saturation_dbm: Any) -> Any:
     return KNEE_DB * namespace(excess).logaddexp(excess, 0.0)
 
 
-def read_load(grid: Grid, reference: Reference, drive: Drive) -> Load:
+def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | None = None) -> Load:
     """The features of the amplifier's own terms."""
     input_mw = drive.input_mw
     xp = namespace(grid.position)
     batch, size = input_mw.shape[:-1], grid.position.shape[0]
-    setting_db, tilt_db, at_power = (xp.broadcast_to(x, batch)[..., None] for x in drive[1:])
-    at_gain = xp.where(at_power, 0.0, 1.0)
+    setting_db, tilt_db, at_power, at_pump = (
+        xp.broadcast_to(x, batch)[..., None] for x in drive[1:]
+    )
+    at_gain = xp.where(at_power | at_pump, 0.0, 1.0)
     total_mw = input_mw.sum(-1, keepdims=True) + 1e-12
     input_dbm = to_db(total_mw)
     droop = at_gain * droop_db(input_dbm + setting_db, reference.saturation_dbm)
     gain_db = xp.where(at_power, setting_db - input_dbm, setting_db)
-    output_mw = total_mw * to_linear(gain_db - droop)
 
-    # A constant-gain loop senses the ASE too. A power setting counts only the channels.
-    sensed_mw = at_gain * grid.ase_mw + 1e-12
-    ase_mw = xp.broadcast_to(sensed_mw / ASE_BINS, (*batch, ASE_BINS))
-    share = xp.concatenate([input_mw, ase_mw], axis=-1) / (total_mw + sensed_mw - 1e-12)
-    ase = at_gain * grid.ase_mw / (total_mw + grid.ase_mw)
+    # A constant-gain loop senses the ASE too, and a power setting counts only the channels. A
+    # pump holds up the inversion itself, which the bins stand for.
+    noise = grid.ase_mw / (total_mw + grid.ase_mw)
+    ase = idle = at_gain * noise
+    if pump is not None:
+        gain_db = xp.where(at_pump, pump.gain_db(total_mw, setting_db), gain_db)
+        idle = xp.where(at_pump, pump.idle_share(total_mw, setting_db, gain_db), ase)
+    bins = xp.broadcast_to((idle + 1e-12 / total_mw) / ASE_BINS, (*batch, ASE_BINS))
+    share = xp.concatenate([input_mw / total_mw * (1 - idle), bins], axis=-1)
+    output_mw = total_mw * to_linear(gain_db - droop)
     sensed = input_mw @ grid.sensors / (total_mw + grid.ase_mw)
     holes = [sensed[..., k * size : (k + 1) * size] for k in range(len(HOLE_WIDTHS_THZ))]
     moments = sensed[..., -MOMENTS:]
@@ -151,10 +158,16 @@ def read_load(grid: Grid, reference: Reference, drive: Drive) -> Load:
         "saturated": saturated,
         "knee": saturated * (1 - saturated),
         "droop": droop,
+        "setpoint": 1.0 * at_power,
+        "setpoint_ase": at_power * noise,
         "offset": at_gain,
     }
-    # At constant power the inversion makes all of the gain; at constant gain an attenuator helps.
-    start_db = xp.where(at_power, reference.gain_db, gain_db)
+    if pump is not None:
+        misses = {"": 1.0, "_gain": gain, "_input": level, "_gain_input": gain * level}
+        misses |= {"_gain_squared": features["gain_squared"], "_beyond": beyond}
+        features |= {f"pump{name}": at_pump * value for name, value in misses.items()}
+    # At constant gain an attenuator helps. In the other modes the inversion makes all of the gain.
+    start_db = xp.where(at_gain, gain_db, reference.gain_db)
     return Load(
         features=features,
         summary=xp.concatenate([moments, gain, tilt, 2 * level, output, at_gain], axis=-1),

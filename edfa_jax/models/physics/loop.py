@@ -86,7 +86,8 @@ class Sensitivity(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, state: State, sensed: np.ndarray) -> "Sensitivity":
-        features = [state.features[name] for name in layout.names]
+        absent = np.zeros((len(state.gain_db), 1))
+        features = [state.features.get(name, absent) for name in layout.names]
         return cls(features, layout.place != "target", sensed, state.response[0], state.pull)
 
     @classmethod

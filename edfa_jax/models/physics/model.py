@@ -25,6 +25,7 @@ from edfa_jax.models.physics.features import (
 )
 from edfa_jax.models.physics.loop import Sensitivity, State, add_terms, settle
 from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TYPICAL_NOISE_FIGURE_DB, Layout, basis
+from edfa_jax.models.pump import PumpLaw
 from edfa_jax.units import namespace
 
 DRAWS = 128
@@ -45,11 +46,12 @@ class PhysicsResponse:
     reference: Reference
     network: Any | None
     smooth_basis: Any
+    pump: PumpLaw | None = None
 
     def _settle(self, terms: Curves, drive: Drive) -> State:
         grid = jax.tree.map(jax.numpy.asarray, self.grid)
         with jax.default_matmul_precision("highest"):
-            load = read_load(grid, self.reference, drive)
+            load = read_load(grid, self.reference, drive, self.pump)
         if self.network is None:
             return settle(grid, load, terms.gain)
         extra_db = remainder.remainder_db(self.network, load.summary, self.smooth_basis)
@@ -79,15 +81,19 @@ class Reader:
     """The amplifier as the bench's instruments read it, on the grid of some measurements."""
 
     def __init__(
-        self, frequency_thz: np.ndarray, band_thz: tuple[float, float], reference: Reference
+        self,
+        frequency_thz: np.ndarray,
+        band_thz: tuple[float, float],
+        reference: Reference,
+        pump: PumpLaw | None = None,
     ) -> None:
-        self.frequency_thz, self.reference = frequency_thz, reference
+        self.frequency_thz, self.reference, self.pump = frequency_thz, reference, pump
         self.grid = Grid.of(frequency_thz, band_thz)
         self.basis = basis(self.grid.position)
 
     def see(self, data: Measurements) -> Seen:
         drive = Drive.of(data)
-        load = read_load(self.grid, self.reference, drive)
+        load = read_load(self.grid, self.reference, drive, self.pump)
         return Seen(
             load, monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
         )
@@ -147,7 +153,9 @@ class PhysicsModel(GainModel):
         self.check_band(frequency_thz)
         grid = Grid.of(frequency_thz, self.info.band_thz)
         smooth_basis = basis(grid.position)[:, : remainder.CURVE_SIZE]
-        response = PhysicsResponse(grid, self.reference, self.network, smooth_basis)
+        response = PhysicsResponse(
+            grid, self.reference, self.network, smooth_basis, self.info.pump_law
+        )
         return jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, np.float32), response)
 
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Curves:
@@ -166,7 +174,7 @@ class PhysicsModel(GainModel):
         return self._curves(frequency_thz, drawn)
 
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
-        reader = Reader(data.frequency_thz, self.info.band_thz, self.reference)
+        reader = Reader(data.frequency_thz, self.info.band_thz, self.reference, self.info.pump_law)
         errors = self._errors("gain", GAIN, unit, np.eye(DRAWS), np.random.default_rng(0))
         error_curves = GAIN.curves(errors, reader.basis)
         coefficients = self._best("gain", GAIN, [unit])[0].astype(float)
@@ -202,7 +210,9 @@ class PhysicsModel(GainModel):
         make = mix @ self.arrays[f"{name}.make_draws"].astype(np.float32)
         if unit is None:
             scale = self.arrays[f"{name}.unit_scale"]
-            return layout.combine(make, scale * rng.standard_normal((len(mix), len(scale)), "f"))
+            own, free = np.zeros((len(mix), len(scale)), np.float32), scale > 0
+            own[:, free] = scale[free] * rng.standard_normal((len(mix), free.sum()), "f")
+            return layout.combine(make, own)
         own = self.arrays[f"{name}.unit_draws"][self.unit_index(unit)]
         return layout.combine(make, mix @ own.astype(np.float32))
 

@@ -134,6 +134,16 @@ GAIN = Layout(
     Term("saturated", "target", [0.2], [0.2]),
     Term("knee", "target", [0.3]),
     Term("droop", "target", [0.1], [0.02]),
+    # At constant power: how far the channels' sum lies from the setpoint, which may count ASE.
+    Term("setpoint", "target", [1], [0.2]),
+    Term("setpoint_ase", "target", [0.3]),
+    # At constant pump: what the balance of power misses.
+    Term("pump", "target", [0.2, 0.05], [0.4]),
+    Term("pump_gain", "target", [0.1], [0.1]),
+    Term("pump_input", "target", [0.2], [0.1]),
+    Term("pump_gain_input", "target", [0.1]),
+    Term("pump_gain_squared", "target", [0.05]),
+    Term("pump_beyond", "target", [0.05]),
     # Loss that the loop cannot see, such as a connector's.
     Term("offset", "output", [0.2], [0.15]),
     # The instruments: calibration per channel, floors, linearity, crosstalk and reading noise.

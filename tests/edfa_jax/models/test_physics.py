@@ -74,7 +74,7 @@ def test_the_total_output_meets_a_power_setting(fleet):
     read_dbm = np.nan_to_num(edfa_jax.predict(fleet, data).output_dbm)
     own_db = amplifier_gain_db(fleet, data, first(fleet.terms(data.frequency_thz, ["a"])))
     for output_dbm in (read_dbm, data.input_dbm + own_db):
-        assert total_dbm(output_dbm, data.lit) == pytest.approx(data.output_power_dbm, abs=1e-3)
+        assert total_dbm(output_dbm, data.lit) == pytest.approx(data.output_power_dbm, abs=0.01)
 
 
 def test_the_deviation_grows_beyond_the_measurements(fleet):

@@ -18,7 +18,7 @@ from edfa_jax.models.physics.fitting.problems import (
 from edfa_jax.models.physics.model import PhysicsModel, Reader
 from edfa_jax.models.physics.terms import GAIN
 
-AGING_TERMS = ("ripple", "tap", "offset", "calibration")
+AGING_TERMS = ("ripple", "tap", "setpoint", "pump", "offset", "calibration")
 """In these an aged unit may have moved as far as units differ; in the rest, by `AGING_SHARE`."""
 AGING_SHARE = 0.3
 LEAST_SHARE = 0.25
@@ -34,7 +34,7 @@ def adapt_physics(model: PhysicsModel, data: Measurements, info: Info, seed: int
         if key.endswith((".units", ".unit_draws")):
             room = np.zeros((len(info.units) - len(array), *array.shape[1:]), array.dtype)
             arrays[key] = np.concatenate([array, room])
-    reader = Reader(data.frequency_thz, info.band_thz, model.reference)
+    reader = Reader(data.frequency_thz, info.band_thz, model.reference, info.pump_law)
     rng = np.random.default_rng(seed)
     for name, rows in data.by_unit().items():
         index, records = info.units.index(name), Records(reader, data[rows], keep=False)

@@ -44,7 +44,7 @@ def fit_physics(
         done = next(steps)
         progress(done, max(done + 1, _EXPECTED_STEPS))
 
-    reader = Reader(data.frequency_thz, info.band_thz, reference(data))
+    reader = Reader(data.frequency_thz, info.band_thz, reference(data, info), info.pump_law)
     rows = list(data.by_unit().values())
 
     def sampled(problem: Problem, useful: np.ndarray) -> Solver[Problem]:

@@ -1,0 +1,66 @@
+"""The total gain of an amplifier at constant pump, from a balance of power.
+
+The pump that is absorbed goes to the signal, to the ASE, and to holding the inversion up against
+decay. Ever less is absorbed as the gain nears that of full inversion. With `G` the total gain
+(after the analytic model of Saleh, Jopson, Evankow and Aspell, 1990):
+
+    (input + ase)·G - input + decay·ln G + threshold = efficiency·pump·(1 - (G / top)^bleaching)
+
+Every architecture starts from this gain, and learns what it misses.
+"""
+
+from typing import Any, NamedTuple
+
+from jaxtyping import Float
+
+from edfa_jax.units import NEPER_PER_DB, namespace, to_db, to_linear
+
+_NEWTON_STEPS = 6
+
+
+class PumpLaw(NamedTuple):
+    """The numbers of the balance."""
+
+    efficiency: float
+    """mW of output per mW, or per mA, of pump."""
+    threshold_mw: float
+    decay_mw: float
+    """What one more neper of gain costs, even with no input."""
+    ase_mw: float
+    """Referred to the input."""
+    top_gain_db: float
+    bleaching: float
+
+    def gain_db(
+        self, input_mw: Float[Any, " *batch"], pump_db: Float[Any, " *batch"]
+    ) -> Float[Any, " *batch"]:
+        """For a total input, and 10 log10 of the pump. The same code for NumPy and JAX."""
+        xp = namespace(input_mw)
+        pump_mw = self.efficiency * to_linear(pump_db)
+        supply_mw = pump_mw - self.threshold_mw + input_mw
+        # The balance is convex in the gain, so Newton's steps come down safely from above it.
+        most_db = to_db(xp.maximum(supply_mw / (input_mw + self.ase_mw), 1))
+        gain_db = xp.minimum(most_db, self.top_gain_db)
+        for _ in range(_NEWTON_STEPS):
+            output_mw, unused_mw = self._flows_mw(input_mw, pump_mw, gain_db)
+            excess_mw = output_mw + unused_mw + self.decay_mw * gain_db * NEPER_PER_DB - supply_mw
+            slope_mw = output_mw + self.bleaching * unused_mw + self.decay_mw
+            gain_db = gain_db - excess_mw / slope_mw / NEPER_PER_DB
+        return gain_db
+
+    def idle_share(
+        self,
+        input_mw: Float[Any, " *batch"],
+        pump_db: Float[Any, " *batch"],
+        gain_db: Float[Any, " *batch"],
+    ) -> Float[Any, " *batch"]:
+        """How far the inversion is set by the pump alone (1) rather than by the channels (0)."""
+        pump_mw = self.efficiency * to_linear(pump_db)
+        output_mw, unused_mw = self._flows_mw(input_mw, pump_mw, gain_db)
+        slope_mw = output_mw + self.bleaching * unused_mw + self.decay_mw
+        return 1 - input_mw * to_linear(gain_db) / slope_mw
+
+    def _flows_mw(self, input_mw: Any, pump_mw: Any, gain_db: Any) -> tuple[Any, Any]:
+        """The output, and the pump that passes unabsorbed."""
+        unused = to_linear(self.bleaching * (gain_db - self.top_gain_db))
+        return (input_mw + self.ase_mw) * to_linear(gain_db), pump_mw * unused

@@ -1,0 +1,110 @@
+"""What can be said of sound measurements before a model is fitted to them."""
+
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.errors import InputError
+from edfa_jax.models.info import Coverage, Extent, Mode, Ranges, modes
+from edfa_jax.models.pump import PumpLaw
+from edfa_jax.units import to_linear
+
+SAMPLE_RECORDS = 5000
+"""A few numbers are fitted to about this many records at most."""
+_LONE_CHANNEL_THZ = 0.05
+_WIDEST_SLOT_THZ = 0.2
+_PUMP_MISFIT_DB = 0.1
+_TYPICAL_ASE_MW = 0.002
+_TYPICAL_HEADROOM_DB = 15.0
+_TYPICAL_BLEACHING = 0.5
+_TYPICAL_DECAY_SHARE = 0.05
+"""Of the output, per neper of gain."""
+
+
+def extent(values: np.ndarray) -> Extent:
+    return round(float(values.min()), 3), round(float(values.max()), 3)
+
+
+def measured_band_thz(data: Measurements) -> Extent:
+    """From half a channel below the lowest reading to half a channel above the highest."""
+    grid_thz = data.frequency_thz
+    read_thz = grid_thz[data.measured.any(0)]
+    spacing_thz = np.median(np.diff(grid_thz)) if len(grid_thz) > 1 else _LONE_CHANNEL_THZ
+    margin_thz = min(spacing_thz, _WIDEST_SLOT_THZ) / 2
+    return round(read_thz[0] - margin_thz, 6), round(read_thz[-1] + margin_thz, 6)
+
+
+def ranges(data: Measurements) -> dict[Mode, Ranges]:
+    """What was measured, in each control mode."""
+    input_dbm, read_db = data.total_input_dbm, data.total_gain_db
+    values = {
+        "input_dbm": input_dbm,
+        "output_dbm": np.where(data.constant_power, data.setting_db, input_dbm + read_db),
+        "gain_db": np.where(data.constant_pump, read_db, data.nominal_gain_db),
+        "tilt_db": data.tilt_db,
+    }
+    return {
+        mode: Ranges(
+            **{name: extent(value[rows]) for name, value in values.items()},
+            pump=extent(data.pump[rows]) if mode == "pump" else None,
+        )
+        for mode, rows in modes(data).items()
+    }
+
+
+def coverage(data: Measurements) -> dict[str, Coverage]:
+    """What was measured of each unit."""
+    found = {}
+    for unit, rows in data.by_unit().items():
+        own = data[rows]
+        offsets_db = (own.nominal_gain_db - own.total_gain_db)[own.constant_power]
+        found[unit] = Coverage(
+            band_thz=measured_band_thz(own),
+            ranges=ranges(own),
+            setpoint_offset_db=round(float(np.median(offsets_db)), 3) if offsets_db.size else None,
+        )
+    return found
+
+
+def pump(data: Measurements) -> dict[str, Any]:
+    """The fields of `Info` that describe constant pump, if any record was taken at it."""
+    if not data.constant_pump.any():
+        return {}
+    in_mw, in_ma = ~np.isnan(data.pump_mw), ~np.isnan(data.pump_ma)
+    if in_mw.any() and in_ma.any():
+        raise InputError(
+            f"{data.source[in_mw.argmax()]} gives `pump_mw`, and {data.source[in_ma.argmax()]} "
+            "`pump_ma`. One model takes one of them: convert, or train two models."
+        )
+    setting = "pump_mw" if in_mw.any() else "pump_ma"
+    return {"pump_setting": setting, "pump_law": _pump_law(data[data.constant_pump])}
+
+
+def _pump_law(data: Measurements) -> PumpLaw:
+    """Robust least squares on the total gain. Weak priors hold what one pump setting cannot."""
+    from scipy.optimize import least_squares  # slow to import
+
+    data = data[:: len(data) // SAMPLE_RECORDS + 1]
+    input_mw, gain_db = to_linear(data.total_input_dbm.astype(float)), data.total_gain_db
+    output_mw = input_mw * to_linear(gain_db)
+    typical_mw = np.median(output_mw)
+    efficiency = np.quantile(output_mw / data.pump, 0.9)
+
+    def law(point: np.ndarray) -> PumpLaw:
+        factors = np.exp(2 * point.clip(-5, 5))
+        numbers = (
+            efficiency * factors[0],
+            typical_mw * point[1] / 4,
+            _TYPICAL_DECAY_SHARE * typical_mw * factors[2],
+            _TYPICAL_ASE_MW * factors[3],
+            gain_db.max() + _TYPICAL_HEADROOM_DB * np.sqrt(factors[4]),
+            _TYPICAL_BLEACHING * np.sqrt(factors[5]),
+        )
+        return PumpLaw(*map(float, numbers))
+
+    def misfit(point: np.ndarray) -> np.ndarray:
+        error_db = law(point).gain_db(input_mw, data.setting_db) - gain_db
+        return np.append(error_db / _PUMP_MISFIT_DB, point)
+
+    return law(least_squares(misfit, np.zeros(len(PumpLaw._fields)), loss="soft_l1").x)

@@ -1,0 +1,47 @@
+"""What was measured of each unit, beside what was measured of its fleet."""
+
+import warnings
+from dataclasses import replace
+
+import pytest
+
+import edfa_jax
+from edfa_jax import InputError, Measurements
+from edfa_jax.errors import InputWarning
+from tests.edfa_jax import toy
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
+
+
+def test_a_unit_answers_only_in_the_band_of_its_kind():
+    low_thz = toy.GRID_THZ[::4] - 5
+    parts = [
+        toy.measure(8, grid_thz=toy.GRID_THZ[::4]),
+        toy.measure(8, grid_thz=toy.GRID_THZ[:24:4], units=("b",)),
+        replace(toy.measure(8, grid_thz=toy.GRID_THZ[::4], units=("l",)), frequency_thz=low_thz),
+    ]
+    model = edfa_jax.train(Measurements.concatenate(parts))
+    with pytest.raises(InputError, match=r"186\.\d+ THz, lie outside `a`'s measured band of 191"):
+        edfa_jax.predict(model, replace(parts[0], frequency_thz=low_thz))
+    with pytest.warns(InputWarning, match="use b at .* only other units were measured"):
+        edfa_jax.predict(model, replace(parts[0], unit=parts[1].unit))
+
+
+def test_a_unit_that_leans_on_its_fleet_says_so_until_it_is_measured_there():
+    data = toy.measure(80, units=("a", "b"))
+    high = (data.unit == "b") & (data.gain_db > 18)
+    model = edfa_jax.train(data[~high])
+    with pytest.warns(InputWarning, match="use b at .* only other units were measured"):
+        edfa_jax.predict(model, data[high])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*only other units")
+        edfa_jax.predict(model, data[~high])
+        edfa_jax.predict(edfa_jax.adapt(model, data[high]), data)
+
+
+def test_training_says_when_flat_gain_does_as_well(monkeypatch):
+    monkeypatch.setattr("edfa_jax.models.paper.fitting.STEP_LIMITS", (200, 200))
+    with pytest.warns(InputWarning, match="no better than flat gain"):
+        model = edfa_jax.train(toy.measure(9), architecture="paper")
+    assert "flat gain" in model.info.provenance["cautions"][0]
+    assert "cautions" not in edfa_jax.train(toy.measure(9)).info.provenance
