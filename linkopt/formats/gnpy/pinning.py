@@ -98,12 +98,7 @@ def _explicit_topology(designed: Design) -> dict[str, Any]:
     for node in network:
         record = copy.deepcopy(stated.get(whole_uid(node.uid, stated)) or node.to_json)
         if record["uid"] != node.uid:
-            record.pop("operational", None)
-            record |= {"uid": node.uid, "type": "Fiber"}
-            record["params"] |= {
-                "length": round(node.params.length / 1000, 9),
-                "length_units": "km",
-            }
+            record = _piece(record, node)
         if isinstance(node, elements.Multiband_amplifier):
             record["type_variety"] = node.type_variety
             record["amplifiers"] = [_amplifier_record(edfa) for edfa in amplifiers_of(node)]
@@ -114,6 +109,14 @@ def _explicit_topology(designed: Design) -> dict[str, Any]:
         records.append(record)
     connections = [{"from_node": start.uid, "to_node": end.uid} for start, end in network.edges]
     return topology | {"elements": records, "connections": connections}
+
+
+def _piece(whole: dict[str, Any], fiber: Any) -> dict[str, Any]:
+    """A piece of a split fiber has no pumps, and its area follows from the whole's `gamma`."""
+    area_m2 = float(fiber.params.effective_area_scaling(fiber.params.ref_frequency))
+    params = {"length": fiber.params.length / 1000, "length_units": "km", "effective_area": area_m2}
+    kept = {key: value for key, value in whole.items() if key != "operational"}
+    return kept | {"uid": fiber.uid, "type": "Fiber", "params": whole["params"] | params}
 
 
 def _amplifier_record(edfa: Any) -> dict[str, Any]:
