@@ -72,7 +72,7 @@ def _dispatch(app: App, arguments: list[str]) -> int:
         for value in given.values()
         for v in (value if isinstance(value, list | tuple) else [value])
     ]
-    inputs = [value for value in values if isinstance(value, Path)]
+    inputs = [value for value in values if isinstance(value, Path | str)]
     with guard.guarding(command, output, inputs), redirect_stdout(io.StringIO()) as printed:
         status = function(*bound.args, **bound.kwargs) or 0
     _emit(printed.getvalue(), sys.stdout)

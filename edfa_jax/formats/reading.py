@@ -126,10 +126,10 @@ def _read_table(blocks: Iterator[Block], unit: str, outputs: bool) -> list[Measu
         cells.append(table.time_cells(block))
         if block is first:
             refuse_mix_ups(parts[0], first.name)
-    return _with_times(parts, np.concatenate(cells))
+    return with_times(parts, np.concatenate(cells))
 
 
-def _with_times(parts: list[Measurements], cells: np.ndarray) -> list[Measurements]:
+def with_times(parts: list[Measurements], cells: np.ndarray) -> list[Measurements]:
     """A link's times must be readable. An amplifier's only order its records, so need not be."""
     if not cells.any():
         return parts

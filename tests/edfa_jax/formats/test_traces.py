@@ -227,3 +227,8 @@ def test_a_table_made_from_traces_may_be_made_again(tmp_path, command):
     )
     assert command(*line)[0] == command(*line, "--resolution-nm", 0.1)[0] == 0
     assert read_measurements(tmp_path / "t.csv").input_dbm == pytest.approx(-23.01, abs=0.01)
+
+
+def test_a_manifest_passes_on_its_times(tmp_path):
+    data = read_traces(manifest(tmp_path, spectrum(-20), extra=(",Time", ",2026-03-01 08:00")))
+    assert data.time == [np.datetime64("2026-03-01T08:00")]
