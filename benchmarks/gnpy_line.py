@@ -7,7 +7,7 @@ from gnpy.core.parameters import SimParams
 from scipy.optimize import minimize
 
 from linkopt import Amplifier, Fiber, Link, Table
-from linkopt.amplifier import C_BAND_THZ
+from linkopt.physics.amplification import C_BAND_THZ
 from linkopt.spec.parts import sample
 
 ACCURATE = {"order": 4, "solver_spatial_resolution": 200, "result_spatial_resolution": 200}

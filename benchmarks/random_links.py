@@ -8,10 +8,14 @@ PREAMPS = [
     f"{site}-preamp"
     for site in ("rdm1-co1", "rdm2-co1", "rdm3-co1", "rdm5-co1", "rdm6-co1", "rdm1-lg1", "rdm2-lg1")
 ]
+AS_GNPY = Physics(conventions="gnpy")
 
 
 def uneven_link(random, spans, channels=96, learned=False):
-    """Each span has its own length and loss, and an amplifier that makes up for them."""
+    """Each span has its own length and loss, and an amplifier that makes up for them.
+
+    Ideal amplifiers run under GNPy's conventions, and learned ones under the default physics.
+    """
     elements = []
     for span in range(spans):
         loss_db, per_km = random.uniform(18, 20), random.uniform(0.18, 0.23)
@@ -24,7 +28,8 @@ def uneven_link(random, spans, channels=96, learned=False):
     plan = Channels(
         first_thz=191.35, spacing_ghz=spacing_ghz, count=channels, baud_gbd=0.65 * spacing_ghz
     )
-    return Link(plan, elements, Launch(power_dbm=18 - 10 * np.log10(channels)))
+    launch = Launch(power_dbm=18 - 10 * np.log10(channels))
+    return Link(plan, elements, launch, Physics() if learned else AS_GNPY)
 
 
 def ideal_line(random, band="C", channels=48, spans=6):
@@ -49,7 +54,7 @@ def ideal_line(random, band="C", channels=48, spans=6):
         gain_db = length_km * per_km + random.uniform(0.5, 1.5)
         elements += [fiber, Amplifier(gain_db=gain_db, noise_figure_db=random.uniform(4.5, 7))]
     plan = Channels(frequency_thz=frequency_thz, baud_gbd=random.choice([32.0, 64.0], channels))
-    return Link(plan, elements, Launch(power_dbm=random.uniform(-2, 3, channels)))
+    return Link(plan, elements, Launch(power_dbm=random.uniform(-2, 3, channels)), AS_GNPY)
 
 
 def operator_link(random, spans):

@@ -17,7 +17,8 @@ import linkopt
 from edfa_jax import Bench, Measurements
 from edfa_jax.errors import InputWarning
 from edfa_jax.terminal import print_table
-from linkopt import Adjustment, Amplifier, Channels, Fiber, Launch, Link
+from linkopt import Amplifier, Channels, Fiber, Launch, Link
+from linkopt.calibration.fitting import with_losses
 
 SPECTRA, NOISE_DB, MONITOR_NOISE_DB = 100, 0.05, 0.03
 KINDS = {False: "unflattened", True: "flattened"}
@@ -82,7 +83,7 @@ def field_loop(spans, flattened, seed=0, channels=95, rounds=3):
     for row in hidden_db[::2]:
         row += rng.uniform(0.7, 1.3) + rng.normal(0.1, 0.2) * position
         row += 0.2 * np.sin(rng.uniform(2, 8) * position + rng.uniform(0, 2 * np.pi))
-    truth, link = stated.adjusted(Adjustment(hidden_db)), modeled(stated, model)
+    truth, link = with_losses(stated, hidden_db), modeled(stated, model)
 
     launch_dbm, records = linkopt.optimize(link, "flat").launch_dbm, []
     ripples_db = [true_figures(truth, launch_dbm)["ripple_db"]]

@@ -1,7 +1,8 @@
 """Expected failures and warnings, shared by both packages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class Error(Exception):
@@ -18,6 +19,15 @@ class InputError(Error, ValueError):
 
 class InputWarning(UserWarning):
     """The work goes on, but the user should know something about the input."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put a place before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}" if place else str(error)) from error.__cause__
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

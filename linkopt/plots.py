@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from edfa_jax.reporting.canvas import prepare
 from edfa_jax.units import total_dbm
-from linkopt.elements import Amplifier, Fiber
 from linkopt.evaluation.results import Result
 from linkopt.reporting.wording import BASELINES
 from linkopt.spec.parts import sample
@@ -46,8 +45,8 @@ def plot_gsnr(result: Result, axes: Axes | None = None) -> Axes:
 def plot_spectra(result: Result, axes: Axes | None = None) -> Axes:
     """The signal at the launch, after each amplifier and at the far end, colored by distance."""
     axes = prepare(axes, "Frequency, THz", "Signal, dBm")
-    shown = np.array([isinstance(element, Amplifier) for element in result.link.elements])
-    shown[-1] = True
+    shown = np.zeros(len(result.link.elements), bool)
+    shown[[-1, *(found["element"] - 1 for found in result.amplifiers)]] = True
     curves = [np.column_stack(_with_gaps(result, row)) for row in result.along.signal_dbm[shown]]
     lines = LineCollection(curves, array=_distances_km(result)[1:][shown], linewidths=1.2)
     lines.set_clim(0, max(_distances_km(result)[-1], 1))
@@ -134,5 +133,4 @@ def _with_gaps(result: Result, values: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def _distances_km(result: Result) -> np.ndarray:
     """Of the launch, and of the end of each element."""
-    lengths_km = [e.length_km if isinstance(e, Fiber) else 0 for e in result.link.elements]
-    return np.cumsum([0.0, *lengths_km])
+    return np.cumsum([0.0, *(element.distance_km for element in result.link.elements)])

@@ -44,6 +44,12 @@ def test_the_papers_protocol_runs_and_draws(example, monkeypatch, tmp_path):
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_an_own_element_is_propagated_evaluated_and_optimized(example):
+    twice_db, given_db, *rest = example("own_element.py")
+    assert twice_db - 3 > given_db > 4
+    assert rest[4] < 0.01
+
+
 def test_the_optimized_link_beats_its_baselines(example):
     *baselines_db, best_db = example("optimize_link.py", "3")[:4]
     assert best_db > max(baselines_db)

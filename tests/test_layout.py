@@ -58,7 +58,6 @@ RANK = {
     )
     for subject in layer.split()
 }
-RANK |= dict.fromkeys(("linkopt.fiber", "linkopt.amplifier"), RANK["linkopt.elements"])
 
 
 def rank(module):

@@ -11,10 +11,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import GainModel, Info, Make
 from linkopt.batch.sweeps import MAX_JOBS, apply_changes
-from linkopt.cascade.link import SECTIONS, Link, located
+from linkopt.cascade.link import SECTIONS, Link
 from linkopt.formats.link_file import from_document, read_document
 
 OPTIMIZED_FILE = "optimized.toml"

@@ -13,9 +13,10 @@ from edfa_jax.errors import InputError
 from linkopt.calibration import inference
 from linkopt.calibration.priors import Term, prior_terms
 from linkopt.calibration.readings import Readings, match
-from linkopt.cascade.line import SLOTS, Line, Offsets, along, to_device, transmit
-from linkopt.cascade.link import Adjustment, Link
-from linkopt.elements import Fiber
+from linkopt.cascade.line import BySlot, Line, along
+from linkopt.cascade.link import Link
+from linkopt.physics.arrays import to_device
+from linkopt.physics.light import emit
 
 MAX_FITTED_RECORDS = 48
 """Beyond this, whole launches are held out: more would take time and move nothing."""
@@ -96,7 +97,7 @@ def calibrate(link: Link, *measurements: Any, system: str | None = None) -> Cali
     loss_db = np.asarray(_loss_db(terms, fit.weights)).round(4)
     notes += _doubts(link, loss_db, fit) + _outliers(twin, readings, after_db, fit.noise_db)
     return Calibration(
-        link=link.adjusted(Adjustment(loss_db)),
+        link=with_losses(link, loss_db),
         loss_db=loss_db,
         before=_error(before_db),
         after=_error(after_db),
@@ -109,12 +110,26 @@ def calibrate(link: Link, *measurements: Any, system: str | None = None) -> Cali
     )
 
 
+def with_losses(link: Link, loss_db: np.ndarray) -> Link:
+    """The link with (elements, channels) added to each element's `extra_loss_db`."""
+    pairs = zip(link.sites, link.grid.on_bins(loss_db), strict=True)
+    return link.replace(
+        elements=[
+            site.element.shifted(site, {"extra_loss_db": row}) if row.any() else site.element
+            for site, row in pairs
+        ]
+    )
+
+
 class _Cascade:
     """A link's monitor readings as a function of the terms' weights."""
 
     def __init__(self, link: Link, terms: Sequence[Term]) -> None:
         self.counts = [term.size for term in terms]
-        self._link, self._terms = link, to_device(terms)
+        layout, shape = link.layout, (len(link.elements), len(link.frequency_thz))
+        indices = link.grid.on_bins(np.arange(np.prod(shape)).reshape(shape))
+        wires = layout.wires({(place, "extra_loss_db"): row for place, row in enumerate(indices)})
+        self._shared = (to_device(terms), layout.shiftable_line, *to_device((wires, layout.rows)))
 
     def misses(self, weights: np.ndarray, readings: Readings) -> np.ndarray:
         return readings.total_dbm - np.array(self._each(_monitor_dbm, weights, readings))
@@ -136,7 +151,7 @@ class _Cascade:
 
     def _each(self, function: Any, weights: np.ndarray, readings: Readings) -> list[Any]:
         """One call per record, so that any number of records shares one compiled program."""
-        shared = (to_device(weights), self._terms, self._link.line, self._link.places)
+        shared = (to_device(weights), *self._shared)
         records = zip(readings.launch_dbm, readings.lit, readings.element, strict=True)
         return [function(*shared, *record) for record in records]
 
@@ -151,14 +166,19 @@ def _loss_db(terms: Sequence[Term], weights: Any) -> Any:
 
 @jax.jit
 def _monitor_dbm(
-    weights: Any, terms: Any, line: Line, places: Any, launch_dbm: Any, lit: Any, element: Any
+    weights: Any,
+    terms: Any,
+    line: Line,
+    wires: BySlot,
+    rows: Any,
+    launch_dbm: Any,
+    lit: Any,
+    element: Any,
 ) -> Any:
-    stages, channels = line.stages.span.entry.shape
     with jax.default_matmul_precision("highest"):
-        slots_db = jnp.zeros((stages * SLOTS, channels)).at[places].set(_loss_db(terms, weights))
-    offsets = Offsets(slots_db.reshape(stages, SLOTS, channels))
-    lights = transmit(line, launch_dbm, lit, offsets, lambda probe: probe.light)[1]
-    return along(lights, lit).total_dbm[places[element]]
+        line = line.shifted(_loss_db(terms, weights).ravel(), wires)
+    light, powers = line.transmit(emit(line.grid, launch_dbm, lit), lambda powers, _: powers)
+    return along(light, powers, rows[element]).total_dbm
 
 
 @jax.jit
@@ -193,7 +213,7 @@ def _doubts(link: Link, loss_db: np.ndarray, fit: inference.Fit) -> list[str]:
             f"{fit.noise_db:.2f} dB of scatter is left unexplained. Check that all records are of "
             "this link, at the settings in its file. More records let single channels be corrected."
         )
-    spans = max(sum(isinstance(element, Fiber) for element in link.elements), 1)
+    spans = max(sum(element.distance_km > 0 for element in link.elements), 1)
     if abs(per_span_db := loss_db.sum(0).mean() / spans) > _LARGE_PER_SPAN_DB:
         doubts.append(
             f"the line has {per_span_db:+.1f} dB more loss per span than its file. If the monitor "

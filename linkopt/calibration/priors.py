@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from linkopt.cascade.link import Link
-from linkopt.elements import Amplifier, Fiber
 
 _SHAPE_THZ = 1.0
 _RIPPLE_THZ = 0.25
@@ -33,10 +32,8 @@ def prior_terms(link: Link, monitors: np.ndarray, frequency_thz: np.ndarray) -> 
 
     They are losses alone. An amplifier's settings are what the operator types, so they stay.
     """
-    fiber, amplifier = (
-        np.array([isinstance(element, kind) for element in link.elements])
-        for kind in (Fiber, Amplifier)
-    )
+    types = np.array([element.type for element in link.elements])
+    fiber, amplifier = types == "fiber", types == "amplifier"
     index = np.arange(len(fiber))
     last = (index == index[-1])[:, None]
     shared = amplifier[:, None] / amplifier.sum() if amplifier.any() else last

@@ -6,8 +6,8 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import screen
-from edfa_jax.errors import InputError, suggest
-from linkopt.cascade.link import Link, located
+from edfa_jax.errors import InputError, located, suggest
+from linkopt.cascade.link import Link
 from linkopt.elements import Element
 from linkopt.spec.parts import Table, sample
 from linkopt.spec.sections import Channels

@@ -1,48 +1,41 @@
 """Plausible versions of a link: other units, model errors, channel loadings and aged spans."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
 
 from edfa_jax.errors import InputError
-from linkopt.amplifier import stack_families
-from linkopt.cascade.line import (
-    FIBER,
-    SLOTS,
-    Line,
-    Offsets,
-    amplifiers_by_stage,
-    to_device,
-    transmit,
-)
+from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import run
-from linkopt.elements import Fiber
+from linkopt.elements.block import Lottery
+from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.physics.light import Spectrum
 
 _AT_ONCE = 128
 """Draws are run in groups of this size, which bounds memory."""
 _MAX_VALUES = 20_000_000
 """Draws times stages times channels that are held at once."""
+_SEED_STRIDE = 7919
 
 
 class Draws(NamedTuple):
     """What differs between the versions. Leaves have a leading axis over the draws."""
 
-    terms: tuple[Any, ...]
-    """For each family of amplifiers."""
-    aging_db: Any
-    lit: Any
+    fields: BySlot
+    """For `Line.replaced`."""
+    lit: Bool[Array, "draws channels"]
 
 
 def is_uncertain(link: Link) -> bool:
     """Whether the link has unknown units, or is to cope with aging or with partial loads."""
-    unknown = (make and element.unit_of(make) is None for _, element, make in link.amplifiers)
-    return any(unknown) or link.robust.aging_db > 0 or link.robust.min_load < 1
+    unknown = any(site.element.is_unknown(site) for site in link.sites)
+    return unknown or link.robust.aging_db > 0 or link.robust.min_load < 1
 
 
 def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws:
@@ -52,35 +45,29 @@ def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws
             f"{link.where('[robust]')}: {count} draws of so long a link need too much memory. "
             "Lower `draws`, or optimize the expected link alone with `--nominal`."
         )
-    stages, channels = link.line.size, len(link.frequency_thz)
-    amplifiers = amplifiers_by_stage(link.elements, link.makes)
-    _, members = stack_families(amplifiers, stages, link.frequency_thz, count, seed)
-    aging_db, lit = np.zeros((count, stages)), np.ones((count, channels), bool)
+    random, seeds = np.random.default_rng(seed), itertools.count(seed, _SEED_STRIDE)
+    lottery = Lottery(count, seeds, random, link.robust if conditions else None)
+    fields = link.layout.fields(lambda stack: stack.block.draw(stack.runs, lottery), axis=1)
+    channels = len(link.frequency_thz)
+    lit = np.ones((count, channels), bool)
     if conditions:
-        random = np.random.default_rng(seed)
-        spans = link.places[[isinstance(element, Fiber) for element in link.elements]] // SLOTS
-        aging_db[:, spans] = random.uniform(0, link.robust.aging_db, (count, len(spans)))
         load = random.uniform(link.robust.min_load, 1, (count, 1))
         rank = random.permuted(np.tile(np.arange(channels), (count, 1)), axis=1)
         lit = (rank < load * channels) | link.fixed
-    return to_device(Draws(tuple(member.terms for member in members), aging_db, lit))
+    return to_device(Draws(fields, lit))
 
 
 def _values(link: Link) -> int:
-    return link.line.size * len(link.frequency_thz)
+    return link.layout.size * len(link.frequency_thz)
 
 
 def over_draws(
-    function: Callable[[Spectrum], Any], line: Line, draws: Draws, launch_dbm: Any, offsets: Offsets
+    function: Callable[[Spectrum], Any], line: Line, draws: Draws, launch_dbm: PerChannel
 ) -> Any:
     """A function of the received spectrum, for every draw."""
 
     def run(one: Draws) -> Any:
-        members = zip(line.stages.members, one.terms, strict=True)
-        stages = line.stages._replace(members=tuple(m._replace(terms=t) for m, t in members))
-        loss_db = jnp.zeros((len(one.aging_db), SLOTS, 1)).at[:, FIBER, 0].set(one.aging_db)
-        aged = offsets._replace(loss_db=loss_db)
-        return function(transmit(line._replace(stages=stages), launch_dbm, one.lit, aged)[0])
+        return function(line.replaced(one.fields).send(launch_dbm, one.lit)[0])
 
     if len(draws.lit) <= _AT_ONCE:
         return jax.vmap(run)(draws)
@@ -105,5 +92,5 @@ def sample_link(
     parts = []
     for part_seed in np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist():
         draws = draw(link, size, part_seed, conditions=conditions)
-        parts.append(jax.device_get(run(_spectra, link.line, draws, link.launch_dbm, Offsets())))
+        parts.append(jax.device_get(run(_spectra, link.layout.line, draws, link.launch_dbm)))
     return jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)

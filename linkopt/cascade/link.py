@@ -1,26 +1,31 @@
 """A link: a channel plan, a launch, and the elements that light meets in turn."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ
-from edfa_jax.errors import InputError
+from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import Make
-from linkopt.cascade.line import SLOTS, Line, Offsets, along, build_line, place_elements, transmit
-from linkopt.cascade.programs import compiled, run, shape_of
-from linkopt.elements import MAX_ELEMENTS, Amplifier, Element
-from linkopt.physics.light import Spectrum
-from linkopt.spec.parts import Part, Table, sample
+from edfa_jax.units import to_linear
+from linkopt.cascade.layout import Layout, Stack, stack_sites
+from linkopt.cascade.line import Line, along
+from linkopt.cascade.parameters import Catalog, Change, Parameters
+from linkopt.cascade.programs import compiled
+from linkopt.elements import Element
+from linkopt.elements.block import Site
+from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
+from linkopt.physics.arrays import Array, PerChannel
+from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
+from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, emit, refined
+from linkopt.spec.parts import Part, check_tables, sample
 from linkopt.spec.sections import Channels, Launch, Physics, Receiver, Robust
 
 MAX_COUPLINGS = 400_000_000
@@ -33,26 +38,6 @@ SECTIONS: dict[str, type[Part]] = {
     "receiver": Receiver,
     "robust": Robust,
 }
-
-
-class Adjustment(NamedTuple):
-    """Changes to a link's values that JAX can differentiate. Each has one row per element."""
-
-    loss_db: Any = None
-    """(elements, channels), added to `extra_loss_db`."""
-    setting_db: Any = None
-    """(elements,), added to an amplifier's `gain_db` or `output_power_dbm`."""
-    tilt_db: Any = None
-    """(elements,), added to an amplifier's `tilt_db`."""
-
-
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Put a place before the message of any `InputError`."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}" if place else str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -79,17 +64,14 @@ class Link:
             )
         for name in SECTIONS:
             with located(self.where(f"[{name}]")):
-                object.__setattr__(self, name, _sorted(getattr(self, name), order))
-                _check_tables(getattr(self, name), self.frequency_thz)
+                object.__setattr__(self, name, getattr(self, name).in_order(order))
+                check_tables(getattr(self, name), self.frequency_thz)
         with located(self.where()):
             self._check_channels()
-        elements = []
-        for index, (element, make) in enumerate(zip(self.elements, self.makes, strict=True)):
-            with located(self.where(self.label(index))):
-                elements.append(_sorted(element, order))
-                _check_element(element, make, self.frequency_thz)
-        object.__setattr__(self, "elements", tuple(elements))
-        self._check_bands()
+        elements = self._each(lambda index, element: element.in_order(order))
+        object.__setattr__(self, "elements", elements)
+        sites = self.sites
+        self._each(lambda index, element: element.check(sites[index]))
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
@@ -110,6 +92,11 @@ class Link:
         return sample(self.channels.baud_gbd, self.frequency_thz)
 
     @property
+    def slot_ghz(self) -> np.ndarray:
+        """The width of each channel's slot."""
+        return self.channels.slots_ghz()
+
+    @property
     def launch_dbm(self) -> np.ndarray:
         """The given launch."""
         return self.launch.spectrum_dbm(self.frequency_thz)
@@ -122,82 +109,72 @@ class Link:
     @cached_property
     def makes(self) -> tuple[Make | None, ...]:
         """Each element's model, or None."""
-        makes: list[Make | None] = [None] * len(self.elements)
-        for index, element in enumerate(self.elements):
-            if isinstance(element, Amplifier) and element.model is not None:
-                with located(self.where(self.label(index))):
-                    makes[index] = element.load_make()
-        return tuple(makes)
-
-    @property
-    def amplifiers(self) -> list[tuple[int, Amplifier, Make | None]]:
-        """Each amplifier's index among the elements, itself, and its model."""
-        return [
-            (index, element, self.makes[index])
-            for index, element in enumerate(self.elements)
-            if isinstance(element, Amplifier)
-        ]
-
-    @property
-    def band_groups(self) -> list[list[int]]:
-        """Each run of neighboring amplifiers that state a band, as indices."""
-        banded = [getattr(element, "band_thz", None) is not None for element in self.elements]
-        runs = groupby(range(len(banded)), banded.__getitem__)
-        return [list(indices) for is_banded, indices in runs if is_banded]
-
-    def coverage(self, group: Sequence[int]) -> np.ndarray:
-        """How many of these amplifiers act on each channel."""
-        counts = np.zeros(len(self.frequency_thz), int)
-        for element in (self.elements[index] for index in group):
-            assert isinstance(element, Amplifier)
-            counts[element.channels(self.frequency_thz)] += 1
-        return counts
+        return self._each(lambda index, element: element.load_make())
 
     @property
     def files(self) -> list[Path]:
         """The link file and the model files, which no output may replace."""
-        models = [getattr(element, "model", None) for element in self.elements]
-        sources = [Path(self.source)] if self.source else []
-        return sources + sorted({model for model in models if isinstance(model, Path)})
+        values = {value for part in self.elements for _, value in part if isinstance(value, Path)}
+        return ([Path(self.source)] if self.source else []) + sorted(values)
 
     @cached_property
-    def places(self) -> np.ndarray:
-        """Where each element lies in `line`."""
-        return place_elements(self.elements)
+    def grid(self) -> FixedGrid:
+        """The channels, and bins for the noise that the elements emit around them."""
+        makes = self.makes
+        bands = self._each(lambda i, element: element.emits_thz(self.frequency_thz, makes[i]))
+        return self._grid(frozenset(filter(None, bands)))
 
     @cached_property
-    def line(self) -> Line:
-        """The link's numbers as a pytree."""
-        return self._build(padded=False)
+    def sites(self) -> tuple[Site, ...]:
+        """Each element in its place."""
+        return self._sites(self.grid)
 
     @cached_property
-    def padded_line(self) -> Line:
+    def layout(self) -> Layout:
+        """The link as arrays."""
+        return Layout(self._stacks, self.grid, self._receiver_noise(), padded=False)
+
+    @cached_property
+    def padded_layout(self) -> Layout:
         """The same, in a shape that links of other lengths share."""
-        return self._build(padded=True)
+        return dataclasses.replace(self.layout, padded=True)
+
+    @property
+    def parameters(self) -> dict[str, dict[str, Any]]:
+        """Every number of the elements, and the weights of their models, as a pytree.
+
+        `parameters["fiber"]["length_km"]` has a row for each fiber, and a curve's row has a value
+        for each channel. `parameters["models"]` holds each model's weights under its name.
+        """
+        return self._catalog.parameters()
 
     def propagate(
-        self, launch_dbm: Any = None, *, lit: Any = None, adjustment: Adjustment | None = None
+        self, launch_dbm: Any = None, *, lit: Any = None, parameters: Parameters | None = None
     ) -> Spectrum:
         """The spectrum at the receiver. It is pure, and works under `jit`, `grad` and `vmap`.
 
-        The launch defaults to the link's own. Leading axes of `launch_dbm` and `lit` are a batch.
-        A channel is dark where `lit` is false, or where its launch is NaN or minus infinity.
+        The launch defaults to the link's own, and may be the `Light` that another link transmits.
+        Leading axes of `launch_dbm` and `lit` are a batch. A channel is dark where `lit` is false,
+        or where its launch is NaN or minus infinity. `parameters` replace any of the link's own.
         """
-        program = compiled(_propagate, self._shape)
-        return program(self.line, *self._arguments(launch_dbm, lit, adjustment))
+        return self._run("received", launch_dbm, lit, parameters)
 
     __call__ = propagate
 
     def spectra(
-        self, launch_dbm: Any = None, *, lit: Any = None, adjustment: Adjustment | None = None
+        self, launch_dbm: Any = None, *, lit: Any = None, parameters: Parameters | None = None
     ) -> Spectrum:
         """Like `propagate`, but after every element: (..., elements, channels).
 
         The transceiver's noise is in none of them.
         """
-        return run(
-            _propagate, self.line, *self._arguments(launch_dbm, lit, adjustment), self.places
-        )
+        return self._run("along", launch_dbm, lit, parameters)
+
+    def transmit(
+        self, launch_dbm: Any = None, *, lit: Any = None, parameters: Parameters | None = None
+    ) -> Light:
+        """Like `propagate`, but it gives the light itself, for another link to carry on."""
+        return self._run("light", launch_dbm, lit, parameters)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some sections, or the elements, changed."""
@@ -206,59 +183,99 @@ class Link:
     def with_launch(self, launch_dbm: Any) -> Self:
         """The same link with another launch."""
         launch = self.launch.replace(power_dbm=launch_dbm)
-        _check_tables(_sorted(launch, np.arange(len(self.frequency_thz))), self.frequency_thz)
+        check_tables(launch.in_order(np.arange(len(self.frequency_thz))), self.frequency_thz)
         link = object.__new__(type(self))
         vars(link).update(vars(self), launch=launch)  # It shares the arrays built so far.
         return link
 
-    def adjusted(self, adjustment: Adjustment) -> Self:
-        """The link whose own values include the adjustment, as `save` can write it."""
-        loss_db, setting_db, tilt_db = jax.tree.map(lambda x: np.asarray(x, float), adjustment)
-        elements = []
-        for index, element in enumerate(self.elements):
-            changes: dict[str, Any] = {}
-            if loss_db is not None and loss_db[index].any():
-                extra_db = sample(element.extra_loss_db, self.frequency_thz) + loss_db[index]
-                changes["extra_loss_db"] = self._as_curve(extra_db.round(5))
-            if isinstance(element, Amplifier):
-                for key, change in ((element.setting, setting_db), ("tilt_db", tilt_db)):
-                    if change is not None and change[index]:
-                        changes[key] = round(getattr(element, key) + change[index], 5)
-            elements.append(element.replace(**changes) if changes else element)
-        return self.replace(elements=elements)
+    def with_parameters(self, parameters: Parameters) -> Self:
+        """The link whose elements state these parameters, as `save` can write them."""
+        return self.replace(elements=self._catalog.elements(parameters, self.where()))
 
     def label(self, index: int) -> str:
         """An element as messages name it: "element 4 (amplifier rdm1-co1-preamp)"."""
-        element = self.elements[index]
-        name = element.name or getattr(element, "unit", None) or ""
-        return f"element {index + 1} ({f'{element.type} {name}'.strip()})"
+        return self.elements[index].label(index)
 
     def where(self, place: str = "") -> str:
         """The file and a place in it, to begin a message with."""
         return ", ".join(filter(None, (self.source, place))) or "link"
 
     @cached_property
-    def _shape(self) -> Hashable:
-        return repr(shape_of(self.line))  # Text remembers its hash.
+    def _stacks(self) -> list[Stack]:
+        return stack_sites(self.sites, self.where)
 
-    def _as_curve(self, values: np.ndarray) -> Any:
-        if not np.ptp(values):
-            return values[0]
-        return Table(frequency_thz=tuple(self.frequency_thz), value=tuple(values))
+    @cached_property
+    def _catalog(self) -> Catalog:
+        return Catalog(self.sites)
 
-    def _build(self, *, padded: bool) -> Line:
-        plan = (self.frequency_thz, self.baud_gbd, self.physics, self.receiver)
-        with jax.ensure_compile_time_eval():
-            return build_line(self.elements, self.makes, *plan, padded=padded)
+    @cached_property
+    def _widened(self) -> dict[FixedGrid, Self]:
+        """The same link on the grids of other links' light."""
+        return {}
 
-    def _arguments(self, launch_dbm: Any, lit: Any, adjustment: Adjustment | None) -> tuple:
-        launch_dbm = self.launch_dbm if launch_dbm is None else launch_dbm
-        launch_dbm = self._spectral("launch_dbm", launch_dbm, float)
-        lit = None if lit is None else self._spectral("lit", lit, bool)
-        return launch_dbm, lit, None if adjustment is None else (adjustment, self.places)
+    def _each(self, function: Any) -> tuple[Any, ...]:
+        """A function of each element and its index, with its place before any error."""
+        results = []
+        try:
+            for index, element in enumerate(self.elements):
+                results.append(function(index, element))
+        except InputError as error:
+            raise InputError(f"{self.where(self.label(len(results)))}: {error}") from None
+        return tuple(results)
 
-    def _spectral(self, name: str, value: Any, dtype: type) -> Any:
-        array: Any = value if isinstance(value, jax.Array) else np.asarray(value, dtype)
+    def _grid(self, bands_thz: frozenset[Band]) -> FixedGrid:
+        plan = (tuple(row.tolist()) for row in (self.frequency_thz, self.baud_gbd, self.slot_ghz))
+        return build_grid(Plan._make([*plan, bands_thz if self.physics.whole_band else None]))
+
+    def _sites(self, grid: FixedGrid) -> tuple[Site, ...]:
+        places = enumerate(self.makes)
+        return tuple(Site(self.elements, index, make, grid, self.physics) for index, make in places)
+
+    def _receiver_noise(self) -> np.ndarray:
+        receiver, noise = self.receiver, np.zeros((2, len(self.frequency_thz)))
+        for osnr_db in (receiver.transceiver_osnr_db, receiver.add_drop_osnr_db):
+            if osnr_db is not None:
+                in_signal = self.baud_gbd / OSNR_BANDWIDTH_GHZ
+                noise[0] += to_linear(-sample(osnr_db, self.frequency_thz)) * in_signal
+        if receiver.transceiver_snr_db is not None:
+            noise[1] = to_linear(-sample(receiver.transceiver_snr_db, self.frequency_thz))
+        return noise
+
+    def _run(self, want: "_Want", sent: Any, lit: Any, parameters: Parameters | None) -> Any:
+        link = self
+        if isinstance(sent, Light):
+            link, sent = self._meet(sent, lit)
+        else:
+            sent = self._spectral("launch_dbm", self.launch_dbm if sent is None else sent, float)
+            lit = None if lit is None else self._spectral("lit", lit, bool)
+        layout = link.layout
+        change = None if parameters is None else link._catalog.change(parameters, layout)
+        line = layout.shiftable_line if change and change.values else layout.line
+        rows = layout.rows if want == "along" else None
+        result = compiled(_propagate, layout.shape, want)(line, change, rows, sent, lit)
+        return result._replace(grid=link.grid) if want == "light" else result
+
+    def _meet(self, light: Light, lit: Any) -> tuple[Self, Light]:
+        """This link and another's light, on a grid that holds the noise of both."""
+        if lit is not None:
+            raise InputError("light has its own dark channels. Give `lit` to the first link.")
+        theirs = light.grid.plan.bands_thz if isinstance(light.grid, FixedGrid) else None
+        if light.grid != self._grid(theirs or frozenset()):
+            raise InputError(
+                f"{self.where()}: this light comes from a link with other `[channels]` or "
+                "`conventions`. Give both links the same."
+            )
+        grid = self._grid((theirs or frozenset()) | (self.grid.plan.bands_thz or frozenset()))
+        if grid not in self._widened:
+            link = self._widened[grid] = object.__new__(type(self))
+            vars(link).update(self.__getstate__(), makes=self.makes, grid=grid)
+        light = light if light.grid == grid else refined(light, grid)
+        return self._widened[grid], light._replace(grid=None)
+
+    def _spectral(self, name: str, value: Any, dtype: type) -> Array:
+        if isinstance(value, Spectrum):
+            raise InputError("a `Spectrum` is only a reading. To chain links, use `link.transmit`.")
+        array = value if isinstance(value, jax.Array) else np.asarray(value, dtype)
         if array.shape[-1:] not in ((), (1,), self.frequency_thz.shape):
             raise InputError(
                 f"`{name}` has the shape {array.shape}, but its last axis must hold the link's "
@@ -276,102 +293,43 @@ class Link:
                 raise InputError(f"`{name}` must be a `linkopt.{kind.__name__}`.")
         if not 0 < len(self.elements) <= MAX_ELEMENTS:
             raise InputError(f"{self.where()}: a link needs 1 to {MAX_ELEMENTS} elements.")
-        if not all(isinstance(element, Element) for element in self.elements):
-            raise InputError("`elements` must be one flat list of fibers, amplifiers and the like.")
-
-    def _check_bands(self) -> None:
-        """Amplifiers side by side, each with a band, must share the channels out between them."""
-        for group in self.band_groups:
-            counts = self.coverage(group)
-            if len(group) > 1 and np.ptp(counts):
-                odd = counts.argmax() if counts.min() else counts.argmin()
-                raise InputError(
-                    f"{self.where(self.label(group[0]))}: the channel at "
-                    f"{self.frequency_thz[odd]:g} THz lies in {counts[odd]} of the bands of the "
-                    "amplifiers here. Set `band_thz` so that each channel lies in one."
-                )
+        check_elements(self.elements)
 
     def _check_channels(self) -> None:
-        frequency_thz, baud_gbd = self.frequency_thz, self.baud_gbd
-        crowded = np.diff(frequency_thz) * 1e3 < (baud_gbd[1:] + baud_gbd[:-1]) / 2 - 1e-3
-        for index in np.flatnonzero(crowded):
-            raise InputError(
-                f"the channels at {frequency_thz[index]:.4f} and {frequency_thz[index + 1]:.4f} "
-                f"THz overlap at {baud_gbd[index]:g} and {baud_gbd[index + 1]:g} GBd. Space them "
-                "wider, or lower `baud_gbd`."
-            )
+        self.channels.check_room()
         for fixed_thz, match in zip(self.launch.fixed_thz or (), self._matches(), strict=True):
             if not match.any():
                 raise InputError(f"`fixed_thz` names {fixed_thz} THz, where there is no channel.")
 
 
-def _sorted(part: Any, order: np.ndarray) -> Any:
-    lists = part.per_channel()
-    for key, values in lists.items():
-        if len(values) != len(order):
-            raise InputError(
-                f"`{key}` has {len(values)} values for {len(order)} channels. Give one number, "
-                "or one per channel."
-            )
-    if not lists or (np.diff(order) > 0).all():
-        return part
-    return part.replace(**{key: np.array(values)[order] for key, values in lists.items()})
+_Want = Literal["received", "along", "light"]
 
 
-def _check_tables(part: Part, frequency_thz: np.ndarray) -> None:
-    for key, table in vars(part).items():
-        if type(table) is Table and table.frequency_thz:
-            low_thz, high_thz = min(table.frequency_thz), max(table.frequency_thz)
-            if frequency_thz[0] < low_thz - 1e-6 or frequency_thz[-1] > high_thz + 1e-6:
-                raise InputError(
-                    f"the table `{key}` covers {low_thz:g} to {high_thz:g} THz, but the channels "
-                    f"run from {frequency_thz[0]:g} to {frequency_thz[-1]:g} THz. Extend it."
-                )
-
-
-def _check_element(element: Element, make: Make | None, frequency_thz: np.ndarray) -> None:
-    if isinstance(element, Amplifier):
-        frequency_thz = frequency_thz[element.channels(frequency_thz)]
-        if not len(frequency_thz):
-            raise InputError("no channel lies in `band_thz`. Correct it, or remove the amplifier.")
-        if make is not None:
-            make.check_band(frequency_thz)
-            if element.unit is not None:
-                make.check_unit(element.unit)
-            mode = "power" if element.constant_power else "gain"
-            if mode not in make.info.ranges:
-                other = "gain_db" if element.constant_power else "output_power_dbm"
-                raise InputError(
-                    f"the model was never measured at constant {mode}, so `{element.setting}` "
-                    f"means nothing to it. Set `{other}`, or train on spectra in this mode."
-                )
-    _check_tables(element, frequency_thz)
-
-
-def _propagate(line: Line, launch_dbm: Any, lit: Any, change: Any, places: Any = None) -> Spectrum:
-    channels = line.receiver_noise.shape[-1]
-    lit = jnp.asarray(True if lit is None else lit, bool)
-    shape = jnp.broadcast_shapes(jnp.shape(launch_dbm), lit.shape, (channels,))
-    launch_dbm = jnp.broadcast_to(launch_dbm, shape)
-    lit = jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
-    offsets = Offsets() if change is None else _by_stage(line.size, *change)
-    send: Any = partial(_send, line, offsets, places)
-    for _ in shape[:-1]:
+def _propagate(
+    want: _Want,
+    line: Line,
+    change: Change | None,
+    rows: Array | None,
+    sent: Light | PerChannel,
+    lit: Array | None,
+) -> Spectrum | Light:
+    line = line if change is None else change.applied(line)
+    if not isinstance(sent, Light):
+        lit = jnp.asarray(True if lit is None else lit, bool)
+        shape = jnp.broadcast_shapes(jnp.shape(sent), lit.shape, (line.grid.channel_count,))
+        launch_dbm = jnp.broadcast_to(sent, shape)
+        lit = jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
+        sent = emit(line.grid, launch_dbm, lit)._replace(grid=None)
+    send: Any = partial(_send, want, line, rows)
+    for _ in sent.signal_mw.shape[:-1]:
         send = jax.vmap(send)
-    return send(launch_dbm, lit)
+    return send(sent)
 
 
-def _send(line: Line, offsets: Offsets, places: Any, launch_dbm: Any, lit: Any) -> Spectrum:
-    if places is None:
-        return transmit(line, launch_dbm, lit, offsets)[0]
-    lights = transmit(line, launch_dbm, lit, offsets, lambda probe: probe.light)[1]
-    return jax.tree.map(lambda rows: rows[places], along(lights, lit))
-
-
-def _by_stage(stages: int, adjustment: Adjustment, places: Any) -> Offsets:
-    def spread(rows: Any) -> Any:
-        slots = jnp.zeros((stages * SLOTS, *rows.shape[1:])).at[places].set(rows)
-        return slots.reshape(stages, SLOTS, *rows.shape[1:])
-
-    loss_db, *settings = jax.tree.map(spread, adjustment)
-    return Offsets(loss_db, *jax.tree.map(lambda slots: slots[:, -1], settings))
+def _send(want: _Want, line: Line, rows: Array | None, light: Light) -> Spectrum | Light:
+    light, powers = line.transmit(
+        light._replace(grid=line.grid), lambda powers, _: powers if want == "along" else None
+    )
+    if want == "light":
+        return light._replace(grid=None)
+    return along(light, powers, rows) if want == "along" else line.receive(light)

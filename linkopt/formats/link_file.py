@@ -10,29 +10,20 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from edfa_jax.errors import InputError, suggest
+from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.files.text import as_lines, read_bytes
 from edfa_jax.models.base import Make
-from linkopt.cascade.link import SECTIONS, Link, located
-from linkopt.elements import (
-    MAX_ELEMENTS,
-    Amplifier,
-    Attenuator,
-    Element,
-    Equalizer,
-    Fiber,
-    Filter,
-    model_reference,
-    repeat,
-)
+from linkopt.cascade.link import SECTIONS, Link
+from linkopt.elements.base import KINDS, Element
+from linkopt.elements.makes import model_reference
+from linkopt.elements.repeats import MAX_ELEMENTS, repeat
 from linkopt.spec.parts import Part
 
 MAX_FILE_BYTES = 20 * 10**6
 FORMAT = 1
 _MAX_NESTING = 8
 
-_KINDS = {kind.type: kind for kind in (Fiber, Amplifier, Attenuator, Filter, Equalizer)}
 _ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equaliser": "equalizer"}
 
 
@@ -105,7 +96,7 @@ def _elements(tables: Any, place: str, folder: Path, depth: int) -> list[Element
             if isinstance(values.get("model"), str):
                 with suppress(ValueError):  # The element says what is wrong with it.
                     values["model"] = model_reference(values["model"], folder)
-            part = _KINDS.get(name, _Repeat)(
+            part = KINDS.get(name, _Repeat)(
                 **{"element": None} | values if name == "repeat" else values
             )
         if isinstance(part, _Repeat):
@@ -121,7 +112,7 @@ def _elements(tables: Any, place: str, folder: Path, depth: int) -> list[Element
 
 def kind_name(stated: Any) -> str:
     """The type of element that a `type` key means."""
-    known = [*_KINDS, "repeat"]
+    known = [*KINDS, "repeat"]
     if stated is None:
         raise InputError(f"`type` is missing. {suggest('', known)}")
     name = str(stated).strip().lower()
@@ -188,5 +179,17 @@ def to_toml(link: Link, folder: Path) -> str:
 
     blocks = [[f"format = {FORMAT}"]]
     blocks += [[f"[{name}]", *rows] for name in SECTIONS if (rows := pairs(getattr(link, name)))]
-    blocks += [["[[element]]", f'type = "{part.type}"', *pairs(part)] for part in link.elements]
+    blocks += [
+        ["[[element]]", f'type = "{part.type}"', *pairs(_known(part))] for part in link.elements
+    ]
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
+def _known(element: Element) -> Element:
+    """The element as the class that its type stands for, which a subclass's defaults are not."""
+    kind = KINDS[element.type]
+    if type(element).__qualname__ == kind.__qualname__:
+        return element
+    defaults = {key: field.default for key, field in kind.model_fields.items()}
+    with located(f"a link file holds `{type(element).__name__}` as a {element.type}"):
+        return kind(**{key: value for key, value in element if value != defaults.get(key)})

@@ -8,7 +8,6 @@ from edfa_jax.models.base import Make
 from edfa_jax.reporting import page
 from edfa_jax.reporting.page import Picture, Section, Table
 from linkopt import plots
-from linkopt.elements import Amplifier, Fiber
 from linkopt.evaluation.results import Result
 from linkopt.reporting import wording
 from linkopt.reporting.wording import figure
@@ -143,11 +142,9 @@ def _limits(result: Result) -> list[str | Table]:
 def _amplifiers(result: Result) -> list[Table]:
     rows = []
     for found in result.amplifiers:
-        element = result.link.elements[found["element"] - 1]
-        assert isinstance(element, Amplifier)
-        setting = figure(getattr(element, element.setting))
-        setting += " dBm" if element.constant_power else " dB"
-        numbers = map(figure, (element.tilt_db, found["input_dbm"], found["output_dbm"]))
+        key = "gain_db" if "gain_db" in found else "output_power_dbm"
+        setting = f"{figure(found[key])} {'dB' if key == 'gain_db' else 'dBm'}"
+        numbers = (figure(found[key]) for key in ("tilt_db", "input_dbm", "output_dbm"))
         rows.append([found["label"], setting, *numbers])
     header = ["amplifier", "setting", "tilt, dB", "total input, dBm", "total output, dBm"]
     return [Table(header, rows)] if rows else []
@@ -155,7 +152,7 @@ def _amplifiers(result: Result) -> list[Table]:
 
 def _provenance(result: Result) -> dict[str, str]:
     link, frequency_thz = result.link, result.frequency_thz
-    lengths_km = [element.length_km for element in link.elements if isinstance(element, Fiber)]
+    lengths_km = [element.distance_km for element in link.elements if element.distance_km]
     facts = {
         "Line": f"{len(lengths_km)} span(s), {sum(lengths_km):g} km, "
         f"{len(result.amplifiers)} amplifier(s)",

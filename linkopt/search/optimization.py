@@ -10,8 +10,8 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import to_db, total_dbm
 from linkopt.cascade.draws import is_uncertain
 from linkopt.cascade.link import Link
-from linkopt.elements import Equalizer
-from linkopt.evaluation.results import Result, evaluate, observe, summarize
+from linkopt.evaluation.results import Result, evaluate, summarize
+from linkopt.evaluation.review import observe
 from linkopt.objectives import CUSTOM, Goal, Objective, choose_objective
 from linkopt.physics.light import Spectrum
 from linkopt.search.problem import Problem
@@ -125,7 +125,7 @@ def optimize(
             "meets the limits and is the best that was found, but a better one may exist."
             + (_SMOOTHNESS_HINT if chosen.name == CUSTOM else "")
         )
-    result.warnings.extend(notes + _leveling_notes(link))
+    result.warnings.extend(notes + _element_notes(link))
     return Optimum(
         **vars(result),
         objective=chosen.name,
@@ -238,7 +238,7 @@ def _release_total(held: _Outcome, max_iterations: int) -> _Outcome:
 def _revive_channels(problem: Problem, solution: Solution, max_iterations: int) -> Solution:
     """A channel drowned in noise gives capacity no slope. Try again with all of them equal."""
     link = problem.variables.link_at(problem.variables.complete(solution.point))
-    if observe(link)[0].gsnr_db.min() > _DROWNED_DB:
+    if observe(link).received.gsnr_db.min() > _DROWNED_DB:
         return solution
     fair = Problem(problem.link, choose_objective("min-gsnr"), problem.total_dbm)
     start = _search(fair, None, max_iterations).solution.point
@@ -275,7 +275,7 @@ def _best_lines(problem: Problem) -> dict[str, np.ndarray]:
 
 
 def _baseline(link: Link, meets_limits: bool) -> Baseline:
-    launch_dbm, received = link.launch_dbm, observe(link)[0]
+    launch_dbm, received = link.launch_dbm, observe(link).received
     signal_dbm, osnr_db, gsnr_db = np.array(
         [received.signal_dbm, received.osnr_db, received.gsnr_db], float
     )
@@ -283,13 +283,10 @@ def _baseline(link: Link, meets_limits: bool) -> Baseline:
     return Baseline(launch_dbm, signal_dbm, gsnr_db, summary, meets_limits)
 
 
-def _leveling_notes(link: Link) -> list[str]:
-    for index, element in enumerate(link.elements):
-        if not isinstance(element, Equalizer) or element.target_dbm is None:
-            continue
-        if element.launch_reference_dbm is None and not element.optimize_target_dbm:
-            return [
-                f"{link.label(index)} cuts channels down to its target, so the launch has little "
-                "say after it. State `optimize_target_dbm` to let the target move."
-            ]
-    return []
+def _element_notes(link: Link) -> list[str]:
+    """Each note once, for the first element that has it."""
+    labels: dict[str, str] = {}
+    for site in link.sites:
+        for text in site.element.search_notes():
+            labels.setdefault(text, site.label)
+    return [f"{label} {text}" for text, label in labels.items()]

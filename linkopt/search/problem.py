@@ -2,44 +2,22 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import to_db, to_linear, total_dbm
-from linkopt.amplifier import Reading
-from linkopt.cascade.limits import measured_ranges
-from linkopt.cascade.line import SLOTS, Line, Probe, transmit
+from edfa_jax.units import to_linear, total_dbm
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import compiled, shape_of
-from linkopt.elements import Fiber
-from linkopt.fiber import BREAKDOWN_SHARE
-from linkopt.objectives import (
-    CUSTOM,
-    OBJECTIVES,
-    Objective,
-    Wishes,
-    built_in_terms,
-    natural_unit,
-)
+from linkopt.objectives import CUSTOM, OBJECTIVES, Objective, Wishes, built_in_terms, natural_unit
+from linkopt.search.limits import Bounds, gather_limits
 from linkopt.search.solver import FEASIBLE_DB, Local, Program, Solution
-from linkopt.search.variables import Variables, Wiring, unpack
+from linkopt.search.variables import Movable, Variables
 
 _BINDING_DB = 0.005
-_READINGS = (*Reading._fields, "interference_db")
-
-
-class Limit(NamedTuple):
-    """A bound on one reading of one stage."""
-
-    row: int
-    side: int
-    """1 for an upper bound, -1 for a lower one."""
-    bound: float
-    text: str
 
 
 class Problem:
@@ -50,15 +28,12 @@ class Problem:
         self.variables = Variables(link)
         self.wishes = Wishes.of(link)
         self.channels = len(link.frequency_thz)
-        self.stages = link.padded_line.size
-        self.limits = self._limits()
-        self._rows = np.array([limit.row for limit in self.limits], int)
-        self._sides = np.array([limit.side for limit in self.limits], float)
-        self._bounds = np.array([limit.bound for limit in self.limits], float)
-        wiring = self.variables.wiring(self.stages)
+        self.limits, bounds = gather_limits(link, link.padded_layout)
+        self._slacks = len(bounds.rows)
+        movable = self.variables.movable(link.padded_layout)
         own_terms = objective.terms if objective.name == CUSTOM else None
         index = np.int32(0 if own_terms else list(OBJECTIVES).index(objective.name))
-        self._arguments = (index, link.padded_line, np.array(self.wishes, np.float32), wiring)
+        self._arguments = (index, movable, np.array(self.wishes, np.float32), bounds)
         self._linearize = compiled(_linearize, shape_of(self._arguments), own_terms)
         self._seen: dict[bytes, Local] = {}
         self.unit = 1.0
@@ -72,11 +47,8 @@ class Problem:
         """Values, and slopes along the columns of `directions` or else along every variable."""
         packed = self._linearize(*self._arguments, point, directions)
         packed = np.asarray(packed, float).T
-        readings = len(_READINGS) * self.stages
-        terms = packed[readings:] / self.unit
+        terms, slack = packed[self._slacks :] / self.unit, packed[: len(self.limits)]
         terms = terms[:1] if self.objective.name == "capacity" else terms
-        slack = -self._sides[:, None] * packed[self._rows]
-        slack[:, 0] += self._sides * self._bounds
         if self.total_dbm is not None:
             launch_dbm = point[: self.channels]
             now_dbm = total_dbm(launch_dbm)
@@ -145,53 +117,23 @@ class Problem:
         total = [] if self.total_dbm is None else [f"total launch of {self.total_dbm:.2f} dBm"]
         return total + [limit.text for limit in self.limits]
 
-    def _limits(self) -> list[Limit]:
-        link, limits = self.link, []
-
-        def row(element: int, quantity: str) -> int:
-            return _READINGS.index(quantity) * self.stages + link.places[element] // SLOTS
-
-        for measured in measured_ranges(link):
-            if not measured.is_setting:
-                for side, edge in ((-1, measured.low), (1, measured.high)):
-                    bound, text = edge + side * measured.margin_db, measured.describe(link, side)
-                    limits.append(Limit(row(*measured[:2]), side, bound, text))
-        for index, element, make in link.amplifiers:
-            if (bound_dbm := element.saturation_dbm(make)) is not None:
-                text = f"{link.label(index)}: saturation at {bound_dbm:.2f} dBm"
-                limits.append(Limit(row(index, "demand_dbm"), 1, bound_dbm, text))
-        for index, span in enumerate(link.elements):
-            if isinstance(span, Fiber) and link.physics.nonlinear:
-                text = f"{link.label(index)}: powers low enough for the interference model to hold"
-                limits.append(Limit(row(index, "interference_db"), 1, to_db(BREAKDOWN_SHARE), text))
-        return limits
-
-
-def _read(probe: Probe) -> tuple[Any, ...]:
-    """The amplifier's totals, and a smooth bound on the span's worst interference: its 4-norm."""
-    worst = jax.lax.stop_gradient(probe.interference.max()) + 1e-18
-    norm_db = to_db(worst) + to_db(((probe.interference / worst) ** 4).sum() + 1e-9) / 4
-    return *probe.amplifier, norm_db
-
 
 def _linearize(
     own_terms: Callable[..., Any] | None,
     index: Any,
-    line: Line,
+    movable: Movable,
     wishes: Any,
-    wiring: Wiring | None,
+    bounds: Bounds,
     point: Any,
     along: Any,
 ) -> Any:
-    """The first row holds the stages' readings and the terms; the others, their slopes."""
-    # Saturation is a limit here. Clamping as well would put a kink just where optima lie.
+    """The first row holds the limits' slack and the terms; the others, their slopes."""
     terms = own_terms or partial(built_in_terms, index)
-    lit = jnp.ones(wishes.shape[1], bool)
 
     def measure(point: Any) -> Any:
-        launch_dbm, offsets = unpack(point, wiring, len(lit))
-        spectrum, readings = transmit(line, launch_dbm, lit, offsets, _read, saturate=False)
-        return jnp.concatenate([*readings, jnp.ravel(terms(spectrum, Wishes(*wishes)))])
+        line, launch_dbm = movable.at(point)
+        spectrum, kept = line.unclamped().send(launch_dbm, watch=bounds.watch)
+        return jnp.concatenate([bounds.slack(kept), jnp.ravel(terms(spectrum, Wishes(*wishes)))])
 
     tangents = jnp.eye(len(point)) if along is None else along.T
     push = jax.vmap(lambda tangent: jax.jvp(measure, (point,), (tangent,)), out_axes=(None, 0))

@@ -10,13 +10,12 @@ import numpy as np
 from scipy.special import betainc
 
 from linkopt.cascade.draws import Draws, draw, over_draws
-from linkopt.cascade.line import Line
 from linkopt.cascade.programs import run
 from linkopt.objectives import Goal, Objective, Wishes
 from linkopt.physics.light import Spectrum
 from linkopt.search.problem import Problem
 from linkopt.search.solver import Local, Program
-from linkopt.search.variables import Wiring, unpack
+from linkopt.search.variables import Movable
 
 _SOFTNESS_DB = 0.03
 """The worst channel of each draw is a soft minimum of this width, so that the score is smooth."""
@@ -28,16 +27,15 @@ _CHECKS_PER_DRAW = 4
 
 
 class _Arguments(NamedTuple):
-    line: Line
+    movable: Movable
     wishes: Wishes
-    wiring: Wiring | None
     unit: float
     draws: Draws
 
     @classmethod
     def of(cls, problem: Problem, count: int, seed: int) -> "_Arguments":
-        line, draws = problem.link.line, draw(problem.link, count, seed)
-        return cls(line, problem.wishes, problem.variables.wiring(line.size), problem.unit, draws)
+        movable = problem.variables.movable(problem.link.layout)
+        return cls(movable, problem.wishes, problem.unit, draw(problem.link, count, seed))
 
 
 def robust_program(problem: Problem, expected: np.ndarray) -> Program:
@@ -93,7 +91,7 @@ def rank_weights(count: int, percentile: float | None, sharpness: float) -> np.n
 
 
 def _scores(objective: Objective, softness_db: float, point: Any, link: _Arguments) -> Any:
-    line, wishes, wiring, unit, draws = link
+    movable, wishes, unit, draws = link
 
     def least(terms: Any, lit: Any) -> Any:
         if terms.ndim == 0:
@@ -106,7 +104,8 @@ def _scores(objective: Objective, softness_db: float, point: Any, link: _Argumen
         highest = -least(-terms, spectrum.lit) if objective.goal is Goal.LEVEL else 0
         return least(terms, spectrum.lit) - highest
 
-    return over_draws(score, line, draws, *unpack(point, wiring, len(wishes.baud_gbd)))
+    line, launch_dbm = movable.at(point)
+    return over_draws(score, line, draws, launch_dbm)
 
 
 def _smooth_score(objective: Objective, point: Any, link: _Arguments, weights: Any) -> Any:

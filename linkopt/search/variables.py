@@ -1,16 +1,18 @@
 """What the optimizer may move: the launch, and the settings that state a range for it."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import InputError, located
 from edfa_jax.units import total_dbm
-from linkopt.cascade.limits import measured_ranges, unit_of
-from linkopt.cascade.line import SLOTS, Offsets
+from linkopt.cascade.layout import Layout
+from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
-from linkopt.elements import Amplifier, Equalizer
+from linkopt.elements.offers import Variable, channel_step, conflict
+from linkopt.physics.arrays import Array, PerChannel
 from linkopt.search.solver import FEASIBLE_DB
 from linkopt.spec.parts import sample
 
@@ -20,35 +22,20 @@ MAX_VARIABLES = 3000
 _REACHED_DB = 0.005
 
 
-class Wiring(NamedTuple):
-    """For each stage's settings, the index of the variable that changes it, and its given value."""
+class Movable(NamedTuple):
+    """A line as a function of a point. It is a pytree."""
 
-    given: Any
-    setting: Any
-    tilt: Any
-    equalizer: Any
+    line: Line
+    given: Float[Array, " variables"] | None
+    wires: BySlot | None
+    """None where only the launch moves."""
 
-
-def unpack(point: Any, wiring: Wiring | None, channels: int) -> tuple[Any, Offsets]:
-    """The launch, and the changes to the line."""
-    if wiring is None:
-        return point, Offsets()
-    changes = jnp.append(point - wiring.given, 0)
-    picked = (None if index is None else changes[index] for index in wiring[1:])
-    return point[:channels], Offsets(None, *picked)
-
-
-class _Block(NamedTuple):
-    """The variables of one key of the link file. The launch has no element."""
-
-    element: int | None
-    key: str
-    given: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    step: float
-    texts: tuple[str, str]
-    """The lower and the upper limit in words."""
+    def at(self, point: Float[Array, " variables"]) -> tuple[Line, PerChannel]:
+        """The line and the launch."""
+        if self.wires is None:
+            return self.line, point
+        channels = self.line.grid.channel_count
+        return self.line.shifted(point - self.given, self.wires), point[:channels]
 
 
 class Variables:
@@ -56,14 +43,16 @@ class Variables:
 
     def __init__(self, link: Link) -> None:
         self.link = link
-        self._channel_step = np.sqrt(2 * len(link.frequency_thz))
-        self._blocks = [self._launch(), *self._settings()]
-        self.given = np.concatenate([block.given for block in self._blocks])
-        self.lower = np.concatenate([block.lower for block in self._blocks])
-        self.upper = np.concatenate([block.upper for block in self._blocks])
-        sizes = [len(block.given) for block in self._blocks]
-        self.step = np.repeat([block.step for block in self._blocks], sizes)
+        with located(link.where()):
+            offers = [(s.place, v) for s in link.sites for v in s.element.variables(s)]
+            self._blocks = [self._launch(), *(variable for _, variable in offers)]
+        self._places = [place for place, _ in offers]
+        self.given, self.lower, self.upper, self.step = (
+            np.concatenate([np.full(v.given.size, getattr(v, name), float) for v in self._blocks])
+            for name in ("given", "lower", "upper", "step")
+        )
         self.free = self.lower < self.upper
+        sizes = [block.given.size for block in self._blocks]
         self._indices = np.split(np.arange(len(self.given)), np.cumsum(sizes)[:-1])
         if len(self.given) > MAX_VARIABLES:
             raise InputError(
@@ -81,48 +70,35 @@ class Variables:
         """Whether every variable is within its limits."""
         return bool(((point > self.lower - 1e-9) & (point < self.upper + 1e-9)).all())
 
-    def wiring(self, stages: int) -> Wiring | None:
-        """How the variables reach a line with so many stages."""
-        if len(self._blocks) == 1:
-            return None
-        unused = len(self.given)
-        setting, tilt = np.full((2, stages), unused)
-        equalizer = np.full((stages, len(self.link.frequency_thz)), unused)
-        for block, indices in zip(self._blocks, self._indices, strict=True):
-            if block.element is not None:
-                stage = self.link.places[block.element] // SLOTS
-                if isinstance(self.link.elements[block.element], Equalizer):
-                    equalizer[stage] = indices
-                else:
-                    (tilt if block.key == "tilt_db" else setting)[stage] = indices[0]
-        return Wiring(self.given, setting, tilt, equalizer if equalizer.min() < unused else None)
+    def movable(self, layout: Layout) -> Movable:
+        """One of the link's lines, with these variables wired to it."""
+        if not self._places:
+            return Movable(layout.line, None, None)
+        indices = {
+            (place, block.key): layout.grid.on_bins(own) if self._is_curve(place, block) else own
+            for place, block, own in self._settings()
+        }
+        return Movable(layout.shiftable_line, self.given, layout.wires(indices))
 
     def changes(self, point: np.ndarray) -> list[dict[str, Any]]:
         """Each setting that may move, with its given value and its value at a point."""
-        found = []
-        for block, indices in zip(self._blocks, self._indices, strict=True):
-            if block.element is not None:
-                pick = (
-                    slice(None) if isinstance(self.link.elements[block.element], Equalizer) else 0
-                )
-                found.append(
-                    {
-                        "element": block.element + 1,
-                        "label": self.link.label(block.element),
-                        "key": block.key,
-                        "given": block.given[pick],
-                        "value": point[indices][pick],
-                    }
-                )
-        return found
+        return [
+            {
+                "element": place + 1,
+                "label": self.link.label(place),
+                "key": block.key,
+                "given": block.given[()],
+                "value": point[own],
+            }
+            for place, block, own in self._settings()
+        ]
 
     def link_at(self, point: np.ndarray) -> Link:
         """The link with the launch and the settings of a point."""
         link, elements = self.link, list(self.link.elements)
         if (point[len(link.frequency_thz) :] != self.given[len(link.frequency_thz) :]).any():
-            for change in self.changes(point):
-                index = change["element"] - 1
-                elements[index] = elements[index].replace(**{change["key"]: change["value"]})
+            for place, block, own in self._settings():
+                elements[place] = elements[place].assigned({block.key: point[own]})
             link = link.replace(elements=elements)
         return link.with_launch(point[self._indices[0]])
 
@@ -133,7 +109,8 @@ class Variables:
             for limit, text in zip((block.lower, block.upper), block.texts, strict=True):
                 at = (abs(point[indices] - limit) < _REACHED_DB) & (self.free & among)[indices]
                 if at.any():
-                    texts.append(text + (self._on(at) if len(at) > 1 else ""))
+                    per_channel = 1 < len(at) == len(self.link.frequency_thz)
+                    texts.append(text + (self._on(at) if per_channel else ""))
         return texts
 
     def held(self) -> list[str]:
@@ -148,7 +125,17 @@ class Variables:
         low_thz, high_thz = frequency_thz[[0, -1]]
         return f", on {channels.sum()} channels between {low_thz:g} and {high_thz:g} THz"
 
-    def _launch(self) -> _Block:
+    def _settings(self) -> Iterator[tuple[int, Variable, np.ndarray]]:
+        """Each setting's element, itself, and its indices in a point."""
+        for place, block, own in zip(
+            self._places, self._blocks[1:], self._indices[1:], strict=True
+        ):
+            yield place, block, own.reshape(block.given.shape)
+
+    def _is_curve(self, place: int, block: Variable) -> bool:
+        return self.link.elements[place].number_keys().get(block.key, False)
+
+    def _launch(self) -> Variable:
         link, launch = self.link, self.link.launch
         given, fixed = link.launch_dbm, link.fixed
         lower, upper = (
@@ -158,10 +145,10 @@ class Variables:
         lower = np.where(np.isinf(lower), np.minimum(np.minimum(upper, given), FLOOR_DBM), lower)
         upper = np.where(np.isinf(upper), np.maximum(np.maximum(lower, given), CEILING_DBM), upper)
         if (lower > upper).any():
-            self._refuse(f"`min_dbm` is above `max_dbm`{self._on(lower > upper)}")
+            raise conflict(f"`min_dbm` is above `max_dbm`{self._on(lower > upper)}")
         outside = fixed & ((given < lower) | (given > upper))
         if outside.any():
-            self._refuse(
+            raise conflict(
                 f"`fixed_thz` holds `power_dbm` outside `min_dbm` and `max_dbm`{self._on(outside)}"
             )
         lower[fixed] = upper[fixed] = given[fixed]
@@ -169,7 +156,7 @@ class Variables:
             held = " and the channels in `fixed_thz`" if fixed.any() else ""
             for side, key, limit in ((-1, "min_dbm", lower), (1, "max_dbm", upper)):
                 if side * (launch.total_dbm - total_dbm(limit)) > FEASIBLE_DB:
-                    self._refuse(
+                    raise conflict(
                         f"`total_dbm` is {launch.total_dbm:g}, but with `{key}`{held} the total is "
                         f"at {'most' if side > 0 else 'least'} {total_dbm(limit):.2f} dBm"
                     )
@@ -181,47 +168,4 @@ class Variables:
             if launch.max_dbm is None
             else "launch at `max_dbm`",
         )
-        return _Block(None, "power_dbm", given, lower, upper, self._channel_step, texts)
-
-    def _settings(self) -> list[_Block]:
-        """The settings that move. Those that do not must lie in their measured range."""
-        link, blocks = self.link, []
-        ranges = {(found.element, found.quantity): found for found in measured_ranges(link)}
-        for index, element in enumerate(link.elements):
-            steps = {}
-            if isinstance(element, Equalizer):
-                steps = {element.setting: self._channel_step}
-            elif isinstance(element, Amplifier):
-                steps = {element.setting: 2.0, "tilt_db": 5.0}
-            for key, step in steps.items():
-                value, asked = getattr(element, key), getattr(element, f"optimize_{key}")
-                measured = ranges.get((index, key))
-                if not asked and not measured:
-                    continue
-                limits = list(asked or (value, value))
-                label = link.label(index)
-                name = f"{label}: `{key}`"
-                texts = [
-                    f"{name} at {word} {limit:g}"
-                    if asked
-                    else f"{name} of {value:g} {unit_of(key)}"
-                    for word, limit in zip(("least", "most"), limits, strict=True)
-                ]
-                if measured:
-                    for end, (side, edge) in enumerate(((-1, measured.low), (1, measured.high))):
-                        trusted = edge + side * measured.margin_db
-                        if side * (limits[end] - trusted) > 1e-6:
-                            limits[end], texts[end] = trusted, measured.describe(link, side)
-                if limits[0] > limits[1]:
-                    self._refuse(f"{texts[0]}, against{texts[1].removeprefix(label + ':')}")
-                if asked:
-                    whole = isinstance(element, Equalizer)
-                    given = sample(value, link.frequency_thz) if whole else np.array([value])
-                    lower, upper = (np.full(len(given), limit) for limit in limits)
-                    blocks.append(
-                        _Block(index, key, given, lower, upper, step, (texts[0], texts[1]))
-                    )
-        return blocks
-
-    def _refuse(self, cause: str) -> None:
-        raise InputError(f"{self.link.where()}: limits conflict: {cause}. Relax one of them.")
+        return Variable("power_dbm", given, lower, upper, channel_step(len(given)), texts)

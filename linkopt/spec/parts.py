@@ -3,7 +3,9 @@
 import math
 import reprlib
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from functools import cache
+from types import NoneType
+from typing import Annotated, Any, Self, get_args
 
 import numpy as np
 from pydantic import (
@@ -24,6 +26,9 @@ class Part(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     def __init__(self, /, **values: Any) -> None:
+        for key, value in values.items():
+            if value is None and key in type(self)._needed():
+                raise InputError(f"`{key}` is None. Give a value, or leave it out for its default.")
         try:
             super().__init__(**{key: _native(value) for key, value in values.items()})
         except ValidationError as error:
@@ -45,6 +50,28 @@ class Part(BaseModel):
             key: value
             for key, value in vars(self).items()
             if isinstance(value, tuple) and PER_CHANNEL in fields[key].metadata
+        }
+
+    def in_order(self, order: np.ndarray) -> Self:
+        """A copy whose lists of one value per channel are in this order."""
+        lists = self.per_channel()
+        for key, values in lists.items():
+            if len(values) != len(order):
+                raise InputError(
+                    f"`{key}` has {len(values)} values for {len(order)} channels. Give one number, "
+                    "or one per channel."
+                )
+        if not lists or (np.diff(order) > 0).all():
+            return self
+        return self.replace(**{key: np.array(values)[order] for key, values in lists.items()})
+
+    @classmethod
+    @cache
+    def _needed(cls) -> set[str]:
+        """The keys that cannot be None."""
+        kinds = {key: field.annotation for key, field in cls.model_fields.items()}
+        return {
+            k for k, kind in kinds.items() if kind is not Any and NoneType not in get_args(kind)
         }
 
     @classmethod
@@ -103,6 +130,9 @@ def number(low: float, high: float) -> Any:
 def numbers(low: float, high: float) -> Any:
     """Annotates a list of numbers within limits."""
     return PlainValidator(lambda value: None if value is None else _numbers(value, low, high))
+
+
+Interval = tuple[float, float] | None
 
 
 def interval(low: float, high: float) -> Any:
@@ -177,6 +207,22 @@ def curve(low: float, high: float, axes: tuple[str, ...] = ("frequency_thz",)) -
         return value
 
     return PlainValidator(lambda value: None if value is None else check(value))
+
+
+PerChannelValue = Annotated[Curve, curve(-math.inf, math.inf), PER_CHANNEL]
+"""The type of a field of one's own element that may differ by channel."""
+
+
+def check_tables(part: Part, frequency_thz: np.ndarray) -> None:
+    """Raise unless a part's tables over frequency cover these channels."""
+    for key, table in vars(part).items():
+        if type(table) is Table and table.frequency_thz:
+            low_thz, high_thz = min(table.frequency_thz), max(table.frequency_thz)
+            if frequency_thz[0] < low_thz - 1e-6 or frequency_thz[-1] > high_thz + 1e-6:
+                raise InputError(
+                    f"the table `{key}` covers {low_thz:g} to {high_thz:g} THz, but the channels "
+                    f"run from {frequency_thz[0]:g} to {frequency_thz[-1]:g} THz. Extend it."
+                )
 
 
 def sample(values: Curve, frequency_thz: np.ndarray) -> np.ndarray:

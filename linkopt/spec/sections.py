@@ -1,10 +1,11 @@
 """Everything about a link but its elements. Each class is one section of a link file."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from edfa_jax.errors import InputError
 from linkopt.spec.parts import (
     HIGHEST_THZ,
     LOWEST_THZ,
@@ -18,6 +19,9 @@ from linkopt.spec.parts import (
 )
 
 MAX_CHANNELS = 2000
+_WIDEST_SLOT_GHZ = 200.0
+_LONE_SLOT_GHZ = 50.0
+_TOUCHING_GHZ = 1e-3
 
 Frequencies = Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)]
 Power = Annotated[Curve | None, curve(-80, 40), PER_CHANNEL]
@@ -32,6 +36,8 @@ class Channels(Part):
     count: Annotated[int | None, Field(ge=1, le=MAX_CHANNELS)] = None
     frequency_thz: Annotated[Frequencies, PER_CHANNEL] = None
     baud_gbd: Annotated[Curve, curve(0.1, 1000), PER_CHANNEL] = 32.0
+    slot_ghz: Annotated[Curve | None, curve(0.1, 20_000), PER_CHANNEL] = None
+    """What a monitor reads of each channel. Left out, it reaches to the nearest neighbor's."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -52,6 +58,36 @@ class Channels(Part):
         if self.first_thz and self.spacing_ghz and self.count:
             return (self.first_thz + np.arange(self.count) * self.spacing_ghz / 1e3).round(9)
         return np.array(self.frequency_thz)
+
+    def slots_ghz(self) -> np.ndarray:
+        """The width of each channel's slot, once the frequencies ascend."""
+        frequency_thz = self.grid_thz()
+        if self.slot_ghz is not None:
+            return sample(self.slot_ghz, frequency_thz)
+        baud_gbd = sample(self.baud_gbd, frequency_thz)
+        if len(baud_gbd) == 1:
+            return np.maximum(baud_gbd, self.spacing_ghz or _LONE_SLOT_GHZ)
+        slack_ghz = np.diff(frequency_thz) * 1e3 - (baud_gbd[1:] + baud_gbd[:-1]) / 2
+        room_ghz = baud_gbd + np.minimum(np.r_[np.inf, slack_ghz], np.r_[slack_ghz, np.inf])
+        return np.maximum(baud_gbd, np.minimum(room_ghz, _WIDEST_SLOT_GHZ)).round(6)
+
+    def check_room(self) -> None:
+        """Raise unless each channel lies within a slot of its own, once the frequencies ascend."""
+        frequency_thz = self.grid_thz()
+        baud_gbd, slot_ghz = sample(self.baud_gbd, frequency_thz), self.slots_ghz()
+        for key, unit, width in (("baud_gbd", "GBd", baud_gbd), ("slot_ghz", "GHz", slot_ghz)):
+            crowded = np.diff(frequency_thz) * 1e3 < (width[1:] + width[:-1]) / 2 - _TOUCHING_GHZ
+            for low in np.flatnonzero(crowded):
+                raise InputError(
+                    f"the channels at {frequency_thz[low]:.4f} and {frequency_thz[low + 1]:.4f} "
+                    f"THz overlap at {width[low]:g} and {width[low + 1]:g} {unit}. Space them "
+                    f"wider, or lower `{key}`."
+                )
+        for index in np.flatnonzero(slot_ghz < baud_gbd - _TOUCHING_GHZ):
+            raise InputError(
+                f"the channel at {frequency_thz[index]:.4f} THz has {baud_gbd[index]:g} GBd in a "
+                f"slot of {slot_ghz[index]:g} GHz. Widen `slot_ghz`, or leave it out."
+            )
 
 
 class Launch(Part):
@@ -77,6 +113,13 @@ class Physics(Part):
 
     raman: bool = True
     nonlinear: bool = True
+    conventions: Literal["gnpy"] | None = None
+    """With "gnpy": its analytic interference, and noise only within the symbol rate."""
+
+    @property
+    def whole_band(self) -> bool:
+        """Whether ASE between, beside and in dark channels counts."""
+        return self.conventions != "gnpy"
 
 
 class Receiver(Part):

@@ -12,7 +12,7 @@ from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike, to_json, write_file
 from edfa_jax.models.base import Drive, Make, Ranges
 from edfa_jax.units import to_db, to_linear, total_dbm
-from linkopt.amplifier import DEFAULT_NOISE_FIGURE_DB
+from linkopt.elements.amplifier import DEFAULT_NOISE_FIGURE_DB
 
 
 class ExportedAmplifier(NamedTuple):

@@ -12,9 +12,9 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import nm_to_thz, thz_to_nm, to_db, to_linear
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Attenuator, Element, Equalizer, Fiber
-from linkopt.fiber import REFERENCE_NM
 from linkopt.formats.gnpy.design import Transmission, amplifiers_of
 from linkopt.formats.gnpy.installed import elements
+from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
 from linkopt.spec.sections import Channels, Launch, Physics, Receiver
 
@@ -84,7 +84,7 @@ def to_link(sent: Transmission) -> Link:
         )
         launch = Launch(power_dbm=_short(_launch_dbm(light)))
         back_to_back = [Attenuator(loss_db=0)]
-        physics = Physics(raman=sent.raman)
+        physics = Physics(raman=sent.raman, conventions="gnpy")
         return Link(_channels(light), parts or back_to_back, launch, physics, receiver)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from edfa_jax.errors import located
 from edfa_jax.files.output import PathLike
-from linkopt.cascade.link import Link, located
+from linkopt.cascade.link import Link
 from linkopt.formats.gnpy.agreement import compare
 from linkopt.formats.gnpy.design import ANALYTIC, Design, Transmission, design
 from linkopt.formats.gnpy.elements import to_link

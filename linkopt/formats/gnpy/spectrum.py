@@ -8,9 +8,9 @@ import numpy as np
 from edfa_jax.errors import InputWarning
 from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_file
 from edfa_jax.units import to_db, to_linear
-from linkopt.cascade.line import OSNR_BANDWIDTH_GHZ
 from linkopt.cascade.link import Link
 from linkopt.elements import Equalizer
+from linkopt.physics.light import OSNR_BANDWIDTH_GHZ
 from linkopt.spec.parts import sample
 
 _NOISELESS_OSNR_DB = 100.0

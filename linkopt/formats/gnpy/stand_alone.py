@@ -10,10 +10,10 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.units import photon_noise_mw, thz_to_nm, to_db, to_linear, total_dbm
 from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber
-from linkopt.fiber import REFERENCE_NM
 from linkopt.formats.gnpy.files import Document, Files
 from linkopt.formats.gnpy.settings import SAME_DB, Degree, OperatingPoint, Settings
 from linkopt.formats.gnpy.spectrum import grid_hz
+from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
 
 ENDS = ("source", "destination")

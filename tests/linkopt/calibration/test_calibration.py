@@ -12,7 +12,8 @@ import edfa_jax
 import linkopt
 from edfa_jax import InputError, Measurements
 from edfa_jax.units import nm_to_thz, total_dbm
-from linkopt import Adjustment, Amplifier, Channels, Fiber, Link
+from linkopt import Amplifier, Channels, Fiber, Link
+from linkopt.calibration.fitting import with_losses
 
 GRID_THZ = 191.4 + 0.1 * np.arange(48)
 LINK = Link(
@@ -30,7 +31,7 @@ def installed(seed=0, link=LINK):
     rng, loss_db = np.random.default_rng(seed), np.zeros((8, len(link.frequency_thz)))
     for row in loss_db[::2]:
         row += rng.uniform(0.6, 1.4) + 0.3 * np.sin(link.frequency_thz * 1.5 + rng.uniform(0, 6))
-    return link.adjusted(Adjustment(loss_db))
+    return with_losses(link, loss_db)
 
 
 def measure(line, launches=1, noise_db=0.03, after=None, seed=0, lit=True):
@@ -63,7 +64,7 @@ def test_a_right_link_takes_on_little_of_the_noise():
 
 
 def test_monitors_along_the_line_put_a_loss_in_its_span():
-    truth = LINK.adjusted(Adjustment(np.outer(2.0 * (np.arange(8) == 4), np.ones(48))))
+    truth = with_losses(LINK, np.outer(2.0 * (np.arange(8) == 4), np.ones(48)))
     result = linkopt.calibrate(LINK, [measure(truth, after=number) for number in (2, 4, 6, 8)])
     np.testing.assert_allclose(result.loss_db[::2].mean(1), [0, 0, 2, 0], atol=0.15)
 
@@ -148,7 +149,7 @@ def test_one_system_of_a_dtu_whole_link_file_calibrates_a_link_on_another_grid(c
 
 def test_repeated_readings_correct_single_channels_but_not_the_monitors_drift():
     ragged_db = np.random.default_rng(1).normal(0, 0.2, (8, 48))
-    data = measure(truth := installed().adjusted(Adjustment(ragged_db)), 3)
+    data = measure(truth := with_losses(installed(), ragged_db), 3)
     drifted = replace(data, output_dbm=data.output_dbm + np.array([[0.2], [-0.2], [0]]))
     result = linkopt.calibrate(LINK, drifted)
     assert miss_db(result.link, truth) < 0.1 and not result.warnings

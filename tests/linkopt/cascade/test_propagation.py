@@ -12,7 +12,6 @@ import linkopt
 from edfa_jax import InputError
 from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt import (
-    Adjustment,
     Amplifier,
     Attenuator,
     Channels,
@@ -93,8 +92,9 @@ def test_positive_tilt_favors_low_frequencies_and_keeps_the_total_gain(plan):
 @pytest.mark.parametrize("model", [None, "keopsys-booster"])
 def test_constant_output_counts_signal_and_noise(plan, model):
     amplifier = Amplifier(model=model, output_power_dbm=15, noise_figure_db=20)
-    result = evaluate(Link(plan, [amplifier], Launch(power_dbm=-20)))
-    assert total_dbm(result.total_dbm) == pytest.approx(15, abs=2e-3)
+    link = Link(plan, [amplifier], Launch(power_dbm=-20))
+    result = evaluate(link)
+    assert to_db(link.transmit().total_mw.sum()) == pytest.approx(15, abs=2e-3)
     assert total_dbm(result.signal_dbm) < 14.9
 
 
@@ -177,13 +177,6 @@ def test_gradients_match_finite_differences_and_are_finite_when_dark(chain, lume
         assert np.isfinite(gradient).all()
         assert not gradient[~lit].any()
     assert link.propagate(RAMP).gsnr_db == pytest.approx(evaluate(link, RAMP).gsnr_db, abs=1e-4)
-
-
-def test_adjustment_is_what_the_adjusted_link_does(chain):
-    link, random = chain(spans=2), np.random.default_rng(1)
-    change = Adjustment(random.normal(size=(4, 24)), *random.normal(size=(2, 4)))
-    spectra = link.spectra(adjustment=change)
-    assert spectra.gsnr_db == pytest.approx(evaluate(link.adjusted(change)).along.gsnr_db, abs=1e-3)
 
 
 def test_program_does_not_grow_with_the_line(chain, lumentum):

@@ -10,7 +10,7 @@ import linkopt
 from benchmarks.gnpy_line import ACCURATE, GnpyLine
 from benchmarks.random_links import ideal_line
 from linkopt import Amplifier, Channels, Fiber, Launch, Link, Physics, Table
-from linkopt.fiber import raman_gain_m_per_w
+from linkopt.physics.silica import raman_gain_m_per_w
 
 AGREEMENT_DB = 0.02
 
@@ -39,7 +39,12 @@ def test_reference_line_agrees(shared, number):
             ),
         ]
     plan = Channels(frequency_thz=given["frequency_thz"], baud_gbd=given["baud_gbd"])
-    link = Link(plan, elements, Launch(power_dbm=given["launch_dbm"]), Physics(raman=given["srs"]))
+    link = Link(
+        plan,
+        elements,
+        Launch(power_dbm=given["launch_dbm"]),
+        Physics(conventions="gnpy", raman=given["srs"]),
+    )
     result, expected = linkopt.evaluate(link), case["outputs"]
     expected["osnr_db"] = expected.pop("osnr_ase_db")
     for key in ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db"):

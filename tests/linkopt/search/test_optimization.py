@@ -109,7 +109,7 @@ def test_settings_move_only_on_request_and_within_their_limits(chain):
 
 
 def test_amplifiers_stay_below_saturation(chain):
-    result = optimize(chain(max_output_dbm=12))
+    result = optimize(chain(max_output_dbm=12, noise_figure_db=0))
     assert result.converged
     assert max(found["output_dbm"] for found in result.amplifiers) == pytest.approx(12, abs=0.02)
     assert any("saturation at 12.00 dBm" in text for text in result.binding)
@@ -119,6 +119,7 @@ def test_amplifiers_stay_below_saturation(chain):
 def test_learned_amplifiers_stay_near_their_measured_range(chain, lumentum):
     top_dbm = edfa_jax.load("lumentum-roadm20").info.ranges["gain"].output_dbm[1]
     link = chain(**lumentum, length_km=100, gain_db=20, noise_figure_db=34)
+    link = link.replace(physics=Physics(conventions="gnpy"))  # Such noise would fill the band.
     result = optimize(link)
     assert result.converged
     highest_dbm = max(found["output_dbm"] for found in result.amplifiers)

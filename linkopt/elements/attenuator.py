@@ -1,0 +1,39 @@
+"""Fixed losses: attenuators and filters."""
+
+from collections.abc import Set as AbstractSet
+from dataclasses import replace
+from typing import Self
+
+from edfa_jax.units import to_linear
+from linkopt.elements.base import Element, Loss
+from linkopt.elements.block import Block, Numbers, Readings
+from linkopt.physics.arrays import PerBin
+from linkopt.physics.grid import Grid
+from linkopt.physics.light import Light
+
+
+class Pad(Block):
+    """The block of a fixed loss."""
+
+    passing: PerBin = None
+
+    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+        return replace(self, passing=to_linear(-numbers["loss_db"] - numbers["extra_loss_db"]))
+
+    def __call__(self, light: Light) -> tuple[Light, Readings]:
+        return light.scaled(self.passing), {}
+
+
+class Attenuator(Element):
+    """A fixed loss."""
+
+    type = "attenuator"
+    block = Pad
+
+    loss_db: Loss
+
+
+class Filter(Attenuator):
+    """A fixed loss that depends on frequency, such as a gain-flattening filter."""
+
+    type = "filter"

@@ -1,0 +1,180 @@
+"""What every element is: a strict record, with a block and with offers to the optimizer."""
+
+import builtins
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+
+from edfa_jax.errors import InputError
+from edfa_jax.models.base import Make
+from linkopt.elements.block import Block, Readings, Site
+from linkopt.elements.offers import Entry, Limit, Remark, Variable, channel_step
+from linkopt.elements.plain import Plain
+from linkopt.physics.arrays import PerBin
+from linkopt.physics.grid import Band
+from linkopt.physics.light import Light
+from linkopt.spec.parts import PER_CHANNEL, Curve, Part, Table, check_tables, curve
+
+Loss = Annotated[Curve, curve(0, 100), PER_CHANNEL]
+Offset = Annotated[Curve, curve(-100, 100), PER_CHANNEL]
+
+KINDS: dict[str, type["Element"]] = {}
+"""The class that each `type` of a link file stands for."""
+
+_SCALAR_STEP = 2.0
+
+
+class Element(Part):
+    """One piece of a line. Lists hold one value per channel, and tables depend on frequency.
+
+    A subclass either defines `transmit`, or names a `Block` that does its work on stacked arrays.
+    """
+
+    type: ClassVar[str] = "element"
+    """Its name in link files and in `Link.parameters`. It defaults to that of the class."""
+    block: ClassVar[builtins.type[Block]] = Plain
+
+    name: str = ""
+    extra_loss_db: Offset = 0.0
+    """A correction of either sign after the element, such as calibration finds."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "type" not in vars(cls) and cls.block is Plain:
+            cls.type = cls.__name__.lower()
+        earlier = KINDS.get(cls.type)
+        if "type" in vars(cls) and not (earlier and earlier.__module__.startswith("linkopt.")):
+            KINDS[cls.type] = cls
+
+    def transmit(self, light: Light) -> Light | tuple[Light, Readings]:
+        """The light after the element, and optionally named readings.
+
+        It is traced by JAX, with the element's numbers as arrays.
+        """
+        raise NotImplementedError
+
+    def label(self, place: int) -> str:
+        """The element as messages name it: "element 4 (amplifier rdm1-co1-preamp)"."""
+        return f"element {place + 1} ({f'{self.type} {self.title}'.strip()})"
+
+    @property
+    def title(self) -> str:
+        """What tells it from others of its type, if anything."""
+        return self.name
+
+    @property
+    def distance_km(self) -> float:
+        """How far light travels in it."""
+        return 0.0
+
+    @property
+    def takes_unit(self) -> bool:
+        """Whether a repeat may hand it a `unit`."""
+        return False
+
+    def load_make(self) -> Make | None:
+        """Its learned model."""
+        return None
+
+    def is_unknown(self, site: Site) -> bool:
+        """Whether it is so uncertain that the optimizer should search over draws of it."""
+        return False
+
+    def emits_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band | None:
+        """The band in which it adds noise."""
+        return None
+
+    def check(self, site: Site) -> None:
+        """Raise `InputError` if it cannot stand in this link."""
+        kind = builtins.type(self)
+        if (self.block is Plain) == (kind.transmit is Element.transmit):
+            raise InputError(
+                f"`{kind.__name__}` has no `transmit(self, light)`. Define it."
+                if self.block is Plain
+                else f"a {self.type} does not call the `transmit` of `{kind.__name__}`. Derive "
+                "that class from `linkopt.Element`, and put it beside a plain one."
+            )
+        if self.block is Plain:
+            for key, value in self:
+                if not isinstance(value, Hashable):
+                    raise InputError(f"`{key}` must be immutable: numbers, text or tuples.")
+        check_tables(self, self.channels_thz(site.grid.channel_thz))
+
+    def channels_thz(self, channel_thz: np.ndarray) -> np.ndarray:
+        """The channels that it acts on."""
+        return channel_thz
+
+    @classmethod
+    @cache
+    def number_keys(cls) -> dict[str, bool]:
+        """The keys whose values take gradients, and whether each is a curve over frequency.
+
+        A subclass that gives a key another default keeps what its parent says of it.
+        """
+        own = {
+            key: PER_CHANNEL in field.metadata
+            for key, field in cls.model_fields.items()
+            if PER_CHANNEL in field.metadata or field.annotation in (float, float | None)
+        }
+        parents = [base.number_keys() for base in cls.__bases__ if issubclass(base, Element)]
+        return own | {key: is_curve for keys in parents for key, is_curve in keys.items()}
+
+    def numbers(self, site: Site) -> dict[str, Any]:
+        """Its values that take gradients. Curves are sampled on the bins."""
+        return {
+            key: site.grid.sample(value) if is_curve else float(value)
+            for key, is_curve in self.number_keys().items()
+            if (value := getattr(self, key)) is not None
+        }
+
+    def assigned(self, values: Mapping[str, Any]) -> Self:
+        """A copy that states other values for some of its numbers."""
+        return self.replace(**values)
+
+    def shifted(self, site: Site, offsets: Mapping[str, np.ndarray]) -> Self:
+        """A copy with offsets added to some of its numbers."""
+        numbers, values = self.numbers(site), {}
+        for key, offset in offsets.items():
+            value = numbers[key] + offset
+            is_curve = self.number_keys().get(key)
+            values[key] = as_curve(site, value) if is_curve else _as_typed(value)
+        return self.assigned(values)
+
+    def variables(self, site: Site) -> Iterator[Variable]:
+        """What the optimizer may move: by default, each number with an `optimize_` range."""
+        for key, is_curve in self.number_keys().items():
+            if limits := getattr(self, f"optimize_{key}", None):
+                low, high = limits
+                given = np.asarray(self.numbers(site)[key])
+                given = site.grid.on_channels(given) if is_curve else given
+                step = channel_step(given.size) if is_curve else _SCALAR_STEP
+                name = f"{site.label}: `{key}`"
+                texts = (f"{name} at least {low:g}", f"{name} at most {high:g}")
+                yield Variable(key, given, low, high, step, texts)
+
+    def limits(self, site: Site) -> Iterator[Limit]:
+        """The bounds that the optimizer keeps on its readings."""
+        return iter(())
+
+    def search_notes(self) -> Iterator[str]:
+        """Warnings for whoever optimizes a link that holds it, each to follow its label."""
+        return iter(())
+
+    def review(self, site: Site, readings: Readings) -> Iterator[Remark | Entry]:
+        """What a result should say of it. Raises `InputError` where that result would be false."""
+        return iter(())
+
+
+def as_curve(site: Site, values: PerBin) -> Curve:
+    """Values on the bins as a link file states them."""
+    values = values.round(5)
+    if not np.ptp(values):
+        return float(values[0])
+    return Table(frequency_thz=site.grid.frequency_thz, value=values)
+
+
+def _as_typed(value: np.ndarray) -> Any:
+    """Without the digits that single precision adds."""
+    return np.vectorize(lambda number: float(f"{number:.7g}"))(value)

@@ -1,0 +1,106 @@
+"""Learned models in a link: finding them, and stacking what they say of each amplifier."""
+
+import os
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import edfa_jax
+from edfa_jax.models.base import Make, Response, Terms
+from linkopt.elements.block import Lottery
+from linkopt.physics.arrays import backend
+
+
+def model_reference(model: Any, folder: Path = Path()) -> Any:
+    """A `Make` or a bundled name as it is, and a file as its absolute path."""
+    if model is None or isinstance(model, Make):
+        return model
+    if not isinstance(model, str | os.PathLike) or not model or "\0" in str(model):
+        raise ValueError("expected the name of a bundled model, or the path of a model file.")
+    from edfa_jax.models.storage import bundled_models  # Ideal links do without Flax.
+
+    if isinstance(model, str) and model in bundled_models():
+        return model
+    return (folder / str(model).replace("\\", "/")).resolve()
+
+
+def load_reference(model: Make | str | Path | None) -> Make | None:
+    """The model that a reference stands for. A file is read again only after it has changed."""
+    if not isinstance(model, str | Path):
+        return model
+    version = None
+    if isinstance(model, Path) and model.is_file():
+        status = model.stat()
+        version = (status.st_mtime_ns, status.st_size, status.st_ino)
+    return _load(model, version)
+
+
+@lru_cache(maxsize=256)
+def _load(reference: str | Path, _version: object) -> Make:
+    return edfa_jax.load(reference)
+
+
+class Member(NamedTuple):
+    """One amplifier: a make and its unit, or None for an unknown one."""
+
+    make: Make
+    unit: str | None
+
+
+def family(make: Make, frequency_thz: np.ndarray) -> Hashable:
+    """Makes of one family give pytrees of one shape, and share compiled code."""
+    return _family(make, frequency_thz.tobytes())
+
+
+@lru_cache(maxsize=256)
+def _family(make: Make, frequencies: bytes) -> Hashable:
+    frequency_thz = np.frombuffer(frequencies)
+    parts = make.response(frequency_thz), make.terms(frequency_thz, [None])
+    leaves, structure = jax.tree.flatten(parts)
+    return structure, *map(np.shape, leaves)
+
+
+def stack_responses(
+    members: Sequence[Member], frequency_thz: np.ndarray
+) -> tuple[Response, np.ndarray]:
+    """The responses of a family's makes along a leading axis, and each member's place on it."""
+    makes = list(dict.fromkeys(member.make for member in members))
+    responses = (make.response(frequency_thz) for make in makes)
+    stacked = jax.tree.map(lambda *leaves: backend(leaves).stack(leaves), *responses)
+    return stacked, np.array([makes.index(member.make) for member in members], np.int32)
+
+
+def stack_terms(members: Sequence[Member], frequency_thz: np.ndarray) -> Terms:
+    """The best estimate of each member's terms, along a leading axis."""
+    return _stack(members, lambda make, units: make.terms(frequency_thz, units), 0)
+
+
+def draw_terms(members: Sequence[Member], frequency_thz: np.ndarray, lottery: Lottery) -> Terms:
+    """Plausible terms, with the leading axes (draws, members)."""
+
+    def draw(make: Make, units: list[str | None]) -> Terms:
+        return make.draw_terms(frequency_thz, units, lottery.draws, next(lottery.model_seeds))
+
+    return _stack(members, draw, 1)
+
+
+def _stack(
+    members: Sequence[Member], ask: Callable[[Make, list[str | None]], Terms], axis: int
+) -> Terms:
+    """Ask each make once. A named unit is asked for once, but each unknown one on its own."""
+    keys = [(make, row if unit is None else unit) for row, (make, unit) in enumerate(members)]
+    asked: dict[Make, list[int | str]] = {}
+    for make, unit in dict.fromkeys(keys):
+        asked.setdefault(make, []).append(unit)
+    order = [(make, unit) for make, units in asked.items() for unit in units]
+    places = {key: place for place, key in enumerate(order)}
+    rows = np.array([places[key] for key in keys])
+    parts = [
+        ask(make, [unit if isinstance(unit, str) else None for unit in units])
+        for make, units in asked.items()
+    ]
+    return jax.tree.map(lambda *x: backend(x).concatenate(x, axis).take(rows, axis), *parts)

@@ -1,0 +1,56 @@
+"""What elements offer to the optimizer and to results."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edfa_jax.errors import InputError
+
+
+class Variable(NamedTuple):
+    """One of an element's numbers that the optimizer may move."""
+
+    key: str
+    given: np.ndarray
+    """One number with no axis, or a list such as one per channel."""
+    lower: np.ndarray | float
+    upper: np.ndarray | float
+    step: float
+    """The change that costs about half a dB near an optimum."""
+    texts: tuple[str, str]
+    """The lower and the upper limit in words."""
+
+
+class Limit(NamedTuple):
+    """A bound that the optimizer keeps on one scalar reading, in dB or scaled like it."""
+
+    reading: str
+    side: int
+    """1 for an upper bound, -1 for a lower one."""
+    bound: float
+    text: str
+
+
+class Remark(NamedTuple):
+    """A warning about an element, whose label goes before it."""
+
+    text: str
+    gathered: bool = False
+    """Say it once, after a count of the elements that it holds for."""
+
+
+class Entry(NamedTuple):
+    """An element's row in one of a result's tables, such as `amplifiers`."""
+
+    table: str
+    fields: dict[str, Any]
+
+
+def conflict(cause: str) -> InputError:
+    """The error for limits that cannot both be met, whatever the launch."""
+    return InputError(f"limits conflict: {cause}. Relax one of them.")
+
+
+def channel_step(channels: int) -> float:
+    """`Variable.step` for a value in dB that each channel has apart."""
+    return float(np.sqrt(2 * channels))

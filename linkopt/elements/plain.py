@@ -1,0 +1,67 @@
+"""The block of any element that acts through a `transmit` method of its own."""
+
+from collections.abc import Hashable, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from edfa_jax.errors import InputError
+from linkopt.elements.block import Block, Numbers, Readings, Run
+from linkopt.physics.grid import Grid
+from linkopt.physics.light import Light, Powers
+from linkopt.physics.snapshot import take_snapshot
+
+
+class Plain(Block):
+    """It calls `transmit` on a copy of the element whose numbers are arrays."""
+
+    numbers: Any = None
+    snapshot: Any = None
+    """Of that call. The arrays that it reads are `shared`."""
+
+    @classmethod
+    def kind(cls, run: Run) -> Hashable:
+        element = run[0].element
+        skipped = ("name", *element.number_keys())
+        return type(element), tuple(
+            (key, value)
+            for key, value in element
+            if value is None or not (key in skipped or key.startswith("optimize_"))
+        )
+
+    @classmethod
+    def stack(cls, runs: Sequence[Run]) -> Self:
+        site = runs[0][0]
+        ones = np.ones(len(site.grid.baud_gbd))
+        light = Light(ones, ones, ones, ones, site.grid.as_leaves)
+        numbers = {key: np.asarray(value) for key, value in site.element.numbers(site).items()}
+        try:
+            act = partial(_act, site.element)
+            snapshot, constants = take_snapshot(act, cls.kind(runs[0]), numbers, light)
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"its `transmit` failed: {cause} It takes a `Light` and gives one, and computes "
+                "with `jax.numpy`, on arrays of the shape of `light.frequency_thz`."
+            ) from error
+        return cls(snapshot=snapshot, shared=constants)
+
+    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+        return replace(self, numbers=dict(numbers))
+
+    def __call__(self, light: Light) -> tuple[Light, Readings]:
+        powers, readings = self.snapshot(self.shared, self.numbers, light)
+        return light.with_powers(powers), readings
+
+
+def _act(element: Any, numbers: Numbers, light: Light) -> tuple[Powers, Readings]:
+    answer = element.model_copy(update=numbers).transmit(light)
+    after, readings = answer if type(answer) is tuple and len(answer) == 2 else (answer, {})
+    if not isinstance(after, Light):
+        raise TypeError(f"it gave a {type(after).__name__}.")
+    if any(np.shape(power_mw) != light.signal_mw.shape for power_mw in after.powers):
+        raise TypeError("it gave powers of another shape.")
+    return after.attenuated(numbers["extra_loss_db"]).powers, dict(readings)

@@ -1,0 +1,77 @@
+"""Sending a link's launch, and asking each element what it makes of its readings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from edfa_jax.errors import InputError, located
+from linkopt.cascade.line import Line
+from linkopt.cascade.link import Link
+from linkopt.cascade.programs import run
+from linkopt.elements.block import Readings, Site
+from linkopt.elements.offers import Entry
+from linkopt.physics.arrays import PerChannel
+from linkopt.physics.light import Spectrum, emit, read_spectrum
+
+LOST_DBM = -250.0
+
+
+class Observation(NamedTuple):
+    """All that can be seen of one launch, as NumPy arrays."""
+
+    received: Spectrum
+    along: Spectrum
+    """After each element."""
+    readings: Sequence[Readings]
+    """By slot: see `Layout.readings`."""
+
+
+class Review(NamedTuple):
+    """What the elements say of an observation."""
+
+    tables: dict[str, list[dict[str, Any]]]
+    warnings: list[str]
+
+
+def observe(link: Link) -> Observation:
+    """Send the link's own launch."""
+    layout = link.padded_layout
+    received, cells, readings = jax.device_get(run(_observe, layout.line, link.launch_dbm))
+    return Observation(received, Spectrum(*(rows[layout.rows] for rows in cells)), readings)
+
+
+def _observe(line: Line, launch_dbm: PerChannel) -> tuple[Spectrum, Spectrum, Sequence[Readings]]:
+    light, kept = line.transmit(emit(line.grid, launch_dbm, True), lambda *seen: seen)
+    powers, readings = zip(*kept, strict=True)
+    joined = jax.tree.map(lambda *slots: jax.numpy.concatenate(slots), *powers)
+    return line.receive(light), read_spectrum(light.with_powers(joined)), readings
+
+
+def review(link: Link, seen: Observation) -> Review:
+    """Raises `InputError`, at the first element to blame, where a result would be false."""
+    lost = ~((seen.along.signal_dbm > LOST_DBM) & (seen.along.total_dbm < -LOST_DBM))
+    lost &= seen.along.lit
+    found = Review({"amplifiers": [], "excursions": []}, [])
+    gathered: dict[tuple[str, str], list[Site]] = defaultdict(list)
+    for site, gone in zip(link.sites, lost, strict=True):
+        label, readings = site.label, link.padded_layout.readings(seen.readings, site.place)
+        with located(link.where(label)):
+            findings = list(site.element.review(site, readings))
+            if gone.any():
+                raise InputError(
+                    f"by here the power at {link.frequency_thz[gone][0]:g} THz is beyond "
+                    f"±{-LOST_DBM:g} dBm. Check the lengths, losses and gains before it."
+                )
+        for finding in findings:
+            if isinstance(finding, Entry):
+                row = {"element": site.place + 1, "label": label, **finding.fields}
+                found.tables.setdefault(finding.table, []).append(row)
+            elif finding.gathered:
+                gathered[site.element.type, finding.text].append(site)
+            else:
+                found.warnings.append(f"{label}: {finding.text}")
+    for (kind, text), sites in gathered.items():
+        found.warnings.append(f"{len(sites)} {kind}(s), the first being {sites[0].label}, {text}")
+    return found

@@ -1,0 +1,169 @@
+"""The frequency axis of light: the channels, and bins for the noise between and beside them."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Int
+
+from linkopt.physics.arrays import Array, PerBin, PerChannel, backend
+from linkopt.spec.parts import Curve, sample
+
+Band = tuple[float, float]
+"""The lowest and the highest frequency, in THz."""
+
+ORIGIN_THZ = 193.0
+BIN_THZ = 0.1
+"""Bins of noise are cut at multiples of this, and at the edges of every band."""
+_NARROW_GAP_THZ = 0.05
+"""A narrower gap between two slots has no bin: its noise rides with the two channels."""
+_SLIVER_THZ = 1e-3
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Channels and bins of noise, together in ascending frequency. Both are called bins here.
+
+    Under GNPy's conventions there are only the channels, and both fills are None.
+    """
+
+    detuning_thz: PerBin
+    """From `ORIGIN_THZ`, so that single precision resolves the spacing."""
+    baud_gbd: PerBin
+    """The bandwidth within which powers are counted: a bin of noise has its whole width."""
+    fill: PerBin | None
+    """The width that a bin's ASE fills, over `baud_gbd`."""
+    slot_fill: PerBin | None
+    """The width that a monitor reads, over `baud_gbd`."""
+    channels: Int[Array, " channels"] | None
+    """Each channel's place among the bins; None where every bin is a channel."""
+    nearest: Int[Array, " bins"] | None
+    """Each bin's nearest channel; None likewise."""
+
+    @property
+    def frequency_thz(self) -> PerBin:
+        return self.detuning_thz + ORIGIN_THZ
+
+    @property
+    def channel_count(self) -> int:
+        return len(self.baud_gbd if self.channels is None else self.channels)
+
+    @property
+    def is_channel(self) -> Bool[Array, " bins"]:
+        xp = backend(self.baud_gbd)
+        if self.channels is None:
+            return xp.ones(len(self.baud_gbd), bool)
+        return self.channels[self.nearest] == xp.arange(len(self.baud_gbd))
+
+    def on_channels(self, values: PerBin) -> PerChannel:
+        return values if self.channels is None else values[..., self.channels]
+
+    def on_bins(self, values: PerChannel) -> PerBin:
+        """Each bin takes the value of its nearest channel."""
+        return values if self.nearest is None else values[..., self.nearest]
+
+
+class Plan(NamedTuple):
+    """All that a grid is made from."""
+
+    frequency_thz: tuple[float, ...]
+    baud_gbd: tuple[float, ...]
+    slot_ghz: tuple[float, ...]
+    bands_thz: frozenset[Band] | None
+    """Where anything emits noise. With None, noise exists only within the lit channels."""
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class FixedGrid(Grid):
+    """A grid of NumPy arrays, which JAX takes as a constant."""
+
+    plan: Plan
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FixedGrid) and (self is other or self.plan == other.plan)
+
+    def __hash__(self) -> int:
+        return hash(self.detuning_thz.tobytes())
+
+    @cached_property
+    def frequency_thz(self) -> np.ndarray:
+        return (self.detuning_thz + ORIGIN_THZ).round(9)
+
+    @cached_property
+    def channel_thz(self) -> np.ndarray:
+        return self.on_channels(self.frequency_thz)
+
+    @property
+    def as_leaves(self) -> Grid:
+        """The same arrays as a pytree, so that plans of one size share compiled code."""
+        return Grid(*(getattr(self, field.name) for field in fields(Grid)))
+
+    def sample(self, curve: Curve) -> PerBin:
+        """A curve's value in each bin."""
+        if isinstance(curve, tuple):
+            return self.on_bins(np.array(curve))
+        return sample(curve, self.frequency_thz)
+
+    def within(self, band_thz: Band) -> slice:
+        """The bins whose centers lie in a band."""
+        return within(self.frequency_thz, band_thz)
+
+    def refinement(self, finer: "FixedGrid") -> tuple[np.ndarray, np.ndarray]:
+        """For each bin of a grid with more bands: the bin that it is part of here, and how much."""
+        outside_thz = abs(finer.frequency_thz[:, None] - self.frequency_thz) - self.baud_gbd / 2e3
+        source = outside_thz.argmin(1)
+        return source, (outside_thz.min(1) < 0) * finer.baud_gbd / self.baud_gbd[source]
+
+
+def within(frequency_thz: np.ndarray, band_thz: Band) -> slice:
+    """The ascending frequencies that lie in a band, edges included."""
+    start, stop = frequency_thz.searchsorted((band_thz[0] - 1e-6, band_thz[1] + 1e-6))
+    return slice(int(start), int(stop))
+
+
+@lru_cache(maxsize=64)
+def build_grid(plan: Plan) -> FixedGrid:
+    """The channels of a plan, and bins over whatever else its bands cover."""
+    channel_thz, baud_gbd, slot_ghz = np.array([plan.frequency_thz, plan.baud_gbd, plan.slot_ghz])
+    if plan.bands_thz is None:
+        return FixedGrid(channel_thz - ORIGIN_THZ, baud_gbd, None, None, None, None, plan)
+    low_thz, high_thz = channel_thz - slot_ghz / 2e3, channel_thz + slot_ghz / 2e3
+    narrow = low_thz[1:] - high_thz[:-1] < _NARROW_GAP_THZ - _SLIVER_THZ
+    low_thz[1:][narrow] = high_thz[:-1][narrow] = ((low_thz[1:] + high_thz[:-1]) / 2)[narrow]
+    bin_thz, bin_ghz = _noise_bins(low_thz, high_thz, plan.bands_thz)
+
+    frequency_thz = np.append(channel_thz, bin_thz)
+    order = frequency_thz.argsort()
+    fills = np.array([1e3 * (high_thz - low_thz), slot_ghz]) / baud_gbd
+    fill, slot_fill = np.pad(fills, ((0, 0), (0, len(bin_thz))), constant_values=1)[:, order]
+    channels = nearest = None
+    if len(bin_thz):
+        channels = np.flatnonzero(order < len(channel_thz)).astype(np.int32)
+        borders_thz = (high_thz[:-1] + low_thz[1:]) / 2
+        nearest = borders_thz.searchsorted(frequency_thz[order]).astype(np.int32)
+    widths_ghz = np.append(baud_gbd, bin_ghz)[order]
+    detuning_thz = frequency_thz[order] - ORIGIN_THZ
+    return FixedGrid(detuning_thz, widths_ghz, fill, slot_fill, channels, nearest, plan)
+
+
+def _noise_bins(
+    low_thz: np.ndarray, high_thz: np.ndarray, bands_thz: frozenset[Band]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Centers in THz and widths in GHz, over the bands but outside the channels' own shares."""
+    edges_thz = [edge for band in bands_thz for edge in band]
+    steps = np.array([min(edges_thz, default=0), max(edges_thz, default=0)]) / BIN_THZ
+    cuts_thz = np.r_[np.arange(*np.ceil(steps)) * BIN_THZ, edges_thz]
+    bins = []
+    for start, stop in zip(np.r_[0, high_thz], np.r_[low_thz, np.inf], strict=True):
+        if stop - start > _SLIVER_THZ:
+            for low, high in pairwise(np.unique(np.r_[start, stop, cuts_thz].clip(start, stop))):
+                center = (low + high) / 2
+                if high - low > _SLIVER_THZ and any(a < center < b for a, b in bands_thz):
+                    bins.append((center, 1e3 * (high - low)))
+    centers_thz, widths_ghz = np.reshape(bins, (-1, 2)).T
+    return centers_thz, widths_ghz
