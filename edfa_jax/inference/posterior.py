@@ -81,6 +81,12 @@ class Posterior:
         shared = self.root @ (left[:, -1] @ self.root)
         self.mean = Point(shared, np.array([member.departure(shared) for member in self.members]))
 
+    @property
+    def log_evidence(self) -> float:
+        """How well the scales suit the data, less a constant. It holds where no member departs."""
+        explained = self.equations.total[:, -1] @ self.mean.shared
+        return explained / 2 + np.log(self.root.diagonal() / self.scales.shared).sum()
+
     def errors(self, count: int, rng: np.random.Generator) -> Point:
         """Joint draws of the mean's error."""
         shared = rng.standard_normal((count, len(self.root))) @ self.root.T

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-ANCHOR = 1.0
-"""A default scale counts as this many well-determined coefficients."""
 MAX_PULL = 1.5
 """An unbounded pull would throw a shrunken scale back to its default, round after round."""
 _TINY = 1e-9
@@ -44,7 +42,9 @@ class Prior(NamedTuple):
     own: Int[np.ndarray, " own"]
     """The coefficients in which members differ."""
     default: Scales
-    least: float = 0.0
+    anchor: Float[np.ndarray, " size"] | float = 1.0
+    """A default scale counts as this many well-determined coefficients."""
+    least: Float[np.ndarray, " size"] | float = 0.0
     most: Float[np.ndarray, " size"] | float = np.inf
     """The factors between which a shared coefficient's scale stays, on its default."""
 
@@ -65,7 +65,8 @@ class Prior(NamedTuple):
     def revised(self, scales: Scales, squares: Scales, known: Scales) -> Scales:
         """Better scales, from the coefficients' squares and how far each is determined (0 to 1)."""
         groups = self.group, self.group[self.own]
-        shared, departure = map(_revised, groups, squares, known, scales, self.default)
+        anchors = self.anchor, np.broadcast_to(self.anchor, self.group.shape)[self.own]
+        shared, departure = map(_revised, groups, squares, known, scales, self.default, anchors)
         bounds = (factor * self.default.shared for factor in (self.least, self.most))
         return Scales(shared.clip(*bounds), departure)
 
@@ -76,9 +77,10 @@ def _revised(
     known: np.ndarray,
     scale: np.ndarray,
     default: np.ndarray,
+    anchor: np.ndarray | float,
 ) -> np.ndarray:
     """Per group, the RMS of what the data determines, drawn geometrically toward the default."""
     count = np.bincount(group, known)[group].clip(_TINY)
     found = np.sqrt(np.bincount(group, squares / scale**2)[group] / count) + _TINY
     pull = np.minimum(np.log(default / scale), MAX_PULL)
-    return scale * np.exp((count * np.log(found) + ANCHOR * pull) / (count + ANCHOR))
+    return scale * np.exp((count * np.log(found) + anchor * pull) / (count + anchor))

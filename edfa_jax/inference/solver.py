@@ -91,6 +91,9 @@ class Solver(NamedTuple, Generic[P]):
             misfit = self.misfit(best, noise)
             if misfit.cost + best.cost(posterior.scales) <= before + _SLACK:
                 break
+        if length < 1:  # The scales grew to fit a mean that the linear model had wrong.
+            held = Scales(*map(np.minimum, scales, posterior.scales))
+            posterior = Posterior(posterior.prior, posterior.equations, held)
         left = misfit.noise(determined)
         return Fit(best, noise, posterior, about, length == 1 and left.agrees_with(noise)), left
 
@@ -105,7 +108,11 @@ class Solver(NamedTuple, Generic[P]):
         """The posterior had some of each member's records never been read."""
         prior, normals = self.problem.prior, self._normals(left_out, fit.about, fit.noise)
         equations = fit.posterior.equations.without(prior, normals)
-        return Posterior(prior, equations, fit.posterior.scales)
+        posterior = Posterior(prior, equations, fit.posterior.scales)
+        # Where the last step was cut short, the means lie beyond the linear model's reach.
+        moves = zip(fit.best, posterior.mean, fit.posterior.mean, strict=True)
+        posterior.mean = Point(*(best + part - whole for best, part, whole in moves))
+        return posterior
 
     def misfit(self, point: Point, noise: Noise) -> Misfit:
         pairs = zip(self.members, self.problem.prior.combine(point), strict=True)
