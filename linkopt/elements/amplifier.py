@@ -25,6 +25,7 @@ from linkopt.physics.arrays import Array, PerBin, Scalar
 from linkopt.physics.grid import Band, Grid, within
 from linkopt.physics.light import Light
 from linkopt.spec.parts import (
+    AXES,
     HIGHEST_THZ,
     LOWEST_THZ,
     PER_CHANNEL,
@@ -172,7 +173,10 @@ class Stage(Block):
             shape_db = amplification.ideal_shape_db(*shape, power_mw + _FLOOR_MW, input_dbm)
             gain_db, noise_mw = mean_gain_db + shape_db, self.noise_mw
         if self.noise_table is not None:
-            rise_db = amplification.noise_rise_db(self.noise_table, mean_gain_db, input_dbm)
+            own = light.lit * self.band
+            channel_mw = (light.inband_mw * self.entry * own).sum() / jnp.maximum(own.sum(), 1)
+            state = (mean_gain_db, input_dbm, to_db(channel_mw + _FLOOR_MW))
+            rise_db = amplification.noise_rise_db(self.noise_table, state)
             noise_mw = noise_mw * to_linear(rise_db)
 
         light, gain = light.scaled(self.entry).with_ase(noise_mw), to_linear(gain_db * self.band)
@@ -226,9 +230,7 @@ class Amplifier(Element):
     """The total of signal and noise."""
     tilt_db: Annotated[float, number(-20, 20)] = 0.0
     """Positive favors low frequencies."""
-    noise_figure_db: Annotated[
-        Curve | None, curve(-100, 100, ("frequency_thz", "gain_db", "input_dbm")), PER_CHANNEL
-    ] = None
+    noise_figure_db: Annotated[Curve | None, curve(-100, 100, AXES), PER_CHANNEL] = None
     """Left out, it is the learned one, or else 5 dB."""
     noise_figure_ripple_db: Offset = 0.0
     max_output_dbm: Annotated[float | None, number(-40, 100)] = None
@@ -238,10 +240,14 @@ class Amplifier(Element):
     band_thz: StatedBand = None
     """It acts on these channels alone, and the others pass by it."""
     gain_ripple_db: Offset = 0.0
-    dynamic_gain_tilt: Annotated[Curve | None, curve(0.01, 100), PER_CHANNEL] = None
+    dynamic_gain_tilt: Annotated[Curve | None, curve(-1000, 1000), PER_CHANNEL] = None
     """How far each channel's gain moves as the inversion changes."""
     tilt_band_thz: StatedBand = None
     """The band across which `tilt_db` is counted."""
+    gain_range_db: Annotated[Interval, interval(-20, 120)] = None
+    """What the device can be set to, like the next two. They bound the `optimize_` ranges."""
+    output_power_range_dbm: Annotated[Interval, interval(-40, 100)] = None
+    tilt_range_db: Annotated[Interval, interval(-20, 20)] = None
     optimize_gain_db: Annotated[Interval, interval(-20, 60)] = None
     optimize_output_power_dbm: Annotated[Interval, interval(-40, 40)] = None
     optimize_tilt_db: Annotated[Interval, interval(-20, 20)] = None
@@ -282,7 +288,7 @@ class Amplifier(Element):
 
     @property
     def noise_table(self) -> Table | None:
-        """The noise figure, if it is given over the gain or over the total input."""
+        """The noise figure, if it is given over the gain or over the input."""
         figure = self.noise_figure_db
         return figure if type(figure) is Table and figure.axis != "frequency_thz" else None
 

@@ -10,12 +10,12 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import Make
 from linkopt.elements.block import Block, Readings, Site
-from linkopt.elements.offers import Entry, Limit, Remark, Variable, channel_step
+from linkopt.elements.offers import Entry, Limit, Remark, Variable, channel_step, conflict
 from linkopt.elements.plain import Plain
 from linkopt.physics.arrays import PerBin
 from linkopt.physics.grid import Band
 from linkopt.physics.light import Light
-from linkopt.spec.parts import PER_CHANNEL, Curve, Part, Table, check_tables, curve
+from linkopt.spec.parts import PER_CHANNEL, Curve, Interval, Part, Table, check_tables, curve
 
 Loss = Annotated[Curve, curve(0, 100), PER_CHANNEL]
 Offset = Annotated[Curve, curve(-100, 100), PER_CHANNEL]
@@ -152,7 +152,27 @@ class Element(Part):
                 step = channel_step(given.size) if is_curve else _SCALAR_STEP
                 name = f"{site.label}: `{key}`"
                 texts = (f"{name} at least {low:g}", f"{name} at most {high:g}")
-                yield Variable(key, given, low, high, step, texts)
+                yield self._within_hardware(Variable(key, given, low, high, step, texts), name)
+
+    def hardware_range(self, key: str) -> Interval:
+        """What the device can be set to, if that is stated: `gain_range_db` for `gain_db`."""
+        quantity, _, unit = key.rpartition("_")
+        return getattr(self, f"{quantity}_range_{unit}", None)
+
+    def _within_hardware(self, variable: Variable, name: str) -> Variable:
+        """A stated value is the user's, so the range widens to take it in."""
+        if not (hardware := self.hardware_range(variable.key)):
+            return variable
+        low, high = min(hardware[0], variable.given.min()), max(hardware[1], variable.given.max())
+        low_text, high_text = variable.texts
+        if low > variable.lower:
+            low_text = f"{name} at least {low:g}, the least that the device takes"
+        if high < variable.upper:
+            high_text = f"{name} at most {high:g}, the most that the device takes"
+        low, high = max(low, variable.lower), min(high, variable.upper)
+        if low > high:
+            raise conflict(f"{low_text}, against{high_text.removeprefix(name)}")
+        return variable._replace(lower=low, upper=high, texts=(low_text, high_text))
 
     def limits(self, site: Site) -> Iterator[Limit]:
         """The bounds that the optimizer keeps on its readings."""

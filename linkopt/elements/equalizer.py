@@ -66,6 +66,9 @@ class Equalizer(Element):
     """A channel that would leave with more signal and noise than this is cut down to it."""
     launch_reference_dbm: Annotated[Curve | None, curve(-80, 40), PER_CHANNEL] = None
     """With it, each channel's target moves by as much as its launch lies above this."""
+    attenuation_range_db: Annotated[Interval, interval(0, 100)] = None
+    """What the device can be set to, like the next. They bound the `optimize_` ranges."""
+    target_range_dbm: Annotated[Interval, interval(-80, 40)] = None
     optimize_attenuation_db: Annotated[Interval, interval(0, 100)] = None
     optimize_target_dbm: Annotated[Interval, interval(-80, 40)] = None
 

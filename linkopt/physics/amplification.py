@@ -9,15 +9,16 @@ from jaxtyping import Float
 from edfa_jax.units import to_db, to_linear
 from linkopt.physics.arrays import Array, PerBin, Scalar, backend
 from linkopt.physics.grid import Band
-from linkopt.spec.parts import Table
+from linkopt.spec.parts import AXES, Table
 
 C_BAND_THZ = (191.275, 196.125)
 L_BAND_THZ = (186.2, 190.6)
 _LEAST_STEP_DB = 0.05
+_LEAST_SLOPE = 1e-3
 _LEAST_KNOTS = 64
 
-NoiseTable = Float[Array, "*batch 4 knots"]
-"""Where each piece starts, its width, and its slope over the gain and over the total input."""
+NoiseTable = Float[Array, "*batch 5 knots"]
+"""Where each piece starts, its width, and its slope over each of `AXES` but the frequency."""
 
 
 def usual_band_thz(channel_thz: np.ndarray) -> Band:
@@ -71,23 +72,22 @@ def ideal_shape_db(
     miss_db = surplus_db(shape_db)
     step = jnp.where(miss_db > 0, -width_db, width_db)
     slope = (surplus_db(shape_db + step * dynamic) - miss_db) / step
-    return shape_db - miss_db / slope * dynamic
+    return shape_db - miss_db / jnp.where(abs(slope) > _LEAST_SLOPE, slope, jnp.inf) * dynamic
 
 
 def stack_noise_tables(tables: Sequence[Table | None]) -> NoiseTable:
     """Noise figures over gain or input, each as its rise from its first value."""
     longest = max(len(table.value) for table in tables if table)
-    stacked = np.zeros((len(tables), 4, max(_LEAST_KNOTS, 1 << longest.bit_length())))
+    stacked = np.zeros((len(tables), 5, max(_LEAST_KNOTS, 1 << longest.bit_length())))
     for pieces, table in zip(stacked, tables, strict=True):
         if table:
             axis, value = table.points()
-            rows = [0, 1, 2 if table.axis == "gain_db" else 3]
+            rows = [0, 1, 1 + AXES.index(table.axis)]
             pieces[rows, : len(axis) - 1] = axis[:-1], np.diff(axis), np.diff(value) / np.diff(axis)
     return stacked
 
 
-def noise_rise_db(table: NoiseTable, gain_db: Scalar, input_dbm: Scalar) -> Scalar:
-    """Look up a stacked table."""
-    start, width, per_gain, per_input = table
-    over_gain_db = per_gain * jnp.clip(gain_db - start, 0, width)
-    return (over_gain_db + per_input * jnp.clip(input_dbm - start, 0, width)).sum()
+def noise_rise_db(table: NoiseTable, state: Sequence[Scalar]) -> Scalar:
+    """Look up a stacked table, given the amplifier's value on each axis."""
+    start, width, slopes = table[:1], table[1:2], table[2:]
+    return (slopes * jnp.clip(jnp.stack(state)[:, None] - start, 0, width)).sum()

@@ -150,23 +150,27 @@ def interval(low: float, high: float) -> Any:
 LOWEST_THZ, HIGHEST_THZ = 150.0, 250.0
 
 
+AXES = ("frequency_thz", "gain_db", "input_dbm", "channel_input_dbm")
+"""What a table's values may depend on."""
+
+
 class Table(Part):
     """Values against frequency, interpolated linearly.
 
-    A noise figure may instead be given against the amplifier's gain or its total input power.
+    A noise figure may instead be given against the amplifier's gain, its total input, or the
+    mean input of its lit channels.
     """
 
     frequency_thz: Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)] = None
     gain_db: Annotated[tuple[float, ...] | None, numbers(-100, 100)] = None
     input_dbm: Annotated[tuple[float, ...] | None, numbers(-100, 100)] = None
+    channel_input_dbm: Annotated[tuple[float, ...] | None, numbers(-100, 100)] = None
     value: Annotated[tuple[float, ...], numbers(-math.inf, math.inf)]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(self.stated()) != 2 or self.value is None:
-            raise ValueError(
-                "a table has `value` and one of `frequency_thz`, `gain_db` and `input_dbm`."
-            )
+            raise ValueError(f"a table has `value` and one of `{'`, `'.join(AXES)}`.")
         axis = getattr(self, self.axis)
         if not len(set(axis)) == len(axis) == len(self.value) > 1:
             raise ValueError(
@@ -177,7 +181,7 @@ class Table(Part):
     @property
     def axis(self) -> str:
         """The name of what the values depend on."""
-        return "frequency_thz" if self.frequency_thz else "gain_db" if self.gain_db else "input_dbm"
+        return next(axis for axis in AXES if getattr(self, axis))
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         """The axis in ascending order, and the values."""
