@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -46,6 +46,7 @@ def import_gnpy(
     via: Annotated[tuple[str, ...], Parameter(negative="")] = (),
     no_insert_edfas: NoInsertion = False,
     power_dbm: DesignPower = None,
+    conventions: Literal["gnpy"] | None = None,
     json: JsonFlag = False,
 ) -> None:
     """Write the path between two transceivers of a GNPy network as a link file.
@@ -62,7 +63,12 @@ def import_gnpy(
         GNPy's spectrum file. The default is the library's reference load.
     via
         An element that the path must cross; repeat it for more.
+    conventions
+        Compute as GNPy does: its analytic interference, and Raman scattering only if the
+        simulation settings ask for it. The default is the accurate physics.
     """
+    import numpy as np
+
     from edfa_jax.files.output import refuse_overwrite
     from linkopt.formats.gnpy.design import design
     from linkopt.formats.gnpy.files import read_files
@@ -71,14 +77,25 @@ def import_gnpy(
     files = read_files(topology, equipment, config, spectrum, sim_params)
     refuse_overwrite([output], files.paths)
     designed = design(files, insert_amplifiers=not no_insert_edfas, power_dbm=power_dbm)
-    link, replaced, miss_db = import_path(designed, source, destination, via)
+    link, replaced, miss_db, theirs = import_path(designed, source, destination, via, conventions)
+    ours = theirs if conventions else link.propagate()
     linkopt.save(link, output)
-    spans_km = [part.length_km for part in link.elements if isinstance(part, linkopt.Fiber)]
+    spans_km = [part.distance_km for part in link.elements if isinstance(part, linkopt.Fiber)]
     channels, library = len(link.frequency_thz), equipment[0] if equipment else "GNPy's default"
+    shift_db = np.nan_to_num(ours.gsnr_db - theirs.gsnr_db)
+    lines = [
+        f"Wrote {output}: {len(spans_km)} span(s), {sum(spans_km):.0f} km, {channels} channels.",
+        f"Equipment: {library}.",
+        f"Under GNPy's conventions: worst GSNR {theirs.gsnr_db.min():.2f} dB, and every channel "
+        f"within {miss_db:.2f} dB of GNPy.",
+        f"Raman scattering is {'on' if link.physics.raman else 'off'}, as in GNPy."
+        if conventions
+        else f"With the accurate physics, as written: worst GSNR {ours.gsnr_db.min():.2f} dB; "
+        f"channels differ by {shift_db.min():+.2f} to {shift_db.max():+.2f} dB.",
+    ]
     report(
         json,
-        f"Wrote {output}: {len(spans_km)} span(s), {sum(spans_km):.0f} km, {channels} channels.\n"
-        f"Equipment: {library}. Raman scattering is {'on' if link.physics.raman else 'off'}.",
+        "\n".join(lines),
         output=str(output),
         spans=len(spans_km),
         length_km=sum(spans_km),
@@ -86,6 +103,8 @@ def import_gnpy(
         elements=[part.name for part in link.elements],
         replaced=[value._asdict() for value in replaced],
         gnpy_difference_db=miss_db,
+        gsnr_db=ours.gsnr_db,
+        gnpy_conventions_gsnr_db=theirs.gsnr_db,
     )
 
 

@@ -1,12 +1,10 @@
 """Holding a link to what GNPy finds on the same path."""
 
-from typing import Any
-
 import numpy as np
 
 from edfa_jax.units import to_db
-from linkopt.cascade.link import Link
 from linkopt.formats.gnpy.design import Design, Transmission
+from linkopt.physics.light import Spectrum
 
 AGREEMENT_DB = 0.05
 _NOISELESS_DB = 70.0
@@ -19,9 +17,8 @@ FINE_RAMAN = {
 """GNPy's default steps of 10 km are too long for wide bands and for pumps."""
 
 
-def compare(link: Link, design: Design, sent: Transmission) -> tuple[float, str]:
+def compare(ours: Spectrum, design: Design, sent: Transmission) -> tuple[float, str]:
     """How far signal or GSNR lie from GNPy's on any channel, and a message if that is too far."""
-    ours = link.propagate()
     miss_db = _miss_db(ours, sent)
     if miss_db <= AGREEMENT_DB:
         return miss_db, ""
@@ -38,7 +35,7 @@ def compare(link: Link, design: Design, sent: Transmission) -> tuple[float, str]
     return miss_db, message
 
 
-def _miss_db(ours: Any, sent: Transmission) -> float:
+def _miss_db(ours: Spectrum, sent: Transmission) -> float:
     theirs = np.array([sent.gsnr_db, to_db(sent.spectrum.signal * 1000)])
     both = np.array([[ours.gsnr_db, ours.signal_dbm], theirs]).clip(max=_NOISELESS_DB)
     return float(abs(both[0] - both[1]).max())

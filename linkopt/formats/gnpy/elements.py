@@ -20,8 +20,8 @@ from linkopt.spec.sections import Channels, Launch, Physics, Receiver
 
 _NOISE_FIGURE_LIMIT_DB = 100.0
 _NOISELESS_OSNR_DB = 200.0
-_HIGHEST_TARGET_DBM = 40.0
-"""A ROADM with a higher target than this cuts nothing, and neither does one with this."""
+_LOWEST_DBM, _HIGHEST_DBM = -80.0, 40.0
+"""No channel comes near these, so a target or a limit beyond them acts as they do."""
 _NOISE_OFFSETS_DB = np.arange(-25, 20.1, 0.25)
 """How far from the operating point a noise figure is tabulated."""
 _NOISE_TOLERANCE_DB = 0.005
@@ -43,7 +43,7 @@ _GNPY_KEYS = {
     "noise_figure_ripple_db": "`nf_ripple`",
     "dynamic_gain_tilt": "`dgt`",
     "band_thz": "`f_min` and `f_max` in THz",
-    "tilt_band_thz": "`f_min` and `f_max` in THz",
+    "gain_range_db": "`gain_min` and `gain_flatmax`",
     "insertion_loss_db": "`roadm-maxloss`",
     "target_dbm": "`target_pch_out_db`, or the power that its other forms give",
     "launch_reference_dbm": "`tx_power_dbm` less `delta_pdb`",
@@ -76,13 +76,13 @@ def to_link(sent: Transmission) -> Link:
                 parts.append(_attenuator(node))
             else:
                 pairs = zip(amplifiers_of(sent.path[index]), amplifiers_of(node), strict=True)
-                parts += [_amplifier(*pair, light) for pair in pairs if pair[1].nch]
+                parts += [_amplifier(*pair) for pair in pairs if pair[1].nch]
     with _in_gnpy_words(""):
         receiver = Receiver(
             transceiver_osnr_db=_osnr_db(to_linear(-light.tx_osnr.astype(float))),
             add_drop_osnr_db=_osnr_db(add_drop_noise),
         )
-        launch = Launch(power_dbm=_short(_launch_dbm(light)))
+        launch = _launch(path, light)
         back_to_back = [Attenuator(loss_db=0)]
         physics = Physics(raman=sent.raman, conventions="gnpy")
         return Link(_channels(light), parts or back_to_back, launch, physics, receiver)
@@ -110,12 +110,23 @@ def _in_gnpy_words(place: str) -> Iterator[None]:
 
 
 def _channels(light: Any) -> Channels:
-    frequency_thz, slot_ghz = (light.frequency / 1e12).round(9), light.slot_width[0] / 1e9
-    baud_gbd = _short(light.baud_rate / 1e9)
-    if np.allclose(np.diff(frequency_thz) * 1000, slot_ghz):
-        grid = {"first_thz": frequency_thz[0], "spacing_ghz": slot_ghz, "count": len(frequency_thz)}
-        return Channels(**grid, baud_gbd=baud_gbd)
-    return Channels(frequency_thz=frequency_thz, baud_gbd=baud_gbd)
+    frequency_thz, gap_ghz = (light.frequency / 1e12).round(9), light.slot_width[0] / 1e9
+    widths = {"baud_gbd": _short(light.baud_rate / 1e9), "slot_ghz": _short(light.slot_width / 1e9)}
+    if np.allclose(np.diff(frequency_thz) * 1000, gap_ghz, rtol=0, atol=1e-6):
+        grid = {"first_thz": frequency_thz[0], "spacing_ghz": gap_ghz, "count": len(frequency_thz)}
+        return Channels(**grid, **widths)
+    return Channels(frequency_thz=frequency_thz, **widths)
+
+
+def _launch(path: list[Any], light: Any) -> Launch:
+    """Within the most that the first ROADM's add ports take, unless it is above that already."""
+    power_dbm, max_dbm = _launch_dbm(light), None
+    if isinstance(path[1], elements.Roadm):
+        way = (path[0].uid, path[2].uid)
+        limit_dbm = impairment(path[1], "roadm-pmax", way, light.frequency, _HIGHEST_DBM)
+        if limit_dbm.min() < _HIGHEST_DBM:
+            max_dbm = _short(np.maximum(limit_dbm.clip(max=_HIGHEST_DBM), power_dbm))
+    return Launch(power_dbm=_short(power_dbm), max_dbm=max_dbm)
 
 
 def _launch_dbm(light: Any) -> np.ndarray:
@@ -128,12 +139,19 @@ def _osnr_db(noise: np.ndarray) -> Any:
 
 def _equalizer(roadm: Any, way: tuple[str, str], light: Any) -> Equalizer:
     """GNPy adds one offset per channel to every ROADM's target. Here it moves with the launch."""
-    target_dbm = np.minimum(roadm.get_per_degree_power(way[1], light), _HIGHEST_TARGET_DBM)
+    target_dbm = np.minimum(roadm.get_per_degree_power(way[1], light), _HIGHEST_DBM)
+    range_dbm = None
+    if roadm.get_roadm_path(*way).path_type == "drop":
+        low_dbm = impairment(roadm, "roadm-pmin", way, light.frequency, _LOWEST_DBM).max()
+        high_dbm = impairment(roadm, "roadm-pmax", way, light.frequency, _HIGHEST_DBM).min()
+        if low_dbm > _LOWEST_DBM or high_dbm < _HIGHEST_DBM:
+            range_dbm = np.sort([low_dbm, high_dbm]).clip(_LOWEST_DBM, _HIGHEST_DBM)
     return Equalizer(
         name=roadm.uid,
         insertion_loss_db=_short(impairment(roadm, "roadm-maxloss", way, light.frequency, 0)),
         target_dbm=_short(target_dbm),
         launch_reference_dbm=_short(_launch_dbm(light) - light.delta_pdb_per_channel),
+        target_range_dbm=range_dbm,
     )
 
 
@@ -169,10 +187,9 @@ def _fiber(fiber: Any) -> Fiber:
     )
 
 
-def _amplifier(designed: Any, edfa: Any, light: Any) -> Amplifier:
+def _amplifier(designed: Any, edfa: Any) -> Amplifier:
     params = edfa.params
     band_thz = np.clip([params.f_min / 1e12, params.f_max / 1e12], LOWEST_THZ, HIGHEST_THZ)
-    shared = edfa.nch < light.number_of_channels
 
     def curve(values: Sequence[float]) -> Any:
         return _curve(np.linspace(params.f_min, params.f_max, len(values)) / 1e12, values)
@@ -189,9 +206,9 @@ def _amplifier(designed: Any, edfa: Any, light: Any) -> Amplifier:
         tilt_db=_short(edfa.tilt_target),
         max_output_dbm=params.p_max,
         noise_figure_db=_noise_figure(edfa),
-        band_thz=band_thz if shared else None,
-        tilt_band_thz=band_thz,
-        dynamic_gain_tilt=curve(params.dgt),
+        band_thz=band_thz,
+        dynamic_gain_tilt=curve(params.dgt) if np.ptp(params.dgt) else None,
+        gain_range_db=sorted((params.gain_min, params.gain_flatmax)),
         **{key: value for key, value in shape.items() if value},
     )
 
@@ -199,7 +216,7 @@ def _amplifier(designed: Any, edfa: Any, light: Any) -> Amplifier:
 def _noise_figure(edfa: Any) -> float | Table:
     """GNPy's noise figure, tabulated over whichever of gain and input power it depends on."""
     by_input = edfa.params.type_def.startswith("openroadm")
-    axis, attribute = ("input_dbm", "pin_db") if by_input else ("gain_db", "effective_gain")
+    axis, attribute = ("channel_input_dbm", "pin_db") if by_input else ("gain_db", "effective_gain")
     probe, operating = copy.copy(edfa), round(getattr(edfa, attribute), 3)
     kinks = [] if by_input else [edfa.params.gain_min, edfa.params.gain_flatmax]
     points = np.unique(np.r_[operating + _NOISE_OFFSETS_DB, kinks].round(3))
@@ -211,7 +228,8 @@ def _noise_figure(edfa: Any) -> float | Table:
     if not np.ptp(figures_db):
         return figures_db[0]
     knots = _knots(points, figures_db, points == operating)
-    return Table(**{axis: points[knots]}, value=figures_db[knots].round(4))
+    points -= to_db(edfa.nch) if by_input else 0
+    return Table(**{axis: points[knots].round(3)}, value=figures_db[knots].round(4))
 
 
 def _knots(points: np.ndarray, values: np.ndarray, kept: np.ndarray) -> np.ndarray:

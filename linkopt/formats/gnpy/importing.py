@@ -1,7 +1,7 @@
 """A path through a GNPy network as a link, checked against GNPy."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from edfa_jax.errors import located
 from edfa_jax.files.output import PathLike
@@ -11,6 +11,10 @@ from linkopt.formats.gnpy.design import ANALYTIC, Design, Transmission, design
 from linkopt.formats.gnpy.elements import to_link
 from linkopt.formats.gnpy.files import read_files, warn
 from linkopt.formats.gnpy.replaced import Replaced, describe, replaced_values
+from linkopt.physics.light import Spectrum
+from linkopt.spec.sections import Physics
+
+Conventions = Literal["gnpy"] | None
 
 
 class Imported(NamedTuple):
@@ -18,8 +22,9 @@ class Imported(NamedTuple):
 
     link: Link
     replaced: list[Replaced]
-    miss_db: float
-    """How far it lies from GNPy, under GNPy's conventions."""
+    gnpy_difference_db: float
+    """How far signal or GSNR lie from GNPy's, under GNPy's conventions."""
+    under_conventions: Spectrum
 
 
 def import_gnpy(
@@ -34,31 +39,43 @@ def import_gnpy(
     via: Sequence[str] = (),
     insert_amplifiers: bool = True,
     power_dbm: float | None = None,
+    conventions: Conventions = None,
 ) -> Link:
     """The link between two transceivers, after GNPy's automatic design.
 
     `equipment` is the library, or the library followed by extra ones; it defaults to GNPy's own.
+    The link has the accurate physics, or with `conventions="gnpy"` what GNPy itself computes.
     Warnings name each stated value that the design replaces, and any difference from GNPy.
     """
     files = read_files(topology, equipment, configs, spectrum, sim_params)
     designed = design(files, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
-    return import_path(designed, source, destination, via).link
+    return import_path(designed, source, destination, via, conventions).link
 
 
 def import_path(
-    designed: Design, source: str | None, destination: str | None, via: Sequence[str]
+    designed: Design,
+    source: str | None,
+    destination: str | None,
+    via: Sequence[str],
+    conventions: Conventions,
 ) -> Imported:
     """One path of a designed network."""
-    topology = designed.files.topology.path
+    physics, topology = Physics(conventions=conventions), designed.files.topology.path
     sent = designed.transmit(designed.route(source, destination, via))
     with located(str(topology)):
         link = to_link(sent)
-        miss_db, difference = compare(link, designed, sent)
+        ours = link.propagate()
+        miss_db, difference = compare(ours, designed, sent)
     replaced = replaced_values(designed, sent)
     notes = [*designed.notes(sent.path), *describe(replaced), *_left_out(designed, sent)]
+    if conventions and (method := designed.settings["nli_params"]["method"]) != ANALYTIC:
+        notes.append(
+            f"GNPy's conventions here mean `{ANALYTIC}`. The `{method}` that the simulation "
+            "settings name is nearer to the accurate physics, which is the default."
+        )
     for note in filter(None, [*notes, difference]):
         warn(f"{topology}: {note}")
-    return Imported(link, replaced, miss_db)
+    return Imported(link if conventions else link.replace(physics=physics), replaced, miss_db, ours)
 
 
 def _left_out(designed: Design, sent: Transmission) -> list[str]:
@@ -74,6 +91,4 @@ def _left_out(designed: Design, sent: Transmission) -> list[str]:
             "the library's `power_range_db` asks for a sweep. This link is designed for the "
             "reference power alone; --power-dbm chooses another."
         )
-    if (method := designed.settings["nli_params"]["method"]) != ANALYTIC:
-        notes.append(f"the interference method `{method}` is replaced by `{ANALYTIC}`.")
     return notes

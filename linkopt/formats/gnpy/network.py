@@ -73,7 +73,7 @@ def export_gnpy_network(
     route = final.route(uids[0], uids[-1], ())
     via = [] if [node.uid for node in route] == uids else _roadms(path)
     sent = final.transmit(final.route(uids[0], uids[-1], via))
-    miss_db, difference = compare(point.link, final, sent)
+    miss_db, difference = compare(point.link.propagate(), final, sent)
     if difference:
         hint = " The network's equipment is not the link's; without --topology it would be."
         warn(f"{link.where()}: {difference}{hint * (not alone)}")
@@ -118,7 +118,7 @@ def _settings(point: OperatingPoint, path: list[Any]) -> Settings:
             degree = point.equalizer(index) or point.fixed_loss(point.power_dbm[index], loss_db)
             settings.degrees[element.name] = degree
         elif isinstance(element, Amplifier):
-            own_hz = link.frequency_thz[element.channels(link.frequency_thz)][0] * 1e12
+            own_hz = element.channels_thz(link.frequency_thz)[0] * 1e12
             for band, edfa in enumerate(amplifiers_of(node)):
                 if edfa.params.f_min <= own_hz <= edfa.params.f_max:
                     settings.operational[element.name, band] = point.amplifier(index)

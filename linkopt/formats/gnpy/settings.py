@@ -10,6 +10,7 @@ from linkopt.elements import Amplifier, Equalizer
 from linkopt.formats.gnpy.design import DEGREE_TARGETS
 from linkopt.formats.gnpy.spectrum import grid_hz, offsets_db
 from linkopt.spec.parts import sample
+from linkopt.spec.sections import Physics
 
 SAME_DB = 0.002
 _HEADROOM_DB = 0.02
@@ -44,6 +45,7 @@ class OperatingPoint:
     """The light before and after each element. Row `index` enters the element of that index."""
 
     def __init__(self, link: Link) -> None:
+        link = link.replace(physics=Physics(raman=link.physics.raman, conventions="gnpy"))
         self.link, self.offset_db = link, offsets_db(link)
         spectra, launch_dbm = link.spectra(), link.launch_dbm
         self.signal_dbm = np.vstack([launch_dbm, spectra.signal_dbm])
@@ -58,7 +60,7 @@ class OperatingPoint:
         """What each channel gains across these elements."""
         return self.signal_dbm[stop] - self.signal_dbm[first]
 
-    def mean_gain_db(self, first: int, stop: int, channels: slice = slice(None)) -> float:
+    def mean_gain_db(self, first: int, stop: int, channels: Any = ...) -> float:
         """The gain of the total power across amplifiers, without their own noise."""
         input_dbm = self.power_dbm[first, channels]
         return float(
@@ -69,7 +71,7 @@ class OperatingPoint:
         """An amplifier's `operational`. At constant output power, the gain is the one reached."""
         element = self.link.elements[index]
         assert isinstance(element, Amplifier)
-        own = element.channels(self.link.frequency_thz)
+        own = np.isin(self.link.frequency_thz, element.channels_thz(self.link.frequency_thz))
         ports = (element.input_loss_db, element.output_loss_db)
         in_db, out_db = (float(self.sample(port)[own].mean().round(2)) for port in ports)
         gain_db = element.gain_db

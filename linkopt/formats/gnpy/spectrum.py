@@ -71,18 +71,7 @@ def spectrum_document(
 
 def grid_hz(link: Link) -> tuple[np.ndarray, np.ndarray]:
     """Centers and slots in whole kHz. GNPy refuses slots that overlap by as little as 1 Hz."""
-    center_hz, slot_hz = (link.frequency_thz * 1e9).round() * 1e3, slots_ghz(link) * 1e9
+    center_hz, slot_hz = (link.frequency_thz * 1e9).round() * 1e3, link.slot_ghz * 1e9
     slot_hz = (slot_hz / 1e3).round() * 1e3
     overlap_hz = np.r_[0, (slot_hz[1:] + slot_hz[:-1]) / 2 - np.diff(center_hz), 0].clip(0)
     return center_hz, slot_hz - np.maximum(overlap_hz[1:], overlap_hz[:-1])
-
-
-def slots_ghz(link: Link) -> np.ndarray:
-    """Each channel's slot: the grid's spacing, or the usual width as far as neighbors allow."""
-    baud_gbd = link.baud_gbd
-    if link.channels.spacing_ghz and not np.ptp(baud_gbd):
-        return np.full(len(baud_gbd), link.channels.spacing_ghz)
-    slack_ghz = np.diff(link.frequency_thz) * 1000 - (baud_gbd[1:] + baud_gbd[:-1]) / 2
-    room_ghz = baud_gbd + np.minimum(np.r_[np.inf, slack_ghz], np.r_[slack_ghz, np.inf]).clip(0)
-    usual_ghz = np.maximum(50, np.ceil(baud_gbd * (1 + _ROLL_OFF) / 12.5) * 12.5)
-    return np.floor(np.minimum(room_ghz, usual_ghz) * 500 + 1e-3) / 500

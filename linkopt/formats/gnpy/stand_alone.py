@@ -9,6 +9,7 @@ import numpy as np
 
 from edfa_jax.errors import InputError
 from edfa_jax.units import photon_noise_mw, thz_to_nm, to_db, to_linear, total_dbm
+from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber
 from linkopt.formats.gnpy.files import Document, Files
 from linkopt.formats.gnpy.settings import SAME_DB, Degree, OperatingPoint, Settings
@@ -34,13 +35,24 @@ _FIBER = {"type_variety": "fiber", "dispersion": 1.67e-5, "effective_area": 83e-
 def stand_alone(point: OperatingPoint) -> tuple[Files, Settings]:
     """The network's files, and what is to be set in them."""
     line, link = _Line(point), point.link
-    stops = {group[0]: group[-1] + 1 for group in link.band_groups}
     index = 0
     while index < len(link.elements):
-        stop = stops.get(index, index + 1)
+        stop = index + max(_side_by_side(link, index), 1)
         line.add(index, stop)
         index = stop
     return line.files(), line.settings
+
+
+def _side_by_side(link: Link, first: int) -> int:
+    """How many amplifiers from this element on have no channel in common."""
+    taken: set[float] = set()
+    for count, element in enumerate(link.elements[first:]):
+        if not isinstance(element, Amplifier):
+            return count
+        if taken & (own := set(element.channels_thz(link.frequency_thz))):
+            return count
+        taken |= own
+    return len(link.elements) - first
 
 
 class _Line:

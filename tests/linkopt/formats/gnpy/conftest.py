@@ -46,11 +46,11 @@ class Kit:
     @staticmethod
     def imported(*arguments, **options):
         """A link under GNPy's conventions."""
-        return linkopt.import_gnpy(*arguments, **options)
+        return linkopt.import_gnpy(*arguments, conventions="gnpy", **options)
 
     @staticmethod
     def as_in_gnpy(link):
-        return link
+        return link.replace(physics=link.physics.replace(conventions="gnpy"))
 
     def write(self, name, content):
         (self.folder / name).write_text(json.dumps(content))

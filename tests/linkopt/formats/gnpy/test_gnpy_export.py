@@ -50,6 +50,19 @@ def test_gnpy_reproduces_an_optimized_launch(kit, mesh):
     assert best.gsnr_db.min() > best.baselines["given"].gsnr_db.min() + 0.02
 
 
+def test_slot_widths_survive_the_way_there_and_back(kit):
+    roadm = kit.roadm(target_out_mWperSlotWidth=3e-4)
+    network = kit.network(roadm, kit.edfa(), kit.fiber(), kit.edfa(), roadm)
+    spectrum = kit.spectrum((191.8, 2, 125, 32), (194, 3, 37.5, 32))
+    linkopt.save(kit.imported(network, spectrum=spectrum), kit.folder / "link.toml")
+    link = linkopt.load(kit.folder / "link.toml")
+    linkopt.export_gnpy_spectrum(link, kit.folder / "launch.json")
+    assert link.slot_ghz.tolist() == [125] * 2 + [37.5] * 3
+    kit.assert_same(kit.run(network, spectrum=kit.folder / "launch.json"), link.propagate())
+    kit.assert_same(link.propagate(), kit.run(network, spectrum=spectrum))
+    assert_kept(kit, link)
+
+
 def test_gnpy_keeps_optimized_gains(kit, mesh):
     link = kit.imported(mesh, *ENDS)
     free = {"optimize_gain_db": (5, 35), "optimize_tilt_db": (-2, 2)}

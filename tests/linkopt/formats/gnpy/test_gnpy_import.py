@@ -74,12 +74,15 @@ def odd_lines(kit):
     return {
         "a splice with gain": [fiber(), splice, fiber(20), edfa()],
         "back to back": [],
+        "attenuators with gain": [fiber(con_in=-0.5), edfa(out_voa=-1.5, in_voa=-1)],
+        "no length": [fiber(0), edfa()],
+        "a lossy patch cord": [fiber(0.02, loss_coef=150), edfa()],
         "a target that nothing reaches": [fiber(), edfa(), roadm(target_pch_out_db=90)],
         "a lone channel in OpenROADM": [fiber(), edfa("openroadm_ila_low_noise")],
     }
 
 
-@pytest.mark.parametrize("case", range(4))
+@pytest.mark.parametrize("case", range(7))
 def test_whatever_gnpy_runs_is_imported(case, kit):
     name, parts = list(odd_lines(kit).items())[case]
     network = kit.network(*parts)
@@ -95,6 +98,39 @@ def test_a_noise_figure_holds_over_the_gains_that_may_be_set(kit):
         moved = link.replace(elements=[link.elements[0], link.elements[1].replace(gain_db=gain_db)])
         network = kit.network(kit.fiber(), kit.edfa(gain_target=gain_db))
         kit.assert_same(moved.propagate(), kit.run(network, equipment=library), 0.012)
+
+
+def test_an_openroadm_noise_figure_follows_the_lit_channels(kit):
+    library = kit.library(span={"power_mode": False})
+    network = kit.network(kit.fiber(), kit.edfa("openroadm_ila_standard", gain_target=15))
+    link = kit.imported(network, equipment=library, spectrum=kit.spectrum((193.4, 5, 75, 60)))
+    theirs = kit.run(network, equipment=library, spectrum=kit.spectrum((193.4, 1, 75, 60)))
+    assert link.propagate(lit=[1, 0, 0, 0, 0]).osnr_db[0] == pytest.approx(
+        theirs.osnr_db[0], abs=0.01
+    )
+
+
+def test_the_librarys_ranges_come_along(kit):
+    roadm = kit.roadm("detailed_impairments")
+    link = linkopt.import_gnpy(kit.network(roadm, kit.edfa(), kit.fiber(), kit.edfa(), roadm))
+    add, booster, *_, drop = link.elements
+    assert (booster.gain_range_db, booster.max_output_dbm) == ((15, 26), 23)
+    assert (link.launch.max_dbm, add.target_range_dbm) == (2.5, None)
+    assert drop.target_range_dbm == (-13.5, -9.5)
+
+
+def test_the_physics_is_accurate_unless_gnpys_is_asked_for(kit, command):
+    network, output = kit.network(kit.fiber(), kit.edfa()), kit.folder / "link.toml"
+    settings = kit.write("sim.json", {"nli_params": {"method": "ggn_spectrally_separated"}})
+    arguments = ("linkopt", "import-gnpy", network, "--sim-params", settings, "-o", output)
+    done = json.loads(command(*arguments, "--json")[1])
+    link = linkopt.load(output)
+    assert link.physics == linkopt.Physics(conventions=None)
+    assert done["gsnr_db"] == pytest.approx(np.asarray(link.propagate().gsnr_db), abs=1e-3)
+    assert done["gnpy_conventions_gsnr_db"] == pytest.approx(kit.run(network).gsnr_db, abs=0.01)
+    assert "channels differ by" in command(*arguments)[1]
+    assert "ggn_spectrally_separated" in command(*arguments, "--conventions", "gnpy")[2]
+    assert linkopt.load(output).physics == linkopt.Physics(raman=False, conventions="gnpy")
 
 
 def test_every_replaced_value_is_reported(kit, command):
