@@ -80,7 +80,7 @@ def stack_numbers(rows: Sequence[Numbers]) -> dict[str, np.ndarray]:
             shape = np.max([value.shape for value in values.values()], axis=0).astype(int)
             stacked[key] = np.zeros((len(rows), *shape))
             for index, value in values.items():
-                stacked[key][index, *map(slice, value.shape)] = value
+                stacked[key][index, ...][tuple(map(slice, value.shape))] = value
     return stacked
 
 
@@ -135,7 +135,7 @@ class Layout:
     @cached_property
     def cells(self) -> dict[int, tuple[int, int]]:
         """Each element's slot, and its row among what `Line.transmit` keeps of that slot."""
-        cells = {}
+        cells: dict[int, tuple[int, int]] = {}
         for slot, stack in enumerate(self.stacks):
             for run, first in zip(stack.runs, (stack.stages * stack.width).tolist(), strict=True):
                 cells |= {site.place: (slot, cell) for cell, site in enumerate(run, first)}

@@ -26,7 +26,7 @@ class Plain(Block):
     def kind(cls, run: Run) -> Hashable:
         element = run[0].element
         skipped = ("name", *element.number_keys())
-        return type(element), tuple(
+        return element.__class__, tuple(
             (key, value)
             for key, value in element
             if value is None or not (key in skipped or key.startswith("optimize_"))

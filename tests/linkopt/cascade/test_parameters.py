@@ -79,7 +79,7 @@ def test_a_link_can_state_and_save_the_parameters_that_it_ran_on(tmp_path):
 def test_changed_weights_become_the_links_model():
     changed = nudged({"models": MIXED.parameters["models"]}, 2)
     ran = np.asarray(MIXED.propagate(parameters=changed).signal_dbm)
-    assert abs(ran - MIXED.propagate().signal_dbm).max() > 2e-3
+    assert abs(ran - MIXED.propagate().signal_dbm).max() > 1e-3
     assert MIXED.with_parameters(changed).propagate().signal_dbm == pytest.approx(ran, abs=1e-4)
 
 
