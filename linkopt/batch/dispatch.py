@@ -7,33 +7,53 @@ import threading
 import warnings
 from collections.abc import Generator, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
 
 from edfa_jax.errors import InputError
+from edfa_jax.files.compile_cache import heal_cache
 from linkopt.batch.jobs import Job
 from linkopt.batch.work import Outcome, solve
 
 _IN_FLIGHT = 1024
+_MAX_WORKERS = 16
 _JOBS_PER_WORKER = 100
 """A process takes seconds to start, which fewer jobs than this do not repay."""
 
 
-@contextmanager
-def local_pool(workers: int | None, jobs: int) -> Iterator[Executor | None]:
-    """A pool of processes, or None where one is enough. Left open, the jobs decide the number."""
-    if workers is None:
+class Workers:
+    """Who solves the next job: the caller's executor, or this process until a pool is worth it.
+
+    The first job is always solved here. Its result need not wait for other processes to start, and
+    they then find its program compiled.
+    """
+
+    def __init__(self, executor: Executor | None, count: int | None) -> None:
+        self.executor, self.count = executor, count
+        self.expected = 0
+        """How many jobs are thought to remain."""
+        self._asked = False
+        self._pool: Executor | None = None
+
+    def next(self) -> Executor | None:
+        """The executor for one more job, or None for this process."""
+        if self.executor and not self._asked:
+            _refuse_fork(self.executor)
+        if self._asked and not self.executor and (size := self._pool_size()) > 1:
+            context = multiprocessing.get_context("spawn")
+            self.executor = self._pool = ProcessPoolExecutor(size, context, _serve)
+        self._asked = True
+        return self.executor
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+    def _pool_size(self) -> int:
+        if self.count is not None:
+            return min(self.count, self.expected)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        workers = min(cores or 1, jobs // _JOBS_PER_WORKER, 16)
-    if min(workers, jobs) <= 1:
-        yield None
-        return
-    pool = ProcessPoolExecutor(min(workers, jobs), multiprocessing.get_context("spawn"), _serve)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
+        return min(cores or 1, self.expected // _JOBS_PER_WORKER, _MAX_WORKERS)
 
 
 def _serve() -> None:
@@ -46,25 +66,25 @@ def _serve() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    heal_cache()
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
 def outcomes(
-    jobs: list[Job], executor: Executor | None, *options: Any
+    jobs: Iterator[Job], workers: Workers, *options: Any
 ) -> Generator[tuple[Job, Outcome], None, None]:
     """Each job's outcome, as it arrives. Closing this cancels the jobs that have not begun."""
-    if jobs and executor:
-        _refuse_fork(executor)
-    waiting = iter(jobs)
     running: dict[Future[Outcome], Job] = {}
     finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
     try:
-        for _ in jobs:
+        while True:
             # An executor that works inside `submit` would otherwise hold back its results.
-            while len(running) < _IN_FLIGHT and finished.empty() and (job := next(waiting, None)):
-                future = _start(executor, job.link, job.models, *options)
+            while len(running) < _IN_FLIGHT and finished.empty() and (job := next(jobs, None)):
+                future = _start(workers.next(), job.link, job.models, *options)
                 running[future] = job
                 future.add_done_callback(finished.put)
+            if not running:
+                return
             future = finished.get()
             try:
                 outcome = future.result()

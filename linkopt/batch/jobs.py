@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from linkopt.formats.link_file import from_document, read_document
 
 OPTIMIZED_FILE = "optimized.toml"
 SUMMARY_FILE = "summary.csv"
+_KEPT_MODELS = 64
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,12 @@ class Job:
     models: dict[int, bytes] = field(default_factory=dict)
     """The pickled model of each learned amplifier, so that a worker needs no shared disk."""
 
-    def fingerprint(self, *options: object) -> str:
-        """A digest of all that the result depends on: every value, every model and the options."""
+    def fingerprint(self) -> str:
+        """A digest of the link: every value and every model."""
         assert self.link
         parts = [*(getattr(self.link, name) for name in SECTIONS), *self.link.elements]
         values = [(type(part).__name__, vars(part)) for part in parts]
-        digest = hashlib.sha256(repr((options, values)).encode())
+        digest = hashlib.sha256(repr(values).encode())
         for model in dict.fromkeys(self.models.values()):
             digest.update(_digest(model))
         return digest.hexdigest()
@@ -53,42 +54,52 @@ class Job:
         return len(self.link.frequency_thz), physics, models, len(self.link.elements)
 
 
-def list_jobs(links: Any, points: list[dict[str, Any]], output: Path | None) -> list[Job]:
-    """One job per link and sweep point, in the order given."""
-    sources = _name_sources(links, output)
-    if not sources or len(sources) * len(points) > MAX_JOBS:
-        raise InputError(f"a batch needs 1 to {MAX_JOBS} links or sweep points.")
-    labels = [
-        "@".join([stem, *(f"{key}={_label(value)}" for key, value in point.items())])
-        for stem, _ in sources
-        for point in points
-    ]
-    names = iter(_folder_names(labels))
-    pickles: dict[int, tuple[Make, bytes]] = {}
-    jobs = []
-    for stem, source in sources:
-        place = (source.source or stem) if isinstance(source, Link) else str(source)
-        document = None
-        for point in points:
-            name = next(names)
-            try:
-                if isinstance(source, Link) and not point:
-                    link = source
-                else:
-                    document = document or _document(source)
-                    with located(place):
-                        changed = apply_changes(document, point) if point else document
-                    link = from_document(changed, place)
-            except InputError as error:
-                jobs.append(Job(name, place, point, error=str(error)))
-                continue
-            models = {}
-            for index, make in enumerate(link.makes):
-                if make is not None:
-                    pickles[id(make)] = pickles.get(id(make)) or (make, _pickle(make))
-                    models[index] = pickles[id(make)][1]
-            jobs.append(Job(name, place, point, link, models=models))
-    return jobs
+class Plan:
+    """One job per link and sweep point, in the order given. A job is built when it is reached."""
+
+    def __init__(self, links: Any, points: list[dict[str, Any]], output: Path | None) -> None:
+        self.sources, self.points = _name_sources(links, output), points
+        if not 0 < len(self.sources) * len(points) <= MAX_JOBS:
+            raise InputError(f"a batch needs 1 to {MAX_JOBS} links or sweep points.")
+        suffixes = ["".join(f"@{k}={_label(v)}" for k, v in point.items()) for point in points]
+        self.names = _folder_names(stem + suffix for stem, _ in self.sources for suffix in suffixes)
+        self.files = [s if isinstance(s, Path) else Path(s.source) for _, s in self.sources]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[Job]:
+        names = iter(self.names)
+        pickles: dict[int, tuple[Make, bytes]] = {}
+        for stem, source in self.sources:
+            place = (source.source or stem) if isinstance(source, Link) else str(source)
+            document = cache(partial(_document, source))
+            for point in self.points:
+                name = next(names)
+                try:
+                    if isinstance(source, Link) and not point:
+                        link = source
+                    else:
+                        link = _swept(document(), point, place)
+                    yield Job(name, place, point, link, models=_models(link, pickles))
+                except InputError as error:
+                    yield Job(name, place, point, error=str(error))
+
+
+def _swept(document: dict[str, Any], point: dict[str, Any], place: str) -> Link:
+    with located(place):
+        changed = apply_changes(document, point) if point else document
+    return from_document(changed, place)
+
+
+def _models(link: Link, pickles: dict[int, tuple[Make, bytes]]) -> dict[int, bytes]:
+    """Each element's pickled model. `pickles` remembers the latest few, which most jobs share."""
+    if len(pickles) > _KEPT_MODELS:
+        pickles.clear()
+    for make in link.makes:
+        if make is not None and id(make) not in pickles:
+            pickles[id(make)] = (make, _pickle(make))
+    return {i: pickles[id(make)][1] for i, make in enumerate(link.makes) if make is not None}
 
 
 def _document(source: Link | Path) -> dict[str, Any]:
@@ -106,7 +117,7 @@ def _pickle(make: Make) -> bytes:
     return pickle.dumps(make)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_KEPT_MODELS)
 def unpickle_model(content: bytes) -> Make:
     """A model of `Job.models`. Such bytes come from the batch itself, never from a file."""
     saved = pickle.loads(content)
@@ -116,7 +127,7 @@ def unpickle_model(content: bytes) -> Make:
     return kind(Info.model_validate_json(info), dict(arrays))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_KEPT_MODELS)
 def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
 
@@ -169,7 +180,7 @@ def _label(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _folder_names(labels: list[str]) -> list[str]:
+def _folder_names(labels: Iterable[str]) -> list[str]:
     """Names that no file system confuses or refuses."""
     taken, names = Counter([SUMMARY_FILE]), []
     for label in labels:

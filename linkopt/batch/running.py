@@ -3,22 +3,30 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterable, Mapping
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike, spreadsheet_text, write_file
-from linkopt.batch.dispatch import local_pool, outcomes
-from linkopt.batch.jobs import SUMMARY_FILE, Job, list_jobs
-from linkopt.batch.store import Store
+from linkopt.batch.dispatch import Workers, outcomes
+from linkopt.batch.jobs import SUMMARY_FILE, Job, Plan
+from linkopt.batch.store import Store, open_store
 from linkopt.batch.sweeps import combinations
 from linkopt.batch.work import Outcome
 from linkopt.objectives import choose_objective
 
 DONE, UNCONVERGED, BAD_INPUT, FAILED = "done", "not converged", "bad input", "failed"
+_READ_AHEAD_S, _READ_AHEAD_JOBS = 0.25, 512
+"""Jobs are built this far ahead, and those of one shape among them run together."""
+_SUMMARY_EVERY_S = 10.0
+_SUMMARY_SHARE = 0.02
+"""The most of a run's time that goes on rewriting its summary."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +63,7 @@ def run_batch(
     intervals: bool = False,
     executor: Executor | None = None,
     workers: int | None = 1,
+    keep_launches: bool = True,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Batch:
     """Optimize many links, or with `objective=None` evaluate them. A bad link spoils no other.
@@ -63,44 +72,100 @@ def run_batch(
     "launch.total_dbm" to values: every combination is run, or with `together` the values in step.
     Each result is saved in `output` as it arrives, and is reused for as long as the link, its
     models and the options stay the same. Without an `executor`, `workers` processes do the work;
-    None lets their number grow with it.
+    None lets their number grow with it. Without `keep_launches`, `Batch.launch_dbm` stays empty.
     """
     if objective is not None:
         choose_objective(objective)
     folder = None if output is None else Path(output)
-    jobs = list_jobs(links, combinations(sweep or {}, together), folder)
-    store = folder and Store(folder, jobs, objective, intervals)
-    rows: dict[str, dict[str, Any]] = {}
-    launches: dict[str, list[float]] = {}
+    plan = Plan(links, combinations(sweep or {}, together), folder)
+    with ExitStack() as stack:
+        store = folder and stack.enter_context(open_store(folder, plan, objective, intervals))
+        run = _Run(plan, store, keep_launches, progress)
+        stack.callback(run.write_summary)
+        crew = stack.enter_context(closing(Workers(executor, workers)))
+        arriving = outcomes(run.pending(crew), crew, objective, intervals)
+        for job, outcome in stack.enter_context(closing(arriving)):
+            run.finish(job, outcome)
+    return run.batch()
 
-    def record(job: Job, outcome: Outcome | dict[str, Any]) -> None:
-        result = outcome
-        if isinstance(outcome, Outcome):
-            result = json.loads(outcome.result) if outcome.result else outcome
-            if store:
-                store.save(job, outcome)
-        rows[job.name] = _row(job, result)
-        if isinstance(result, dict):
-            launches[job.name] = result["launch_dbm"]
-        progress(len(rows), len(jobs))
 
-    for job in jobs:
+class _Run:
+    """What is known of a batch so far."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store | None,
+        keep_launches: bool,
+        progress: Callable[[int, int], None],
+    ) -> None:
+        self.plan, self.store, self.progress = plan, store, progress
+        self.keep_launches = keep_launches
+        self.rows: dict[str, dict[str, Any]] = {}
+        self.launches: dict[str, list[float]] = {}
+        self.reused = 0
+        self.summary_due_s = 0.0
+        progress(0, len(plan))
+
+    def pending(self, workers: Workers) -> Iterator[Job]:
+        """The jobs that need solving. The others are recorded on the way."""
+        left = len(self.plan)
+        for group in _groups(iter(self.plan)):
+            open_jobs = sorted(filter(self._is_open, group), key=lambda job: job.shape)
+            workers.expected = left * len(open_jobs) // len(group)
+            left -= len(group)
+            yield from open_jobs
+
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        """Save and record a job's outcome."""
+        if self.store and outcome.result:
+            self.store.save(job, outcome)
+        elif self.store:
+            self.store.set_aside(job.name)
+        self._record(job, json.loads(outcome.result) if outcome.result else outcome)
+
+    def batch(self) -> Batch:
+        rows = [self.rows[name] for name in self.plan.names if name in self.rows]
+        return Batch(rows, self.launches, self.reused)
+
+    def write_summary(self) -> None:
+        start_s = time.monotonic()
+        if self.store and self.rows:
+            write_file(self.store.folder / SUMMARY_FILE, _summary_csv(self.batch()), checked=True)
+        took_s = time.monotonic() - start_s
+        self.summary_due_s = start_s + max(_SUMMARY_EVERY_S, took_s / _SUMMARY_SHARE)
+
+    def _is_open(self, job: Job) -> bool:
         if job.link is None:
-            record(job, Outcome(error=job.error, bad_input=True))
-        elif store and (saved := store.load(job)):
-            record(job, saved)
-    reused = len(launches)
-    pending = sorted((job for job in jobs if job.name not in rows), key=lambda job: job.shape)
-    with (
-        local_pool(1 if executor else workers, len(pending)) as pool,
-        closing(outcomes(pending, executor or pool, objective, intervals)) as arriving,
-    ):
-        for job, outcome in arriving:
-            record(job, outcome)
-    batch = Batch([rows[job.name] for job in jobs], launches, reused)
-    if folder:
-        write_file(folder / SUMMARY_FILE, _summary_csv(batch), checked=True)
-    return batch
+            self.finish(job, Outcome(error=job.error, bad_input=True))
+            return False
+        try:
+            saved = self.store and self.store.load(job)
+        except InputError as error:
+            self._record(job, Outcome(error=str(error), bad_input=True))
+            return False
+        if saved:
+            self.reused += 1
+            self._record(job, saved)
+        return not saved
+
+    def _record(self, job: Job, result: Outcome | dict[str, Any]) -> None:
+        self.rows[job.name] = _row(job, result)
+        if self.keep_launches and isinstance(result, dict):
+            self.launches[job.name] = result["launch_dbm"]
+        if time.monotonic() > self.summary_due_s:
+            self.write_summary()
+        self.progress(len(self.rows), len(self.plan))
+
+
+def _groups(jobs: Iterator[Job]) -> Iterator[list[Job]]:
+    for first in jobs:
+        group, end_s = [first], time.monotonic() + _READ_AHEAD_S
+        while len(group) < _READ_AHEAD_JOBS and time.monotonic() < end_s:
+            if (job := next(jobs, None)) is None:
+                break
+            group.append(job)
+        yield group
 
 
 def _row(job: Job, result: Outcome | dict[str, Any]) -> dict[str, Any]:
@@ -110,7 +175,8 @@ def _row(job: Job, result: Outcome | dict[str, Any]) -> dict[str, Any]:
     row |= {"status": DONE if result.get("converged", True) else UNCONVERGED, **result["summary"]}
     for name, baseline in result.get("baselines", {}).items():
         row[f"{name}_min_gsnr_db"] = baseline["summary"]["min_gsnr_db"]
-    return row | {"message": " ".join(result["warnings"])}
+    row["message"] = sys.intern(" ".join(result["warnings"]))
+    return {sys.intern(key): value for key, value in row.items()}  # Rows then share their text.
 
 
 def _summary_csv(batch: Batch) -> str:

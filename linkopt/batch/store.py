@@ -1,69 +1,160 @@
 """The output folder of a batch, from which a later run takes what is still valid."""
 
 import json
-from contextlib import suppress
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from edfa_jax.errors import InputError
-from edfa_jax.files.guard import Contents
+from edfa_jax.files import guard, kinds
+from edfa_jax.files.guard import RESULT_FILE
+from edfa_jax.files.lock import locked
 from edfa_jax.files.output import write_contents, write_file
 from edfa_jax.models.base import Make
-from linkopt.batch.jobs import OPTIMIZED_FILE, SUMMARY_FILE, Job
+from linkopt.batch.jobs import OPTIMIZED_FILE, SUMMARY_FILE, Job, Plan
 from linkopt.batch.work import Outcome
 from linkopt.formats.link_file import to_toml
 
-RESULT_FILE = "result.json"
+_COMMAND = "linkopt batch"
+_FILES = (RESULT_FILE, OPTIMIZED_FILE)
+_OLD = ".old"
+_OPENING = '{"fingerprint": "'
+_UNSTAMPED = re.compile(rf'\{_OPENING}\w{{64}}"')
+"""The results of release 0.1.0, beside which a link file has no comment to say who wrote it."""
+_SUMMARY_OPENING = "name,source,"
+
+
+@contextmanager
+def open_store(folder: Path, plan: Plan, objective: Any, intervals: bool) -> Iterator["Store"]:
+    """The folder, held against other batches, with all that is not of this run set aside."""
+    guard.check_writable(folder, folder=True)
+    guard.check_folder(folder, _COMMAND)
+    _check_summary(folder / SUMMARY_FILE)
+    for path in plan.files:
+        if path.name == OPTIMIZED_FILE and path.resolve().parent.parent == folder.resolve():
+            raise InputError(f"{path}: this file is also an input. Choose another output.")
+    with locked(folder):
+        store = Store(folder, objective, intervals)
+        store.begin(plan)
+        yield store
 
 
 class Store:
-    """A job counts as finished once its result, which is written last, is in its folder."""
+    """A job counts as finished once its result, which is written last, is in its folder.
 
-    def __init__(self, folder: Path, jobs: list[Job], objective: Any, intervals: bool) -> None:
+    Files that no longer belong to the run end in `.old`, and come back if their job does.
+    """
+
+    def __init__(self, folder: Path, objective: Any, intervals: bool) -> None:
         self.folder, self.objective = folder, objective
-        self.options = (version("edfa-jax"), objective, intervals)
-        inputs = {Path(job.source) for job in jobs}
-        inputs |= {path for job in jobs if job.link for path in job.link.files}
-        inputs = {path.resolve() for path in inputs}
-        outputs = [
-            folder / job.name / name for job in jobs for name in (RESULT_FILE, OPTIMIZED_FILE)
-        ]
-        for path in [folder / SUMMARY_FILE, *outputs]:
-            if path.exists() and path.resolve() in inputs:
-                raise InputError(f"{path}: this file is also an input. Choose another output.")
-        write_contents(folder, Contents("linkopt batch", {}))
+        options = (version("edfa-jax"), "own" if callable(objective) else objective, intervals)
+        self.opening = f"{_OPENING}{kinds.digest(repr(options).encode())}-"
+
+    def begin(self, plan: Plan) -> None:
+        """Set aside the results of other links and options, and the summary that lists them."""
+        homes = list(self.folder.iterdir())
+        if self.objective is None:
+            self._refuse_optimized(homes)
+        write_contents(self.folder, guard.Contents(_COMMAND, {}))
+        (self.folder / SUMMARY_FILE).unlink(missing_ok=True)
+        names = set(plan.names)
+        for home in homes:
+            opening = _opening(home / RESULT_FILE)
+            current = home.name in names and opening.startswith(self.opening)
+            if opening.startswith(_OPENING) and not current:
+                self.set_aside(home.name)
+
+    def _refuse_optimized(self, homes: list[Path]) -> None:
+        results = (home / f"{RESULT_FILE}{suffix}" for suffix in ("", _OLD) for home in homes)
+        first = next((path for path in results if _opening(path).startswith(_OPENING)), None)
+        if first and b'"converged"' in first.read_bytes():
+            raise InputError(
+                f"{self.folder}: this folder holds optimized launches, which an evaluation would "
+                "replace. Choose another output."
+            )
 
     def load(self, job: Job) -> dict[str, Any] | None:
-        """The result of an earlier run of the very same job.
+        """The result of an earlier run of the very same job. Raises if none could be saved.
 
         Nothing tells whether a user's own objective has changed, so its results are never reused.
         """
         home = self.folder / job.name
-        whole = not self._has_link_file(job) or (home / OPTIMIZED_FILE).is_file()
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            saved = json.loads((home / RESULT_FILE).read_bytes())
-            same = saved["fingerprint"] == job.fingerprint(*self.options)
-            if same and whole and not callable(self.objective):
+        if not home.exists():
+            return None
+        names = _FILES if self._has_link_file(job) else _FILES[:1]
+        suffix = "" if (home / RESULT_FILE).exists() else _OLD
+        paths = [home / f"{name}{suffix}" for name in names]
+        same = _opening(paths[0]).startswith(self._stamp(job)) and not callable(self.objective)
+        if same and paths[-1].is_file() and not (suffix and (home / OPTIMIZED_FILE).exists()):
+            with suppress(OSError, ValueError):
+                saved = json.loads(paths[0].read_bytes())
+                for path in reversed(paths) if suffix else ():
+                    path.replace(path.with_suffix(""))
                 return saved
+        _check_home(home)
         return None
 
     def save(self, job: Job, outcome: Outcome) -> None:
-        """Replace the job's files. If it failed, the old ones are renamed so as not to mislead."""
+        """Replace the job's files with its result."""
+        assert job.link
         home = self.folder / job.name
-        for path in (home / RESULT_FILE, home / OPTIMIZED_FILE):
-            if path.is_file():
-                path.replace(f"{path}.old")
-        if job.link and outcome.result:
-            if self._has_link_file(job):
-                link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
-                write_file(home / OPTIMIZED_FILE, to_toml(link, home), checked=True)
-            stamp = f'{{"fingerprint": "{job.fingerprint(*self.options)}", '
-            write_file(home / RESULT_FILE, f"{stamp}{outcome.result[1:]}\n", checked=True)
-            for name in (RESULT_FILE, OPTIMIZED_FILE):
-                (home / f"{name}.old").unlink(missing_ok=True)
+        replacing = home.exists()
+        if replacing:
+            self.set_aside(job.name)
+        if self._has_link_file(job):
+            link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
+            text = kinds.stamped(to_toml(link, home).encode(errors="replace"), _COMMAND)
+            write_file(home / OPTIMIZED_FILE, text, checked=True)
+        write_file(home / RESULT_FILE, f"{self._stamp(job)}{outcome.result[1:]}\n", checked=True)
+        for name in _FILES if replacing else ():
+            (home / f"{name}{_OLD}").unlink(missing_ok=True)
+
+    def set_aside(self, name: str) -> None:
+        """Rename a job's files so that they do not mislead, unless they are the user's by now."""
+        home = self.folder / name
+        with suppress(InputError):
+            _check_home(home)
+            for path in filter(Path.is_file, (home / file for file in _FILES)):
+                path.replace(f"{path}{_OLD}")
+
+    def _stamp(self, job: Job) -> str:
+        return f'{self.opening}{job.fingerprint()}", '
 
     def _has_link_file(self, job: Job) -> bool:
         """A link file cannot name a model that exists only in memory."""
         models = [vars(element).get("model") for element in job.link.elements] if job.link else []
         return self.objective is not None and not any(isinstance(model, Make) for model in models)
+
+
+def _check_home(home: Path) -> None:
+    """Raise unless what a job's folder holds is a batch's own, unchanged and not read-only."""
+    if not home.exists():
+        return
+    guard.check_folder(home, _COMMAND)
+    result, optimized = (home / name for name in _FILES)
+    for path in (result, optimized):
+        guard.check_writable(path)
+    opening = _opening(result)
+    writer = kinds.kind_of(optimized).command if optimized.is_file() else _COMMAND
+    for path, own in (
+        (result, _OPENING.startswith(opening[: len(_OPENING)])),
+        (optimized, writer == _COMMAND or _UNSTAMPED.match(opening)),
+    ):
+        if not own:
+            raise InputError(f"{path}: this is not as a batch wrote it. Move it, or delete it.")
+
+
+def _check_summary(path: Path) -> None:
+    guard.check_writable(path)
+    opening = _opening(path).replace('"', "")
+    if opening and not opening.startswith(_SUMMARY_OPENING):
+        raise InputError(f"{path}: this is not a batch's summary. Choose another output.")
+
+
+def _opening(path: Path) -> str:
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(200)
+    return ""

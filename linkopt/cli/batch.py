@@ -74,13 +74,16 @@ def batch(
             intervals=intervals,
             executor=executor,
             workers=workers,
+            keep_launches=False,
             progress=progress,
         )
     statuses = (running.DONE, running.UNCONVERGED, running.BAD_INPUT, running.FAILED)
     counts = {status: done.count(status) for status in statuses}
-    for row in done.rows:
-        if row["status"] != running.DONE:
-            note(f"{row['name']}: {row['status']}: {row['message']}")
+    undone = [row for row in done.rows if row["status"] != running.DONE]
+    for row in undone[:_SHOWN_ROWS]:
+        note(f"{row['name']}: {row['status']}: {row['message']}")
+    if len(undone) > _SHOWN_ROWS:
+        note(f"The summary lists {len(undone) - _SHOWN_ROWS} more.")
     if warned := sum(row["status"] == running.DONE and bool(row["message"]) for row in done.rows):
         note(f"warning: {warned} result(s) carry warnings; see the summary's `message` column.")
     if json:

@@ -15,6 +15,7 @@ import edfa_jax
 import linkopt
 from edfa_jax import InputError
 from linkopt import Amplifier, Channels, Fiber, Link, run_batch
+from linkopt.batch import jobs
 from linkopt.batch.sweeps import parse_sweeps
 
 CHANNELS = Channels(first_thz=193, spacing_ghz=100, count=8)
@@ -60,6 +61,7 @@ def test_an_interrupted_run_resumes_where_it_stopped(folder):
 
     with pytest.raises(KeyboardInterrupt):
         run_batch(folder, folder / "out", progress=interrupt)
+    assert len((folder / "out/summary.csv").read_text().splitlines()) == 3
     resumed = run_batch(folder, folder / "out")
     assert resumed.reused == 2
     assert resumed.rows == run_batch(sorted(folder.glob("*.toml"))).rows
@@ -73,10 +75,64 @@ def test_a_changed_link_objective_or_result_is_redone(folder, tmp_path):
     again = run_batch(folder, out)
     assert again.reused == 1
     assert worst_gsnr_db(again) == single_runs_db(map(link_of, (61, 80, 100)))
-    assert run_batch(folder, out, objective=None).reused == 0
+    assert run_batch(folder, out, objective="flat").reused == 0
     (folder / "100.toml").write_text("broken")
-    assert run_batch(folder, out, objective=None).reused == 2
+    assert run_batch(folder, out, objective="flat").reused == 2
     assert not (out / "100/result.json").exists()
+
+
+def results(out):
+    return sorted(path.parent.name for path in out.glob("*/result.json"))
+
+
+def test_a_folder_shows_one_run_and_loses_no_launch(folder, tmp_path):
+    out = tmp_path / "out"
+    run_batch(folder, out)
+    with pytest.raises(InputError, match="holds optimized launches"):
+        run_batch(folder, out, objective=None)
+    run_batch(folder / "080.toml", out)
+    assert results(out) == ["080"]
+    assert run_batch(folder, out).reused == len(list(out.glob("*/optimized.toml"))) == 3
+
+    def second_batch(done, total):
+        assert results(out) == []
+        run_batch(folder, out)
+
+    with pytest.raises(InputError, match="another batch is running"):
+        run_batch(folder, out, objective="flat", progress=second_batch)
+    assert run_batch(folder, out).reused == 3
+
+
+def test_a_batch_replaces_only_what_a_batch_wrote(folder, tmp_path, command):
+    out = tmp_path / "out"
+    run_batch(folder / "060.toml", out)
+    with (out / "060/optimized.toml").open("a") as file:
+        file.write("tilt_db = 1\n")
+    command("linkopt", "evaluate", folder / "080.toml", "-o", out / "080")
+    before = {path: path.read_bytes() for path in out.glob("*/*")}
+    rows = run_batch(folder, out, objective="flat").rows
+    assert [row["status"] for row in rows] == ["bad input", "bad input", "done"]
+    assert before == {path: path.read_bytes() for path in before}
+    (tmp_path / "summary.csv").write_text("my notes")
+    with pytest.raises(InputError, match="not a batch's summary"):
+        run_batch(folder, tmp_path)
+
+
+def test_a_long_sweep_saves_its_first_result_before_it_builds_the_rest(tmp_path, monkeypatch):
+    built, build = [], jobs.from_document
+    monkeypatch.setattr(jobs, "from_document", lambda *given: built.append(1) or build(*given))
+
+    def stop(done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    sweep = {
+        "fiber.length_km": np.linspace(50, 100, 100),
+        "launch.power_dbm": np.arange(1000) / 1e3,
+    }
+    with pytest.raises(KeyboardInterrupt):
+        run_batch(link_of(80), tmp_path, sweep=sweep, objective=None, progress=stop)
+    assert len(results(tmp_path)) == 1 <= len(built) < 1000
 
 
 def test_a_changed_model_is_redone(tmp_path):
