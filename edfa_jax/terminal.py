@@ -16,6 +16,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from edfa_jax.errors import Error, InputError, InputWarning
 from edfa_jax.files import compile_cache, guard
+from edfa_jax.files.text import spell_name
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\u202a-\u202e\u2066-\u2069]")
 _FIRST_LINE_S, _NEXT_LINE_S = 2.0, 15.0
@@ -97,7 +98,7 @@ def _silence(stream: TextIO) -> None:
 
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a file cannot drive the terminal."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], spell_name(text))
 
 
 def main(app: App) -> NoReturn:

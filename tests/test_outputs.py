@@ -213,3 +213,15 @@ def test_a_closed_pipe_loses_no_file_and_a_damaged_cache_heals(folder):
     assert json.loads(again.stdout) == json.loads(Path("out/result.json").read_bytes())
     assert b"cache" not in again.stderr
     assert max(entry.stat().st_size for entry in entries if entry.exists()) > 50
+
+
+def test_file_names_need_not_be_utf8(command):
+    home = Path(os.fsdecode(b"mesur\xe9"))
+    edfa_jax.write_measurements(replace(toy.measure(3), named=np.zeros(3, bool)), home / home)
+    assert json.loads(command("edfa", "inspect", home / home, "--json")[1])["units"].keys() == {
+        "mesur%E9"
+    }
+    model(False, 0).save(home / "m.safetensors")
+    amplifier = Amplifier(model=home / "m.safetensors", output_power_dbm=15)
+    linkopt.save(LINK.replace(elements=[amplifier]), "out/link.toml")
+    assert linkopt.load("out/link.toml").files[1] == (home / "m.safetensors").resolve()

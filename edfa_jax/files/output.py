@@ -15,6 +15,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.files import guard, kinds
 from edfa_jax.files.guard import PathLike as PathLike
 from edfa_jax.files.guard import refuse_overwrite as refuse_overwrite
+from edfa_jax.files.text import spell_name
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def write_file(path: PathLike, content: str | bytes, *, checked: bool = False) -> None:
     """Write bytes, or text as UTF-8, atomically. `checked`: what is there is known to be ours."""
     with (_staging if checked else replacing)(path) as scratch:
-        scratch.write_bytes(_encoded(content))
+        scratch.write_bytes(encoded(content))
 
 
 def write_folder(
@@ -47,7 +48,7 @@ def write_folder(
     Nothing is removed until all are written, and the folder never holds files of both.
     """
     command = command or guard.running_command.get()
-    files = {name: _encoded(content) for name, content in contents.items()}
+    files = {name: encoded(content) for name, content in contents.items()}
     refuse_overwrite([Path(folder, name) for name in files], inputs := list(inputs))
     refuse_overwrite(earlier := guard.check_folder(folder, command, files), inputs)
     with ExitStack() as stack:
@@ -82,9 +83,9 @@ def _staging(path: PathLike) -> Iterator[Path]:
             scratch.unlink()
 
 
-def _encoded(content: str | bytes) -> bytes:
-    """A file name that is not UTF-8 keeps its odd bytes, spelt out."""
-    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+def encoded(content: str | bytes) -> bytes:
+    """Content as it is written."""
+    return spell_name(content).encode(errors="replace") if isinstance(content, str) else content
 
 
 def spreadsheet_text(text: str) -> str:

@@ -1,12 +1,15 @@
 """Opening a user's file, within a size limit."""
 
 import io
+import re
 from pathlib import Path
 from typing import TextIO
 
 from edfa_jax.errors import InputError
 
 MAX_FILE_BYTES = 2 * 10**9
+_ODD_BYTES = 0xDC00
+"""Python adds this to each byte of a file name that it cannot decode."""
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -40,3 +43,14 @@ def as_utf8(content: bytes, path: Path) -> bytes:
 def as_lines(content: bytes, path: Path) -> TextIO:
     """The lines of a text file, whatever their endings."""
     return io.TextIOWrapper(io.BytesIO(as_utf8(content, path)), "utf-8")
+
+
+def spell_name(text: str) -> str:
+    """Text in which each byte of a file name that is not UTF-8 is spelt out, as `%E9`."""
+    return re.sub("[\udc80-\udcff]", lambda odd: f"%{ord(odd[0]) - _ODD_BYTES:X}", text)
+
+
+def spelt_path(folder: Path, name: str) -> Path:
+    """The file in a folder whose name `spell_name` spells so."""
+    odd = re.sub("%([89A-F][0-9A-F])", lambda code: chr(_ODD_BYTES + int(code[1], 16)), name)
+    return folder / (odd if odd != name and (folder / odd).exists() else name)

@@ -21,7 +21,7 @@ from edfa_jax.data.traces import (
 )
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike
-from edfa_jax.files.text import read_bytes
+from edfa_jax.files.text import read_bytes, spell_name, spelt_path
 from edfa_jax.formats import table, times
 from edfa_jax.formats.analyzer import TraceOptions, read_trace
 from edfa_jax.formats.reading import with_times
@@ -93,7 +93,7 @@ def read_traces(
             check_plan(after, grid_thz, spacing_ghz)
             spectra[1, index] = after.power_dbm(grid_thz, spacing_ghz)
             spectra[2, index] = noise_figure_db(before, after, grid_thz, spacing_ghz, lit)
-    labels = [table.read_labels(block, Path(manifest).stem) for block in blocks]
+    labels = [table.read_labels(block, spell_name(Path(manifest).stem)) for block in blocks]
     joined: dict[str, Any] = {
         key: np.concatenate([np.broadcast_to(part[key], len(part["source"])) for part in labels])
         for key in labels[0]
@@ -145,7 +145,7 @@ def _rows(block: Block, manifest: Path, given: TraceOptions) -> list[tuple[_Trac
 
 
 def _paths(block: Block, side: str, manifest: Path) -> list[Path]:
-    return [manifest.parent / name.replace("\\", "/") for name in block.texts(side)]
+    return [spelt_path(manifest.parent, name.replace("\\", "/")) for name in block.texts(side)]
 
 
 def _plausible(figure_db: np.ndarray, data: Measurements) -> np.ndarray | None:

@@ -15,7 +15,7 @@ import pandas as pd
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import refuse_mix_ups
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.files.text import read_bytes
+from edfa_jax.files.text import read_bytes, spell_name
 from edfa_jax.formats import dtu, table, times
 from edfa_jax.formats.cosmos import read_cosmos
 from edfa_jax.formats.sheet import Block, frame_block, read_blocks
@@ -102,7 +102,7 @@ def _read_file(path: Path, outputs: bool) -> list[Measurements]:
         data = read_cosmos(content, path, outputs)
         return [] if data is None else [data]
     blocks = read_blocks(content, path, lambda name: table.is_channel(name) or dtu.is_bin(name))
-    return _read_tables(blocks, path.stem, outputs)
+    return _read_tables(blocks, spell_name(path.stem), outputs)
 
 
 def _read_tables(blocks: Iterable[Block], unit: str, outputs: bool) -> list[Measurements]:

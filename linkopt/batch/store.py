@@ -12,7 +12,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.files import guard, kinds
 from edfa_jax.files.guard import RESULT_FILE
 from edfa_jax.files.lock import locked
-from edfa_jax.files.output import write_contents, write_file
+from edfa_jax.files.output import encoded, write_contents, write_file
 from edfa_jax.models.base import Make
 from linkopt.batch.jobs import OPTIMIZED_FILE, SUMMARY_FILE, Job, Plan
 from linkopt.batch.work import Outcome
@@ -106,7 +106,7 @@ class Store:
             self.set_aside(job.name)
         if self._has_link_file(job):
             link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
-            text = kinds.stamped(to_toml(link, home).encode(errors="replace"), _COMMAND)
+            text = kinds.stamped(encoded(to_toml(link, home)), _COMMAND)
             write_file(home / OPTIMIZED_FILE, text, checked=True)
         write_file(home / RESULT_FILE, f"{self._stamp(job)}{outcome.result[1:]}\n", checked=True)
         for name in _FILES if replacing else ():

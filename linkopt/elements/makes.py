@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 import edfa_jax
+from edfa_jax.files.text import spelt_path
 from edfa_jax.models.base import Make, Response, Terms
 from linkopt.elements.block import Lottery
 from linkopt.physics.arrays import backend
@@ -25,7 +26,7 @@ def model_reference(model: Any, folder: Path = Path()) -> Any:
 
     if isinstance(model, str) and model in bundled_models():
         return model
-    return (folder / str(model).replace("\\", "/")).resolve()
+    return spelt_path(folder, str(model).replace("\\", "/")).resolve()
 
 
 def load_reference(model: Make | str | Path | None) -> Make | None:
