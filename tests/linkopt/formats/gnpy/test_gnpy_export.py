@@ -58,7 +58,7 @@ def test_slot_widths_survive_the_way_there_and_back(kit):
     link = linkopt.load(kit.folder / "link.toml")
     linkopt.export_gnpy_spectrum(link, kit.folder / "launch.json")
     assert link.slot_ghz.tolist() == [125] * 2 + [37.5] * 3
-    kit.assert_same(kit.run(network, spectrum=kit.folder / "launch.json"), link.propagate())
+    kit.assert_same(link.propagate(), kit.run(network, spectrum=kit.folder / "launch.json"))
     kit.assert_same(link.propagate(), kit.run(network, spectrum=spectrum))
     assert_kept(kit, link)
 
