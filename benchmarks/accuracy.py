@@ -121,7 +121,10 @@ def measured_rows(folder, seed):
 def simulated_rows(seed, spectra=16_000, noise_db=0.05):
     bench = edfa_jax.Bench(channels=83, seed=seed)
     data = edfa_jax.simulate(bench, spectra, noise_db=noise_db, seed=seed)
-    table = edfa_jax.compare(data, seed=seed).table
+    held_out, names = folds(data, 25, seed) < 6, ["physics", "paper"]
+    table = edfa_jax.compare(
+        data[~held_out], test=data[held_out], architectures=names, seed=seed
+    ).table
     for test, target in (("intra", 0.04), ("joint", 0.04), ("inter", 0.06)):
         name = f"The paper's network, {test}: MSE below peak, dB²"
         yield name, table["paper"][test].normalized_mse_db2, f"under {target}"

@@ -64,7 +64,7 @@ def time_jobs(size, seed):
     warnings.simplefilter("ignore", InputWarning)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, (line, call) in jobs(*SIZES[size], seed).items():
-            runs = range(1 if name == "compare" else 2)  # it trains 15 models
+            runs = range(1 if name == "compare" else 2)  # it trains some 90 models
             call_s = [timed(call)[0] for _ in runs][-1]
             command_s, peak_mb = [run_command(line, folder) for _ in runs][-1] if line else (0, 0)
             command = (f"{command_s:.2f}", f"{peak_mb:.0f}") if line else ("", "")

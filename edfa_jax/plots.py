@@ -1,19 +1,37 @@
 """Figures of evaluations and comparisons. Each takes axes, or makes some, and returns them."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+from matplotlib.ticker import MaxNLocator
 
 from edfa_jax.comparison import TESTS, Comparison
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.base import Z90
 from edfa_jax.reporting.canvas import prepare
 from edfa_jax.reporting.page import literal
+from edfa_jax.reporting.wording import span
 from edfa_jax.workflows.evaluation import Evaluation
 
+MATRIX_UNITS = 32
 _MSE = "MSE, dB²"
-_COLORS = dict(zip(TESTS, ("#0b6aa8", "#b3261e", "#d98200", "#2e8b57", "#8e5bb5"), strict=True))
-_STYLES = ("o-", "s--", "^:", "d-.")
+_LOOKS: dict[str, dict[str, Any]] = {
+    test: {"color": color, "linestyle": line, "linewidth": width, "marker": marker}
+    | {"markersize": 5, "markerfacecolor": "none"}
+    for test, color, line, width, marker in (
+        ("intra", "#56b4e9", "-", 3.2, "o"),
+        ("inter", "#d55e00", "-", 2.0, "x"),
+        ("joint", "#e69f00", "--", 1.8, "s"),
+        ("fleet", "#00694d", "-.", 1.2, "^"),
+        ("adapted", "#8e3b8b", ":", 1.2, "d"),
+    )
+}
+"""Each line is thinner or more broken than those under it, so that all show where they coincide."""
+_MARKERS = 8
+_DODGE_DB = 0.06
+_POWER_GROUPS = 4
 
 
 def plot_gain(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
@@ -43,41 +61,56 @@ def plot_error(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
     return axes
 
 
+def plot_summary(comparison: Comparison, axes: Axes | None = None) -> Axes:
+    """The MSE of every architecture in every test, with its interval."""
+    axes = prepare(axes, _MSE, "")
+    rows = [(name, test) for name, tests in comparison.intervals.items() for test in tests]
+    for place, (name, test) in enumerate(rows):
+        value, low, high = comparison.intervals[name][test]["mse_db2"]
+        look: dict[str, Any] = _LOOKS[test] | {"linestyle": "", "linewidth": 1.2, "markersize": 6}
+        axes.errorbar(value, place, xerr=[[value - low], [high - value]], capsize=3, **look)
+    axes.set_yticks(range(len(rows)), [literal(" ".join(row)) for row in rows])
+    axes.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
+    return axes
+
+
 def plot_example(comparison: Comparison, architecture: str, axes: Axes | None = None) -> Axes:
     """One held-out spectrum, with the prediction of each kind of model."""
     axes = prepare(axes, "Frequency, THz", "Output, dBm")
-    data = comparison.test_data
-    row = data.fullest
-    axes.plot(data.frequency_thz, data.output_dbm[row], "k.", markersize=4, label="read")
-    for test, color in _COLORS.items():
-        trials = [t for t in comparison.select(architecture, test) if t.unit == data.unit[row]]
-        for trial in trials[:1]:
-            output_dbm = np.where(data.lit[row], trial.example_dbm, np.nan)
-            axes.plot(data.frequency_thz, output_dbm, ".-", color=color, lw=1, ms=2, label=test)
-    axes.legend(frameon=False, ncols=3, title=literal(data.unit[row]))
-    return axes
+    record, outputs_dbm = _example(comparison, architecture)
+    _curves(axes, record.frequency_thz, outputs_dbm)
+    axes.plot(record.frequency_thz, record.output_dbm[0], "k.", markersize=3, label="read")
+    return _legend(axes, record.unit[0])
 
 
-def plot_mse_by_gain(comparison: Comparison, architecture: str, axes: Axes | None = None) -> Axes:
-    """MSE against gain in 1 dB bins: a color for each test, a line style for each output power."""
+def plot_example_error(comparison: Comparison, architecture: str, axes: Axes | None = None) -> Axes:
+    """The errors on that spectrum, which tell apart the predictions that lie close together."""
+    axes = prepare(axes, "Frequency, THz", "Predicted less read, dB")
+    record, outputs_dbm = _example(comparison, architecture)
+    errors_db = {test: dbm - record.output_dbm[0] for test, dbm in outputs_dbm.items()}
+    _curves(axes, record.frequency_thz, errors_db)
+    return _legend(axes, record.unit[0])
+
+
+def plot_mse_by_gain(
+    comparison: Comparison, architecture: str, axes: Axes | None = None, group: str | None = None
+) -> Axes:
+    """MSE against gain in 1 dB bins, over all records or over one of `setting_groups`."""
     axes = prepare(axes, "Gain, dB", _MSE)
     data = comparison.test_data
-    gain_db = data.nominal_gain_db.round()
-    groups = _output_groups(data)
-    for index, (label, members) in enumerate(groups.items()):
-        style = _STYLES[index % len(_STYLES)]
-        axes.plot([], [], style, color="k", linewidth=1, markersize=3, label=label)
-        for test, color in _COLORS.items():
-            if trials := comparison.select(architecture, test):
-                rows = np.concatenate([trial.rows for trial in trials])
-                sums = np.concatenate([trial.sums for trial in trials])[members[rows]]
-                bins_db, place = np.unique(gain_db[rows[members[rows]]], return_inverse=True)
-                mse_db2 = np.bincount(place, sums[:, 2]) / np.bincount(place, sums[:, 0])
-                axes.semilogy(bins_db, mse_db2, style, color=color, linewidth=1, markersize=3)
-    for test in comparison.table[architecture]:
-        axes.plot([], [], color=_COLORS[test], label=test)
-    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
-    return axes
+    gain_db = np.where(data.constant_pump, data.total_gain_db, data.nominal_gain_db).round()
+    members = setting_groups(comparison)[group] if group else comparison.scored
+    bins_db = np.unique(gain_db[members])
+    for index, test in enumerate(tests := comparison.table[architecture]):
+        trials = comparison.select(architecture, test)
+        rows = np.concatenate([trial.rows for trial in trials])
+        sums = np.concatenate([trial.sums for trial in trials])[members[rows]]
+        place = bins_db.searchsorted(gain_db[rows[members[rows]]])
+        mse_db2 = _mean(*(np.bincount(place, sums[:, k], len(bins_db)) for k in (2, 0)))
+        aside_db = _DODGE_DB * (index - (len(tests) - 1) / 2)
+        axes.semilogy(bins_db + aside_db, mse_db2, label=test, **_LOOKS[test])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return _legend(axes, group)
 
 
 def plot_mse_by_frequency(
@@ -85,34 +118,87 @@ def plot_mse_by_frequency(
 ) -> Axes:
     """MSE per channel for each test. The paper shows the `inter` curve."""
     axes = prepare(axes, "Frequency, THz", _MSE)
-    data = comparison.test_data
+    measured, curves = comparison.test_data.measured, {}
     for test in comparison.table[architecture]:
         trials = comparison.select(architecture, test)
-        counts = np.sum([data.measured[trial.rows].sum(0) for trial in trials], axis=0)
-        mse_db2 = _mean(np.sum([trial.channel_db2 for trial in trials], axis=0), counts)
-        axes.semilogy(data.frequency_thz, mse_db2, ".-", color=_COLORS[test], ms=2, label=test)
-    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
-    return axes
+        counts = np.sum([measured[trial.rows].sum(0) for trial in trials], axis=0)
+        curves[test] = _mean(np.sum([trial.channel_db2 for trial in trials], axis=0), counts)
+    _curves(axes, comparison.test_data.frequency_thz, curves)
+    axes.set_yscale("log")
+    return _legend(axes)
 
 
 def plot_matrix(comparison: Comparison, architecture: str, axes: Axes | None = None) -> Axes:
-    """MSE of each model on each unit."""
+    """MSE of each model on each unit, with the values written in. It shows `MATRIX_UNITS` units."""
     axes = prepare(axes, "Tested on", "Trained on")
-    cells, units = comparison.matrix(architecture), comparison.test_data.units
-    mse_db2 = [[row.get(unit, np.nan) for unit in units] for row in cells.values()]
-    image = axes.imshow(mse_db2, norm=LogNorm(), aspect="auto")
+    all_units = comparison.test_data.units
+    units = all_units[:MATRIX_UNITS]
+    cells = {
+        k: v for k, v in comparison.matrix(architecture).items() if k not in all_units[len(units) :]
+    }
+    mse_db2 = np.array([[row.get(unit, np.nan) for unit in units] for row in cells.values()])
+    norm = LogNorm(0.99 * max(np.nanmin(mse_db2), 1e-9), 1.01 * max(np.nanmax(mse_db2), 1e-9))
+    image = axes.pcolormesh(*(np.arange(n + 1) - 0.5 for n in mse_db2.T.shape), mse_db2, norm=norm)
+    for row, column in np.argwhere(~np.isnan(mse_db2)):
+        value = mse_db2[row, column]
+        ink, size = "k" if norm(value) > 0.6 else "w", 8 if len(units) <= 12 else 6
+        axes.text(
+            column, row, f"{value:.2g}", ha="center", va="center", in_layout=False, c=ink, size=size
+        )
     axes.set_xticks(range(len(units)), map(literal, units), rotation=45, ha="right", size="small")
     axes.set_yticks(range(len(cells)), map(literal, cells), size="small")
+    axes.invert_yaxis()
     axes.grid(False)
+    if len(units) < len(all_units):
+        axes.set_title(f"The first {len(units)} of {len(all_units)} units", size="medium")
     axes.figure.colorbar(image, ax=axes, label=_MSE)
     return axes
 
 
-def _output_groups(data: Measurements) -> dict[str, np.ndarray]:
-    """Records by set output power, to the nearest dB. Those at constant gain form one group."""
-    set_dbm = data.output_power_dbm.round()
-    groups = {f"{x:g} dBm out": set_dbm == x for x in np.unique(set_dbm[data.constant_power])}
-    return groups | ({} if data.constant_power.all() else {"constant gain": ~data.constant_power})
+def setting_groups(comparison: Comparison) -> dict[str, np.ndarray]:
+    """The scored records by control mode, and by set output power in a few ranges of whole dB."""
+    data = comparison.test_data
+    set_dbm = np.where(comparison.scored, data.output_power_dbm.round(), np.nan)
+    groups = {"constant gain": ~np.isnan(data.gain_db), "constant pump": data.constant_pump}
+    for levels in np.array_split(np.unique(set_dbm[~np.isnan(set_dbm)]), _POWER_GROUPS):
+        groups[f"{span(levels[[0, -1]] if len(levels) else [])} dBm out"] = np.isin(set_dbm, levels)
+    return {name: own for name, rows in groups.items() if (own := rows & comparison.scored).any()}
+
+
+def _example(
+    comparison: Comparison, architecture: str
+) -> tuple[Measurements, dict[str, np.ndarray]]:
+    """The fullest scored record, and what one model of each test predicts for it."""
+    data = comparison.test_data
+    row = (data.measured.sum(1) * comparison.scored).argmax()
+    outputs_dbm = {}
+    for test in TESTS:
+        for trial in [t for t in comparison.select(architecture, test) if row in t.rows][:1]:
+            outputs_dbm[test] = np.where(data.lit[row], trial.example_dbm, np.nan)
+    return data[row], outputs_dbm
+
+
+def _curves(axes: Axes, frequency_thz: np.ndarray, curves: dict[str, np.ndarray]) -> None:
+    """Markers take turns along the curves, and stand on every point that no line would show."""
+    for index, (test, values) in enumerate(curves.items()):
+        missing = np.pad(np.isnan(values), 1, constant_values=True)
+        marked = missing[:-2] & missing[2:]
+        stride = max(len(values) // (_MARKERS * len(curves)), 1)
+        marked[index * stride :: len(curves) * stride] = True
+        axes.plot(frequency_thz, values, markevery=marked.tolist(), label=test, **_LOOKS[test])
+
+
+def _legend(axes: Axes, title: str | None = None) -> Axes:
+    """Beside the axes, where it covers nothing."""
+    axes.legend(
+        frameon=False,
+        fontsize="small",
+        handlelength=3.5,
+        title=title and literal(title),
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+    )
+    return axes
 
 
 def _mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

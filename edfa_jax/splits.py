@@ -9,6 +9,7 @@ from edfa_jax.data.measurements import Measurements
 
 SAME_SHAPE_DB = 0.15
 _SEGMENTS = 8
+_DEALS = 32
 
 
 def loadings(data: Measurements) -> np.ndarray:
@@ -28,6 +29,29 @@ def folds(data: Measurements, count: int = 5, seed: int = 0) -> np.ndarray:
     """Deal the loadings at random into at most `count` folds, and give each record its fold."""
     number = loadings(data)
     return np.random.default_rng(seed).permutation(number.max() + 1)[number] % count
+
+
+def balanced_folds(data: Measurements, count: int, seed: int = 0) -> np.ndarray:
+    """Like `folds`, but each fold gets its share of every unit, load and part of the band.
+
+    Of several such deals, it takes the one that leaves the fewest channels in one fold alone,
+    where a model would be tested on them without having seen them.
+    """
+    number, rng = loadings(data), np.random.default_rng(seed)
+    first = np.unique(number, return_index=True)[1]
+    lit, count = data.lit[first], min(count, len(first))
+    center_thz = lit @ data.frequency_thz / np.maximum(lit.sum(1), 1)
+    load = np.rint(2 * np.log2(np.maximum(lit.sum(1), 1)))
+    order = np.lexsort((rng.random(len(first)), center_thz, load, data.unit[first].astype(str)))
+    hands = np.tile(np.arange(count), (-(-len(first) // count), 1))
+
+    def deal() -> np.ndarray:
+        return rng.permuted(hands, axis=1).ravel()[np.argsort(order)]
+
+    def unseen(fold: np.ndarray) -> int:
+        return int(np.sum(sum(lit[fold == own].any(0) for own in range(count)) == 1))
+
+    return min((deal() for _ in range(_DEALS)), key=unseen)[number]
 
 
 def _shapes(input_dbm: np.ndarray, lit: np.ndarray) -> np.ndarray:

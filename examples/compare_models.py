@@ -13,7 +13,7 @@ from edfa_jax.comparison import TESTS
 
 source = sys.argv[1:] or Path(__file__).parents[1] / "data/simulated_three_units.csv"
 data = edfa_jax.read_measurements(source)
-comparison = edfa_jax.compare(data, architectures=["physics"])
+comparison = edfa_jax.compare(data, architectures=["physics"], folds=2, spans=0)
 
 print(f"Held-out MSE on {data.origin} data, dB²")
 for test, errors in comparison.table["physics"].items():

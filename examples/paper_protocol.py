@@ -14,7 +14,10 @@ from edfa_jax import plots
 
 spectra = int(sys.argv[1]) if sys.argv[1:] else 16_000
 data = edfa_jax.simulate(edfa_jax.Bench(units=3, channels=83), spectra)
-comparison = edfa_jax.compare(data)
+held_out = edfa_jax.folds(data, 25) < 6  # The paper's one split, of 76 to 24.
+comparison = edfa_jax.compare(
+    data[~held_out], test=data[held_out], architectures=["paper", "physics"], spans=0
+)
 
 print("Held-out MSE below each spectrum's peak on simulated data, dB²")
 for test, published in (("intra", 0.04), ("inter", 0.06), ("joint", 0.04)):

@@ -1,10 +1,16 @@
 """`edfa evaluate` and `compare`: judging models against measurements."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from edfa_jax import terminal
 from edfa_jax.terminal import JsonFlag, OptionalOutput
+
+_SETS = {"all": [], "both": ["physics", "paper"]}
+_PRINTED_UNITS = 16
+"""A wider matrix is only in the files."""
 
 
 def evaluate(
@@ -48,51 +54,67 @@ def compare(
     /,
     *,
     output: OptionalOutput = None,
-    architecture: Literal["both", "physics", "paper"] = "both",
+    architecture: Annotated[list[str] | None, Parameter(negative="")] = None,
+    folds: int = 4,
+    test: Annotated[list[Path] | None, Parameter(negative="", consume_multiple=True)] = None,
+    spans: int = 3,
     seed: int = 0,
     json: JsonFlag = False,
 ) -> None:
-    """Compare per-device models with joint, fleet and adapted ones.
+    """Compare per-device models with joint, fleet and adapted ones, with 95% intervals.
 
     Parameters
     ----------
     files
         Measurements of two or more units of one make.
     output
-        A folder for result.json, the figures and report.html.
+        A folder for result.json, results.csv, report.html and the figures as PNG, SVG and PDF.
     architecture
-        Which models to train.
+        Which of physics, mlp and paper to train, with commas between. The default is all.
+    folds
+        Into how many parts the loadings are dealt. Each is held out in turn.
+    test
+        Your own split: train on all of FILES, and score on these.
+    spans
+        The amplifiers in the links on which each choice is priced, or 0 for no links.
     seed
-        Picks the held-out loadings and starts the training.
+        Deals the folds and starts the training.
     """
     from edfa_jax import comparison
     from edfa_jax.formats.reading import list_files, read_measurements
-    from edfa_jax.models import registry
-    from edfa_jax.reporting import wording
+    from edfa_jax.reporting import comparison_wording as wording
 
-    names = registry.names() if architecture == "both" else [architecture]
-    data = read_measurements(files)
+    typed = ",".join(architecture or []).replace(",", " ").split()
+    names = [name for word in typed for name in _SETS.get(word, [word])]
+    data, held_out = read_measurements(files), read_measurements(test) if test else None
     with terminal.progress_bar("Training") as progress:
-        result = comparison.compare(data, architectures=names, seed=seed, progress=progress)
+        result = comparison.compare(
+            data,
+            architectures=names,
+            folds=folds,
+            test=held_out,
+            spans=spans,
+            seed=seed,
+            progress=progress,
+        )
     if output:
-        from edfa_jax.files.output import to_json, write_folder
-        from edfa_jax.reporting.report import comparison_figures, comparison_html
+        from edfa_jax.files.output import write_folder
+        from edfa_jax.reporting.comparison_report import comparison_files
 
-        figures = comparison_figures(result)
-        contents: dict[str, str | bytes] = {
-            "result.json": to_json(result.to_dict()),
-            "report.html": comparison_html(result, figures, _sources(files)),
-            **{f"{name}_{figure}.png": png for (name, figure), png in figures.items()},
-        }
-        write_folder(output, contents, list_files(files))
+        sources = [*files, *(test or [])]
+        with terminal.progress_bar("Drawing") as progress:
+            contents = comparison_files(result, _sources(sources), progress)
+        write_folder(output, contents, list_files(sources))
     if json:
         return terminal.print_json(result.to_dict())
-    print(wording.comparison_verdict(result), end="\n\n")
-    terminal.print_table(*wording.comparison_table(result))
-    print("", *(f"{test}: {meaning}" for test, meaning in comparison.TESTS.items()), sep="\n")
-    for name in result.architectures:
-        print(f"\nMSE of the {name} models on each unit, dB²")
-        terminal.print_table(*wording.matrix_table(result, name))
+    print(wording.verdict(result))
+    for caption, table in wording.tables(result).values():
+        print(f"\n{caption}")
+        terminal.print_table(*table)
+    if len(result.test_data.units) <= _PRINTED_UNITS:
+        for name in result.architectures:
+            print(f"\nMSE of the {name} models on each unit, dB²")
+            terminal.print_table(*wording.matrix_table(result, name))
 
 
 def _sources(files: list[Path]) -> dict[str, str]:

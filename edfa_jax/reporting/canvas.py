@@ -10,7 +10,8 @@ def prepare(axes: Axes | None, x_label: str, y_label: str) -> Axes:
 
         axes = pyplot.subplots(layout="constrained")[1]
     axes.set(xlabel=x_label, ylabel=y_label)
-    axes.ticklabel_format(useOffset=False)
+    if axes.get_xscale() == axes.get_yscale() == "linear":
+        axes.ticklabel_format(useOffset=False)
     axes.grid(color="#e3e7ec")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)

@@ -7,9 +7,10 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jinja2
+import matplotlib
 from matplotlib.figure import Figure
 
 
@@ -39,6 +40,15 @@ def to_png(figure: Figure) -> bytes:
     """Draw a figure. The same figure gives the same bytes."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130, pil_kwargs={"compress_level": 3})
+    return buffer.getvalue()
+
+
+def to_vector(figure: Figure, form: Literal["svg", "pdf"]) -> bytes:
+    """Draw a figure with no date in it, and with the embedded fonts that publishers ask for."""
+    buffer = io.BytesIO()
+    undated = {"Date" if form == "svg" else "CreationDate": None}
+    with matplotlib.rc_context({"svg.hashsalt": "edfa-jax", "pdf.fonttype": 42}):
+        figure.savefig(buffer, format=form, metadata=undated)
     return buffer.getvalue()
 
 

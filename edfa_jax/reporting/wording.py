@@ -1,4 +1,4 @@
-"""Models, evaluations and comparisons in words and tables, for the terminal and for pages."""
+"""Models and evaluations in words and tables, for the terminal and for pages."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from edfa_jax.data.scores import Score
 
 if TYPE_CHECKING:
-    from edfa_jax.comparison import Comparison
     from edfa_jax.models.base import Info
     from edfa_jax.workflows.evaluation import Evaluation
 
@@ -74,44 +73,6 @@ def score_table(evaluation: "Evaluation") -> Rows:
 
 def unit_table(evaluation: "Evaluation") -> Rows:
     return ["unit", *_SCORES], [[name, *_cells(score)] for name, score in evaluation.units.items()]
-
-
-def comparison_verdict(comparison: "Comparison") -> str:
-    data = comparison.test_data
-    scores = {
-        (name, test): errors.mse_db2
-        for name, tests in comparison.table.items()
-        for test, errors in tests.items()
-        if test != "adapted"  # it may cover only some of the units
-    }
-    best = min(scores, key=scores.__getitem__)
-    verdict = (
-        f"On {len(data)} held-out {data.origin} records the best is the {best[0]} architecture in "
-        f"the {best[1]} test, with an MSE of {scores[best]:.4f} dB²."
-    )
-    if {(best[0], "joint"), (best[0], "inter")} <= scores.keys():
-        return (
-            f"{verdict} One model for all units gives {scores[best[0], 'joint']:.4f}, and another "
-            f"unit's model {scores[best[0], 'inter']:.4f}."
-        )
-    return f"{verdict} The other tests need at least two units."
-
-
-def comparison_table(comparison: "Comparison") -> Rows:
-    header = ["architecture", "test", "units", *_SCORES[:2], "MSE below peak, dB²"]
-    return header, [
-        [name, test, str(len({t.unit for t in comparison.select(name, test)})), *_cells(errors)]
-        for name, tests in comparison.table.items()
-        for test, errors in tests.items()
-    ]
-
-
-def matrix_table(comparison: "Comparison", architecture: str) -> Rows:
-    units = comparison.test_data.units
-    return ["trained on", *units], [
-        [source, *(f"{row[unit]:.4f}" if unit in row else "" for unit in units)]
-        for source, row in comparison.matrix(architecture).items()
-    ]
 
 
 def _cells(figures: Iterable[float]) -> list[str]:

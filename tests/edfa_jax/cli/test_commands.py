@@ -97,7 +97,8 @@ def test_pages_and_tables_keep_a_units_name_as_text(folder, command, monkeypatch
     monkeypatch.setattr("edfa_jax.models.paper.fitting.STEP_LIMITS", (500, 500))
     names = np.resize(np.array(["<script>$\\x$", "=1+1"], object), 24)
     edfa_jax.write_measurements(replace(toy.measure(24), unit=names), "odd.csv")
-    result = json.loads(command("edfa", "compare", "odd.csv", "-o", "both", "--json")[1])
+    line = "compare odd.csv --architecture paper --folds 2 --spans 0 -o both --json"
+    result = json.loads(command("edfa", *line.split())[1])
     assert set(result["results"]["paper"]) == {"intra", "inter", "joint", "adapted"}
     assert (folder / "both/paper_mse_by_gain.png").read_bytes().startswith(b"\x89PNG")
     command("edfa", "evaluate", "fleet.safetensors", "odd.csv", "-o", "one")

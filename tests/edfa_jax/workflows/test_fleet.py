@@ -1,4 +1,4 @@
-"""Unknown units, adaptation and the comparison of per-device with joint models."""
+"""Unknown units and adaptation."""
 
 from dataclasses import replace
 
@@ -53,21 +53,6 @@ def test_one_spectrum_refreshes_an_aged_unit(fleet):
 def test_the_papers_network_cannot_adapt(paper):
     with pytest.raises(InputError, match="physics"):
         edfa_jax.adapt(paper, full_load("e"))
-
-
-def test_unit_identity_is_worth_having_where_units_differ():
-    comparison = edfa_jax.compare(toy.measure(75, units=("a", "b", "c")), architectures=["physics"])
-    mse_db2 = {test: errors.mse_db2 for test, errors in comparison.table["physics"].items()}
-    assert mse_db2["fleet"] == pytest.approx(0.03**2, rel=0.3)
-    assert max(mse_db2["intra"], mse_db2["adapted"]) < mse_db2["joint"] < mse_db2["inter"]
-    matrix = comparison.matrix("physics")
-    assert matrix["a"]["a"] < matrix["a"]["b"] < matrix["a"]["c"]
-
-
-def test_one_loading_cannot_be_compared():
-    data = toy.measure(6, units=("a", "b"))
-    with pytest.raises(InputError, match="one loading"):
-        edfa_jax.compare(replace(data, profile=np.full(6, "same", object)))
 
 
 def test_a_fleet_that_agrees_on_level_expects_as_much_but_can_learn_otherwise():

@@ -1,0 +1,112 @@
+"""What a choice of model costs on a link: flatten the far end with it, and see what is left.
+
+The link is a chain of measured units. Flat losses bring each one's total input back to a level at
+which it was measured. There is no fiber physics and no ASE, which every choice would share.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.models.base import Drive, Make, Response, Terms
+from edfa_jax.units import to_linear
+
+CHAINS_PER_FOLD = 4
+_FLATTENING_STEPS = 6
+_WIDEST_SHAPE_DB = 40.0
+
+Shape = Float[np.ndarray, " channels"]
+"""A spectrum in dB, at any level."""
+
+
+class Stage(NamedTuple):
+    """One unit as a link would use it, without the terms of the instruments."""
+
+    response: Response
+    terms: Terms
+
+    @classmethod
+    def of(cls, make: Make, unit: str | None, frequency_thz: np.ndarray) -> "Stage":
+        terms = jax.tree.map(lambda leaf: leaf[0], make.terms(frequency_thz, [unit]))
+        return cls(make.response(frequency_thz), terms)
+
+
+class LinkCost(NamedTuple):
+    """Peak-to-peak ripple at the far end of chains that were flattened on one choice of model."""
+
+    predicted_ripple_db: float
+    ripple_db: float
+    """The mean over the chains, through the reference."""
+    least_db: float
+    most_db: float
+
+
+class Line(NamedTuple):
+    """The channels of the fullest record, and a typical drive for each unit that can carry them."""
+
+    frequency_thz: np.ndarray
+    drives: dict[str, Drive]
+
+    @classmethod
+    def of(cls, data: Measurements) -> "Line":
+        lit, drives = data.measured[data.fullest], {}
+        for unit, rows in data.by_unit().items():
+            own = data[rows]
+            read_thz = own.frequency_thz[own.measured.any(0)]
+            spanned = (data.frequency_thz >= read_thz[0]) & (data.frequency_thz <= read_thz[-1])
+            if spanned[lit].mean() > 0.5:
+                counts = own.lit.sum(1)
+                full = own[counts == counts.max()]
+                settings = np.c_[full.total_input_dbm, full.setting_db, full.tilt_db]
+                typical = np.abs(settings - np.median(settings, 0)).sum(1).argmin()
+                drive = Drive.of(full[typical])
+                drives[unit] = jax.tree.map(lambda leaf: np.asarray(leaf)[0], drive)
+        return cls(data.frequency_thz[lit], drives)
+
+    def chains(self, units: Sequence[str], spans: int, rng: np.random.Generator) -> list[list[str]]:
+        """Some chains of these units, in which none stands twice while another is left."""
+        units = [unit for unit in units if unit in self.drives]
+        orders = (rng.permutation(len(units)) for _ in range(CHAINS_PER_FOLD if units else 0))
+        return [[units[index] for index in np.resize(order, spans)] for order in orders]
+
+    def far_end_db(self, chain: Sequence[str], stages: Sequence[Stage], launch_db: Shape) -> Shape:
+        shape_db = launch_db
+        for unit, stage in zip(chain, stages, strict=True):
+            drive, shares = self.drives[unit], to_linear(_bounded(shape_db))
+            input_mw = (shares * drive.input_mw.sum() / shares.sum()).astype(np.float32)
+            shape_db = shape_db + np.asarray(_gain_db(stage, drive._replace(input_mw=input_mw)))
+        return shape_db
+
+    def flatten(self, chain: Sequence[str], stages: Sequence[Stage]) -> tuple[float, Shape]:
+        """Take the predicted ripple off the launch a few times. Give the least, and its launch."""
+        launch_db, tried = np.zeros(len(self.frequency_thz)), []
+        for _ in range(_FLATTENING_STEPS):
+            far_end_db = self.far_end_db(chain, stages, launch_db)
+            tried.append((float(np.ptp(far_end_db)), launch_db))
+            launch_db = _bounded(launch_db - far_end_db)
+        return min(tried, key=lambda pair: pair[0])
+
+    def cost(
+        self, launches: Sequence[tuple[Sequence[str], float, Shape]], reference: dict[str, Stage]
+    ) -> LinkCost:
+        """The cost of some chains, each with its predicted ripple and its launch."""
+        ripples_db = [
+            np.ptp(self.far_end_db(chain, [reference[unit] for unit in chain], launch_db))
+            for chain, _, launch_db in launches
+        ]
+        predicted_db = np.mean([ripple_db for _, ripple_db, _ in launches])
+        figures = predicted_db, np.mean(ripples_db), min(ripples_db), max(ripples_db)
+        return LinkCost(*map(float, figures))
+
+
+def _bounded(shape_db: Shape) -> Shape:
+    return np.maximum(shape_db - shape_db.max(), -_WIDEST_SHAPE_DB)
+
+
+@jax.jit
+def _gain_db(stage: Stage, drive: Drive) -> jax.Array:
+    return stage.response.gain_db(stage.terms, drive)

@@ -1,0 +1,230 @@
+"""The outcome of a comparison: figures, their intervals, and which differences are real."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from edfa_jax.comparison.cascade import LinkCost
+from edfa_jax.comparison.design import TESTS, Rows
+from edfa_jax.comparison.statistics import (
+    CONFIDENCE,
+    Interval,
+    Mean,
+    mean_interval,
+    ratio_interval,
+)
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.screening import Screening
+
+LEAST_RATIO = 1.05
+"""Two MSEs closer than this are a tie, however many records there are."""
+CONTENDERS = ("intra", "joint", "fleet")
+"""The tests that can win: the ways to use measurements of every unit."""
+_PAIRS = (("joint", "intra"), ("fleet", "intra"), ("inter", "joint"), ("adapted", "joint"))
+
+Choice = tuple[str, str]
+"""An architecture and a test."""
+
+
+class Trial(NamedTuple):
+    """One model on one unit's test records."""
+
+    architecture: str
+    test: str
+    trained_on: str
+    """The unit that a per-device model learned from; otherwise the test's name."""
+    unit: str
+    scored: bool
+    """Whether it counts toward the figures. If not, it only fills the matrix."""
+    rows: Rows
+    """Where the records stand in `Comparison.test_data`."""
+    sums: Float[np.ndarray, "rows 4"]
+    """Readings, and the sums of |error|, error² and peak-normalized error²."""
+    channel_db2: Float[np.ndarray, " channels"]
+    """The sum of error² per channel."""
+    example_dbm: Float[np.ndarray, " channels"]
+    """The prediction for the first of the records with the most readings."""
+
+
+class Errors(NamedTuple):
+    mae_db: float
+    mse_db2: float
+    normalized_mse_db2: float
+    """With each spectrum taken relative to its peak, as in the paper."""
+
+
+class Difference(NamedTuple):
+    """The MSE of one choice over that of another."""
+
+    first: Choice
+    second: Choice
+    ratio: Interval
+
+    @property
+    def better(self) -> Choice | None:
+        """The one with the lower error, if the difference is real."""
+        value, low, high = self.ratio
+        if high < 1 and value < 1 / LEAST_RATIO:
+            return self.first
+        return self.second if low > 1 and value > LEAST_RATIO else None
+
+
+class LinkCosts(NamedTuple):
+    """What each choice leaves of the ripple of a chain of units."""
+
+    spans: int
+    reference: str
+    """The architecture whose fleet model, trained on all records, stands in for the amplifiers."""
+    flat_launch: LinkCost
+    """With no model at all."""
+    table: dict[str, dict[str, LinkCost]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Every choice of model is scored on the same records, which its models were not trained on."""
+
+    trials: tuple[Trial, ...]
+    test_data: Measurements
+    loading: Int[np.ndarray, " records"]
+    fold: Int[np.ndarray, " records"]
+    split: str
+    """How the records were split, in words."""
+    link: LinkCosts | None
+    screening: Screening
+    seed: int
+    warnings: tuple[str, ...]
+
+    @property
+    def architectures(self) -> list[str]:
+        return list(dict.fromkeys(trial.architecture for trial in self.trials))
+
+    def select(self, architecture: str, test: str) -> list[Trial]:
+        """The trials behind one figure."""
+        return [t for t in self.trials if t.scored and t[:2] == (architecture, test)]
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """Which of `test_data` the figures are taken on."""
+        return np.any([means[0].counts > 0 for means in self._means.values()], axis=0)
+
+    @cached_property
+    def intervals(self) -> dict[str, dict[str, dict[str, Interval]]]:
+        """By architecture, test and field of `Errors`."""
+        found: dict[str, dict[str, dict[str, Interval]]] = defaultdict(dict)
+        for (name, test), means in self._means.items():
+            intervals = (mean_interval(mean, (self.loading, self.fold)) for mean in means)
+            found[name][test] = dict(zip(Errors._fields, intervals, strict=True))
+        return dict(found)
+
+    @property
+    def table(self) -> dict[str, dict[str, Errors]]:
+        """Errors by architecture and test."""
+        return {
+            name: {test: Errors(*(x.value for x in row.values())) for test, row in tests.items()}
+            for name, tests in self.intervals.items()
+        }
+
+    def difference(self, first: Choice, second: Choice) -> Difference:
+        """Compare any two choices, such as `("mlp", "fleet")`, record by record."""
+        one, other = (self._means[choice][1] for choice in (first, second))
+        return Difference(first, second, ratio_interval(one, other, (self.loading, self.fold)))
+
+    @cached_property
+    def ranking(self) -> list[Choice]:
+        """The `CONTENDERS` of every architecture, by rising MSE."""
+        choices = [choice for choice in self._means if choice[1] in CONTENDERS]
+        return sorted(choices, key=lambda choice: self._means[choice][1].value)
+
+    @cached_property
+    def leaders(self) -> list[Choice]:
+        """The choice with the lowest MSE, and all that are not clearly worse."""
+        best, *others = self.ranking
+        return [best, *(other for other in others if self.difference(best, other).better != best)]
+
+    @property
+    def winner(self) -> Choice | None:
+        """The choice that is clearly better than every other, if there is one."""
+        return self.leaders[0] if len(self.leaders) == 1 < len(self.ranking) else None
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """The tests against each other within each architecture, then each one's best against
+        the best of all."""
+        pairs = [((name, a), (name, b)) for name in self.architectures for a, b in _PAIRS]
+        bests = {name: (name, test) for name, test in reversed(self.ranking)}
+        pairs += [(best, self.ranking[0]) for best in bests.values() if best != self.ranking[0]]
+        return [self.difference(*pair) for pair in pairs if self._means.keys() >= set(pair)]
+
+    def matrix(self, architecture: str) -> dict[str, dict[str, float]]:
+        """MSE in dB², by what a model was trained on and then by the unit it was tested on."""
+        cells: dict[str, dict[str, np.ndarray]] = defaultdict(
+            lambda: defaultdict(lambda: np.zeros(4))
+        )
+        trials = [trial for trial in self.trials if trial.architecture == architecture]
+        for trial in sorted(trials, key=_matrix_order):
+            cells[trial.trained_on][trial.unit] += trial.sums.sum(0, dtype=float)
+        return {
+            source: {unit: float(sums[2] / sums[0]) for unit, sums in row.items()}
+            for source, row in cells.items()
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        def by_choice(table: dict[str, dict[str, Any]], plain: Any) -> dict[str, Any]:
+            return {name: {t: plain(x) for t, x in row.items()} for name, row in table.items()}
+
+        link = self.link and self.link._asdict() | {
+            "flat_launch": self.link.flat_launch._asdict(),
+            "table": by_choice(self.link.table, LinkCost._asdict),
+        }
+        return {
+            "results": by_choice(self.table, Errors._asdict),
+            "confidence": CONFIDENCE,
+            "intervals": by_choice(self.intervals, lambda row: {k: x[1:] for k, x in row.items()}),
+            "winner": self.winner,
+            "leaders": self.leaders,
+            "differences": [
+                d._asdict() | {"ratio": d.ratio.value, "interval": d.ratio[1:], "better": d.better}
+                for d in self.differences
+            ],
+            "link": link,
+            "matrix_mse_db2": {name: self.matrix(name) for name in self.architectures},
+            "split": self.split,
+            **self.coverage,
+            "data": self.test_data.origin,
+            "warnings": self.warnings,
+            "screening": self.screening.to_dict(),
+        }
+
+    @property
+    def coverage(self) -> dict[str, int]:
+        """How much the figures were taken on."""
+        return {
+            "test_records": int(self.scored.sum()),
+            "test_loadings": len(set(self.loading[self.scored])),
+            "test_channels": int(self.test_data.measured[self.scored].any(0).sum()),
+            "channels": len(self.test_data.frequency_thz),
+        }
+
+    @cached_property
+    def _means(self) -> dict[Choice, list[Mean]]:
+        """Each of `Errors` by record. A record that several models were tried on counts once."""
+        found = {}
+        for choice in ((name, test) for name in self.architectures for test in TESTS):
+            if trials := self.select(*choice):
+                sums, tries = np.zeros((len(self.test_data), 4)), np.zeros(len(self.test_data))
+                for trial in trials:
+                    sums[trial.rows] += trial.sums
+                    tries[trial.rows] += 1
+                counts, *errors = sums.T / np.maximum(tries, 1)
+                found[choice] = [Mean(error, counts) for error in errors]
+        return found
+
+
+def _matrix_order(trial: Trial) -> tuple[int, str, str]:
+    shared = trial.test not in ("intra", "inter")
+    return list(TESTS).index(trial.test) * shared, trial.trained_on, trial.unit

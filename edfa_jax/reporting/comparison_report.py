@@ -1,0 +1,105 @@
+"""The files of a comparison: its figures for print, its numbers, and a page that shows both."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
+from edfa_jax import plots
+from edfa_jax.comparison import Comparison
+from edfa_jax.comparison.result import Errors
+from edfa_jax.files.output import spreadsheet_text, to_json
+from edfa_jax.models.architecture import Progress
+from edfa_jax.reporting import comparison_wording as wording
+from edfa_jax.reporting import page
+from edfa_jax.reporting.page import Picture, Section, Table
+
+_CAPTIONS = {
+    "spectrum": "One held-out spectrum with each model's prediction, and their errors.",
+    "mse_by_gain": "MSE against gain, in 1 dB bins. The tests are drawn side by side in each.",
+    "mse_by_frequency": "MSE against frequency.",
+    "matrix": "MSE of each model on each unit.",
+}
+_WIDTH_IN = 9.0
+_PANEL_IN = 2.8
+
+
+def comparison_files(
+    comparison: Comparison, provenance: dict[str, str], progress: Progress
+) -> dict[str, str | bytes]:
+    """The contents of a result folder, by file name."""
+    files: dict[str, str | bytes] = {
+        "result.json": to_json(comparison.to_dict()),
+        "results.csv": _csv(comparison),
+    }
+    pngs = {}
+    for done, (name, figure) in enumerate(_figures(comparison)):
+        progress(done, 1 + len(_CAPTIONS) * len(comparison.architectures))
+        stem = re.sub(r"[^\w-]", "_", name)
+        files[f"{stem}.png"] = pngs[name] = page.to_png(figure)
+        figure.set_layout_engine(None)  # The first drawing settled it.
+        files[f"{stem}.svg"] = page.to_vector(figure, "svg")
+        files[f"{stem}.pdf"] = page.to_vector(figure, "pdf")
+    return files | {"report.html": _html(comparison, pngs, provenance)}
+
+
+def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
+    def blank(height_in: float, width_in: float = _WIDTH_IN) -> Figure:
+        return Figure(figsize=(width_in, height_in), layout="constrained")
+
+    figure = blank(1 + 0.25 * sum(map(len, comparison.table.values())))
+    plots.plot_summary(comparison, figure.subplots())
+    yield "summary", figure
+    groups = plots.setting_groups(comparison)
+    units = min(len(comparison.test_data.units), plots.MATRIX_UNITS)
+    for name in comparison.architectures:
+        above, below = (figure := blank(2 * _PANEL_IN)).subplots(2, sharex=True)
+        plots.plot_example(comparison, name, above).label_outer()
+        plots.plot_example_error(comparison, name, below)
+        yield f"{name}_spectrum", figure
+        figure = blank(0.4 + _PANEL_IN * len(groups) ** 0.8)
+        panels = figure.subplots(len(groups), sharex=True, sharey=True, squeeze=False)[:, 0]
+        for group, axes in zip(groups, panels, strict=True):
+            plots.plot_mse_by_gain(comparison, name, axes, group).label_outer()
+        yield f"{name}_mse_by_gain", figure
+        plots.plot_mse_by_frequency(comparison, name, (figure := blank(0.4 + _PANEL_IN)).subplots())
+        yield f"{name}_mse_by_frequency", figure
+        figure = blank(3 + 0.22 * units, max(_WIDTH_IN, 2.5 + 0.42 * units))
+        plots.plot_matrix(comparison, name, figure.subplots())
+        yield f"{name}_matrix", figure
+
+
+def _html(comparison: Comparison, pngs: dict[str, bytes], provenance: dict[str, str]) -> str:
+    sections = [
+        Section(heading, [Table(*rows)] if caption == heading else [caption, Table(*rows)])
+        for heading, (caption, rows) in wording.tables(comparison).items()
+    ]
+    summary = Picture(pngs["summary"], "The MSE of each choice, with its interval.")
+    sections[0] = sections[0]._replace(blocks=[*sections[0].blocks, summary])
+    for name in comparison.architectures:
+        pictures = [Picture(pngs[f"{name}_{key}"], caption) for key, caption in _CAPTIONS.items()]
+        matrix = Table(*wording.matrix_table(comparison, name))
+        sections.append(Section(f"The {name} architecture", pictures))
+        sections.append(Section(f"MSE of the {name} models on each unit, dB²", [matrix], True))
+    return page.render(
+        "Per-device against joint models",
+        wording.verdict(comparison),
+        sections,
+        provenance | {"Split": comparison.split},
+        warnings=[*comparison.screening.describe(), *comparison.warnings],
+    )
+
+
+def _csv(comparison: Comparison) -> str:
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
+    ends = ("", "_low", "_high")
+    table.writerow(["architecture", "test", *(f + end for f in Errors._fields for end in ends)])
+    for name, tests in comparison.intervals.items():
+        for test, figures in tests.items():
+            numbers = (number for figure in figures.values() for number in figure)
+            cells = ("" if number != number else f"{number:.6g}" for number in numbers)
+            table.writerow([spreadsheet_text(name), test, *cells])
+    return text.getvalue()

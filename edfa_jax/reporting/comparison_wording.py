@@ -1,0 +1,99 @@
+"""A comparison in words and tables, for the terminal and for its page."""
+
+import math
+
+from edfa_jax.comparison import TESTS, Comparison
+from edfa_jax.comparison.result import Choice, LinkCosts
+from edfa_jax.comparison.statistics import CONFIDENCE, Interval
+from edfa_jax.reporting.wording import Rows
+
+_INTERVALS = f"{CONFIDENCE:.0%} intervals"
+
+
+def verdict(comparison: Comparison) -> str:
+    """What was tested, and the winner, if there is one."""
+    counts, (best, *tied) = comparison.coverage, comparison.leaders
+    scope = (
+        f"Scored on {counts['test_records']} held-out {comparison.test_data.origin} records: "
+        f"{counts['test_loadings']} loading(s), {counts['test_channels']} of {counts['channels']} "
+        f"channels ({comparison.split})."
+    )
+    mse = f"an MSE of {_cell(comparison.intervals[best[0]][best[1]]['mse_db2'])} dB²"
+    if comparison.winner:
+        outcome = f"The winner is {_name(best)}, with {mse}: it is clearly ahead of the others."
+    elif tied:
+        rivals = ", ".join(map(_name, tied))
+        outcome = f"No clear winner: {_name(best)}, with {mse}, cannot be told from {rivals}."
+    else:
+        outcome = f"{_name(best)} has {mse}."
+    alone = " The other tests need at least two units." * (len(comparison.test_data.units) < 2)
+    return f"{scope} {outcome}{alone}"
+
+
+def tables(comparison: Comparison) -> dict[str, tuple[str, Rows]]:
+    """The main tables by heading, each with its caption."""
+    found = {
+        "Held-out error": (f"Held-out error, with {_INTERVALS}", _error_table(comparison)),
+        "The tests": ("The tests", (["test", "the model was"], [*map(list, TESTS.items())])),
+    }
+    if comparison.differences:
+        caption = f"Ratios of MSE on the same records, with {_INTERVALS}"
+        found["Which differences are real"] = caption, _difference_table(comparison)
+    if link := comparison.link:
+        caption = (
+            f"Far-end ripple of {link.spans} units in a chain, after flattening the launch on each "
+            f"model. It is an estimate: the {link.reference} model of all the records stands in "
+            "for the amplifiers, which favors that architecture."
+        )
+        found["The cost on a link"] = caption, _link_table(link)
+    return found
+
+
+def matrix_table(comparison: Comparison, architecture: str) -> Rows:
+    units = comparison.test_data.units
+    return ["trained on", *units], [
+        [source, *(f"{row[unit]:.4f}" if unit in row else "" for unit in units)]
+        for source, row in comparison.matrix(architecture).items()
+    ]
+
+
+def _error_table(comparison: Comparison) -> Rows:
+    header = ["architecture", "test", "MAE, dB", "MSE, dB²", "MSE below peak, dB²"]
+    return header, [
+        [name, test, *map(_cell, figures.values())]
+        for name, tests in comparison.intervals.items()
+        for test, figures in tests.items()
+    ]
+
+
+def _difference_table(comparison: Comparison) -> Rows:
+    return ["this", "over this", "ratio", "better"], [
+        [_name(d.first), _name(d.second), _cell(d.ratio, 2), _name(d.better) if d.better else "tie"]
+        for d in comparison.differences
+    ]
+
+
+def _link_table(link: LinkCosts) -> Rows:
+    costs = {"no model: a flat launch": link.flat_launch} | {
+        _name((name, test)): cost
+        for name, tests in link.table.items()
+        for test, cost in tests.items()
+    }
+    return ["flattened on", "predicted, dB", "left, dB", "best to worst chain, dB"], [
+        [
+            name,
+            "" if cost is link.flat_launch else f"{cost.predicted_ripple_db:.2f}",
+            f"{cost.ripple_db:.2f}",
+            f"{cost.least_db:.2f} to {cost.most_db:.2f}",
+        ]
+        for name, cost in costs.items()
+    ]
+
+
+def _name(choice: Choice) -> str:
+    return " ".join(choice)
+
+
+def _cell(figure: Interval, decimals: int = 4) -> str:
+    value, low, high = (f"{number:.{decimals}f}" for number in figure)
+    return value if math.isnan(figure.low) else f"{value} ({low} to {high})"
