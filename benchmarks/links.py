@@ -11,9 +11,9 @@ from benchmarks.gnpy_line import ACCURATE, GnpyLine
 from benchmarks.random_links import PREAMPS, ideal_line, operator_link
 from edfa_jax.terminal import print_table
 from linkopt import Amplifier, Channels, Fiber, Launch, Link, Robust, repeat
-from linkopt.objectives import OBJECTIVES
 
 PLAN = Channels(first_thz=191.35, spacing_ghz=50, count=95)
+OBJECTIVES = ("min-gsnr", "capacity", "flat", "equal-osnr")
 HEADER = ("test", "figure", "target")
 
 
@@ -58,7 +58,7 @@ def convergence(seed, count=200):
     for index in range(count):
         random = np.random.default_rng([seed, index])
         link = operator_link(random, int(random.integers(1, 41)))
-        objective = list(OBJECTIVES)[index % len(OBJECTIVES)]
+        objective = OBJECTIVES[index % len(OBJECTIVES)]
         try:
             failed += [] if linkopt.optimize(link, objective).converged else [index]
         except edfa_jax.InputError as error:

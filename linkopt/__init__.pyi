@@ -3,6 +3,10 @@ from .batch.running import run_batch as run_batch
 from .calibration.fitting import Calibration as Calibration
 from .calibration.fitting import calibrate as calibrate
 from .cascade.draws import sample_link as sample_link
+from .cascade.edits import free_settings as free_settings
+from .cascade.edits import set_all as set_all
+from .cascade.edits import with_model as with_model
+from .cascade.edits import with_steps as with_steps
 from .cascade.link import Link as Link
 from .elements import Amplifier as Amplifier
 from .elements import Attenuator as Attenuator
@@ -24,12 +28,13 @@ from .formats.waveshaper import export_wsp as export_wsp
 from .physics.light import Light as Light
 from .physics.light import Spectrum as Spectrum
 from .reporting.report import report_html as report_html
-from .search.optimization import Optimum as Optimum
 from .search.optimization import optimize as optimize
+from .search.optimum import Optimum as Optimum
 from .spec.parts import PerChannelValue as PerChannelValue
 from .spec.parts import Table as Table
 from .spec.sections import Channels as Channels
 from .spec.sections import Launch as Launch
+from .spec.sections import Mode as Mode
 from .spec.sections import Physics as Physics
 from .spec.sections import Receiver as Receiver
 from .spec.sections import Robust as Robust

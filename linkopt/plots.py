@@ -64,7 +64,7 @@ def plot_power(result: Result, axes: Axes | None = None) -> Axes:
     axes = prepare(axes, "Distance, km", "Power, dBm")
     distance_km = _distances_km(result)
     total, signal = (
-        np.vstack([result.launch_dbm, rows])
+        np.vstack([result.launch_dbm, rows])[:, result.link.loading.lit]
         for rows in (result.along.total_dbm, result.along.signal_dbm)
     )
     axes.plot(distance_km, total_dbm(total), color=_BLUE, linewidth=1.2, label="total")
@@ -127,7 +127,7 @@ def _with_gaps(result: Result, values: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """Frequencies and values, with NaN where the plan has a gap, so that no line crosses it."""
     steps_thz = np.diff(result.frequency_thz)
     gaps = 1 + np.flatnonzero(steps_thz > 3 * np.median(steps_thz if len(steps_thz) else 0))
-    values = np.where(np.isfinite(values), values, np.nan)
+    values = np.where(np.isfinite(values) & result.link.loading.lit, values, np.nan)
     return np.insert(result.frequency_thz, gaps, np.nan), np.insert(values, gaps, np.nan)
 
 

@@ -19,7 +19,7 @@ from linkopt.batch.jobs import SUMMARY_FILE, Job, Plan
 from linkopt.batch.store import Store, open_store
 from linkopt.batch.sweeps import combinations
 from linkopt.batch.work import Outcome
-from linkopt.objectives import choose_objective
+from linkopt.objectives.registry import choose_objective
 
 DONE, UNCONVERGED, BAD_INPUT, FAILED = "done", "not converged", "bad input", "failed"
 _READ_AHEAD_S, _READ_AHEAD_JOBS = 0.25, 512

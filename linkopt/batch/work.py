@@ -43,6 +43,8 @@ def solve(link: Link, models: dict[int, bytes], objective: Any, intervals: bool)
                 zip(result.link.elements, link.elements, strict=True)
             )
         )
-        return Outcome(to_json(result.to_dict(), indent=None), result.link.launch, solved)
+        return Outcome(
+            to_json(result.to_dict(along=False), indent=None), result.link.launch, solved
+        )
     except InputError as error:
         return Outcome(error=str(error), bad_input=True)

@@ -48,12 +48,12 @@ def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws
     random, seeds = np.random.default_rng(seed), itertools.count(seed, _SEED_STRIDE)
     lottery = Lottery(count, seeds, random, link.robust if conditions else None)
     fields = link.layout.fields(lambda stack: stack.block.draw(stack.runs, lottery), axis=1)
-    channels = len(link.frequency_thz)
-    lit = np.ones((count, channels), bool)
+    loading = link.loading
+    lit, channels = np.tile(loading.lit, (count, 1)), loading.counted.sum()
     if conditions:
         load = random.uniform(link.robust.min_load, 1, (count, 1))
         rank = random.permuted(np.tile(np.arange(channels), (count, 1)), axis=1)
-        lit = (rank < load * channels) | link.fixed
+        lit[:, loading.counted] = (rank < load * channels) | loading.fixed[loading.counted]
     return to_device(Draws(fields, lit))
 
 

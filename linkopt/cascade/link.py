@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from edfa_jax.data.measurements import SAME_CHANNEL_THZ
 from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import Make
 from edfa_jax.units import to_linear
@@ -25,11 +24,14 @@ from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
 from linkopt.physics.arrays import Array, PerChannel
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, emit, refined
+from linkopt.spec.loading import Loading, with_dark
 from linkopt.spec.parts import Part, check_tables, sample
 from linkopt.spec.sections import Channels, Launch, Physics, Receiver, Robust
 
 MAX_COUPLINGS = 400_000_000
 """Elements times channels squared: the size of the interference matrices."""
+
+_ARRAYS = (list, tuple, np.ndarray, jax.Array)
 
 SECTIONS: dict[str, type[Part]] = {
     "channels": Channels,
@@ -67,7 +69,8 @@ class Link:
                 object.__setattr__(self, name, getattr(self, name).in_order(order))
                 check_tables(getattr(self, name), self.frequency_thz)
         with located(self.where()):
-            self._check_channels()
+            self.channels.check_room()
+            _ = self.loading
         elements = self._each(lambda index, element: element.in_order(order))
         object.__setattr__(self, "elements", elements)
         sites = self.sites
@@ -98,13 +101,18 @@ class Link:
 
     @property
     def launch_dbm(self) -> np.ndarray:
-        """The given launch."""
-        return self.launch.spectrum_dbm(self.frequency_thz)
+        """The given launch. A dark channel has what it would have if lit."""
+        return self.launch.spectrum_dbm(self.frequency_thz, self.baud_gbd, self.loading.lit)
+
+    @cached_property
+    def loading(self) -> Loading:
+        """Which channels are dark, idle, in service, or being added."""
+        return Loading.of(self.launch, self.frequency_thz)
 
     @property
     def fixed(self) -> np.ndarray:
         """The channels whose launch the optimizer leaves alone."""
-        return self._matches().sum(0) > 0
+        return self.loading.fixed
 
     @cached_property
     def makes(self) -> tuple[Make | None, ...]:
@@ -181,12 +189,28 @@ class Link:
         return dataclasses.replace(self, **changes)
 
     def with_launch(self, launch_dbm: Any) -> Self:
-        """The same link with another launch."""
+        """The same link with another launch. A channel at NaN or minus infinity is dark."""
+        values = np.asarray(launch_dbm if isinstance(launch_dbm, _ARRAYS) else 0.0)
+        per_channel = values.shape == self.frequency_thz.shape and values.dtype.kind == "f"
+        if per_channel and (dark := ~(values > -np.inf)).any():
+            link = self.with_launch(np.where(dark, self.launch_dbm, launch_dbm))
+            return link.with_load(self.loading.lit & ~dark)
         launch = self.launch.replace(power_dbm=launch_dbm)
         check_tables(launch.in_order(np.arange(len(self.frequency_thz))), self.frequency_thz)
-        link = object.__new__(type(self))
-        vars(link).update(vars(self), launch=launch)  # It shares the arrays built so far.
-        return link
+        return self._launching(launch, self.loading)
+
+    def with_load(self, lit: Any) -> Self:
+        """The same link with only the channels lit that are true in `lit`, each at its launch."""
+        lit = np.asarray(lit)
+        if lit.shape != self.frequency_thz.shape or not np.isin(lit, (0, 1)).all():
+            raise InputError(
+                f"`lit` must be true or false for each of the {len(self.frequency_thz)} channels."
+            )
+        launch = with_dark(
+            self.launch.replace(power_dbm=self.launch_dbm), self.frequency_thz, lit == 0
+        )
+        with located(self.where()):
+            return self._launching(launch, Loading.of(launch, self.frequency_thz))
 
     def with_parameters(self, parameters: Parameters) -> Self:
         """The link whose elements state these parameters, as `save` can write them."""
@@ -212,6 +236,11 @@ class Link:
     def _widened(self) -> dict[FixedGrid, Self]:
         """The same link on the grids of other links' light."""
         return {}
+
+    def _launching(self, launch: Launch, loading: Loading) -> Self:
+        link = object.__new__(type(self))
+        vars(link).update(vars(self), launch=launch, loading=loading)  # It shares the arrays.
+        return link
 
     def _each(self, function: Any) -> tuple[Any, ...]:
         """A function of each element and its index, with its place before any error."""
@@ -247,7 +276,8 @@ class Link:
             link, sent = self._meet(sent, lit)
         else:
             sent = self._spectral("launch_dbm", self.launch_dbm if sent is None else sent, float)
-            lit = None if lit is None else self._spectral("lit", lit, bool)
+            if lit is not None or self.launch.dark_thz:
+                lit = self._spectral("lit", self.loading.lit if lit is None else lit, bool)
         layout = link.layout
         change = None if parameters is None else link._catalog.change(parameters, layout)
         line = layout.shiftable_line if change and change.values else layout.line
@@ -283,10 +313,6 @@ class Link:
             )
         return array
 
-    def _matches(self) -> np.ndarray:
-        fixed_thz = np.array(self.launch.fixed_thz or ())
-        return abs(fixed_thz[:, None] - self.frequency_thz) < SAME_CHANNEL_THZ
-
     def _check_types(self) -> None:
         for name, kind in SECTIONS.items():
             if not isinstance(getattr(self, name), kind):
@@ -294,12 +320,6 @@ class Link:
         if not 0 < len(self.elements) <= MAX_ELEMENTS:
             raise InputError(f"{self.where()}: a link needs 1 to {MAX_ELEMENTS} elements.")
         check_elements(self.elements)
-
-    def _check_channels(self) -> None:
-        self.channels.check_room()
-        for fixed_thz, match in zip(self.launch.fixed_thz or (), self._matches(), strict=True):
-            if not match.any():
-                raise InputError(f"`fixed_thz` names {fixed_thz} THz, where there is no channel.")
 
 
 _Want = Literal["received", "along", "light"]

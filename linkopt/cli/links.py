@@ -1,19 +1,30 @@
 """`linkopt example`, `evaluate` and `optimize`."""
 
 from importlib.resources import files
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from cyclopts import Parameter
 
 import linkopt
-from edfa_jax.terminal import JsonFlag, note, print_json, print_table
+from edfa_jax.errors import InputError
+from edfa_jax.interrupts import interruptible
+from edfa_jax.terminal import Flag, JsonFlag, note, print_json, print_table, progress_bar
+from linkopt.objectives import NAMES
 from linkopt.reporting import wording
 
 if TYPE_CHECKING:
     from linkopt import Link, Optimum, Result
+    from linkopt.spec.loading import Mask
 
-ObjectiveName = Literal["min-gsnr", "capacity", "flat", "equal-osnr"]
+ObjectiveName: TypeAlias = Literal[NAMES]  # type: ignore[valid-type]
+Group = Literal["gains", "tilts", "equalizers"]
+Several = Parameter(consume_multiple=True, negative="")
+Model = Annotated[str | None, Parameter(help="Put this learned make in every amplifier.")]
+Units = Annotated[
+    tuple[str, ...], Several, Parameter(help="Its units, in turn. Left out, they are unknown.")
+]
 OutputFolder = Annotated[
     Path | None,
     Parameter(name=["--output", "-o"], help="A folder for the launch, the result and a report."),
@@ -25,20 +36,42 @@ def example() -> None:
     print(files("linkopt").joinpath("example.toml").read_text("utf-8"), end="")
 
 
-def evaluate(link: Path, /, *, output: OutputFolder = None, json: JsonFlag = False) -> None:
+def evaluate(
+    link: Path,
+    /,
+    *,
+    drop: Annotated[tuple[str, ...], Several] = (),
+    add: Annotated[tuple[str, ...], Several] = (),
+    model: Model = None,
+    units: Units = (),
+    output: OutputFolder = None,
+    json: JsonFlag = False,
+) -> None:
     """Send a link's launch, and report what arrives.
 
     Parameters
     ----------
     link
         The link file.
+    drop
+        Channels to turn off, in THz, singly or as ranges such as 191.35:192.5. The result shows how
+        far the others move.
+    add
+        Likewise, channels to turn on, which are taken to have been dark.
     """
-    result = linkopt.evaluate(_load(link, output, optimizing=False))
+    line = _load(link, model, units, output, optimizing=False)
+    loads = {}
+    if drop or add:
+        lit, added = line.loading.lit, _channels(line, add, "--add")
+        after = (lit | added) & ~_channels(line, drop, "--drop")
+        loads = {"lit": after, "lit_before": lit & ~added}
+    result = linkopt.evaluate(line, **loads)
     if not json:
+        _print_lines(wording.expectation(result), end="\n\n")
         print_table(*wording.channel_table(result))
         print()
         print_table(*wording.summary_table(result))
-        print(*wording.uncertainty(result), sep="\n")
+        _print_lines(wording.remarks(result))
     _finish(result, output, json)
 
 
@@ -48,7 +81,12 @@ def optimize(
     *,
     objective: ObjectiveName = "min-gsnr",
     percentile: float | None = None,
-    nominal: Annotated[bool, Parameter(negative="")] = False,
+    nominal: Flag = False,
+    free: Annotated[tuple[Group, ...], Several] = (),
+    step_db: float | None = None,
+    extrapolate_db: float | None = None,
+    model: Model = None,
+    units: Units = (),
     output: OutputFolder = None,
     json: JsonFlag = False,
 ) -> int:
@@ -59,16 +97,28 @@ def optimize(
     link
         The link file.
     objective
-        The worst GSNR or margin, the total capacity, a flat received spectrum, or equal OSNR.
+        What to aim for. `throughput` needs `[receiver] modes`.
     percentile
         With unknown units, aging or partial loads: optimize this percentile, not the mean.
     nominal
         Optimize the expected link alone, without drawing units, aging or loads.
+    free
+        Let these settings move on every element.
+    step_db
+        Put the launch and every setting that moves on whole multiples of this.
+    extrapolate_db
+        Let every learned amplifier go this much further beyond what was measured.
     """
-    line = _load(link, output, optimizing=True)
+    line = _load(link, model, units, output, optimizing=True)
+    line = linkopt.free_settings(line, *free) if free else line
+    line = line if step_db is None else linkopt.with_steps(line, step_db)
+    line = line if extrapolate_db is None else linkopt.set_all(line, extrapolate_db=extrapolate_db)
     if percentile is not None:
         line = line.replace(robust=line.robust.replace(percentile=percentile))
-    result = linkopt.optimize(line, objective, robust=not nominal)
+    with progress_bar("Points tried") as show:
+        tried = count(1)
+        options = {"robust": not nominal, "progress": lambda: show(next(tried), 0)}
+        result = interruptible(lambda: linkopt.optimize(line, objective, **options))
     if percentile is not None and result.robust is None:
         result.warnings.append("nothing was drawn for this link, so `--percentile` had no effect.")
     if not json:
@@ -77,13 +127,30 @@ def optimize(
     return 0 if result.converged else 1
 
 
-def _load(path: Path, output: Path | None, *, optimizing: bool) -> "Link":
+def _load(
+    path: Path, model: str | None, units: tuple[str, ...], output: Path | None, *, optimizing: bool
+) -> "Link":
     link = linkopt.load(path)
+    if model is not None:
+        link = linkopt.with_model(link, model, units)
+    elif units:
+        raise InputError("`--units` needs `--model`.")
     if output is not None:
         from linkopt.formats.result_folder import check_folder
 
         check_folder(link, output, optimizing=optimizing)
     return link
+
+
+def _channels(link: "Link", words: tuple[str, ...], option: str) -> "Mask":
+    from linkopt.spec.loading import spanned
+
+    return spanned(words, link.frequency_thz, f"`{option}`")
+
+
+def _print_lines(lines: list[str], end: str = "\n") -> None:
+    for line in lines:
+        print(line, end=end)
 
 
 def _finish(result: "Result", output: Path | None, json: bool) -> None:
@@ -100,13 +167,12 @@ def _finish(result: "Result", output: Path | None, json: bool) -> None:
 
 def _print_optimum(result: "Optimum") -> None:
     print(wording.search(result), end="\n\n")
+    _print_lines(wording.expectation(result), end="\n\n")
     print_table(*wording.summary_table(result))
     if result.settings:
         print()
         print_table(*wording.settings_table(result))
-    print(f"\nLaunch per channel: {wording.span(result.launch_dbm)} dBm.")
-    for sentence in wording.uncertainty(result):
-        print(sentence)
+    print(f"\nLaunch per channel: {wording.span(result.launch_dbm[result.link.loading.lit])} dBm.")
+    _print_lines(wording.remarks(result))
     print("Limits that bind:" if result.binding else "No limit binds.")
-    for text in result.binding:
-        print(f"  - {text}")
+    _print_lines([f"  - {text}" for text in result.binding])

@@ -18,8 +18,8 @@ from edfa_jax.units import photon_noise_mw, to_db, to_linear
 from linkopt.elements import makes
 from linkopt.elements.base import Element, Offset
 from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
-from linkopt.elements.offers import Entry, Limit, Remark, Variable, conflict
-from linkopt.elements.ranges import NOTICEABLE_DB, measured_ranges
+from linkopt.elements.offers import Entry, Limit, Remark, Variable
+from linkopt.elements.ranges import NOTICEABLE_DB, Range, measured_ranges
 from linkopt.physics import amplification
 from linkopt.physics.arrays import Array, PerBin, Scalar
 from linkopt.physics.grid import Band, Grid, within
@@ -31,6 +31,7 @@ from linkopt.spec.parts import (
     PER_CHANNEL,
     Curve,
     Interval,
+    Step,
     Table,
     curve,
     interval,
@@ -251,6 +252,11 @@ class Amplifier(Element):
     optimize_gain_db: Annotated[Interval, interval(-20, 60)] = None
     optimize_output_power_dbm: Annotated[Interval, interval(-40, 40)] = None
     optimize_tilt_db: Annotated[Interval, interval(-20, 20)] = None
+    gain_step_db: Step = None
+    output_power_step_db: Step = None
+    tilt_step_db: Step = None
+    extrapolate_db: Annotated[float, number(0, 20)] = 0.0
+    """The optimizer may go this much further beyond what was measured of its model."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -372,27 +378,17 @@ class Amplifier(Element):
         return super().shifted(site, offsets)
 
     def variables(self, site: Site) -> Iterator[Variable]:
-        """Its settings stay within their measured range, whether they move or not."""
+        """A setting moves no further beyond its measured range than it is stated."""
         moving = {variable.key: variable for variable in super().variables(site)}
-        for measured in measured_ranges(site.make, self.constant_power):
-            if measured.is_setting:
-                key, value = measured.quantity, getattr(self, measured.quantity)
-                text = f"{site.label}: `{key}` of {value:g} {measured.unit}"
-                held = Variable(key, np.array(value), value, value, 0, (text, text))
-                trusted = measured.narrowed(moving.get(key, held), site.label)
-                if trusted.lower > trusted.upper:
-                    low, high = trusted.texts
-                    raise conflict(f"{low}, against{high.removeprefix(site.label + ':')}")
-                if key in moving:
-                    moving[key] = trusted
+        for measured in self._trusted(site):
+            if variable := moving.get(measured.quantity):
+                moving[variable.key] = measured.narrowed(variable, site.label)
         for key, variable in moving.items():
             yield variable._replace(step=_TILT_STEP_DB) if key == "tilt_db" else variable
 
     def limits(self, site: Site) -> Iterator[Limit]:
-        for measured in measured_ranges(site.make, self.constant_power):
-            for side in () if measured.is_setting else (-1, 1):
-                text = measured.describe(site.label, side)
-                yield Limit(measured.quantity, side, measured.bound(side), text)
+        for measured in self._trusted(site):
+            yield from measured.limits(site.label)
         if (bound_dbm := self.saturation_dbm(site.make)) is not None:
             text = f"{site.label}: saturation at {bound_dbm:.2f} dBm"
             yield Limit("demand_dbm", 1, bound_dbm, text)
@@ -408,6 +404,10 @@ class Amplifier(Element):
         bands = _bands_side_by_side(site)
         if bands and (missed := np.count_nonzero(np.sum(bands, axis=0) == 0)):
             yield Remark(f"let {missed} channel(s) pass by unamplified.", gathered=True)
+
+    def _trusted(self, site: Site) -> list[Range]:
+        ranges = measured_ranges(site.make, self.constant_power)
+        return [measured._replace(extra_db=self.extrapolate_db) for measured in ranges]
 
     def _review_saturation(self, site: Site, demand_dbm: Scalar) -> Iterator[Remark]:
         saturation_dbm = self.saturation_dbm(site.make)

@@ -142,6 +142,19 @@ class Element(Part):
             values[key] = as_curve(site, value) if is_curve else _as_typed(value)
         return self.assigned(values)
 
+    def settings(self, site: Site) -> dict[str, np.ndarray]:
+        """What an operator sets: by default, each number that could have an `optimize_` range."""
+        curves, fields = self.number_keys(), builtins.type(self).model_fields
+        return {
+            key: site.grid.on_channels(value) if curves.get(key) else np.asarray(value)
+            for key, value in self.numbers(site).items()
+            if f"optimize_{key}" in fields
+        }
+
+    def setting_thz(self, site: Site, key: str) -> np.ndarray | None:
+        """The frequency of each value of a setting that is a list."""
+        return site.grid.channel_thz if self.number_keys().get(key) else None
+
     def variables(self, site: Site) -> Iterator[Variable]:
         """What the optimizer may move: by default, each number with an `optimize_` range."""
         for key, is_curve in self.number_keys().items():
@@ -152,12 +165,13 @@ class Element(Part):
                 step = channel_step(given.size) if is_curve else _SCALAR_STEP
                 name = f"{site.label}: `{key}`"
                 texts = (f"{name} at least {low:g}", f"{name} at most {high:g}")
-                yield self._within_hardware(Variable(key, given, low, high, step, texts), name)
+                resolution = getattr(self, sibling_key(key, "step"), None) or 0.0
+                variable = Variable(key, given, low, high, step, texts, resolution)
+                yield self._within_hardware(variable, name)
 
     def hardware_range(self, key: str) -> Interval:
         """What the device can be set to, if that is stated: `gain_range_db` for `gain_db`."""
-        quantity, _, unit = key.rpartition("_")
-        return getattr(self, f"{quantity}_range_{unit}", None)
+        return getattr(self, sibling_key(key, "range"), None)
 
     def _within_hardware(self, variable: Variable, name: str) -> Variable:
         """A stated value is the user's, so the range widens to take it in."""
@@ -185,6 +199,12 @@ class Element(Part):
     def review(self, site: Site, readings: Readings) -> Iterator[Remark | Entry]:
         """What a result should say of it. Raises `InputError` where that result would be false."""
         return iter(())
+
+
+def sibling_key(key: str, word: str) -> str:
+    """The key of a setting's "step" or "range": `gain_db` has `gain_step_db`."""
+    stem, _, unit = key.rpartition("_")
+    return f"{stem}_{word}_{'db' if (word, unit) == ('step', 'dbm') else unit}"
 
 
 def as_curve(site: Site, values: PerBin) -> Curve:

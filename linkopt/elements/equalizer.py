@@ -16,7 +16,7 @@ from linkopt.elements.block import Block, Numbers, Readings, Run, Site
 from linkopt.physics.arrays import Array, PerBin
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
-from linkopt.spec.parts import PER_CHANNEL, Curve, Interval, curve, interval
+from linkopt.spec.parts import PER_CHANNEL, Curve, Interval, Step, curve, interval
 
 _NO_TARGET_DBM = 150.0
 
@@ -71,6 +71,8 @@ class Equalizer(Element):
     target_range_dbm: Annotated[Interval, interval(-80, 40)] = None
     optimize_attenuation_db: Annotated[Interval, interval(0, 100)] = None
     optimize_target_dbm: Annotated[Interval, interval(-80, 40)] = None
+    attenuation_step_db: Step = None
+    target_step_db: Step = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -19,6 +19,8 @@ class Variable(NamedTuple):
     """The change that costs about half a dB near an optimum."""
     texts: tuple[str, str]
     """The lower and the upper limit in words."""
+    resolution: float = 0.0
+    """The device takes only whole multiples of this, unless it is 0."""
 
 
 class Limit(NamedTuple):
@@ -29,6 +31,9 @@ class Limit(NamedTuple):
     """1 for an upper bound, -1 for a lower one."""
     bound: float
     text: str
+    yields: str = ""
+    """If the bound gives way to a given link that lies beyond it: its text then, with a field for
+    the given reading."""
 
 
 class Remark(NamedTuple):

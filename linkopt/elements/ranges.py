@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from edfa_jax.models.base import Make
-from linkopt.elements.offers import Entry, Remark, Variable
+from linkopt.elements.offers import Entry, Limit, Remark, Variable
 
 POWER_MARGIN_DB = 1.0
 SETTING_MARGIN_DB = 0.5
 NOTICEABLE_DB = 0.005
 
+_AS_GIVEN = "as given, beyond the measured range; `extrapolate_db` allows more"
 _TOTALS = {"input_dbm": "total input", "output_dbm": "total output"}
 _WORDS = _TOTALS | {"gain_db": "gain", "tilt_db": "tilt", "output_power_dbm": "output power"}
 
@@ -21,6 +24,8 @@ class Range(NamedTuple):
     """A total power among the amplifier's readings, or one of its settings."""
     low: float
     high: float
+    extra_db: float = 0.0
+    """How far the user lets the optimizer go beyond the margin."""
 
     @property
     def is_setting(self) -> bool:
@@ -37,27 +42,30 @@ class Range(NamedTuple):
 
     def bound(self, side: int) -> float:
         """The lowest (-1) or the highest (1) value that is trusted."""
-        return (self.high if side > 0 else self.low) + side * self.margin_db
+        return (self.high if side > 0 else self.low) + side * (self.margin_db + self.extra_db)
 
-    def describe(self, label: str, side: int) -> str:
-        """That bound in words."""
-        return (
-            f"{label}: {_WORDS[self.quantity]} at {'most' if side > 0 else 'least'} "
-            f"{self.bound(side):.2f} {self.unit} (the measured range, widened by "
-            f"{self.margin_db:g} dB)"
-        )
+    def limits(self, label: str) -> Iterator[Limit]:
+        """Those on a total power. They give way to a given link that lies beyond them."""
+        for side in () if self.is_setting else (-1, 1):
+            yielding = self._words(label.replace("{", "{{").replace("}", "}}"), side, "{:.2f}")
+            text = self._describe(label, side)
+            yield Limit(self.quantity, side, self.bound(side), text, f"{yielding} ({_AS_GIVEN})")
 
     def narrowed(self, variable: Variable, label: str) -> Variable:
-        """A setting's limits, cut down to those that are trusted."""
-        limits, texts = [variable.lower, variable.upper], list(variable.texts)
+        """A setting's limits, cut down to those that are trusted or that its stated value needs."""
+        asked, texts = (variable.lower, variable.upper), list(variable.texts)
+        limits, stated = list(asked), float(np.clip(variable.given, *asked))
         for end, side in enumerate((-1, 1)):
-            if side * (limits[end] - self.bound(side)) > 1e-6:
-                limits[end], texts[end] = self.bound(side), self.describe(label, side)
+            bound, text = self.bound(side), self._describe(label, side)
+            if side * (stated - bound) > 0:
+                bound, text = stated, f"{self._words(label, side, f'{stated:.2f}')} ({_AS_GIVEN})"
+            if side * (asked[end] - bound) > 1e-6:
+                limits[end], texts[end] = bound, text
         return variable._replace(lower=limits[0], upper=limits[1], texts=(texts[0], texts[1]))
 
     def review(self, value: float) -> Iterator[Remark | Entry]:
         """An excursion for a value outside the range, and a warning if it is past the margin."""
-        quantity, low, high = self
+        quantity, low, high, _ = self
         excess_db = value - min(max(value, low), high)
         if abs(excess_db) > NOTICEABLE_DB:
             fields = {"quantity": quantity, "value": value, "measured_range": (low, high)}
@@ -68,6 +76,14 @@ class Range(NamedTuple):
                 f"{'above' if excess_db > 0 else 'below'} the measured range of {low:.2f} to "
                 f"{high:.2f} {self.unit}, so its gain is extrapolated."
             )
+
+    def _describe(self, label: str, side: int) -> str:
+        widened = f"the measured range, widened by {self.margin_db + self.extra_db:g} dB"
+        return f"{self._words(label, side, f'{self.bound(side):.2f}')} ({widened})"
+
+    def _words(self, label: str, side: int, value: str) -> str:
+        most = "most" if side > 0 else "least"
+        return f"{label}: {_WORDS[self.quantity]} at {most} {value} {self.unit}"
 
 
 def measured_ranges(make: Make | None, constant_power: bool) -> list[Range]:

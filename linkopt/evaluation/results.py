@@ -5,22 +5,31 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from edfa_jax.units import total_dbm
 from linkopt.cascade.draws import sample_link
 from linkopt.cascade.link import Link
+from linkopt.evaluation.loads import before_adding, changes_db, load_change, survivors
 from linkopt.evaluation.review import observe, review
-from linkopt.objectives import Wishes, capacity_tbps
+from linkopt.objectives.modes import carried
+from linkopt.objectives.registry import figures
+from linkopt.objectives.wishes import Wishes
 from linkopt.physics.light import Spectrum
 
 _DOUBTFUL_SNR_NLI_DB = 3.0
+_OTHER_TOTAL_DB = 0.1
+_SHORT_DB = 1e-3
 _INTERVAL_DRAWS = 512
 _RECEIVED = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """What a link delivers. Arrays are NumPy, with channels last in ascending frequency."""
+    """What a link delivers. Arrays are NumPy, with channels last in ascending frequency.
+
+    They are NaN on dark channels.
+    """
 
     link: Link
     signal_dbm: np.ndarray
@@ -34,6 +43,8 @@ class Result:
     tables: dict[str, list[dict[str, Any]]]
     """What the elements report, such as `amplifiers` and `excursions`."""
     warnings: list[str]
+    before: Link | None
+    """The link under the load that `load_change` compares with."""
 
     @property
     def amplifiers(self) -> list[dict[str, Any]]:
@@ -51,12 +62,27 @@ class Result:
 
     @property
     def launch_dbm(self) -> np.ndarray:
-        return self.link.launch_dbm
+        return on_lit(self.link, self.link.launch_dbm)
 
     @cached_property
     def summary(self) -> dict[str, float]:
         """`ripple_db`, `min_gsnr_db` and `capacity_tbps`, and more where the link states wishes."""
-        return summarize(self.link, self.launch_dbm, self.signal_dbm, self.osnr_db, self.gsnr_db)
+        return summarize(self.link, self._received)
+
+    @cached_property
+    def modes(self) -> dict[str, Any]:
+        """With `[receiver] modes`: each channel's `mode`, `rate_gbps` and `margin_db`."""
+        link = self.link
+        gsnr_db = np.where(link.loading.counted, self.gsnr_db, np.nan)
+        return carried(link.receiver, link.baud_gbd, gsnr_db) if link.receiver.modes else {}
+
+    @cached_property
+    def load_change(self) -> dict[str, Any] | None:
+        """How far the channels moved that were lit before too."""
+        if self.before is None:
+            return None
+        surviving = survivors(self.before, self.link)
+        return load_change(observe(self.before).received, self._received, surviving)
 
     @cached_property
     def intervals(self) -> dict[str, np.ndarray] | None:
@@ -66,79 +92,117 @@ class Result:
         """
         if not any(self.link.makes):
             return None
-        seed = self.link.robust.seed
-        spectra = sample_link(self.link, count=_INTERVAL_DRAWS, seed=seed, conditions=False)
-        drawn = {name: getattr(spectra, name) for name in _RECEIVED if name != "snr_nli_db"}
-        drawn |= {"min_gsnr_db": spectra.gsnr_db.min(1), "ripple_db": np.ptp(spectra.signal_dbm, 1)}
-        return {
-            name: np.percentile(values.astype(float), (5, 95), axis=0, method="nearest")
-            for name, values in drawn.items()
-        }
+        return {key: rows[[0, 2]] for key, rows in self._quantiles.items()}
 
-    def to_dict(self) -> dict[str, Any]:
-        """The fields of the JSON result."""
+    @property
+    def expected(self) -> dict[str, float] | None:
+        """The median of each figure over the models' uncertainty.
+
+        Errors push a worst case only one way, so this is worse than the `summary`.
+        """
+        if not self.intervals:
+            return None
+        return {key: float(rows[1]) for key, rows in self._quantiles.items() if rows.ndim == 1}
+
+    def to_dict(self, *, along: bool = True) -> dict[str, Any]:
+        """The fields of the JSON result. `along` holds the spectrum after every element."""
         names = ["frequency_thz", "launch_dbm", *_RECEIVED, "summary", "warnings"]
-        fields = {name: getattr(self, name) for name in [*names, "intervals"]}
-        simulated = any(make.info.simulated for make in self.link.makes if make)
-        return fields | self.tables | {"simulated_models": simulated}
+        names += ["expected", "intervals", "load_change"]
+        fields = {name: getattr(self, name) for name in names} | self.modes | self.tables
+        fields["simulated_models"] = any(make.info.simulated for make in self.link.makes if make)
+        if along:
+            labels = [site.label for site in self.link.sites]
+            spectra = {name: on_lit(self.link, getattr(self.along, name)) for name in _RECEIVED}
+            fields["along"] = {"label": labels, **spectra}
+        return fields
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{key}={value:.3f}" for key, value in self.summary.items())
         return f"{type(self).__name__}({figures})"
 
+    @property
+    def _received(self) -> Spectrum:
+        return Spectrum._make([*(getattr(self, name) for name in _RECEIVED), self.link.loading.lit])
 
-def summarize(
-    link: Link,
-    launch_dbm: np.ndarray,
-    signal_dbm: np.ndarray,
-    osnr_db: np.ndarray,
-    gsnr_db: np.ndarray,
-) -> dict[str, float]:
+    @cached_property
+    def _quantiles(self) -> dict[str, Float[np.ndarray, "quantiles ..."]]:
+        def sample(link: Link) -> Spectrum:
+            seed = link.robust.seed
+            return sample_link(link, count=_INTERVAL_DRAWS, seed=seed, conditions=False)
+
+        link, spectra = self.link, sample(self.link)
+        names = (name for name in _RECEIVED if name != "snr_nli_db")
+        drawn = {name: on_lit(link, getattr(spectra, name)) for name in names}
+        drawn |= figures(spectra, Wishes.of(link))
+        if self.before is not None:
+            drawn |= changes_db(sample(self.before), spectra, survivors(self.before, link))
+        return {
+            name: np.percentile(values, (5, 50, 95), axis=0, method="nearest")
+            for name, values in drawn.items()
+        }
+
+
+def on_lit(link: Link, values: np.ndarray) -> np.ndarray:
+    """Values per channel, with NaN on the dark ones."""
+    return np.where(link.loading.lit, np.asarray(values, float), np.nan)
+
+
+def summarize(link: Link, received: Spectrum) -> dict[str, float]:
     """A received spectrum in a few figures."""
-    wishes = Wishes.of(link)
-    summary = {
-        "ripple_db": np.ptp(signal_dbm),
-        "min_gsnr_db": gsnr_db.min(),
-        "capacity_tbps": capacity_tbps(gsnr_db, wishes.baud_gbd).sum(),
-        "osnr_spread_db": np.ptp(osnr_db) if np.isfinite(osnr_db).all() else np.inf,
-        "total_launch_dbm": total_dbm(launch_dbm),
-    }
-    if link.receiver.required_gsnr_db is not None:
-        summary["min_margin_db"] = (gsnr_db - wishes.required_gsnr_db).min()
-    if wishes.target_shape_db.any():
-        summary["shape_error_db"] = np.ptp(signal_dbm - wishes.target_shape_db)
+    summary = figures(received, Wishes.of(link))
+    summary["total_launch_dbm"] = total_dbm(link.launch_dbm[link.loading.lit])
     return {key: float(value) for key, value in summary.items()}
 
 
-def evaluate(link: Link, launch_dbm: Any = None) -> Result:
-    """Send the link's launch, or another. Raises `InputError` where the answer would be false."""
+def evaluate(
+    link: Link, launch_dbm: Any = None, *, lit: Any = None, lit_before: Any = None
+) -> Result:
+    """Send the link's launch, or another. Raises `InputError` where the answer would be false.
+
+    A channel is dark where `lit` is false, or where its launch is NaN or minus infinity. With `lit`
+    or `lit_before`, which both default to the link's own load, the result has a `load_change`.
+    """
     link = link if launch_dbm is None else link.with_launch(launch_dbm)
+    if lit is None and lit_before is None:
+        return measure_result(link, before_adding(link))
+    after, before = (link if mask is None else link.with_load(mask) for mask in (lit, lit_before))
+    return measure_result(after, before)
+
+
+def measure_result(link: Link, before: Link | None) -> Result:
+    """`evaluate`, for a link that states its launch and its load."""
     seen = observe(link)
     tables, warnings = review(link, seen)
-    return Result(
-        link=link,
-        **{name: getattr(seen.received, name).astype(float) for name in _RECEIVED},
-        along=seen.along,
-        tables=tables,
-        warnings=warnings + _caveats(link, seen.received),
-    )
+    if before is not None:
+        earlier = review(before, observe(before)).warnings
+        warnings += [f"under the earlier load, {text}" for text in earlier if text not in warnings]
+    received = {name: on_lit(link, getattr(seen.received, name)) for name in _RECEIVED}
+    result = Result(link, **received, along=seen.along, tables=tables, warnings=[], before=before)
+    result.warnings.extend(warnings + _caveats(result))
+    return result
 
 
-def _caveats(link: Link, received: Spectrum) -> list[str]:
-    caveats = []
-    held_dbm, sent_dbm = link.launch.total_dbm, total_dbm(link.launch_dbm)
-    if held_dbm is not None and abs(held_dbm - sent_dbm) > 0.1:
+def _caveats(result: Result) -> list[str]:
+    link, caveats = result.link, []
+    counted = link.loading.counted
+    held_dbm, sent_dbm = link.launch.total_dbm, total_dbm(link.launch_dbm[link.loading.lit])
+    if held_dbm is not None and abs(held_dbm - sent_dbm) > _OTHER_TOTAL_DB:
         caveats.append(
             f"the launch is `power_dbm`, which totals {sent_dbm:.2f} dBm; only `optimize` holds "
             f"`total_dbm` = {held_dbm:g}. Remove `power_dbm` to send that total."
         )
-    if received.snr_nli_db.min() < _DOUBTFUL_SNR_NLI_DB:
+    if (worst_db := result.snr_nli_db[counted].min()) < _DOUBTFUL_SNR_NLI_DB:
         caveats.append(
-            f"nonlinear interference rivals the signal (SNR {received.snr_nli_db.min():.1f} dB), "
+            f"nonlinear interference rivals the signal (SNR {worst_db:.1f} dB), "
             "where the Gaussian-noise model is only a rough guide."
         )
     if link.receiver.required_gsnr_db is not None:
-        short = received.gsnr_db < Wishes.of(link).required_gsnr_db - 1e-3
+        short = counted & (result.gsnr_db < Wishes.of(link).required_gsnr_db - _SHORT_DB)
         if short.any():
             caveats.append(f"{short.sum()} channel(s) fall short of `required_gsnr_db`.")
+    if result.modes and (unserved := counted & (result.modes["rate_gbps"] == 0)).any():
+        caveats.append(
+            f"{unserved.sum()} channel(s), the first at {link.frequency_thz[unserved][0]:g} THz, "
+            "carry none of the `modes`."
+        )
     return caveats

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from edfa_jax.errors import InputError, located
 from linkopt.cascade.line import Line
@@ -12,7 +13,7 @@ from linkopt.cascade.link import Link
 from linkopt.cascade.programs import run
 from linkopt.elements.block import Readings, Site
 from linkopt.elements.offers import Entry
-from linkopt.physics.arrays import PerChannel
+from linkopt.physics.arrays import Array, PerChannel
 from linkopt.physics.light import Spectrum, emit, read_spectrum
 
 LOST_DBM = -250.0
@@ -38,12 +39,15 @@ class Review(NamedTuple):
 def observe(link: Link) -> Observation:
     """Send the link's own launch."""
     layout = link.padded_layout
-    received, cells, readings = jax.device_get(run(_observe, layout.line, link.launch_dbm))
+    sent = (link.launch_dbm, link.loading.lit)
+    received, cells, readings = jax.tree.map(np.asarray, run(_observe, layout.line, *sent))
     return Observation(received, Spectrum(*(rows[layout.rows] for rows in cells)), readings)
 
 
-def _observe(line: Line, launch_dbm: PerChannel) -> tuple[Spectrum, Spectrum, Sequence[Readings]]:
-    light, kept = line.transmit(emit(line.grid, launch_dbm, True), lambda *seen: seen)
+def _observe(
+    line: Line, launch_dbm: PerChannel, lit: Array
+) -> tuple[Spectrum, Spectrum, Sequence[Readings]]:
+    light, kept = line.transmit(emit(line.grid, launch_dbm, lit), lambda *seen: seen)
     powers, readings = zip(*kept, strict=True)
     joined = jax.tree.map(lambda *slots: jax.numpy.concatenate(slots), *powers)
     return line.receive(light), read_spectrum(light.with_powers(joined)), readings

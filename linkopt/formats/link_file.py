@@ -166,6 +166,8 @@ def to_toml(link: Link, folder: Path) -> str:
     def literal(value: Any) -> str:
         if isinstance(value, Part):
             return f"{{ {', '.join(pairs(value))} }}"
+        if isinstance(value, tuple) and any(isinstance(item, Part) for item in value):
+            return f"[{', '.join(map(literal, value))}]"
         if isinstance(value, Make):
             raise InputError(
                 "a link file names models by path. Save the model, and give that path as `model`."

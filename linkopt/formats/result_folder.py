@@ -2,26 +2,21 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from edfa_jax.files import guard
 from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_folder
 from linkopt.cascade.link import Link
 from linkopt.evaluation.results import Result
 from linkopt.formats.link_file import to_toml
 from linkopt.reporting.report import report_html, spectra_png
-from linkopt.search.optimization import Optimum
+from linkopt.reporting.sheets import along_csv, launch_csv, settings_csv
+from linkopt.search.optimum import Optimum
 
-
-def launch_csv(result: Result) -> str:
-    """One row per channel: its frequency and its launch power."""
-    rows = np.column_stack([result.frequency_thz, result.launch_dbm]).round(6).tolist()
-    return "frequency_thz,launch_dbm\n" + "".join(f"{thz},{dbm:z.4f}\n" for thz, dbm in rows)
+_SHEETS = {"launch.csv": launch_csv, "settings.csv": settings_csv, "along.csv": along_csv}
 
 
 def check_folder(link: Link, folder: PathLike, *, optimizing: bool) -> None:
     """Raise, before the work, if its result would replace an input or what is not its own."""
-    names = ["launch.csv", "result.json", "spectra.png", "report.html"]
+    names = [*_SHEETS, "result.json", "spectra.png", "report.html"]
     names += ["optimized.toml"] * optimizing
     refuse_overwrite([Path(folder, name) for name in names], link.files)
     guard.check_folder(folder, _command(optimizing), names)
@@ -35,7 +30,7 @@ def write_result(result: Result, folder: PathLike) -> list[Path]:
     """Write a result's files, and list them."""
     folder = Path(folder)
     files: dict[str, str | bytes] = {
-        "launch.csv": launch_csv(result),
+        **{name: sheet(result) for name, sheet in _SHEETS.items()},
         "result.json": to_json(result.to_dict()) + "\n",
         "spectra.png": (along_png := spectra_png(result)),
         "report.html": report_html(result, along_png),

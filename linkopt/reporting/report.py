@@ -10,17 +10,17 @@ from edfa_jax.reporting.page import Picture, Section, Table
 from linkopt import plots
 from linkopt.evaluation.results import Result
 from linkopt.reporting import wording
-from linkopt.reporting.wording import figure
-from linkopt.search.optimization import Optimum
+from linkopt.reporting.wording import figure, quantity
+from linkopt.search.optimum import Optimum
 
-_GOALS = {
-    "min-gsnr": "min_gsnr_db",
-    "capacity": "capacity_tbps",
-    "flat": "ripple_db",
-    "equal-osnr": "osnr_spread_db",
-}
-_REFINED = {"min_gsnr_db": "min_margin_db", "ripple_db": "shape_error_db"}
-"""What an objective judges instead, where the link states a requirement or a shape."""
+_HEADLINES = (
+    "throughput_tbps",
+    "min_gsnr_db",
+    "min_margin_db",
+    "ripple_db",
+    "capacity_tbps",
+    "total_launch_dbm",
+)
 
 
 def spectra_png(result: Result) -> bytes:
@@ -39,7 +39,7 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
         "Above, the signal at the launch and after each amplifier. Below, power against distance.",
     )
     summary: list[str | Table] = [Table(*wording.summary_table(result))]
-    summary += wording.uncertainty(result)
+    summary += wording.remarks(result)
     sections = [
         Section("Against simpler launches" if isinstance(result, Optimum) else "Summary", summary),
         Section("Launch, received signal and GSNR", [_channel_picture(result)]),
@@ -48,58 +48,57 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
         Section("Amplifiers", _amplifiers(result), folded=True),
         Section("Every channel", [Table(*wording.channel_table(result))], folded=True),
     ]
-    headlines = {}
-    for key in ("min_gsnr_db", "min_margin_db", "ripple_db", "capacity_tbps", "total_launch_dbm"):
-        if np.isfinite(result.summary.get(key, np.nan)):
-            name = wording.COLUMNS[key].partition(",")[0]
-            headlines[name[0].upper() + name[1:]] = _quantity(key, result.summary[key])
     action = "Optimized launch" if isinstance(result, Optimum) else "Evaluation"
     return page.render(
         f"{action}: {Path(link.source).name}" if link.source else action,
         _verdict(result),
         sections,
         _provenance(result),
-        headlines=headlines,
+        headlines=_headlines(result),
         warnings=result.warnings,
     )
 
 
-def _quantity(key: str, value: float) -> str:
-    return f"{figure(value)} {wording.COLUMNS[key].partition(', ')[2]}"
+def _headlines(result: Result) -> dict[str, str]:
+    headlines, expected = {}, result.expected or {}
+    for key in _HEADLINES:
+        if np.isfinite(value := expected.get(key, result.summary.get(key, np.nan))):
+            name = wording.name_of(key) + " to expect" * (key in expected)
+            headlines[name[0].upper() + name[1:]] = quantity(key, value)
+    return headlines
 
 
 def _verdict(result: Result) -> str:
     summary = result.summary
     if isinstance(result, Optimum):
-        key = _GOALS.get(result.objective, "min_gsnr_db")
-        key = _REFINED[key] if _REFINED.get(key) in summary else key
+        key = wording.judged(result)
         given, line = (result.baselines[name] for name in ("given", "level_and_tilt"))
         given_text, line_text = (
-            _quantity(key, baseline.summary[key])
+            quantity(key, baseline.summary[key])
             + ("" if baseline.meets_limits else " (which breaks a limit)")
             for baseline in (given, line)
         )
         verdict = "" if result.converged else "The search did not converge. "
         verdict += (
-            f"With this launch the {wording.COLUMNS[key].partition(',')[0]} is "
-            f"{_quantity(key, summary[key])}, against {given_text} as given and {line_text} with "
+            f"With this launch the {wording.name_of(key)} is "
+            f"{quantity(key, summary[key])}, against {given_text} as given and {line_text} with "
             "the best level and tilt."
         )
     else:
         verdict = (
-            f"The signal arrives with {_quantity('ripple_db', summary['ripple_db'])} of ripple."
+            f"The signal arrives with {quantity('ripple_db', summary['ripple_db'])} of ripple."
         )
         if np.isfinite(summary["min_gsnr_db"]):
             verdict += (
-                f" The worst GSNR is {_quantity('min_gsnr_db', summary['min_gsnr_db'])}, at "
-                f"{result.frequency_thz[result.gsnr_db.argmin()]:g} THz."
+                f" The worst GSNR is {quantity('min_gsnr_db', summary['min_gsnr_db'])}, at "
+                f"{result.frequency_thz[result.gsnr_db == summary['min_gsnr_db']][0]:g} THz."
             )
     if "min_margin_db" in summary:
         met = summary["min_margin_db"] > -1e-3
         verdict += f" {'Every' if met else 'Not every'} channel has its required GSNR."
     if any(make.info.simulated for make in result.link.makes if make):
         verdict += " The amplifier models come from simulated data."
-    return verdict
+    return " ".join([*wording.expectation(result), verdict])
 
 
 def _channel_picture(result: Result) -> Picture:

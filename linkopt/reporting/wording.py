@@ -1,23 +1,15 @@
 """A result in words and table cells, as the terminal and the report both show it."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from linkopt.evaluation.results import Result
-    from linkopt.search.optimization import Optimum
+    from linkopt.search.optimum import Optimum
 
 Cells = tuple[list[str], list[list[str]]]
 """A header and its rows."""
 
-COLUMNS = {
-    "min_gsnr_db": "worst GSNR, dB",
-    "min_margin_db": "worst margin, dB",
-    "ripple_db": "ripple, dB",
-    "shape_error_db": "shape error, dB",
-    "osnr_spread_db": "OSNR spread, dB",
-    "capacity_tbps": "capacity, Tb/s",
-    "total_launch_dbm": "total launch, dBm",
-}
 BASELINES = {
     "given": "given",
     "flat": "best flat",
@@ -31,10 +23,53 @@ _PER_CHANNEL = {
     "snr_nli_db": "NLI SNR, dB",
     "gsnr_db": "GSNR, dB",
 }
+_CHANGES = {"signal_change_db": "signal change, dB", "gsnr_change_db": "GSNR change, dB"}
+
+
+def columns() -> dict[str, str]:
+    """The label of each figure that a summary may hold."""
+    from linkopt.objectives.registry import FIGURES  # `--help` does without JAX.
+
+    return FIGURES | {"total_launch_dbm": "total launch, dBm"}
+
+
+def quantity(key: str, value: float) -> str:
+    """A figure of a summary, with its unit."""
+    return f"{figure(value)} {columns()[key].partition(', ')[2]}"
+
+
+def name_of(key: str) -> str:
+    """A figure's name, without its unit."""
+    return columns()[key].partition(",")[0]
+
+
+def judged(result: "Result") -> str:
+    """The key of the figure that a result is judged by."""
+    from linkopt.objectives.registry import OBJECTIVES
+
+    objective = OBJECTIVES.get(getattr(result, "objective", ""))
+    keys = [key for key in (objective.figures if objective else ()) if key in result.summary]
+    return keys[-1] if keys else "min_gsnr_db"
+
+
+def expectation(result: "Result") -> list[str]:
+    """What to expect of a link whose models are uncertain. It goes before any other figure."""
+    if not (result.expected and result.intervals):
+        return []
+    keys = dict.fromkeys((judged(result), "min_gsnr_db", "ripple_db", "throughput_tbps"))
+    figures = [
+        f"{name_of(key)} {quantity(key, result.expected[key])} ({span(result.intervals[key])})"
+        for key in keys
+        if key in result.expected
+    ]
+    return [
+        f"Expect, with 90% intervals from the models' uncertainty: {', '.join(figures)}. "
+        "The tables take the models as exact."
+    ]
 
 
 def figure(value: float) -> str:
-    """Two decimals, or a dash for the ratio to a noise that is absent."""
+    """Two decimals, or a dash for a dark channel or for the ratio to a noise that is absent."""
     return f"{value:z.2f}" if abs(value) < float("inf") else "-"
 
 
@@ -49,13 +84,16 @@ def search(result: "Optimum") -> str:
     return f"{result.objective}: {status} in {result.iterations} iterations."
 
 
-def uncertainty(result: "Result") -> list[str]:
-    """Sentences on the error bars and on the search over draws, where there are any."""
+def remarks(result: "Result") -> list[str]:
+    """Sentences on the modes, a change of load and the search over draws, where there are any."""
     sentences = []
-    if result.intervals:
-        gsnr, ripple = (span(result.intervals[key]) for key in ("min_gsnr_db", "ripple_db"))
+    if counts := Counter(filter(None, result.modes.get("mode", ()))):
+        sentences.append(f"Modes: {', '.join(f'{n} at {mode}' for mode, n in counts.items())}.")
+    if change := result.load_change:
         sentences.append(
-            f"Given the models' uncertainty (90%): worst GSNR {gsnr} dB, ripple {ripple} dB."
+            f"The {change['survivors']} channel(s) that were lit before move by up to "
+            f"{change['largest_move_db']:.2f} dB, and lose up to {change['largest_loss_db']:.2f} "
+            "dB of GSNR."
         )
     if robust := getattr(result, "robust", None):
         share = robust["percentile"]
@@ -70,11 +108,16 @@ def uncertainty(result: "Result") -> list[str]:
 
 def channel_table(result: "Result") -> Cells:
     """One row per channel."""
-    columns = zip(
-        result.frequency_thz, *(getattr(result, key) for key in _PER_CHANNEL), strict=True
-    )
-    rows = [[f"{thz:.4f}", *map(figure, values)] for thz, *values in columns]
-    return ["THz", *_PER_CHANNEL.values()], rows
+    numbers = {label: getattr(result, key) for key, label in _PER_CHANNEL.items()}
+    if change := result.load_change:
+        numbers |= {label: change[key] for key, label in _CHANGES.items()}
+    if result.modes:
+        numbers["margin, dB"] = result.modes["margin_db"]
+    cells = {"THz": [f"{thz:.4f}" for thz in result.frequency_thz]}
+    cells |= {label: list(map(figure, values)) for label, values in numbers.items()}
+    if result.modes:
+        cells["mode"] = [mode or "-" for mode in result.modes["mode"]]
+    return list(cells), [list(row) for row in zip(*cells.values(), strict=True)]
 
 
 def summary_table(result: "Result") -> Cells:
@@ -84,9 +127,10 @@ def summary_table(result: "Result") -> Cells:
         for name, baseline in getattr(result, "baselines", {}).items()
     }
     summaries["optimized" if summaries else "given"] = result.summary
-    keys = [key for key in COLUMNS if key in result.summary]
+    labels = columns()
+    keys = [key for key in labels if key in result.summary]
     rows = [[name, *(figure(summary[key]) for key in keys)] for name, summary in summaries.items()]
-    return ["launch", *(COLUMNS[key] for key in keys)], rows
+    return ["launch", *(labels[key] for key in keys)], rows
 
 
 def settings_table(result: "Optimum") -> Cells:

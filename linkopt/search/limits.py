@@ -1,61 +1,75 @@
-"""The limits that a link's elements offer, as one function of their readings."""
+"""The limits of a search: the total launch, the elements' own, and those of live channels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from edfa_jax.errors import InputError
 from linkopt.cascade.layout import Layout
 from linkopt.cascade.link import Link
-from linkopt.elements.block import Readings
-from linkopt.elements.offers import Limit
-from linkopt.physics.arrays import Array
-from linkopt.physics.light import Powers
+from linkopt.search.live import Hold
+from linkopt.search.measuring import Rows
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Bounds:
-    """Limits as arrays. Rows past the link's own limits are padding, and are always met."""
+class Bound(NamedTuple):
+    """A limit on one output of `measure`."""
 
-    rows: Int[Array, " limits"]
-    """Each limit's place among the readings, once they are laid end to end."""
-    sides: Float[Array, " limits"]
-    bounds: Float[Array, " limits"]
-    names: tuple[tuple[str, ...], ...] = field(metadata={"static": True})
-    """For each slot, the readings that are bounded."""
-
-    def watch(self, _: Powers, readings: Readings) -> Readings:
-        """What `Line.send` must keep."""
-        return {name: readings[name] for names in self.names for name in names if name in readings}
-
-    def slack(self, kept: Sequence[Readings]) -> Float[Array, " limits"]:
-        """Each limit is met where this is 0 or more."""
-        columns = []
-        for names, readings in zip(self.names, kept, strict=True):
-            for name in names:
-                if name not in readings or readings[name].ndim != 1:
-                    raise InputError(f"a limit bounds `{name}`, which is no scalar reading.")
-                columns.append(readings[name])
-        values = jnp.concatenate(columns)[self.rows] if columns else self.bounds
-        return jnp.where(self.sides == 0, 1, self.sides * (self.bounds - values))
+    row: int
+    side: int
+    """1 for an upper bound, -1 for a lower one."""
+    bound: float
+    text: str
 
 
-def gather_limits(link: Link, layout: Layout) -> tuple[list[Limit], Bounds]:
-    """Every element's limits. Their arrays leave room for two on each reading, so that links of
-    other lengths share a shape."""
-    offers = [(site.place, limit) for site in link.sites for limit in site.element.limits(site)]
-    starts, total = {}, 0
-    for slot, name in sorted({(layout.cells[place][0], limit.reading) for place, limit in offers}):
-        starts[slot, name], total = total, total + layout.size * layout.stacks[slot].width
-    rows, sides, bounds = np.zeros((3, max(2 * total, len(offers))), np.float32)
-    for row, (place, limit) in enumerate(offers):
-        slot, cell = layout.cells[place]
-        rows[row], sides[row], bounds[row] = starts[slot, limit.reading] + cell, *limit[1:3]
-    slots = range(len(layout.stacks))
-    names = tuple(tuple(name for own, name in starts if own == slot) for slot in slots)
-    return [limit for _, limit in offers], Bounds(rows.astype(np.int32), sides, bounds, names)
+class Limits(NamedTuple):
+    """Bounds as arrays. The first `equalities` of them must hold exactly."""
+
+    rows: Int[np.ndarray, " limits"]
+    sides: Float[np.ndarray, " limits"]
+    bounds: Float[np.ndarray, " limits"]
+    texts: list[str]
+    equalities: int
+
+    @classmethod
+    def of(cls, bounds: list[Bound], rows: Rows, total_dbm: float | None) -> "Limits":
+        if total_dbm is not None:
+            text = f"total launch of {total_dbm:.2f} dBm"
+            bounds = [Bound(rows.total_launch, 1, total_dbm, text), *bounds]
+        places, sides, values = np.reshape([bound[:3] for bound in bounds], (-1, 3)).T
+        texts = [bound.text for bound in bounds]
+        return cls(places.astype(int), sides, values, texts, int(total_dbm is not None))
+
+    def slack(self, outputs: Float[np.ndarray, " outputs"]) -> Float[np.ndarray, " limits"]:
+        return self.sides * (self.bounds - outputs[self.rows])
+
+    def named(self, chosen: np.ndarray) -> list[str]:
+        """The texts of the limits in a mask, each once."""
+        return list(dict.fromkeys(self.texts[index] for index in np.flatnonzero(chosen)))
+
+
+def element_bounds(
+    link: Link, layout: Layout, rows: Rows, given: Float[np.ndarray, " outputs"]
+) -> Iterator[Bound]:
+    """The elements' limits. One that `yields` reaches at least as far as the `given` outputs."""
+    for site in link.sites:
+        slot, cell = layout.cells[site.place]
+        for limit in site.element.limits(site):
+            row = rows.readings[slot, limit.reading] + cell
+            if limit.yields and limit.side * (given[row] - limit.bound) > 0:
+                yield Bound(row, limit.side, given[row], limit.yields.format(given[row]))
+            else:
+                yield Bound(row, limit.side, limit.bound, limit.text)
+
+
+def live_bounds(hold: Hold, rows: Rows) -> Iterator[Bound]:
+    """How far the live channels' received power and GSNR may move."""
+    stated = f"{hold.limit_db:g} dB (`live_change_db`)"
+    kinds = (
+        (rows.signal, 1, hold.highest_dbm, f"live channels' power rises by at most {stated}"),
+        (rows.signal, -1, hold.lowest_dbm, f"live channels' power falls by at most {stated}"),
+        (rows.gsnr, -1, hold.lowest_gsnr_db, f"live channels' GSNR falls by at most {stated}"),
+    )
+    for places, side, bounds, text in kinds:
+        for channel in np.flatnonzero(hold.live & np.isfinite(bounds)):
+            yield Bound(places[channel], side, bounds[channel], text)

@@ -1,73 +1,37 @@
-"""The search for the best launch and settings, and the baselines that it must beat."""
+"""The search for the best launch and settings, from its first launch to its result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import to_db, total_dbm
 from linkopt.cascade.draws import is_uncertain
 from linkopt.cascade.link import Link
-from linkopt.evaluation.results import Result, evaluate, summarize
-from linkopt.evaluation.review import observe
-from linkopt.objectives import CUSTOM, Goal, Objective, choose_objective
+from linkopt.evaluation.loads import before_adding
+from linkopt.evaluation.results import Result, measure_result
+from linkopt.objectives.registry import choose_objective
 from linkopt.physics.light import Spectrum
-from linkopt.search.problem import Problem
+from linkopt.search.level import Outcome, Request, search, search_at
+from linkopt.search.live import unheld_notes
+from linkopt.search.optimum import Baseline, Optimum
+from linkopt.search.problem import Problem, Progress, Verdict
 from linkopt.search.robust import robust_judge, robust_program
-from linkopt.search.solver import Local, Solution, solve
-from linkopt.search.variables import CEILING_DBM, FLOOR_DBM
-
-_LEVEL_DB = 0.005
-"""A spread below this counts as none."""
-_MAX_TILT_DB = 60.0
-_SMOOTHNESS_HINT = " If your objective takes a minimum, return the whole array instead."
-_DROWNED_DB = 3.0
-_COOLER_DB = (0.0, 6.0, 20.0)
+from linkopt.search.solvers import solve
+from linkopt.search.solvers.program import FEASIBLE_DB, Point, Program
+from linkopt.search.steps import put_on_steps
 
 
-class Baseline(NamedTuple):
-    """A simpler launch, for comparison."""
+class _Choice(NamedTuple):
+    """A point, the program that it solves, and the points that it was chosen among."""
 
-    launch_dbm: np.ndarray
-    signal_dbm: np.ndarray
-    gsnr_db: np.ndarray
-    summary: dict[str, float]
-    meets_limits: bool
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Optimum(Result):
-    """The result at the best launch found. Its `link` holds that launch and the new settings."""
-
-    objective: str
+    point: Point
+    program: Program
     converged: bool
     iterations: int
-    baselines: dict[str, Baseline]
-    """`given`, `flat` and `level_and_tilt`; and `nominal`, where the search was over draws."""
-    binding: list[str]
-    """The limits that it has reached."""
-    settings: list[dict[str, Any]]
-    """Each setting that was free to move."""
-    robust: dict[str, Any] | None
-    """The objective's mean or percentile over fresh draws, here and for each baseline."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields of the JSON result."""
-        names = ("objective", "converged", "iterations", "binding", "settings", "robust")
-        baselines = {name: baseline._asdict() for name, baseline in self.baselines.items()}
-        return super().to_dict() | {n: getattr(self, n) for n in names} | {"baselines": baselines}
-
-
-class _Outcome(NamedTuple):
-    problem: Problem
-    solution: Solution
-    baselines: dict[str, np.ndarray]
-
-    @property
-    def launch_dbm(self) -> np.ndarray:
-        return self.problem.variables.complete(self.solution.point)[: self.problem.channels]
+    baselines: dict[str, Point]
+    score: Callable[[Point], float]
 
 
 def optimize(
@@ -76,217 +40,146 @@ def optimize(
     *,
     robust: bool = True,
     start_dbm: Any = None,
-    max_iterations: int = 1000,
+    max_iterations: int | None = None,
+    progress: Progress = lambda: None,
 ) -> Optimum:
     """Find the best launch, and the best of the settings that may move.
 
-    `objective` is "min-gsnr", "capacity", "flat", "equal-osnr", or a JAX function of the received
-    `Spectrum` to maximize. If that returns an array, its least entry is maximized.
+    `objective` is "min-gsnr", "capacity", "throughput", "flat", "equal-osnr", or a JAX function of
+    the received `Spectrum` to maximize. If that returns an array, its least entry is maximized.
 
     A link with unknown units, aging or partial loads is optimized over draws, unless `robust` is
-    false. The search starts from the best baseline, or from `start_dbm`. Limits that cannot all be
-    met raise `InputError`.
+    false. The search starts from the best baseline, or from `start_dbm`, and calls `progress` after
+    each point that it tries. Limits that cannot all be met raise `InputError`.
     """
-    chosen = choose_objective(objective)
-    if max_iterations < 1:
+    if max_iterations is not None and max_iterations < 1:
         raise InputError("`max_iterations` must be at least 1.")
-    start = None if start_dbm is None else link.with_launch(start_dbm).launch_dbm
-    (problem, solution, points), notes = _settle_level(link, chosen, start, max_iterations)
+    problem = Problem(link, choose_objective(objective), progress)
+    request = Request(_start(problem, start_dbm), max_iterations)
+    outcome = _spare_live_channels(search(problem, request), request)
+    choice = _on_expected_link(outcome)
+    if robust and outcome.best.feasible and is_uncertain(link):
+        choice = _over_draws(outcome.problem, choice, max_iterations)
+    choice = _no_worse_than_baselines(outcome, choice)
+    return _optimum(outcome, _on_steps(outcome.problem, choice))
+
+
+def _start(problem: Problem, start_dbm: Any) -> Point | None:
+    if start_dbm is None:
+        return None
+    start = problem.variables.given.copy()
+    start[problem.variables.is_launch] = problem.link.with_launch(start_dbm).launch_dbm
+    return start
+
+
+def _result(problem: Problem, point: Point) -> Result:
+    return measure_result(problem.variables.link_at(point), before_adding(problem.link))
+
+
+def _verdict(problem: Problem, point: Point) -> Verdict:
+    return problem.judge(problem.aim(problem.objective, problem.wishes), point)
+
+
+def _spare_live_channels(outcome: Outcome, request: Request) -> Outcome:
+    """Search again, with room left in the live channels' limits for the models' errors."""
+    problem = outcome.problem
+    if not (problem.hold and outcome.best.feasible and any(problem.link.makes)):
+        return outcome
+    careful = problem.holding(problem.hold.with_reserve(_result(problem, outcome.best.point)))
+    if _verdict(careful, outcome.best.point).meets_limits:
+        return outcome
+    again = search_at(careful, request._replace(start=outcome.best.point))
+    if again.best.feasible:
+        return again._replace(notes=outcome.notes)
+    note = (
+        "the live channels stay within `live_change_db` only if the amplifier models are exact; "
+        "the other limits leave no room for their errors."
+    )
+    return outcome._replace(notes=(*outcome.notes, note))
+
+
+def _on_expected_link(outcome: Outcome) -> _Choice:
+    problem, best = outcome.problem, outcome.best
+    aim = problem.aim(best.objective, best.wishes)
+    return _Choice(
+        best.point,
+        problem.moving(aim, best.point, problem.variables.free),
+        best.converged,
+        outcome.climber.iterations,
+        outcome.baselines,
+        lambda point: _verdict(problem, point).score,
+    )
+
+
+def _over_draws(problem: Problem, nominal: _Choice, max_iterations: int | None) -> _Choice:
+    program, point = robust_program(problem, nominal.point), nominal.point.copy()
+    solution = solve(program, point[problem.variables.free], max_iterations)
+    point[problem.variables.free] = solution.point
+    iterations = nominal.iterations + solution.iterations
+    baselines = nominal.baselines | {"nominal": nominal.point}
+    return _Choice(point, program, solution.converged, iterations, baselines, robust_judge(problem))
+
+
+def _no_worse_than_baselines(outcome: Outcome, choice: _Choice) -> _Choice:
+    points = [choice.point] * outcome.best.feasible
+    points += [p for p in choice.baselines.values() if _verdict(outcome.problem, p).meets_limits]
+    if not points:
+        raise outcome.climber.conflict()
+    return choice._replace(point=max(points, key=choice.score))
+
+
+def _on_steps(problem: Problem, choice: _Choice) -> _Choice:
     variables = problem.variables
-    point, iterations = variables.complete(solution.point), solution.iterations
-    verdicts = {name: problem.judge(candidate) for name, candidate in points.items()}
-    scores = {name: score for name, (score, _) in verdicts.items()}
-    score, report = solution.score, None
-
-    if robust and solution.feasible and is_uncertain(link):
-        points["nominal"], verdicts["nominal"] = point, (score, True)
-        solution = solve(robust_program(problem, point), solution.point, max_iterations)
-        point, iterations = variables.complete(solution.point), iterations + solution.iterations
-        judge = robust_judge(problem)
-        score, scores = judge(point), {name: judge(other) for name, other in points.items()}
-
-    score = score if solution.feasible else -np.inf
-    for name, (_, meets_limits) in verdicts.items():
-        if meets_limits and scores[name] > score:
-            point, score = points[name], scores[name]
-    if score == -np.inf:
-        raise problem.conflict(solution)
-    if "nominal" in points:
-        report = {
-            "percentile": link.robust.percentile,
-            "score": score * problem.unit,
-            "baselines": {name: value * problem.unit for name, value in scores.items()},
-        }
-
-    result = evaluate(variables.link_at(point))
-    if not solution.converged:
-        notes.append(
-            f"the search stopped after {iterations} iterations without converging. This launch "
-            "meets the limits and is the best that was found, but a better one may exist."
-            + (_SMOOTHNESS_HINT if chosen.name == CUSTOM else "")
+    free, point = variables.free, np.clip(choice.point, variables.lower, variables.upper)
+    if not variables.step.any():
+        return choice
+    box = (variables.step[free], variables.is_launch[free])
+    point[free], misses_db = put_on_steps(choice.program, point[free], *box)
+    if misses_db.max(initial=0) > FEASIBLE_DB:
+        texts = problem.limits.named(misses_db > FEASIBLE_DB)
+        raise InputError(
+            f"{problem.link.where()}: these limits conflict with the steps; the best values found "
+            f"on them miss by {misses_db.max():.3f} dB:\n"
+            + "".join(f"  - {text}\n" for text in texts)
+            + "Relax one of them, or state finer steps."
         )
-    result.warnings.extend(notes + _element_notes(link))
+    return choice._replace(point=point)
+
+
+def _optimum(outcome: Outcome, choice: _Choice) -> Optimum:
+    problem, point = outcome.problem, choice.point
+    variables, aim = problem.variables, problem.aim(problem.objective, problem.wishes)
+    result, report = _result(problem, point), None
+    result.warnings.extend([*outcome.notes, *_notes(problem, choice, result)])
+    if "nominal" in choice.baselines:
+        scores = {name: choice.score(other) * aim.unit for name, other in choice.baselines.items()}
+        score, percentile = choice.score(point) * aim.unit, problem.link.robust.percentile
+        report = {"percentile": percentile, "score": score, "baselines": scores}
     return Optimum(
-        **vars(result),
-        objective=chosen.name,
-        converged=bool(solution.converged),
-        iterations=iterations,
+        **{field.name: getattr(result, field.name) for field in fields(result)},
+        objective=problem.objective.name,
+        converged=bool(choice.converged),
+        iterations=choice.iterations,
         baselines={
-            name: _baseline(variables.link_at(other), verdicts[name][1])
-            for name, other in points.items()
+            name: Baseline.of(variables.link_at(other), _verdict(problem, other).meets_limits)
+            for name, other in choice.baselines.items()
         },
-        binding=problem.binding(point),
+        binding=problem.binding(aim, point),
         settings=variables.changes(point),
         robust=report,
     )
 
 
-def _settle_level(
-    link: Link, objective: Objective, start_dbm: np.ndarray | None, max_iterations: int
-) -> tuple[_Outcome, list[str]]:
-    """Search at the stated total. With none, keep the given total where nothing else decides."""
-
-    def search(total: float | None) -> _Outcome:
-        return _search(Problem(link, objective, total), start_dbm, max_iterations)
-
-    given_dbm = float(total_dbm(link.launch_dbm))
-    notes = []
-    if link.launch.total_dbm is not None:
-        outcome = search(link.launch.total_dbm)
-    elif objective.goal is Goal.LEVEL:
-        outcome = search(given_dbm)
-        if outcome.solution.score < -_LEVEL_DB:
-            released = _release_total(outcome, max_iterations)
-            # With neither feasible both scores are -inf, and the stated limits are the conflict.
-            if released.solution.score >= outcome.solution.score + _LEVEL_DB:
-                outcome = released
-                notes.append(
-                    f"the total launch moved from the given {given_dbm:.2f} to "
-                    f"{total_dbm(outcome.launch_dbm):.2f} dBm, where the limits allow a more even "
-                    "result. State `total_dbm` to hold it."
-                )
-    else:
-        outcome = search(None)
-        if outcome.solution.feasible and _level_runs_free(outcome):
-            held = search(given_dbm)
-            if held.solution.feasible:
-                outcome = held
-                notes.append(
-                    "nothing in this link limits the launch level, so the total stays at the "
-                    f"given {given_dbm:.2f} dBm. State `total_dbm` to choose another."
-                )
-    return outcome, notes
-
-
-def _level_runs_free(outcome: _Outcome) -> bool:
-    """Whether a launch far higher or lower would do as well, with no stated limit in its way."""
-    problem, launch = outcome.problem, outcome.problem.link.launch
-    if not FLOOR_DBM + 10 < outcome.launch_dbm.max() < CEILING_DBM - 0.1:
-        return True
-    for shift_db, limit in ((10, launch.max_dbm), (-10, launch.min_dbm)):
-        if limit is None and not launch.fixed_thz:
-            point = problem.variables.complete(outcome.solution.point)
-            point[: problem.channels] += shift_db
-            terms, slack, *_ = problem.measure(point)
-            if slack.min(initial=0) == 0 and terms.min() > outcome.solution.score - _LEVEL_DB:
-                return True
-    return False
-
-
-def _search(problem: Problem, start_dbm: np.ndarray | None, max_iterations: int) -> _Outcome:
-    variables = problem.variables
-    if not np.isfinite(problem.measure(variables.given).terms).all():
-        evaluate(problem.link)  # It names the cause if the light is lost.
-        raise InputError(
-            f"{problem.link.where()}: some channels have no noise, so `{problem.objective.name}` "
-            "has no optimum. Add an amplifier, or use the objective `flat`."
+def _notes(problem: Problem, choice: _Choice, result: Result) -> list[str]:
+    notes = [] if problem.hold else unheld_notes(result)
+    if not choice.converged:
+        notes.append(
+            f"the search stopped after {choice.iterations} iterations without converging. This "
+            "launch meets the limits and is the best that was found, but a better one may exist. "
+            f"{problem.objective.hint}".strip()
         )
-    points = {"given": variables.given, **_best_lines(problem)}
-    if start_dbm is None:
-        start = max(reversed(points.values()), key=lambda point: problem.judge(point)[::-1])
-    else:
-        start = np.append(start_dbm, variables.given[len(start_dbm) :])
-    solution = solve(problem.full_program(), start[variables.free], max_iterations)
-    if problem.objective.name == "capacity" and solution.feasible:
-        solution = _revive_channels(problem, solution, max_iterations)
-    return _Outcome(problem, solution, points)
-
-
-def _release_total(held: _Outcome, max_iterations: int) -> _Outcome:
-    """Go on with the total free. Baselines share the new total: at no power, all would be flat."""
-    link, objective = held.problem.link, held.problem.objective
-    problem = Problem(link, objective, None)
-    variables, program = problem.variables, problem.full_program()
-    is_launch = np.arange(len(variables.given)) < problem.channels
-    # Where Raman scattering is strong, optima are only local. So try ever lower starts too.
-    starts = [(variables.given - step_db * is_launch)[variables.free] for step_db in _COOLER_DB]
-    first, *others = [held.solution.point] * held.solution.feasible + starts
-    solution = solve(program, first, max_iterations)
-    for start in others:
-        if solution.score > -_LEVEL_DB:
-            break
-        again = solve(program, start, max_iterations)
-        if again.feasible and again.score > solution.score + _LEVEL_DB:
-            solution = again
-        elif again.score > solution.score - _LEVEL_DB or not solution.feasible:
-            break
-    outcome = _Outcome(problem, solution, held.baselines)
-    lines = _best_lines(Problem(link, objective, float(total_dbm(outcome.launch_dbm))))
-    return outcome._replace(baselines=held.baselines | lines)
-
-
-def _revive_channels(problem: Problem, solution: Solution, max_iterations: int) -> Solution:
-    """A channel drowned in noise gives capacity no slope. Try again with all of them equal."""
-    link = problem.variables.link_at(problem.variables.complete(solution.point))
-    if observe(link).received.gsnr_db.min() > _DROWNED_DB:
-        return solution
-    fair = Problem(problem.link, choose_objective("min-gsnr"), problem.total_dbm)
-    start = _search(fair, None, max_iterations).solution.point
-    again = solve(problem.full_program(), start, max_iterations)
-    return again if again.feasible and again.score > solution.score else solution
-
-
-def _best_lines(problem: Problem) -> dict[str, np.ndarray]:
-    """The best flat launch and the best straight one, each cut off at the channels' limits."""
-    variables, frequency_thz = problem.variables, problem.link.frequency_thz
-    count = len(frequency_thz)
-    lower, upper = variables.lower[:count], variables.upper[:count]
-    ramp = (frequency_thz - frequency_thz.mean()) / (np.ptp(frequency_thz) or 1)
-    shapes = np.column_stack([np.ones(count), ramp])
-
-    def point(line: np.ndarray) -> np.ndarray:
-        launch_dbm = np.clip(shapes[:, : len(line)] @ line, lower, upper)
-        return np.append(launch_dbm, variables.given[count:])
-
-    def linearize(line: np.ndarray) -> Local:
-        here, directions = point(line), np.zeros((len(variables.given), 2))
-        uncut = (here[:count] == shapes[:, : len(line)] @ line) & variables.free[:count]
-        directions[:count] = shapes * uncut[:, None]
-        terms, slack, *slopes = problem.linearize(here, directions)
-        return Local(terms, slack, *(rows[:, : len(line)] for rows in slopes))
-
-    box = np.array([[lower.min(), -_MAX_TILT_DB], [upper.max(), _MAX_TILT_DB], [1.5, 5]])
-    total = total_dbm(variables.given[:count]) if problem.total_dbm is None else problem.total_dbm
-    level = solve(problem.program(linearize, *box[:, :1]), np.array([total - to_db(count)]), 50)
-    tilted = solve(problem.program(linearize, *box), np.append(level.point, 0), 50)
-    if level.feasible and not (tilted.feasible and tilted.score >= level.score):
-        tilted = level
-    return {"flat": point(level.point), "level_and_tilt": point(tilted.point)}
-
-
-def _baseline(link: Link, meets_limits: bool) -> Baseline:
-    launch_dbm, received = link.launch_dbm, observe(link).received
-    signal_dbm, osnr_db, gsnr_db = np.array(
-        [received.signal_dbm, received.osnr_db, received.gsnr_db], float
-    )
-    summary = summarize(link, launch_dbm, signal_dbm, osnr_db, gsnr_db)
-    return Baseline(launch_dbm, signal_dbm, gsnr_db, summary, meets_limits)
-
-
-def _element_notes(link: Link) -> list[str]:
-    """Each note once, for the first element that has it."""
-    labels: dict[str, str] = {}
-    for site in link.sites:
+    first: dict[str, str] = {}
+    for site in problem.link.sites:
         for text in site.element.search_notes():
-            labels.setdefault(text, site.label)
-    return [f"{label} {text}" for text, label in labels.items()]
+            first.setdefault(text, f"{site.label} {text}")
+    return notes + list(first.values())

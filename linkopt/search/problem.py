@@ -1,141 +1,240 @@
-"""A link and an objective, stated as variables and limits for the solver."""
+"""A link's variables and limits, as programs for the solvers and as verdicts on points."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any
+from copy import copy
+from functools import partial
+from typing import NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from edfa_jax.errors import InputError
-from edfa_jax.units import to_linear, total_dbm
+from edfa_jax.errors import InputError, located
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import compiled, shape_of
-from linkopt.objectives import CUSTOM, OBJECTIVES, Objective, Wishes, built_in_terms, natural_unit
-from linkopt.search.limits import Bounds, gather_limits
-from linkopt.search.solver import FEASIBLE_DB, Local, Program, Solution
-from linkopt.search.variables import Movable, Variables
+from linkopt.evaluation.review import observe, review
+from linkopt.objectives.base import Objective
+from linkopt.objectives.registry import OBJECTIVES, figures
+from linkopt.objectives.wishes import Wishes
+from linkopt.search import measuring
+from linkopt.search.limits import Bound, Limits, element_bounds, live_bounds
+from linkopt.search.live import Hold
+from linkopt.search.measuring import Arguments, Rows, Setup
+from linkopt.search.solvers import is_large
+from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program, remembering
+from linkopt.search.variables import BINDING_DB, Variables
 
-_BINDING_DB = 0.005
+Progress = Callable[[], None]
+Directions = Float[np.ndarray, "directions variables"]
+Outputs = Float[np.ndarray, " outputs"]
+
+LINE_DIRECTIONS = 2
+"""Values alone come from the program that is compiled for a launch's level and tilt."""
+_PULLS_AT_ONCE = 32
+_REMEMBERED = 64
+_PRESSED = 1e-3
+"""The least price of a limit that takes part in a conflict. A variable's bound needs far less."""
+_PULLED = 1e-5
+
+
+class Aim(NamedTuple):
+    """An objective under some wishes."""
+
+    objective: Objective
+    wishes: Wishes
+    own: Objective | None
+    """The objective again, unless it shares the compiled code of the built-in ones."""
+    arguments: Arguments
+    terms: Int[np.ndarray, " terms"]
+    """The ones that count."""
+    unit: float
+
+
+class Verdict(NamedTuple):
+    """It sorts the points that meet every limit above the others."""
+
+    meets_limits: bool
+    score: float
 
 
 class Problem:
-    """The search for one link's best variables, at the total launch `total_dbm` unless None."""
+    """The search for one link's best variables. Its total launch is free until `at_total`."""
 
-    def __init__(self, link: Link, objective: Objective, total_dbm: float | None) -> None:
-        self.link, self.objective, self.total_dbm = link, objective, total_dbm
+    def __init__(self, link: Link, objective: Objective, progress: Progress) -> None:
+        self.link, self.progress = link, progress
         self.variables = Variables(link)
-        self.wishes = Wishes.of(link)
-        self.channels = len(link.frequency_thz)
-        self.limits, bounds = gather_limits(link, link.padded_layout)
-        self._slacks = len(bounds.rows)
-        movable = self.variables.movable(link.padded_layout)
-        own_terms = objective.terms if objective.name == CUSTOM else None
-        index = np.int32(0 if own_terms else list(OBJECTIVES).index(objective.name))
-        self._arguments = (index, movable, np.array(self.wishes, np.float32), bounds)
-        self._linearize = compiled(_linearize, shape_of(self._arguments), own_terms)
-        self._seen: dict[bytes, Local] = {}
-        self.unit = 1.0
-        if objective.name == CUSTOM:
-            local = self.linearize(self.variables.given, None)
-            if not np.isfinite(local.terms).all() or not np.isfinite(local.term_slopes).all():
-                raise InputError("the objective or its gradient is not finite at the given launch.")
-            self.unit = natural_unit(local.terms, local.term_slopes)
-
-    def linearize(self, point: np.ndarray, directions: np.ndarray | None) -> Local:
-        """Values, and slopes along the columns of `directions` or else along every variable."""
-        packed = self._linearize(*self._arguments, point, directions)
-        packed = np.asarray(packed, float).T
-        terms, slack = packed[self._slacks :] / self.unit, packed[: len(self.limits)]
-        terms = terms[:1] if self.objective.name == "capacity" else terms
-        if self.total_dbm is not None:
-            launch_dbm = point[: self.channels]
-            now_dbm = total_dbm(launch_dbm)
-            slopes = np.zeros(len(point))
-            slopes[: self.channels] = to_linear(launch_dbm - now_dbm)
-            slopes = slopes if directions is None else slopes @ directions
-            slack = np.vstack([np.append(now_dbm - self.total_dbm, slopes), slack])
-        local = Local(terms[:, 0], slack[:, 0], terms[:, 1:], slack[:, 1:])
-        if directions is not None:
-            self._seen[point.tobytes()] = local
-        return local
-
-    def measure(self, point: np.ndarray) -> Local:
-        """The values at a point. Its slopes mean nothing."""
-        return self._seen.get(point.tobytes()) or self.linearize(point, np.zeros((len(point), 2)))
-
-    def program(self, linearize: Callable[[np.ndarray], Local], *box: np.ndarray) -> Program:
-        """A program with this problem's goal and limits. `box` is its lower, upper and step."""
-        remembered = lru_cache(4)(lambda key: linearize(np.frombuffer(key)))
-        equalities = int(self.total_dbm is not None)
-        lower, upper, step = box
-        return Program(
-            lambda x: remembered(x.tobytes()), self.objective.goal, lower, upper, step, equalities
+        self.large = is_large(len(self.variables.given))
+        layout = link.layout if self.large else link.padded_layout
+        self.seen = observe(link)
+        self.given = self.seen.received._replace(lit=link.loading.counted)
+        self.objective, self.wishes = self._prepare(objective, Wishes.of(link))
+        self.rows = Rows.of(layout, self.seen.readings)
+        self._setup = Setup(self.variables.movable(layout), link.loading.lit)
+        self._shape = repr(shape_of(self._setup, self.wishes))
+        self._outputs: dict[tuple[int, bytes], tuple[Aim, Outputs]] = {}
+        self._aims: dict[Objective, Aim] = {}
+        self.hold: Hold | None = None
+        self._bounds: list[Bound] = []
+        self._set_limits(None)
+        stated = self.outputs(self.aim(self.objective, self.wishes), self.variables.stated)
+        self.hold, self._bounds = (
+            Hold.of(link),
+            list(element_bounds(link, layout, self.rows, stated)),
         )
+        self._set_limits(None)
 
-    def full_program(self) -> Program:
-        """Every free variable moves."""
+    def at_total(self, total_dbm: float | None) -> Self:
+        """The same problem with the total launch held there, unless it is None."""
+        problem = copy(self)
+        problem._set_limits(total_dbm)
+        return problem
+
+    def holding(self, hold: Hold) -> Self:
+        """The same problem with other limits on the live channels."""
+        problem = copy(self)
+        problem.hold = hold
+        return problem.at_total(self.total_dbm)
+
+    def aim(self, objective: Objective, wishes: Wishes) -> Aim:
+        """What the other methods need of an objective. It is kept for the link's own wishes."""
+        if wishes is not self.wishes:
+            return self._aim(objective, wishes)
+        if objective not in self._aims:
+            self._aims[objective] = self._aim(objective, wishes)
+        return self._aims[objective]
+
+    def program(self, aim: Aim, at: Callable[[Point], Local], *box: Point) -> Program:
+        """`box` is the lower bounds, the upper ones and the scales of what `at` takes."""
+        lower, upper, scale = box
+        goal, equalities = aim.objective.goal, self.limits.equalities
+        return Program(remembering(at), goal, lower, upper, scale, equalities)
+
+    def moving(self, aim: Aim, base: Point, moves: Bool[np.ndarray, " variables"]) -> Program:
+        """The program in which some variables move, and the others stay as in `base`."""
+
+        def at(values: Point) -> Local:
+            point = base.copy()
+            point[moves] = values
+            return self.at(aim, point, moves)
+
         variables = self.variables
-        free = variables.free
+        box = (variables.lower[moves], variables.upper[moves], variables.scale[moves])
+        return self.program(aim, at, *box)
 
-        def linearize(values: np.ndarray) -> Local:
-            local = self.linearize(variables.complete(values), None)
-            return Local(*local[:2], local.term_slopes[:, free], local.slack_slopes[:, free])
+    def at(self, aim: Aim, point: Point, moves: np.ndarray | slice = slice(None)) -> Local:
+        """The terms and the slack, with slopes against the variables that move."""
+        if not self.large:
+            return self._dense(aim, point, None, moves)
+        picked = np.arange(len(point))[moves]
+        if is_large(len(picked)):
+            return self._reversed(aim, point, moves)
+        return self.along(aim, point, 1.0 * (picked[:, None] == np.arange(len(point))))
 
-        box = (variables.lower[free], variables.upper[free], variables.step[free])
-        return self.program(linearize, *box)
+    def along(self, aim: Aim, point: Point, directions: Directions, count: int = -1) -> Local:
+        """The same, with slopes along the first `count` directions, or else all."""
+        return self._dense(aim, point, directions, slice(None if count < 0 else count))
 
-    def judge(self, point: np.ndarray) -> tuple[float, bool]:
-        """A point's score, and whether it meets every limit."""
-        local = self.measure(point)
-        equalities = int(self.total_dbm is not None)
-        met = (local.slack > -FEASIBLE_DB).all() and (local.slack[:equalities] < FEASIBLE_DB).all()
-        return self.objective.goal.score(local.terms), bool(met and self.variables.within(point))
+    def outputs(self, aim: Aim, point: Point) -> Outputs:
+        """All that `measure` gives."""
+        if (id(aim), point.tobytes()) not in self._outputs:
+            self._push(aim, point, np.zeros((LINE_DIRECTIONS, len(point))))
+        return self._outputs[id(aim), point.tobytes()][1]
 
-    def binding(self, point: np.ndarray) -> list[str]:
+    def values(self, aim: Aim, point: Point) -> tuple[np.ndarray, np.ndarray]:
+        """The terms and the slack."""
+        outputs = self.outputs(aim, point)
+        return outputs[self.rows.terms + aim.terms] / aim.unit, self.limits.slack(outputs)
+
+    def judge(self, aim: Aim, point: Point) -> Verdict:
+        terms, slack = self.values(aim, point)
+        met = (slack > -FEASIBLE_DB).all() and (slack[: self.limits.equalities] < FEASIBLE_DB).all()
+        return Verdict(bool(met and self.variables.within(point)), aim.objective.goal.score(terms))
+
+    def binding(self, aim: Aim, point: Point) -> list[str]:
         """The limits that a point has reached."""
-        slack, texts = self.measure(point).slack, self._texts()
-        reached = [texts[row] for row in np.flatnonzero(slack < _BINDING_DB)]
-        return reached + self.variables.reached(point, np.ones(len(point), bool))
+        reached = self.limits.slack(self.outputs(aim, point)) < BINDING_DB
+        reached[: self.limits.equalities] = True
+        return self.limits.named(reached) + self.variables.reached(point, self.variables.free)
 
-    def conflict(self, nearest: Solution) -> InputError:
-        """The error that names the limits which cannot all be met."""
-        pressed = np.zeros(len(self.variables.given), bool)
-        pressed[self.variables.free] = abs(nearest.pull) > 1e-5
-        point = self.variables.complete(nearest.point)
-        texts = [self._texts()[row] for row in np.flatnonzero(nearest.pressure > 1e-3)]
-        texts += self.variables.reached(point, pressed) + self.variables.held()
+    def conflict(self, point: Point, missed_db: float, prices: Point, pull: Point) -> InputError:
+        """The error that names the limits which cannot all be met, from the nearest point."""
+        texts = self.limits.named(abs(prices) > _PRESSED)
+        texts += self.variables.reached(point, abs(pull) > _PULLED) + self.variables.held()
         return InputError(
             f"{self.link.where()}: these limits conflict; at best they are missed by "
-            f"{nearest.violation:.2f} dB:\n"
+            f"{missed_db:.2f} dB:\n"
             + "".join(f"  - {text}\n" for text in texts)
             + "Relax one of them, or change the gains or losses before the amplifiers named."
         )
 
-    def _texts(self) -> list[str]:
-        total = [] if self.total_dbm is None else [f"total launch of {self.total_dbm:.2f} dBm"]
-        return total + [limit.text for limit in self.limits]
+    def _prepare(self, objective: Objective, wishes: Wishes) -> tuple[Objective, Wishes]:
+        """The objective for this search. It raises `InputError` if there is no optimum to find."""
+        summary = figures(self.given, wishes)
+        if not np.isfinite([summary.get(key, 0) for key in objective.figures]).all():
+            review(self.link, self.seen)  # It names the cause if the light is lost.
+            raise InputError(
+                f"{self.link.where()}: some channels have no noise, so `{objective.name}` has no "
+                "optimum. Add an amplifier, or use the objective `flat`."
+            )
+        with located(self.link.where()):
+            return objective.prepared(wishes, self.given)
+
+    def _aim(self, objective: Objective, wishes: Wishes) -> Aim:
+        built_in = list(OBJECTIVES.values())
+        own = None if objective in built_in else objective
+        index = np.int32(0 if own else built_in.index(objective))
+        counted = np.flatnonzero(objective.counts(self.given, wishes))
+        arguments = (self._setup, index, wishes)
+        aim = Aim(objective, wishes, own, arguments, counted, 1.0)
+
+        def at_given() -> tuple[np.ndarray, np.ndarray]:
+            local = self.at(aim, self.variables.given)
+            return local.terms, local.jacobians()[0]
+
+        return aim._replace(unit=objective.unit(at_given, self.given, wishes))
+
+    def _set_limits(self, total_dbm: float | None) -> None:
+        live = live_bounds(self.hold, self.rows) if self.hold else ()
+        self.total_dbm = total_dbm
+        self.limits = Limits.of([*self._bounds, *live], self.rows, total_dbm)
+
+    def _remember(self, aim: Aim, point: Point, outputs: Outputs) -> None:
+        self.progress()
+        self._outputs[id(aim), point.tobytes()] = (aim, outputs)  # The aim keeps its id taken.
+        if len(self._outputs) > _REMEMBERED:
+            del self._outputs[next(iter(self._outputs))]
+
+    def _push(self, aim: Aim, point: Point, directions: Directions | None) -> np.ndarray:
+        push = compiled(measuring.push, self._shape, aim.own)
+        packed = np.asarray(push(aim.arguments, point, directions))
+        self._remember(aim, point, packed[0].astype(float))
+        return packed
+
+    def _dense(
+        self, aim: Aim, point: Point, directions: Directions | None, kept: np.ndarray | slice
+    ) -> Local:
+        slopes, limits = self._push(aim, point, directions)[1:][kept].T, self.limits
+        by_terms = slopes[self.rows.terms + aim.terms].astype(float) / aim.unit
+        by_slack = -limits.sides[:, None] * slopes[limits.rows]
+        return Local.dense(*self.values(aim, point), (by_terms, by_slack))
+
+    def _reversed(self, aim: Aim, point: Point, moves: np.ndarray | slice) -> Local:
+        values, pullback = compiled(measuring.record, self._shape, aim.own)(aim.arguments, point)
+        outputs, limits = np.asarray(values, float), self.limits
+        self._remember(aim, point, outputs)
+        pulled = partial(compiled(measuring.pull, (self._shape, aim.own)), pullback)
+
+        def pull(term_weights: np.ndarray, limit_weights: np.ndarray) -> np.ndarray:
+            weights = np.zeros((*term_weights.shape[:-1], len(outputs)))
+            weights[..., self.rows.terms + aim.terms] = term_weights / aim.unit
+            np.add.at(weights.T, limits.rows, (-limits.sides * limit_weights).T)
+            slopes = pulled(weights) if weights.ndim == 1 else _in_groups(pulled, weights)
+            return np.asarray(slopes, float)[..., moves]
+
+        return Local(*self.values(aim, point), pull)
 
 
-def _linearize(
-    own_terms: Callable[..., Any] | None,
-    index: Any,
-    movable: Movable,
-    wishes: Any,
-    bounds: Bounds,
-    point: Any,
-    along: Any,
-) -> Any:
-    """The first row holds the limits' slack and the terms; the others, their slopes."""
-    terms = own_terms or partial(built_in_terms, index)
-
-    def measure(point: Any) -> Any:
-        line, launch_dbm = movable.at(point)
-        spectrum, kept = line.unclamped().send(launch_dbm, watch=bounds.watch)
-        return jnp.concatenate([bounds.slack(kept), jnp.ravel(terms(spectrum, Wishes(*wishes)))])
-
-    tangents = jnp.eye(len(point)) if along is None else along.T
-    push = jax.vmap(lambda tangent: jax.jvp(measure, (point,), (tangent,)), out_axes=(None, 0))
-    values, slopes = push(tangents)
-    return jnp.concatenate([values[None], slopes])
+def _in_groups(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """Groups of one size bound the memory, and are compiled once."""
+    padded = np.pad(rows, ((0, -len(rows) % _PULLS_AT_ONCE), (0, 0)))
+    groups = np.split(padded, len(padded) // _PULLS_AT_ONCE)
+    return np.concatenate([function(group) for group in groups])[: len(rows)]

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 from scipy.special import betainc
 
 from linkopt.cascade.draws import Draws, draw, over_draws
 from linkopt.cascade.programs import run
-from linkopt.objectives import Goal, Objective, Wishes
+from linkopt.objectives.base import Goal, Objective
+from linkopt.objectives.wishes import Wishes
+from linkopt.physics.arrays import Array, Scalar
 from linkopt.physics.light import Spectrum
-from linkopt.search.problem import Problem
-from linkopt.search.solver import Local, Program
+from linkopt.search.problem import Aim, Problem
+from linkopt.search.solvers.program import Local, Point, Program, remembering
 from linkopt.search.variables import Movable
 
 _SOFTNESS_DB = 0.03
@@ -24,61 +27,84 @@ _SHARPNESS = 20
 _STIFFNESS_PER_DB = 0.003
 """Neighbors pay this for leaving the expected launch apart, or slack channels would wander."""
 _CHECKS_PER_DRAW = 4
+_JUDGED = 6
+_TOLERANCE_DB = 0.01
 
 
-class _Arguments(NamedTuple):
+class _Drawn(NamedTuple):
     movable: Movable
     wishes: Wishes
     unit: float
     draws: Draws
+    full_load: Array | None
+    """The lit channels of the expected link, if the draws light fewer."""
 
     @classmethod
-    def of(cls, problem: Problem, count: int, seed: int) -> "_Arguments":
-        movable = problem.variables.movable(problem.link.layout)
-        return cls(movable, problem.wishes, problem.unit, draw(problem.link, count, seed))
+    def of(cls, problem: Problem, aim: Aim, count: int, seed: int) -> "_Drawn":
+        link = problem.link
+        full_load = link.loading.lit if link.robust.min_load < 1 else None
+        movable = problem.variables.movable(link.layout)
+        return cls(movable, aim.wishes, aim.unit, draw(link, count, seed), full_load)
 
 
-def robust_program(problem: Problem, expected: np.ndarray) -> Program:
+def robust_program(problem: Problem, expected: Point) -> Program:
     """The problem's limits on the expected link, with the score over the draws as its one term.
 
     `expected` is the best point for the expected link.
     """
-    link, variables = problem.link, problem.variables
-    drawn = _Arguments.of(problem, link.robust.draws, 2 * link.robust.seed)
-    weights = rank_weights(link.robust.draws, link.robust.percentile, _SHARPNESS)
-    nominal = problem.full_program()
+    robust, objective, variables = problem.link.robust, problem.objective, problem.variables
+    aim = problem.aim(objective, objective.smoothed(problem.wishes))
+    drawn = _Drawn.of(problem, aim, robust.draws, 2 * robust.seed)
+    weights = rank_weights(robust.draws, robust.percentile, _SHARPNESS)
+    nominal, launch = problem.moving(aim, expected, variables.free), variables.is_launch
 
-    count = problem.channels
-
-    def linearize(values: np.ndarray) -> Local:
-        point = variables.complete(values)
-        smooth = run(_smooth_score, point, drawn, weights, constants=(problem.objective,))
+    def at(values: Point) -> Local:
+        point = expected.copy()
+        point[variables.free] = values
+        smooth = run(_smooth_score, point, drawn, weights, constants=(objective,))
         score, slopes = (np.array(x, float) for x in smooth)
-        jumps_db = np.diff((point - expected)[:count])
+        jumps_db = np.diff((point - expected)[launch])
         score -= _STIFFNESS_PER_DB * jumps_db @ jumps_db
-        slopes[:count] += 2 * _STIFFNESS_PER_DB * np.diff(jumps_db, prepend=0, append=0)
-        local = nominal.linearize(values)
-        return local._replace(terms=score[None], term_slopes=slopes[None, variables.free])
+        slopes[launch] += 2 * _STIFFNESS_PER_DB * np.diff(jumps_db, prepend=0, append=0)
+        return _with_term(nominal.at(values), score, slopes[variables.free])
 
-    program = problem.program(linearize, nominal.lower, nominal.upper, nominal.step / 2)
-    return replace(program, goal=Goal.RAISE, tolerance_db=0.01)
+    return replace(
+        nominal,
+        at=remembering(at),
+        goal=Goal.RAISE,
+        scale=nominal.scale / 2,
+        tolerance_db=_TOLERANCE_DB,
+    )
 
 
-def robust_judge(problem: Problem) -> Callable[[np.ndarray], float]:
+def _with_term(local: Local, term: np.ndarray, slopes: Point) -> Local:
+    """The same limits, with one other term."""
+
+    def pull(weight: np.ndarray, limit_weights: np.ndarray) -> np.ndarray:
+        none = np.zeros((*weight.shape[:-1], len(local.terms)))
+        return weight * slopes + local.pull(none, limit_weights)
+
+    return Local(term[None], local.slack, pull)
+
+
+def robust_judge(problem: Problem) -> Callable[[Point], float]:
     """Score points exactly, on more draws, none of which the search has seen."""
-    robust = problem.link.robust
-    drawn = _Arguments.of(problem, _CHECKS_PER_DRAW * robust.draws, 2 * robust.seed + 1)
+    robust, objective = problem.link.robust, problem.objective
+    aim = problem.aim(objective, problem.wishes)
+    drawn = _Drawn.of(problem, aim, _CHECKS_PER_DRAW * robust.draws, 2 * robust.seed + 1)
 
-    def judge(point: np.ndarray) -> float:
-        scores = np.asarray(run(_scores, point, drawn, constants=(problem.objective, 0.0)), float)
+    def judge(point: Point) -> float:
+        scores = np.asarray(run(_scores, point, drawn, constants=(objective, 0.0)), float)
         if robust.percentile is None:
             return float(scores.mean())
         return float(np.percentile(scores, robust.percentile))
 
-    return judge
+    return remembering(judge, _JUDGED)
 
 
-def rank_weights(count: int, percentile: float | None, sharpness: float) -> np.ndarray:
+def rank_weights(
+    count: int, percentile: float | None, sharpness: float
+) -> Float[np.ndarray, " draws"]:
     """Weights of sorted scores that give their mean, or a smoothed percentile.
 
     This is the estimator of Harrell and Davis (1982) as for a sample of size `sharpness`.
@@ -90,28 +116,32 @@ def rank_weights(count: int, percentile: float | None, sharpness: float) -> np.n
     return np.diff(betainc(*shape, np.linspace(0, 1, count + 1)))
 
 
-def _scores(objective: Objective, softness_db: float, point: Any, link: _Arguments) -> Any:
-    movable, wishes, unit, draws = link
+def _scores(
+    objective: Objective, softness_db: float, point: Array, drawn: _Drawn
+) -> Float[Array, " draws"]:
+    (line, launch_dbm), wishes = drawn.movable.at(point), drawn.wishes
+    if drawn.full_load is not None:
+        wishes = wishes._replace(full_load=line.send(launch_dbm, drawn.full_load)[0])
 
-    def least(terms: Any, lit: Any) -> Any:
-        if terms.ndim == 0:
-            return terms
-        terms = jnp.where(lit, terms, jnp.inf) if terms.shape == lit.shape else terms
+    def least(terms: Array, counts: Array) -> Scalar:
+        terms = jnp.where(counts, terms, jnp.inf)
         return -softness_db * jax.nn.logsumexp(-terms / softness_db) if softness_db else terms.min()
 
-    def score(spectrum: Spectrum) -> Any:
-        terms = objective.terms(spectrum, wishes) / unit
-        highest = -least(-terms, spectrum.lit) if objective.goal is Goal.LEVEL else 0
-        return least(terms, spectrum.lit) - highest
+    def score(spectrum: Spectrum) -> Scalar:
+        spectrum = spectrum._replace(lit=spectrum.lit & wishes.counted)
+        terms = jnp.ravel(objective.terms(spectrum, wishes)) / drawn.unit
+        counts = objective.counts(spectrum, wishes)
+        return sum(least(float(sign) * terms, counts) for sign in objective.goal.signs)
 
-    line, launch_dbm = movable.at(point)
-    return over_draws(score, line, draws, launch_dbm)
+    return over_draws(score, line, drawn.draws, launch_dbm)
 
 
-def _smooth_score(objective: Objective, point: Any, link: _Arguments, weights: Any) -> Any:
+def _smooth_score(
+    objective: Objective, point: Array, drawn: _Drawn, weights: Float[Array, " draws"]
+) -> tuple[Scalar, Float[Array, " variables"]]:
     """The score over the draws, and its gradient."""
 
-    def score(point: Any) -> Any:
-        return (jnp.sort(_scores(objective, _SOFTNESS_DB, point, link)) * weights).sum()
+    def score(point: Array) -> Scalar:
+        return (jnp.sort(_scores(objective, _SOFTNESS_DB, point, drawn)) * weights).sum()
 
     return jax.value_and_grad(score)(point)

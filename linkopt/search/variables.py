@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from edfa_jax.errors import InputError, located
 from edfa_jax.units import total_dbm
@@ -12,14 +12,16 @@ from linkopt.cascade.layout import Layout
 from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
 from linkopt.elements.offers import Variable, channel_step, conflict
-from linkopt.physics.arrays import Array, PerChannel
-from linkopt.search.solver import FEASIBLE_DB
+from linkopt.physics.arrays import Array, PerChannel, to_device
+from linkopt.search.solvers.program import FEASIBLE_DB, Point
+from linkopt.search.steps import snapped
 from linkopt.spec.parts import sample
 
 FLOOR_DBM, CEILING_DBM = -60.0, 25.0
 """A channel's launch stays between these where the link states no limits."""
-MAX_VARIABLES = 3000
-_REACHED_DB = 0.005
+MAX_VARIABLES = 20_000
+BINDING_DB = 0.005
+"""A limit that is nearer than this has been reached."""
 
 
 class Movable(NamedTuple):
@@ -45,30 +47,35 @@ class Variables:
         self.link = link
         with located(link.where()):
             offers = [(s.place, v) for s in link.sites for v in s.element.variables(s)]
-            self._blocks = [self._launch(), *(variable for _, variable in offers)]
-        self._places = [place for place, _ in offers]
-        self.given, self.lower, self.upper, self.step = (
-            np.concatenate([np.full(v.given.size, getattr(v, name), float) for v in self._blocks])
-            for name in ("given", "lower", "upper", "step")
-        )
+            self._places = [place for place, _ in offers]
+            self._blocks = [_launch(link), *(self._for_traffic(*offer) for offer in offers)]
+            self.given, self.scale, self.step = map(self._joined, ("given", "step", "resolution"))
+            self._stated_box = self._joined("lower"), self._joined("upper")
+            sizes = [block.given.size for block in self._blocks]
+            self._indices = np.split(np.arange(len(self.given)), np.cumsum(sizes)[:-1])
+            self.step[self._stated_box[0] == self._stated_box[1]] = 0
+            self.lower, self.upper = self._on_steps()
         self.free = self.lower < self.upper
-        sizes = [block.given.size for block in self._blocks]
-        self._indices = np.split(np.arange(len(self.given)), np.cumsum(sizes)[:-1])
+        self.is_launch = np.arange(len(self.given)) < sizes[0]
         if len(self.given) > MAX_VARIABLES:
             raise InputError(
-                f"{link.where()}: at most {MAX_VARIABLES} values may move, not {len(self.given)}. "
-                "Let fewer equalizers move."
+                f"{link.where()}: at most {MAX_VARIABLES:,} values may move, not "
+                f"{len(self.given):,}. Let fewer equalizers move."
             )
 
-    def complete(self, free_values: np.ndarray) -> np.ndarray:
-        """A whole point from the values that are free."""
-        point = self.lower.copy()
-        point[self.free] = free_values
+    @property
+    def stated(self) -> Point:
+        """The given point, moved into the variables' limits and to any stated total."""
+        point, total = np.clip(self.given, self.lower, self.upper), self.link.launch.total_dbm
+        if total is not None:
+            shift_db = total - total_dbm(point[self.is_launch][self.link.loading.lit])
+            point = np.clip(point + shift_db * self.is_launch, self.lower, self.upper)
         return point
 
-    def within(self, point: np.ndarray) -> bool:
+    def within(self, point: Point) -> bool:
         """Whether every variable is within its limits."""
-        return bool(((point > self.lower - 1e-9) & (point < self.upper + 1e-9)).all())
+        lower, upper = self._stated_box
+        return bool(((point > lower - 1e-9) & (point < upper + 1e-9)).all())
 
     def movable(self, layout: Layout) -> Movable:
         """One of the link's lines, with these variables wired to it."""
@@ -78,9 +85,9 @@ class Variables:
             (place, block.key): layout.grid.on_bins(own) if self._is_curve(place, block) else own
             for place, block, own in self._settings()
         }
-        return Movable(layout.shiftable_line, self.given, layout.wires(indices))
+        return Movable(layout.shiftable_line, *to_device((self.given, layout.wires(indices))))
 
-    def changes(self, point: np.ndarray) -> list[dict[str, Any]]:
+    def changes(self, point: Point) -> list[dict[str, Any]]:
         """Each setting that may move, with its given value and its value at a point."""
         return [
             {
@@ -93,79 +100,107 @@ class Variables:
             for place, block, own in self._settings()
         ]
 
-    def link_at(self, point: np.ndarray) -> Link:
+    def link_at(self, point: Point) -> Link:
         """The link with the launch and the settings of a point."""
         link, elements = self.link, list(self.link.elements)
-        if (point[len(link.frequency_thz) :] != self.given[len(link.frequency_thz) :]).any():
+        if (point != self.given)[~self.is_launch].any():
             for place, block, own in self._settings():
                 elements[place] = elements[place].assigned({block.key: point[own]})
             link = link.replace(elements=elements)
-        return link.with_launch(point[self._indices[0]])
+        return link.with_launch(point[self.is_launch])
 
-    def reached(self, point: np.ndarray, among: np.ndarray) -> list[str]:
+    def reached(self, point: Point, among: Bool[np.ndarray, " variables"]) -> list[str]:
         """The limits that the variables marked in `among` have reached."""
         texts = []
+        ends = [(abs(point - end) < BINDING_DB) & among for end in (self.lower, self.upper)]
         for block, indices in zip(self._blocks, self._indices, strict=True):
-            for limit, text in zip((block.lower, block.upper), block.texts, strict=True):
-                at = (abs(point[indices] - limit) < _REACHED_DB) & (self.free & among)[indices]
-                if at.any():
+            for end, text in zip(ends, block.texts, strict=True):
+                if (at := end[indices]).any():
                     per_channel = 1 < len(at) == len(self.link.frequency_thz)
-                    texts.append(text + (self._on(at) if per_channel else ""))
+                    texts.append(text + (_on(self.link, at) if per_channel else ""))
         return texts
 
     def held(self) -> list[str]:
         """The channels that cannot move, in words."""
-        held = ~self.free[self._indices[0]]
-        return [f"launch held fixed{self._on(held)}"] if held.any() else []
+        held = ~self.free[self.is_launch] & self.link.loading.lit
+        return [f"launch held fixed{_on(self.link, held)}"] if held.any() else []
 
-    def _on(self, channels: np.ndarray) -> str:
-        frequency_thz = self.link.frequency_thz[channels]
-        if len(frequency_thz) == 1:
-            return f", on the channel at {frequency_thz[0]:g} THz"
-        low_thz, high_thz = frequency_thz[[0, -1]]
-        return f", on {channels.sum()} channels between {low_thz:g} and {high_thz:g} THz"
+    def _joined(self, field: str) -> Point:
+        values = [np.full(one.given.size, getattr(one, field), float) for one in self._blocks]
+        return np.concatenate(values)
+
+    def _on_steps(self) -> tuple[Point, Point]:
+        """The bounds, moved inward to the nearest steps."""
+        lower = snapped(self._stated_box[0], self.step, np.ceil)
+        upper = snapped(self._stated_box[1], self.step, np.floor)
+        for block, indices in zip(self._blocks, self._indices, strict=True):
+            if (lower > upper)[indices].any():
+                low, high = block.texts
+                raise conflict(f"no step of {block.resolution:g} lies between {low} and {high}")
+        return lower, upper
+
+    def _for_traffic(self, place: int, block: Variable) -> Variable:
+        """A setting of each channel stays as it is on the dark and the idle ones."""
+        counted = self.link.loading.counted
+        if counted.all() or not self._is_curve(place, block):
+            return block
+        lower, upper = (np.where(counted, end, block.given) for end in (block.lower, block.upper))
+        return block._replace(lower=lower, upper=upper)
 
     def _settings(self) -> Iterator[tuple[int, Variable, np.ndarray]]:
         """Each setting's element, itself, and its indices in a point."""
-        for place, block, own in zip(
-            self._places, self._blocks[1:], self._indices[1:], strict=True
-        ):
+        blocks = zip(self._places, self._blocks[1:], self._indices[1:], strict=True)
+        for place, block, own in blocks:
             yield place, block, own.reshape(block.given.shape)
 
     def _is_curve(self, place: int, block: Variable) -> bool:
         return self.link.elements[place].number_keys().get(block.key, False)
 
-    def _launch(self) -> Variable:
-        link, launch = self.link, self.link.launch
-        given, fixed = link.launch_dbm, link.fixed
-        lower, upper = (
-            np.full(len(given), default) if curve is None else sample(curve, link.frequency_thz)
-            for curve, default in ((launch.min_dbm, -np.inf), (launch.max_dbm, np.inf))
+
+def _on(link: Link, channels: Bool[np.ndarray, " channels"]) -> str:
+    frequency_thz = link.frequency_thz[channels]
+    if len(frequency_thz) == 1:
+        return f", on the channel at {frequency_thz[0]:g} THz"
+    low_thz, high_thz = frequency_thz[[0, -1]]
+    return f", on {channels.sum()} channels between {low_thz:g} and {high_thz:g} THz"
+
+
+def _launch(link: Link) -> Variable:
+    launch, given, loading = link.launch, link.launch_dbm, link.loading
+    lower, upper = (
+        np.full(len(given), default) if curve is None else sample(curve, link.frequency_thz)
+        for curve, default in ((launch.min_dbm, -np.inf), (launch.max_dbm, np.inf))
+    )
+    lower = np.where(np.isinf(lower), np.minimum(np.minimum(upper, given), FLOOR_DBM), lower)
+    upper = np.where(np.isinf(upper), np.maximum(np.maximum(lower, given), CEILING_DBM), upper)
+    if (lower > upper).any():
+        raise conflict(f"`min_dbm` is above `max_dbm`{_on(link, lower > upper)}")
+    outside = loading.fixed & loading.lit & ((given < lower) | (given > upper))
+    if outside.any():
+        raise conflict(
+            f"`fixed_thz` holds `power_dbm` outside `min_dbm` and `max_dbm`{_on(link, outside)}"
         )
-        lower = np.where(np.isinf(lower), np.minimum(np.minimum(upper, given), FLOOR_DBM), lower)
-        upper = np.where(np.isinf(upper), np.maximum(np.maximum(lower, given), CEILING_DBM), upper)
-        if (lower > upper).any():
-            raise conflict(f"`min_dbm` is above `max_dbm`{self._on(lower > upper)}")
-        outside = fixed & ((given < lower) | (given > upper))
-        if outside.any():
+    stay = loading.held | ~loading.lit
+    lower[stay] = upper[stay] = given[stay]
+    _check_total(link, lower[loading.lit], upper[loading.lit])
+    texts = (
+        f"launch at the floor of {FLOOR_DBM:g} dBm"
+        if launch.min_dbm is None
+        else "launch at `min_dbm`",
+        f"launch at the ceiling of {CEILING_DBM:g} dBm"
+        if launch.max_dbm is None
+        else "launch at `max_dbm`",
+    )
+    scale = channel_step(int(loading.counted.sum()))
+    return Variable("power_dbm", given, lower, upper, scale, texts, launch.step_db or 0.0)
+
+
+def _check_total(link: Link, lower_dbm: np.ndarray, upper_dbm: np.ndarray) -> None:
+    total = link.launch.total_dbm
+    held = " and the channels in `fixed_thz` or `idle_thz`" if link.loading.held.any() else ""
+    for side, key, limit in ((-1, "min_dbm", lower_dbm), (1, "max_dbm", upper_dbm)):
+        if total is not None and side * (total - total_dbm(limit)) > FEASIBLE_DB:
             raise conflict(
-                f"`fixed_thz` holds `power_dbm` outside `min_dbm` and `max_dbm`{self._on(outside)}"
+                f"`total_dbm` is {total:g}, but with `{key}`{held} the total is at "
+                f"{'most' if side > 0 else 'least'} {total_dbm(limit):.2f} dBm"
             )
-        lower[fixed] = upper[fixed] = given[fixed]
-        if launch.total_dbm is not None:
-            held = " and the channels in `fixed_thz`" if fixed.any() else ""
-            for side, key, limit in ((-1, "min_dbm", lower), (1, "max_dbm", upper)):
-                if side * (launch.total_dbm - total_dbm(limit)) > FEASIBLE_DB:
-                    raise conflict(
-                        f"`total_dbm` is {launch.total_dbm:g}, but with `{key}`{held} the total is "
-                        f"at {'most' if side > 0 else 'least'} {total_dbm(limit):.2f} dBm"
-                    )
-        texts = (
-            f"launch at the floor of {FLOOR_DBM:g} dBm"
-            if launch.min_dbm is None
-            else "launch at `min_dbm`",
-            f"launch at the ceiling of {CEILING_DBM:g} dBm"
-            if launch.max_dbm is None
-            else "launch at `max_dbm`",
-        )
-        return Variable("power_dbm", given, lower, upper, channel_step(len(given)), texts)

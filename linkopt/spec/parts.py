@@ -127,6 +127,10 @@ def number(low: float, high: float) -> Any:
     return PlainValidator(lambda value: None if value is None else _number(value, low, high))
 
 
+Step = Annotated[float | None, number(1e-3, 100)]
+"""A device takes only whole multiples of it."""
+
+
 def numbers(low: float, high: float) -> Any:
     """Annotates a list of numbers within limits."""
     return PlainValidator(lambda value: None if value is None else _numbers(value, low, high))

@@ -1,17 +1,19 @@
 """Everything about a link but its elements. Each class is one section of a link file."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from edfa_jax.errors import InputError
+from edfa_jax.units import to_db, total_dbm
 from linkopt.spec.parts import (
     HIGHEST_THZ,
     LOWEST_THZ,
     PER_CHANNEL,
     Curve,
     Part,
+    Step,
     curve,
     number,
     numbers,
@@ -19,6 +21,8 @@ from linkopt.spec.parts import (
 )
 
 MAX_CHANNELS = 2000
+MAX_MODES = 100
+_SAME_BAUD = 0.01
 _WIDEST_SLOT_GHZ = 200.0
 _LONE_SLOT_GHZ = 50.0
 _TOUCHING_GHZ = 1e-3
@@ -94,18 +98,36 @@ class Launch(Part):
     """The power per channel that is sent, and the limits that the optimizer keeps it within."""
 
     power_dbm: Power = None
-    """Left out, it is `total_dbm` shared evenly, or else 0 dBm."""
+    """Left out, the density is even, at `total_dbm` or else at a mean of 0 dBm."""
     total_dbm: Annotated[float | None, number(-80, 50)] = None
     min_dbm: Power = None
     max_dbm: Power = None
     fixed_thz: Frequencies = None
     """Channels in service, which stay at `power_dbm`."""
+    dark_thz: Frequencies = None
+    idle_thz: Frequencies = None
+    """Channels filled with ASE. They load the line at `power_dbm`, and count in no figure."""
+    added_thz: Frequencies = None
+    """Channels that are being added beside live ones."""
+    live_change_db: Annotated[float | None, number(0.01, 100)] = None
+    """How far that may move a live channel's received power, or lower its GSNR."""
+    step_db: Step = None
 
-    def spectrum_dbm(self, frequency_thz: np.ndarray) -> np.ndarray:
-        """The power of each channel."""
-        if self.power_dbm is None and self.total_dbm is not None:
-            return sample(self.total_dbm - 10 * np.log10(len(frequency_thz)), frequency_thz)
-        return sample(self.power_dbm or 0.0, frequency_thz)
+    def spectrum_dbm(
+        self, frequency_thz: np.ndarray, baud_gbd: np.ndarray, lit: np.ndarray
+    ) -> np.ndarray:
+        """The power of each channel. A dark one has what it would have if lit."""
+        if self.power_dbm is not None:
+            return sample(self.power_dbm, frequency_thz)
+        even_dbm = even_density_db(baud_gbd)
+        if self.total_dbm is None:
+            return even_dbm
+        return even_dbm + self.total_dbm - total_dbm(even_dbm[lit])
+
+
+def even_density_db(baud_gbd: np.ndarray) -> np.ndarray:
+    """Each channel's power over the mean, where all have the same density."""
+    return to_db(baud_gbd / baud_gbd.mean()).round(12)
 
 
 class Physics(Part):
@@ -122,6 +144,39 @@ class Physics(Part):
         return self.conventions != "gnpy"
 
 
+class Mode(Part):
+    """One way in which a transceiver can run."""
+
+    name: str = ""
+    rate_gbps: Annotated[float, number(1, 100_000)]
+    required_gsnr_db: Annotated[float, number(-20, 60)]
+    """In the signal's bandwidth."""
+    baud_gbd: Annotated[float | None, number(0.1, 1000)] = None
+    """With it, only channels of this symbol rate can use the mode."""
+
+    @property
+    def title(self) -> str:
+        return self.name or f"{self.rate_gbps:g}G"
+
+    def fits(self, baud_gbd: np.ndarray) -> np.ndarray:
+        """Which channels can use it."""
+        return np.isclose(baud_gbd, self.baud_gbd or baud_gbd, rtol=_SAME_BAUD)
+
+
+def _modes(modes: Any) -> tuple[Mode, ...]:
+    if not isinstance(modes, tuple) or not all(isinstance(one, Mode | dict) for one in modes):
+        raise ValueError('write a list such as [{ name = "400G", rate_gbps = 400, ... }].')
+    if len(modes) > MAX_MODES:
+        raise ValueError(f"a receiver has at most {MAX_MODES} modes.")
+    found = []
+    for place, mode in enumerate(modes, 1):
+        try:
+            found.append(Mode(**mode) if isinstance(mode, dict) else mode)
+        except InputError as error:
+            raise ValueError(f"mode {place}: {error}") from None
+    return tuple(found)
+
+
 class Receiver(Part):
     """Noise that is added at the far end, and what is wanted there."""
 
@@ -133,8 +188,11 @@ class Receiver(Part):
     """In the signal's bandwidth. It lowers GSNR alone."""
     required_gsnr_db: Ratio = None
     """In the signal's bandwidth. With it, `min-gsnr` maximizes the worst margin."""
-    target_shape_db: Annotated[Curve, curve(-80, 80), PER_CHANNEL] = 0.0
-    """The received shape that `flat` aims for."""
+    target_shape_db: Annotated[Curve | None, curve(-80, 80), PER_CHANNEL] = None
+    """The received shape that `flat` aims for. Left out, it is an even density."""
+    modes: Annotated[tuple[Mode, ...], PlainValidator(_modes)] = ()
+    margin_db: Annotated[float, number(0, 30)] = 0.0
+    """A channel carries a mode only with this much GSNR to spare."""
 
 
 class Robust(Part):

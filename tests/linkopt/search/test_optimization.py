@@ -118,7 +118,9 @@ def test_amplifiers_stay_below_saturation(chain):
 
 def test_learned_amplifiers_stay_near_their_measured_range(chain, lumentum):
     top_dbm = edfa_jax.load("lumentum-roadm20").info.ranges["gain"].output_dbm[1]
-    link = chain(**lumentum, length_km=100, gain_db=20, noise_figure_db=34)
+    link = chain(
+        **lumentum, launch={"power_dbm": -3}, length_km=100, gain_db=20, noise_figure_db=34
+    )
     link = link.replace(physics=Physics(conventions="gnpy"))  # Such noise would fill the band.
     result = optimize(link)
     assert result.converged
@@ -168,7 +170,7 @@ def test_nothing_moves_when_every_channel_is_in_service(chain, plan):
         ({"launch": {"max_dbm": -1, "fixed_thz": [193]}}, ["`fixed_thz`", "193 THz"]),
         ({"launch": {"total_dbm": 17}, "max_output_dbm": 15}, ["total launch", "saturation"]),
         ({"launch": {"min_dbm": 3}, "max_output_dbm": 15}, ["`min_dbm`", "saturation"]),
-        ({"model": "lumentum-roadm20", "gain_db": 22}, ["`gain_db` of 22", "at most 20.50"]),
+        ({"launch": {"min_dbm": 0.1, "max_dbm": 0.4, "step_db": 0.5}}, ["no step of 0.5"]),
     ],
 )
 def test_conflicting_limits_are_named(chain, settings, named):

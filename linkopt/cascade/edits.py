@@ -1,0 +1,105 @@
+"""Edits of a whole line in one step. Each acts on every element that has the key."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.errors import InputError, located, suggest
+from linkopt.cascade.link import Link
+from linkopt.elements import Element
+from linkopt.elements.base import sibling_key
+from linkopt.elements.repeats import repeat
+
+_GROUPS = {
+    "gains": ("gain_db", "output_power_dbm"),
+    "tilts": ("tilt_db",),
+    "equalizers": ("attenuation_db", "target_dbm"),
+}
+_REACH_DB = {"gain_db": 3.0, "output_power_dbm": 3.0, "tilt_db": 3.0, "target_dbm": 5.0}
+"""How far a freed setting may move from its stated value, where its hardware states no range."""
+_ATTENUATION_DB = 15.0
+_WIDEST_DB = 15.0
+"""Nor further than this, whatever its hardware takes."""
+_IDEAL_KEYS = ("gain_ripple_db", "dynamic_gain_tilt", "tilt_band_thz")
+
+
+def set_all(link: Link, **values: Any) -> Link:
+    """The link with these keys stated on every element that has them."""
+    for key in values:
+        known = {name for element in link.elements for name in type(element).model_fields}
+        if key not in known:
+            raise InputError(f"{link.where()}: no element has `{key}`. {suggest(key, known)}")
+    return _edited(link, [_own(element, values) for element in link.elements])
+
+
+def free_settings(link: Link, *groups: str) -> Link:
+    """The link with a range for the optimizer on all its "gains", "tilts" or "equalizers".
+
+    The default is gains and tilts. A range that is stated already stays as it is.
+    """
+    changes: list[dict[str, Any]] = [{} for _ in link.elements]
+    for group in groups or ("gains", "tilts"):
+        if group not in _GROUPS:
+            raise InputError(f"cannot free `{group}`. {suggest(group, _GROUPS)}")
+        found = [
+            (site, key, value)
+            for site in link.sites
+            for key, value in site.element.settings(site).items()
+            if key in _GROUPS[group]
+        ]
+        if not found:
+            raise InputError(f"{link.where()}: this link has no {group} to free.")
+        for site, key, value in found:
+            if getattr(site.element, f"optimize_{key}") is None:
+                changes[site.place][f"optimize_{key}"] = _range(site.element, key, value)
+    return _edited(link, changes)
+
+
+def with_steps(link: Link, step_db: float) -> Link:
+    """The link with this step on the launch and on each setting in dB, unless it has its own."""
+    changes = []
+    for site in link.sites:
+        keys = [sibling_key(key, "step") for key in site.element.settings(site)]
+        unset = (key for key in keys if getattr(site.element, key, 0) is None)
+        changes.append({key: step_db for key in unset if key.endswith("_db")})
+    with located("the step"):
+        launch = link.launch.replace(step_db=link.launch.step_db or step_db)
+    return _edited(link, changes).replace(launch=launch)
+
+
+def with_model(link: Link, model: Any, units: Sequence[str] = ()) -> Link:
+    """The link with this make in every amplifier, in place of any ideal ripple or other model.
+
+    The `units` go to the amplifiers in turn, and round again. With none, the units are unknown.
+    """
+    if not any("model" in type(element).model_fields for element in link.elements):
+        raise InputError(f"{link.where()}: this link has no amplifier to put a model in.")
+    elements = list(link.elements)
+    for index, element in enumerate(elements):
+        if "model" in type(element).model_fields:
+            kept = {k: v for k, v in element.stated().items() if k not in (*_IDEAL_KEYS, "unit")}
+            elements[index] = type(element)(**kept | {"model": model})
+    return link.replace(elements=repeat(elements, count=1, units=units))
+
+
+def _own(element: Element, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key in type(element).model_fields}
+
+
+def _range(element: Element, key: str, value: np.ndarray) -> tuple[float, float]:
+    low, high = float(np.min(value)), float(np.max(value))
+    if hardware := element.hardware_range(key):
+        least, most = np.clip(hardware, low - _WIDEST_DB, high + _WIDEST_DB)
+        return min(low, least), max(high, most)
+    if key not in _REACH_DB:
+        return 0.0, max(high, _ATTENUATION_DB)
+    return round(low - _REACH_DB[key], 6), round(high + _REACH_DB[key], 6)
+
+
+def _edited(link: Link, changes: Sequence[dict[str, Any]]) -> Link:
+    elements = []
+    for index, (element, values) in enumerate(zip(link.elements, changes, strict=True)):
+        with located(link.where(link.label(index))):
+            elements.append(element.replace(**values) if values else element)
+    return link.replace(elements=elements)

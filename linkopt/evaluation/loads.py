@@ -1,0 +1,44 @@
+"""How far the surviving channels move when others are added or dropped."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from linkopt.cascade.link import Link
+from linkopt.physics.light import Spectrum
+
+
+def before_adding(link: Link) -> Link | None:
+    """The link as it is lit now, if it adds channels beside live ones."""
+    if not link.loading.added.any():
+        return None
+    return link.with_load(link.loading.lit_before)
+
+
+def survivors(before: Link, after: Link) -> Bool[np.ndarray, " channels"]:
+    """The channels that carry traffic under both loads."""
+    return before.loading.counted & after.loading.counted & ~before.loading.added
+
+
+def changes_db(
+    before: Spectrum, after: Spectrum, surviving: Bool[np.ndarray, " channels"]
+) -> dict[str, Float[np.ndarray, "*draws channels"]]:
+    """After less before. It is NaN on the other channels."""
+    with np.errstate(invalid="ignore"):  # With no noise, GSNR is infinite under both.
+        signal_db, gsnr_db = after.signal_dbm - before.signal_dbm, after.gsnr_db - before.gsnr_db
+    changes = {"signal_change_db": signal_db, "gsnr_change_db": np.nan_to_num(gsnr_db)}
+    return {key: np.where(surviving, db.astype(float), np.nan) for key, db in changes.items()}
+
+
+def load_change(
+    before: Spectrum, after: Spectrum, surviving: Bool[np.ndarray, " channels"]
+) -> dict[str, Any]:
+    """The changes of one pair of spectra, with the largest move of power and loss of GSNR."""
+    changes = changes_db(before, after, surviving)
+    signal_db, gsnr_db = (db[surviving] for db in changes.values())
+    return changes | {
+        "survivors": int(surviving.sum()),
+        "largest_move_db": float(abs(signal_db).max(initial=0)),
+        "largest_loss_db": float((-gsnr_db).max(initial=0)),
+    }

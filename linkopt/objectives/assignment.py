@@ -1,0 +1,175 @@
+"""Choosing a mode for each channel.
+
+An assignment can be carried if the worst margin over its modes' GSNR can be raised to 0, which is
+one `min-gsnr` search. That search also prices each channel's requirement. The best margin is nearly
+concave in the requirements, so the prices bound it for every other assignment: they rank the
+changes worth trying, and rule most of them out (outer approximation).
+"""
+
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from edfa_jax.units import to_db, to_linear
+from linkopt.objectives.base import Attempt, Climb
+from linkopt.objectives.min_gsnr import MinGsnr
+from linkopt.objectives.wishes import Wishes
+
+Levels = Int[np.ndarray, " channels"]
+"""Each channel's stair, as `Stairs.levels` counts them."""
+
+_SAFE_DB = 2e-4
+"""A mode is carried with at least this to spare, so that rounding errors cannot lose it."""
+_UNSERVED_DB = 20.0
+"""A channel with no mode may fall this far below the lowest one."""
+_FAILURES = 3
+"""After so many channels have failed to reach a stair, no more are tried."""
+_BATCHES = 100
+"""Channels are raised in about so many groups."""
+_MOVES, _CHANGES, _EXCHANGES = 12, 4, 40
+"""An exchange makes up to `_CHANGES` of the best `_MOVES` up and as many down."""
+_LEAST_PRICE = 0.01
+"""Of the mean price. Below it, prices are too noisy to rank channels by."""
+_WIDEST_DB = 6.0
+_ROUNDS = 3
+
+
+def assign_modes(climb: Climb, wishes: Wishes, seeds: list[Attempt]) -> Attempt:
+    """The attempt with the most throughput found, and the widest margin that its modes allow."""
+    search = _Assignment(climb, wishes, seeds)
+    for _ in range(_ROUNDS):
+        before = search.rate_gbps(search.levels)
+        search.upgrade()
+        search.exchange()
+        search.settle()
+        if search.rate_gbps(search.levels) == before:
+            break
+    return search.best if search.levels.any() else seeds[0]
+
+
+class _Assignment:
+    """The best levels so far, and what each one tried has shown."""
+
+    def __init__(self, climb: Climb, wishes: Wishes, seeds: list[Attempt]) -> None:
+        self.climb, self.wishes, stairs = climb, wishes, wishes.stairs
+        self.channels = np.arange(len(wishes.counted))
+        self.usual_db = seeds[min(1, len(seeds) - 1)].gsnr_db
+        lowest_db = np.min([seed.gsnr_db for seed in seeds[:2]], axis=0)
+        unserved_db = np.minimum(stairs.gsnr_db[0] - _UNSERVED_DB, lowest_db - _WIDEST_DB)
+        self.needs_db = np.vstack([unserved_db, stairs.gsnr_db])
+        rises = np.vstack([0 * lowest_db, stairs.rise_gbps * wishes.counted])
+        self.rates_gbps, self.useful = rises.cumsum(0), rises > 0
+        self.useful[0] = wishes.counted
+        self.best = max(seeds, key=lambda seed: self.rate_gbps(self._reached(seed)))
+        self.levels = self._reached(self.best)
+        self.tried: list[Attempt] = []
+        self.settle()
+
+    def rate_gbps(self, levels: Levels) -> float:
+        return float(self.rates_gbps[levels, self.channels].sum())
+
+    def settle(self) -> None:
+        """Widen the margin with every variable free. The bounds from earlier settings lapse."""
+        found = self._margin(self.levels, quick=False)
+        if self.rate_gbps(self._reached(found)) >= self.rate_gbps(self.levels):
+            self.best, self.levels = found, self._reached(found)
+        self.tried = [found]
+
+    def upgrade(self) -> None:
+        """Raise the cheapest channels by one stair, for as long as the margin lasts."""
+        failures = np.zeros(len(self.needs_db), int)
+        failed = np.zeros_like(self.useful)
+        batch = -(-len(self.channels) // _BATCHES)
+        while True:
+            stair, channel = self._moves(up=True)
+            lowest = np.unique(channel, return_index=True)[1]
+            keep = (failures[stair] < _FAILURES) & ~failed[stair, channel]
+            keep &= np.isin(np.arange(len(stair)), lowest)
+            stair, channel = stair[keep][:batch], channel[keep][:batch]
+            if not len(stair):
+                return
+            if self._attempt(stair, channel):
+                continue
+            if batch == 1:
+                failures[stair] += 1
+                failed[stair, channel] = True
+            batch = max(1, batch // 2)
+
+    def exchange(self) -> None:
+        """Raise some channels and lower others, where that adds rate and no bound rules it out."""
+        for _ in range(_EXCHANGES):
+            ups, downs = (self._moves(up=up)[:, :_MOVES] for up in (True, False))
+            stair, channel = np.hstack([ups, downs])
+            picks = _picks(len(stair))
+            now = self.levels[channel]
+            gain_gbps = picks @ (self.rates_gbps[stair, channel] - self.rates_gbps[now, channel])
+            clashes = ((picks @ (channel[:, None] == channel)) * picks > 1).any(1)
+            picks = picks[(gain_gbps > 0) & ~clashes]
+            change_db = self.needs_db[stair, channel] - self.needs_db[now, channel]
+            picks = picks[self._bound_db(picks * change_db, channel) > _SAFE_DB]
+            if not len(picks):
+                return
+            chosen = picks[(picks @ self._cost_db(stair, channel)).argmin()] > 0
+            self._attempt(stair[chosen], channel[chosen])
+
+    def _reached(self, attempt: Attempt) -> Levels:
+        return self.wishes.stairs.levels(attempt.gsnr_db - _SAFE_DB) * self.wishes.counted
+
+    def _margin(self, levels: Levels, *, quick: bool) -> Attempt:
+        wishes = self.wishes._replace(required_gsnr_db=self.needs_db[levels, self.channels])
+        return self.climb(MinGsnr(), wishes, self.best, quick=quick)
+
+    def _attempt(self, stair: np.ndarray, channel: np.ndarray) -> bool:
+        """Try these channels on these stairs, and keep the result if it carries more."""
+        levels = self.levels.copy()
+        levels[channel] = stair
+        change_db = self.needs_db[stair, channel] - self.needs_db[self.levels[channel], channel]
+        if self._bound_db(change_db[None], channel)[0] <= _SAFE_DB:
+            return False
+        found = self._margin(levels, quick=True)
+        self.tried.append(found)
+        reached = self._reached(found)
+        better = found.feasible and self.rate_gbps(reached) > self.rate_gbps(self.levels)
+        if better:
+            self.best, self.levels = found, reached
+        return better
+
+    def _bound_db(
+        self, changes_db: Float[np.ndarray, "candidates moves"], channel: np.ndarray
+    ) -> Float[np.ndarray, " candidates"]:
+        """The most margin that is left after each of these changes to the requirements."""
+        needs_db = self.needs_db[self.levels, self.channels]
+        prices = np.array([one.prices for one in self.tried])
+        now_db = [
+            one.score - one.prices @ (needs_db - one.wishes.required_gsnr_db) for one in self.tried
+        ]
+        return (now_db - changes_db @ prices[:, channel].T).min(1)
+
+    def _cost_db(self, stair: np.ndarray, channel: np.ndarray) -> Float[np.ndarray, " moves"]:
+        """The margin that each move may take. Interference grows as the square of the power."""
+        needs_db, prices = self.needs_db[stair, channel], self.best.prices
+        change_db = (needs_db - self.needs_db[self.levels[channel], channel]).clip(max=_WIDEST_DB)
+        price = prices[channel] + _LEAST_PRICE * prices.mean() * to_linear(
+            (needs_db - self.usual_db[channel]).clip(-_WIDEST_DB, _WIDEST_DB)
+        )
+        return price * (to_linear(2 * change_db) - 1) * to_db(np.e) / 2
+
+    def _moves(self, *, up: bool) -> Int[np.ndarray, "2 moves"]:
+        """The stair and the channel of each move up or down, the best bargain first."""
+        side = np.sign(np.arange(len(self.needs_db))[:, None] - self.levels)
+        stair, channel = np.nonzero(self.useful & (side == (1 if up else -1)))
+        gain_gbps = self.rates_gbps[stair, channel] - self.rates_gbps[self.levels[channel], channel]
+        order = (self._cost_db(stair, channel) / abs(gain_gbps)).argsort(kind="stable")
+        return np.array([stair[order], channel[order]])
+
+
+@cache
+def _picks(moves: int) -> Float[np.ndarray, "candidates moves"]:
+    """Every choice of up to `_CHANGES` moves, as rows of 0 and 1."""
+    choices = [one for size in range(_CHANGES) for one in combinations(range(moves), size + 1)]
+    picks = np.zeros((len(choices), moves))
+    for row, choice in enumerate(choices):
+        picks[row, choice] = 1
+    return picks

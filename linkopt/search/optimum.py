@@ -1,0 +1,51 @@
+"""The result of a search, and the simpler launches that it is compared with."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linkopt.cascade.link import Link
+from linkopt.evaluation.results import Result, on_lit, summarize
+from linkopt.evaluation.review import observe
+
+
+class Baseline(NamedTuple):
+    """A simpler launch, for comparison."""
+
+    launch_dbm: np.ndarray
+    signal_dbm: np.ndarray
+    gsnr_db: np.ndarray
+    summary: dict[str, float]
+    meets_limits: bool
+
+    @classmethod
+    def of(cls, link: Link, meets_limits: bool) -> "Baseline":
+        received = observe(link).received
+        spectra = (link.launch_dbm, received.signal_dbm, received.gsnr_db)
+        launch_dbm, signal_dbm, gsnr_db = (on_lit(link, values) for values in spectra)
+        return cls(launch_dbm, signal_dbm, gsnr_db, summarize(link, received), meets_limits)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Optimum(Result):
+    """The result at the best launch found. Its `link` holds that launch and the new settings."""
+
+    objective: str
+    converged: bool
+    iterations: int
+    baselines: dict[str, Baseline]
+    """`given`, `flat` and `level_and_tilt`; and `nominal`, where the search was over draws."""
+    binding: list[str]
+    """The limits that it has reached."""
+    settings: list[dict[str, Any]]
+    """Each setting that was free to move."""
+    robust: dict[str, Any] | None
+    """The objective's mean or percentile over fresh draws, here and for each baseline."""
+
+    def to_dict(self, *, along: bool = True) -> dict[str, Any]:
+        """The fields of the JSON result."""
+        names = ("objective", "converged", "iterations", "binding", "settings", "robust")
+        baselines = {name: baseline._asdict() for name, baseline in self.baselines.items()}
+        own = {name: getattr(self, name) for name in names} | {"baselines": baselines}
+        return super().to_dict(along=along) | own

@@ -1,0 +1,119 @@
+"""Solving a program: a solver chosen by size, restarted where it stalls and led into the limits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edfa_jax.threads import one_thread
+from linkopt.objectives.base import Goal
+from linkopt.search.solvers import multipliers, slsqp
+from linkopt.search.solvers.program import (
+    FEASIBLE_DB,
+    Local,
+    Point,
+    Prices,
+    Program,
+    Solution,
+    Solver,
+    standing,
+)
+
+MANY_VARIABLES = 400
+"""Above this, whole Jacobians cost more than they save."""
+_RUNS = 6
+_STALLED_DB = 1e-6
+_RESTORING_STRIDE = 3.0
+"""Slack has less curvature than the terms, so the way into the limits takes longer strides."""
+_RESTORING_SHARE = 5
+"""One run of it may take the solver's iterations divided by this."""
+
+
+def is_large(variables: int) -> bool:
+    """Whether so many variables are solved for on single gradients, rather than on Jacobians."""
+    return variables > MANY_VARIABLES
+
+
+def solve(program: Program, start: Point, max_iterations: int | None = None) -> Solution:
+    """Search from `start`, and again from where a search stalls.
+
+    Where no point meets the limits, the solution's prices name those in conflict.
+    """
+    solver: Solver = multipliers if is_large(len(start)) else slsqp
+    with one_thread():
+        start = np.clip(start, program.lower, program.upper)
+        return _persist(solver, program, start, max_iterations or solver.ITERATIONS)
+
+
+def _persist(solver: Solver, program: Program, point: Point, iterations: int) -> Solution:
+    best, spent = None, 0
+    for run in range(_RUNS):
+        if program.violation(program.at(point)) > FEASIBLE_DB:
+            restored = _restore(solver, program, point)
+            if not restored.feasible:
+                best = best or restored
+                break
+            point = restored.point
+        best = best or standing(program, point)
+        found = _run(solver, program, point, iterations - spent, first=run == 0)
+        point, spent = found.point, spent + found.iterations
+        gain_db = found.score - best.score if found.feasible else -np.inf
+        if gain_db > (-program.tolerance_db if found.converged else 0):
+            best = found
+        stalled = run > 0 and found.feasible and gain_db < _STALLED_DB
+        if best.converged or stalled or spent >= iterations:
+            break
+    assert best is not None
+    return best._replace(iterations=spent)
+
+
+def _run(solver: Solver, program: Program, start: Point, iterations: int, first: bool) -> Solution:
+    if (program.lower == program.upper).all():
+        held = standing(program, start)
+        return held._replace(converged=held.feasible)
+    return solver.search(program, start, iterations, first)
+
+
+def _restore(solver: Solver, program: Program, start: Point) -> Solution:
+    """Find a point within the limits, by raising the least slack to 0."""
+    relaxed, iterations = _relaxed(program), solver.ITERATIONS // _RESTORING_SHARE
+    found = _run(solver, relaxed, start, iterations, first=False)
+    for _ in range(_RUNS):
+        if found.converged:
+            break
+        again = _run(solver, relaxed, found.point, iterations, first=False)
+        if again.score <= found.score:
+            break
+        found = again
+    prices = Prices(found.prices.terms[:, :0], _by_limit(found.prices.terms[0], program.equalities))
+    return found._replace(score=-np.inf, violation=-found.score, converged=False, prices=prices)
+
+
+def _relaxed(program: Program) -> Program:
+    """The program whose terms are the slack, the equalities' slack negated, and 0."""
+    count = program.equalities
+
+    def at(point: Point) -> Local:
+        local = program.at(point)
+
+        def pull(weights: np.ndarray, _: np.ndarray) -> np.ndarray:
+            nothing = np.zeros((*weights.shape[:-1], len(local.terms)))
+            return local.pull(nothing, _by_limit(weights, count))
+
+        return Local(np.concatenate([local.slack, -local.slack[:count], [0]]), np.zeros(0), pull)
+
+    return replace(
+        program,
+        at=at,
+        goal=Goal.RAISE,
+        scale=program.scale * _RESTORING_STRIDE,
+        equalities=0,
+        tolerance_db=FEASIBLE_DB / 5,
+        enough=-FEASIBLE_DB / 2,
+    )
+
+
+def _by_limit(weights: np.ndarray, equalities: int) -> np.ndarray:
+    """Weights of a relaxed program's terms, as weights of the limits that they stand for."""
+    limits = weights[..., : -equalities - 1].copy()
+    limits[..., :equalities] -= weights[..., -equalities - 1 : -1]
+    return limits

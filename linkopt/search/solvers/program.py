@@ -1,0 +1,149 @@
+"""A constrained max-min or leveling problem, as every solver sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+
+from linkopt.objectives.base import Goal
+
+FEASIBLE_DB = 5e-4
+"""A limit that is missed by less is met. Single precision resolves about 1e-5 dB."""
+
+Found = TypeVar("Found")
+Point = Float[np.ndarray, " variables"]
+Pull = Callable[
+    [Float[np.ndarray, "*sums terms"], Float[np.ndarray, "*sums limits"]],
+    Float[np.ndarray, "*sums variables"],
+]
+"""Weights of the terms and of the slack, to the slopes of each weighted sum."""
+Jacobians = tuple[Float[np.ndarray, "terms variables"], Float[np.ndarray, "limits variables"]]
+
+
+class Local(NamedTuple):
+    """A problem's values at one point, and the way to their slopes."""
+
+    terms: Float[np.ndarray, " terms"]
+    slack: Float[np.ndarray, " limits"]
+    """Each limit is met where this is 0 or more."""
+    pull: Pull
+    known: Jacobians | None = None
+
+    @classmethod
+    def dense(cls, terms: np.ndarray, slack: np.ndarray, jacobians: Jacobians) -> "Local":
+        by_terms, by_slack = jacobians
+        return cls(terms, slack, lambda one, other: one @ by_terms + other @ by_slack, jacobians)
+
+    def jacobians(self) -> Jacobians:
+        """The slopes of every term, and of every limit's slack."""
+        if self.known:
+            return self.known
+        count = len(self.terms)
+        each = np.eye(count + len(self.slack))
+        slopes = self.pull(each[:, :count], each[:, count:])
+        return slopes[:count], slopes[count:]
+
+
+@dataclass(frozen=True)
+class Program:
+    """What to solve. Terms and slack are in dB, or scaled like it."""
+
+    at: Callable[[Point], Local]
+    goal: Goal
+    lower: Point
+    upper: Point
+    scale: Point
+    """The change of each variable that costs about half a dB near the optimum."""
+    equalities: int = 0
+    """So many of the first limits must hold exactly."""
+    tolerance_db: float = 2e-3
+    """It has converged when a local model promises less than this."""
+    enough: float = np.inf
+    """A score at which the search may stop."""
+
+    def violation(self, local: Local) -> float:
+        """The worst miss of a limit, or 0."""
+        surplus = local.slack[: self.equalities]
+        return float(max(-local.slack.min(initial=0), surplus.max(initial=0)))
+
+    def suffices(self, local: Local) -> bool:
+        """Whether a point meets the limits, with a score that is enough or cannot be bettered."""
+        enough = min(self.enough, self.goal.best - self.tolerance_db / 2)
+        return self.goal.score(local.terms) >= enough and self.violation(local) <= FEASIBLE_DB
+
+    def promise_db(self, point: Point, pull: Point) -> float:
+        """What a step along `pull` would gain, were the curvature as `scale` says."""
+        move = np.clip(pull * self.scale**2, self.lower - point, self.upper - point)
+        return float(move @ (pull - move / (2 * self.scale**2)))
+
+
+def remembering(at: Callable[[Point], Found], size: int = 3) -> Callable[[Point], Found]:
+    """A function that keeps its last results. Solvers ask for values and slopes apart."""
+    remembered = lru_cache(size)(lambda key: at(np.frombuffer(key)))
+    return lambda point: remembered(point.tobytes())
+
+
+class Prices(NamedTuple):
+    """Lagrange multipliers: how much each term and each limit holds the score back."""
+
+    terms: Float[np.ndarray, "sides terms"]
+    """One row for each of the goal's signs. Each row sums to 1."""
+    limits: Float[np.ndarray, " limits"]
+
+
+class Solution(NamedTuple):
+    """Where a search ended. If it is not feasible, this is the point that misses by least."""
+
+    point: Point
+    score: float
+    violation: float
+    converged: bool
+    iterations: int
+    prices: Prices
+    pull: Point
+    """The score's slope along each variable, with the limits priced in."""
+
+    @property
+    def feasible(self) -> bool:
+        return self.violation <= FEASIBLE_DB
+
+
+class Solver(Protocol):
+    """A way to solve programs. Each module that is one has these two names."""
+
+    ITERATIONS: int
+    """How many it may take, unless the user says otherwise."""
+
+    def search(self, program: Program, start: Point, iterations: int, first: bool) -> Solution:
+        """One run. Unless it is the `first`, an earlier one has stalled."""
+
+
+def idle_db(program: Program, local: Local, prices: Prices) -> float:
+    """The prices that are paid for terms and limits which do not bind."""
+    signed = np.outer(program.goal.signs, local.terms)
+    above = signed - signed.min(1, keepdims=True)
+    return float(abs(prices.terms * above).sum() + abs(prices.limits * local.slack).sum())
+
+
+def conclude(program: Program, point: Point, prices: Prices, iterations: int) -> Solution:
+    """Judge a point by the optimality conditions, whatever made its solver stop."""
+    local = program.at(point)
+    pull = local.pull(program.goal.signs @ prices.terms, prices.limits)
+    violation = program.violation(local)
+    promise_db = program.promise_db(point, pull) + idle_db(program, local, prices)
+    optimal = violation <= FEASIBLE_DB and promise_db < program.tolerance_db
+    converged = optimal or program.suffices(local)
+    score = program.goal.score(local.terms)
+    return Solution(point, score, violation, converged, iterations, prices, pull)
+
+
+def standing(program: Program, point: Point) -> Solution:
+    """A point as it is, with no search."""
+    local = program.at(point)
+    signed = np.outer(program.goal.signs, local.terms)
+    prices = Prices(np.eye(len(local.terms))[signed.argmin(1)], np.zeros(len(local.slack)))
+    score, violation = program.goal.score(local.terms), program.violation(local)
+    return Solution(point, score, violation, False, 0, prices, 0 * point)

@@ -1,0 +1,150 @@
+"""Putting an optimum on the steps that devices take, within every limit."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from linkopt.search.solvers import solve
+from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program
+
+Mask = Bool[np.ndarray, " variables"]
+
+_SOFTNESS_DB = 0.005
+"""Of the least term, so that lifting one of several equally bad ones counts."""
+_PENALTIES = (1.0, 4.0, 30.0, 1000.0)
+"""The price of a missed dB. A low one first lets a move pass a limit that the next one meets."""
+_PASSES, _MOVES = 6, 60
+_NEAR_DB = 0.5
+"""Limits with more slack than this cannot be reached by rounding."""
+_DIGITS = 9
+
+
+def snapped(values: Point, step: Point, how: np.ufunc = np.rint) -> Point:
+    """Values as whole multiples of their steps. A step of 0 leaves a value alone."""
+    counts = how((values / np.where(step > 0, step, 1)).round(_DIGITS - 3))
+    return np.where(step > 0, (counts * step).round(_DIGITS) + 0.0, values)
+
+
+def put_on_steps(
+    program: Program, start: Point, step: Point, last: Mask
+) -> tuple[Point, Float[np.ndarray, " limits"]]:
+    """A good point near an optimum with each variable on its step, and its miss of each limit.
+
+    The `last` variables first make up for the rounding of the others. An equality holds as nearly
+    as one step allows, from below.
+    """
+    point, rest = start, program
+    for group in (~last & (step > 0), last & (step > 0)):
+        if group.any():
+            point = _round(rest, point, step * group)
+            lower, upper = (np.where(group, point, edge) for edge in (rest.lower, rest.upper))
+            rest = replace(rest, lower=lower, upper=upper)
+            if (lower < upper).any():
+                point = _make_up(rest, point)
+    polish = _Polish(program, step, point)
+    for penalty in _PENALTIES:
+        point = polish.run(point, penalty)
+    return point, polish.misses(program.at(point).slack)
+
+
+def _make_up(program: Program, point: Point) -> Point:
+    """Solve for the variables that can still move."""
+    moves, solved = program.lower < program.upper, point.copy()
+
+    def at(values: Point) -> Local:
+        whole = point.copy()
+        whole[moves] = values
+        local = program.at(whole)
+        return Local(*local[:2], lambda *weights: local.pull(*weights)[..., moves])
+
+    lower, upper, scale = (row[moves] for row in (program.lower, program.upper, program.scale))
+    fewer = replace(program, at=at, lower=lower, upper=upper, scale=scale)
+    solved[moves] = solve(fewer, point[moves]).point
+    return solved
+
+
+def _round(program: Program, point: Point, step: Point) -> Point:
+    """Round each variable in turn, up or down so as to undo the errors of those before it."""
+    local = program.at(point)
+    terms, slack = local.jacobians()
+    slopes = np.vstack([terms, slack[local.slack < _NEAR_DB]]).T
+    choices = np.column_stack([snapped(point, step, how) for how in (np.floor, np.ceil)])
+    rounded, error = point.copy(), np.zeros(slopes.shape[1])
+    for index in np.flatnonzero(step):
+        moves = choices[index] - point[index]
+        errors = error + np.outer(moves, slopes[index])
+        best = ((errors**2).sum(1) + (moves / program.scale[index]) ** 4).argmin()
+        rounded[index], error = choices[index, best], errors[best]
+    return rounded
+
+
+class _Move(NamedTuple):
+    variable: int
+    change: float
+
+
+class _Polish:
+    """Single steps up or down, chosen on a linear model and checked on the problem itself."""
+
+    def __init__(self, program: Program, step: Point, point: Point) -> None:
+        self.program, self.step = program, step
+        slopes = program.at(point).jacobians()[1][: program.equalities]
+        self.leeway_db = abs(slopes * step).max(1, initial=0)
+
+    def misses(self, slack: Float[np.ndarray, "*moves limits"]) -> Float[np.ndarray, "..."]:
+        """By how much each limit is missed. The slack of an equality is what is left below it."""
+        misses, count = -slack, self.program.equalities
+        misses[..., :count] = np.maximum(misses[..., :count], slack[..., :count] - self.leeway_db)
+        return misses.clip(0)
+
+    def run(self, point: Point, penalty: float) -> Point:
+        for _ in range(_PASSES):
+            merit, moves = self._true_merit(point, penalty), list(self._plan(point, penalty))
+            while moves and self._true_merit(self._moved(point, moves), penalty) <= merit:
+                moves = moves[: len(moves) // 2]
+            if not moves:
+                break
+            point = self._moved(point, moves)
+        return point
+
+    def _moved(self, point: Point, moves: list[_Move]) -> Point:
+        moved = point.copy()
+        for variable, change in moves:
+            moved[variable] += change
+        return snapped(moved, self.step)
+
+    def _true_merit(self, point: Point, penalty: float) -> float:
+        local = self.program.at(point)
+        return float(self._merit(local.terms, local.slack, penalty))
+
+    def _merit(self, terms: np.ndarray, slack: np.ndarray, penalty: float) -> np.ndarray:
+        merit = -penalty * (self.misses(slack) - FEASIBLE_DB / 2).clip(0).sum(-1)
+        for sign in self.program.goal.signs:
+            least = (sign * terms).min(-1, keepdims=True)
+            crowd = np.exp((least - sign * terms) / _SOFTNESS_DB).sum(-1)
+            merit += least[..., 0] - _SOFTNESS_DB * np.log(crowd)
+        return merit
+
+    def _plan(self, point: Point, penalty: float) -> Iterator[_Move]:
+        """The best move, then the best after it, and so on. No variable moves twice."""
+        program, local = self.program, self.program.at(point)
+        variable, change = np.tile(np.arange(len(point)), 2), np.append(self.step, -self.step)
+        ends = (point[variable] + change).round(_DIGITS)
+        open_ = (
+            (change != 0) & (program.lower[variable] <= ends) & (ends <= program.upper[variable])
+        )
+        variable, change = variable[open_], change[open_]
+        by_terms, by_slack = (rows.T[variable] * change[:, None] for rows in local.jacobians())
+        terms, slack = local.terms, local.slack
+        toll = (change / program.scale[variable]) ** 2 / 2
+        for _ in range(min(_MOVES, len(variable))):
+            merits = self._merit(terms + by_terms, slack + by_slack, penalty) - toll
+            best = merits.argmax()
+            if merits[best] <= self._merit(terms, slack, penalty):
+                return
+            yield _Move(variable[best], change[best])
+            terms, slack = terms + by_terms[best], slack + by_slack[best]
+            toll[variable == variable[best]] = np.inf

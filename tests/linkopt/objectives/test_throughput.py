@@ -1,0 +1,69 @@
+"""Transceiver modes, and the search for the most throughput."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+from edfa_jax import InputError
+from linkopt import Channels, Launch, Mode, Receiver, evaluate, load, optimize, save
+
+MODES = [
+    {"name": "200G", "rate_gbps": 200, "required_gsnr_db": 19.5},
+    {"name": "300G", "rate_gbps": 300, "required_gsnr_db": 22.2},
+    {"name": "poor", "rate_gbps": 250, "required_gsnr_db": 22.5},
+]
+
+
+def test_each_channel_carries_the_best_mode_that_it_has_the_margin_for(chain, tmp_path):
+    save(chain(4).replace(receiver=Receiver(modes=MODES, margin_db=0.5)), tmp_path / "link.toml")
+    result = evaluate(load(tmp_path / "link.toml"), np.linspace(-5, 4, 24))
+    rate_gbps = np.select([result.gsnr_db >= 22.7, result.gsnr_db >= 20], [300, 200])
+    assert set(rate_gbps) == {0, 200, 300}
+    found = result.to_dict()
+    assert found["mode"] == [f"{rate}G" if rate else None for rate in rate_gbps]
+    assert found["margin_db"] == pytest.approx(
+        result.gsnr_db - np.where(rate_gbps > 200, 22.2, 19.5)
+    )
+    assert result.summary["throughput_tbps"] == pytest.approx(rate_gbps.sum() / 1e3)
+    assert "carry none of the `modes`" in result.warnings[0]
+
+
+def test_a_mode_with_a_symbol_rate_is_for_those_channels_alone(chain, plan):
+    modes = [Mode(rate_gbps=100 * gbd / 32, required_gsnr_db=9, baud_gbd=gbd) for gbd in (32, 64)]
+    link = chain().replace(channels=plan.replace(baud_gbd=[32, 64] * 12))
+    found = evaluate(link.replace(receiver=Receiver(modes=modes))).modes
+    assert found["mode"] == ["100G", "200G"] * 12
+
+
+def test_throughput_beats_the_other_objectives_and_its_baselines(chain):
+    link = chain(launch={"total_dbm": 13}).replace(receiver=Receiver(modes=MODES))
+    result = optimize(link, "throughput")
+    others = [optimize(link, name) for name in ("min-gsnr", "capacity")]
+    best_other = max(
+        one.summary["throughput_tbps"] for one in (*others, *result.baselines.values())
+    )
+    assert result.converged
+    assert result.summary["throughput_tbps"] > best_other
+    assert result.modes["margin_db"].min() >= 0
+
+
+def test_throughput_equals_trying_every_assignment(chain):
+    plan, needs_db = Channels(first_thz=193, spacing_ghz=50, count=4), (19.5, 21.5)
+    modes = [Mode(rate_gbps=100 * (2 + n), required_gsnr_db=db) for n, db in enumerate(needs_db)]
+    link = chain().replace(channels=plan, launch=Launch(total_dbm=3.5))
+    carried = []
+    for levels in product((0, 1), repeat=4):
+        wanted = Receiver(required_gsnr_db=np.take(needs_db, levels))
+        if optimize(link.replace(receiver=wanted)).summary["min_margin_db"] >= 0:
+            carried.append(0.8 + 0.1 * sum(levels))
+    assert 0.8 < max(carried) < 1.2
+    result = optimize(link.replace(receiver=Receiver(modes=modes)), "throughput")
+    assert result.summary["throughput_tbps"] == pytest.approx(max(carried))
+
+
+def test_missing_or_mistyped_modes_are_named(chain):
+    with pytest.raises(InputError, match=r"Under \[receiver\]"):
+        optimize(chain(), "throughput")
+    with pytest.raises(InputError, match=r"mode 2: unknown key `rate`"):
+        Receiver(modes=[MODES[0], {"rate": 400, "required_gsnr_db": 17}])

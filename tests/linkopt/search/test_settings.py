@@ -1,0 +1,116 @@
+"""Results that an operator can apply: steps, stated settings, live channels and fair baselines."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+
+from edfa_jax import InputError
+from linkopt import (
+    Amplifier,
+    Equalizer,
+    Launch,
+    evaluate,
+    free_settings,
+    optimize,
+    set_all,
+    with_model,
+    with_steps,
+)
+from linkopt.reporting.sheets import along_csv, settings_csv
+
+
+@pytest.fixture
+def equalized(chain):
+    link = chain(2, {"total_dbm": 12}, max_output_dbm=12.5)
+    link = link.replace(elements=[*link.elements, Equalizer(name="=wss"), *link.elements])
+    return free_settings(link, "gains", "tilts", "equalizers")
+
+
+def test_a_result_lies_on_its_steps_and_within_its_limits(equalized):
+    smooth, result = optimize(equalized), optimize(with_steps(equalized, 0.1))
+    rows = list(csv.DictReader(io.StringIO(settings_csv(result))))
+    tenths = np.array([10 * float(row["value"]) for row in rows])
+    assert len(rows) == 24 + 4 * 2 + 24
+    assert tenths == pytest.approx(tenths.round(), abs=1e-9)
+    assert {row["name"] for row in rows if row["setting"] == "attenuation_db"} == {"'=wss"}
+    assert 11.99 < result.summary["total_launch_dbm"] <= 12.0005
+    assert not result.warnings
+    assert result.summary == evaluate(result.link).summary
+    assert result.summary["min_gsnr_db"] > smooth.summary["min_gsnr_db"] - 0.05
+
+
+def test_the_light_after_every_element_is_in_the_json_and_a_table(chain):
+    link = chain(2, {"dark_thz": [193]})
+    result, spectra = evaluate(link), link.spectra()
+    rows = list(csv.DictReader(io.StringIO(along_csv(result))))
+    signal_dbm = np.asarray(spectra.signal_dbm)[:, link.loading.lit]
+    assert [float(row["signal_dbm"]) for row in rows] == pytest.approx(signal_dbm.ravel(), abs=1e-3)
+    assert result.to_dict()["along"]["gsnr_db"][-1] == pytest.approx(result.gsnr_db, nan_ok=True)
+
+
+def test_stated_settings_stand_and_the_search_goes_no_further_out(chain, lumentum):
+    link = chain(launch={"power_dbm": -3}, length_km=70, gain_db=16, **lumentum)
+    held = optimize(link)
+    assert held.converged
+    assert any("gain of 16.00 dB" in text for text in held.warnings)
+    link = set_all(link, optimize_gain_db=(12, 16))
+    assert {found["value"] for found in optimize(link).settings} == {16}
+    lowest_db = min(one["value"] for one in optimize(set_all(link, extrapolate_db=3)).settings)
+    assert 14.5 <= lowest_db < 16
+
+
+def test_a_given_power_beyond_the_measured_range_is_no_conflict(chain, lumentum):
+    link = chain(launch={"total_dbm": 23.5}, **lumentum)
+    given, result = evaluate(link), optimize(link)
+    assert any("total output" in text and "above" in text for text in result.warnings)
+    for before, after in zip(given.amplifiers, result.amplifiers, strict=True):
+        assert after["output_dbm"] < before["output_dbm"] + 1e-3
+
+
+@pytest.mark.parametrize("key", ["fixed_thz", "added_thz"])
+def test_live_channels_are_held_while_others_are_added(chain, plan, key):
+    live = np.arange(24) >= 8
+    named_thz = plan.grid_thz()[live if key == "fixed_thz" else ~live]
+    link = chain(12, {"power_dbm": 3, key: named_thz, "live_change_db": 0.2}, tilt_db=-0.3)
+    result, before = optimize(link), link.propagate(lit=live)
+    moved_db = abs(result.signal_dbm - before.signal_dbm)[live].max()
+    assert moved_db == pytest.approx(result.load_change["largest_move_db"], abs=1e-4)
+    assert moved_db < 0.201
+    assert (result.gsnr_db - before.gsnr_db)[live].min() > -0.201
+    assert any("`live_change_db`" in text for text in result.binding)
+    hot = link.launch.replace(power_dbm=6, live_change_db=None)
+    by_default = optimize(link.replace(launch=hot), "flat").load_change
+    assert max(by_default["largest_move_db"], by_default["largest_loss_db"]) < 0.501
+
+
+def test_idle_channels_load_the_line_but_count_in_no_figure(chain, plan):
+    idle = np.arange(24) % 3 == 0
+    sent_dbm = np.where(idle, -9.0, 0)
+    filled = optimize(chain(launch={"power_dbm": sent_dbm, "idle_thz": plan.grid_thz()[idle]}))
+    dark = optimize(chain(launch={"dark_thz": plan.grid_thz()[idle]}))
+    assert (filled.launch_dbm[idle] == -9).all()
+    assert np.isnan(dark.launch_dbm[idle]).all()
+    assert filled.summary["min_gsnr_db"] == filled.gsnr_db[~idle].min() > filled.gsnr_db.min() + 5
+    assert 0 < dark.summary["min_gsnr_db"] - filled.summary["min_gsnr_db"] < 0.1
+
+
+def test_flat_means_an_even_density(chain, plan):
+    link = chain().replace(channels=plan.replace(baud_gbd=[32, 128] * 12), launch=Launch())
+    result = optimize(link, "flat")
+    density_db = 10 * np.log10(link.baud_gbd)
+    for powers_dbm in (link.launch_dbm, result.baselines["flat"].launch_dbm, result.signal_dbm):
+        assert np.ptp(powers_dbm - density_db) < 0.005
+
+
+def test_whole_line_edits_keep_what_is_stated(chain):
+    link = chain(3, gain_ripple_db=0.1, optimize_tilt_db=(-1, 0), gain_range_db=(15, 26))
+    units = ["rdm1-co1-preamp", "rdm2-co1-preamp"]
+    edited = with_model(free_settings(link), "lumentum-roadm20", units)
+    amplifiers = [element for element in edited.elements if isinstance(element, Amplifier)]
+    assert [one.unit for one in amplifiers] == [*units, units[0]]
+    kept = {(one.optimize_gain_db, one.optimize_tilt_db, one.noise_figure_db) for one in amplifiers}
+    assert kept == {((15, 26), (-1, 0), 5)}
+    with pytest.raises(InputError, match="no equalizers"):
+        free_settings(link, "equalizers")
