@@ -8,6 +8,8 @@ from .formats.reading import read_measurements as read_measurements
 from .formats.writer import write_measurements as write_measurements
 from .models.base import Drive as Drive
 from .models.base import GainModel as GainModel
+from .models.mlp.architecture import register as register
+from .models.mlp.network import Inputs as Inputs
 from .models.storage import bundled_models as bundled_models
 from .models.storage import load as load
 from .simulator.bench import Bench as Bench

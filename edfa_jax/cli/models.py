@@ -19,6 +19,10 @@ def train(
     output: OptionalOutput = None,
     architecture: str = registry.DEFAULT,
     seed: int = 0,
+    width: int | None = None,
+    depth: int | None = None,
+    steps: int | None = None,
+    rate: float | None = None,
     json: JsonFlag = False,
 ) -> None:
     """Learn a gain model from measured spectra.
@@ -30,9 +34,18 @@ def train(
     output
         The model file to write. The default is model.safetensors, numbered if that exists.
     architecture
-        `physics`; or `paper`, the published 85-256-128-83 network, for comparison.
+        `physics`; `mlp`, a Flax network that assumes little about the amplifier; or `paper`, the
+        published 85-256-128-83 network, for comparison.
     seed
         The same seed gives the same file.
+    width
+        For `mlp`: the size of each hidden layer. The default is 48.
+    depth
+        For `mlp`: the number of hidden layers. The default is 2.
+    steps
+        For `mlp`: the steps of Adam. The default is 2000.
+    rate
+        For `mlp`: the first learning rate. The default is 0.01.
     """
     from edfa_jax.files.output import refuse_overwrite
     from edfa_jax.formats.reading import list_files, read_measurements
@@ -42,9 +55,13 @@ def train(
     paths = (Path(f"{name}.safetensors") for name in names)
     output = output or next(path for path in paths if not path.exists())
     refuse_overwrite([output], list_files(files))
+    stated = {"width": width, "depth": depth, "steps": steps, "rate": rate}
+    options = {name: value for name, value in stated.items() if value is not None}
     data = read_measurements(files)
     with terminal.progress_bar("Training") as progress:
-        model = training.train(data, seed=seed, architecture=architecture, progress=progress)
+        model = training.train(
+            data, seed=seed, architecture=architecture, progress=progress, **options
+        )
     _save(model, output, model.info.provenance, json)
 
 

@@ -39,10 +39,13 @@ class Architecture(ABC):
         """The arrays of a file of some format version, in the present format."""
         return arrays
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
+
     def with_options(self, **options: Any) -> Self:
         """The same architecture with other options."""
-        known = [field.name for field in fields(self) if field.repr]
-        for name in options.keys() - known:
-            hint = suggest(name, known) if known else "It takes none."
+        for name in options.keys() - self.options.keys():
+            hint = suggest(name, self.options) if self.options else "It takes none."
             raise InputError(f"the architecture has no option `{name}`. {hint}")
         return replace(self, **options)

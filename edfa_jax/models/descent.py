@@ -1,7 +1,6 @@
 """Fitting any pytree of weights with optax: Adam at a rate that falls along a cosine."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -9,14 +8,25 @@ import numpy as np
 import optax
 from jaxtyping import Int, PyTree
 
+from edfa_jax.errors import InputError
 from edfa_jax.models.architecture import Progress
 
 BLOCK_STEPS = 500
 """Steps per compiled call. No Python runs between them."""
+_LEAST_ROOM = 1024
 
 Loss = Callable[[PyTree, PyTree], jax.Array]
 """From weights and a batch of examples to a number. It is a pytree itself, such as a
 `jax.tree_util.Partial`, so that fits of one shape share one compiled program."""
+
+
+def key(seed: int) -> jax.Array:
+    return jax.random.key(seed % 2**32)
+
+
+def room(count: int, least: int) -> int:
+    """A size that many counts share, and so one compiled program."""
+    return max(least, 1 << (count - 1).bit_length())
 
 
 def batches(
@@ -38,14 +48,22 @@ def descend(
     """Take one step per batch of `rows`, which index the first axis of each of `examples`."""
     steps = len(rows)
     state = jax.device_put((params, jax.jit(_adam(rate, 1).init)(params)))
+    examples = jax.device_put(jax.tree.map(_padded, examples))
     for start in range(0, steps, BLOCK_STEPS):
         block = rows[start : start + BLOCK_STEPS]
-        # Gathered here, so that the program does not depend on the number of records.
-        padded = np.resize(block, (BLOCK_STEPS, rows.shape[1]))
-        picked = jax.tree.map(partial(np.take, indices=padded, axis=0), examples)
-        state = jax.block_until_ready(_block(loss, state, picked, len(block), rate, steps))
+        filled = np.resize(block, (BLOCK_STEPS, rows.shape[1]))
+        state = _block(loss, state, examples, filled, len(block), rate, steps)
+        jax.block_until_ready(state)
         progress(start + len(block), steps)
-    return jax.device_get(state[0])
+    params = jax.device_get(state[0])
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+        raise InputError(f"training diverged at a rate of {rate:g}. Give a lower `rate`.")
+    return params
+
+
+def _padded(leaf: np.ndarray) -> np.ndarray:
+    more = room(len(leaf), _LEAST_ROOM) - len(leaf)
+    return np.pad(leaf, [(0, more)] + [(0, 0)] * (leaf.ndim - 1))
 
 
 def _adam(rate: Any, steps: Any) -> optax.GradientTransformation:
@@ -54,10 +72,12 @@ def _adam(rate: Any, steps: Any) -> optax.GradientTransformation:
 
 
 @jax.jit
-def _block(loss: Loss, state: Any, picked: PyTree, count: int, rate: float, steps: int) -> Any:
+def _block(
+    loss: Loss, state: Any, examples: PyTree, rows: jax.Array, count: int, rate: float, steps: int
+) -> Any:
     def step(index: jax.Array, state: Any) -> Any:
         params, moments = state
-        gradient = jax.grad(loss)(params, jax.tree.map(lambda leaf: leaf[index], picked))
+        gradient = jax.grad(loss)(params, jax.tree.map(lambda leaf: leaf[rows[index]], examples))
         updates, moments = _adam(rate, steps).update(gradient, moments)
         return optax.apply_updates(params, updates), moments
 

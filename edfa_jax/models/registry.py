@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 DEFAULT = "physics"
 BUILT_IN = {
     "physics": "edfa_jax.models.physics.architecture:Physics",
+    "mlp": "edfa_jax.models.mlp.architecture:Mlp",
     "paper": "edfa_jax.models.paper.architecture:Paper",
 }
 _added: dict[str, "Architecture"] = {}

@@ -67,13 +67,19 @@ def load(model: PathLike) -> GainModel:
             f"newer than this edfa-jax reads ({FORMAT_VERSION}). Upgrade edfa-jax."
         )
     if info.architecture not in registry.names():
-        raise refusal(f"unknown architecture `{info.architecture}`")
+        raise InputError(
+            f"{model}: its architecture, `{info.architecture}`, is not built in. A model file "
+            "holds no code: in Python, give its Flax module to `edfa_jax.register` first."
+        )
     architecture = registry.find(info.architecture)
     try:
         arrays = architecture.migrate(info.format_version, arrays)
+        current = info.model_copy(update={"format_version": FORMAT_VERSION})
+        opened = architecture.open(current, arrays)
+    except InputError as error:
+        raise refusal(error) from None
     except (KeyError, ValueError):
         raise refusal("an array is missing or damaged") from None
-    opened = architecture.open(info.model_copy(update={"format_version": FORMAT_VERSION}), arrays)
     for name, shape in opened.shapes().items():
         if name not in arrays or arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
             raise refusal(f"its array `{name}` is missing or damaged")

@@ -13,3 +13,10 @@ def fleet():
 @pytest.fixture(scope="session")
 def paper():
     return edfa_jax.train(toy.measure(400), architecture="paper")
+
+
+@pytest.fixture(scope="session")
+def mlp():
+    return edfa_jax.train(
+        toy.measure(90, units=("a", "b", "c"), power_share=0.3), architecture="mlp", steps=1000
+    )

@@ -62,7 +62,7 @@ def step_count(records: int) -> int:
 
 
 def initial_params(channels: int, seed: int) -> Any:
-    return _initialize(jax.random.key(seed % 2**32), np.zeros(channels + 2, np.float32))["params"]
+    return _initialize(descent.key(seed), np.zeros(channels + 2, np.float32))["params"]
 
 
 def descend(params: Any, examples: Examples, rows: np.ndarray, progress: Progress) -> Any:

@@ -13,14 +13,15 @@ class Physics(Architecture):
     """A control loop with learned terms, fitted by Gauss-Newton."""
 
     def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> PhysicsModel:
+        from edfa_jax.models.physics.fitting.stages import Stages
         from edfa_jax.models.physics.fitting.training import fit_physics
 
-        return fit_physics(data, info, seed, progress)
+        return fit_physics(Stages(data, info, seed, progress))
 
     def adapt(self, model: PhysicsModel, data: Measurements, info: Info, seed: int) -> PhysicsModel:
-        from edfa_jax.models.physics.fitting.adaptation import adapt_physics
+        from edfa_jax.models.physics.fitting.adaptation import adapt_loop
 
-        return adapt_physics(model, data, info, seed)
+        return adapt_loop(model, data, info, seed)
 
     def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return from_format_1(arrays) if version == 1 else arrays

@@ -4,7 +4,8 @@ Uncertainty is kept as `DRAWS` joint samples of the coefficients' error, for the
 unit's departure from it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -26,7 +27,6 @@ from edfa_jax.models.physics.features import (
 from edfa_jax.models.physics.loop import Sensitivity, State, add_terms, settle
 from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TYPICAL_NOISE_FIGURE_DB, Layout, basis
 from edfa_jax.models.pump import PumpLaw
-from edfa_jax.units import namespace
 
 DRAWS = 128
 
@@ -39,29 +39,40 @@ class Curves(NamedTuple):
 
 
 @struct.dataclass
-class PhysicsResponse:
+class LoopResponse:
     """The amplifier alone, on one channel plan."""
 
     grid: Grid
     reference: Reference
-    network: Any | None
-    smooth_basis: Any
-    pump: PumpLaw | None = None
+    pump: PumpLaw | None
 
-    def _settle(self, terms: Curves, drive: Drive) -> State:
+    def load(self, terms: Any, drive: Drive) -> Load:
+        """What the control loop starts from."""
         grid = jax.tree.map(jax.numpy.asarray, self.grid)
         with jax.default_matmul_precision("highest"):
-            load = read_load(grid, self.reference, drive, self.pump)
-        if self.network is None:
-            return settle(grid, load, terms.gain)
-        extra_db = remainder.remainder_db(self.network, load.summary, self.smooth_basis)
-        return settle(grid, load, terms.gain, extra_db)
+            return read_load(grid, self.reference, drive, self.pump)
+
+    def _settle(self, terms: Curves, drive: Drive) -> State:
+        return settle(self.grid, self.load(terms, drive), terms.gain)
 
     def gain_db(self, terms: Curves, drive: Drive) -> Any:
         return self._settle(terms, drive).gain_db[..., :-ASE_BINS]
 
     def noise_figure_db(self, terms: Curves, drive: Drive) -> Any:
         return noise_figure_db(self._settle(terms, drive), terms.noise_figure)[..., :-ASE_BINS]
+
+
+@struct.dataclass
+class PhysicsResponse(LoopResponse):
+    network: Any | None
+    smooth_basis: Any
+
+    def load(self, terms: Curves, drive: Drive) -> Load:
+        load = super().load(terms, drive)
+        if self.network is None:
+            return load
+        extra_db = remainder.remainder_db(self.network, load.summary, self.smooth_basis)
+        return load._replace(start_db=load.start_db + extra_db)
 
 
 def noise_figure_db(state: State, curves: Any) -> Any:
@@ -90,13 +101,19 @@ class Reader:
         self.frequency_thz, self.reference, self.pump = frequency_thz, reference, pump
         self.grid = Grid.of(frequency_thz, band_thz)
         self.basis = basis(self.grid.position)
+        self._shape: Callable[[Load], Load] = lambda load: load
+
+    def with_shape(self, shape: Callable[[Load], Load]) -> "Reader":
+        """The same reader, with each load passed through a function."""
+        reader = copy(self)
+        reader._shape = shape
+        return reader
 
     def see(self, data: Measurements) -> Seen:
         drive = Drive.of(data)
-        load = read_load(self.grid, self.reference, drive, self.pump)
-        return Seen(
-            load, monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
-        )
+        load = self._shape(read_load(self.grid, self.reference, drive, self.pump))
+        instruments = monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
+        return Seen(load, instruments)
 
     def read(self, seen: Seen, coefficients: np.ndarray, network: Any | None) -> State:
         """The settled state, with the gain as it would be read."""
@@ -112,18 +129,18 @@ class Reader:
         return state._replace(gain_db=gain_db, features=state.features | seen.instruments)
 
 
-class PhysicsModel(GainModel):
-    """Arrays `gain.*` and `noise_figure.*` hold each fit's coefficients, draws and noise."""
+class LoopModel(GainModel):
+    """A control loop and its terms. Arrays `gain.*` and `noise_figure.*` hold each fit's
+    coefficients, draws and noise."""
 
     @property
     def weight_names(self) -> Sequence[str]:
-        fitted = [f"{name}.{part}" for name in _layouts(self.info) for part in ("make", "units")]
-        return fitted if self.network is None else [*fitted, *remainder.SHAPES]
+        return [f"{name}.{part}" for name in _layouts(self.info) for part in ("make", "units")]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         info = self.info
         units, channels = len(info.units), len(info.frequency_thz)
-        shapes = super().shapes() | remainder.SHAPES | {"reference": (len(Reference._fields),)}
+        shapes = super().shapes() | {"reference": (len(Reference._fields),)}
         for name, layout in _layouts(info).items():
             own = len(layout.own)
             shapes |= {
@@ -141,29 +158,34 @@ class PhysicsModel(GainModel):
     def reference(self) -> Reference:
         return Reference(*self.arrays["reference"])
 
-    @cached_property
+    @property
     def network(self) -> Any | None:
-        """The remainder's weights, or None where validation gave it no say."""
-        weights = {name: self.arrays[name] for name in remainder.SHAPES}
-        nested = traverse_util.unflatten_dict(weights, sep=".")["remainder"]
-        last = nested["out"]["kernel"]
-        return None if isinstance(last, np.ndarray) and not last.any() else nested
+        """The weights of the remainder, if the model has one."""
+        return None
 
-    def response(self, frequency_thz: np.ndarray) -> PhysicsResponse:
+    def loop(self, frequency_thz: np.ndarray) -> tuple[Grid, Reference, PumpLaw | None]:
+        """The fields of a `LoopResponse`."""
         self.check_band(frequency_thz)
-        grid = Grid.of(frequency_thz, self.info.band_thz)
-        smooth_basis = basis(grid.position)[:, : remainder.CURVE_SIZE]
-        response = PhysicsResponse(
-            grid, self.reference, self.network, smooth_basis, self.info.pump_law
-        )
-        return jax.tree.map(lambda leaf: namespace(leaf).asarray(leaf, np.float32), response)
+        fields = Grid.of(frequency_thz, self.info.band_thz), self.reference, self.info.pump_law
+        return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), fields)
 
-    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Curves:
+    def reader(self, frequency_thz: np.ndarray, unit: str | None) -> Reader:
+        """How the records of one unit are seen."""
+        return Reader(frequency_thz, self.info.band_thz, self.reference, self.info.pump_law)
+
+    def rows(self, name: str, units: Sequence[str | None]) -> Any:
+        """Units' rows of an array. That of an unmeasured unit is zero."""
+        known = self.arrays[name]
+        rows = np.array([0 if unit is None else self.unit_index(unit) for unit in units], int)
+        named = np.array([unit is not None for unit in units], bool)
+        return known[rows] * named.reshape(-1, *[1] * (known.ndim - 1))
+
+    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Any:
         return self._curves(frequency_thz, lambda name, layout: self._best(name, layout, units))
 
     def draw_terms(
         self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
-    ) -> Curves:
+    ) -> Any:
         rng = np.random.default_rng(seed)
         mix = rng.standard_normal((count, DRAWS), np.float32) / np.float32(np.sqrt(DRAWS))
 
@@ -174,7 +196,7 @@ class PhysicsModel(GainModel):
         return self._curves(frequency_thz, drawn)
 
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
-        reader = Reader(data.frequency_thz, self.info.band_thz, self.reference, self.info.pump_law)
+        reader = self.reader(data.frequency_thz, unit)
         errors = self._errors("gain", GAIN, unit, np.eye(DRAWS), np.random.default_rng(0))
         error_curves = GAIN.curves(errors, reader.basis)
         coefficients = self._best("gain", GAIN, [unit])[0].astype(float)
@@ -197,10 +219,7 @@ class PhysicsModel(GainModel):
         return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _best(self, name: str, layout: Layout, units: Sequence[str | None]) -> np.ndarray:
-        known = self.arrays[f"{name}.units"]
-        rows = np.array([0 if unit is None else self.unit_index(unit) for unit in units], int)
-        named = np.array([unit is not None for unit in units], bool)
-        return layout.combine(self.arrays[f"{name}.make"], known[rows] * named[:, None])
+        return layout.combine(self.arrays[f"{name}.make"], self.rows(f"{name}.units", units))
 
     def _errors(
         self, name: str, layout: Layout, unit: str | None, mix: np.ndarray, rng: np.random.Generator
@@ -223,6 +242,30 @@ class PhysicsModel(GainModel):
             for name, layout in _layouts(self.info).items()
         }
         return Curves(curves["gain"], curves.get("noise_figure"))
+
+
+class PhysicsModel(LoopModel):
+    """The terms give the gain's shape, and a small network may add what they miss."""
+
+    @property
+    def weight_names(self) -> Sequence[str]:
+        return [*super().weight_names, *(() if self.network is None else remainder.SHAPES)]
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return super().shapes() | remainder.SHAPES
+
+    @cached_property
+    def network(self) -> Any | None:
+        """The remainder's weights, or None where validation gave it no say."""
+        weights = {name: self.arrays[name] for name in remainder.SHAPES}
+        nested = traverse_util.unflatten_dict(weights, sep=".")["remainder"]
+        last = nested["out"]["kernel"]
+        return None if isinstance(last, np.ndarray) and not last.any() else nested
+
+    def response(self, frequency_thz: np.ndarray) -> PhysicsResponse:
+        grid, reference, pump = self.loop(frequency_thz)
+        smooth_basis = basis(grid.position)[:, : remainder.CURVE_SIZE].astype(np.float32)
+        return PhysicsResponse(grid, reference, pump, self.network, smooth_basis)
 
 
 def scatter_db2(channel_db: np.ndarray, record_db: np.ndarray, position: np.ndarray) -> np.ndarray:

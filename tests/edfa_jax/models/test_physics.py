@@ -131,7 +131,7 @@ def test_the_remainder_speaks_only_where_the_terms_fall_short(monkeypatch):
 
 
 def test_records_beyond_the_sample_are_used(monkeypatch):
-    monkeypatch.setattr("edfa_jax.models.physics.fitting.training.SAMPLE_RECORDS", 50)
+    monkeypatch.setattr("edfa_jax.models.physics.fitting.stages.SAMPLE_RECORDS", 50)
     data, truth = toy.measure(800, noise_db=0.1), toy.measure(50, 1, noise_db=0)
     errors_db = [
         edfa_jax.evaluate(edfa_jax.train(part), truth).mae_db for part in (data, data[:50])

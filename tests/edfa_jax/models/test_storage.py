@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
 RELEASED = Path(__file__).parent / "released"
 
 
-@pytest.mark.parametrize("name", ["fleet", "paper"])
+@pytest.mark.parametrize("name", ["fleet", "mlp", "paper"])
 def test_a_saved_model_predicts_as_before(name, request, tmp_path):
     model, data = request.getfixturevalue(name), toy.measure(5, 1)
     model.save(tmp_path / "model.safetensors")
@@ -61,7 +61,7 @@ def test_a_newer_format_says_to_upgrade(fleet, tmp_path):
 def test_damaged_files_are_refused_by_name(fleet, tmp_path):
     path = tmp_path / "amp.safetensors"
     spoiled = fleet.arrays | {"gain.make": fleet.arrays["gain.make"] * np.nan}
-    damages = [{"arrays": spoiled}, {"units": ["a"]}, {"architecture": "x"}, {"ranges": 1}]
+    damages = [{"arrays": spoiled}, {"units": ["a"]}, {"format_version": 1}, {"ranges": 1}]
     damages += [{"band_thz": [196, 191]}, {"held_out": {"x": 1}}, {"ranges": {}}]
     for damage in damages:
         with pytest.raises(InputError, match=r"amp\.safetensors: this is not a whole"):

@@ -15,7 +15,7 @@ from tests.edfa_jax import toy
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
 
 
-@pytest.fixture(params=["fleet", "paper"])
+@pytest.fixture(params=["fleet", "mlp", "paper"])
 def model(request):
     return request.getfixturevalue(request.param)
 

@@ -1,5 +1,8 @@
 """Fitting one unit's departure from its make, with the make and other units left as they are."""
 
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
@@ -15,8 +18,10 @@ from edfa_jax.models.physics.fitting.problems import (
     Problem,
     Records,
 )
-from edfa_jax.models.physics.model import PhysicsModel, Reader
+from edfa_jax.models.physics.model import LoopModel
 from edfa_jax.models.physics.terms import GAIN
+
+Model = TypeVar("Model", bound=LoopModel)
 
 AGING_TERMS = ("ripple", "tap", "setpoint", "pump", "offset", "calibration")
 """In these an aged unit may have moved as far as units differ; in the rest, by `AGING_SHARE`."""
@@ -27,16 +32,16 @@ _NOISE_SCHEDULE = (10, 3, 1, 1)
 """Early rounds assume loud noise, so that a large change is not taken for outliers."""
 
 
-def adapt_physics(model: PhysicsModel, data: Measurements, info: Info, seed: int) -> PhysicsModel:
+def adapt_loop(model: Model, data: Measurements, info: Info, seed: int) -> Model:
     """A new unit starts from its make. A known one starts from what the model knew of it."""
     arrays = dict(model.arrays)
     for key, array in arrays.items():
         if key.endswith((".units", ".unit_draws")):
             room = np.zeros((len(info.units) - len(array), *array.shape[1:]), array.dtype)
             arrays[key] = np.concatenate([array, room])
-    reader = Reader(data.frequency_thz, info.band_thz, model.reference, info.pump_law)
     rng = np.random.default_rng(seed)
     for name, rows in data.by_unit().items():
+        reader = model.reader(data.frequency_thz, name if name in model.info.units else None)
         index, records = info.units.index(name), Records(reader, data[rows], keep=False)
         _fit_unit(model, arrays, "gain", GainProblem(reader, model.network), records, index, rng)
         if info.has_noise_figure and (
@@ -45,11 +50,11 @@ def adapt_physics(model: PhysicsModel, data: Measurements, info: Info, seed: int
             gain = GAIN.combine(arrays["gain.make"], arrays["gain.units"][index].astype(float))
             problem = NoiseFigureProblem(reader, model.network, {name: gain})
             _fit_unit(model, arrays, "noise_figure", problem, records, index, rng)
-    return PhysicsModel(info, arrays)
+    return replace(model, info=info, arrays=arrays)
 
 
 def _fit_unit(
-    model: PhysicsModel,
+    model: LoopModel,
     arrays: dict[str, np.ndarray],
     prefix: str,
     problem: Problem,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from edfa_jax.models import descent
 from edfa_jax.models.physics.remainder import MEMBERS, WIDTH, Remainder, merge, remainder_db
 
 ROUNDS, STEPS, BATCH = 15, 100, 64
@@ -38,7 +39,7 @@ def fit_remainder(
             for member in range(MEMBERS)
         ]
     )
-    key = jax.random.key(seed % 2**32)
+    key = descent.key(seed)
     history, losses = jax.device_get(_train(key, batches, fold, *arrays))
     best = losses.sum(0).argmin()
     if losses[:, best].sum() > (1 - worthwhile) * losses[:, 0].sum():

@@ -1,0 +1,110 @@
+"""`mlp` in the registry, and the user's own Flax modules beside it."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.errors import InputError, check_range
+from edfa_jax.models import registry
+from edfa_jax.models.architecture import Architecture, Progress
+from edfa_jax.models.base import Info
+from edfa_jax.models.mlp import network
+from edfa_jax.models.mlp.model import NetworkModel, weight_shapes
+
+LIMITS = {"width": (1, 512), "depth": (0, 8), "steps": (1, 200_000), "rate": (1e-6, 1)}
+
+
+@dataclass(frozen=True)
+class Network(Architecture):
+    """A Flax module inside the control loop, trained with optax."""
+
+    steps: int = 2000
+    rate: float = 0.01
+
+    def __post_init__(self) -> None:
+        for name, value in self.options.items():
+            if not isinstance(value, int | float if name == "rate" else int):
+                raise InputError(
+                    f"{name} is {value!r}. Give a{' whole' * (name != 'rate')} number."
+                )
+            check_range(name, value, *LIMITS[name])
+
+    @abstractmethod
+    def build(self) -> nn.Module:
+        """The module. `network.Inputs` says what it is given and what it returns."""
+
+    def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> NetworkModel:
+        from edfa_jax.models.descent import BLOCK_STEPS  # optax is slow to import
+        from edfa_jax.models.mlp.fitting import fit_network
+        from edfa_jax.models.physics.fitting.stages import Stages
+
+        stages = Stages(data, info, seed, progress, more_steps=self.steps // BLOCK_STEPS + 3)
+        return fit_network(stages, self.build(), self.steps, self.rate)
+
+    def adapt(self, model: NetworkModel, data: Measurements, info: Info, seed: int) -> NetworkModel:
+        """A new unit has the embedding of a typical one, and learns its departure from that."""
+        from edfa_jax.models.physics.fitting.adaptation import adapt_loop
+
+        adapted = adapt_loop(model, data, info, seed)
+        embedding = model.rows(
+            "embedding", [u if u in model.info.units else None for u in info.units]
+        )
+        return replace(adapted, arrays=adapted.arrays | {"embedding": embedding})
+
+    def open(self, info: Info, arrays: dict[str, np.ndarray]) -> NetworkModel:
+        return NetworkModel(info, arrays, self.with_options(**info.options).build())
+
+
+@dataclass(frozen=True)
+class Mlp(Network):
+    width: int = 48
+    depth: int = 2
+
+    def build(self) -> nn.Module:
+        return network.Mlp(self.width, self.depth, parent=None)
+
+
+@dataclass(frozen=True)
+class Own(Network):
+    module: nn.Module = field(repr=False, kw_only=True)
+
+    def build(self) -> nn.Module:
+        return self.module
+
+
+def register(name: str, module: nn.Module, **options: Any) -> None:
+    """Make a Flax module an architecture, to train, compare and load under `name`.
+
+    It is called with `edfa_jax.Inputs`. `options` are its defaults for `steps` and `rate`. A saved
+    model holds only weights, so register the module again before loading one.
+    """
+    if not isinstance(module, nn.Module):
+        raise InputError(f"`{name}` is {module!r}. Give an instance of `flax.linen.Module`.")
+    _check(name, module)
+    registry.add(name, Own(module=module).with_options(**options))
+
+
+def _check(name: str, module: nn.Module) -> None:
+    """Raise unless the module works on any channel plan, from weights alone."""
+    channels = 7
+    answer, state = jax.eval_shape(
+        module.init_with_output, jax.random.key(0), network.example(channels)
+    )
+    if state.keys() != {"params"}:
+        raise InputError(f"`{name}` must have `params`, and no other variables.")
+    shapes = jax.tree.map(np.shape, answer)
+    if shapes not in ((channels,), ((channels,), ())):
+        raise InputError(
+            f"on {channels} channels `{name}` returns the shape {shapes}. Return one gain per "
+            "channel, such as `weights @ inputs.curves`."
+        )
+    if weight_shapes(module, 1) != weight_shapes(module, channels):
+        raise InputError(
+            f"the weights of `{name}` depend on the number of channels, so it would fit only one "
+            "channel plan. Build the gain from `inputs.curves` and `inputs.local`."
+        )

@@ -1,0 +1,200 @@
+"""Training a gain network with optax, and the terms around it by least squares.
+
+A linear stand-in takes the network's place first. That finds the control loop, the instruments'
+terms and the noise, without their absorbing what the network should learn. The network is then
+trained through that loop, the stand-in is dropped, and the terms around it are fitted again.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax import traverse_util
+from jaxtyping import Float, Int
+
+from edfa_jax.inference.noise import Residuals
+from edfa_jax.inference.posterior import Posterior
+from edfa_jax.inference.prior import Point, Prior
+from edfa_jax.inference.solver import Fit, Solver
+from edfa_jax.models import descent
+from edfa_jax.models.base import Array
+from edfa_jax.models.mlp import network
+from edfa_jax.models.mlp.model import NetworkModel, unit_reader
+from edfa_jax.models.mlp.network import EMBEDDING_SIZE, MEMBERS, Ensemble, Sensed
+from edfa_jax.models.physics.fitting.problems import GainProblem, Problem, Records
+from edfa_jax.models.physics.fitting.stages import Check, Stages
+from edfa_jax.models.physics.loop import add_terms
+from edfa_jax.models.physics.terms import GAIN
+
+BATCH = 32
+WEIGHT_SCALE = 0.3
+"""The standard deviation of the weights' Gaussian prior. The fewer records, the more it holds."""
+LEAST_SPREAD = 0.05
+"""An input direction that varied by less than this in training is held still."""
+_PINNED = 1e-5
+_KEPT = ("ripple", "inversion", "starved", "beyond")
+_NAMES = np.array(GAIN.names)[GAIN.term]
+_LEVEL = np.char.startswith(_NAMES, "gain") & (GAIN.column == 0)
+STAND_IN = (GAIN.place[GAIN.term] == "shape") & ~np.isin(_NAMES, _KEPT) & ~_LEVEL
+"""The make's coefficients that the network replaces: how the shape depends on the drive."""
+
+
+class Examples(NamedTuple):
+    """Records, with the control loop linearized about each one's reading."""
+
+    sensed: Sensed
+    unit: Int[Array, " records"]
+    learns: Float[Array, "records members"]
+    """0 where the record lies in a copy's held-out fold."""
+    goal_db: Float[Array, "records members channels"]
+    """What the readings lack without the network, under the fit without each copy's fold."""
+    response: Float[Array, "records channels"]
+    pull: Float[Array, "records channels"]
+    precision: Float[Array, "records channels"]
+    shared: Float[Array, "records 2 channels"]
+    """With `precision`, the inverse covariance of the record's readings."""
+
+
+class AroundNetwork(GainProblem):
+    """The gain's terms, with those of the stand-in held at zero."""
+
+    @property
+    def prior(self) -> Prior:
+        prior = super().prior
+        default = prior.default._replace(shared=np.where(STAND_IN, _PINNED, prior.default.shared))
+        return prior._replace(default=default, most=np.where(STAND_IN, 1, np.inf))
+
+
+def fit_network(stages: Stages, module: nn.Module, steps: int, rate: float) -> NetworkModel:
+    solver, first = stages.fit_gain()
+    check = stages.cross_validate(solver, first)
+    examples = jax.tree.map(_joined, *_examples(solver, first, check))
+    ensemble, embedding = _train(stages, module, examples, steps, rate)
+    stages.readers = [unit_reader(stages.reader, ensemble, own) for own in embedding]
+
+    members = [
+        Records(reader, unit.data, True, unit.weight)
+        for reader, unit in zip(stages.readers, solver.members, strict=True)
+    ]
+    solver = Solver(AroundNetwork(stages.reader, None), members, stages.tick)
+    scales, start = first.posterior.scales, Point(first.best.shared * ~STAND_IN, first.best[1])
+    loud_db = first.noise.channel_db.mean()
+    pinned = scales._replace(shared=np.where(STAND_IN, _PINNED, scales.shared))
+    fit = solver.refine(start, first.noise, pinned)
+    if check is not None:
+        check = check._replace(
+            residual_db=_held_out_db(ensemble, embedding, examples) + 0 * check.residual_db,
+            doubt_db2=check.doubt_db2 * (fit.noise.channel_db.mean() / loud_db) ** 2,
+        )
+    # The stand-in's terms keep their doubt, which now stands for the network's.
+    fit = stages.completed(solver, fit)
+    fit = fit._replace(posterior=Posterior(solver.problem.prior, fit.posterior.equations, scales))
+    info, arrays = stages.finish(fit, check, None)
+    arrays |= traverse_util.flatten_dict({"network": ensemble.weights}, sep=".")
+    arrays |= {"embedding": embedding, "center": ensemble.center, "sieve": ensemble.sieve}
+    return NetworkModel(info, arrays, module)
+
+
+def _joined(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts, dtype=np.int32 if parts[0].dtype.kind == "i" else np.float32)
+
+
+def _examples(solver: Solver[Problem], fit: Fit, check: Check | None) -> Iterator[Examples]:
+    """A chunk of the solver's records at a time."""
+    problem, reader, done = solver.problem, solver.problem.reader, 0
+    points = [fit.best] if check is None else check.points
+    left_out = np.arange(MEMBERS) % len(points)
+    stand_ins = [GAIN.curves(point.shared * STAND_IN, reader.basis)[None] for point in points]
+    for unit, records in enumerate(solver.members):
+        for chunk in records:
+            load, count, goals_db = chunk.seen.load, len(chunk.data), []
+            for point, curves in zip(points, stand_ins, strict=True):
+                own = GAIN.combine(point.shared, point.departures[unit])
+                residual_db, state = problem.residual(chunk, own)
+                shape_db = add_terms(GAIN, "shape", load.features, curves)
+                goals_db.append(residual_db + _through(shape_db, 0, state.response, state.pull))
+            best = GAIN.combine(fit.best.shared, fit.best.departures[unit])
+            residual_db, state = problem.residual(chunk, best)
+            weights = Residuals(residual_db, reader.grid.position, fit.noise).weights(chunk.weight)
+            fold = np.full(count, -1) if check is None else check.fold[done : done + count]
+            done += count
+            yield Examples(
+                sensed=Sensed.of(load),
+                unit=np.full(count, unit),
+                learns=fold[:, None] != left_out,
+                goal_db=np.nan_to_num(np.stack(goals_db, axis=1)[:, left_out]),
+                response=np.broadcast_to(state.response, residual_db.shape),
+                pull=state.pull,
+                precision=weights.precision,
+                shared=weights.shared.swapaxes(0, 1),
+            )
+
+
+def _through(shape_db: Any, total_db: Any, response: Any, pull: Any) -> Any:
+    """The change of the readings, once the control loop has answered a change of the gain."""
+    return shape_db + response * (total_db - (pull * shape_db).sum(-1, keepdims=True))
+
+
+def _train(
+    stages: Stages, module: nn.Module, examples: Examples, steps: int, rate: float
+) -> tuple[Ensemble, Float[np.ndarray, "units members size"]]:
+    drives, units = examples.sensed.drive, len(stages.readers)
+    variance, axes = np.linalg.eigh(np.cov(drives, rowvar=False, bias=True))
+    sieve = (axes * variance / (variance + LEAST_SPREAD**2)) @ axes.T
+    curves = network.curves(stages.reader.basis)
+    ensemble = Ensemble(module, None, drives.mean(0), sieve.astype(np.float32), curves)
+    # Room for more units than there are, so that fleets of similar size share one program.
+    room = (descent.room(units, 16), MEMBERS, EMBEDDING_SIZE)
+    start = _initialize(module, descent.key(stages.seed)), np.zeros(room, np.float32)
+    rows = descent.batches(len(drives), steps, BATCH, stages.rng)
+    loss = jax.tree_util.Partial(_loss, ensemble, np.float32(len(drives)))
+    weights, embedding = descent.descend(
+        loss, start, examples, rows, rate, lambda *_: stages.tick()
+    )
+    return replace(ensemble, weights=weights), embedding[:units]
+
+
+@partial(jax.jit, static_argnums=0)
+def _initialize(module: nn.Module, key: jax.Array) -> Any:
+    keys = jax.random.split(key, MEMBERS)
+    return jax.vmap(module.init, (0, None))(keys, network.example(1))["params"]
+
+
+def _errors_db(
+    ensemble: Ensemble, embedding: Any, examples: Examples
+) -> Float[Array, "records members channels"]:
+    shape_db, total_db = jax.vmap(ensemble.says_db)(examples.sensed, embedding[examples.unit])
+    loop = examples.response[:, None], examples.pull[:, None]
+    return examples.goal_db - _through(shape_db, total_db[..., None], *loop)
+
+
+def _loss(ensemble: Ensemble, records: Any, params: Any, batch: Examples) -> jax.Array:
+    """Twice the negative log of the posterior, per record."""
+    weights, embedding = params
+    error_db = _errors_db(replace(ensemble, weights=weights), embedding, batch)
+    shared = (batch.shared[:, None] * error_db[:, :, None]).sum(-1)
+    cost = (batch.precision[:, None] * error_db**2).sum(-1) - (shared**2).sum(-1)
+    squares = sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
+    return (batch.learns * cost).mean(0).sum() + squares / (records * WEIGHT_SCALE**2)
+
+
+def _held_out_db(
+    ensemble: Ensemble, embedding: np.ndarray, examples: Examples
+) -> Float[np.ndarray, "records channels"]:
+    """Each record's error under a copy that did not learn from it."""
+    count, parts = len(examples.unit), []
+    for start in range(0, count, _AT_ONCE):
+        rows = np.arange(start, start + _AT_ONCE) % count
+        part = jax.tree.map(lambda leaf, rows=rows: leaf[rows], examples)
+        own = part._replace(unit=np.arange(_AT_ONCE))
+        errors_db = np.asarray(_compiled_errors_db(ensemble, embedding[part.unit], own))
+        parts.append(errors_db[own.unit, part.learns.argmin(1)])
+    return np.concatenate(parts)[:count]
+
+
+_AT_ONCE = 128
+_compiled_errors_db = jax.jit(_errors_db)

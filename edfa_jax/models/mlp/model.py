@@ -1,0 +1,106 @@
+"""A model whose gain shape comes from a network.
+
+Around the network stands what any amplifier on a bench has, shared with the physics model: a
+fixed ripple, the control loop, each unit's departure from its make, and the instruments' terms.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax import struct, traverse_util
+from jaxtyping import Float
+
+from edfa_jax.data.measurements import CHUNK_RECORDS
+from edfa_jax.models.base import Array, Drive
+from edfa_jax.models.mlp import network
+from edfa_jax.models.mlp.network import DRIVE_SIZE, EMBEDDING_SIZE, MEMBERS, Ensemble, Sensed
+from edfa_jax.models.physics.features import Load
+from edfa_jax.models.physics.model import Curves, LoopModel, LoopResponse, Reader
+from edfa_jax.models.physics.terms import basis
+
+
+class UnitTerms(NamedTuple):
+    """One unit's curves on a grid, and its embedding."""
+
+    gain: Float[Array, "terms channels"]
+    noise_figure: Float[Array, "terms channels"] | None
+    embedding: Float[Array, "members size"]
+
+
+def _shaped(load: Load, shape_db: Any, total_db: Any) -> Load:
+    return load._replace(start_db=load.start_db + shape_db, target_db=load.target_db + total_db)
+
+
+@struct.dataclass
+class NetworkResponse(LoopResponse):
+    ensemble: Ensemble
+
+    def load(self, terms: UnitTerms, drive: Drive) -> Load:
+        load = super().load(terms, drive)
+        return _shaped(load, *self.ensemble.mean_db(Sensed.of(load), terms.embedding))
+
+
+def unit_reader(reader: Reader, ensemble: Ensemble, embedding: np.ndarray) -> Reader:
+    """A reader whose loads hold the network's answer for one unit."""
+
+    def shape(load: Load) -> Load:
+        count = len(load.share)
+        rows = np.arange(CHUNK_RECORDS) % count  # one shape, so one compile
+        sensed = Sensed(*(field[rows].astype(np.float32) for field in Sensed.of(load)))
+        return _shaped(load, *(np.asarray(x)[:count] for x in ensemble.mean_db(sensed, embedding)))
+
+    return reader.with_shape(shape)
+
+
+def weight_shapes(module: nn.Module, channels: int) -> dict[str, tuple[int, ...]]:
+    """The saved arrays of a network's copies."""
+    found = jax.eval_shape(module.init, jax.random.key(0), network.example(channels))
+    flat = traverse_util.flatten_dict({"network": found.get("params", {})}, sep=".")
+    return {name: (MEMBERS, *leaf.shape) for name, leaf in flat.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkModel(LoopModel):
+    """Arrays `network.*` hold the copies' weights, and `embedding` a row per unit."""
+
+    flax_module: nn.Module
+
+    @property
+    def weight_names(self) -> Sequence[str]:
+        layers = sorted(name for name in self.arrays if name.startswith("network."))
+        return [*super().weight_names, *layers, "embedding"]
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return super().shapes() | weight_shapes(self.flax_module, 1) | {
+            "embedding": (len(self.info.units), MEMBERS, EMBEDDING_SIZE),
+            "center": (DRIVE_SIZE,),
+            "sieve": (DRIVE_SIZE, DRIVE_SIZE),
+        }  # fmt: skip
+
+    def response(self, frequency_thz: np.ndarray) -> NetworkResponse:
+        grid, reference, pump = self.loop(frequency_thz)
+        return NetworkResponse(grid, reference, pump, self._ensemble(basis(grid.position)))
+
+    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> UnitTerms:
+        curves: Curves = super().terms(frequency_thz, units)
+        return UnitTerms(*curves, self.rows("embedding", units))
+
+    def draw_terms(
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+    ) -> UnitTerms:
+        embedding = self.rows("embedding", units)[None].repeat(count, 0)
+        curves: Curves = super().draw_terms(frequency_thz, units, count, seed)
+        return UnitTerms(*curves, embedding)
+
+    def reader(self, frequency_thz: np.ndarray, unit: str | None) -> Reader:
+        reader = super().reader(frequency_thz, unit)
+        return unit_reader(reader, self._ensemble(reader.basis), self.rows("embedding", [unit])[0])
+
+    def _ensemble(self, on_grid: np.ndarray) -> Ensemble:
+        center, sieve = self.arrays["center"], self.arrays["sieve"]
+        weights = self.params["network"]
+        return Ensemble(self.flax_module, weights, center, sieve, network.curves(on_grid))

@@ -1,0 +1,185 @@
+"""The stages of fitting a control loop's terms: fit, cross-validate, complete and calibrate."""
+
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.scores import Score
+from edfa_jax.inference.prior import Point
+from edfa_jax.inference.solver import Fit, Solver
+from edfa_jax.models.architecture import Progress
+from edfa_jax.models.base import Z90, Info
+from edfa_jax.models.physics.features import ASE_BINS, NO_LIMIT_DBM
+from edfa_jax.models.physics.fitting.problems import (
+    GainProblem,
+    NoiseFigureProblem,
+    Problem,
+    Records,
+)
+from edfa_jax.models.physics.fitting.reference import reference
+from edfa_jax.models.physics.model import DRAWS, Reader, scatter_db2
+from edfa_jax.models.physics.terms import GAIN
+from edfa_jax.splits import folds, loadings
+
+SAMPLE_RECORDS = 4000
+"""Noise, scales and networks are learned on about this many records; the last pass takes all."""
+FOLDS = 5
+_LEAST_SAMPLE = 50
+"""Records per unit."""
+_CHECK_DRAWS = 32
+_EXPECTED_STEPS = 14
+_DOUBT_RATIOS = (1, 1.2, 1.5, 2, 3)
+_LEAST_WIDENING = 0.5
+_HALF_TRUST_LOADINGS = 3
+
+
+class Check(NamedTuple):
+    """Cross-validation, on the sample's records in unit order."""
+
+    loadings: int
+    fold: Int[np.ndarray, " records"]
+    points: list[Point]
+    """The fit without each fold."""
+    residual_db: Float[np.ndarray, "records channels"]
+    doubt_db2: Float[np.ndarray, "records channels"]
+    """The variance that the coefficients' uncertainty gave each held-out reading."""
+
+
+class Stages:
+    """One training run on sound records. `info` lacks only what the fit finds out."""
+
+    def __init__(
+        self, data: Measurements, info: Info, seed: int, progress: Progress, more_steps: int = 0
+    ) -> None:
+        self.data, self.info, self.seed, self.rng = data, info, seed, np.random.default_rng(seed)
+        self.reader = Reader(
+            data.frequency_thz, info.band_thz, reference(data, info), info.pump_law
+        )
+        self.readers = [self.reader] * len(info.units)
+        """How each unit's records are seen."""
+        self._rows = list(data.by_unit().values())
+        self._progress, self._steps, self._expected = (
+            progress,
+            count(1),
+            _EXPECTED_STEPS + more_steps,
+        )
+
+    def tick(self) -> None:
+        done = next(self._steps)
+        self._progress(done, max(done + 1, self._expected))
+
+    def fit_gain(self) -> tuple[Solver[Problem], Fit]:
+        """The gain's terms, on a sample of the records."""
+        solver = self._sampled(GainProblem(self.reader, None), np.ones(len(self.data), bool))
+        return solver, solver.solve(solver.problem.loud)
+
+    def cross_validate(self, solver: Solver[Problem], fit: Fit) -> Check | None:
+        """Errors on folds by loading, or None if all records share one."""
+        sample = Measurements.concatenate([unit.data for unit in solver.members])
+        fold = folds(sample, FOLDS, self.seed)
+        if not fold.any():
+            return None
+        ends = np.cumsum([len(unit.data) for unit in solver.members])
+        points, parts = [], []
+        for number in range(fold.max() + 1):
+            masks = np.split(fold == number, ends[:-1])
+            left_out = [unit.pick(mask) for unit, mask in zip(solver.members, masks, strict=True)]
+            point, errors = self._held_out(solver, fit, left_out)
+            points.append(point)
+            parts += errors
+        back = np.argsort(np.argsort(fold, kind="stable"))
+        by_record = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
+        return Check(loadings(sample).max() + 1, fold, points, *by_record)
+
+    def completed(self, solver: Solver, fit: Fit) -> Fit:
+        """The fit after one more step over all records, if the sample lacked any."""
+        if sum(len(unit.data) for unit in solver.members) == len(self.data):
+            return fit
+        solver = solver._replace(members=self._records(self._rows, keep=False))
+        return solver.step(fit.best, fit.noise, fit.posterior.scales)
+
+    def finish(
+        self, fit: Fit, check: Check | None, remainder: Any | None
+    ) -> tuple[Info, dict[str, np.ndarray]]:
+        """A `LoopModel`'s description and arrays, with noise figures if they were measured."""
+        held_out, widening = {}, np.ones(2)
+        if check is not None:
+            held_out = Score.of(check.residual_db)._asdict()
+            widening = _widening(check, scatter_db2(*fit.noise, self.reader.grid.position))
+        arrays = self._arrays(fit, "gain")
+        arrays |= {"reference": np.array(self.reader.reference), "widening": widening.astype("f")}
+        if self.data.noise_figure_db is not None and self.info.has_noise_figure:
+            gains = dict(zip(self.info.units, GAIN.combine(*fit.best), strict=True))
+            problem = NoiseFigureProblem(self.reader, remainder, gains)
+            solver = self._sampled(problem, np.isfinite(self.data.noise_figure_db).any(1))
+            arrays |= self._arrays(
+                self.completed(solver, solver.solve(problem.loud)), "noise_figure"
+            )
+        limit_dbm = float(self.reader.reference.saturation_dbm)
+        saturation_dbm = round(limit_dbm, 3) if limit_dbm < NO_LIMIT_DBM else None
+        found = {"held_out": held_out, "saturation_dbm": saturation_dbm}
+        return self.info.model_copy(update=found), arrays
+
+    def _sampled(self, problem: Problem, useful: np.ndarray) -> Solver[Problem]:
+        """A solver on a random sample of each unit's records, the useful ones first."""
+        share = len(self.data)
+        if share > SAMPLE_RECORDS:
+            share = max(SAMPLE_RECORDS // len(self._rows), _LEAST_SAMPLE)
+        shuffled = map(self.rng.permutation, self._rows)
+        picked = [np.sort(own[np.argsort(~useful[own], kind="stable")[:share]]) for own in shuffled]
+        return Solver(problem, self._records(picked, keep=True), self.tick)
+
+    def _records(self, rows: list[np.ndarray], keep: bool) -> list[Records]:
+        pairs = zip(self.readers, rows, strict=True)
+        return [Records(reader, self.data[own], keep) for reader, own in pairs]
+
+    def _held_out(
+        self, solver: Solver[Problem], fit: Fit, left_out: list[Records]
+    ) -> tuple[Point, list[tuple[np.ndarray, np.ndarray]]]:
+        """The fit without some records, and per chunk of them its residuals and its doubt."""
+        problem, posterior, parts = solver.problem, solver.without(fit, left_out), []
+        errors = GAIN.combine(*posterior.errors(_CHECK_DRAWS, self.rng)).astype(np.float32)
+        for records, best, error in zip(
+            left_out, GAIN.combine(*posterior.mean), errors, strict=True
+        ):
+            for chunk in records:
+                residual_db, state = problem.residual(chunk, best)
+                curves = GAIN.curves(error, self.reader.basis)
+                shifts_db = problem.sensitivity(state).shifts_db(curves)
+                parts.append((residual_db, (shifts_db**2).mean(1)))
+        return posterior.mean, parts
+
+    def _arrays(self, fit: Fit, name: str) -> dict[str, np.ndarray]:
+        """What a saved model keeps of a fit."""
+        make_draws, unit_draws = fit.posterior.errors(DRAWS, self.rng)
+        exact = {
+            "make": fit.best.shared,
+            "units": fit.best.departures,
+            "unit_scale": fit.posterior.scales.departure,
+            "channel_db": fit.noise.channel_db[:-ASE_BINS],
+            "record_db": fit.noise.record_db,
+        }
+        arrays = {key: value.astype(np.float32) for key, value in exact.items()}
+        arrays["make_draws"] = make_draws.astype(np.float16)
+        arrays["unit_draws"] = unit_draws.astype(np.float16)
+        return {f"{name}.{key}": value for key, value in arrays.items()}
+
+
+def _widening(check: Check, noise_db2: Float[np.ndarray, " channels"]) -> Float[np.ndarray, " 2"]:
+    """Factors on the model's doubt and on the noise, for 90% intervals that hold out of fold."""
+    seen = ~np.isnan(check.residual_db)
+    error_db, doubt_db2 = np.abs(check.residual_db[seen]), check.doubt_db2[seen]
+    noise_db2 = np.broadcast_to(noise_db2, seen.shape)[seen]
+
+    def misfit(ratio: float) -> float:
+        """The Laplace log-likelihood at its best overall scale, negated."""
+        std_db = np.sqrt(ratio**2 * doubt_db2 + noise_db2)
+        return float(np.log(std_db).mean() + np.log((error_db / std_db).mean() + 1e-9))
+
+    ratio = min(_DOUBT_RATIOS, key=misfit)
+    scale = np.quantile(error_db / np.sqrt(ratio**2 * doubt_db2 + noise_db2), 0.9) / Z90
+    trust = check.loadings / (check.loadings + _HALF_TRUST_LOADINGS)
+    return (np.array([ratio, 1]) * max(scale, _LEAST_WIDENING)) ** trust
