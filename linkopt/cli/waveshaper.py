@@ -18,6 +18,7 @@ def export_wsp(
     output: OutputFile,
     source: Path | None = None,
     source_dbm: float | None = None,
+    equalizer: str | None = None,
     shape_only: Flag = False,
     range_thz: RangeOption = None,
     resolution_nm: float | None = None,
@@ -26,7 +27,7 @@ def export_wsp(
     trace: str | None = None,
     json: JsonFlag = False,
 ) -> None:
-    """Write a link's launch as a WaveShaper profile (.wsp).
+    """Write a link's launch, or one of its equalizers, as a WaveShaper profile (.wsp).
 
     Parameters
     ----------
@@ -36,6 +37,8 @@ def export_wsp(
         A trace or table of what reaches the link with the WaveShaper at 0 dB.
     source_dbm
         In its place: the power per channel of a flat source.
+    equalizer
+        In place of a source: the equalizer to write, by its name or its element number.
     shape_only
         Give the launch's shape at the least loss, and leave its level to an amplifier.
     resolution_nm
@@ -47,14 +50,16 @@ def export_wsp(
     trace
         Which trace, where the file holds several.
     """
-    given = [value for value in (source, source_dbm) if value is not None]
-    if len(given) != 1:
+    import numpy as np
+
+    if source is not None and source_dbm is not None:
         raise InputError("give the source's spectrum with either --source or --source-dbm.")
     line = linkopt.load(link)
     shaping = linkopt.export_wsp(
         line,
         output,
-        given[0],
+        source or source_dbm,
+        equalizer=equalizer,
         shape_only=shape_only,
         range_thz=range_thz,
         resolution_nm=resolution_nm,
@@ -63,10 +68,11 @@ def export_wsp(
         trace=trace,
     )
     loss_db, gain_db = shaping
+    what = "the launch" if equalizer is None else f"equalizer {equalizer}"
     report(
         json,
-        f"Wrote the launch of {link} to {output}: attenuation from {loss_db.min():.2f} to "
-        f"{loss_db.max():.2f} dB."
+        f"Wrote {what} of {link} to {output}: attenuation from {np.nanmin(loss_db):.2f} to "
+        f"{np.nanmax(loss_db):.2f} dB."
         + (f" It needs a flat gain of {gain_db:.2f} dB after it." if gain_db else ""),
         output=str(output),
         frequency_thz=line.frequency_thz,

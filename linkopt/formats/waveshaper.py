@@ -1,4 +1,4 @@
-"""A launch as a WaveShaper profile."""
+"""A launch, or an equalizer's setting, as a WaveShaper profile."""
 
 import os
 import warnings
@@ -11,61 +11,110 @@ from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike, refuse_overwrite, write_file
 from edfa_jax.formats.analyzer import TraceOptions
 from edfa_jax.formats.source import read_source
-from edfa_jax.formats.waveshaper import BLOCKING_DB, Shaper
-from edfa_jax.units import slot_widths_ghz
+from edfa_jax.formats.waveshaper import BLOCKING_DB, Channels, Shaper
 from linkopt.cascade.link import Link
+from linkopt.elements.equalizer import Equalizer
+from linkopt.spec.parts import sample
+
+_ROUNDING_DB = 0.005
 
 
 class Shaping(NamedTuple):
     """What a profile does."""
 
-    attenuation_db: np.ndarray
+    attenuation_db: Channels
+    """NaN for a dark channel, which is blocked."""
     gain_needed_db: float
-    """The flat gain after the WaveShaper that brings its output to the launch."""
+    """The flat gain after the WaveShaper that brings its output to what the link expects."""
 
 
 def export_wsp(
     link: Link,
     path: PathLike,
-    source: PathLike | ArrayLike,
+    source: PathLike | ArrayLike | None = None,
     *,
+    equalizer: str | int | None = None,
     shape_only: bool = False,
     range_thz: str | tuple[float, float] | None = None,
     **trace_options: Any,
 ) -> Shaping:
-    """Write the profile that turns a source into the link's launch.
+    """Write the profile that turns a source into the link's launch, or that is one `equalizer`.
 
     `source` is what reaches the start of the link with the WaveShaper at 0 dB: a trace or table,
-    or dBm per channel. With `shape_only`, or where the source is too weak, the profile gives the
-    launch's shape at the least loss, and the level is left to an amplifier or attenuator.
-    `range_thz` is the instrument's: "C", "L" or its ends. `trace_options` are `read_trace`'s.
+    or dBm per channel. `equalizer` is a name, or an element's number from 1. With `shape_only`, or
+    where the source is too weak, the profile gives the shape at the least loss, and the level is
+    left to an amplifier or attenuator. `range_thz` is the instrument's: "C", "L" or its ends.
+    `trace_options` are those of `read_trace`.
     """
-    frequency_thz = link.frequency_thz
-    slot_ghz = np.maximum(slot_widths_ghz(frequency_thz), link.baud_gbd)
-    shaper = Shaper.holding(frequency_thz, link.baud_gbd, range_thz)
-    slot_ghz = np.minimum(slot_ghz, shaper.room_ghz(frequency_thz))
-    options = TraceOptions(**trace_options)
+    if (source is None) == (equalizer is None):
+        raise InputError("give one of --source, --source-dbm and --equalizer.")
     refuse_overwrite([path], link.files)
+    lit = np.ones(len(link.frequency_thz), bool)
+    frequency_thz, baud_gbd = link.frequency_thz[lit], link.baud_gbd[lit]
+    shaper = Shaper.holding(frequency_thz, baud_gbd, range_thz)
+    slot_ghz = np.minimum(link.slot_ghz[lit], shaper.room_ghz(frequency_thz))
     if isinstance(source, str | os.PathLike):
         refuse_overwrite([path], [source])
-        source, slot_ghz = read_source(source, frequency_thz, slot_ghz, link.baud_gbd, options)
+        options = TraceOptions(**trace_options)
+        source, slot_ghz = read_source(source, frequency_thz, slot_ghz, baud_gbd, options)
+    if equalizer is None:
+        excess_db = _source_dbm(source, link.frequency_thz, lit) - link.launch_dbm[lit]
+    else:
+        excess_db = _equalizer_db(link, _find_equalizer(link, str(equalizer)))[lit]
+    gain_db = _gain_needed_db(excess_db, frequency_thz, shape_only)
+    write_file(path, shaper.profile(frequency_thz, excess_db + gain_db, slot_ghz))
+    attenuation_db = np.full(len(lit), np.nan)
+    attenuation_db[lit] = excess_db + gain_db
+    return Shaping(attenuation_db, gain_db)
+
+
+def _source_dbm(source: Any, frequency_thz: Channels, lit: np.ndarray) -> Channels:
+    """The source's power on the lit channels."""
     source_dbm = np.asarray(source, float)
-    if source_dbm.shape not in ((), frequency_thz.shape) or not np.isfinite(source_dbm).all():
-        raise InputError(f"the source needs one finite power in dBm, or {len(frequency_thz)}.")
-    excess_db = source_dbm - link.launch_dbm
+    source_dbm = source_dbm[lit] if source_dbm.shape == lit.shape else source_dbm
+    if source_dbm.shape not in ((), (lit.sum(),)) or not np.isfinite(source_dbm).all():
+        raise InputError(f"the source needs one finite power in dBm, or {len(lit)}.")
     if (dark := source_dbm < source_dbm.max() - BLOCKING_DB).any():
         raise InputError(
             f"the source is dark on {dark.sum()} of the link's channels, the first at "
-            f"{frequency_thz[dark][0]:g} THz. Light them, or remove them from the link."
+            f"{frequency_thz[lit][dark][0]:g} THz. Light them, or remove them from the link."
         )
+    return source_dbm
+
+
+def _find_equalizer(link: Link, wanted: str) -> int:
+    places = [index for index, part in enumerate(link.elements) if isinstance(part, Equalizer)]
+    found = [index for index in places if link.elements[index].name == wanted]
+    found = found or [index for index in places if str(index + 1) == wanted]
+    if len(found) != 1:
+        listed = ", ".join(map(link.label, found or places)) or "none"
+        raise InputError(
+            f"{link.where()}: `{wanted}` does not name one equalizer. Give the element's number "
+            f"or its own name. There are: {listed}."
+        )
+    return found[0]
+
+
+def _equalizer_db(link: Link, index: int) -> Channels:
+    """What the equalizer takes off under the link's launch, beyond the device's own losses."""
+    signal_dbm = np.vstack([link.launch_dbm, link.spectra().signal_dbm])
+    element = link.elements[index]
+    assert isinstance(element, Equalizer)
+    own_db = sum(
+        sample(loss_db, link.frequency_thz)
+        for loss_db in (element.insertion_loss_db, element.extra_loss_db)
+    )
+    return np.maximum(signal_dbm[index] - signal_dbm[index + 1] - own_db, 0)
+
+
+def _gain_needed_db(excess_db: Channels, frequency_thz: Channels, shape_only: bool) -> float:
     gain_db = float(-excess_db.min() if shape_only else max(-excess_db.min(), 0))
-    if gain_db > 0.005 and not shape_only:
+    if gain_db > _ROUNDING_DB and not shape_only:
         warnings.warn(
             f"the source is {gain_db:.2f} dB too weak at {frequency_thz[excess_db.argmin()]:g} "
             f"THz. The profile gives the launch's shape, {gain_db:.2f} dB low on every channel: "
             "raise the source, or add that flat gain after the WaveShaper.",
             InputWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
-    write_file(path, shaper.profile(frequency_thz, excess_db + gain_db, slot_ghz))
-    return Shaping(excess_db + gain_db, gain_db)
+    return gain_db

@@ -27,6 +27,8 @@ _SECTION = re.compile(r"\W*trace(?: name)?\W+(?:tr)?([a-z]|\d\d?)\W*")
 _HEADING = re.compile(r"\[[^\]]*\]\W*")
 _LETTER = re.compile(r"\(([a-j])\)|\btr([a-j])\b|\btrace\W*([a-z]|\d\d?)\b")
 _WITH_UNIT = re.compile(r"([-+\u2212]?[\d.,]+(?:[eE][-+]?\d+)?) ?([^\W\d_][\w/.^-]*)")
+_THOUSANDS = re.compile(r"(?<=\d)(,(?=\d{3}[\d,]*\.)|\.(?=\d{3}[\d.]*,)|\s(?=\d{3}(?!\d)))")
+"""A mark between thousands, where another mark shows that it is not the decimal point."""
 _TITLE_GAPS = (r"\s*[;|\t]\s*", r",(?!\d)|(?<!\d),", r"(?<=[)\]])\s+(?![(\[/])|\s{2,}", r"\s+")
 
 
@@ -71,7 +73,8 @@ def find_sweeps(lines: Iterable[str], name: str) -> list[Sweep]:
             found = (*table[[x, y]][:, present], titles[x], titles[y], own, sections[""])
             sweeps.append(Sweep(key or titles[y] or str(len(sweeps) + 1), *found))  # type: ignore[arg-type]
     if not sweeps:
-        raise InputError(f"{name}: no trace found. Expected rows of wavelength and level.")
+        last = "".join(f" The last text is `{line[:50]}`." for line in sections[""][-1:])
+        raise InputError(f"{name}: no trace found. Expected rows of wavelength and level.{last}")
     return sweeps
 
 
@@ -150,7 +153,7 @@ def _row(line: str) -> tuple[list[float], dict[int, str]]:
         found = _WITH_UNIT.fullmatch(cell.strip())
         if found and (find_level(plain(found[2])) or find_spectral(plain(found[2]))):
             cell, units[column] = found[1], plain(found[2])
-        value = parse_number(cell)
+        value = parse_number(_THOUSANDS.sub("", cell))
         values.append(math.inf if value == -math.inf and "inf" not in cell.lower() else value)
     numbers = [value for value in values if value < math.inf]
     return (values, units) if len(numbers) > 1 else ([], {})

@@ -213,3 +213,10 @@ def test_the_shared_exports_give_their_comb(shared):
     for path in (shared / "cases/traces").iterdir():
         power_dbm = read_trace(path).power_dbm(193 + 0.05 * np.arange(6), 50)
         assert power_dbm == pytest.approx(-10 - np.arange(6), abs=0.03), path.name
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", "\xa0,"])
+def test_a_spreadsheets_thousands_are_no_decimals(marks, tmp_path):
+    rows = "".join(f"{nm:,.4f};{dbm:.3f}\n" for nm, dbm in zip(NM, DBM, strict=True))
+    (tmp_path / "t.csv").write_text(RBW + rows.translate(str.maketrans(",.", marks)), "utf-8")
+    assert right(read_trace(tmp_path / "t.csv").power_dbm(COMB_THZ, 50))
