@@ -49,7 +49,7 @@ def export_wsp(
     if (source is None) == (equalizer is None):
         raise InputError("give one of --source, --source-dbm and --equalizer.")
     refuse_overwrite([path], link.files)
-    lit = np.ones(len(link.frequency_thz), bool)
+    lit = link.loading.lit
     frequency_thz, baud_gbd = link.frequency_thz[lit], link.baud_gbd[lit]
     shaper = Shaper.holding(frequency_thz, baud_gbd, range_thz)
     slot_ghz = np.minimum(link.slot_ghz[lit], shaper.room_ghz(frequency_thz))

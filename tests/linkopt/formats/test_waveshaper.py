@@ -98,3 +98,12 @@ def test_any_equalizer_becomes_a_profile(tmp_path, command):
         _, loss_db, _, port = np.loadtxt(tmp_path / "a.wsp").T
         assert loss_db[port == 1] == pytest.approx(np.repeat(expected_db, 50), abs=0.006)
     assert "element 1 (equalizer add), element 3" in command(*export, "--equalizer", 2)[2]
+
+
+def test_a_dark_channel_is_blocked_and_needs_no_source(tmp_path):
+    lit = np.arange(20) % 3 > 0
+    source = save(tmp_path / "source.csv", spectrum(np.where(lit, 4, np.nan)))
+    link = shaped_link().with_launch(np.where(lit, 1, np.nan))
+    attenuation_db = linkopt.export_wsp(link, tmp_path / "a.wsp", source).attenuation_db
+    assert attenuation_db == pytest.approx(np.where(lit, 3, np.nan), abs=0.02, nan_ok=True)
+    assert np.isin(PLAN_THZ.round(3), passed_thz(tmp_path / "a.wsp")[1]).tolist() == lit.tolist()
