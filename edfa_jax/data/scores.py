@@ -57,10 +57,12 @@ def fit_ripple_db(data: Measurements) -> np.ndarray:
     return ripple_db.astype(np.float32)
 
 
-def fixed_ripple_dbm(data: Measurements, ripple_db: np.ndarray) -> np.ndarray:
-    """The output under a fixed ripple, scaled to the set total at constant power."""
+def fixed_ripple_dbm(
+    data: Measurements, ripple_db: np.ndarray, offset_db: np.ndarray
+) -> np.ndarray:
+    """The output under a fixed ripple. At constant power it sums to the setting less an offset."""
     output_dbm = flat_gain_dbm(data) + ripple_db.astype(np.float32)
-    missing_db = np.nan_to_num(data.output_power_dbm - total_dbm(output_dbm, data.lit))
+    missing_db = np.nan_to_num(data.output_power_dbm - offset_db - total_dbm(output_dbm, data.lit))
     return output_dbm + missing_db[:, None].astype(np.float32)
 
 

@@ -1,7 +1,9 @@
 """Telling sound records from duplicates, blanks and readings that no amplifier can give."""
 
 import hashlib
+import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -196,6 +198,19 @@ def _drifts(data: Measurements) -> tuple[list[Finding], tuple[str, ...]]:
                         "add a column `gain_as_read` that says `yes`."
                     )
     return findings, tuple(refusals)
+
+
+def refuse_twin_names(data: Measurements, known: Sequence[str] = ()) -> None:
+    """Raise if a unit's name differs from another's, or a `known` one, only by a slip of typing."""
+    spellings: dict[str, str] = {}
+    for name in dict.fromkeys((*known, *data.unit[data.named])):
+        folded = unicodedata.normalize("NFKC", name).casefold().strip("#. ").replace(" ", "")
+        if spellings.setdefault(folded, name) != name and name not in known:
+            raise InputError(
+                f"{data.source[(data.unit == name).argmax()]}: the unit `{name}` looks like "
+                f"`{spellings[folded]}`. Spell them alike if they are one amplifier, and further "
+                "apart if not. To leave a row out, delete it."
+            )
 
 
 def refuse_mix_ups(data: Measurements, name: str) -> None:

@@ -102,7 +102,9 @@ def _indices(numbers: list[int], count: int) -> np.ndarray:
 
 def _settings(info: dict[str, Any]) -> tuple[float, float, float]:
     """Gain, tilt and output power, with NaN for the one that the control mode leaves free."""
-    constant_power = info.get("control_mode") == "constant-power"
+    mode = info.get("control_mode", "constant-gain")
+    if not (constant_power := mode == "constant-power") and "gain" not in mode.lower():
+        raise ValueError(f"the control mode `{mode}` is neither constant-gain nor constant-power")
     target = float(info["target_power" if constant_power else "target_gain"])
     tilt_db = float(info["target_gain_tilt"])
     if not np.isfinite(target + tilt_db):

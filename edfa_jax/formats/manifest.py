@@ -24,13 +24,21 @@ from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import read_bytes, spell_name, spelt_path
 from edfa_jax.formats import table, times
 from edfa_jax.formats.analyzer import TraceOptions, read_trace
+from edfa_jax.formats.labels import (
+    LABELS,
+    LOSSES,
+    check_columns,
+    read_labels,
+    read_loss_db,
+    time_cells,
+)
 from edfa_jax.formats.reading import with_times
 from edfa_jax.formats.sheet import Block, read_blocks
 from edfa_jax.units import to_linear
 
 _SIDES = ("input", "output")
 _TEXTS = (*_SIDES, "medium", "level_unit", "input_trace", "output_trace")
-_COLUMNS = (*_TEXTS, *table.LABELS, *table.LOSSES, "resolution_nm")
+_COLUMNS = (*_TEXTS, *LABELS, *LOSSES, "resolution_nm")
 _LOWEST_NOISE_FIGURE_DB = 2.0
 """The quantum limit of 3 dB, less a margin for the analyzer's calibration."""
 
@@ -65,7 +73,7 @@ def read_traces(
     if not range_db > 0 or not (spacing_ghz is None or 1 <= spacing_ghz <= 1000):
         raise InputError("--range-db must be positive, and --spacing-ghz from 1 to 1000.")
     blocks = _read_manifest(Path(manifest))
-    table.check_columns(blocks[0], [c for c in blocks[0].frame if c not in times.COLUMNS], _COLUMNS)
+    check_columns(blocks[0], [c for c in blocks[0].frame if c not in times.COLUMNS], _COLUMNS)
     options = TraceOptions(resolution_nm, air, level_unit)
     rows = [row for block in blocks for row in _rows(block, Path(manifest), options)]
     inputs = {file: file.read() for file in dict.fromkeys(row[0] for row in rows)}
@@ -93,13 +101,13 @@ def read_traces(
             check_plan(after, grid_thz, spacing_ghz)
             spectra[1, index] = after.power_dbm(grid_thz, spacing_ghz)
             spectra[2, index] = noise_figure_db(before, after, grid_thz, spacing_ghz, lit)
-    labels = [table.read_labels(block, spell_name(Path(manifest).stem)) for block in blocks]
+    labels = [read_labels(block, spell_name(Path(manifest).stem)) for block in blocks]
     joined: dict[str, Any] = {
         key: np.concatenate([np.broadcast_to(part[key], len(part["source"])) for part in labels])
         for key in labels[0]
     }
     data = Measurements.from_arrays(grid_thz, spectra[0], spectra[1], **joined)
-    (data,) = with_times([data], np.concatenate([table.time_cells(block) for block in blocks]))
+    (data,) = with_times([data], np.concatenate([time_cells(block) for block in blocks]))
     refuse_mix_ups(data, str(manifest))
     return replace(data, noise_figure_db=_plausible(spectra[2], data))
 
@@ -138,7 +146,7 @@ def _rows(block: Block, manifest: Path, given: TraceOptions) -> list[tuple[_Trac
         block.refuse(
             missing, [side], "There is no such file; paths start at the manifest's folder."
         )
-        losses_db = table.read_loss_db(block, f"{side}_loss_db")
+        losses_db = read_loss_db(block, f"{side}_loss_db")
         options = map(TraceOptions, widths, airs, level_units, block.texts(f"{side}_trace"))
         sides.append(map(_TraceFile, paths, losses_db, options))
     return list(zip(*sides, strict=True))

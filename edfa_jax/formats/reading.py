@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +14,12 @@ import numpy as np
 import pandas as pd
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.data.screening import refuse_mix_ups
+from edfa_jax.data.screening import refuse_mix_ups, refuse_twin_names
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.text import read_bytes, spell_name
 from edfa_jax.formats import dtu, table, times
 from edfa_jax.formats.cosmos import read_cosmos
+from edfa_jax.formats.labels import time_cells
 from edfa_jax.formats.sheet import Block, frame_block, read_blocks
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}
@@ -61,7 +63,8 @@ def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
             f"The files hold {len(channels)} different channels, over the limit of "
             f"{table.MAX_CHANNELS}. Measure on one channel plan, or read fewer files at once."
         )
-    return Measurements.concatenate(parts)
+    refuse_twin_names(data := Measurements.concatenate(parts))
+    return data
 
 
 def list_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -87,21 +90,32 @@ def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
 
 
 def _read_folder(folder: Path, outputs: bool) -> list[Measurements]:
-    found = {path: _read_file(path, outputs) for path in list_files([folder])}
+    files = list_files([folder])
+    found = {path: _read_file(path, outputs, predictions=not outputs) for path in files}
     if not any(found.values()):
         raise InputError(f"{folder}: no measurements in this folder. {_EXPECTED}")
     for path in (path for path, parts in found.items() if not parts):
         warnings.warn(f"{path}: skipped; it holds no measurements.", InputWarning, stacklevel=3)
+    unnamed = [path for path, parts in found.items() if parts and not parts[0].named.any()]
+    for stem, count in Counter(path.stem for path in unnamed).items():
+        if count > 1:
+            message = (
+                f"{folder}: {count} files are called `{stem}` and name no unit, so they count as "
+                "one amplifier. If they are several, add a `unit` column or rename them."
+            )
+            warnings.warn(message, InputWarning, stacklevel=3)
     return [part for parts in found.values() for part in parts]
 
 
-def _read_file(path: Path, outputs: bool) -> list[Measurements]:
+def _read_file(path: Path, outputs: bool, predictions: bool = True) -> list[Measurements]:
     """The records of a file in parts, or no part where the format is not one of ours."""
     content = read_bytes(path)
     if _JSON.match(content):
         data = read_cosmos(content, path, outputs)
         return [] if data is None else [data]
     blocks = read_blocks(content, path, lambda name: table.is_channel(name) or dtu.is_bin(name))
+    if not predictions:  # A model's own answers, left among the measurements, are none.
+        blocks = (block for block in blocks if not table.is_predicted(block))
     return _read_tables(blocks, spell_name(path.stem), outputs)
 
 
@@ -123,7 +137,7 @@ def _read_table(blocks: Iterator[Block], unit: str, outputs: bool) -> list[Measu
     layout, parts, cells = table.Layout.of(first, outputs), [], []
     for block in blocks:
         parts.append(layout.read(block, unit))
-        cells.append(table.time_cells(block))
+        cells.append(time_cells(block))
         if block is first:
             refuse_mix_ups(parts[0], first.name)
     return with_times(parts, np.concatenate(cells))

@@ -36,6 +36,7 @@ _SEPARATORS = ";\t,| "
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "\u2013", "\u2014"}
 _SPELLING = str.maketrans({",": ".", "\u2212": "-", "\u2013": "-", "'": None, "\u200b": None})
 _UNIT = re.compile(r"(?<=[\d.])\s*(dbm?|thz)$")
+_THOUSANDS = re.compile(r"[1-9]\d?(?=,\d{3}\.\d|\.\d{3},\d| \d{3}\b)(.)[\d.,]+")
 _UNITS_ROW = re.compile(r"[^\w]*+((dbm?|thz|ghz|nm|mw|ma|utc|text)[^\w]++)*", re.IGNORECASE)
 _SUMMARY_ROW = re.compile(r'"?(totals?|sum|average|mean):?"?\s*[;,|\t]', re.IGNORECASE)
 
@@ -278,6 +279,8 @@ def parse_number(cell: object) -> float:
     text = unicodedata.normalize("NFKC", str(cell)).strip().lower()
     if text in _NO_VALUE:
         return -np.inf
+    if grouped := _THOUSANDS.fullmatch(text):
+        text = text.replace(grouped[1], "")
     try:
         return float(_UNIT.sub("", text.translate(_SPELLING).replace("_", "?"))) if text else np.nan
     except ValueError:

@@ -1,20 +1,27 @@
 """The measurement table: one row per spectrum, with `in_` and `out_` columns per channel."""
 
-import difflib
 import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
-from edfa_jax.data.measurements import SAME_CHANNEL_THZ, SETTINGS, Measurements
+from edfa_jax.data.measurements import SAME_CHANNEL_THZ, Measurements
 from edfa_jax.data.misorder import MISORDER_ADVICE, misorder
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.kinds import TRACE_COLUMN
 from edfa_jax.formats import times
+from edfa_jax.formats.labels import (
+    ELEMENT_SETTING,
+    LABELS,
+    LOSSES,
+    TOTAL,
+    check_columns,
+    link_columns,
+    read_labels,
+    read_loss_db,
+)
 from edfa_jax.formats.sheet import Block
 from edfa_jax.units import nm_to_thz
 
@@ -23,30 +30,21 @@ OFF_DBM = -90.0
 """Inputs at or below this, such as -99 or -999, are an instrument's way to say "dark"."""
 
 CHANNEL = re.compile(r"(in|out|nf|osnr|gsnr|std)_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?")
-LABELS = (*SETTINGS, "tilt_db", "unit", "profile", "origin", "after", "gain_as_read")
-LOSSES = ("input_loss_db", "output_loss_db")
-"""Between the amplifier's ports and the instruments. They are added back to the readings."""
 EXTRAS = {"nf": "noise_figure_db", "osnr": "osnr_db", "gsnr": "gsnr_db"}
 """Readings that any of the channels may have: each column's prefix, and its field."""
-_TOTAL = "total_out_dbm"
-_RARE = (*LOSSES, "gain_as_read")
-"""A stranger is taken for one of these only if it says so: `output_dbm` is some other column."""
-_MAX_LOSS_DB = 100.0
-_WORDS = {  # For each column of words: how yes is spelled, how no is, and the advice.
-    "origin": (
-        r"(sim|synth|predict|model|generat).*",
-        r"(meas|exp|real|lab|bench|field).*|",
-        "Write `measured` or `simulated`.",
-    ),
-    "gain_as_read": (r"y(es)?|true|x|1(\.0)?", r"no?|false|0(\.0)?|", "Write `yes` or `no`."),
-}
-_ELEMENT_SETTING = re.compile(r".+\.[a-z][a-z_]*_(dbm?|mw|ma|km)")
-_NEAR_ELEMENT_SETTING = re.compile(r"(.+?)[._]+(gain|tilt|loss)(_db)?")
+_ABOVE_ASE_DBM = -33.0
+"""Channels that enter above this leave an amplifier well above its ASE."""
+_LIT_WITHIN_DB = 3.0
 
 
 def is_channel(column: str) -> bool:
     """Whether a column belongs to a channel."""
     return CHANNEL.fullmatch(column) is not None
+
+
+def is_predicted(block: Block) -> bool:
+    """Whether a table has standard deviations, as `edfa predict` writes them."""
+    return any(column.startswith("std") and is_channel(column) for column in block.frame)
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,6 @@ class Layout:
     labels: list[str]
     """The other columns of numbers and names that are read."""
     predicted: bool
-    """Whether the outputs stand beside standard deviations, as `edfa predict` writes them."""
 
     @classmethod
     def of(cls, block: Block, outputs: bool) -> Self:
@@ -69,7 +66,7 @@ class Layout:
         matches = [match for column in block.frame if (match := CHANNEL.fullmatch(column))]
         apart = (*times.COLUMNS, TRACE_COLUMN)
         others = [c for c in block.frame if not is_channel(c) and c not in apart]
-        of_link = _link_columns(block, others)
+        of_link = link_columns(block, others)
         check_columns(block, [c for c in others if c not in of_link], (*LABELS, *LOSSES))
         inputs = [match for match in matches if match[1] == "in"]
         if not inputs:
@@ -91,12 +88,12 @@ class Layout:
                     )
             return {column: index for index, column in found.items()}
 
-        predicted = outputs and any(match[1] == "std" for match in matches)
+        predicted = outputs and is_predicted(block)
         if predicted:
             message = "its `std_` columns mark the outputs as a model's predictions, not readings."
             warnings.warn(f"{block.name}: {message}", InputWarning, stacklevel=2)
         extras = {field: columns(kind) for kind, field in EXTRAS.items()}
-        labels = [*LABELS, *LOSSES, *(column for column in of_link if outputs or column != _TOTAL)]
+        labels = [*LABELS, *LOSSES, *(column for column in of_link if outputs or column != TOTAL)]
         layout = cls(grid_thz, columns("in"), columns("out"), extras, labels, predicted)
         unmatched = set(layout.inputs.values()) - set(layout.outputs.values())
         if layout.outputs and unmatched:
@@ -111,33 +108,23 @@ class Layout:
         outputs = self._readings(block, self.outputs)
         self._check_short_rows(block, lit, outputs)
         if outputs is not None:
-            advice = "Give the power in dBm, or leave the cell empty."
-            lost = np.isneginf(inputs) & (outputs > OFF_DBM)
-            block.refuse(lost, list(self.inputs), f"The channel has an output. {advice}")
-            lost = (lit & np.isneginf(outputs))[:, list(self.outputs.values())]
-            block.refuse(lost, list(self.outputs), f"The channel is lit. {advice}")
+            self._check_pairs(block, inputs, outputs)
         elif np.isneginf(inputs).any():
             row = block.sources[np.isneginf(inputs).any(axis=1).argmax()]
             message = f"{row}: inputs such as NaN or n/a are taken as dark channels."
             warnings.warn(message, InputWarning, stacklevel=2)
-        input_loss_db, output_loss_db = (read_loss_db(block, column) for column in LOSSES)
+        input_loss_db, output_loss_db = (_whole_loss_db(block, column) for column in LOSSES)
         inputs = np.where(lit, inputs + input_loss_db[:, None], np.nan)
-        if outputs is not None:
-            order = np.argsort(self.frequency_thz)
-            if fault := misorder(
-                *(s[:, order] for s in (inputs, np.where(outputs > OFF_DBM, outputs, np.nan)))
-            ):
-                raise InputError(f"{block.name}: {fault}. {MISORDER_ADVICE}")
-            outputs += output_loss_db[:, None]
+        outputs = None if outputs is None else outputs + output_loss_db[:, None]
         fields = read_labels(block, default_unit)
         fields["simulated"] = np.logical_or(fields["simulated"], self.predicted)
         for field, columns in self.extras.items():
             if (values := self._readings(block, columns)) is not None:
                 fields[field] = np.where(np.isneginf(values), np.nan, values)
-        if _TOTAL in self.labels:
-            total_dbm = block.numbers([_TOTAL])[:, 0]
-            fields[_TOTAL] = np.where(total_dbm > OFF_DBM, total_dbm + output_loss_db, np.nan)
-        settings = filter(_ELEMENT_SETTING.fullmatch, self.labels)
+        if TOTAL in self.labels:
+            total_dbm = block.numbers([TOTAL])[:, 0]
+            fields[TOTAL] = np.where(total_dbm > OFF_DBM, total_dbm + output_loss_db, np.nan)
+        settings = filter(ELEMENT_SETTING.fullmatch, self.labels)
         fields["element_settings"] = {column: block.finite(column, np.nan) for column in settings}
         return Measurements.from_arrays(self.frequency_thz, inputs, outputs, **fields)
 
@@ -147,6 +134,24 @@ class Layout:
         values = np.full((len(block.frame), len(self.frequency_thz)), np.nan)
         values[:, list(columns.values())] = block.numbers(list(columns))
         return values
+
+    def _check_pairs(self, block: Block, inputs: np.ndarray, outputs: np.ndarray) -> None:
+        """Each output must stand against its own input, and no reading may be lost."""
+        input_dbm, output_dbm = (np.where(x > OFF_DBM, x, np.nan) for x in (inputs, outputs))
+        order, lit = np.argsort(self.frequency_thz), ~np.isnan(input_dbm)
+        if fault := misorder(input_dbm[:, order], output_dbm[:, order]):
+            raise InputError(f"{block.name}: {fault}. {MISORDER_ADVICE}")
+        advice = "Give the power in dBm, or leave the cell empty."
+        lost = np.isneginf(inputs) & ~np.isnan(output_dbm)
+        block.refuse(lost, list(self.inputs), f"The channel has an output. {advice}")
+        lost = (lit & np.isneginf(outputs))[:, list(self.outputs.values())]
+        block.refuse(lost, list(self.outputs), f"The channel is lit. {advice}")
+        block.refuse(
+            _lost_inputs(input_dbm, output_dbm),
+            list(self.inputs),
+            "That marks a dark channel, yet its output is as strong as a lit one's. Give its "
+            "input, or empty its `out_` cell too.",
+        )
 
     def _check_short_rows(self, block: Block, lit: np.ndarray, outputs: np.ndarray | None) -> None:
         """A row may stop early only where the rest of it is known to be empty."""
@@ -159,110 +164,23 @@ class Layout:
         block.refuse_short(short)
 
 
-def read_labels(block: Block, default_unit: str) -> dict:
-    """The columns that describe each row, as arguments of `Measurements.from_arrays`."""
-    named = block.texts("unit").any()
-    return {
-        **_read_settings(block),
-        "tilt_db": block.finite("tilt_db", 0.0),
-        "unit": block.texts("unit", required=True) if named else default_unit,
-        "named": named,
-        "profile": block.texts("profile"),
-        "after": block.texts("after"),
-        "simulated": _read_words(block, "origin"),
-        "gain_as_read": _read_words(block, "gain_as_read"),
-        "source": block.sources,
-    }
-
-
-def read_loss_db(block: Block, column: str) -> np.ndarray:
-    """One of `LOSSES`. An empty cell is no loss."""
-    loss_db = block.finite(column, np.nan)
-    block.refuse(np.abs(loss_db) > _MAX_LOSS_DB, [column], "Expected a loss in dB.")
-    return np.nan_to_num(loss_db)
-
-
-def _read_words(block: Block, column: str) -> np.ndarray:
-    """Where a column of `_WORDS` says yes."""
-    *spellings, advice = _WORDS[column]
-    codes, words = pd.factorize(block.texts(column))
-    yes, no = (
-        np.array([bool(re.fullmatch(spelling, word.lower())) for word in words], bool)[codes]
-        for spelling in spellings
+def _lost_inputs(input_dbm: np.ndarray, output_dbm: np.ndarray) -> np.ndarray:
+    """The dark channels whose output is too strong to be ASE or a monitor's floor."""
+    both = ~np.isnan(input_dbm + output_dbm)
+    count = np.where(both.any(axis=1), both.sum(axis=1), np.nan)
+    level_in_dbm, level_out_dbm = (
+        x.sum(axis=1, where=both) / count for x in (input_dbm, output_dbm)
     )
-    block.refuse(~yes & ~no, [column], advice)
-    return yes
+    least_dbm = np.where(level_in_dbm > _ABOVE_ASE_DBM, level_out_dbm - _LIT_WITHIN_DB, np.inf)
+    return np.isnan(input_dbm) & (output_dbm > least_dbm[:, None])
 
 
-def time_cells(block: Block) -> np.ndarray:
-    """Each row's time as text. A date may stand in a column of its own."""
-    date, *moments = (block.texts(column) for column in times.COLUMNS)
-    moment = next((cells for cells in moments if cells.any()), moments[0])
-    if not date.any():
-        return moment
-    days = (re.sub(r"[ T]00:00:00$", "", day) for day in date)
-    joined = [
-        f"{day} {clock}".strip() if times.lacks_date(clock) else clock
-        for day, clock in zip(days, moment, strict=True)
-    ]
-    return np.array(joined, object)
-
-
-def _read_settings(block: Block) -> dict[str, np.ndarray]:
-    """Each row's one setting. A pump logged beside a set gain or output is only a reading."""
-    settings = {column: block.finite(column, np.nan) for column in SETTINGS[:2]}
-    given = np.isfinite(list(settings.values())).sum(axis=0)
-    advice = "Give each row either gain_db or output_power_dbm, not both."
-    block.refuse(given == 2, ["output_power_dbm"], advice)
-    for column in (column for column in SETTINGS[2:] if column in block):
-        if given.all():
-            message = f"{block.name}: `{column}` is not used, as every row has another setting."
-            warnings.warn(message, InputWarning, stacklevel=2)
-            continue
-        settings[column] = np.where(given, np.nan, block.finite(column, np.nan))
-        given += np.isfinite(settings[column])
-    stated = [column for column in SETTINGS if column in block]
-    block.refuse((given == 0) & given.any(), stated, f"Give each row one of {', '.join(SETTINGS)}.")
-    return settings
-
-
-def _link_columns(block: Block, columns: Sequence[str]) -> list[str]:
-    """The total power and the elements' settings, which only a whole link's table has."""
-    if any(column in block and block.frame[column].notna().any() for column in SETTINGS):
-        return []
-    found = [c for c in columns if c == _TOTAL or _ELEMENT_SETTING.fullmatch(c)]
-    for column in (c for c in columns if c not in found and c not in (*LABELS, *LOSSES)):
-        meant = (
-            _TOTAL if re.match(r"total_?(out|power|dbm)", column) and _TOTAL not in block else ""
-        )
-        if near := _NEAR_ELEMENT_SETTING.fullmatch(column):
-            plain = near[1] in ("set", "target", "input", "output", "gain")
-            meant = "" if plain else f"{near[1]}.{near[2]}_db"
-        if meant:
-            raise InputError(f"{block.name}: unknown column `{column}`. Did you mean `{meant}`?")
-    return found
-
-
-def check_columns(block: Block, columns: Sequence[str], known: Sequence[str]) -> None:
-    """Refuse a column that looks like a misspelt one. Say that the other strangers are unused."""
-    strangers = [c for c in columns if c not in known and not c.startswith("unnamed:")]
-    settled = any(setting in block for setting in SETTINGS)
-    missing = [k for k in known if k not in block and not (settled and k in SETTINGS)]
-    for column in strangers:
-        if re.match(r"(in|out|nf|osnr|gsnr)(put)?_?\d", column):
-            raise InputError(
-                f"{block.name}: cannot read the column `{column}`. Name channels like "
-                "`in_191.35` and `out_191.35`, in THz, GHz or nm, and give their powers in dBm."
-            )
-        likely = [k for k in missing if k not in _RARE or re.search("los|read|tap", column)]
-        close = difflib.get_close_matches(column, likely, n=1, cutoff=0.72)
-        stem = column.split("_")[0]
-        close = close or [k for k in likely if k.split("_")[0] == stem]
-        if close:
-            raise InputError(f"{block.name}: unknown column `{column}`. Did you mean `{close[0]}`?")
-    if strangers:
-        message = f"{block.name}: these columns are not used: {', '.join(strangers[:10])}."
-        warnings.warn(message, InputWarning, stacklevel=2)
+def _whole_loss_db(block: Block, column: str) -> np.ndarray:
+    """A loss that only some rows state may be meant for all of them, or for those alone."""
+    if column in block and block.frame[column].notna().any():
+        empty = block.frame[column].isna().to_numpy()
+        block.refuse(empty, [column], "Fill it in on every row, with 0 where there is no loss.")
+    return read_loss_db(block, column)
 
 
 def _frequencies(matches: list[re.Match[str]], name: str) -> np.ndarray:

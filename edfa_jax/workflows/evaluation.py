@@ -71,11 +71,12 @@ def evaluate(model: GainModel, data: Measurements) -> Evaluation:
         warnings.warn(note, InputWarning, stacklevel=2)
     error_db = prediction.output_dbm - data.output_dbm
     rows, known = data.by_unit(), known_units(model, data)
-    ripple_db = np.empty_like(error_db)
+    ripple_db, offset_db = np.empty_like(error_db), np.zeros(len(data))
     for name, unit in known.items():
         stored_db = model.arrays["baseline_ripple_db"]
         own_db = stored_db.mean(0) if unit is None else stored_db[model.unit_index(unit)]
         ripple_db[rows[name]] = np.interp(data.frequency_thz, model.info.frequency_thz, own_db)
+        offset_db[rows[name]] = model.info.covered(unit).setpoint_offset_db or 0
     noise_figure = None
     if data.noise_figure_db is not None and prediction.records.noise_figure_db is not None:
         difference_db = prediction.records.noise_figure_db - data.noise_figure_db
@@ -89,7 +90,9 @@ def evaluate(model: GainModel, data: Measurements) -> Evaluation:
         units={name: Score.of(error_db[own]) for name, own in rows.items()},
         baselines={
             "flat_gain": Score.of(flat_gain_dbm(data) - data.output_dbm),
-            "fixed_ripple": Score.of(fixed_ripple_dbm(data, ripple_db) - data.output_dbm),
+            "fixed_ripple": Score.of(
+                fixed_ripple_dbm(data, ripple_db, offset_db) - data.output_dbm
+            ),
         },
         training_share=training_share,
         screening=screening,

@@ -8,6 +8,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import flat_gain_dbm, noise_db
+from edfa_jax.data.screening import refuse_twin_names
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.models.base import GainModel
 
@@ -27,7 +28,8 @@ def name_units(data: Measurements, units: Sequence[str], unit: str | None) -> Me
                 f"the measurements name the unit `{stated[0]}`, not `{unit}`. Leave out `--unit`, "
                 "or the `unit` column."
             )
-        return replace(data, unit=np.full(len(data), unit, object))
+        data = replace(data, unit=np.full(len(data), unit, object), named=np.ones(len(data), bool))
+    refuse_twin_names(data, units)
     nameless = ~data.named & ~np.isin(data.unit, units)
     if not nameless.any():
         return data

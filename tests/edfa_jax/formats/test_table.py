@@ -65,6 +65,8 @@ SAVED = {
     "spelled out": with_header(("gain_db", "Gain (dB)"), ("in_", "IN "), ("unit", "Unit")),
     "ghz": with_header(("191.35", "191350"), ("191.4", "191400"), ("193.1", "193100GHz")),
     "nm": with_header(("191.35", "1566.72"), ("191.4", "1566.31"), ("193.1", "1552.52 nm")),
+    "split accent": CLEAN.replace("ü", "u\u0308", 1),
+    "noise on dark channels": CLEAN.replace("-4.25,,", "-4.25,-25,"),
     "typographic minus": CLEAN.replace("-", "\u2212"),
     "one typographic minus": CLEAN.replace("-21", "\u221221"),
     "nan for dark": CLEAN.replace(",,", ",NaN,").replace(",\n", ",NaN\n"),
@@ -93,6 +95,14 @@ REFUSED = {
     with_header(("in_1", "x_"), ("out_", "in_"), ("x_", "out_1")): "swapped",
     "gain_db,in_193,in_194,out_193,out_194\n18,0.01,0.02,0.63,1.3": "linear",
     "output_power_dbm,in_193,in_194,out_193,out_194\n15,0.5,0.5,15,16.6": "linear",
+    CLEAN.replace("NA,", "zürich 1,"): "row 4: the unit `zürich 1` looks like `Zürich 1`",
+    CLEAN.replace("NA,", "# Zürich 1,"): "To leave a row out",
+    CLEAN.replace(",-21,", ",,"): "row 2, column in_191.4: the cell is empty. That marks a dark",
+    with_header(("unit", "Serial No.")): "Did you mean `unit`",
+    with_header(("tilt_db", "set_gain_tilt")): "`set_gain_tilt`. Did you mean `tilt_db`",
+    "output_loss_db,in_193,out_193\n1,0,0\n,0,1": "row 3, column output_loss_db",
+    'pump_ma,in_193,out_193\n"1,200",-9,9': "no mark between thousands",
+    "pump_current_ma,in_193,out_193\n90,-9,9": "Did you mean `pump_ma`",
     "a,b\n1,2": "no measurements recognized",
 }
 
@@ -170,6 +180,23 @@ def test_a_folder_names_the_files_that_it_skips(tmp_path):
     (tmp_path / "bench.csv").write_text(CLEAN, "utf-8")
     with pytest.warns(InputWarning, match="notes.txt: skipped"):
         assert_clean(read_measurements(tmp_path))
+
+
+def test_a_folder_skips_predictions_and_names_files_that_it_takes_as_one_unit(tmp_path):
+    data = read(tmp_path, CLEAN)
+    write_measurements(data, tmp_path / "predicted.csv", np.ones(data.lit.shape))
+    with pytest.warns(InputWarning, match="predicted.csv: skipped"):
+        assert_clean(read_measurements(tmp_path))
+    for name in ("east", "west"):
+        (tmp_path / "lab" / name).mkdir(parents=True)
+        (tmp_path / "lab" / name / "sweep.csv").write_text("gain_db,in_193,out_193\n18,-20,-2")
+    with pytest.warns(InputWarning, match="2 files are called `sweep`"):
+        read_measurements(tmp_path / "lab")
+
+
+@pytest.mark.parametrize("typed", ["1,200.5", "1.200,5", "1\xa0200,5"])
+def test_a_pump_may_have_its_thousands_marked(typed, tmp_path):
+    assert read(tmp_path, f"pump_mw;in_193;out_193\n{typed};-9;9").pump_mw == 1200.5
 
 
 NAMES = st.text(st.sampled_from("aÄ1 ,;\"'=+-@#<>\n"), min_size=1).map(str.strip).filter(bool)
