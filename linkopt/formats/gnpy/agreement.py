@@ -1,20 +1,26 @@
 """Holding a link to what GNPy finds on the same path."""
 
+from typing import Any
+
 import numpy as np
 
 from edfa_jax.units import to_db
-from linkopt.formats.gnpy.design import Design, Transmission
+from linkopt.formats.gnpy.design import Design, Transmission, is_pumped
 from linkopt.physics.light import Spectrum
 
 AGREEMENT_DB = 0.05
 _NOISELESS_DB = 70.0
-FINE_RAMAN = {
-    "method": "perturbative",
-    "order": 4,
-    "solver_spatial_resolution": 200,
-    "result_spatial_resolution": 200,
-}
-"""GNPy's default steps of 10 km are too long for wide bands and for pumps."""
+_ONE_BAND_THZ = 5.2
+_STEP_M = {"one band": 10_000, "wide band": 2000, "pumps": 20}
+"""At these steps GNPy's Raman solver is within about 0.01 dB. Its time grows with their number."""
+
+
+def converged_raman(frequency_thz: np.ndarray, *, pumped: bool) -> dict[str, Any]:
+    """GNPy's `raman_params`, but for the flag. Its defaults are too coarse for wide bands."""
+    wide = np.ptp(frequency_thz) > _ONE_BAND_THZ
+    step_m = _STEP_M["pumps" if pumped else "wide band" if wide else "one band"]
+    steps = {"solver_spatial_resolution": step_m, "result_spatial_resolution": max(step_m, 200)}
+    return {"method": "perturbative", "order": 4, **steps}
 
 
 def compare(ours: Spectrum, design: Design, sent: Transmission) -> tuple[float, str]:
@@ -28,10 +34,13 @@ def compare(ours: Spectrum, design: Design, sent: Transmission) -> tuple[float, 
             "`loss_coef` or `dispersion` of 0, or for powers far too high."
         )
     message = f"signal or GSNR differ from GNPy's by up to {miss_db:.2f} dB."
-    if sent.raman and (fine_db := _miss_db(ours, design.transmit(sent.path, **FINE_RAMAN))) < (
-        miss_db / 2
-    ):
-        message += f" Its Raman solver's steps are the cause: with short ones, {fine_db:.2f} dB."
+    if sent.raman:
+        pumped = any(map(is_pumped, sent.path))
+        fine = converged_raman(sent.spectrum.frequency / 1e12, pumped=pumped)
+        if (fine_db := _miss_db(ours, design.transmit(sent.path, **fine))) < miss_db / 2:
+            message += (
+                f" Its Raman settings are the cause: with finer ones, {fine_db:.2f} dB."
+            )
     return miss_db, message
 
 

@@ -1,18 +1,21 @@
 """A learned unit as a GNPy amplifier type."""
 
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
 
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.files.output import PathLike, to_json, write_file
+from edfa_jax.files.output import PathLike, replacing, to_json, write_file
 from edfa_jax.models.base import Drive, Make, Ranges
+from edfa_jax.models.info import Mode
 from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.elements.amplifier import DEFAULT_NOISE_FIGURE_DB
+
+_GRID_THZ = 0.0125
+_BUILT_IN_CONFIGS = ("std_medium_gain_advanced_config.json", "Juniper-BoosterHG.json")
 
 
 class ExportedAmplifier(NamedTuple):
@@ -46,67 +49,98 @@ def export_gnpy_amplifier(
     in total, at `gain_db`. Both default to the upper middle of what was measured. With no `unit`,
     a model of several gives the typical unit of its make.
     """
-    info = model.info
-    unit = info.units[0] if unit is None and len(info.units) == 1 else unit
-    if unit is not None:
-        model.check_unit(unit)
-    constant_power = "gain" not in info.ranges
-    ranges = info.ranges["power" if constant_power else "gain"]
-    gain_db, input_dbm = _operating_point(ranges, gain_db, input_dbm)
-    measured_thz = np.array(info.frequency_thz)
-    measured_thz = measured_thz[measured_thz == measured_thz.clip(*info.band_thz)]
-    response = model.response(measured_thz)
-    terms = jax.tree.map(lambda leaf: leaf[0], model.terms(measured_thz, [unit]))
-
-    def drive(gain: float, tilt_db: float = 0.0) -> Drive:
-        # At constant output power, the input is what sets the gain.
-        level_dbm = input_dbm + (gain_db - gain) * constant_power
-        input_mw = np.full(len(measured_thz), to_linear(level_dbm) / len(measured_thz))
-        setting_db = gain + level_dbm * constant_power
-        return Drive(input_mw, *map(np.asarray, (setting_db, tilt_db, constant_power)))
-
-    def gains_db(gain: float, tilt_db: float = 0.0) -> np.ndarray:
-        return np.asarray(response.gain_db(terms, drive(gain, tilt_db)), float)
-
-    spectrum_db = gains_db(gain_db)
+    if Path(path).name in _BUILT_IN_CONFIGS:
+        raise InputError(f"{path}: GNPy would take its built-in file of this name. Choose another.")
+    probe = _Probe(model, unit, gain_db, input_dbm)
+    spectrum_db = probe.gains_db(probe.gain_db)
     mean_db = float(total_dbm(spectrum_db) - to_db(len(spectrum_db)))
-    dynamic = _dynamic_tilt(gains_db, gain_db, ranges, measured_thz)
-    highest_db = max(ranges.gain_db[1], gain_db)
-    lowest_db = min(ranges.gain_db[0], gain_db)
-    fit, noise_ripple_db = np.zeros(4), np.zeros(len(measured_thz))
-    if noise_figure_db is None and info.has_noise_figure:
-        gains = np.unique(np.r_[np.linspace(lowest_db, highest_db, 9), gain_db].round(6))
-        figures_db = np.array([response.noise_figure_db(terms, drive(gain)) for gain in gains])
-        degree = 3 if highest_db - lowest_db > 1 else 0
-        fit[3 - degree :] = np.polyfit(gains - highest_db, figures_db.mean(axis=1), degree)
-        own_db = figures_db[np.abs(gains - gain_db).argmin()]
-        noise_ripple_db = own_db - np.polyval(fit, gain_db - highest_db)
-    else:
-        fit[3] = _stated_noise_figure_db(noise_figure_db)
-
-    # GNPy drops a channel whose slot crosses the band's edge, so the band is rounded outward.
-    low_thz = np.floor(info.band_thz[0] * 80 + 1e-6) / 80
-    high_thz = np.ceil(info.band_thz[1] * 80 - 1e-6) / 80
-    grid_thz = np.linspace(low_thz, high_thz, round((high_thz - low_thz) * 80) + 1)
-    curves = {"gain_ripple": spectrum_db - mean_db, "dgt": dynamic, "nf_ripple": noise_ripple_db}
-    config: dict[str, Any] = {"f_min": round(low_thz * 1e12), "f_max": round(high_thz * 1e12)}
-    config |= {key: np.interp(grid_thz, measured_thz, y).round(4) for key, y in curves.items()}
+    fit, noise_ripple_db = probe.noise(noise_figure_db)
+    curves = {"gain_ripple": spectrum_db - mean_db, "dgt": probe.dynamic_tilt()}
+    config = probe.config(curves | {"nf_ripple": noise_ripple_db}) | {"nf_fit_coeff": fit}
     config_path, equipment_path = amplifier_files(path)
-    shift_db = mean_db - gain_db
+    name, shift_db = probe.unit or config_path.stem, mean_db - probe.gain_db
     entry = {
-        "type_variety": unit or config_path.stem,
+        "type_variety": name,
         "type_def": "advanced_model",
-        "gain_flatmax": round(highest_db + shift_db, 2),
-        "gain_min": round(lowest_db + shift_db - 0.005, 2),
-        "p_max": round(info.saturation_dbm or ranges.output_dbm[1] + 1, 2),
+        "gain_flatmax": round(probe.highest_db + shift_db, 2),
+        "gain_min": round(probe.lowest_db + shift_db - 0.005, 2),
+        "p_max": round(model.info.saturation_dbm or probe.ranges.output_dbm[1] + 1, 2),
         "advanced_config_from_json": config_path.name,
         "out_voa_auto": False,
         "allowed_for_design": False,
     }
-    write_file(config_path, to_json(config | {"nf_fit_coeff": fit}) + "\n")
-    write_file(equipment_path, to_json({"Edfa": [entry]}) + "\n")
-    name = str(entry["type_variety"])
-    return ExportedAmplifier(name, config_path, equipment_path, input_dbm, mean_db)
+    with replacing(config_path) as scratch:  # Neither file is replaced unless both may be.
+        scratch.write_text(to_json(config) + "\n")
+        write_file(equipment_path, to_json({"Edfa": [entry]}) + "\n")
+    return ExportedAmplifier(name, config_path, equipment_path, probe.input_dbm, mean_db)
+
+
+class _Probe:
+    """A unit under a flat, full load, around one operating point."""
+
+    def __init__(
+        self, model: Make, unit: str | None, gain_db: float | None, input_dbm: float | None
+    ) -> None:
+        self.info = info = model.info
+        self.unit = unit = info.units[0] if unit is None and len(info.units) == 1 else unit
+        if unit is not None:
+            model.check_unit(unit)
+        # A unit at constant pump is at the constant power that the pump gives it.
+        self.constant_power = "gain" not in info.ranges
+        self.ranges = next(info.ranges[mode] for mode in get_args(Mode) if mode in info.ranges)
+        self.gain_db, self.input_dbm = _operating_point(self.ranges, gain_db, input_dbm)
+        self.lowest_db = min(self.ranges.gain_db[0], self.gain_db)
+        self.highest_db = max(self.ranges.gain_db[1], self.gain_db)
+        self.band_thz = info.band_of(unit)
+        measured_thz = np.array(info.frequency_thz)
+        self.frequency_thz = measured_thz[measured_thz == measured_thz.clip(*self.band_thz)]
+        self._response = model.response(self.frequency_thz)
+        self._terms = jax.tree.map(lambda leaf: leaf[0], model.terms(self.frequency_thz, [unit]))
+
+    def gains_db(self, gain_db: float, tilt_db: float = 0.0) -> np.ndarray:
+        """Each channel's gain at these settings."""
+        return np.asarray(self._response.gain_db(self._terms, self._drive(gain_db, tilt_db)), float)
+
+    def dynamic_tilt(self) -> np.ndarray:
+        """How far each channel's gain moves as the inversion changes: GNPy's `dgt`."""
+        dynamic = self.gains_db(self.gain_db + 0.5) - self.gains_db(self.gain_db - 0.5)
+        if np.ptp(dynamic) < 0.3 or dynamic.min() < 0.05:
+            # An inner attenuator takes up changes of gain, so the tilt setting shows the inversion.
+            low_db, high_db = self.ranges.tilt_db
+            dynamic = self.gains_db(self.gain_db, low_db) - self.gains_db(self.gain_db, high_db)
+            dynamic = dynamic if np.ptp(dynamic) > 0.1 else self.frequency_thz
+            dynamic = 1 + (dynamic - dynamic.min()) / (np.ptp(dynamic) or 1)
+        return dynamic
+
+    def noise(self, stated_db: float | None) -> tuple[np.ndarray, np.ndarray]:
+        """The noise figure as a cubic in the gain below the highest, and each channel's ripple."""
+        fit = np.zeros(4)
+        if stated_db is not None or not self.info.has_noise_figure:
+            fit[3] = _stated_noise_figure_db(stated_db)
+            return fit, np.zeros(len(self.frequency_thz))
+        gains_db = np.r_[self.gain_db, np.linspace(self.lowest_db, self.highest_db, 9)]
+        drives = map(self._drive, gains_db)
+        figures_db = np.array([self._response.noise_figure_db(self._terms, x) for x in drives])
+        degree = 3 if self.highest_db - self.lowest_db > 1 else 0
+        fit[3 - degree :] = np.polyfit(gains_db - self.highest_db, figures_db.mean(axis=1), degree)
+        return fit, figures_db[0] - np.polyval(fit, self.gain_db - self.highest_db)
+
+    def config(self, curves: dict[str, np.ndarray]) -> dict[str, Any]:
+        """GNPy drops a channel whose slot crosses the band's edge, so that is rounded outward."""
+        low, high = np.array(self.band_thz) / _GRID_THZ
+        grid_thz = np.arange(np.floor(low + 1e-6), np.ceil(high - 1e-6) + 1) * _GRID_THZ
+        band = {"f_min": round(grid_thz[0] * 1e12), "f_max": round(grid_thz[-1] * 1e12)}
+        return band | {
+            key: np.interp(grid_thz, self.frequency_thz, values).round(4)
+            for key, values in curves.items()
+        }
+
+    def _drive(self, gain_db: float, tilt_db: float = 0.0) -> Drive:
+        """At constant output power, the input is what sets the gain."""
+        level_dbm = self.input_dbm + (self.gain_db - gain_db) * self.constant_power
+        input_mw = np.full(len(self.frequency_thz), to_linear(level_dbm) / len(self.frequency_thz))
+        setting_db = gain_db + level_dbm * self.constant_power
+        return Drive(input_mw, *map(np.asarray, (setting_db, tilt_db, self.constant_power)))
 
 
 def _operating_point(
@@ -126,20 +160,6 @@ def _operating_point(
                 "Choose another --gain-db or --input-dbm."
             )
     return gain_db, float(input_dbm)
-
-
-def _dynamic_tilt(
-    gains_db: Callable[..., np.ndarray], gain_db: float, ranges: Ranges, measured_thz: np.ndarray
-) -> np.ndarray:
-    """How far each channel's gain moves as the inversion changes: GNPy's `dgt`."""
-    dynamic = gains_db(gain_db + 0.5) - gains_db(gain_db - 0.5)
-    if np.ptp(dynamic) < 0.3 or dynamic.min() < 0.05:
-        # An internal attenuator takes up changes of gain, so the tilt setting shows the inversion.
-        low_db, high_db = ranges.tilt_db
-        dynamic = gains_db(gain_db, low_db) - gains_db(gain_db, high_db)
-        dynamic = dynamic if np.ptp(dynamic) > 0.1 else measured_thz
-        dynamic = 1 + (dynamic - dynamic.min()) / (np.ptp(dynamic) or 1)
-    return dynamic
 
 
 def _stated_noise_figure_db(figure_db: float | None) -> float:

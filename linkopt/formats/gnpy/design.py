@@ -138,6 +138,8 @@ def design(
         with blame(files.topology.path):
             network = json_io.network_from_json(copy.deepcopy(files.topology.content), library)
             _check_lengths(network)
+            if not any(map(_is_multiband, network)):
+                SimParams.set_params({})  # Or it solves every fiber for a tilt that it never uses.
             network, request, _ = designed_network(
                 library,
                 network,
@@ -180,6 +182,12 @@ def _check_count(channels: int, step: str) -> None:
             f"`f_min`, `f_max` and `{step}` must give 1 to {MAX_CHANNELS} channels, not "
             f"{max(channels, 0)}. Check them; all are in Hz."
         )
+
+
+def _is_multiband(node: Any) -> bool:
+    if isinstance(node, elements.Roadm):
+        return len(node.design_bands) > 1
+    return isinstance(node, elements.Multiband_amplifier)
 
 
 def _check_lengths(network: Any) -> None:

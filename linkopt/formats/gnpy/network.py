@@ -12,8 +12,8 @@ from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike, write_folder
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Equalizer
-from linkopt.formats.gnpy.agreement import FINE_RAMAN, compare
-from linkopt.formats.gnpy.design import Design, amplifiers_of, design
+from linkopt.formats.gnpy.agreement import compare, converged_raman
+from linkopt.formats.gnpy.design import Design, amplifiers_of, design, is_pumped
 from linkopt.formats.gnpy.files import Document, Files, as_text, check, read_files, warn
 from linkopt.formats.gnpy.installed import elements
 from linkopt.formats.gnpy.pinning import pinned
@@ -60,8 +60,8 @@ def export_gnpy_network(
         designed = design(files, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
         path, inputs = _path_of(link, designed), [*inputs, *files.paths]
         settings = _settings(point, path)
-    designed = replace(designed, files=replace(_renamed(files), sim_params=_sim_params(link)))
-    files, lowered_db = pinned(designed, path, settings, link)
+    files = replace(_renamed(files), sim_params=_sim_params(link, path))
+    files, lowered_db = pinned(replace(designed, files=files), path, settings, link)
     offset_db, alone = point.offset_db + lowered_db * bool(settings.degrees), topology is None
     spectrum = spectrum_document(link, offset_db, with_add_drop_noise=alone)
     files = replace(files, spectrum=Document(Path("spectrum.json"), spectrum))
@@ -136,8 +136,9 @@ def _renamed(files: Files) -> Files:
     )
 
 
-def _sim_params(link: Link) -> Document:
-    raman = {"flag": link.physics.raman, **FINE_RAMAN}
+def _sim_params(link: Link, path: list[Any]) -> Document:
+    pumped = any(map(is_pumped, path))
+    raman = {"flag": link.physics.raman, **converged_raman(link.frequency_thz, pumped=pumped)}
     return Document(Path("sim_params.json"), {"raman_params": raman})
 
 
