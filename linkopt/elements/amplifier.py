@@ -18,6 +18,7 @@ from edfa_jax.units import photon_noise_mw, to_db, to_linear
 from linkopt.elements import makes
 from linkopt.elements.base import Element, Offset
 from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
+from linkopt.elements.doubts import review_model
 from linkopt.elements.offers import Entry, Limit, Remark, Variable
 from linkopt.elements.ranges import NOTICEABLE_DB, Range, measured_ranges
 from linkopt.physics import amplification
@@ -401,6 +402,7 @@ class Amplifier(Element):
             yield from measured.review((totals | settings)[measured.quantity])
         yield from self._review_saturation(site, readings["demand_dbm"])
         yield from self._review_noise(site)
+        yield from review_model(site.make, self.is_unknown(site))
         bands = _bands_side_by_side(site)
         if bands and (missed := np.count_nonzero(np.sum(bands, axis=0) == 0)):
             yield Remark(f"let {missed} channel(s) pass by unamplified.", gathered=True)
