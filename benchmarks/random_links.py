@@ -100,3 +100,18 @@ def operator_link(random, spans):
         Physics(),
         Receiver(**some(receiver, 0.3)),
     )
+
+
+def equalized_line(random, spans, every=3):
+    """95 channels, free gains and tilts, and a free equalizer after every few spans."""
+    free = {"optimize_gain_db": (15, 23), "optimize_tilt_db": (-2, 2), "max_output_dbm": 22}
+    elements = []
+    for span in range(1, spans + 1):
+        loss_db = random.uniform(18, 19.5)
+        amplifier = Amplifier(gain_db=loss_db, tilt_db=-0.7, noise_figure_db=5, **free)
+        elements += [Fiber(length_km=loss_db / 0.2), amplifier]
+        if span % every == 0 and span < spans:
+            elements.append(Equalizer(attenuation_db=0, optimize_attenuation_db=(0, 10)))
+    return Link(
+        Channels(first_thz=191.35, spacing_ghz=50, count=95), elements, Launch(power_dbm=-1)
+    )

@@ -1,5 +1,6 @@
 """`linkopt example`, `evaluate` and `optimize`."""
 
+from functools import partial
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
@@ -117,8 +118,10 @@ def optimize(
         line = line.replace(robust=line.robust.replace(percentile=percentile))
     with progress_bar("Points tried") as show:
         tried = count(1)
-        options = {"robust": not nominal, "progress": lambda: show(next(tried), 0)}
-        result = interruptible(lambda: linkopt.optimize(line, objective, **options))
+        search = partial(
+            linkopt.optimize, robust=not nominal, progress=lambda: show(next(tried), 0)
+        )
+        result = interruptible(lambda: search(line, objective))
     if percentile is not None and result.robust is None:
         result.warnings.append("nothing was drawn for this link, so `--percentile` had no effect.")
     if not json:

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Float, Int
 
-from edfa_jax.units import to_db, to_linear
+from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.objectives.base import Attempt, Climb
 from linkopt.objectives.min_gsnr import MinGsnr
 from linkopt.objectives.wishes import Wishes
@@ -28,8 +28,10 @@ _FAILURES = 3
 """After so many channels have failed to reach a stair, no more are tried."""
 _BATCHES = 100
 """Channels are raised in about so many groups."""
-_MOVES, _CHANGES, _EXCHANGES = 12, 4, 40
+_MOVES, _CHANGES = 12, 4
 """An exchange makes up to `_CHANGES` of the best `_MOVES` up and as many down."""
+_EXCHANGES, _EXCHANGES_BY_CHANNELS = 40, 1000
+"""So many are tried, or more where the channels are few and each search is quick."""
 _LEAST_PRICE = 0.01
 """Of the mean price. Below it, prices are too noisy to rank channels by."""
 _WIDEST_DB = 6.0
@@ -99,7 +101,7 @@ class _Assignment:
 
     def exchange(self) -> None:
         """Raise some channels and lower others, where that adds rate and no bound rules it out."""
-        for _ in range(_EXCHANGES):
+        for _ in range(max(_EXCHANGES, _EXCHANGES_BY_CHANNELS // len(self.channels))):
             ups, downs = (self._moves(up=up)[:, :_MOVES] for up in (True, False))
             stair, channel = np.hstack([ups, downs])
             picks = _picks(len(stair))
@@ -154,7 +156,7 @@ class _Assignment:
         price = prices[channel] + _LEAST_PRICE * prices.mean() * to_linear(
             (needs_db - self.usual_db[channel]).clip(-_WIDEST_DB, _WIDEST_DB)
         )
-        return price * (to_linear(2 * change_db) - 1) * to_db(np.e) / 2
+        return price * (to_linear(2 * change_db) - 1) / (2 * NEPER_PER_DB)
 
     def _moves(self, *, up: bool) -> Int[np.ndarray, "2 moves"]:
         """The stair and the channel of each move up or down, the best bargain first."""

@@ -44,8 +44,8 @@ def _settings(result: Result) -> Iterator[list[object]]:
         for key, values in site.element.settings(site).items():
             at_thz = site.element.setting_thz(site, key)
             places = [""] if at_thz is None else at_thz.round(6).tolist()
-            for thz, value in zip(places, np.ravel(values), strict=True):
-                yield [*names, key, thz, _cell(value)]
+            for place, value in zip(places, np.ravel(values), strict=True):
+                yield [*names, key, place, _cell(value)]
 
 
 def _elements(result: Result) -> list[list[object]]:

@@ -13,8 +13,8 @@ from linkopt.evaluation.review import observe
 DEFAULT_LIMIT_DB = 0.5
 _LEAST_LIVE_SHARE = 0.25
 """Fewer in `fixed_thz` are pinned in a new plan: no launch could hide the rest from them."""
-_MOST_RESERVE = 0.8
-"""The share of the limit that may go to the models' uncertainty."""
+_RESERVE = (0.1, 0.8)
+"""The least and the most of the limit that goes to the models' errors."""
 
 PerChannel = Float[np.ndarray, " channels"]
 
@@ -48,7 +48,9 @@ class Hold(NamedTuple):
             np.nan_to_num(abs(result.intervals[key] - result.load_change[key]))
             for key in ("signal_change_db", "gsnr_change_db")
         )
-        (below, above), (lower, _) = np.minimum([signal_db, gsnr_db], _MOST_RESERVE * self.limit_db)
+        (below, above), (lower, _) = np.clip(
+            [signal_db, gsnr_db], *self.limit_db * np.array(_RESERVE)
+        )
         return self._replace(
             lowest_dbm=self.lowest_dbm + below,
             highest_dbm=self.highest_dbm - above,

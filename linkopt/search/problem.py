@@ -169,7 +169,7 @@ class Problem:
     def _prepare(self, objective: Objective, wishes: Wishes) -> tuple[Objective, Wishes]:
         """The objective for this search. It raises `InputError` if there is no optimum to find."""
         summary = figures(self.given, wishes)
-        if not np.isfinite([summary.get(key, 0) for key in objective.figures]).all():
+        if not all(np.isfinite(summary.get(key, 0)) for key in objective.figures):
             review(self.link, self.seen)  # It names the cause if the light is lost.
             raise InputError(
                 f"{self.link.where()}: some channels have no noise, so `{objective.name}` has no "
