@@ -1,6 +1,6 @@
 """From an optical spectrum analyzer's trace to channels: plan, powers, loading and noise figure."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -185,6 +185,21 @@ def find_plan(
         "The input traces show no evenly spaced comb to take a channel plan from. "
         "State the plan with --first-thz, --spacing-ghz and --count."
     )
+
+
+def widen_plan(
+    traces: Collection[Trace], center_thz: np.ndarray, slot_ghz: float, range_db: float
+) -> np.ndarray:
+    """A plan with the lit channels beyond its ends, which were too weak to count as peaks."""
+    low_thz = max(trace.frequency_thz[0] for trace in traces) + slot_ghz / 2000
+    high_thz = min(trace.frequency_thz[-1] for trace in traces) - slot_ghz / 2000
+    for end, step_thz in ((0, -slot_ghz / 1000), (-1, slot_ghz / 1000)):
+        while low_thz < (next_thz := round(center_thz[end] + step_thz, 6)) < high_thz:
+            wider_thz = np.sort(np.r_[center_thz, next_thz])
+            if not any(find_lit(trace, wider_thz, slot_ghz, range_db)[end] for trace in traces):
+                break
+            center_thz = wider_thz
+    return center_thz
 
 
 def noise_figure_db(

@@ -27,6 +27,9 @@ class Contents(NamedTuple):
     command: str | None
     files: Mapping[str, str | None]
 
+    def to_bytes(self) -> bytes:
+        return json.dumps(self._asdict(), indent=2).encode() + b"\n"
+
 
 @contextmanager
 def guarding(command: str, output: Path | None, inputs: Iterable[PathLike]) -> Iterator[None]:

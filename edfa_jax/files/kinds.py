@@ -95,7 +95,7 @@ def _json_kind(path: Path) -> Kind:
 
 def _first_keys(value: object) -> list[str]:
     first = value[0] if isinstance(value, list) and value else None
-    return list(first)[:6] if isinstance(first, dict) else []
+    return list(first) if isinstance(first, dict) else []
 
 
 def _table_kind(path: Path, header: bytes) -> Kind:

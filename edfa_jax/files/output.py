@@ -51,18 +51,12 @@ def write_folder(
     files = {name: encoded(content) for name, content in contents.items()}
     refuse_overwrite([Path(folder, name) for name in files], inputs := list(inputs))
     refuse_overwrite(earlier := guard.check_folder(folder, command, files), inputs)
+    record = guard.Contents(command, {name: kinds.digest(data) for name, data in files.items()})
     with ExitStack() as stack:
-        for name, content in files.items():
+        for name, content in (files | {guard.CONTENTS_FILE: record.to_bytes()}).items():
             stack.enter_context(_staging(Path(folder, name))).write_bytes(content)
         for path in earlier:
             path.unlink(missing_ok=True)
-        checksums = {name: kinds.digest(content) for name, content in files.items()}
-        write_contents(folder, guard.Contents(command, checksums))
-
-
-def write_contents(folder: PathLike, contents: guard.Contents) -> None:
-    """Record who wrote a folder."""
-    write_file(Path(folder, guard.CONTENTS_FILE), to_json(contents._asdict()) + "\n", checked=True)
 
 
 @contextmanager

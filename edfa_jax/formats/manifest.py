@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from edfa_jax.data.traces import (
     find_lit,
     find_plan,
     noise_figure_db,
+    widen_plan,
 )
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike
@@ -77,20 +78,7 @@ def read_traces(
     options = TraceOptions(resolution_nm, air, level_unit)
     rows = [row for block in blocks for row in _rows(block, Path(manifest), options)]
     inputs = {file: file.read() for file in dict.fromkeys(row[0] for row in rows)}
-    if first_thz is None and count is None:
-        grid_thz, spacing_ghz = find_plan(inputs.values(), spacing_ghz)
-    elif first_thz is None or spacing_ghz is None or count is None:
-        raise InputError("A channel plan needs all of --first-thz, --spacing-ghz and --count.")
-    elif not (1 <= count <= table.MAX_CHANNELS and 149 < first_thz < 300):
-        raise InputError(
-            f"A plan starts at 150 to 300 THz and has 1 to {table.MAX_CHANNELS} channels."
-        )
-    else:
-        grid_thz = (first_thz + np.arange(count) * spacing_ghz / 1000).round(6)
-        for trace in inputs.values():
-            if beyond := check_plan(trace, grid_thz, spacing_ghz):
-                message = f"{trace.name}: {beyond} peak(s) lie outside the plan and are left out."
-                warnings.warn(message, InputWarning, stacklevel=2)
+    grid_thz, spacing_ghz = _plan(inputs.values(), first_thz, spacing_ghz, count, range_db)
     spectra = np.full((3, len(rows), len(grid_thz)), np.nan)
     for index, (first, *rest) in enumerate(rows):
         before = inputs[first]
@@ -110,6 +98,32 @@ def read_traces(
     (data,) = with_times([data], np.concatenate([time_cells(block) for block in blocks]))
     refuse_mix_ups(data, str(manifest))
     return replace(data, noise_figure_db=_plausible(spectra[2], data))
+
+
+def _plan(
+    traces: Collection[Trace],
+    first_thz: float | None,
+    spacing_ghz: float | None,
+    count: int | None,
+    range_db: float,
+) -> tuple[np.ndarray, float]:
+    """The channels and their spacing, as stated or else as the input traces show them."""
+    if first_thz is None and count is None:
+        grid_thz, spacing_ghz = find_plan(traces, spacing_ghz)
+        grid_thz = widen_plan(traces, grid_thz, spacing_ghz, range_db)
+    elif first_thz is None or spacing_ghz is None or count is None:
+        raise InputError("A channel plan needs all of --first-thz, --spacing-ghz and --count.")
+    elif not (1 <= count <= table.MAX_CHANNELS and 149 < first_thz < 300):
+        raise InputError(
+            f"A plan starts at 150 to 300 THz and has 1 to {table.MAX_CHANNELS} channels."
+        )
+    else:
+        grid_thz = (first_thz + np.arange(count) * spacing_ghz / 1000).round(6)
+    for trace in traces:
+        if beyond := check_plan(trace, grid_thz, spacing_ghz):
+            message = f"{trace.name}: {beyond} peak(s) lie outside the plan and are left out."
+            warnings.warn(message, InputWarning, stacklevel=3)
+    return grid_thz, spacing_ghz
 
 
 def trace_files(manifest: PathLike, sides: Iterable[str] = _SIDES) -> list[Path]:

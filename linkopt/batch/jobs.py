@@ -46,6 +46,15 @@ class Job:
         return digest.hexdigest()
 
     @property
+    def runs_own_code(self) -> bool:
+        """Whether an element or a model is of a class of the user's."""
+        assert self.link
+        parts = [*self.link.elements, *filter(None, self.link.makes)]
+        return not all(
+            type(part).__module__.startswith(("linkopt.", "edfa_jax.")) for part in parts
+        )
+
+    @property
     def shape(self) -> tuple[Any, ...]:
         """Jobs that sort together by this share compiled code."""
         assert self.link

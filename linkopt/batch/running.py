@@ -79,7 +79,9 @@ def run_batch(
     folder = None if output is None else Path(output)
     plan = Plan(links, combinations(sweep or {}, together), folder)
     with ExitStack() as stack:
-        store = folder and stack.enter_context(open_store(folder, plan, objective, intervals))
+        store = (
+            stack.enter_context(open_store(folder, plan, objective, intervals)) if folder else None
+        )
         run = _Run(plan, store, keep_launches, progress)
         stack.callback(run.write_summary)
         crew = stack.enter_context(closing(Workers(executor, workers)))

@@ -12,7 +12,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.files import guard, kinds
 from edfa_jax.files.guard import RESULT_FILE
 from edfa_jax.files.lock import locked
-from edfa_jax.files.output import encoded, write_contents, write_file
+from edfa_jax.files.output import encoded, write_file
 from edfa_jax.models.base import Make
 from linkopt.batch.jobs import OPTIMIZED_FILE, SUMMARY_FILE, Job, Plan
 from linkopt.batch.work import Outcome
@@ -58,7 +58,8 @@ class Store:
         homes = list(self.folder.iterdir())
         if self.objective is None:
             self._refuse_optimized(homes)
-        write_contents(self.folder, guard.Contents(_COMMAND, {}))
+        record = guard.Contents(_COMMAND, {}).to_bytes()
+        write_file(self.folder / guard.CONTENTS_FILE, record, checked=True)
         (self.folder / SUMMARY_FILE).unlink(missing_ok=True)
         names = set(plan.names)
         for home in homes:
@@ -79,7 +80,7 @@ class Store:
     def load(self, job: Job) -> dict[str, Any] | None:
         """The result of an earlier run of the very same job. Raises if none could be saved.
 
-        Nothing tells whether a user's own objective has changed, so its results are never reused.
+        Nothing tells whether a user's own code has changed, so its results are never reused.
         """
         home = self.folder / job.name
         if not home.exists():
@@ -87,7 +88,9 @@ class Store:
         names = _FILES if self._has_link_file(job) else _FILES[:1]
         suffix = "" if (home / RESULT_FILE).exists() else _OLD
         paths = [home / f"{name}{suffix}" for name in names]
-        same = _opening(paths[0]).startswith(self._stamp(job)) and not callable(self.objective)
+        same = _opening(paths[0]).startswith(self._stamp(job)) and not (
+            callable(self.objective) or job.runs_own_code
+        )
         if same and paths[-1].is_file() and not (suffix and (home / OPTIMIZED_FILE).exists()):
             with suppress(OSError, ValueError):
                 saved = json.loads(paths[0].read_bytes())
@@ -124,9 +127,10 @@ class Store:
         return f'{self.opening}{job.fingerprint()}", '
 
     def _has_link_file(self, job: Job) -> bool:
-        """A link file cannot name a model that exists only in memory."""
+        """A link file cannot name a user's own element, or a model that exists only in memory."""
         models = [vars(element).get("model") for element in job.link.elements] if job.link else []
-        return self.objective is not None and not any(isinstance(model, Make) for model in models)
+        in_memory = job.runs_own_code or any(isinstance(model, Make) for model in models)
+        return self.objective is not None and not in_memory
 
 
 def _check_home(home: Path) -> None:

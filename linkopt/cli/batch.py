@@ -18,6 +18,7 @@ _FIGURES = {
     "level_and_tilt_min_gsnr_db": "at best level and tilt",
     "ripple_db": "ripple, dB",
     "capacity_tbps": "capacity, Tb/s",
+    "throughput_tbps": "throughput, Tb/s",
 }
 
 

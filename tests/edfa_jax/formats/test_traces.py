@@ -154,3 +154,9 @@ def test_a_table_made_from_traces_may_be_made_again(tmp_path, command):
 def test_a_manifest_passes_on_its_times(tmp_path):
     data = read_traces(manifest(tmp_path, spectrum(-20), extra=(",Time", ",2026-03-01 08:00")))
     assert data.time == [np.datetime64("2026-03-01T08:00")]
+
+
+def test_a_found_plan_keeps_weak_channels_at_its_ends(tmp_path):
+    power_dbm = np.r_[-37, -32, np.full(17, -10), -34]
+    data = read_traces(manifest(tmp_path, spectrum(power_dbm)))
+    assert data.input_dbm[0] == pytest.approx(power_dbm, abs=0.1)

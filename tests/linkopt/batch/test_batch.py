@@ -159,6 +159,14 @@ def test_an_own_objective_is_never_reused(tmp_path):
         assert batch.launch_dbm["link-1"] == pytest.approx([sign] * 8, abs=0.2)
 
 
+def test_an_own_element_is_never_reused(tmp_path):
+    class Pad(linkopt.Attenuator):
+        pass
+
+    link = Link(CHANNELS, [*link_of(80).elements, Pad(loss_db=1)])
+    assert [run_batch(link, tmp_path, objective=None).reused for _ in range(2)] == [0, 0]
+
+
 def test_sweeps_combine_or_move_together():
     sweep = {"fiber.length_km": np.array([60, 100]), "element.2.gain_db": [12, 20]}
     assert len(run_batch(link_of(80), sweep=sweep, objective=None).rows) == 4
