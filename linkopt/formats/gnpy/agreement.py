@@ -38,9 +38,7 @@ def compare(ours: Spectrum, design: Design, sent: Transmission) -> tuple[float, 
         pumped = any(map(is_pumped, sent.path))
         fine = converged_raman(sent.spectrum.frequency / 1e12, pumped=pumped)
         if (fine_db := _miss_db(ours, design.transmit(sent.path, **fine))) < miss_db / 2:
-            message += (
-                f" Its Raman settings are the cause: with finer ones, {fine_db:.2f} dB."
-            )
+            message += f" Its Raman settings are the cause: with finer ones, {fine_db:.2f} dB."
     return miss_db, message
 
 

@@ -18,7 +18,6 @@ from linkopt.formats.gnpy.files import Document, Files, as_text, check, read_fil
 from linkopt.formats.gnpy.installed import elements
 from linkopt.formats.gnpy.pinning import pinned
 from linkopt.formats.gnpy.settings import OperatingPoint, Settings
-from linkopt.formats.gnpy.spectrum import spectrum_document
 from linkopt.formats.gnpy.stand_alone import ENDS, stand_alone
 
 
@@ -61,9 +60,9 @@ def export_gnpy_network(
         path, inputs = _path_of(link, designed), [*inputs, *files.paths]
         settings = _settings(point, path)
     files = replace(_renamed(files), sim_params=_sim_params(link, path))
-    files, lowered_db = pinned(replace(designed, files=files), path, settings, link)
-    offset_db, alone = point.offset_db + lowered_db * bool(settings.degrees), topology is None
-    spectrum = spectrum_document(link, offset_db, with_add_drop_noise=alone)
+    files, lowered_db = pinned(replace(designed, files=files), path, settings, point)
+    alone = topology is None
+    spectrum = point.document(lowered_db * bool(settings.degrees), add_drop_noise=alone)
     files = replace(files, spectrum=Document(Path("spectrum.json"), spectrum))
     for document in (files.topology, files.equipment[0], files.spectrum):
         check(document)  # type: ignore[arg-type]
@@ -73,7 +72,7 @@ def export_gnpy_network(
     route = final.route(uids[0], uids[-1], ())
     via = [] if [node.uid for node in route] == uids else _roadms(path)
     sent = final.transmit(final.route(uids[0], uids[-1], via))
-    miss_db, difference = compare(point.link.propagate(), final, sent)
+    miss_db, difference = compare(point.received, final, sent)
     if difference:
         hint = " The network's equipment is not the link's; without --topology it would be."
         warn(f"{link.where()}: {difference}{hint * (not alone)}")

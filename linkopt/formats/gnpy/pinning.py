@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from linkopt.cascade.link import Link
 from linkopt.formats.gnpy.design import DEGREE_TARGETS, Design, amplifiers_of, design
 from linkopt.formats.gnpy.elements import impairment
 from linkopt.formats.gnpy.files import Document, Files
 from linkopt.formats.gnpy.installed import elements
 from linkopt.formats.gnpy.replaced import whole_uid
 from linkopt.formats.gnpy.settings import SAME_DB, Degree, Settings
-from linkopt.formats.gnpy.spectrum import grid_hz
+from linkopt.formats.gnpy.spectrum import Load
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ
 
 _MARGIN_DB = 0.05
@@ -23,7 +22,7 @@ _TARGET_DIGITS = dict(zip(DEGREE_TARGETS, (4, 10, 10), strict=True))
 
 
 def pinned(
-    designed: Design, path: list[Any], settings: Settings, link: Link
+    designed: Design, path: list[Any], settings: Settings, load: Load
 ) -> tuple[Files, float]:
     """The files, and by how much the path's targets were lowered, for the offsets to make up.
 
@@ -33,7 +32,7 @@ def pinned(
     """
     lowered_db = 0.0
     for _ in range(_ROUNDS):
-        files = _with_settings(designed, path, settings, link, lowered_db)
+        files = _with_settings(designed, path, settings, load, lowered_db)
         redesigned = design(files, insert_amplifiers=False)
         nodes = {node.uid: node for node in redesigned.network}
         cut_db = _largest_cut_db([nodes[node.uid] for node in path])
@@ -59,7 +58,7 @@ def _largest_cut_db(path: list[Any]) -> float:
 
 
 def _with_settings(
-    designed: Design, path: list[Any], settings: Settings, link: Link, lowered_db: float
+    designed: Design, path: list[Any], settings: Settings, load: Load, lowered_db: float
 ) -> Files:
     files = designed.files
     topology, library = _explicit_topology(designed), copy.deepcopy(files.equipment[0].content)
@@ -70,17 +69,17 @@ def _with_settings(
         if degree := settings.degrees.get(roadm.uid):
             record, way = records[roadm.uid], (before.uid, after.uid)
             _set_target(record.setdefault("params", {}), after.uid, degree.lowered(lowered_db))
-            given_db = impairment(roadm, "roadm-maxloss", way, grid_hz(link)[0], 0)
+            given_db = impairment(roadm, "roadm-maxloss", way, load.center_hz, 0)
             if abs(given_db - degree.loss_db).max() > SAME_DB:
                 library["Roadm"].append(_own_variety(designed, roadm, record))
-                _set_profile(library["Roadm"][-1], roadm, record, way, _by_channel(link, degree))
+                _set_profile(library["Roadm"][-1], roadm, record, way, _by_channel(load, degree))
     for span in library["Span"]:
         span["power_mode"] = False
-    reference, load = designed.library["SI"]["default"], _default(library["SI"])
-    load["power_dbm"] = round(float(10 * np.log10(designed.request.power * 1000)), 6)
+    reference, si = designed.library["SI"]["default"], _default(library["SI"])
+    si["power_dbm"] = round(float(10 * np.log10(designed.request.power * 1000)), 6)
     if lowered_db and not isinstance(path[1], elements.Roadm):
-        sent_dbm = load["power_dbm"] if reference.tx_power_dbm is None else reference.tx_power_dbm
-        load["tx_power_dbm"] = round(sent_dbm - lowered_db, 2)
+        sent_dbm = si["power_dbm"] if reference.tx_power_dbm is None else reference.tx_power_dbm
+        si["tx_power_dbm"] = round(sent_dbm - lowered_db, 2)
     equipment = [Document(files.equipment[0].path, library), *files.equipment[1:]]
     return replace(files, topology=Document(files.topology.path, topology), equipment=equipment)
 
@@ -150,8 +149,8 @@ def _own_variety(designed: Design, roadm: Any, record: dict[str, Any]) -> dict[s
     return copy.deepcopy(vars(varieties[roadm.type_variety])) | {"type_variety": name}
 
 
-def _by_channel(link: Link, degree: Degree) -> list[dict[str, Any]]:
-    center_hz, slot_hz = grid_hz(link)
+def _by_channel(load: Load, degree: Degree) -> list[dict[str, Any]]:
+    center_hz, slot_hz = load.center_hz, load.slot_hz
     rows = np.c_[center_hz - slot_hz / 2, center_hz + slot_hz / 2, degree.loss_db.round(4)].tolist()
     return [_between(low, high) | {"roadm-maxloss": loss_db} for low, high, loss_db in rows]
 

@@ -8,8 +8,8 @@ from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Equalizer
 from linkopt.formats.gnpy.design import DEGREE_TARGETS
-from linkopt.formats.gnpy.spectrum import grid_hz, offsets_db
-from linkopt.spec.parts import sample
+from linkopt.formats.gnpy.spectrum import Load
+from linkopt.physics.light import Spectrum
 from linkopt.spec.sections import Physics
 
 SAME_DB = 0.002
@@ -41,20 +41,24 @@ class Settings(NamedTuple):
     """For an element and one of its amplifiers, the keys of `operational` to change."""
 
 
-class OperatingPoint:
+class OperatingPoint(Load):
     """The light before and after each element. Row `index` enters the element of that index."""
 
     def __init__(self, link: Link) -> None:
-        link = link.replace(physics=Physics(raman=link.physics.raman, conventions="gnpy"))
-        self.link, self.offset_db = link, offsets_db(link)
-        spectra, launch_dbm = link.spectra(), link.launch_dbm
-        self.signal_dbm = np.vstack([launch_dbm, spectra.signal_dbm])
-        self.power_dbm = np.vstack([launch_dbm, spectra.total_dbm])
-        self.osnr_db = np.vstack([np.full(len(launch_dbm), np.inf), spectra.osnr_db])
+        super().__init__(
+            link.replace(physics=Physics(raman=link.physics.raman, conventions="gnpy"))
+        )
+        spectra, self.received = (
+            Spectrum(*(np.asarray(rows)[..., self.lit] for rows in spectrum))
+            for spectrum in (self.link.spectra(), self.link.propagate())
+        )
+        self.signal_dbm = np.vstack([self.launch_dbm, spectra.signal_dbm])
+        self.power_dbm = np.vstack([self.launch_dbm, spectra.total_dbm])
+        self.osnr_db = np.vstack([np.full(len(self.launch_dbm), np.inf), spectra.osnr_db])
 
-    def sample(self, curve: Any) -> np.ndarray:
-        """A curve's value at each channel."""
-        return sample(curve, self.link.frequency_thz)
+    def own(self, amplifier: Amplifier) -> np.ndarray:
+        """Which of the channels an amplifier acts on."""
+        return np.isin(self.frequency_thz, amplifier.channels_thz(self.frequency_thz))
 
     def gains_db(self, first: int, stop: int) -> np.ndarray:
         """What each channel gains across these elements."""
@@ -71,7 +75,7 @@ class OperatingPoint:
         """An amplifier's `operational`. At constant output power, the gain is the one reached."""
         element = self.link.elements[index]
         assert isinstance(element, Amplifier)
-        own = np.isin(self.link.frequency_thz, element.channels_thz(self.link.frequency_thz))
+        own = self.own(element) | ~self.own(element).any()
         ports = (element.input_loss_db, element.output_loss_db)
         in_db, out_db = (float(self.sample(port)[own].mean().round(2)) for port in ports)
         gain_db = element.gain_db
@@ -88,11 +92,11 @@ class OperatingPoint:
             return None
         target_dbm = self.sample(element.target_dbm) - self.offset_db
         if element.launch_reference_dbm is not None:
-            target_dbm += self.link.launch_dbm - self.sample(element.launch_reference_dbm)
+            target_dbm += self.launch_dbm - self.sample(element.launch_reference_dbm)
         loss_db = self.sample(element.insertion_loss_db)
         if np.ptp(target_dbm) < SAME_DB:
             return Degree(DEGREE_TARGETS[0], float(target_dbm.mean()), loss_db)
-        widths_ghz = (self.link.baud_gbd, grid_hz(self.link)[1] / 1e9)
+        widths_ghz = (self.baud_gbd, self.slot_hz / 1e9)
         for key, width_ghz in zip(DEGREE_TARGETS[1:], widths_ghz, strict=True):
             if np.ptp(density_db := target_dbm - to_db(width_ghz)) < SAME_DB:
                 return Degree(key, float(to_linear(density_db.mean())), loss_db)

@@ -1,6 +1,7 @@
 """A launch as a GNPy spectrum file."""
 
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.link import Link
 from linkopt.elements import Equalizer
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ
-from linkopt.spec.parts import sample
+from linkopt.spec.parts import Curve, sample
 
 _NOISELESS_OSNR_DB = 100.0
 _ROLL_OFF = 0.15
@@ -29,49 +30,55 @@ def export_gnpy_spectrum(link: Link, path: PathLike) -> None:
                 stacklevel=2,
             )
             break
-    write_file(path, to_json(spectrum_document(link, offsets_db(link))) + "\n")
+    write_file(path, to_json(Load(link).document()) + "\n")
 
 
-def offsets_db(link: Link) -> np.ndarray:
-    """GNPy's `delta_pdb`: what each channel adds to the target of every ROADM."""
-    for element in link.elements:
-        if isinstance(element, Equalizer) and element.launch_reference_dbm is not None:
-            return link.launch_dbm - sample(element.launch_reference_dbm, link.frequency_thz)
-    return np.zeros(len(link.frequency_thz))
+class Load:
+    """The lit channels of a link. GNPy knows no dark ones."""
 
+    def __init__(self, link: Link) -> None:
+        self.link, self.lit = link, link.loading.lit
+        self.frequency_thz, self.baud_gbd = link.frequency_thz[self.lit], link.baud_gbd[self.lit]
+        self.launch_dbm = link.launch_dbm[self.lit]
+        # Whole kHz, since GNPy refuses slots that overlap by as little as 1 Hz.
+        self.center_hz = (self.frequency_thz * 1e9).round() * 1e3
+        slot_hz = (link.slot_ghz[self.lit] * 1e6).round() * 1e3
+        overlap_hz = np.r_[0, (slot_hz[1:] + slot_hz[:-1]) / 2 - np.diff(self.center_hz), 0].clip(0)
+        self.slot_hz = slot_hz - np.maximum(overlap_hz[1:], overlap_hz[:-1])
 
-def spectrum_document(
-    link: Link, offset_db: np.ndarray, *, with_add_drop_noise: bool = False
-) -> dict[str, Any]:
-    """One partition for each channel, since a partition has one power."""
-    receiver, baud_gbd = link.receiver, link.baud_gbd
-    noise = np.full(len(baud_gbd), to_linear(-_NOISELESS_OSNR_DB))
-    for ratio_db, share in (
-        (receiver.transceiver_osnr_db, 1),
-        (receiver.add_drop_osnr_db, with_add_drop_noise),
-        (receiver.transceiver_snr_db, OSNR_BANDWIDTH_GHZ / baud_gbd),
-    ):
-        if ratio_db is not None:
-            noise += share * to_linear(-sample(ratio_db, link.frequency_thz))
-    center_hz, slot_hz = grid_hz(link)
-    columns = {
-        "f_min": center_hz,
-        "f_max": center_hz,
-        "baud_rate": np.minimum((baud_gbd * 1e9).round(), slot_hz),
-        "slot_width": slot_hz,
-        "roll_off": np.full(len(baud_gbd), _ROLL_OFF),
-        "tx_osnr": -to_db(noise).round(2),
-        "tx_power_dbm": link.launch_dbm.round(2),
-        "delta_pdb": offset_db.round(2),
-        "label": np.array([f"{rate:g}GBd" for rate in baud_gbd]),
-    }
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return {"spectrum": [dict(zip(columns, row, strict=True)) for row in rows]}
+    def sample(self, curve: Curve) -> np.ndarray:
+        """A curve's value at each channel."""
+        return sample(curve, self.link.frequency_thz)[self.lit]
 
+    @cached_property
+    def offset_db(self) -> np.ndarray:
+        """GNPy's `delta_pdb`: what each channel adds to the target of every ROADM."""
+        for element in self.link.elements:
+            if isinstance(element, Equalizer) and element.launch_reference_dbm is not None:
+                return self.launch_dbm - self.sample(element.launch_reference_dbm)
+        return np.zeros(len(self.launch_dbm))
 
-def grid_hz(link: Link) -> tuple[np.ndarray, np.ndarray]:
-    """Centers and slots in whole kHz. GNPy refuses slots that overlap by as little as 1 Hz."""
-    center_hz, slot_hz = (link.frequency_thz * 1e9).round() * 1e3, link.slot_ghz * 1e9
-    slot_hz = (slot_hz / 1e3).round() * 1e3
-    overlap_hz = np.r_[0, (slot_hz[1:] + slot_hz[:-1]) / 2 - np.diff(center_hz), 0].clip(0)
-    return center_hz, slot_hz - np.maximum(overlap_hz[1:], overlap_hz[:-1])
+    def document(self, raised_db: float = 0, *, add_drop_noise: bool = False) -> dict[str, Any]:
+        """A spectrum with one partition for each channel, since a partition has one power."""
+        receiver, baud_gbd = self.link.receiver, self.baud_gbd
+        noise = np.full(len(baud_gbd), to_linear(-_NOISELESS_OSNR_DB))
+        for ratio_db, share in (
+            (receiver.transceiver_osnr_db, 1),
+            (receiver.add_drop_osnr_db, add_drop_noise),
+            (receiver.transceiver_snr_db, OSNR_BANDWIDTH_GHZ / baud_gbd),
+        ):
+            if ratio_db is not None:
+                noise += share * to_linear(-self.sample(ratio_db))
+        columns = {
+            "f_min": self.center_hz,
+            "f_max": self.center_hz,
+            "baud_rate": np.minimum((baud_gbd * 1e9).round(), self.slot_hz),
+            "slot_width": self.slot_hz,
+            "roll_off": np.full(len(baud_gbd), _ROLL_OFF),
+            "tx_osnr": -to_db(noise).round(2),
+            "tx_power_dbm": self.launch_dbm.round(2),
+            "delta_pdb": (self.offset_db + raised_db).round(2),
+            "label": np.array([f"{rate:g}GBd" for rate in baud_gbd]),
+        }
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+        return {"spectrum": [dict(zip(columns, row, strict=True)) for row in rows]}

@@ -13,7 +13,6 @@ from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber
 from linkopt.formats.gnpy.files import Document, Files
 from linkopt.formats.gnpy.settings import SAME_DB, Degree, OperatingPoint, Settings
-from linkopt.formats.gnpy.spectrum import grid_hz
 from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
 
@@ -60,7 +59,7 @@ class _Line:
 
     def __init__(self, point: OperatingPoint) -> None:
         self.point, self.link = point, point.link
-        self.center_hz, self.slot_hz = grid_hz(point.link)
+        self.center_hz, self.slot_hz = point.center_hz, point.slot_hz
         self.elements: list[dict[str, Any]] = [{"uid": ENDS[0], "type": "Transceiver"}]
         self.settings = Settings({}, {})
         self.types: list[dict[str, Any]] = []
@@ -157,7 +156,7 @@ class _Line:
         """GNPy's files hold no table of dispersion, so one becomes the nearest straight line."""
         dispersion, slope = fiber.dispersion_ps_nm_km, fiber.dispersion_slope_ps_nm2_km
         if not isinstance(dispersion, float):
-            offset_nm = thz_to_nm(self.link.frequency_thz) - REFERENCE_NM
+            offset_nm = thz_to_nm(self.point.frequency_thz) - REFERENCE_NM
             basis = np.c_[np.ones(len(offset_nm)), offset_nm]
             dispersion, slope = np.linalg.lstsq(basis, self.point.sample(dispersion))[0].tolist()
         sloped = {} if slope is None else {"dispersion_slope": slope * 1000}
@@ -173,7 +172,7 @@ class _Line:
         gain_db = operational["gain_target"] = round(point.mean_gain_db(first, stop) + ports_db, 5)
         added = to_linear(-point.osnr_db[stop]) - to_linear(-point.osnr_db[first])
         noise_mw = added * to_linear(point.signal_dbm[first] - in_db)
-        figure = noise_mw / photon_noise_mw(link.frequency_thz, link.baud_gbd)
+        figure = noise_mw / photon_noise_mw(point.frequency_thz, point.baud_gbd)
         lowest_db = float(np.clip(np.floor(gain_db), 0, _SCHEMA_MAX_DB))
         figure_db = to_db(figure.clip(_NOISELESS)) - max(lowest_db - gain_db, 0)
         ripple_db = point.gains_db(first, stop) + ports_db - gain_db
@@ -215,14 +214,14 @@ class _Line:
         return config | {key: curve[nearest].round(4).tolist() for key, curve in curves.items()}
 
     def _reference_load(self) -> dict[str, Any]:
-        center_hz, link = self.center_hz, self.link
+        center_hz, point = self.center_hz, self.point
         spacing_hz = max(self.slot_hz.min(), np.ptp(center_hz) // max(len(center_hz) - 1, 1))
-        power_dbm = round(float(total_dbm(link.launch_dbm) - to_db(len(center_hz))), 2)
+        power_dbm = round(float(total_dbm(point.launch_dbm) - to_db(len(center_hz))), 2)
         margin_hz = (
             0 if self.types else self.slot_hz.max() / 2
         )  # With no amplifier, it is the band.
         load = {"f_min": center_hz[0] - margin_hz, "f_max": center_hz[-1] + margin_hz}
         load["spacing"] = spacing_hz
-        load |= {"baud_rate": round(link.baud_gbd.min() * 1e9), "power_dbm": power_dbm}
+        load |= {"baud_rate": round(point.baud_gbd.min() * 1e9), "power_dbm": power_dbm}
         load |= {"power_range_db": [0, 0, 1], "roll_off": 0, "tx_osnr": 100, "sys_margins": 0}
         return load | {"use_si_channel_count_for_design": True}

@@ -64,10 +64,7 @@ def test_slot_widths_survive_the_way_there_and_back(kit):
 
 
 def test_gnpy_keeps_optimized_gains(kit, mesh):
-    link = kit.imported(mesh, *ENDS)
-    free = {"optimize_gain_db": (5, 35), "optimize_tilt_db": (-2, 2)}
-    parts = [e.replace(**free) if isinstance(e, Amplifier) else e for e in link.elements]
-    best = linkopt.optimize(link.replace(elements=parts))
+    best = linkopt.optimize(linkopt.free_settings(kit.imported(mesh, *ENDS)))
     assert best.gsnr_db.min() > best.baselines["given"].gsnr_db.min() + 0.1
     assert_kept(kit, best.link)
     assert_kept(kit, best.link, mesh)
@@ -129,6 +126,17 @@ def test_any_link_becomes_a_network(kit):
     theirs, ours = kit.run(*done.command[1:]), kit.as_in_gnpy(link).propagate()
     assert theirs.gsnr_db == pytest.approx(np.asarray(ours.gsnr_db), abs=0.02)
     assert theirs.signal_dbm == pytest.approx(np.asarray(ours.signal_dbm), abs=0.02)
+
+
+def test_dark_channels_are_left_out(kit):
+    network = kit.network(kit.roadm(), kit.edfa(), kit.fiber(), kit.edfa(), kit.roadm())
+    link = kit.imported(network, spectrum=kit.spectrum((193.4, 5, 75, 60)))
+    link = link.replace(launch=link.launch.replace(dark_thz=[193.4, 193.55]))
+    expected = pytest.approx(np.asarray(link.propagate().gsnr_db)[[1, 3, 4]], abs=0.02)
+    linkopt.export_gnpy_spectrum(link, kit.folder / "launch.json")
+    assert kit.run(network, spectrum=kit.folder / "launch.json").gsnr_db == expected
+    for topology in (None, network):
+        assert linkopt.export_gnpy_network(link, kit.folder / "out", topology).gsnr_db == expected
 
 
 def test_a_link_from_another_network_is_refused(kit, mesh):
