@@ -9,7 +9,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import total_dbm
 from linkopt.objectives.base import Attempt, Objective
 from linkopt.objectives.wishes import Wishes
-from linkopt.search.problem import LINE_DIRECTIONS, Aim, Problem
+from linkopt.search.problem import Aim, Problem
 from linkopt.search.solvers import solve
 from linkopt.search.solvers.program import Local, Point, Program, Solution
 from linkopt.spec.sections import even_density_db
@@ -105,10 +105,10 @@ class _LineClimber(Climber):
             return np.append(launch_dbm, variables.given[channels:])
 
         def at(line: Point) -> Local:
-            here, directions = point(line), np.zeros((LINE_DIRECTIONS, len(start)))
+            here, directions = point(line), np.zeros((size, len(start)))
             uncut = (here[:channels] == self.even_db + line @ shapes) & (lower < upper)
-            directions[:size, :channels] = shapes * uncut
-            return problem.along(aim, here, directions, size)
+            directions[:, :channels] = shapes * uncut
+            return problem.along(aim, here, directions)
 
         levels_db = (lower - self.even_db).min(), (upper - self.even_db).max()
         box = np.column_stack([levels_db, (-_MAX_TILT_DB, _MAX_TILT_DB)])[:, :size]

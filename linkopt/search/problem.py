@@ -26,9 +26,11 @@ from linkopt.search.variables import BINDING_DB, Variables
 Progress = Callable[[], None]
 Directions = Float[np.ndarray, "directions variables"]
 Outputs = Float[np.ndarray, " outputs"]
+Slopes = Float[np.ndarray, "directions outputs"]
 
-LINE_DIRECTIONS = 2
+_FEW_DIRECTIONS = 2
 """Values alone come from the program that is compiled for a launch's level and tilt."""
+_ACROSS_DB = (-0.02, 0.02)
 _PULLS_AT_ONCE = 32
 _REMEMBERED = 64
 _PRESSED = 1e-3
@@ -123,20 +125,32 @@ class Problem:
     def at(self, aim: Aim, point: Point, moves: np.ndarray | slice = slice(None)) -> Local:
         """The terms and the slack, with slopes against the variables that move."""
         if not self.large:
-            return self._dense(aim, point, None, moves)
+            return self._dense(aim, point, self._push(aim, point, None)[moves])
         picked = np.arange(len(point))[moves]
         if is_large(len(picked)):
             return self._reversed(aim, point, moves)
-        return self.along(aim, point, 1.0 * (picked[:, None] == np.arange(len(point))))
+        directions = 1.0 * (picked[:, None] == np.arange(len(point)))
+        return self._dense(aim, point, self._push(aim, point, directions))
 
-    def along(self, aim: Aim, point: Point, directions: Directions, count: int = -1) -> Local:
-        """The same, with slopes along the first `count` directions, or else all."""
-        return self._dense(aim, point, directions, slice(None if count < 0 else count))
+    def along(self, aim: Aim, point: Point, directions: Directions) -> Local:
+        """The same, with slopes along one or two directions."""
+        if not self.large:
+            padded = np.resize(directions, (_FEW_DIRECTIONS, len(point)))
+            return self._dense(aim, point, self._push(aim, point, padded)[: len(directions)])
+        # Differences spare compiling the line once more, and only baselines rest on them.
+        ends = [
+            [self.outputs(aim, point + side * one) for side in _ACROSS_DB] for one in directions
+        ]
+        with np.errstate(invalid="ignore"):
+            return self._dense(aim, point, np.diff(ends, axis=1)[:, 0] / np.diff(_ACROSS_DB))
 
     def outputs(self, aim: Aim, point: Point) -> Outputs:
         """All that `measure` gives."""
         if (id(aim), point.tobytes()) not in self._outputs:
-            self._push(aim, point, np.zeros((LINE_DIRECTIONS, len(point))))
+            if self.large:
+                self._record(aim, point)
+            else:
+                self._push(aim, point, np.zeros((_FEW_DIRECTIONS, len(point))))
         return self._outputs[id(aim), point.tobytes()][1]
 
     def values(self, aim: Aim, point: Point) -> tuple[np.ndarray, np.ndarray]:
@@ -203,24 +217,25 @@ class Problem:
         if len(self._outputs) > _REMEMBERED:
             del self._outputs[next(iter(self._outputs))]
 
-    def _push(self, aim: Aim, point: Point, directions: Directions | None) -> np.ndarray:
+    def _push(self, aim: Aim, point: Point, directions: Directions | None) -> Slopes:
         push = compiled(measuring.push, self._shape, aim.own)
         packed = np.asarray(push(aim.arguments, point, directions))
         self._remember(aim, point, packed[0].astype(float))
-        return packed
+        return packed[1:]
 
-    def _dense(
-        self, aim: Aim, point: Point, directions: Directions | None, kept: np.ndarray | slice
-    ) -> Local:
-        slopes, limits = self._push(aim, point, directions)[1:][kept].T, self.limits
-        by_terms = slopes[self.rows.terms + aim.terms].astype(float) / aim.unit
-        by_slack = -limits.sides[:, None] * slopes[limits.rows]
+    def _record(self, aim: Aim, point: Point) -> measuring.Pullback:
+        outputs, pullback = compiled(measuring.record, self._shape, aim.own)(aim.arguments, point)
+        self._remember(aim, point, np.asarray(outputs, float))
+        return pullback
+
+    def _dense(self, aim: Aim, point: Point, slopes: Slopes) -> Local:
+        by_terms = slopes.T[self.rows.terms + aim.terms].astype(float) / aim.unit
+        by_slack = -self.limits.sides[:, None] * slopes.T[self.limits.rows]
         return Local.dense(*self.values(aim, point), (by_terms, by_slack))
 
     def _reversed(self, aim: Aim, point: Point, moves: np.ndarray | slice) -> Local:
-        values, pullback = compiled(measuring.record, self._shape, aim.own)(aim.arguments, point)
-        outputs, limits = np.asarray(values, float), self.limits
-        self._remember(aim, point, outputs)
+        pullback, limits = self._record(aim, point), self.limits
+        outputs = self.outputs(aim, point)
         pulled = partial(compiled(measuring.pull, (self._shape, aim.own)), pullback)
 
         def pull(term_weights: np.ndarray, limit_weights: np.ndarray) -> np.ndarray:
