@@ -29,23 +29,27 @@ _SAME_WIDTH = 0.05
 """0.1 nm and 12.5 GHz are one resolution, to this share."""
 
 _RESOLUTION = re.compile(
-    r"(?P<before>[a-z]*)[ -]*(?<![a-z])(?P<actual>act(?:ual)?[ .-]*|effective |noise (?=bandw|bw))?"
-    r"(?:res(?:olution|ln)?(?:\W*(?:band ?width|bw))?|rbw|(?:(?<=noise )|^\W*)(?:bandwidth|bw))"
+    r"(?<![a-z])(?P<before>(?:[a-z]+[ -]{1,3})??)"
+    r"(?P<actual>act(?:ual)?[ .-]*|effective |(?=noise |enbw))?"
+    r"(?:res(?:olution|ln)?(?:\W*(?:band ?width|bw))?|rbw|enbw|noise (?:equivalent )?bandwidth)"
     r"(?![a-z])(?:\W*(?:rbw|fwhm|setting|is|of)\b)*"
     rf"(?:\W*(?:in )?(?P<first>{SPECTRAL})|\s*[(\[](?P<odd>[^)\]]*))?[^\w.-]*(?P<value>{NUMBER})"
     rf"[^\w%]*(?:(?P<unit>{SPECTRAL})|(?P<strange>[a-z%]+))?"
 )
+_WIDTH_FIRST = re.compile(rf"(?<!\d)({NUMBER} ?{SPECTRAL}) (resolution|rbw)\b(?!.*\d)")
 _NOT_THE_FILTER = re.compile(r"sampl|step|display|level|amplitude|power|time|video|adc|data")
 _AIR_OR_VACUUM = re.compile(r"(air|vac(uum)?) ?(/|or|-) ?(air|vac(uum)?)")
 _MEDIUM = re.compile(
     r"(?<![a-z])(?P<denied>not? (?:in )?)?(?P<medium>air|vac(?:uum|uo)?)(?![a-z])"
-    r"(?!\W*(?:temp|press|humid|cond|flow|pump|cool))"
+    r"(?!\W*(?:temp|press|rel|hum|meas|cond|flow|pump|cool))"
     r"(?:[a-z ]*[^\w]+(?P<off>off|no|false|0)\W*$)?"
 )
 _ABOUT_MEDIUM = re.compile(
-    rf"{AXIS_WORDS}|medi|axis|unit|\b(?:[nup]m|in|ref\w*|mode|index|scale|calib\w*)\b"
-    r"|^\W*(?:standard )?(?:air|vac\w*)(?:\W+(?:on|off|yes|no|true|false|0|1))?\W*$"
+    rf"{AXIS_WORDS}|medi|axis|unit|\b(?:[nup]m|in|ref\w*|mode|index|scale|calib\w*|correct\w*)\b"
+    r"|^(?!.*(?:cool|purge|gas))(?:.*[,;:=|\t])?\W*(?:standard )?(?:air|vac\w*)"
+    r"(?:\W+(?:on|off|yes|no|true|false|0|1))?\W*$"
 )
+_SCALED = re.compile(r"(\d\d|\d[.e^]\W?\d|[x*] ?\d)\s*$")
 _UNIT_KEY = re.compile(
     rf"\W*(?P<of>(?:[xy]|{AXIS_WORDS}|{LEVEL_WORDS}|data|vertical|horizontal)?\W*(?:axis)?)\W*"
     r"units?(?![a-z])\W*(?P<value>\w.*|%)"
@@ -90,6 +94,8 @@ class Header:
             key = _UNIT_KEY.fullmatch(line)
             if key and re.match(rf"x|{AXIS_WORDS}|horiz", key["of"]):
                 stated[line] = _axis_unit(f"({key['value']})")
+            elif key and not key["of"].strip() and re.match(SPECTRAL, key["value"]):
+                stated[line] = units.find_spectral(key["value"])
         if unit := _axis_unit(sweep.axis_title):
             stated = {sweep.axis_title: unit}
         named = [unit for unit in stated.values() if unit]
@@ -124,9 +130,10 @@ class Header:
         """The resolution bandwidth: the actual one where it is given, or else the setting."""
 
         def widths(lines: list[str]) -> list[tuple[str, Spectral]]:
-            found = [m for line in lines for m in _RESOLUTION.finditer(line)]
+            turned = (_WIDTH_FIRST.sub(r"\2 \1", line) for line in lines)
+            found = [m for line in turned for m in _RESOLUTION.finditer(line)]
             found = [m for m in found if not _NOT_THE_FILTER.match(m["before"])]
-            actual = [m for m in found if m["actual"] or m["before"].startswith("act")]
+            actual = [m for m in found if m["actual"] is not None or m["before"].startswith("act")]
             return [(m.string, self._width(m, lines)) for m in actual or found]
 
         return self._first(widths, _same_width, self.sweep.level_title)
@@ -185,11 +192,13 @@ def looks_linear(level: units.Points) -> bool:
 
 def level_unit(title: str) -> Level | None:
     """The unit in a column's title, if it has one."""
-    title = _RESOLUTION.sub(r"\g<before>", title)
+    title = _RESOLUTION.sub(r"\g<before>", _WIDTH_FIRST.sub("", title))
     if found := units.find_level(title):
         unit, before, after = found
         unread = re.match(r"\W*(/|per\b|\^)", after) or units.find_spectral(after)
-        if not (unread or re.search(r"\b(norm|rel)", f"{before} {after}")):
+        if not (
+            unread or _SCALED.search(before) or re.search(r"\b(norm|rel)", f"{before} {after}")
+        ):
             return unit
     elif not (_NOT_A_POWER.search(title) or _unknown_in_brackets(title)):
         return None
@@ -221,7 +230,9 @@ def _level_units(line: str, strict: bool) -> list[Level]:
         if re.match(rf"x|{AXIS_WORDS}|horiz", key["of"]):
             return []
         value = re.sub(rf"^\W*{SPECTRAL}( air| vac\w*)?\W*", "", key["value"])
-        unit = level_unit(f"({value})" if strict or key["of"].strip() else value)
+        # A bare `unit` may also name the amplifier.
+        named = not key["of"].strip() and (not strict or re.search(r"\d$", value))
+        unit = level_unit(value if named else f"({value})")
         return [unit] if unit else []
     found = units.find_level(line)
     if not found or re.search(r"\d\W*$", found[1]):
@@ -243,6 +254,8 @@ def _per_nm(line: str) -> list[bool]:
 
 def _media(line: str) -> list[bool]:
     """True for air and False for vacuum, if the line says either of the wavelengths."""
+    if not re.search("air|vac|medium|measwl", line):
+        return []
     if flagged := _flag(line, "measwl", {"0": True, "1": False}):
         return flagged
     rest, asked = _AIR_OR_VACUUM.subn("medium", line)

@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,20 +17,22 @@ from edfa_jax.formats.sheet import parse_number
 MIN_POINTS = 10
 AXIS_WORDS = r"wave ?(?:length|number)s?|wl|lambda|\u03bb|freq(?:uency|uencies)?"
 LEVEL_WORDS = r"levels?|powers?|amplitude|intensity|psd|density"
-_MAX_TEXT_LINES, _MAX_LINE = 5000, 2000
+_MAX_TEXT_LINES, _MAX_LINE = 2000, 4000
 _BAND_THZ = (149, 300)
 _REACH_THZ = (100, 600)
 _BARE_AXES = [Spectral.of(u) for u in ("nm", "um", "m", "pm", "angstrom", "cm-1")]
 _BARE_AXES += [Spectral.of(f"{prefix}hz") for prefix in ("t", "g", "m", "k", "")]
 """Numbers in these units cannot be taken for each other, so an axis in them needs no title."""
 
+_PADDING = re.compile(r"([\W_])[\W_]{20,}")
 _SECTION = re.compile(r"\W*trace(?: name)?\W+(?:tr)?([a-z]|\d\d?)\W*")
 _HEADING = re.compile(r"\[[^\]]*\]\W*")
 _LETTER = re.compile(r"\(([a-j])\)|\btr([a-j])\b|\btrace\W*([a-z]|\d\d?)\b")
 _WITH_UNIT = re.compile(r"([-+\u2212]?[\d.,]+(?:[eE][-+]?\d+)?) ?([^\W\d_][\w/.^-]*)")
 _THOUSANDS = re.compile(r"(?<=\d)(,(?=\d{3}[\d,]*\.)|\.(?=\d{3}[\d.]*,)|\s(?=\d{3}(?!\d)))")
 """A mark between thousands, where another mark shows that it is not the decimal point."""
-_TITLE_GAPS = (r"\s*[;|\t]\s*", r",(?!\d)|(?<!\d),", r"(?<=[)\]])\s+(?![(\[/])|\s{2,}", r"\s+")
+_TITLE_MARKS = (r"[;|\t]", r",(?!\d)|(?<!\d),", r",(?![^(\[]*[)\]])")
+_TITLE_GAPS = (r"(?<=[)\]])\s+(?![(\[/])|\s{2,}", r"\s+", rf"\s+(?=(?:{LEVEL_WORDS})\b)")
 
 
 class Sweep(NamedTuple):
@@ -98,7 +101,7 @@ def _read(lines: Iterable[str], name: str) -> tuple[dict[str, list[str]], list[_
     for number, line in enumerate(lines, 1):
         if not line.strip(' \t\r\n,;|"'):
             continue
-        values, units = _row(line)
+        values, units = _row(line) if len(line) < _MAX_LINE else ([], {})
         if len(values) > 1 and not math.isinf(values[0]):
             if stray:
                 raise _unexpected(name, *stray)
@@ -109,9 +112,11 @@ def _read(lines: Iterable[str], name: str) -> tuple[dict[str, list[str]], list[_
             block.rows.append(values)
             block.numbers.append(number)
             continue
+        if block and len(block.rows) == 1:  # These were the values under a row of keys.
+            block, above = None, blocks.pop().above
         if (texts := texts + 1) > _MAX_TEXT_LINES or (block and re.match(r'[\s"]*[-+.\d]', line)):
             raise _unexpected(name, number, line)
-        text = plain(line[:_MAX_LINE]).rstrip(",;| \t")
+        text = plain(_PADDING.sub(r"\1\1", line[:_MAX_LINE])).rstrip(",;| \t")
         if start := _SECTION.fullmatch(text):
             section = latest = start[1]
             sections.setdefault(section, [])
@@ -139,15 +144,13 @@ def _unexpected(name: str, number: int, line: str) -> InputError:
 def _row(line: str) -> tuple[list[float], dict[int, str]]:
     """A line's numbers, NaN where a cell is empty and +inf where it is text; and their units."""
     text = line.strip("\r\n ").rstrip(",;|\t ")
-    separator = next((mark for mark in ";|\t" if mark in text), ",")
+    separator = ";" if ";" in text else "|" if "|" in text else "\t" if "\t" in text else ","
+    with suppress(ValueError):
+        return [float(cell) for cell in text.split(separator if separator in text else None)], {}
     if separator == "," and re.fullmatch(r"\S*\d( +[-+\u2212.\d]\S*)+", text):
         cells = text.split()
     else:
-        cells = next(csv.reader([text[:_MAX_LINE]], delimiter=separator, skipinitialspace=True))
-    try:
-        return [float(cell) for cell in cells], {}
-    except ValueError:
-        pass
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
     values, units = [], {}
     for column, cell in enumerate(cells):
         found = _WITH_UNIT.fullmatch(cell.strip())
@@ -165,8 +168,13 @@ def _titles(block: _Block, width: int, section: list[str]) -> list[str]:
     for line in block.above[:-4:-1]:
         cells = next((c for c in _splits(line.lstrip("#%/ ")) if len(c) == width), None)
         named = re.search(rf"\b({AXIS_WORDS}|{LEVEL_WORDS})\b|^\W*x\b", line)
-        known = named or find_level(line) or (cells and find_spectral(cells[0]))
-        if not cells or not known or "unit" in line or any(re.match(r"[-+.]?\d", c) for c in cells):
+        level = find_level(line)
+        known = (
+            named
+            or (level and not re.search(r"\d\W*$", level[1]))
+            or (cells and find_spectral(cells[0]))
+        )
+        if not cells or not known or "unit" in line or any(re.match(r"\W*\d", c) for c in cells):
             break
         titles = [f"{cell} {below}".strip() for cell, below in zip(cells, titles, strict=True)]
         if line in section:
@@ -177,7 +185,9 @@ def _titles(block: _Block, width: int, section: list[str]) -> list[str]:
 
 
 def _splits(line: str) -> Iterator[list[str]]:
-    for gap in (*_TITLE_GAPS, rf"\s+(?=(?:{LEVEL_WORDS})\b)"):
+    for gap in (
+        _TITLE_MARKS if re.search(r"[;|\t]|,[^\s\d]|\D,\d", line) else _TITLE_MARKS + _TITLE_GAPS
+    ):
         if len(cells := re.split(gap, line)) > 1:
             yield [cell.strip() for cell in cells]
 

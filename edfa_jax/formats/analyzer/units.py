@@ -28,6 +28,7 @@ _SPELLINGS = {
     r"\b(\u00e5|[a\u00e5]ngstr[o\u00f6]e?ms?)\b": "angstrom",
     r"\b1 ?/ ?(\w?m)\b|(?<![a-z])(\w?m) ?(?:\^|\*\*)?[({]?-1\b(?![.,]\d)\}?": r"\1\2-1",
 }
+_JOINED_MEDIUM = re.compile(r"(?<=[a-z])(?=Air|Vac)|(?:(?<=Air)|(?<=Vacuum))(?=[A-Z])")
 NUMBER = r"(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[+-]?\d+)?"
 SPECTRAL = r"(?:[cnum]?m-1|[kmgtp]?hz|[afpnumcdk]?m|angstrom)(?![a-z])"
 _SPECTRAL = re.compile(rf"(?<![a-z]){SPECTRAL}")
@@ -40,7 +41,7 @@ _LEVEL = re.compile(
 
 def plain(text: str) -> str:
     """Lower-case text with one spelling for each unit: `um`, `cm-1`, `mw`."""
-    text = unicodedata.normalize("NFKC", text).lower()
+    text = _JOINED_MEDIUM.sub(" ", unicodedata.normalize("NFKC", text)).lower()
     for spelling, standard in _SPELLINGS.items():
         text = re.sub(spelling, standard, text)  # type: ignore[call-overload]
     return text.strip()

@@ -125,6 +125,8 @@ FORMS = [
     (YOKOGAWA.format('"RESLN",0.05\n"MEASWL",1') + "TrA(WL),TrA(Level)[LIN]", NM, MW),
     (YOKOGAWA.format('"LSUNT",1\n"RESLN",0.05'), AIR_NM, PER_NM),
     (YOKOGAWA.format('"RESLN",0.05\n"WLFREQ",1'), THZ, DBM),
+    ("Start,Stop\n1543,1546\n# Taken at 50 pm resolution\nBandwidth 1 kHz", NM, DBM),
+    ("Resolution 0.06 nm\nNoise bandwidth 0.05 nm", NM, DBM),
     (RBW + "Unit,W\nWavelength,Level", NM, MW / 1000),
     (RBW + "Units: nm, uW", NM, MW * 1000),
     (RBW + "Unit,amp-1\nWavelength (nm),Power (input) [dBm]", NM, DBM),
@@ -143,12 +145,22 @@ FORMS = [
             "Wavelength Type,Air",
             "Vacuum wavelength,Off",
             "VAC/AIR=air",
+            "Standard,Air",
+            "InAir,true",
             "Wavelength (nm),Level\n(air),dBm",
         )
     ),
     *(
         (RBW + line, NM, DBM)
-        for line in ("Air temperature in lab,23", "Site,Bel Air", "Air,False", "WL mode;Vacuum")
+        for line in (
+            "Air temperature in lab,23",
+            "Site,Bel Air",
+            "Cooling,Air",
+            "Noise level,-70,dBm/nm",
+            "Unit,amp-1",
+            "Air,False",
+            "WL mode;Vacuum",
+        )
     ),
 ]
 
@@ -169,6 +181,7 @@ def test_settings_may_follow_the_numbers(read):
         (RBW + "nm;Level (dB)", (), r"\(db\)"),
         (RBW + "nm;intensity_counts", (NM, MW), "counts"),
         (RBW + "nm;mW/cm2", (NM, MW), "mw/cm2"),
+        (RBW + "nm;Level (1e-3 W)", (NM, MW), "1e-3 w"),
         (RBW + "nm;dBm/sr", (), "dbm/sr"),
         (RBW + "Unit,furlongs", (), "furlongs"),
         (THORLABS.format("nm_air", "dBm_norm"), (), "dbm norm"),
