@@ -81,7 +81,12 @@ def export_gnpy_network(
         return _command(files, place, [uids[0], uids[-1]], via, insert_amplifiers)
 
     contents = {document.path.name: as_text(document) for document in files.documents}
-    write_folder(folder, contents | {"command.txt": shlex.join(command(Path())) + "\n"}, inputs)
+    write_folder(
+        folder,
+        contents | {"command.txt": shlex.join(command(Path())) + "\n"},
+        inputs,
+        "linkopt export-gnpy-network",
+    )
     return ExportedNetwork(command(Path(folder)), sent.gsnr_db, miss_db)
 
 
