@@ -40,7 +40,9 @@ class Trainer:
         coverage = {unit: own.model_copy(update=whole) for unit, own in info.coverage.items()}
         info = info.model_copy(update={"coverage": coverage})
         options = self.options.get(architecture, {})
-        return training.fit(data, info, self.seed, lambda done, total: None, **options)
+        return training.fit(
+            data, info, self.seed, lambda done, total: None, validate=False, **options
+        )
 
     def run(self, job: Job) -> Outcome:
         learned = self.data[np.sort(np.concatenate([job.fold.training[u] for u in job.learns]))]

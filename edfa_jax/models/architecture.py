@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +22,8 @@ class Architecture(ABC):
     knows_units: ClassVar[bool] = True
     """Whether each unit has terms of its own."""
     learns_noise_figure: ClassVar[bool] = True
+    validate: bool = field(default=True, repr=False, kw_only=True)
+    """If not, only the gain is wanted: a fit may skip its held-out error and its intervals."""
 
     @abstractmethod
     def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> GainModel:
@@ -41,7 +43,7 @@ class Architecture(ABC):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
+        return {own.name: getattr(self, own.name) for own in fields(self) if own.repr}
 
     def with_options(self, **options: Any) -> Self:
         """The same architecture with other options."""

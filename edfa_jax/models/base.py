@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import jax
 import numpy as np
@@ -21,6 +21,8 @@ from edfa_jax.models.module import GainModule
 from edfa_jax.units import to_linear
 
 METADATA_KEY = "edfa_jax"
+STRANGE = 1.1
+"""Beyond this `strangeness` a model with no structure is not believed."""
 Z90 = 1.645
 """Half the width of a 90% interval, in standard deviations."""
 
@@ -42,6 +44,13 @@ class Drive(NamedTuple):
     tilt_db: Any = 0.0
     constant_power: Any = False
     constant_pump: Any = False
+    lit: Any = None
+    """Where some channels hold only noise: those that hold a signal."""
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """The fields that have no axis over the channels."""
+        return self.setting_db, self.tilt_db, self.constant_power, self.constant_pump
 
     @classmethod
     def of(cls, data: Measurements) -> "Drive":
@@ -71,6 +80,16 @@ class Make(ABC):
     """
 
     info: Info
+    structured: ClassVar[bool] = True
+    """Whether its output follows its input by construction, on shapes that it never saw too. If
+    not, its `link_response` has `strangeness(drive)`, which is within 1 on the trained shapes."""
+    blind_to: ClassVar[tuple[str, ...]] = ()
+    """Which of "unit" and "tilt" it cannot tell apart."""
+
+    @property
+    def knows_its_shapes(self) -> bool:
+        """Whether it can say how strange an input is to it."""
+        return False
 
     @property
     def params(self) -> Any:
@@ -89,6 +108,10 @@ class Make(ABC):
     @abstractmethod
     def response(self, frequency_thz: np.ndarray) -> Response:
         """The part that all units share. Makes of equal shape give pytrees of equal shape."""
+
+    def link_response(self, frequency_thz: np.ndarray) -> Response:
+        """The response for one drive at a time, on channels and on bins of noise between them."""
+        return self.response(frequency_thz)
 
     @abstractmethod
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Terms:

@@ -16,11 +16,19 @@ UNIT_SLACK_DB = 0.5
 """A unit leans on its fleet once it is this much further from its own ranges than from theirs."""
 UNIT_SLACK_THZ = 0.25
 """Or once a channel lies this far beyond its own outermost readings."""
+_SAME_TILT_DB = 0.01
 _KIN_OVERLAP = 0.5
 """Two units are of one band if this share of the narrower one's readings lies in the other's."""
 
 Mode = Literal["gain", "power", "pump"]
 """The control mode: constant gain, constant total output power, or constant pump."""
+SETTING_MODES: dict[str, Mode] = {
+    "gain_db": "gain",
+    "output_power_dbm": "power",
+    "pump_mw": "pump",
+    "pump_ma": "pump",
+}
+"""The columns, and link keys, that can set an amplifier, and the control mode of each."""
 Extent = tuple[float, float]
 
 
@@ -117,6 +125,17 @@ class Info(Record):
         if "pump" in self.ranges and not (self.ranges["pump"].pump and self.pump_setting):
             raise ValueError("constant pump needs its setting and its range")
         return self
+
+    @property
+    def settings(self) -> list[str]:
+        """The columns, and link keys, that set an amplifier in the modes that were measured."""
+        keys = {"gain": "gain_db", "power": "output_power_dbm", "pump": str(self.pump_setting)}
+        return [keys[mode] for mode in self.ranges]
+
+    def tilt_matters(self, tilt_db: Any) -> bool:
+        """Whether these tilts and those measured are not all one."""
+        extents = [ranges.tilt_db for ranges in self.ranges.values()]
+        return bool(np.ptp(np.append(extents, tilt_db)) > _SAME_TILT_DB)
 
     def covered(self, unit: str | None) -> Coverage:
         """What was measured of a unit, or of the make where that is not known."""

@@ -54,7 +54,7 @@ class Amplifier(NamedTuple):
             lambda *fields: self._solve(unit, Drive(*fields)), signature="(c),(),(),(),()->(c),(c)"
         )
         total_mw = jnp.sum(drive.input_mw, -1)
-        return solve(drive.input_mw, *jnp.broadcast_arrays(total_mw, *drive[1:])[1:])
+        return solve(drive.input_mw, *jnp.broadcast_arrays(total_mw, *drive.settings)[1:])
 
     def _solve(self, unit: Unit, drive: Drive) -> tuple[Any, Any]:
         input_mw = drive.input_mw + 1e-12  # the loop needs something to read when all is dark

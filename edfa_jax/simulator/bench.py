@@ -96,12 +96,14 @@ class Bench(Make):
         response = self.response(inputs.frequency_thz)
         terms = jax.tree.map(lambda leaf: leaf[0], self.terms(inputs.frequency_thz, [unit]))
         input_mw = np.where(inputs.lit, to_linear(inputs.input_dbm), 0)
-        drive = Drive.of(inputs)._replace(input_mw=input_mw)
+        drive = Drive.of(inputs)
         readings = np.random.default_rng(seed).standard_normal((2, *input_mw.shape), np.float32)
         readings *= noise_db
         for start in range(0, len(inputs), _CHUNK):
             rows = np.arange(start, start + _CHUNK)
-            chunk = Drive(*(field.take(rows, 0, mode="clip") for field in drive))
+            chunk = Drive(
+                *(field.take(rows, 0, mode="clip") for field in (input_mw, *drive.settings))
+            )
             answer = np.array(response.respond(terms, chunk))
             readings[:, start : start + _CHUNK] += answer[:, : len(inputs) - start]
         readings[0] += inputs.input_dbm

@@ -12,7 +12,6 @@ from edfa_jax.models.base import GainModel
 from edfa_jax.models.info import UNIT_SLACK_DB, UNIT_SLACK_THZ, Info, modes, past
 
 RANGE_SLACK_DB = 0.05
-_COLUMNS = {"gain": "gain_db", "power": "output_power_dbm"}
 
 
 class Prediction(NamedTuple):
@@ -39,7 +38,7 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     output_dbm, std_db = np.full((2, *data.lit.shape), np.nan, np.float32)
     noise_figure_db = output_dbm.copy() if model.info.has_noise_figure else None
     units = known_units(model, data)
-    notes = _notes(model.info, data, units)
+    notes = _notes(model.info, data, units) + _blind_notes(model, data)
     for name, rows in data.by_unit().items():
         rows = rows[data.lit[rows].any(1)]
         if not len(rows):
@@ -91,6 +90,16 @@ def _notes(info: Info, data: Measurements, units: dict[str, str | None]) -> list
     return notes
 
 
+def _blind_notes(model: GainModel, data: Measurements) -> list[str]:
+    """What the records state, and the model cannot tell apart."""
+    differs = {"unit": len(model.info.units) > 1, "tilt": model.info.tilt_matters(data.tilt_db)}
+    return [
+        f"a `{model.info.architecture}` model cannot tell {what}s apart: the {what} has no effect."
+        for what in model.blind_to
+        if differs[what]
+    ]
+
+
 def known_units(model: GainModel, data: Measurements) -> dict[str, str | None]:
     """The model's unit for each of the data's. Records that name no unit fit a lone unit."""
     units, stated = model.info.units, set(data.unit[data.named])
@@ -112,13 +121,12 @@ def check_drives(model: GainModel, data: Measurements) -> None:
                 model.check_band(data.frequency_thz[outside[row]], units[name])
             except InputError as error:
                 raise InputError(f"{data.source[rows[row]]}: {error}") from None
-    columns = [_COLUMNS.get(mode, info.pump_setting) for mode in info.ranges]
     for mode, rows in modes(data).items():
         if mode not in info.ranges:
             raise InputError(
                 f"{data.source[rows.argmax()]}: the record is at constant {mode}, but the model "
                 f"was measured only at constant {' and '.join(info.ranges)}. Give "
-                f"`{'` or `'.join(map(str, columns))}`, or train on this mode too."
+                f"`{'` or `'.join(info.settings)}`, or train on this mode too."
             )
     if (other := data.constant_pump & np.isnan(getattr(data, info.pump_setting or "pump"))).any():
         raise InputError(

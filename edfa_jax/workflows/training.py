@@ -63,12 +63,19 @@ def describe(data: Measurements, architecture: str, band_thz: tuple[float, float
     )
 
 
-def fit(data: Measurements, info: Info, seed: int, progress: Progress, **options: Any) -> GainModel:
+def fit(
+    data: Measurements,
+    info: Info,
+    seed: int,
+    progress: Progress,
+    validate: bool = True,
+    **options: Any,
+) -> GainModel:
     """Fit the described model to sound records, and the fixed-ripple baseline beside it."""
     architecture = registry.find(info.architecture).with_options(**options)
     info = info.model_copy(update={"options": architecture.options})
     with one_thread():
-        model = architecture.fit(data, info, seed, progress)
+        model = replace(architecture, validate=validate).fit(data, info, seed, progress)
     ripple_db = np.array([fit_ripple_db(data[rows]) for rows in data.by_unit().values()])
     return replace(model, arrays=model.arrays | {"baseline_ripple_db": ripple_db})
 

@@ -60,7 +60,7 @@ def family(make: Make, frequency_thz: np.ndarray) -> Hashable:
 @lru_cache(maxsize=256)
 def _family(make: Make, frequencies: bytes) -> Hashable:
     frequency_thz = np.frombuffer(frequencies)
-    parts = make.response(frequency_thz), make.terms(frequency_thz, [None])
+    parts = make.link_response(frequency_thz), make.terms(frequency_thz, [None])
     leaves, structure = jax.tree.flatten(parts)
     return structure, *map(np.shape, leaves)
 
@@ -70,7 +70,7 @@ def stack_responses(
 ) -> tuple[Response, np.ndarray]:
     """The responses of a family's makes along a leading axis, and each member's place on it."""
     makes = list(dict.fromkeys(member.make for member in members))
-    responses = (make.response(frequency_thz) for make in makes)
+    responses = (make.link_response(frequency_thz) for make in makes)
     stacked = jax.tree.map(lambda *leaves: backend(leaves).stack(leaves), *responses)
     return stacked, np.array([makes.index(member.make) for member in members], np.int32)
 

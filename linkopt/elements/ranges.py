@@ -1,11 +1,13 @@
 """The ranges within which a learned amplifier is trusted."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edfa_jax.models.base import Make
+from edfa_jax.models.info import SETTING_MODES
+from edfa_jax.units import to_db, to_linear
 from linkopt.elements.offers import Entry, Limit, Remark, Variable
 
 POWER_MARGIN_DB = 1.0
@@ -15,10 +17,11 @@ NOTICEABLE_DB = 0.005
 _AS_GIVEN = "as given, beyond the measured range; `extrapolate_db` allows more"
 _TOTALS = {"input_dbm": "total input", "output_dbm": "total output"}
 _WORDS = _TOTALS | {"gain_db": "gain", "tilt_db": "tilt", "output_power_dbm": "output power"}
+_PUMP_UNITS = {"pump_mw": "mW", "pump_ma": "mA"}
 
 
 class Range(NamedTuple):
-    """What was measured of one quantity, over a whole make."""
+    """What was measured of one quantity, over a whole make or on one unit."""
 
     quantity: str
     """A total power among the amplifier's readings, or one of its settings."""
@@ -38,11 +41,26 @@ class Range(NamedTuple):
 
     @property
     def unit(self) -> str:
-        return "dBm" if self.quantity.endswith("dbm") else "dB"
+        return _PUMP_UNITS.get(self.quantity, "dBm" if self.quantity.endswith("dbm") else "dB")
+
+    @property
+    def words(self) -> str:
+        return _WORDS.get(self.quantity, "pump")
+
+    def excess_db(self, value: float) -> float:
+        """How far a value lies above the range or, if negative, below it."""
+        nearest = min(max(value, self.low), self.high)
+        return float(to_db(value / nearest)) if self.quantity in _PUMP_UNITS else value - nearest
+
+    def fields(self, value: float) -> dict[str, Any]:
+        """A value outside the range, as a row of a result's table."""
+        row = {"quantity": self.quantity, "value": value, "measured_range": (self.low, self.high)}
+        return row | {"excess_db": self.excess_db(value)}
 
     def bound(self, side: int) -> float:
         """The lowest (-1) or the highest (1) value that is trusted."""
-        return (self.high if side > 0 else self.low) + side * (self.margin_db + self.extra_db)
+        edge, past_db = self.high if side > 0 else self.low, side * (self.margin_db + self.extra_db)
+        return float(edge * to_linear(past_db)) if self.quantity in _PUMP_UNITS else edge + past_db
 
     def limits(self, label: str) -> Iterator[Limit]:
         """Those on a total power. They give way to a given link that lies beyond them."""
@@ -65,14 +83,12 @@ class Range(NamedTuple):
 
     def review(self, value: float) -> Iterator[Remark | Entry]:
         """An excursion for a value outside the range, and a warning if it is past the margin."""
-        quantity, low, high, _ = self
-        excess_db = value - min(max(value, low), high)
+        low, high, excess_db = self.low, self.high, self.excess_db(value)
         if abs(excess_db) > NOTICEABLE_DB:
-            fields = {"quantity": quantity, "value": value, "measured_range": (low, high)}
-            yield Entry("excursions", fields | {"excess_db": excess_db})
+            yield Entry("excursions", self.fields(value))
         if abs(excess_db) > self.margin_db + NOTICEABLE_DB:
             yield Remark(
-                f"its {_WORDS[quantity]} of {value:.2f} {self.unit} is {abs(excess_db):.2f} dB "
+                f"its {self.words} of {value:.2f} {self.unit} is {abs(excess_db):.2f} dB "
                 f"{'above' if excess_db > 0 else 'below'} the measured range of {low:.2f} to "
                 f"{high:.2f} {self.unit}, so its gain is extrapolated."
             )
@@ -83,17 +99,17 @@ class Range(NamedTuple):
 
     def _words(self, label: str, side: int, value: str) -> str:
         most = "most" if side > 0 else "least"
-        return f"{label}: {_WORDS[self.quantity]} at {most} {value} {self.unit}"
+        return f"{label}: {self.words} at {most} {value} {self.unit}"
 
 
-def measured_ranges(make: Make | None, constant_power: bool) -> list[Range]:
-    """The ranges of a make in one control mode. An ideal amplifier has none."""
+def measured_ranges(make: Make | None, setting: str, unit: str | None = None) -> list[Range]:
+    """The ranges of a make, or of a unit, in a setting's mode. An ideal amplifier has none."""
     if make is None:
         return []
-    ranges = make.info.ranges["power" if constant_power else "gain"]
+    ranges = make.info.covered(unit).ranges[SETTING_MODES[setting]]
     spans = {"input_dbm": ranges.input_dbm, "tilt_db": ranges.tilt_db}
-    if constant_power:
-        spans["output_power_dbm"] = ranges.output_dbm
+    if setting == "output_power_dbm":
+        spans[setting] = ranges.output_dbm
     else:
-        spans |= {"output_dbm": ranges.output_dbm, "gain_db": ranges.gain_db}
+        spans |= {"output_dbm": ranges.output_dbm, setting: ranges.pump or ranges.gain_db}
     return [Range(quantity, *span) for quantity, span in spans.items()]

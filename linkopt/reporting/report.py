@@ -138,11 +138,14 @@ def _limits(result: Result) -> list[str | Table]:
     return blocks
 
 
+_SETTING_UNITS = {"gain_db": "dB", "output_power_dbm": "dBm", "pump_mw": "mW", "pump_ma": "mA"}
+
+
 def _amplifiers(result: Result) -> list[Table]:
     rows = []
     for found in result.amplifiers:
-        key = "gain_db" if "gain_db" in found else "output_power_dbm"
-        setting = f"{figure(found[key])} {'dB' if key == 'gain_db' else 'dBm'}"
+        key = next(key for key in _SETTING_UNITS if key in found)
+        setting = f"{figure(found[key])} {_SETTING_UNITS[key]}"
         numbers = (figure(found[key]) for key in ("tilt_db", "input_dbm", "output_dbm"))
         rows.append([found["label"], setting, *numbers])
     header = ["amplifier", "setting", "tilt, dB", "total input, dBm", "total output, dBm"]

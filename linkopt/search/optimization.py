@@ -21,6 +21,7 @@ from linkopt.search.robust import robust_judge, robust_program
 from linkopt.search.solvers import solve
 from linkopt.search.solvers.program import FEASIBLE_DB, Point, Program
 from linkopt.search.steps import put_on_steps
+from linkopt.search.vouching import vouch
 
 
 class _Choice(NamedTuple):
@@ -61,6 +62,7 @@ def optimize(
     if robust and outcome.best.feasible and is_uncertain(link):
         choice = _over_draws(outcome.problem, choice, max_iterations)
     choice = _no_worse_than_baselines(outcome, choice)
+    vouch(outcome.problem, choice.point)
     return _optimum(outcome, _on_steps(outcome.problem, choice))
 
 

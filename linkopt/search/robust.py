@@ -89,17 +89,23 @@ def _with_term(local: Local, term: np.ndarray, slopes: Point) -> Local:
 
 def robust_judge(problem: Problem) -> Callable[[Point], float]:
     """Score points exactly, on more draws, none of which the search has seen."""
-    robust, objective = problem.link.robust, problem.objective
-    aim = problem.aim(objective, problem.wishes)
-    drawn = _Drawn.of(problem, aim, _CHECKS_PER_DRAW * robust.draws, 2 * robust.seed + 1)
+    robust = problem.link.robust
+    scores = drawn_scores(problem, _CHECKS_PER_DRAW * robust.draws)
 
     def judge(point: Point) -> float:
-        scores = np.asarray(run(_scores, point, drawn, constants=(objective, 0.0)), float)
         if robust.percentile is None:
-            return float(scores.mean())
-        return float(np.percentile(scores, robust.percentile))
+            return float(scores(point).mean())
+        return float(np.percentile(scores(point), robust.percentile))
 
     return remembering(judge, _JUDGED)
+
+
+def drawn_scores(problem: Problem, count: int) -> Callable[[Point], Float[np.ndarray, " draws"]]:
+    """A point's exact score on each of some draws that no search has seen."""
+    objective = problem.objective
+    aim = problem.aim(objective, problem.wishes)
+    drawn = _Drawn.of(problem, aim, count, 2 * problem.link.robust.seed + 1)
+    return lambda point: np.asarray(run(_scores, point, drawn, constants=(objective, 0.0)), float)
 
 
 def rank_weights(

@@ -5,7 +5,8 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.architecture import Architecture, Progress
 from edfa_jax.models.base import Info
-from edfa_jax.models.paper.model import PaperModel
+from edfa_jax.models.paper.model import PaperModel, named
+from edfa_jax.models.shapes import COMPONENTS, Shapes
 
 
 class Paper(Architecture):
@@ -17,7 +18,7 @@ class Paper(Architecture):
     def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> PaperModel:
         from edfa_jax.models.paper.fitting import fit_paper
 
-        return fit_paper(data, info, seed, progress)
+        return fit_paper(data, info, seed, progress, self.validate)
 
     def adapt(self, model: PaperModel, data: Measurements, info: Info, seed: int) -> PaperModel:
         """Refit the last layer's bias by least squares. That moves every unit."""
@@ -26,6 +27,12 @@ class Paper(Architecture):
         bias_db = model.arrays["Dense_2.bias"].copy()
         bias_db[model.columns(data.frequency_thz)] += shift_db
         return PaperModel(info, model.arrays | {"Dense_2.bias": bias_db})
+
+    def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if version > 1:
+            return arrays
+        sizes = named(Shapes.sizes(len(arrays["std_db"]))) | {"passed": (COMPONENTS + 1,)}
+        return arrays | {name: np.zeros(size, np.float32) for name, size in sizes.items()}
 
     def open(self, info: Info, arrays: dict[str, np.ndarray]) -> PaperModel:
         return PaperModel(info, arrays)

@@ -1,5 +1,6 @@
 """Training the paper's network as the paper does: Adam on the mean squared error, 76/24 split."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -16,15 +17,23 @@ from edfa_jax.models.paper.model import (
     PaperModel,
     PaperNetwork,
     Total,
+    named,
     network_inputs,
 )
+from edfa_jax.models.shapes import COMPONENTS, Shapes
 from edfa_jax.splits import loadings
+from edfa_jax.units import total_dbm
 
 TRAINING_SHARE = 0.76
 BATCH = 64
 LEARNING_RATE = 1e-3
 EPOCHS = 300
 STEP_LIMITS = (6_000, 60_000)
+_CHECKED_RECORDS = 1000
+_PASSED = (np.arange(COMPONENTS + 1) < np.array([0, 1, 2, 4, 8, COMPONENTS + 1])[:, None]).astype(
+    "f"
+)
+"""Held-out records choose how many axes of the shapes the network is told of in links."""
 
 
 def split(data: Measurements, seed: int) -> np.ndarray:
@@ -80,20 +89,41 @@ def _loss(params: Any, batch: tuple[Any, ...]) -> jax.Array:
     return (read * error_db**2).sum() / read.sum()
 
 
-def fit_paper(data: Measurements, info: Info, seed: int, progress: Progress) -> PaperModel:
+def fit_paper(
+    data: Measurements, info: Info, seed: int, progress: Progress, validate: bool
+) -> PaperModel:
     """Fit sound records, pooled with no unit identity."""
-    rng, training = np.random.default_rng(seed), split(data, seed)
+    rng, training = np.random.default_rng(seed), split(data, seed) | (not validate)
     examples, (records, channels) = Examples(data[training], info), data.lit[training].shape
     rows = descent.batches(records, step_count(records), BATCH, rng)
     params = descend(initial_params(channels, seed), examples, rows, progress)
     layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")
 
     checked = data[training if training.all() else ~training]
-    estimate = PaperModel(info, layers | {"std_db": np.zeros(channels)}).estimate(checked, None)
-    error_db = checked.output_dbm - checked.input_dbm - estimate.gain_db
+    plain, shapes = (
+        PaperModel(info, layers | {"std_db": np.zeros(channels)}),
+        Shapes.of(data[training]),
+    )
+    error_db = checked.output_dbm - checked.input_dbm - plain.estimate(checked, None).gain_db
     score = Score.of(error_db)
     squares_db2 = np.nansum(error_db**2, axis=0) + score.mse_db2
     layers["std_db"] = np.sqrt(squares_db2 / (checked.measured.sum(0) + 1), dtype=np.float32)
-    layers["errors_db"] = np.nan_to_num(rng.choice(error_db, ERROR_SAMPLES))
+    checked = checked[:: len(checked) // _CHECKED_RECORDS + 1]
+    trials = [(passed, _errors_db(plain, shapes, passed, checked)) for passed in _PASSED]
+    layers["passed"], error_db = min(trials, key=lambda trial: np.nanmean(trial[1] ** 2))
+    layers["errors_db"] = np.nan_to_num(rng.choice(error_db, ERROR_SAMPLES)).astype(np.float32)
     held_out = {} if training.all() else score._asdict()
-    return PaperModel(info.model_copy(update={"held_out": held_out}), layers)
+    return PaperModel(info.model_copy(update={"held_out": held_out}), layers | named(shapes))
+
+
+def _errors_db(
+    model: PaperModel, shapes: Shapes, passed: np.ndarray, data: Measurements
+) -> np.ndarray:
+    """The errors of the gain that the network gives for a part of each input's shape."""
+    asked_dbm = shapes.filtered_db(data.input_dbm, data.lit, passed)
+    asked_dbm += (data.total_input_dbm - total_dbm(asked_dbm, data.lit))[:, None]
+    gain_db = model.estimate(replace(data, input_dbm=asked_dbm), None).gain_db
+    surplus_db = total_dbm(data.input_dbm + gain_db, data.lit) - total_dbm(
+        asked_dbm + gain_db, data.lit
+    )
+    return data.output_dbm - data.input_dbm - gain_db + surplus_db[:, None]

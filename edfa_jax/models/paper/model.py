@@ -17,7 +17,9 @@ from jaxtyping import Float
 from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import Array, Drive, Estimate, GainModel, Info
+from edfa_jax.models.paper.guarded import GuardedResponse
 from edfa_jax.models.pump import PumpLaw
+from edfa_jax.models.shapes import COMPONENTS, Shapes
 from edfa_jax.units import namespace, to_db, to_linear, total_dbm
 
 HIDDEN = (256, 128)
@@ -43,6 +45,11 @@ def layer_shapes(channels: int) -> dict[str, tuple[int, ...]]:
     for index, sizes in enumerate(pairwise((channels + 2, *HIDDEN, channels))):
         shapes |= {f"Dense_{index}.kernel": sizes, f"Dense_{index}.bias": sizes[1:]}
     return shapes
+
+
+def named(shapes: Shapes) -> dict[str, Any]:
+    """The fields under their names in a file."""
+    return {f"shapes.{name}": field for name, field in shapes._asdict().items()}
 
 
 class Total(NamedTuple):
@@ -86,10 +93,7 @@ class PaperResponse:
 
     def gain_db(self, terms: Any, drive: Drive) -> Any:
         input_mw = jnp.asarray(drive.input_mw)
-        grid = jnp.zeros((*input_mw.shape[:-1], len(self.params["Dense_2"]["bias"])))
-        inputs = network_inputs(
-            drive._replace(input_mw=grid.at[..., self.columns].set(input_mw)), self.total
-        )
+        inputs = network_inputs(drive._replace(input_mw=self.on_own_grid(input_mw)), self.total)
         shape_db = jnp.asarray(PaperNetwork(parent=None).apply({"params": self.params}, inputs))
         shape_db = shape_db[..., self.columns] + jnp.broadcast_to(terms, input_mw.shape)
         lit = input_mw > 0
@@ -99,12 +103,30 @@ class PaperResponse:
     def noise_figure_db(self, terms: Any, drive: Drive) -> Any:
         return jnp.zeros_like(drive.input_mw)
 
+    def on_own_grid(self, input_mw: Any) -> Any:
+        grid = jnp.zeros((*input_mw.shape[:-1], len(self.params["Dense_2"]["bias"])))
+        return grid.at[..., self.columns].add(input_mw)
+
 
 _gain_db = jax.jit(PaperResponse.gain_db)
 
 
 class PaperModel(GainModel):
-    """Besides the layers, it keeps a sample of held-out error spectra as its uncertainty."""
+    """Besides the layers, it keeps a sample of held-out error spectra as its uncertainty, and
+    the input shapes that it was trained on."""
+
+    structured = False
+    blind_to = ("unit", "tilt")
+
+    @property
+    def trained_shapes(self) -> Shapes | None:
+        """Files of format 1 did not record them, and hold zeros."""
+        shapes = Shapes(*(self.arrays[f"shapes.{name}"] for name in Shapes._fields))
+        return shapes if shapes.reach_db.any() else None
+
+    @property
+    def knows_its_shapes(self) -> bool:
+        return self.trained_shapes is not None
 
     @property
     def weight_names(self) -> Sequence[str]:
@@ -112,13 +134,23 @@ class PaperModel(GainModel):
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         channels = len(self.info.frequency_thz)
-        return super().shapes() | layer_shapes(channels) | {
+        return super().shapes() | layer_shapes(channels) | named(Shapes.sizes(channels)) | {
             "errors_db": (ERROR_SAMPLES, channels),
             "std_db": (channels,),
+            "passed": (COMPONENTS + 1,),
         }  # fmt: skip
 
     def response(self, frequency_thz: np.ndarray) -> PaperResponse:
         return PaperResponse(self.params, self.columns(frequency_thz), Total.of(self.info))
+
+    def link_response(self, frequency_thz: np.ndarray) -> GuardedResponse:
+        columns, on_grid = self._nearest(frequency_thz)
+        network = PaperResponse(self.params, columns, Total.of(self.info))
+        mean_db = self.arrays["baseline_ripple_db"].mean(0)
+        ripple_db = np.interp(frequency_thz, self.info.frequency_thz, mean_db).astype(np.float32)
+        return GuardedResponse(
+            network, on_grid, ripple_db, self.trained_shapes, self.arrays["passed"]
+        )
 
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> np.ndarray:
         for unit in filter(None, units):
@@ -129,7 +161,7 @@ class PaperModel(GainModel):
         self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
     ) -> np.ndarray:
         rows = np.random.default_rng(seed).integers(ERROR_SAMPLES, size=count)
-        errors_db = self.arrays["errors_db"][rows][:, None, self.columns(frequency_thz)]
+        errors_db = self.arrays["errors_db"][rows][:, None, self._nearest(frequency_thz)[0]]
         return self.terms(frequency_thz, units) + errors_db
 
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
@@ -145,13 +177,19 @@ class PaperModel(GainModel):
     def columns(self, frequency_thz: np.ndarray) -> np.ndarray:
         """Where channels lie on the network's grid."""
         self.check_band(frequency_thz)
-        distance_thz = np.abs(np.subtract.outer(frequency_thz, self.info.frequency_thz))
-        columns = distance_thz.argmin(1)
-        off_grid = distance_thz.min(1) > ON_GRID_THZ
-        off_grid[1:] |= np.diff(columns) == 0
-        if off_grid.any():
+        return self._nearest(frequency_thz)[0]
+
+    def check_band(self, frequency_thz: np.ndarray, unit: str | None = None) -> None:
+        """Channels must lie on its grid too."""
+        super().check_band(frequency_thz, unit)
+        columns, on_grid = self._nearest(frequency_thz)
+        on_grid[1:] &= np.diff(columns) != 0
+        if not on_grid.all():
             raise InputError(
-                f"the channel at {frequency_thz[off_grid][0]:.4f} THz is not on the grid that this "
-                "`paper` model was trained on. Use that grid, or the `physics` architecture."
+                f"the channel at {frequency_thz[~on_grid][0]:.4f} THz is not on the grid that this "
+                "`paper` model was trained on. Use that grid, or another architecture."
             )
-        return columns.astype(np.int32)
+
+    def _nearest(self, frequency_thz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distance_thz = np.abs(np.subtract.outer(frequency_thz, self.info.frequency_thz))
+        return distance_thz.argmin(1).astype(np.int32), distance_thz.min(1) <= ON_GRID_THZ

@@ -16,7 +16,7 @@ class Physics(Architecture):
         from edfa_jax.models.physics.fitting.stages import Stages
         from edfa_jax.models.physics.fitting.training import fit_physics
 
-        return fit_physics(Stages(data, info, seed, progress))
+        return fit_physics(Stages(data, info, seed, progress), self.validate)
 
     def adapt(self, model: PhysicsModel, data: Measurements, info: Info, seed: int) -> PhysicsModel:
         from edfa_jax.models.physics.fitting.adaptation import adapt_loop

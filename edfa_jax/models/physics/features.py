@@ -96,7 +96,7 @@ def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | No
     xp = namespace(grid.position)
     batch, size = input_mw.shape[:-1], grid.position.shape[0]
     setting_db, tilt_db, at_power, at_pump = (
-        xp.broadcast_to(x, batch)[..., None] for x in drive[1:]
+        xp.broadcast_to(x, batch)[..., None] for x in drive.settings
     )
     at_gain = xp.where(at_power | at_pump, 0.0, 1.0)
     total_mw = input_mw.sum(-1, keepdims=True) + 1e-12

@@ -12,6 +12,7 @@ from edfa_jax.models.physics.fitting.problems import Problem
 from edfa_jax.models.physics.fitting.stages import Check, Stages
 from edfa_jax.models.physics.model import PhysicsModel
 from edfa_jax.models.physics.terms import GAIN
+from edfa_jax.splits import loadings
 
 REMAINDER_LOADINGS = 100
 """With fewer distinct loadings, validation cannot tell a remainder's skill from its luck."""
@@ -19,9 +20,10 @@ WORTHWHILE = 0.03
 """The remainder is kept only if it cuts the held-out loss by this share."""
 
 
-def fit_physics(stages: Stages) -> PhysicsModel:
+def fit_physics(stages: Stages, validate: bool) -> PhysicsModel:
     solver, fit = stages.fit_gain()
-    check, network = stages.cross_validate(solver, fit), None
+    wanted = validate or loadings(stages.data).max() + 1 >= REMAINDER_LOADINGS
+    check, network = stages.cross_validate(solver, fit) if wanted else None, None
     if check and check.loadings >= REMAINDER_LOADINGS and _smooth_share(check) > WORTHWHILE:
         network, say_db = _fit_remainder(solver, fit, check, stages.seed)
         if network is not None:

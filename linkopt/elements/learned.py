@@ -1,0 +1,86 @@
+"""What a learned amplifier cannot know, as limits for the optimizer and as remarks."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.errors import InputError
+from edfa_jax.models.base import STRANGE, Make
+from edfa_jax.models.info import SETTING_MODES, UNIT_SLACK_DB, UNIT_SLACK_THZ, past
+from linkopt.elements.offers import Entry, Limit, Remark
+from linkopt.elements.ranges import measured_ranges
+
+_LISTED_UNITS = 6
+_BETTER = "train a `physics` or `mlp` model"
+
+
+def check_setting(make: Make, setting: str) -> None:
+    """Raise unless the model was measured with this kind of setting."""
+    known = make.info.settings
+    if setting not in known:
+        raise InputError(
+            f"the model was never measured at constant {SETTING_MODES[setting]} set by "
+            f"`{setting}`. Set `{'` or `'.join(known)}`, or train on spectra in this mode."
+        )
+
+
+def shape_limits(make: Make, label: str) -> Iterator[Limit]:
+    """A model with no structure to lean on is held to the input shapes that it was trained on."""
+    if make.structured:
+        return
+    if not make.knows_its_shapes:
+        raise InputError(
+            f"{label}: its `{make.info.architecture}` model does not record the input shapes that "
+            f"it was trained on, and is wrong on others. Train it again, or {_BETTER}."
+        )
+    text = f"{label}: input within the shapes that its model was trained on (or {_BETTER})"
+    yield Limit("strangeness", 1, 1.0, text)
+
+
+def review_model(
+    make: Make, unit: str | None, readings: Mapping[str, Any], tilt_is_free: bool
+) -> Iterator[Remark]:
+    """What the model as a whole cannot tell."""
+    info, name = make.info, f"a `{make.info.architecture}` model"
+    for caution in info.provenance.get("cautions", []):
+        yield Remark(f"use a model that was trained with a warning: {caution}", gathered=True)
+    if len(info.units) > 1 and "unit" in make.blind_to:
+        yield Remark(f"use {name}, which cannot tell its units apart: `unit` has no effect.", True)
+    elif unit is None:
+        listed = ", ".join(info.units[:_LISTED_UNITS]) + ", ..." * (len(info.units) > _LISTED_UNITS)
+        yield Remark(
+            "name no `unit`, so each is an unknown unit of the make and gets its average gain. "
+            f"If it was measured, name it: {listed}.",
+            gathered=True,
+        )
+    if "tilt" in make.blind_to and (tilt_is_free or info.tilt_matters(readings["tilt_db"])):
+        yield Remark(f"use {name}, which cannot tell tilts apart: `tilt_db` has no effect.", True)
+    if not make.structured and not make.knows_its_shapes:
+        yield Remark(f"use {name}, which is wrong on input shapes that it never saw.", True)
+    elif not make.structured and readings["strangeness"] > STRANGE:
+        text = f"have an input unlike any that {name} was trained on, so their gain falls back"
+        yield Remark(f"{text} toward a fixed ripple.", gathered=True)
+
+
+def review_unit(
+    make: Make, unit: str, setting: str, values: Mapping[str, Any], channel_thz: np.ndarray
+) -> Iterator[Remark | Entry]:
+    """Where a unit is used as only other units of its make were measured."""
+    own, mode, words = make.info.covered(unit), SETTING_MODES[setting], []
+    if mode not in own.ranges:
+        words.append("control mode")
+    else:
+        pairs = zip(
+            measured_ranges(make, setting), measured_ranges(make, setting, unit), strict=True
+        )
+        for fleet, measured in pairs:
+            value = values[measured.quantity]
+            if abs(measured.excess_db(value)) - abs(fleet.excess_db(value)) > UNIT_SLACK_DB:
+                words.append(measured.words)
+                yield Entry("leaning", measured.fields(value))
+    if past(channel_thz, own.band_thz).max() > UNIT_SLACK_THZ:
+        words.append("channels")
+    if words:
+        text = f"use {unit} where only other units were measured ({', '.join(words)}), so they lean"
+        yield Remark(f"{text} on its fleet, with wider intervals.", gathered=True)
