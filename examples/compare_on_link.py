@@ -1,6 +1,6 @@
 """What each way of modeling the amplifiers costs on a link, in true dB. All data is simulated.
 
-The same link is optimized on five kinds of model, and each launch is then sent through the
+The same link is optimized on six kinds of model, and each launch is then sent through the
 simulated amplifiers themselves.
 
     python examples/compare_on_link.py [--spans 5] [--spectra 100] [--channels 95] [--unflattened]
@@ -38,11 +38,12 @@ def link_of(amplifiers):
 
 
 own = [edfa_jax.train(data[data.unit == unit]) for unit in units]
-fleet = edfa_jax.train(data)
+fleet, network = edfa_jax.train(data), edfa_jax.train(data, architecture="mlp")
 pooled = replace(data, unit=np.full(len(data), "any", object))
 choices = {
     "the amplifiers themselves": [(bench, unit) for unit in units],
     "fleet model": [(fleet, unit) for unit in units],
+    "fleet mlp": [(network, unit) for unit in units],
     "per-device models": list(zip(own, units, strict=True)),
     "pooled joint model": [(edfa_jax.train(pooled), "any")] * len(units),
     "one unit's model for all": [(own[0], units[0])] * len(units),
@@ -55,7 +56,11 @@ print(f"{'optimized on':28}" + f"{'predicted':>12}{'true':>8}" * 2)
 for name, amplifiers in choices.items():
     cells = ""
     for objective, key in (("flat", "ripple_db"), ("min-gsnr", "min_gsnr_db")):
-        optimum = linkopt.optimize(link_of(amplifiers), objective)
+        try:
+            optimum = linkopt.optimize(link_of(amplifiers), objective)
+        except edfa_jax.InputError:  # The model cannot promise a gain on this link.
+            cells += f"{'refused':>20}"
+            continue
         true = linkopt.evaluate(truth, optimum.launch_dbm)
         cells += f"{optimum.summary[key]:12.2f}{true.summary[key]:8.2f}"
     print(f"{name:28}{cells}")

@@ -50,6 +50,13 @@ def test_an_own_element_is_propagated_evaluated_and_optimized(example):
     assert rest[4] < 0.01
 
 
+def test_an_own_module_is_trained_and_then_tuned_through_the_cascade(example, monkeypatch):
+    monkeypatch.setattr("edfa_jax.models.registry._added", {})
+    held_out_db, before_db, after_db = example("own_model.py")
+    assert held_out_db < 0.06
+    assert after_db < before_db / 2
+
+
 def test_the_optimized_link_beats_its_baselines(example):
     *baselines_db, best_db = example("optimize_link.py", "3")[:4]
     assert best_db > max(baselines_db)

@@ -1,0 +1,107 @@
+"""What learned amplifiers cannot know, and amplifiers at constant pump. The bench is the truth."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edfa_jax
+import linkopt
+from edfa_jax import InputError
+from edfa_jax.simulator.inputs import random_inputs
+from linkopt import Amplifier, Channels, Fiber, Launch, Link
+
+pytestmark = pytest.mark.filterwarnings("ignore::edfa_jax.errors.InputWarning")
+BENCH = edfa_jax.Bench(2, channels=16)
+GRID_THZ = np.array(BENCH.info.frequency_thz)
+
+
+def line(model, launch_dbm=4, **setting):
+    amplifier = Amplifier(model=model, **setting or {"output_power_dbm": 16})
+    elements = linkopt.repeat([Fiber(length_km=90), amplifier], units=BENCH.info.units)
+    return Link(Channels(frequency_thz=GRID_THZ), elements, Launch(power_dbm=launch_dbm))
+
+
+@pytest.fixture(scope="module")
+def data():
+    return edfa_jax.simulate(BENCH, 150)
+
+
+@pytest.fixture(scope="module")
+def paper(data):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("edfa_jax.models.paper.fitting.STEP_LIMITS", (1500, 1500))
+        return edfa_jax.train(data, architecture="paper")
+
+
+def test_the_papers_network_truly_flattens_a_line_and_names_what_it_cannot_tell(paper):
+    best, truth = linkopt.optimize(line(paper), "flat"), line(BENCH)
+    assert np.ptp(truth.propagate(best.launch_dbm).signal_dbm) < 2
+    assert np.ptp(truth.propagate().signal_dbm) > 8
+    assert "cannot tell its units apart" in " ".join(best.warnings)
+    tilted = linkopt.evaluate(line(paper, output_power_dbm=16, tilt_db=1))
+    assert "cannot tell tilts apart" in " ".join(tilted.warnings)
+
+
+def test_on_a_strange_input_its_output_still_follows_and_it_says_so(paper):
+    comb_dbm = 4 + 6 * (-1.0) ** np.arange(16)
+    result, truth = linkopt.evaluate(line(paper), comb_dbm), line(BENCH).propagate(comb_dbm)
+    assert np.abs(result.signal_dbm - truth.signal_dbm).max() < 3
+    assert "unlike any that" in " ".join(result.warnings)
+
+
+def test_after_flat_training_no_launch_keeps_it_on_its_shapes(data, monkeypatch):
+    monkeypatch.setattr("edfa_jax.models.paper.fitting.STEP_LIMITS", (500, 500))
+    inputs = random_inputs(GRID_THZ, 20)
+    level_dbm = inputs.total_input_dbm[:, None] - 12 + 0 * inputs.input_dbm
+    parts = [BENCH.measure(replace(inputs, input_dbm=level_dbm), u) for u in BENCH.info.units]
+    model = edfa_jax.train(edfa_jax.Measurements.concatenate(parts), architecture="paper")
+    with pytest.raises(InputError, match="input within the shapes that its model was trained on"):
+        linkopt.optimize(line(model), "flat")
+
+
+def test_a_gain_within_its_own_errors_is_refused(paper):
+    near_dbm = linkopt.optimize(line(paper), "flat").launch_dbm + 0.1 * np.sin(np.arange(16))
+    with pytest.raises(InputError, match="may be worse than the given one"):
+        linkopt.optimize(line(paper).with_launch(near_dbm), "flat")
+
+
+def test_a_network_that_recorded_no_shapes_is_not_optimized():
+    model = edfa_jax.load(
+        Path(__file__).parents[2] / "edfa_jax/models/released/paper-1.safetensors"
+    )
+    amplifier = Amplifier(model=model, gain_db=18)
+    link = Link(
+        Channels(frequency_thz=model.info.frequency_thz), [amplifier], Launch(power_dbm=-15)
+    )
+    with pytest.raises(InputError, match="does not record the input shapes"):
+        linkopt.optimize(link, "flat")
+
+
+@pytest.fixture(scope="module")
+def pumped():
+    data = edfa_jax.simulate(BENCH, 40, mode="pump")
+    return edfa_jax.train(data[(data.unit == "sim-1") | (data.pump_mw < 140)])
+
+
+def test_a_line_at_constant_pump_is_predicted_and_its_leaning_unit_named(pumped):
+    result = linkopt.evaluate(line(pumped, pump_mw=200))
+    true_dbm = line(BENCH, pump_mw=200).propagate().signal_dbm
+    np.testing.assert_allclose(result.signal_dbm, true_dbm, atol=0.15)
+    assert "use sim-2 where only other units were measured (" in " ".join(result.warnings)
+    assert {row["element"] for row in result.tables["leaning"]} == {4}
+
+
+def test_a_pump_may_move_to_half_a_db_beyond_what_was_measured(pumped):
+    site = line(pumped, pump_mw=100, optimize_pump_mw=(1, 1000)).sites[1]
+    (pump,) = site.element.variables(site)
+    low_mw, high_mw = pumped.info.ranges["pump"].pump
+    assert (pump.lower, pump.upper) == pytest.approx((low_mw / 10**0.05, high_mw * 10**0.05))
+
+
+def test_a_pump_needs_a_model_that_was_measured_in_its_unit(pumped):
+    with pytest.raises(InputError, match="needs a `model`"):
+        Amplifier(pump_mw=100)
+    with pytest.raises(InputError, match=r"set by `pump_ma`\. Set `pump_mw`"):
+        line(pumped, pump_ma=100)
