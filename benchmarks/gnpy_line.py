@@ -25,7 +25,7 @@ class GnpyLine:
             "nli_params": {"method": "gn_model_analytic"},
         }
         self.elements = [
-            _fiber(element) if isinstance(element, Fiber) else _amplifier(element, link)
+            gnpy_fiber(element) if isinstance(element, Fiber) else _amplifier(element, link)
             for element in link.elements
         ]
         SimParams.set_params(self.settings)
@@ -70,7 +70,7 @@ class GnpyLine:
         return found.x[:-1]
 
 
-def _fiber(fiber: Fiber):
+def gnpy_fiber(fiber: Fiber):
     loss = fiber.loss_db_per_km
     if isinstance(loss, Table):
         loss = {"frequency": loss.points()[0] * 1e12, "value": loss.points()[1]}
@@ -86,9 +86,38 @@ def _fiber(fiber: Fiber):
     }
     if fiber.dispersion_slope_ps_nm2_km is not None:
         params["dispersion_slope"] = fiber.dispersion_slope_ps_nm2_km * 1e3
-    element = gnpy.Fiber(uid="fiber", params=params)
+    if own := fiber.raman_gain:
+        params["raman_coefficient"] = {
+            "g0": np.array(own.gain_per_w_km) / 1e3,
+            "frequency_offset": np.array(own.offset_thz) * 1e12,
+            "reference_frequency": own.reference_thz * 1e12,
+        }
+    params["lumped_losses"] = [
+        {"position": lump.position_km, "loss": lump.loss_db} for lump in fiber.lumped_losses
+    ]
+    if fiber.pumps:
+        element = gnpy.RamanFiber(uid="fiber", params=params, operational=_pumping(fiber))
+    else:
+        element = gnpy.Fiber(uid="fiber", params=params)
     element.ref_pch_in_dbm = 0
     return element
+
+
+def _pumping(fiber: Fiber):
+    """GNPy takes the output connector off every pump, and wants the forward ones first."""
+    forward = 10 ** ((fiber.output_loss_db - fiber.input_loss_db) / 10)
+    ways = {"forward": ("coprop", forward), "backward": ("counterprop", 1)}
+    pumps = [
+        {
+            "power": pump.power_mw * factor / 1e3,
+            "frequency": pump.frequency_thz * 1e12,
+            "propagation_direction": name,
+        }
+        for direction, (name, factor) in ways.items()
+        for pump in fiber.pumps
+        if pump.direction == direction
+    ]
+    return {"temperature": fiber.temperature_k, "raman_pumps": pumps}
 
 
 def _amplifier(amplifier: Amplifier, link: Link):

@@ -1,104 +1,37 @@
-"""Spans of fiber."""
+"""Fibers, with their splices and Raman pumps."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from collections.abc import Set as AbstractSet
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Annotated, Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
 from pydantic import model_validator
 
-from edfa_jax.errors import InputError
-from edfa_jax.units import NEPER_PER_DB, thz_to_nm, to_db, to_linear
+from edfa_jax.errors import Error, InputError
+from edfa_jax.units import NEPER_PER_DB, thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
-from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
-from linkopt.elements.offers import Entry, Limit, Remark
-from linkopt.physics import analytic, silica
-from linkopt.physics.analytic import BREAKDOWN_SHARE
-from linkopt.physics.arrays import Array, PerBin, backend
-from linkopt.physics.grid import Grid
-from linkopt.physics.light import Light
-from linkopt.physics.silica import RAMAN_REACH_THZ, REFERENCE_NM
-from linkopt.spec.parts import PER_CHANNEL, Curve, curve, number
+from linkopt.elements.block import Readings, Site
+from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain, record, records
+from linkopt.elements.fiber_pumps import PUMP_STEP_MW
+from linkopt.elements.fiber_span import Span, is_fiber, span_places
+from linkopt.elements.offers import Entry, Limit, Remark, Variable, conflict
+from linkopt.physics import silica
+from linkopt.physics.arrays import PerBin, PerChannel
+from linkopt.physics.grid import FixedGrid
+from linkopt.physics.raman_gain import SILICA, Medium
+from linkopt.physics.sections import effective_km
+from linkopt.physics.silica import REFERENCE_NM
+from linkopt.physics.span import BREAKDOWN_SHARE
+from linkopt.spec.parts import PER_CHANNEL, Curve, Table, curve, number, sample
 
-_LUMPED = frozenset({"input_loss_db", "output_loss_db", "extra_loss_db"})
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
-
-
-class Span(Block):
-    """The block of a fiber, in linear units. `shared` is the Raman matrix."""
-
-    entry: PerBin = None
-    exit: PerBin = None
-    """The fiber's own loss and all that follows it."""
-    aging: Float[Array, "*runs"] | None = None
-    interference: Float[Array, "*runs interferers victims"] | None = None
-    raman_scale: PerBin | None = None
-    raman_reach: Float[Array, "*runs steps bins"] | None = None
-    nonlinear: bool = static()
-    raman_steps: int = static()
-
-    @classmethod
-    def facts(cls, site: Site) -> Numbers:
-        return {_DISPERSION[1]: 0.0, "wavelength_nm": site.element.dispersion_wavelength_nm(site)}
-
-    @classmethod
-    def stack(cls, runs: Sequence[Run]) -> Self:
-        *_, grid, physics = runs[0][0]
-        if not physics.raman:
-            return cls(nonlinear=physics.nonlinear, raman_steps=0)
-        uneven = any(np.ptp(grid.sample(site.element.loss_db_per_km)) for (site,) in runs)
-        steps = analytic.raman_steps(np.ptp(grid.frequency_thz), uneven)
-        return cls(shared=silica.raman_matrix(grid), nonlinear=physics.nonlinear, raman_steps=steps)
-
-    @classmethod
-    def draw(cls, runs: Sequence[Run], lottery: Lottery) -> dict[str, Any]:
-        if lottery.conditions is None:
-            return {}
-        shape = (lottery.draws, len(runs))
-        return {"aging": to_linear(-lottery.random.uniform(0, lottery.conditions.aging_db, shape))}
-
-    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
-        length_km, loss_db_per_km = numbers["length_km"][:, None], numbers["loss_db_per_km"]
-        loss_db = length_km * loss_db_per_km + numbers["output_loss_db"] + numbers["extra_loss_db"]
-        span = replace(self, entry=to_linear(-numbers["input_loss_db"]), exit=to_linear(-loss_db))
-        if changed <= _LUMPED:
-            return span
-        frequency_thz, alpha_per_km = grid.frequency_thz[None], loss_db_per_km * NEPER_PER_DB
-        per_um2 = silica.inverse_area(numbers["effective_area_um2"][:, None], frequency_thz)
-        if self.nonlinear:
-            dispersion, slope = (numbers[key] for key in _DISPERSION)
-            dispersion = dispersion + slope[:, None] * (numbers["wavelength_nm"] - REFERENCE_NM)
-            beta2 = silica.beta2_ps2_per_km(dispersion, numbers["wavelength_nm"])
-            gamma = silica.gamma_per_mw_km(per_um2, frequency_thz)
-            matrices = analytic.interference_matrices(grid, length_km, alpha_per_km, beta2, gamma)
-            span = replace(span, interference=matrices)
-        if self.raman_steps:
-            scale = backend(per_um2).sqrt(per_um2)
-            reach_km = analytic.step_lengths_km(length_km, alpha_per_km, self.raman_steps)
-            span = replace(span, raman_scale=scale, raman_reach=reach_km * scale[:, None])
-        return span
-
-    def __call__(self, light: Light) -> tuple[Light, Readings]:
-        gain = self.entry * self.exit * (1 if self.aging is None else self.aging)
-        if self.raman_steps:
-            power_mw = light.total_mw * self.entry
-            gain *= analytic.scatter(power_mw, self.shared, self.raman_scale, self.raman_reach)
-        if not self.nonlinear:
-            return light.scaled(gain), {}
-        share = jnp.dot((light.inband_mw * self.entry) ** 2, self.interference, precision="highest")
-        return analytic.interfere(light, share, gain), _read_interference(share * light.lit)
-
-
-def _read_interference(share: PerBin) -> Readings:
-    """The worst share of a channel that became noise, and a smooth bound on it: the 4-norm."""
-    worst = jax.lax.stop_gradient(share.max()) + 1e-18
-    norm_db = to_db(worst) + to_db(((share / worst) ** 4).sum() + 1e-9) / 4
-    return {"interference": worst, "interference_db": norm_db}
+_LEAST_DISPERSION_PS_NM_KM = 1.0
+_LONGEST_PATCH_KM = 1.0
+"""So much of a span may have less dispersion than that."""
+_LEAST_MISMATCH = 1.0
+"""In radians, of neighbors that mix over a span. Below it four-wave mixing adds 1 dB or more."""
+_NOTABLE_SHARE = 1e-4
+_HIGHEST_ON_OFF_DB = 30.0
 
 
 class Fiber(Element):
@@ -117,6 +50,19 @@ class Fiber(Element):
     """At 1550 nm."""
     input_loss_db: Offset = 0.0
     output_loss_db: Offset = 0.0
+    lumped_losses: Annotated[tuple[LumpedLoss, ...], records(LumpedLoss)] = ()
+    raman_gain: Annotated[RamanGain | None, record(RamanGain)] = None
+    """Left out, it is that of silica over the effective area."""
+    raman_strength: Annotated[float, number(0, 10)] = 1.0
+    """A factor on all its Raman gain."""
+    pumps: Annotated[tuple[Pump, ...], records(Pump)] = ()
+    pump_efficiency: Annotated[float, number(0, 10)] = 1.0
+    """A factor on the power of its pumps."""
+    pump_loss_db_per_km: Annotated[float | None, number(0.01, 1000)] = None
+    """Left out, it is `loss_db_per_km` at each pump."""
+    max_total_pump_mw: Annotated[float | None, number(0, 10 * MAX_PUMP_MW)] = None
+    """The most that the optimizer gives its pumps together."""
+    temperature_k: Annotated[float, number(150, 500)] = 298.0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -125,17 +71,93 @@ class Fiber(Element):
         sloped = self.dispersion_slope_ps_nm2_km is not None
         if sloped and not isinstance(self.dispersion_ps_nm_km, float):
             raise ValueError("a table of dispersion has its own slope. Remove the stated one.")
+        if any(lump.position_km > self.length_km for lump in self.lumped_losses):
+            raise ValueError("one of `lumped_losses` lies past `length_km`. Check `position_km`.")
         return self
 
     @property
     def distance_km(self) -> float:
         return self.length_km
 
+    @property
+    def medium(self) -> Medium:
+        return self.raman_gain.medium(self.effective_area_um2) if self.raman_gain else SILICA
+
+    def pumped(self, direction: str) -> bool:
+        return any(pump.direction == direction for pump in self.pumps)
+
+    def lumps(self) -> np.ndarray:
+        """Two rows: the positions of the lumped losses in km, ascending, and their dB."""
+        pairs = sorted((lump.position_km, lump.loss_db) for lump in self.lumped_losses)
+        return np.reshape(pairs, (-1, 2)).T
+
+    def excess_loss(self, pump_thz: np.ndarray, grid: FixedGrid, bins: np.ndarray) -> np.ndarray:
+        """The dB/km at pumps, above that in some bins. Only a table tells them apart."""
+        if not isinstance(self.loss_db_per_km, Table):
+            return np.zeros(len(pump_thz))
+        return sample(self.loss_db_per_km, pump_thz) - grid.sample(self.loss_db_per_km)[bins]
+
     def dispersion_wavelength_nm(self, site: Site) -> PerBin:
         """The wavelength at which each bin's dispersion holds."""
         if self.dispersion_slope_ps_nm2_km is None and isinstance(self.dispersion_ps_nm_km, Real):
             return site.grid.sample(REFERENCE_NM)
         return thz_to_nm(site.grid.frequency_thz)
+
+    def beta2(self, site: Site) -> PerChannel:
+        """Each channel's group-velocity dispersion in ps²/km."""
+        held_nm = self.dispersion_wavelength_nm(site)
+        sloped = (self.dispersion_slope_ps_nm2_km or 0) * (held_nm - REFERENCE_NM)
+        dispersion = site.grid.sample(self.dispersion_ps_nm_km) + sloped
+        return site.grid.on_channels(silica.beta2_ps2_per_km(dispersion, held_nm))
+
+    def check(self, site: Site) -> None:
+        super().check(site)
+        if self.pumps and not site.physics.raman:
+            raise InputError("`pumps` need Raman scattering. Remove `raman = false` in [physics].")
+        for pump in self.pumps:
+            hit = (
+                abs(site.grid.channel_thz - pump.frequency_thz)
+                < site.grid.on_channels(site.grid.baud_gbd) / 2e3
+            )
+            if hit.any():
+                raise InputError(
+                    f"the pump at {pump.frequency_thz:g} THz lies in a channel. Move it."
+                )
+        if (
+            site.physics.nonlinear
+            and site.physics.whole_band
+            and (low := self._undispersed_thz(site))
+        ):
+            fibers = [fiber for fiber in _span_fibers(site) if fiber._undispersed_thz(site)]
+            if sum(fiber.length_km for fiber in fibers) > _LONGEST_PATCH_KM:
+                raise InputError(
+                    f"near {low:g} THz its dispersion is under {_LEAST_DISPERSION_PS_NM_KM:g} "
+                    "ps/(nm·km). Four-wave mixing then outweighs the interference that is modeled. "
+                    "Check the dispersion and its slope, keep the channels to one side of its "
+                    "zero, or set `nonlinear = false` in [physics]."
+                )
+
+    def _undispersed_thz(self, site: Site) -> float | None:
+        """The channel of least dispersion, if that is too little or its sign changes."""
+        beta2 = self.beta2(site)
+        least = abs(silica.beta2_ps2_per_km(_LEAST_DISPERSION_PS_NM_KM, REFERENCE_NM))
+        if beta2.min() < least and beta2.max() > -least:
+            return float(site.grid.channel_thz[abs(beta2).argmin()])
+        return None
+
+    def numbers(self, site: Site) -> dict[str, Any]:
+        numbers = super().numbers(site)
+        numbers.pop("max_total_pump_mw", None)
+        if self.pumps:
+            numbers["pump_power_mw"] = np.array([pump.power_mw for pump in self.pumps])
+        return numbers
+
+    def assigned(self, values: Mapping[str, Any]) -> Self:
+        values = dict(values)
+        if "pump_power_mw" in values:
+            pairs = zip(self.pumps, values.pop("pump_power_mw"), strict=True)
+            values["pumps"] = [pump.replace(power_mw=max(mw, 0.0)) for pump, mw in pairs]
+        return super().assigned(values)
 
     def shifted(self, site: Site, offsets: Mapping[str, np.ndarray]) -> Self:
         """Dispersion that now varies by channel becomes the table that gives the same β2."""
@@ -149,18 +171,93 @@ class Fiber(Element):
         values = dict(zip(_DISPERSION, (table, None), strict=True))
         return super().shifted(site, others).replace(**values)
 
+    def variables(self, site: Site) -> Iterator[Variable]:
+        yield from super().variables(site)
+        if not self._has_free_pumps():
+            return
+        given = self.numbers(site)["pump_power_mw"]
+        low, high = np.array([p.optimize_power_mw or (p.power_mw,) * 2 for p in self.pumps]).T
+        if self.max_total_pump_mw is not None and low.sum() > self.max_total_pump_mw:
+            raise conflict(
+                f"{site.label}: its pumps take at least {low.sum():g} mW, against "
+                f"`max_total_pump_mw` = {self.max_total_pump_mw:g}"
+            )
+        low_text, high_text = (
+            f"{site.label}: a pump at the {end} of its `optimize_power_mw`"
+            for end in ("bottom", "top")
+        )
+        yield Variable("pump_power_mw", given, low, high, PUMP_STEP_MW, (low_text, high_text))
+
     def limits(self, site: Site) -> Iterator[Limit]:
-        if site.physics.nonlinear:
+        if site.physics.nonlinear and span_places(site)[-1] == site.place:
             text = f"{site.label}: powers low enough for the interference model to hold"
             yield Limit("interference_db", 1, to_db(BREAKDOWN_SHARE), text)
+        if self.max_total_pump_mw is not None and self._has_free_pumps():
+            text = f"{site.label}: pumps of at most {self.max_total_pump_mw:g} mW in all"
+            yield Limit("pump_total", 1, self.max_total_pump_mw / PUMP_STEP_MW, text)
+
+    def _has_free_pumps(self) -> bool:
+        return any(pump.optimize_power_mw for pump in self.pumps)
 
     def review(self, site: Site, readings: Readings) -> Iterator[Remark | Entry]:
-        if readings.get("interference", 0) > BREAKDOWN_SHARE:
+        pumped, share = "pumps_mw" in readings, readings.get("interference", 0)
+        if pumped and not np.isfinite(readings["pumps_mw"]).all():
+            raise Error(
+                f"{site.label}: the powers of the pumps and the channels in this span did not "
+                "settle. Lower the pumps' power or the launch, and check the fiber's Raman gain."
+            )
+        if share > BREAKDOWN_SHARE:
             raise InputError(
                 "at this power the nonlinear interference model breaks down; over "
                 f"{BREAKDOWN_SHARE:.0%} of a channel would turn into noise in this one span. "
-                "Lower the launch, or the gains before it."
+                f"Lower the launch, or the {'pumps' if pumped else 'gains before it'}."
             )
-        channel_thz = site.grid.channel_thz
-        if site.physics.raman and channel_thz[-1] - channel_thz[0] > RAMAN_REACH_THZ:
-            yield Remark(f"leave out Raman gain at offsets above {RAMAN_REACH_THZ:g} THz.", True)
+        if span_places(site)[-1] != site.place:
+            return
+        if share > _NOTABLE_SHARE and site.physics.whole_band and _mismatch(site) < _LEAST_MISMATCH:
+            yield Remark(
+                "end spans in which neighbors hardly walk off. Four-wave mixing among three "
+                "channels, which is left out, may add 1 dB or more to the interference there.",
+                True,
+            )
+        if pumped:
+            yield from _review_pumps(site, readings)
+
+
+def _span_fibers(site: Site) -> list[Fiber]:
+    return [site.elements[place] for place in span_places(site) if is_fiber(site.elements[place])]
+
+
+def _mismatch(site: Site) -> float:
+    """The phase that the mixing product of a channel's two neighbors gathers over a span."""
+    if site.grid.channel_count < 3:
+        return np.inf
+    walk_off_ps2, passing = 0.0, 1.0
+    for fiber in _span_fibers(site):
+        loss_per_km = site.grid.sample(fiber.loss_db_per_km).mean() * NEPER_PER_DB
+        reach_km = passing * effective_km(loss_per_km, fiber.length_km)
+        walk_off_ps2 += abs(fiber.beta2(site)).mean() * reach_km
+        passing *= np.exp(-loss_per_km * fiber.length_km)
+    return 4 * np.pi**2 * np.median(np.diff(site.grid.channel_thz)) ** 2 * walk_off_ps2
+
+
+def _review_pumps(site: Site, readings: Readings) -> Iterator[Remark | Entry]:
+    """A pumped span's row in a result, given at its last fiber."""
+    figures = {
+        key: site.grid.on_channels(readings[key]).astype(float)
+        for key in ("on_off_gain_db", "effective_noise_figure_db")
+    }
+    pumps = [pump for fiber in _span_fibers(site) for pump in fiber.pumps]
+    along = {
+        "distance_km": readings["distance_km"].astype(float),
+        "channels_mw": readings["channels_mw"].astype(float),
+        "pumps_mw": readings["pumps_mw"][: len(pumps)].astype(float),
+    }
+    rows = [pump.model_dump(exclude={"optimize_power_mw"}) for pump in pumps]
+    yield Entry("pumped_spans", {"pumps": rows, **figures, "along": along})
+    if figures["on_off_gain_db"].max() > _HIGHEST_ON_OFF_DB:
+        yield Remark(
+            f"have over {_HIGHEST_ON_OFF_DB:g} dB of on-off gain. Double Rayleigh scattering and "
+            "backward noise, which are left out, then lower the GSNR.",
+            True,
+        )

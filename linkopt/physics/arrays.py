@@ -25,23 +25,26 @@ def backend(*trees: Any) -> ModuleType:
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
-def rowwise(function: Callable[..., Array], *arrays: Array) -> Array:
-    """Map a costly function over the leading axis. NumPy computes equal rows once."""
-    if backend(arrays) is jnp:
-        return jax.vmap(function)(*arrays)
-    keys = [b"".join(array[row].tobytes() for array in arrays) for row in range(len(arrays[0]))]
-    rows = {key: row for row, key in enumerate(keys)}
-    results = {key: function(*(array[row] for array in arrays)) for key, row in rows.items()}
-    return np.stack([results[key] for key in keys])
+def rowwise(function: Callable[..., Any], *trees: Any) -> Any:
+    """Map a costly function over the leading axis of pytrees. NumPy computes equal rows once."""
+    if backend(trees) is jnp:
+        return jax.vmap(function)(*trees)
+    leaves, structure = jax.tree.flatten(trees)
+    rows = list(zip(*leaves, strict=True))
+    keys = [b"".join(leaf.tobytes() for leaf in row) for row in rows]
+    results = {
+        key: jax.tree.map(_as_device_type, function(*structure.unflatten(row)))
+        for key, row in dict(zip(keys, rows, strict=True)).items()
+    }
+    return jax.tree.map(lambda *rows: np.stack(rows), *(results[key] for key in keys))
+
+
+def _as_device_type(leaf: Any) -> np.ndarray:
+    array = np.asarray(leaf)
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
 
 
 def to_device(tree: Any) -> Any:
     """Arrays on the device, even when called under `jit`. Floats follow JAX's precision."""
-    real = jnp.result_type(float)
-
-    def cast(leaf: Any) -> np.ndarray:
-        array = np.asarray(leaf)
-        return array.astype(real, copy=False) if array.dtype.kind == "f" else array
-
     with jax.ensure_compile_time_eval():
-        return jax.device_put(jax.tree.map(cast, tree))
+        return jax.device_put(jax.tree.map(_as_device_type, tree))

@@ -10,12 +10,13 @@ import linkopt
 from benchmarks.gnpy_line import ACCURATE, GnpyLine
 from benchmarks.random_links import ideal_line
 from linkopt import Amplifier, Channels, Fiber, Launch, Link, Physics, Table
-from linkopt.physics.silica import raman_gain_m_per_w
+from linkopt.physics.raman_gain import SILICA
 
 AGREEMENT_DB = 0.02
 
 
 def assert_agrees(link):
+    link = link.replace(physics=link.physics.replace(conventions="gnpy"))
     signal_dbm, gsnr_db = GnpyLine(link, **ACCURATE).propagate(link.launch_dbm)
     result = linkopt.evaluate(link)
     assert result.signal_dbm == pytest.approx(signal_dbm, abs=AGREEMENT_DB)
@@ -75,9 +76,9 @@ def test_ripple_tilt_and_saturation_agree(chain):
 
 def test_raman_fit_follows_the_standard_profile():
     offset_thz = DEFAULT_RAMAN_COEFFICIENT["frequency_offset"] / 1e12
-    gain, near = DEFAULT_RAMAN_COEFFICIENT["gamma_raman"], offset_thz <= 12
-    fitted = raman_gain_m_per_w(offset_thz[near])
-    assert fitted == pytest.approx(gain[near], abs=0.005 * gain.max())
+    gain = DEFAULT_RAMAN_COEFFICIENT["gamma_raman"] * 1e15
+    fitted = np.interp(offset_thz, SILICA.offset_thz, SILICA.gain)
+    assert fitted == pytest.approx(gain, abs=0.0015 * gain.max())
 
 
 @pytest.mark.parametrize("total_dbm", [None, 17])

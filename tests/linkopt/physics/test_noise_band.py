@@ -6,7 +6,7 @@ import pytest
 
 from edfa_jax.units import to_db, to_linear
 from linkopt import Amplifier, Attenuator, Channels, Equalizer, Fiber, Link, Physics, evaluate
-from linkopt.physics.silica import raman_gain_m_per_w
+from linkopt.physics.raman_gain import SILICA, raman_gain
 
 FEW = Channels(first_thz=193.1, spacing_ghz=50, count=8)
 PLANCK_MW = 6.62607015e-34 * 1e12 * 1e9 * 1e3
@@ -19,7 +19,7 @@ def fine_grid(spans, raman):
     thz = np.append(FEW.grid_thz(), cell_thz)
     signal = np.arange(len(thz)) < 8
     per_um2 = 1 / 83 + np.log(thz / 193.4145) / (np.pi * 4.2**2)
-    coupling = raman_gain_m_per_w(thz[:, None] - thz) * 1e12 * np.maximum.outer(thz, thz) / 206.1846
+    coupling = raman_gain(SILICA, thz, thz)
     coupling *= raman * 2 / np.add.outer(1 / per_um2, 1 / per_um2)
     edges = np.exp(-0.2 * np.log(10) / 10 * np.linspace(0, 80, 17))
     power_mw, ase_mw = 1.0 * signal, np.zeros(8)

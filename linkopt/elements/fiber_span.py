@@ -1,0 +1,267 @@
+"""The block of fibers: those that follow each other are one span, with one power profile.
+
+A span's elements are its cells. Each cell is cut into the same number of sections, at its fiber's
+lumped losses; an attenuator is a cell of no length.
+"""
+
+from collections.abc import Hashable, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from edfa_jax.errors import InputError
+from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_db, to_linear
+from linkopt.elements.attenuator import Pad
+from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
+from linkopt.elements.fiber_pumps import PumpPlan, plan_pumps, probe_count, read_pumps
+from linkopt.physics import silica
+from linkopt.physics.arrays import Array, PerBin, backend, rowwise
+from linkopt.physics.grid import Grid
+from linkopt.physics.light import Light, Powers
+from linkopt.physics.pumping import Pumped, solve_profile
+from linkopt.physics.raman_gain import Glass, raman_matrix
+from linkopt.physics.scattering import Steps, scatter
+from linkopt.physics.sections import Sections
+from linkopt.physics.span import Interference, Method, interfere, noise_share, prepare_span
+
+MAX_SECTIONS = 1000
+_LONGEST_PUMPED_SPAN_KM = 250.0
+"""A longer chain with pumps on more than two fibers is a line of spans: see `span_places`."""
+_NARROW_BAND_THZ = 5.2
+_MOST_KEPT_COUPLINGS = 30_000_000
+_FACTORS = frozenset({"raman_strength", "pump_efficiency", "pump_power_mw"})
+_OUTER_LOSSES = frozenset({"input_loss_db", "output_loss_db", "extra_loss_db"})
+
+
+def is_fiber(element: Any) -> bool:
+    return element.block is Span
+
+
+def span_places(site: Site) -> range:
+    """The elements that make one span with a fiber: its neighbors, and attenuators between them.
+
+    An all-Raman line is cut at its pumps, whose couplers keep each span's pumps within it.
+    """
+    elements, ends = site.elements, []
+    if not site.physics.whole_band:
+        return range(site.place, site.place + 1)
+    for step in (-1, 1):
+        place = end = site.place
+        while 0 <= (place := place + step) < len(elements) and elements[place].block in (Span, Pad):
+            end = place if is_fiber(elements[place]) else end
+        ends.append(end)
+    fibers = {p: elements[p] for p in range(ends[0], ends[1] + 1) if is_fiber(elements[p])}
+    long = sum(fiber.length_km for fiber in fibers.values()) > _LONGEST_PUMPED_SPAN_KM
+    if long and sum(bool(fiber.pumps) for fiber in fibers.values()) > 2:
+        for before, after in zip(fibers, list(fibers)[1:], strict=False):
+            if fibers[before].pumped("backward") or fibers[after].pumped("forward"):
+                if after > site.place:
+                    return range(ends[0], before + 1)
+                ends[0] = after
+    return range(ends[0], ends[1] + 1)
+
+
+class Span(Block):
+    """Spans in linear units. `shared` holds the Raman matrix of each medium."""
+
+    joins = True
+
+    entry: PerBin = None
+    """The first fiber's input loss."""
+    passing: Float[Array, "*runs cells bins"] = None
+    """What the other losses leave after each cell."""
+    aging: Float[Array, "*runs"] | None = None
+    strength: Float[Array, "*runs sections"] | None = None
+    medium: Int[Array, "*runs sections"] | None = None
+    raman: Steps | Pumped | None = None
+    interference: Interference | None = None
+    pumps: PumpPlan | None = None
+    pump_mw: Float[Array, "*runs pumps"] | None = None
+    """Just inside the fiber."""
+    stated_pump_mw: Float[Array, "*runs cells"] | None = None
+    method: Method = static()
+
+    @classmethod
+    def reach(cls, sites: Sequence[Site], start: int) -> int:
+        return len(span_places(sites[start]))
+
+    @classmethod
+    def kind(cls, run: Run) -> Hashable:
+        return any(site.element.pumps for site in run if is_fiber(site.element))
+
+    @classmethod
+    def facts(cls, site: Site) -> Numbers:
+        fiber, absent = site.element, site.grid.sample(0.0)
+        if not is_fiber(fiber):
+            return {}
+        position_km, loss_db = fiber.lumps()
+        return {
+            "loss_db": absent,
+            "dispersion_slope_ps_nm2_km": 0.0,
+            "pump_loss_db_per_km": 0.0,
+            "wavelength_nm": fiber.dispersion_wavelength_nm(site),
+            "lump_gap_km": np.diff(position_km, prepend=0),
+            "lump_db": loss_db,
+        }
+
+    @classmethod
+    def stack(cls, runs: Sequence[Run]) -> Self:
+        *_, grid, physics = runs[0][0]
+        cells = [[site.element if is_fiber(site.element) else None for site in run] for run in runs]
+        width = max(map(len, cells))
+        cells = [row + [None] * (width - len(row)) for row in cells]
+        fibers = [fiber for row in cells for fiber in row if fiber]
+        pieces = 1 + max(len(fiber.lumped_losses) for fiber in fibers)
+        if width * pieces > MAX_SECTIONS:
+            raise InputError(
+                f"a span has at most {MAX_SECTIONS} sections, counted as its elements times the "
+                "pieces of the most spliced fiber. Join some, or add up their lumped losses."
+            )
+        pumps = plan_pumps(cells, pieces, grid) if cls.kind(runs[0]) else None
+        span = cls(pumps=pumps, method=_choose_method(runs, cells, pumped=pumps is not None))
+        if not physics.raman:
+            return span
+        media = list(dict.fromkeys(fiber.medium for fiber in fibers))
+        medium = [[media.index(fiber.medium) if fiber else 0 for fiber in row] for row in cells]
+        return replace(
+            span,
+            shared=np.stack([raman_matrix(each, grid) for each in media]),
+            medium=np.repeat(medium, pieces, 1) if len(media) > 1 else None,
+        )
+
+    @classmethod
+    def draw(cls, runs: Sequence[Run], lottery: Lottery) -> dict[str, Any]:
+        if lottery.conditions is None:
+            return {}
+        shape = (lottery.draws, len(runs))
+        return {"aging": to_linear(-lottery.random.uniform(0, lottery.conditions.aging_db, shape))}
+
+    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+        xp, pieces = backend(numbers), numbers["lump_db"].shape[-1] + 1
+        input_db = numbers["input_loss_db"]
+        along_db = numbers["length_km"][..., None] * numbers["loss_db_per_km"]
+        loss_db = input_db + along_db + numbers["lump_db"].sum(2, keepdims=True) + _exit_db(numbers)
+        passing = to_linear(input_db[:, :1] - loss_db.cumsum(1))
+        span = replace(self, entry=to_linear(-input_db[:, 0]), passing=passing)
+        if self.shared is not None:
+            span = replace(span, strength=xp.repeat(numbers["raman_strength"], pieces, 1))
+        if self.pumps:
+            stated_mw = numbers["pump_power_mw"].sum(2)
+            span = replace(span, pump_mw=self.pumps.inside_mw(numbers), stated_pump_mw=stated_mw)
+        if changed <= _FACTORS | (_OUTER_LOSSES if input_db.shape[1] == 1 else set()):
+            return span
+        prepare = partial(_prepare, self.method, grid)
+        with jax.default_matmul_precision("highest"):
+            raman, interference = rowwise(prepare, dict(numbers), self.pumps)
+        return replace(span, raman=raman, interference=interference)
+
+    def __call__(self, light: Light) -> tuple[Light, Readings]:
+        with jax.default_matmul_precision("highest"):
+            return self._cross(light.scaled(self.entry))
+
+    def _cross(self, light: Light) -> tuple[Light, Readings]:
+        cells, readings = len(self.passing), {}
+        gain = self.passing * (1 if self.aging is None else self.aging)
+        glass = Glass(self.shared, self.medium, self.strength)
+        probed: Any = None
+        share = photons = None
+
+        def by_cell(values: Float[Array, "sections bins"]) -> Float[Array, "cells bins"]:
+            return values.reshape(cells, -1, values.shape[-1])[:, -1]
+
+        if isinstance(self.raman, Pumped):
+            profile = solve_profile(self.raman, glass, light.total_mw, self.pump_mw)
+            gain, probed, photons = gain * by_cell(profile.gain), profile.probed, profile.photons
+            readings = read_pumps(self.raman, profile, self.passing[-1], self.stated_pump_mw)
+            photons = by_cell(photons)
+        elif self.raman:
+            scattered, probed = scatter(self.raman, glass, light.total_mw)
+            gain *= by_cell(scattered)
+        if self.interference:
+            share = noise_share(self.interference, self.method.anchors, light, probed)
+            gathered = self.interference.gathered
+            share = share[None] * (jnp.ones((cells, 1)) if gathered is None else by_cell(gathered))
+            readings |= jax.vmap(_read_interference)(share * light.lit[None])
+        return light.with_powers(jax.vmap(partial(_leave, light))(gain, share, photons)), readings
+
+
+def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | None) -> Powers:
+    """The light after one cell. The pumps' photons are in both polarizations."""
+    after = light.scaled(gain) if share is None else interfere(light, share, gain)
+    if photons is not None:
+        quantum_mw = photon_noise_mw(light.frequency_thz, light.grid.baud_gbd)
+        after = after.with_ase(2 * quantum_mw * photons * gain)
+    return after.powers
+
+
+def _read_interference(share: PerBin) -> Readings:
+    """The worst share of a channel that became noise, and a smooth bound on it: the 4-norm."""
+    worst = jax.lax.stop_gradient(share.max()) + 1e-18
+    norm_db = to_db(worst) + to_db(((share / worst) ** 4).sum() + 1e-9) / 4
+    return {"interference": worst, "interference_db": norm_db}
+
+
+def _choose_method(runs: Sequence[Run], cells: list[list[Any]], *, pumped: bool) -> Method:
+    """Wide bands exchange more power, and uneven loss moves where along the span they do."""
+    *_, grid, physics = runs[0][0]
+    wide = np.ptp(grid.frequency_thz) >= _NARROW_BAND_THZ
+    uneven = any(np.ptp(grid.sample(f.loss_db_per_km)) for row in cells for f in row if f)
+    steps = (4 if wide else 1) * (3 if uneven else 1) if physics.raman and not pumped else 0
+    probes, anchors = 0, 1
+    if physics.raman and physics.nonlinear and physics.whole_band:
+        probes, anchors = (
+            (max(map(probe_count, cells)), 3) if pumped else (3, 2) if wide else (2, 1)
+        )
+    kept = len(runs) * anchors * len(grid.frequency_thz) ** 2 <= _MOST_KEPT_COUPLINGS
+    return Method(physics.nonlinear, not physics.whole_band, steps, probes, anchors, kept)
+
+
+def _exit_db(numbers: Numbers) -> PerBin:
+    return numbers["output_loss_db"] + numbers["loss_db"] + numbers["extra_loss_db"]
+
+
+def _prepare(
+    method: Method, grid: Grid, numbers: Numbers, plan: PumpPlan | None
+) -> tuple[Steps | Pumped | None, Interference | None]:
+    """One span, from the numbers of its cells."""
+    xp, pieces = backend(numbers), numbers["lump_db"].shape[-1] + 1
+    entry_db = numbers["input_loss_db"] * (np.arange(len(numbers["length_km"])) > 0)[:, None]
+    losses = numbers["loss_db_per_km"], entry_db, _exit_db(numbers)
+    slope, wavelength_nm = numbers["dispersion_slope_ps_nm2_km"][:, None], numbers["wavelength_nm"]
+    dispersion = numbers["dispersion_ps_nm_km"] + slope * (wavelength_nm - silica.REFERENCE_NM)
+    beta2 = xp.repeat(silica.beta2_ps2_per_km(dispersion, wavelength_nm), pieces, 0)
+    pumping = None
+    if plan:
+        at_pumps = _cut(numbers, plan.frequency_thz, *plan.losses(numbers, *losses))
+        temperature_k = xp.repeat(xp.maximum(numbers["temperature_k"], 1), pieces)
+        pumping = plan.pumps(at_pumps, grid, temperature_k), plan.nodes
+    return prepare_span(method, grid, _cut(numbers, grid.frequency_thz, *losses), beta2, pumping)
+
+
+def _cut(
+    numbers: Numbers,
+    frequency_thz: Float[Array, " waves"],
+    loss_db_per_km: Float[Array, "cells waves"],
+    entry_db: Float[Array, "cells waves"],
+    exit_db: Float[Array, "cells waves"],
+) -> Sections:
+    """A span's cells as sections."""
+    xp, gap_km = backend(numbers), numbers["lump_gap_km"]
+    rest_km = numbers["length_km"][:, None] - gap_km.sum(1, keepdims=True)
+    inner = xp.zeros_like(entry_db)[:, None] + numbers["lump_db"][..., None]
+    area_um2 = numbers["effective_area_um2"][:, None]
+    area_um2 = xp.where(area_um2 > 0, area_um2, silica.STANDARD_AREA_UM2)
+    pieces, waves = gap_km.shape[1] + 1, len(frequency_thz)
+    return Sections(
+        length_km=xp.concatenate([gap_km, rest_km], 1).ravel(),
+        loss_per_km=xp.repeat(loss_db_per_km, pieces, 0) * NEPER_PER_DB,
+        entry=xp.concatenate([entry_db[:, None], 0 * inner], 1).reshape(-1, waves) * NEPER_PER_DB,
+        exit=xp.concatenate([inner, exit_db[:, None]], 1).reshape(-1, waves) * NEPER_PER_DB,
+        per_um2=xp.repeat(silica.inverse_area(area_um2, frequency_thz[None]), pieces, 0),
+    )

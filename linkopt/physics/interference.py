@@ -1,0 +1,72 @@
+"""Self- and cross-channel interference by the generalized Gaussian-noise model.
+
+It is worked out here for the profile that losses alone give. `forms` has the effect of Raman gain.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from linkopt.physics import walkoff
+from linkopt.physics.arrays import Array, PerBin, backend
+from linkopt.physics.grid import Grid
+from linkopt.physics.pairs import Pairs, plan_pairs
+from linkopt.physics.sections import Sections, effective_km
+
+SELF_WEIGHT, CROSS_WEIGHT = 16 / 27, 32 / 27
+_OWN_AREA = 3 / 4
+"""Of the region in which a channel mixes with itself, over its bandwidth squared."""
+_TINY = 1e-12
+
+
+class Kernel(NamedTuple):
+    """A span's cross-channel interference, in a form that grows only linearly with the bins."""
+
+    tables: Float[Array, "2 bins phases"]
+    extent_ps2: PerBin
+    """The range of accumulated dispersion."""
+    beta2: Float[Array, "sections bins"]
+    shares: Float[Array, "sections bins"]
+    """Where the interference that each bin causes arises."""
+    gamma2: Float[Array, "sections bins"]
+    """The nonlinear coefficient, squared. The tables hold the interferer's; the victim's counts."""
+
+    def matrix(self, grid: Grid, anchors: int) -> Float[Array, "anchors*interferers victims"]:
+        """The share of each victim that becomes noise, per mW² of each interferer."""
+        xp, pairs = backend(self), plan_pairs(grid, anchors)
+        # A pair walks off by the mean of its two dispersions.
+        slowness = sum(
+            (share * abs(beta2))[:, None]
+            / xp.maximum(abs(beta2[:, None] + beta2[pairs.victim]) / 2, walkoff.LEAST_BETA2_PS2_KM)
+            for share, beta2 in zip(self.shares, self.beta2, strict=True)
+        )
+        phase = pairs.phase_per_ps2 * self.extent_ps2[:, None] / slowness
+        even, tapered = walkoff.look_up(self.tables, phase) * pairs.weights
+        matrix = pairs.by_victim(even + tapered) * ((self.shares / self.gamma2).T @ self.gamma2)
+        return (matrix[None] * pairs.anchor_shares).reshape(-1, len(matrix))
+
+
+def prepare_kernel(
+    sections: Sections,
+    beta2: Float[Array, "sections bins"],
+    gamma_per_mw_km: Float[Array, "sections bins"],
+    pairs: Pairs,
+) -> tuple[Kernel, PerBin]:
+    """The kernel, and the share of each bin that it turns into noise itself, per mW²."""
+    xp = backend(sections)
+    beta2, first_gamma = walkoff.dispersive(beta2), gamma_per_mw_km[:1]
+    start = xp.exp(-sections.loss_before) * gamma_per_mw_km / first_gamma
+    edges_km, extent_ps2 = walkoff.cell_edges(sections.length_km, beta2)
+    covered = effective_km(sections.loss_per_km[..., None], edges_km)
+    mass = xp.diff((covered * (start * xp.sign(beta2))[..., None]).sum(0))
+    lines = walkoff.transform(mass)
+    tables = walkoff.tabulate(lines.real**2 + lines.imag**2) * first_gamma[..., None] ** 2
+    own = walkoff.look_up(tables[walkoff.OWN], (pairs.own_phase_per_ps2 * extent_ps2)[:, None])
+
+    squared_km = start**2 * effective_km(2 * sections.loss_per_km, sections.length_km[:, None])
+    arising = squared_km / abs(beta2) + _TINY * (np.arange(len(start)) == 0)[:, None]
+    shares = arising / arising.sum(0, keepdims=True)
+    cross = CROSS_WEIGHT * tables[: walkoff.OWN]
+    kernel = Kernel(cross, extent_ps2, beta2, shares, gamma_per_mw_km**2)
+    return kernel, SELF_WEIGHT * _OWN_AREA * own[:, 0]

@@ -1,0 +1,71 @@
+"""The part of interference that the channel plan alone decides."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from linkopt.physics.arrays import Array, PerBin, backend
+from linkopt.physics.grid import FixedGrid, Grid
+
+_ANCHORS = {1: (2.7,), 2: (1.3, 12.0), 3: (1.0, 2.5, 30.0)}
+"""Victims at typical distances, in multiples of that to an interferer's nearest one. The effect of
+Raman gain is worked out for them, and interpolated for the others."""
+_NEIGHBORS = 2
+"""On either side. They lie so close that the interferer's band is cut into parts for them."""
+_PARTS = 4
+
+
+class Pairs(NamedTuple):
+    """Rows are interferers. Columns are every victim, and then the neighbors for each part."""
+
+    victim: Int[Array, "bins columns"]
+    phase_per_ps2: Float[Array, "bins columns"]
+    weights: Float[Array, "2 bins columns"]
+    """Of the even and the tapered mean of `walkoff`."""
+    column: Int[Array, "bins bins"]
+    """Where each victim is found, once the parts have been summed."""
+    anchor_shares: Float[Array, "anchors bins bins"]
+    anchor_phase_per_ps2: Float[Array, "anchors bins"]
+    own_phase_per_ps2: PerBin
+
+    def by_victim(self, columns: Float[Array, "bins columns"]) -> Float[Array, "bins bins"]:
+        xp, count = backend(columns), len(columns)
+        near = columns[:, count:].reshape(count, -1, _PARTS).sum(2)
+        return xp.take_along_axis(xp.concatenate([columns[:, :count], near], 1), self.column, 1)
+
+
+def plan_pairs(grid: Grid, anchors: int) -> Pairs:
+    return (_fixed_pairs if isinstance(grid, FixedGrid) else _pairs)(grid, anchors)
+
+
+def _pairs(grid: Grid, anchors: int) -> Pairs:
+    xp, count = backend(grid.baud_gbd), len(grid.baud_gbd)
+    rows = xp.arange(count, dtype=np.int32)[:, None]
+    steps = np.repeat(np.arange(-_NEIGHBORS, _NEIGHBORS + 1, dtype=np.int32), _PARTS)[None]
+    victim = xp.concatenate([0 * rows + rows.T, xp.clip(rows + steps, 0, count - 1)], 1)
+    apart = rows.T - rows
+    column = xp.where(abs(apart) <= _NEIGHBORS, count + _NEIGHBORS + apart, rows.T)
+    part = np.r_[np.zeros(count), np.arange(steps.size) % _PARTS][None]
+    parts = np.r_[np.ones(count), np.full(steps.size, _PARTS)][None]
+
+    band_thz, victim_band_thz = grid.baud_gbd[:, None] / 1e3, grid.baud_gbd[victim] / 1e3
+    gap_thz = abs(grid.detuning_thz[:, None] - grid.detuning_thz[victim]) - band_thz / 2
+    gap_thz = xp.maximum(gap_thz, victim_band_thz / 2)
+    growth = xp.log1p(band_thz / gap_thz) / parts
+    width_thz = gap_thz * xp.exp(part * growth) * xp.expm1(growth)
+    reach = xp.minimum(victim_band_thz / 2 / band_thz, 1)
+    # The harmonic mean of the offsets within a part is exact for slow and for fast walk-off.
+    phase = 4 * np.pi**2 * width_thz / growth * reach * band_thz
+    weight = (victim != rows) * reach * width_thz / band_thz
+    weights = xp.stack([2 * weight * (1 - reach), weight * reach])
+
+    whole, distances = phase[:, :count], np.array(_ANCHORS[anchors])
+    nearest = xp.where(apart == 0, whole.max(), whole).min(1, keepdims=True)
+    shares = xp.stack([xp.interp(-nearest / whole, -1 / distances, hat) for hat in np.eye(anchors)])
+    own = (np.pi * grid.baud_gbd / 1e3) ** 2
+    return Pairs(victim, phase, weights, column, shares, distances[:, None] * nearest.T, own)
+
+
+_fixed_pairs = lru_cache(maxsize=2)(_pairs)

@@ -1,0 +1,111 @@
+"""The frequency integrals of the generalized Gaussian-noise model, as tables.
+
+A power profile enters as its mass in each of `CELLS` equal cells of accumulated dispersion. Its
+mixing efficiency H is the squared Fourier transform of that. The integrals over a pair of channels
+are means of H up to a phase: the largest mismatch that the pair gathers over the span. The tables
+hold those means against the phase, and are linear in the profile's power spectrum.
+"""
+
+from functools import cache
+
+import numpy as np
+from jaxtyping import Float
+
+from linkopt.physics.arrays import Array, backend
+from linkopt.physics.sections import gauss_rule
+
+CELLS = 192
+LEAST_BETA2_PS2_KM = 0.3
+"""Less dispersion counts as this much. Only patch cords have less: longer fibers are refused."""
+_PHASE_STEP = 0.17
+_PHASES = np.expm1(_PHASE_STEP * np.arange(72))
+_KNEE = 4.0
+"""Means fall as 1 / phase beyond about this, so tables hold them times (phase + knee)."""
+_ASYMPTOTIC_PHASE = 50.0
+EVEN, TAPERED, OWN = range(3)
+"""The means: evenly weighted, tapering to the phase, and over a channel's own band."""
+
+
+def dispersive(beta2: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The dispersion, kept away from zero."""
+    xp = backend(beta2)
+    return xp.where(beta2 > 0, 1, -1) * xp.maximum(abs(beta2), LEAST_BETA2_PS2_KM)
+
+
+def extent(
+    gathered_ps2: Float[Array, "sections bins"],
+) -> tuple[Float[Array, "sections bins"], Float[Array, " bins"]]:
+    """The accumulated dispersion at each section's start, above its least, and its range."""
+    xp = backend(gathered_ps2)
+    bounds = xp.concatenate([xp.zeros_like(gathered_ps2[:1]), gathered_ps2.cumsum(0)])
+    return bounds[:-1] - bounds.min(0, keepdims=True), bounds.max(0) - bounds.min(0)
+
+
+def cell_edges(
+    length_km: Float[Array, " sections"], beta2: Float[Array, "sections bins"]
+) -> tuple[Float[Array, "sections bins edges"], Float[Array, " bins"]]:
+    """How far into each section the edges of the cells lie, and the range that the cells cover."""
+    start_ps2, extent_ps2 = extent(length_km[:, None] * beta2)
+    steps = np.linspace(0, 1, CELLS + 1)[None, None]
+    edges_km = (extent_ps2[None] / beta2)[..., None] * steps - (start_ps2 / beta2)[..., None]
+    return backend(beta2).clip(edges_km, 0, length_km[:, None, None]), extent_ps2
+
+
+def transform(mass: Float[Array, "*profiles cells"]) -> Array:
+    """The Fourier transform of profiles. `tabulate` takes the product of two."""
+    return backend(mass).fft.rfft(mass, 2 * CELLS)
+
+
+def tabulate(spectrum: Float[Array, "profiles lines"]) -> Float[Array, "3 profiles phases"]:
+    """The three means of each power spectrum, for `look_up`."""
+    return spectrum[None] @ _weights()
+
+
+def look_up(
+    tables: Float[Array, "*means profiles phases"], phase: Float[Array, "#profiles count"]
+) -> Float[Array, "*means profiles count"]:
+    """Each profile's means at its phases."""
+    xp = backend(phase)
+    place = xp.minimum(xp.log1p(phase) / _PHASE_STEP, len(_PHASES) - 1.001)
+    below = place.astype(np.int32)
+    index = below + len(_PHASES) * np.arange(tables.shape[-2], dtype=np.int32)[:, None]
+    flat = tables.reshape(*tables.shape[:-2], -1)
+    low, high = (xp.take(flat, index + step, axis=-1, mode="clip") for step in (0, 1))
+    scale = 1 / (phase + _KNEE)
+    above, scale = (x.reshape((1,) * (low.ndim - 2) + x.shape) for x in (place - below, scale))
+    return (low + (high - low) * above) * scale
+
+
+@cache
+def _weights() -> Float[np.ndarray, "3 lines phases"]:
+    """What each line of a power spectrum adds to each table."""
+    lags = np.arange(-1, CELLS + 1)[:, None]
+    step = np.maximum(_PHASES, 1e-3) / CELLS
+    by_lag = np.diff(_twice_integrated_sinc(abs(lags) * step), 2, axis=0) / step**2
+    by_lag[1:] *= 2
+    lines = np.arange(CELLS + 1)[:, None]
+    inverse = np.cos(np.pi * lines * np.arange(CELLS) / CELLS) / CELLS
+    inverse[[0, -1]] /= 2
+    even = inverse @ by_lag * (_PHASES + _KNEE)
+
+    # The other two are mixtures of even means. The nodes crowd toward 0, where those vary most.
+    nodes, weights = gauss_rule(48)
+    x, dx = nodes**3, 3 * nodes**2 * weights
+
+    def mixture(scale: np.ndarray, share: np.ndarray) -> np.ndarray:
+        means = look_up(np.eye(len(_PHASES)), np.outer(_PHASES, scale).reshape(1, -1))
+        return even @ (means.reshape(len(_PHASES), len(_PHASES), -1) @ share) * (_PHASES + _KNEE)
+
+    # A channel's own region is a hexagon: two squares, and two triangles of half their area.
+    own = (2 * mixture(x, dx) + mixture(x / 2 * (1 - x / 2), dx)) / 3
+    return np.stack([even, mixture(x, 2 * x * dx), own])
+
+
+def _twice_integrated_sinc(x: np.ndarray) -> np.ndarray:
+    """x·Si(x) + cos(x) - 1, whose second derivative is sin(x) / x."""
+    far = np.maximum(x, _ASYMPTOTIC_PHASE)
+    value = np.pi * far / 2 - 1 - np.sin(far) * (1 / far - 6 / far**3) + 2 * np.cos(far) / far**2
+    nodes, weights = gauss_rule(24)
+    near = x < _ASYMPTOTIC_PHASE
+    value[near] = 2 * (np.sin(x[near, None] * nodes / 2) / nodes) ** 2 @ weights
+    return value

@@ -1,0 +1,155 @@
+"""Raman pumps, judged by brute force, by closed forms and by finite differences."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from scipy.constants import h, k
+
+import linkopt
+from benchmarks.brute_force import BruteSpan
+from benchmarks.random_spans import errors_db, random_span
+from edfa_jax.errors import Error, InputError
+from edfa_jax.units import to_db, to_linear
+from linkopt import Attenuator, Channels, Fiber, Launch, Link, Physics, Pump, RamanGain
+
+PLAN = Channels(first_thz=187, spacing_ghz=750, count=12, baud_gbd=64)
+
+
+def pumped(*powers_mw, launch_dbm=3, ranged=None, **values):
+    """80 km with three backward pumps. All such links share compiled code."""
+    pumps = [
+        Pump(frequency_thz=thz, power_mw=mw, optimize_power_mw=ranged)
+        for thz, mw in zip((200, 204, 208), powers_mw, strict=True)
+    ]
+    fiber = Fiber(length_km=80, pumps=pumps, output_loss_db=0.5, **values)
+    return Link(PLAN, [fiber], Launch(power_dbm=launch_dbm))
+
+
+@pytest.mark.parametrize(("seed", "sections"), [(0, 1), (5, 2)])
+def test_random_pumped_span_agrees_with_brute_force(seed, sections):
+    random = np.random.default_rng(seed)
+    link = random_span(random, wide=True, pumps=5, sections=sections, count=24)
+    signal_db, interference_db, noise_db = errors_db(link, victims=2)
+    assert max(signal_db, noise_db) < 0.03
+    assert interference_db < 0.1
+
+
+def test_pumps_cross_splices_and_fibers_with_their_own_gain():
+    own = RamanGain(offset_thz=[0, 13, 18, 30], gain_per_w_km=[0, 0.7, 0.1, 0], reference_thz=205)
+    forward = Pump(frequency_thz=206, power_mw=200, direction="forward")
+    elements = [
+        Fiber(
+            length_km=30, input_loss_db=1, pumps=[forward], pump_efficiency=0.8, temperature_k=260
+        ),
+        Attenuator(loss_db=0.7),
+        Fiber(
+            length_km=40,
+            raman_gain=own,
+            raman_strength=0.9,
+            pump_loss_db_per_km=0.27,
+            lumped_losses=[{"position_km": 33, "loss_db": 2}],
+            pumps=[{"frequency_thz": 203, "power_mw": 400}],
+        ),
+        Fiber(length_km=5),
+    ]
+    signal_db, interference_db, noise_db = errors_db(Link(PLAN, elements, Launch(power_dbm=3)), 2)
+    assert max(signal_db, noise_db) < 0.03
+    assert interference_db < 0.1
+
+
+def test_one_undepleted_pump_gives_the_textbook_gain_and_noise_figure():
+    """At the gain peak, 13 THz below the pump, as GNPy's profile of standard fiber states it."""
+    (span,) = linkopt.evaluate(pumped(300, 0, 0, launch_dbm=-40)).tables["pumped_spans"]
+    area_m2 = np.mean([1e-12 / (1 / 83 + np.log(f / 193.4145) / 55.418) for f in (187, 200)])
+    gain_per_km = 3.313e-14 * 200 / 206.185 / area_m2 * 300 * 10**-0.05
+    alpha, z = 0.2 / 4.3429, np.linspace(0, 80, 4001)
+    rate = gain_per_km * np.exp(-alpha * (80 - z))
+    gained = (rate - rate[0]) / alpha
+    emitted = 2 * rate / -np.expm1(-h * 13e12 / (k * 298))
+    photons = np.trapezoid(emitted * np.exp(gained[-1] - gained - alpha * (80 - z)), z) * 10**-0.05
+    assert span["on_off_gain_db"][0] == pytest.approx(4.3429 * gained[-1], abs=0.01)
+    figure_db = to_db(1 + photons) - 4.3429 * gained[-1]
+    assert span["effective_noise_figure_db"][0] == pytest.approx(figure_db, abs=0.01)
+    along = span["along"]
+    expected_dbm = to_db(300) - 0.5 - 0.2 * (80 - along["distance_km"])
+    assert to_db(along["pumps_mw"][0]) == pytest.approx(expected_dbm, abs=0.01)
+
+
+def test_on_off_gain_is_against_the_span_with_its_pumps_off():
+    on, off = (linkopt.evaluate(pumped(mw, mw, mw, launch_dbm=10)) for mw in (250, 0))
+    gain_db = on.tables["pumped_spans"][0]["on_off_gain_db"]
+    assert gain_db == pytest.approx(on.total_dbm - off.total_dbm, abs=0.01)
+
+
+def test_gradients_match_finite_differences_in_both_modes_with_a_pump_at_zero():
+    link = pumped(300, 0, 200)
+
+    def gsnr_db(values):
+        fiber = {"pump_power_mw": values[None, :3] * 100, "raman_strength": values[3]}
+        launch_dbm = 3 + values[4] * np.linspace(-1, 1, 12)
+        return link.propagate(launch_dbm, parameters={"fiber": fiber}).gsnr_db[2]
+
+    point, steps = np.array([3, 0, 2, 1, 0], np.float32), 0.02 * np.eye(5, dtype=np.float32)
+    expected = [(gsnr_db(point + step) - gsnr_db(point - step)) / 0.04 for step in steps]
+    for slope in (jax.grad, jax.jacfwd):
+        assert slope(gsnr_db)(point) == pytest.approx(np.array(expected), rel=0.01, abs=0.003)
+
+
+def test_a_solve_that_does_not_settle_is_never_a_number():
+    link = pumped(9000, 9000, 9000, raman_strength=10, pump_efficiency=10)
+    with pytest.raises(Error, match=r"element 1 .*did not settle") as caught:
+        linkopt.evaluate(link)
+    assert caught.value.exit_status == 1
+    assert np.isnan(link.propagate().signal_dbm).all()
+
+
+def test_free_pumps_flatten_within_their_limits(tmp_path, command):
+    link = pumped(100, 100, 100, ranged=(20, 400), max_total_pump_mw=330, launch_dbm=6)
+    linkopt.save(
+        link.replace(launch=Launch(power_dbm=6, min_dbm=6, max_dbm=6)), tmp_path / "a.toml"
+    )
+    status, out, _ = command(
+        "linkopt", "optimize", tmp_path / "a.toml", "--objective", "min-gsnr", "--json"
+    )
+    result = json.loads(out)
+    pump_mw = np.array([pump["power_mw"] for pump in result["pumped_spans"][0]["pumps"]])
+    assert status == 0
+    assert pump_mw.min() >= 20 - 1e-3
+    assert pump_mw.sum() <= 330.1
+    brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd)
+    gain_db = brute.solve(to_linear(link.launch_dbm), pump_mw).gain_db
+    assert result["total_dbm"] == pytest.approx(6 + gain_db, abs=0.02)
+    assert result["summary"]["min_gsnr_db"] > linkopt.evaluate(link).summary["min_gsnr_db"]
+
+
+def test_an_all_raman_line_is_cut_at_its_pumps():
+    span = pumped(200, 200, 200)
+    line = span.replace(elements=span.elements * 4)
+    light = span.transmit()
+    for _ in range(2):
+        light = span.transmit(light)
+    assert abs(line.propagate().gsnr_db - span.propagate(light).gsnr_db).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"pumps": {"frequency_thz": 205, "power_mw": 1}}, "a list of tables"),
+        ({"pumps": [{"frequency_thz": 1450, "power_mw": 1}]}, "entry 1: `frequency_thz`"),
+        ({"pumps": [{"frequency_thz": 205, "power_mw": 1, "direction": "up"}]}, "'forward'"),
+        ({"pumps": [{"frequency_thz": 187.01, "power_mw": 1}]}, "lies in a channel"),
+        ({"lumped_losses": [{"position_km": 90, "loss_db": 1}]}, "past `length_km`"),
+        ({"raman_gain": {"offset_thz": [0, 13], "gain_per_w_km": [0, 4e-4]}}, "by 1000"),
+        ({"temperature_k": 25}, "temperature_k"),
+    ],
+)
+def test_bad_values_are_refused_by_cause(values, cause):
+    with pytest.raises(InputError, match=cause):
+        Link(PLAN, [Fiber(length_km=80, **values)])
+
+
+def test_pumps_need_raman_scattering():
+    with pytest.raises(InputError, match="raman = false"):
+        pumped(1, 1, 1).replace(physics=Physics(raman=False))
