@@ -1,7 +1,7 @@
 """What every gain model offers: to tables of measurements, and to links."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -98,7 +98,10 @@ class Make(ABC):
 
     def with_params(self, params: Any) -> Self:
         """The same make with other weights. Under `jit` or `grad` they may be tracers: `response`
-        and `terms` are then differentiable in them, and keep their structure and shapes."""
+        and `terms` are then differentiable in them, and keep their structure and shapes. Any part
+        of `params` will do."""
+        if params:
+            raise InputError("the make has no weights to change.")
         return self
 
     def module(self, frequency_thz: ArrayLike) -> GainModule:
@@ -184,7 +187,9 @@ class GainModel(Make):
         return traverse_util.unflatten_dict(weights, sep=".")
 
     def with_params(self, params: Any) -> Self:
-        given, known = traverse_util.flatten_dict(params, sep="."), self.weight_names
+        if not isinstance(params, Mapping):
+            raise InputError("give the weights as a nested dict, like the model's `params`.")
+        given, known = traverse_util.flatten_dict(dict(params), sep="."), self.weight_names
         for name, value in given.items():
             if name not in known:
                 raise InputError(f"the model has no weights `{name}`. {suggest(name, known)}")

@@ -143,13 +143,8 @@ class Catalog:
         _check_keys(weights, self.models, f'parameters["{MODELS}"]')
         for name, params in weights.items():
             make = self.models[name]
-            if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, make.params):
-                raise InputError(
-                    f"the weights of `{name}` must keep all their keys and shapes. Start from "
-                    f'`link.parameters["{MODELS}"]["{name}"]`.'
-                )
-            traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
-            makes[make] = make.with_params(params if traced else jax.device_get(params))
+            with located(f'parameters["{MODELS}"]["{name}"]'):
+                makes[make] = make.with_params(params)
         return makes
 
     def _indices(self, names: Sequence[tuple[str, str]]) -> dict[tuple[int, str], np.ndarray]:

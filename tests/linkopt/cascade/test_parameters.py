@@ -90,7 +90,7 @@ def test_changed_weights_become_the_links_model():
         ({"fiber": {"lenght_km": 1}}, "Did you mean `length_km`"),
         ({"fiber": {"length_km": [1, 2]}}, "a row for each fiber"),
         ({"fiber": {"loss_db_per_km": [1, 2, 3]}}, "a row for each fiber"),
-        ({"models": {"lumentum-roadm20": {"x": 1}}}, "keep all their keys"),
+        ({"models": {"lumentum-roadm20": {"x": 1}}}, "no weights `x`"),
         ({"fiber": {"length_km": -5}}, "element 2 .*length_km"),
     ],
 )
