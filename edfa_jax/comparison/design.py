@@ -23,6 +23,8 @@ MAX_PARTNERS = 32
 """A per-device model is tested on this many units at most, so that time is linear in units."""
 _SMALL_FLEET = 3
 """Up to here, adaptation starts from all the other units; beyond, from the other half."""
+_MOST_OTHERS = 8
+"""Of that half, a sample of this size is enough to learn the make."""
 
 Rows = Int[np.ndarray, " rows"]
 
@@ -81,6 +83,7 @@ def jobs(fold: Fold, architecture: str, knows_units: bool) -> Iterator[Job]:
         for group in (units[start::count] for start in range(count)):
             if newcomers := tuple(unit for unit in group if unit in fold.scored):
                 others = tuple(unit for unit in units if unit not in group)
+                others = others[:: -(-len(others) // _MOST_OTHERS)]
                 yield Job(architecture, fold, "adapted", others, newcomers)
     for unit in fold.scored:
         start = fold.scored.index(unit)
