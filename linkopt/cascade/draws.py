@@ -1,8 +1,7 @@
 """Plausible versions of a link: other units, model errors, channel loadings and aged spans."""
 
 import itertools
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -17,10 +16,10 @@ from linkopt.elements.block import Lottery
 from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.physics.light import Spectrum
 
-_AT_ONCE = 128
-"""Draws are run in groups of this size, which bounds memory."""
-_MAX_VALUES = 20_000_000
-"""Draws times stages times channels that are held at once."""
+_AT_ONCE = 64
+"""Draws are made and run in groups of this size, which bounds memory."""
+_MAX_VALUES = 1_000_000
+"""Draws times stages times channels in one group."""
 _SEED_STRIDE = 7919
 
 
@@ -40,11 +39,6 @@ def is_uncertain(link: Link) -> bool:
 
 def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws:
     """Draw the amplifiers and, with `conditions`, the aging and the loading."""
-    if count * _values(link) > _MAX_VALUES:
-        raise InputError(
-            f"{link.where('[robust]')}: {count} draws of so long a link need too much memory. "
-            "Lower `draws`, or optimize the expected link alone with `--nominal`."
-        )
     random, seeds = np.random.default_rng(seed), itertools.count(seed, _SEED_STRIDE)
     lottery = Lottery(count, seeds, random, link.robust if conditions else None)
     fields = link.layout.fields(lambda stack: stack.block.draw(stack.runs, lottery), axis=1)
@@ -57,24 +51,19 @@ def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws
     return to_device(Draws(fields, lit))
 
 
-def _values(link: Link) -> int:
-    return link.layout.size * len(link.frequency_thz)
+def groups(link: Link, count: int, seed: int, *, conditions: bool = True) -> Iterator[Draws]:
+    """At least `count` draws, in groups of one size."""
+    size = max(1, min(count, _AT_ONCE, _MAX_VALUES // (link.layout.size * len(link.frequency_thz))))
+    for own_seed in np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist():
+        yield draw(link, size, own_seed, conditions=conditions)
 
 
-def over_draws(
-    function: Callable[[Spectrum], Any], line: Line, draws: Draws, launch_dbm: PerChannel
-) -> Any:
-    """A function of the received spectrum, for every draw."""
-
-    def run(one: Draws) -> Any:
-        return function(line.replaced(one.fields).send(launch_dbm, one.lit)[0])
-
-    if len(draws.lit) <= _AT_ONCE:
-        return jax.vmap(run)(draws)
-    return jax.lax.map(run, draws, batch_size=_AT_ONCE)
+def send(line: Line, launch_dbm: PerChannel, one: Draws) -> Spectrum:
+    """What arrives in one draw."""
+    return line.replaced(one.fields).send(launch_dbm, one.lit)[0]
 
 
-_spectra = partial(over_draws, lambda spectrum: spectrum)
+_spectra = jax.vmap(send, (None, None, 0))
 
 
 def sample_link(
@@ -88,9 +77,8 @@ def sample_link(
     if count < 1:
         raise InputError("`count` must be at least 1.")
     link = link if launch_dbm is None else link.with_launch(launch_dbm)
-    size = max(1, min(count, _AT_ONCE, _MAX_VALUES // 10 // _values(link)))
-    parts = []
-    for part_seed in np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist():
-        draws = draw(link, size, part_seed, conditions=conditions)
-        parts.append(jax.device_get(run(_spectra, link.layout.line, draws, link.launch_dbm)))
+    parts = [
+        jax.device_get(run(_spectra, link.layout.line, link.launch_dbm, draws))
+        for draws in groups(link, count, seed, conditions=conditions)
+    ]
     return jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)

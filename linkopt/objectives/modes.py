@@ -9,6 +9,9 @@ from linkopt.spec.sections import Mode, Receiver
 
 Gsnr = Float[np.ndarray, "*draws channels"]
 
+_STAIRS = 4
+"""Stairs with no rise fill their number up to a multiple of this, to share compiled code."""
+
 
 class Stairs(NamedTuple):
     """Each channel's rate against its GSNR. There is a stair for each mode, lowest first."""
@@ -20,11 +23,13 @@ class Stairs(NamedTuple):
 
     @classmethod
     def of(cls, receiver: Receiver, baud_gbd: Float[np.ndarray, " channels"]) -> "Stairs":
-        modes, shape = ranked(receiver), (len(receiver.modes), len(baud_gbd))
-        needed_db = [[mode.required_gsnr_db + receiver.margin_db] * shape[1] for mode in modes]
-        rate_gbps = np.reshape([mode.rate_gbps * mode.fits(baud_gbd) for mode in modes], shape)
-        rise_gbps = np.diff(np.maximum.accumulate(rate_gbps), axis=0, prepend=0)
-        return cls(np.reshape(needed_db, shape), rise_gbps)
+        modes = ranked(receiver)
+        stairs = _STAIRS * max(1, -(-len(modes) // _STAIRS))
+        needed_db, rate_gbps = np.zeros((2, stairs, len(baud_gbd)))
+        for stair, mode in enumerate(modes):
+            needed_db[stair:] = mode.required_gsnr_db + receiver.margin_db
+            rate_gbps[stair] = mode.rate_gbps * mode.fits(baud_gbd)
+        return cls(needed_db, np.diff(np.maximum.accumulate(rate_gbps), axis=0, prepend=0))
 
     def rate_gbps(self, gsnr_db: Gsnr) -> Gsnr:
         """The rate of the best mode that each channel can carry."""

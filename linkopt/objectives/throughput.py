@@ -35,14 +35,14 @@ class Throughput(Objective):
         return (spectrum.lit * rate_gbps).sum() / (_GBPS_PER_GBD_DB * lit_gbd)
 
     def summary(self, spectrum: Spectrum, wishes: Wishes) -> Figures:
-        if not len(wishes.stairs.gsnr_db):
+        if not wishes.stairs.rise_gbps.any():
             return {}
         return {"throughput_tbps": wishes.stairs.rate_gbps(spectrum.gsnr_db).sum(-1) / 1e3}
 
     def prepared(self, wishes: Wishes, given: Spectrum) -> tuple[Objective, Wishes]:
-        if not len(wishes.stairs.gsnr_db):
+        if not wishes.stairs.rise_gbps.any():
             raise InputError(
-                "`throughput` needs the transceivers' modes. Under [receiver], state such as "
+                "`throughput` needs modes that fit the channels. Under [receiver], state such as "
                 'modes = [{ name = "400G", rate_gbps = 400, required_gsnr_db = 17.3 }].'
             )
         return self, wishes

@@ -1,6 +1,6 @@
 """The search for the best launch and settings, from its first launch to its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
@@ -13,12 +13,12 @@ from linkopt.evaluation.loads import before_adding
 from linkopt.evaluation.results import Result, measure_result
 from linkopt.objectives.registry import choose_objective
 from linkopt.physics.light import Spectrum
+from linkopt.search.drawn import fresh_judge
 from linkopt.search.level import Outcome, Request, search, search_at
 from linkopt.search.live import unheld_notes
 from linkopt.search.optimum import Baseline, Optimum
 from linkopt.search.problem import Problem, Progress, Verdict
-from linkopt.search.robust import robust_judge, robust_program
-from linkopt.search.solvers import solve
+from linkopt.search.robust import search_draws
 from linkopt.search.solvers.program import FEASIBLE_DB, Point, Program
 from linkopt.search.steps import put_on_steps
 from linkopt.search.vouching import vouch
@@ -32,7 +32,8 @@ class _Choice(NamedTuple):
     converged: bool
     iterations: int
     baselines: dict[str, Point]
-    score: Callable[[Point], float]
+    judge: Callable[[Sequence[Point]], list[float]]
+    """The scores of some points."""
 
 
 def optimize(
@@ -109,25 +110,24 @@ def _on_expected_link(outcome: Outcome) -> _Choice:
         best.converged,
         outcome.climber.iterations,
         outcome.baselines,
-        lambda point: _verdict(problem, point).score,
+        lambda points: [_verdict(problem, point).score for point in points],
     )
 
 
 def _over_draws(problem: Problem, nominal: _Choice, max_iterations: int | None) -> _Choice:
-    program, point = robust_program(problem, nominal.point), nominal.point.copy()
-    solution = solve(program, point[problem.variables.free], max_iterations)
-    point[problem.variables.free] = solution.point
-    iterations = nominal.iterations + solution.iterations
+    program, point, converged, iterations = search_draws(problem, nominal.point, max_iterations)
     baselines = nominal.baselines | {"nominal": nominal.point}
-    return _Choice(point, program, solution.converged, iterations, baselines, robust_judge(problem))
+    iterations += nominal.iterations
+    return _Choice(point, program, converged, iterations, baselines, fresh_judge(problem))
 
 
 def _no_worse_than_baselines(outcome: Outcome, choice: _Choice) -> _Choice:
-    points = [choice.point] * outcome.best.feasible
-    points += [p for p in choice.baselines.values() if _verdict(outcome.problem, p).meets_limits]
-    if not points:
+    points = [choice.point, *choice.baselines.values()]
+    allowed = [outcome.best.feasible]
+    allowed += [_verdict(outcome.problem, point).meets_limits for point in points[1:]]
+    if not any(allowed):
         raise outcome.climber.conflict()
-    return choice._replace(point=max(points, key=choice.score))
+    return choice._replace(point=points[np.where(allowed, choice.judge(points), -np.inf).argmax()])
 
 
 def _on_steps(problem: Problem, choice: _Choice) -> _Choice:
@@ -149,14 +149,14 @@ def _on_steps(problem: Problem, choice: _Choice) -> _Choice:
 
 
 def _optimum(outcome: Outcome, choice: _Choice) -> Optimum:
-    problem, point = outcome.problem, choice.point
+    problem, link, point = outcome.problem, outcome.problem.link, choice.point
     variables, aim = problem.variables, problem.aim(problem.objective, problem.wishes)
     result, report = _result(problem, point), None
     result.warnings.extend([*outcome.notes, *_notes(problem, choice, result)])
     if "nominal" in choice.baselines:
-        scores = {name: choice.score(other) * aim.unit for name, other in choice.baselines.items()}
-        score, percentile = choice.score(point) * aim.unit, problem.link.robust.percentile
-        report = {"percentile": percentile, "score": score, "baselines": scores}
+        score, *others = np.multiply(choice.judge([point, *choice.baselines.values()]), aim.unit)
+        scores = dict(zip(choice.baselines, map(float, others), strict=True))
+        report = {"percentile": link.robust.percentile, "score": float(score), "baselines": scores}
     return Optimum(
         **{field.name: getattr(result, field.name) for field in fields(result)},
         objective=problem.objective.name,

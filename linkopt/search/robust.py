@@ -1,111 +1,42 @@
-"""Optimizing the mean or a low percentile of an objective, over many draws of a link."""
+"""Optimizing the mean or a low percentile of an objective, over many draws of a link.
 
-from collections.abc import Callable
+A pass over the draws is costly, and a search would need some fifty. But every draw's terms move
+much as the expected link's do. So one pass anchors a model in which they move just so, with the
+true slope at its anchor. The solver works on that model, and its optimum is the next anchor.
+"""
+
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy.special import betainc
 
-from linkopt.cascade.draws import Draws, draw, over_draws
-from linkopt.cascade.programs import run
-from linkopt.objectives.base import Goal, Objective
-from linkopt.objectives.wishes import Wishes
-from linkopt.physics.arrays import Array, Scalar
-from linkopt.physics.light import Spectrum
-from linkopt.search.problem import Aim, Problem
+from linkopt.objectives.base import Goal
+from linkopt.search.drawn import SOFTNESS_DB, Sides, sloped_draws
+from linkopt.search.problem import Problem
+from linkopt.search.solvers import solve, within_limits
 from linkopt.search.solvers.program import Local, Point, Program, remembering
-from linkopt.search.variables import Movable
 
-_SOFTNESS_DB = 0.03
-"""The worst channel of each draw is a soft minimum of this width, so that the score is smooth."""
 _SHARPNESS = 20
 """Of the percentile, while searching. A sharper one would fit the few draws next to it."""
 _STIFFNESS_PER_DB = 0.003
 """Neighbors pay this for leaving the expected launch apart, or slack channels would wander."""
-_CHECKS_PER_DRAW = 4
-_JUDGED = 6
 _TOLERANCE_DB = 0.01
+_SETTLED = 0.5
+"""It has converged when a model's optimum is better by less than this share of the tolerance."""
+_PASSES = 30
+_MOST_CURVATURE = 300.0
+"""A model whose optimum proves worse is given four times the curvature, up to this."""
 
 
-class _Drawn(NamedTuple):
-    movable: Movable
-    wishes: Wishes
-    unit: float
-    draws: Draws
-    full_load: Array | None
-    """The lit channels of the expected link, if the draws light fewer."""
+class Found(NamedTuple):
+    """The best point over the draws, and a program that holds near it."""
 
-    @classmethod
-    def of(cls, problem: Problem, aim: Aim, count: int, seed: int) -> "_Drawn":
-        link = problem.link
-        full_load = link.loading.lit if link.robust.min_load < 1 else None
-        movable = problem.variables.movable(link.layout)
-        return cls(movable, aim.wishes, aim.unit, draw(link, count, seed), full_load)
-
-
-def robust_program(problem: Problem, expected: Point) -> Program:
-    """The problem's limits on the expected link, with the score over the draws as its one term.
-
-    `expected` is the best point for the expected link.
-    """
-    robust, objective, variables = problem.link.robust, problem.objective, problem.variables
-    aim = problem.aim(objective, objective.smoothed(problem.wishes))
-    drawn = _Drawn.of(problem, aim, robust.draws, 2 * robust.seed)
-    weights = rank_weights(robust.draws, robust.percentile, _SHARPNESS)
-    nominal, launch = problem.moving(aim, expected, variables.free), variables.is_launch
-
-    def at(values: Point) -> Local:
-        point = expected.copy()
-        point[variables.free] = values
-        smooth = run(_smooth_score, point, drawn, weights, constants=(objective,))
-        score, slopes = (np.array(x, float) for x in smooth)
-        jumps_db = np.diff((point - expected)[launch])
-        score -= _STIFFNESS_PER_DB * jumps_db @ jumps_db
-        slopes[launch] += 2 * _STIFFNESS_PER_DB * np.diff(jumps_db, prepend=0, append=0)
-        return _with_term(nominal.at(values), score, slopes[variables.free])
-
-    return replace(
-        nominal,
-        at=remembering(at),
-        goal=Goal.RAISE,
-        scale=nominal.scale / 2,
-        tolerance_db=_TOLERANCE_DB,
-    )
-
-
-def _with_term(local: Local, term: np.ndarray, slopes: Point) -> Local:
-    """The same limits, with one other term."""
-
-    def pull(weight: np.ndarray, limit_weights: np.ndarray) -> np.ndarray:
-        none = np.zeros((*weight.shape[:-1], len(local.terms)))
-        return weight * slopes + local.pull(none, limit_weights)
-
-    return Local(term[None], local.slack, pull)
-
-
-def robust_judge(problem: Problem) -> Callable[[Point], float]:
-    """Score points exactly, on more draws, none of which the search has seen."""
-    robust = problem.link.robust
-    scores = drawn_scores(problem, _CHECKS_PER_DRAW * robust.draws)
-
-    def judge(point: Point) -> float:
-        if robust.percentile is None:
-            return float(scores(point).mean())
-        return float(np.percentile(scores(point), robust.percentile))
-
-    return remembering(judge, _JUDGED)
-
-
-def drawn_scores(problem: Problem, count: int) -> Callable[[Point], Float[np.ndarray, " draws"]]:
-    """A point's exact score on each of some draws that no search has seen."""
-    objective = problem.objective
-    aim = problem.aim(objective, problem.wishes)
-    drawn = _Drawn.of(problem, aim, count, 2 * problem.link.robust.seed + 1)
-    return lambda point: np.asarray(run(_scores, point, drawn, constants=(objective, 0.0)), float)
+    program: Program
+    point: Point
+    converged: bool
+    iterations: int
 
 
 def rank_weights(
@@ -122,32 +53,108 @@ def rank_weights(
     return np.diff(betainc(*shape, np.linspace(0, 1, count + 1)))
 
 
-def _scores(
-    objective: Objective, softness_db: float, point: Array, drawn: _Drawn
-) -> Float[Array, " draws"]:
-    (line, launch_dbm), wishes = drawn.movable.at(point), drawn.wishes
-    if drawn.full_load is not None:
-        wishes = wishes._replace(full_load=line.send(launch_dbm, drawn.full_load)[0])
+def search_draws(problem: Problem, expected: Point, max_iterations: int | None) -> Found:
+    """Search within the limits on the expected link, from its best point."""
+    search = _Search(problem, expected)
+    model, curvature, spent, converged = search.anchored(expected[search.free]), 1.0, 0, False
+    for _ in range(_PASSES):
+        left = max_iterations and max_iterations - spent
+        if left == 0 or curvature > _MOST_CURVATURE:
+            break
+        solution = solve(model.program(curvature), model.anchor, left)
+        spent += solution.iterations
+        if solution.score < model.score + _SETTLED * _TOLERANCE_DB:
+            converged = solution.converged
+            break
+        values = within_limits(search.nominal, solution.point)
+        if values is not None and (moved := search.anchored(values)).score > model.score:
+            model = moved
+        else:
+            curvature *= 4
+    return Found(model.near_anchor(), search.whole(model.anchor), converged, spent)
 
-    def least(terms: Array, counts: Array) -> Scalar:
-        terms = jnp.where(counts, terms, jnp.inf)
-        return -softness_db * jax.nn.logsumexp(-terms / softness_db) if softness_db else terms.min()
 
-    def score(spectrum: Spectrum) -> Scalar:
-        spectrum = spectrum._replace(lit=spectrum.lit & wishes.counted)
-        terms = jnp.ravel(objective.terms(spectrum, wishes)) / drawn.unit
-        counts = objective.counts(spectrum, wishes)
-        return sum(least(float(sign) * terms, counts) for sign in objective.goal.signs)
+class _Search:
+    """What all the models of one search share. They take the values that are free."""
 
-    return over_draws(score, line, drawn.draws, launch_dbm)
+    def __init__(self, problem: Problem, expected: Point) -> None:
+        objective, robust, variables = problem.objective, problem.link.robust, problem.variables
+        aim = problem.aim(objective, objective.smoothed(problem.wishes))
+        self.expected, self.free, self.launch = expected, variables.free, variables.is_launch
+        self.nominal = problem.moving(aim, expected, self.free)
+        self.weights = rank_weights(robust.draws, robust.percentile, _SHARPNESS)
+        self._draws = sloped_draws(problem, aim)
+
+    def whole(self, values: Point) -> Point:
+        point = self.expected.copy()
+        point[self.free] = values
+        return point
+
+    def anchored(self, values: Point) -> "_Model":
+        sides, slopes = self._draws(self.whole(values))
+        return _Model(self, values, sides, slopes[:, self.free])
+
+    def roughness(self, values: Point) -> tuple[float, Point]:
+        """What the launch pays for jumps against the expected one, and its slopes."""
+        jumps_db = np.diff((self.whole(values) - self.expected)[self.launch])
+        slopes = np.zeros(len(self.expected))
+        slopes[self.launch] = -2 * _STIFFNESS_PER_DB * np.diff(jumps_db, prepend=0, append=0)
+        return _STIFFNESS_PER_DB * jumps_db @ jumps_db, slopes[self.free]
 
 
-def _smooth_score(
-    objective: Objective, point: Array, drawn: _Drawn, weights: Float[Array, " draws"]
-) -> tuple[Scalar, Float[Array, " variables"]]:
-    """The score over the draws, and its gradient."""
+class _Model:
+    """The score over the draws near an anchor, at which its value and its slopes are true."""
 
-    def score(point: Array) -> Scalar:
-        return (jnp.sort(_scores(objective, _SOFTNESS_DB, point, drawn)) * weights).sum()
+    def __init__(self, search: _Search, anchor: Point, sides: Sides, slopes: np.ndarray) -> None:
+        self.search, self.anchor, self.sides = search, anchor, sides
+        self.local = search.nominal.at(anchor)
+        self.by_terms, self.by_slack = self.local.jacobians()
+        score, weights, own_slopes = self._ranked(0 * anchor)
+        self.correction = weights @ slopes - own_slopes
+        self.score = score - search.roughness(anchor)[0]
 
-    return jax.value_and_grad(score)(point)
+    def program(self, curvature: float) -> Program:
+        """With linear limits. A `curvature` of 1 is that which the variables' scales stand for."""
+        nominal = self.search.nominal
+
+        def at(values: Point) -> Local:
+            term, slopes = self._term(values, curvature)
+            slack = self.local.slack + self.by_slack @ (values - self.anchor)
+            return Local.dense(term, slack, (slopes, self.by_slack))
+
+        changes = {"goal": Goal.RAISE, "scale": nominal.scale / 2, "tolerance_db": _TOLERANCE_DB}
+        return replace(nominal, at=remembering(at), **changes)  # type: ignore[arg-type]
+
+    def near_anchor(self) -> Program:
+        """With the true limits."""
+
+        def at(values: Point) -> Local:
+            (term, slopes), local = self._term(values, 1), self.search.nominal.at(values)
+
+            def pull(weight: np.ndarray, limit_weights: np.ndarray) -> np.ndarray:
+                none = np.zeros((*weight.shape[:-1], len(local.terms)))
+                return weight @ slopes + local.pull(none, limit_weights)
+
+            return Local(term, local.slack, pull)
+
+        return replace(self.program(1), at=remembering(at))
+
+    def _term(self, values: Point, curvature: float) -> tuple[np.ndarray, np.ndarray]:
+        move = values - self.anchor
+        score, _, slopes = self._ranked(move)
+        roughness, rougher = self.search.roughness(values)
+        bend = curvature * move / self.search.nominal.scale**2
+        score += move @ (self.correction - bend / 2) - roughness
+        return np.array([score]), (slopes + self.correction - bend - rougher)[None]
+
+    def _ranked(self, move: Point) -> tuple[float, Float[np.ndarray, " draws"], Point]:
+        """The score if every draw's terms move as the expected link's, its weights and slopes."""
+        signs = self.search.nominal.goal.signs
+        sides = self.sides + np.outer(signs, self.by_terms @ move)
+        least = sides.min(-1, keepdims=True)
+        shares = np.exp((least - sides) / SOFTNESS_DB)
+        crowd = shares.sum(-1, keepdims=True)
+        scores = (least - SOFTNESS_DB * np.log(crowd)).sum((1, 2))
+        weights = self.search.weights[scores.argsort().argsort()]
+        prices = np.einsum("ds,dst->st", weights[:, None] / crowd[..., 0], shares)
+        return weights @ scores, weights, signs @ prices @ self.by_terms

@@ -3,8 +3,8 @@
 import numpy as np
 
 from edfa_jax.errors import InputError
+from linkopt.search.drawn import drawn_scores
 from linkopt.search.problem import Problem
-from linkopt.search.robust import drawn_scores
 from linkopt.search.solvers.program import Point
 
 _DRAWS = 128
@@ -21,9 +21,9 @@ def vouch(problem: Problem, point: Point) -> None:
     if not rough or np.array_equal(point, given):
         return
     aim = problem.aim(problem.objective, problem.wishes)
-    scores = drawn_scores(problem, _DRAWS)
+    scores = drawn_scores(problem, _DRAWS, (given, point))
     expected = np.array([problem.judge(aim, each).score for each in (given, point)])
-    doubts = expected - [np.percentile(scores(each), _PERCENTILE) for each in (given, point)]
+    doubts = expected - np.percentile(scores, _PERCENTILE, axis=1)
     gain, doubt = np.diff(expected)[0], doubts.clip(0).sum()
     if gain < doubt:
         raise InputError(

@@ -38,10 +38,23 @@ def solve(program: Program, start: Point, max_iterations: int | None = None) -> 
 
     Where no point meets the limits, the solution's prices name those in conflict.
     """
-    solver: Solver = multipliers if is_large(len(start)) else slsqp
+    solver = _solver(start)
     with one_thread():
         start = np.clip(start, program.lower, program.upper)
         return _persist(solver, program, start, max_iterations or solver.ITERATIONS)
+
+
+def within_limits(program: Program, point: Point) -> Point | None:
+    """The point, or else one near it that meets the limits, if there is any."""
+    if program.violation(program.at(point)) <= FEASIBLE_DB:
+        return point
+    with one_thread():
+        restored = _restore(_solver(point), program, point)
+    return restored.point if restored.feasible else None
+
+
+def _solver(start: Point) -> Solver:
+    return multipliers if is_large(len(start)) else slsqp
 
 
 def _persist(solver: Solver, program: Program, point: Point, iterations: int) -> Solution:

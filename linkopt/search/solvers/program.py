@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
@@ -13,7 +13,6 @@ from linkopt.objectives.base import Goal
 FEASIBLE_DB = 5e-4
 """A limit that is missed by less is met. Single precision resolves about 1e-5 dB."""
 
-Found = TypeVar("Found")
 Point = Float[np.ndarray, " variables"]
 Pull = Callable[
     [Float[np.ndarray, "*sums terms"], Float[np.ndarray, "*sums limits"]],
@@ -80,9 +79,9 @@ class Program:
         return float(move @ (pull - move / (2 * self.scale**2)))
 
 
-def remembering(at: Callable[[Point], Found], size: int = 3) -> Callable[[Point], Found]:
+def remembering(at: Callable[[Point], Local]) -> Callable[[Point], Local]:
     """A function that keeps its last results. Solvers ask for values and slopes apart."""
-    remembered = lru_cache(size)(lambda key: at(np.frombuffer(key)))
+    remembered = lru_cache(3)(lambda key: at(np.frombuffer(key)))
     return lambda point: remembered(point.tobytes())
 
 

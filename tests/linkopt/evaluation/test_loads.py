@@ -26,9 +26,10 @@ def test_dropping_channels_reports_how_far_the_survivors_move(chain, lumentum):
 
 
 def test_a_light_load_is_checked_against_the_measured_range(chain, lumentum):
-    link = chain(launch={"power_dbm": -19}, **lumentum)
-    assert not evaluate(link).excursions
-    assert evaluate(link, lit=np.arange(24) == 5).excursions
+    link = chain(launch={"power_dbm": -30}, **lumentum)
+    alone = evaluate(link, lit=np.arange(24) == 5)
+    assert alone.excursions[0]["value"] == pytest.approx(-48, abs=0.01)
+    assert "below the measured range" in alone.warnings[0]
 
 
 def test_the_figure_to_expect_lies_in_its_interval_and_below_the_exact_models(chain):

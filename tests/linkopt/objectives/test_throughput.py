@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edfa_jax import InputError
-from linkopt import Channels, Launch, Mode, Receiver, evaluate, load, optimize, save
+from linkopt import Mode, Receiver, evaluate, load, optimize, save
 
 MODES = [
     {"name": "200G", "rate_gbps": 200, "required_gsnr_db": 19.5},
@@ -17,7 +17,7 @@ MODES = [
 
 def test_each_channel_carries_the_best_mode_that_it_has_the_margin_for(chain, tmp_path):
     save(chain(4).replace(receiver=Receiver(modes=MODES, margin_db=0.5)), tmp_path / "link.toml")
-    result = evaluate(load(tmp_path / "link.toml"), np.linspace(-5, 4, 24))
+    result = evaluate(load(tmp_path / "link.toml"), np.linspace(-8, 4, 24))
     rate_gbps = np.select([result.gsnr_db >= 22.7, result.gsnr_db >= 20], [300, 200])
     assert set(rate_gbps) == {0, 200, 300}
     found = result.to_dict()
@@ -48,13 +48,13 @@ def test_throughput_beats_the_other_objectives_and_its_baselines(chain):
     assert result.modes["margin_db"].min() >= 0
 
 
-def test_throughput_equals_trying_every_assignment(chain):
-    plan, needs_db = Channels(first_thz=193, spacing_ghz=50, count=4), (19.5, 21.5)
+def test_throughput_equals_trying_every_assignment(chain, plan):
+    needs_db = (19.5, 21.5)
     modes = [Mode(rate_gbps=100 * (2 + n), required_gsnr_db=db) for n, db in enumerate(needs_db)]
-    link = chain().replace(channels=plan, launch=Launch(total_dbm=3.5))
+    link = chain(launch={"total_dbm": 3.5, "dark_thz": plan.grid_thz()[4:]})
     carried = []
     for levels in product((0, 1), repeat=4):
-        wanted = Receiver(required_gsnr_db=np.take(needs_db, levels))
+        wanted = Receiver(required_gsnr_db=np.resize(np.take(needs_db, levels), 24))
         if optimize(link.replace(receiver=wanted)).summary["min_margin_db"] >= 0:
             carried.append(0.8 + 0.1 * sum(levels))
     assert 0.8 < max(carried) < 1.2

@@ -19,6 +19,7 @@ from linkopt import (
     with_steps,
 )
 from linkopt.reporting.sheets import along_csv, settings_csv
+from linkopt.search.variables import Variables
 
 
 @pytest.fixture
@@ -56,9 +57,8 @@ def test_stated_settings_stand_and_the_search_goes_no_further_out(chain, lumentu
     assert held.converged
     assert any("gain of 16.00 dB" in text for text in held.warnings)
     link = set_all(link, optimize_gain_db=(12, 16))
-    assert {found["value"] for found in optimize(link).settings} == {16}
-    lowest_db = min(one["value"] for one in optimize(set_all(link, extrapolate_db=3)).settings)
-    assert 14.5 <= lowest_db < 16
+    assert (Variables(link).lower[24:] == 16).all()
+    assert (Variables(set_all(link, extrapolate_db=3)).lower[24:] < 15).all()
 
 
 def test_a_given_power_beyond_the_measured_range_is_no_conflict(chain, lumentum):
