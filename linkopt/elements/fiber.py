@@ -41,12 +41,12 @@ class Fiber(Element):
     block = Span
 
     length_km: Annotated[float, number(0, 1000)]
-    loss_db_per_km: Annotated[Curve, curve(0.01, 1000), PER_CHANNEL] = 0.2
+    loss_db_per_km: Annotated[Curve, curve(0.001, 1000), PER_CHANNEL] = 0.2
     dispersion_ps_nm_km: Annotated[Curve, curve(-500, 500), PER_CHANNEL] = 16.7
     """A number holds at 1550 nm."""
     dispersion_slope_ps_nm2_km: Annotated[float | None, number(-5, 5)] = None
     """With no slope, β2 is the same for all channels."""
-    effective_area_um2: Annotated[float, number(5, 200)] = silica.STANDARD_AREA_UM2
+    effective_area_um2: Annotated[float, number(1, 5000)] = silica.STANDARD_AREA_UM2
     """At 1550 nm."""
     input_loss_db: Offset = 0.0
     output_loss_db: Offset = 0.0

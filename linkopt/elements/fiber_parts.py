@@ -35,7 +35,7 @@ class LumpedLoss(Part):
     """A splice or a connector along a fiber."""
 
     position_km: Annotated[float, number(0, np.inf)]
-    loss_db: Annotated[float, number(0, 100)]
+    loss_db: Annotated[float, number(-100, 100)]
 
 
 class RamanGain(Part):

@@ -7,6 +7,7 @@ from linkopt.physics.arrays import Array, PerBin, backend
 
 REFERENCE_NM = 1550.0
 STANDARD_AREA_UM2 = 83.0
+_UNGUIDED_UM2 = 1e5
 CORE_AREA_UM2 = np.pi * 4.2**2
 NONLINEAR_INDEX_M2_PER_W = 2.6e-20
 
@@ -14,7 +15,8 @@ NONLINEAR_INDEX_M2_PER_W = 2.6e-20
 def inverse_area(area_um2: Array, frequency_thz: PerBin) -> PerBin:
     """One over the effective area in µm², from its value at `REFERENCE_NM`."""
     ratio = frequency_thz / nm_to_thz(REFERENCE_NM)
-    return 1 / area_um2 + backend(ratio).log(ratio) / CORE_AREA_UM2
+    per_um2 = 1 / area_um2 + backend(ratio).log(ratio) / CORE_AREA_UM2
+    return backend(per_um2).maximum(per_um2, 1 / _UNGUIDED_UM2)
 
 
 def gamma_per_mw_km(per_um2: PerBin, frequency_thz: PerBin) -> PerBin:
