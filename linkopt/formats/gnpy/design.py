@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from edfa_jax.errors import InputError, suggest
+from edfa_jax.units import to_linear
 from linkopt.formats.gnpy.files import Files, blame
 from linkopt.formats.gnpy.installed import (
     SimParams,
@@ -26,12 +27,16 @@ from linkopt.formats.gnpy.installed import (
 from linkopt.spec.sections import MAX_CHANNELS
 
 ANALYTIC = "gn_model_analytic"
+FORWARD, BACKWARD = "coprop", "counterprop"
 DEGREE_TARGETS = (
     "per_degree_pch_out_db",
     "per_degree_psd_out_mWperGHz",
     "per_degree_psd_out_mWperSlotWidth",
 )
 """A ROADM's target for one degree: in dBm, or in mW per GHz of symbol rate or of slot."""
+_ONE_BAND_THZ = 5.2
+_STEP_M = {"one band": 10_000, "wide band": 2000, "pumps": 20}
+"""At these steps GNPy's Raman solver is within about 0.01 dB. Its time grows with their number."""
 MAX_FIBER_KM = 50_000
 """The design splits a long fiber into spans, however many that takes."""
 
@@ -82,11 +87,12 @@ class Design:
     def transmit(self, path: list[Any], **raman_params: Any) -> "Transmission":
         """Propagate along a path, with the analytic interference whatever the settings name."""
         raman = self.settings["raman_params"] | raman_params
-        raman["flag"] = bool(raman["flag"]) or any(map(is_pumped, path))
+        if not raman["flag"] and any(map(is_pumped, path)):  # GNPy's own command stops here.
+            raman = {"flag": True, **converged_raman(np.zeros(1), pumped=True)}
         crossed = copy.deepcopy(path)
         with blame(self.files.topology.path), _simulation({"raman_params": raman}):
             spectrum = propagate(crossed, self.request, self.library)
-        return Transmission(path, crossed, spectrum, raman["flag"])
+        return Transmission(path, crossed, spectrum, bool(raman["flag"]))
 
     def notes(self, path: list[Any]) -> list[str]:
         """GNPy's own warnings, where they are about this path or a library entry left unused."""
@@ -113,9 +119,27 @@ class Transmission:
         return self.crossed[-1].snr
 
 
+def converged_raman(frequency_thz: np.ndarray, *, pumped: bool) -> dict[str, Any]:
+    """GNPy's `raman_params`, but for the flag. Its defaults are too coarse for wide bands."""
+    wide = np.ptp(frequency_thz) > _ONE_BAND_THZ
+    step_m = _STEP_M["pumps" if pumped else "wide band" if wide else "one band"]
+    steps = {"solver_spatial_resolution": step_m, "result_spatial_resolution": max(step_m, 200)}
+    return {"method": "perturbative", "order": 4, **steps}
+
+
 def is_pumped(node: Any) -> bool:
     """Whether an element is a fiber with Raman pumps."""
     return isinstance(node, elements.RamanFiber)
+
+
+def pump_powers_mw(fiber: Any) -> list[float]:
+    """Each pump's power before the connector at its own end, for what GNPy has in the fiber."""
+    params = fiber.params
+    ports_db = {FORWARD: params.con_in + params.att_in, BACKWARD: params.con_out}
+    return [
+        1000 * pump.power * float(to_linear(ports_db[pump.propagation_direction]))
+        for pump in fiber.raman_pumps
+    ]
 
 
 def amplifiers_of(node: Any) -> list[Any]:

@@ -12,8 +12,14 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import nm_to_thz, thz_to_nm, to_db, to_linear
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Attenuator, Element, Equalizer, Fiber
-from linkopt.formats.gnpy.design import Transmission, amplifiers_of
-from linkopt.formats.gnpy.installed import elements
+from linkopt.formats.gnpy.design import (
+    FORWARD,
+    Transmission,
+    amplifiers_of,
+    is_pumped,
+    pump_powers_mw,
+)
+from linkopt.formats.gnpy.installed import DEFAULT_RAMAN_COEFFICIENT, elements
 from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
 from linkopt.spec.sections import Channels, Launch, Physics, Receiver
@@ -36,6 +42,14 @@ _GNPY_KEYS = {
     "output_loss_db": "`out_voa` or `con_out`",
     "extra_loss_db": "`loss`",
     "loss_db": "`loss`",
+    "position_km": "`position`",
+    "pumps": "`raman_pumps`",
+    "power_mw": "`power` in mW",
+    "temperature_k": "`temperature`",
+    "raman_gain": "`raman_coefficient`",
+    "offset_thz": "`frequency_offset` in THz",
+    "gain_per_w_km": "`g0` in 1/(W·km)",
+    "reference_thz": "`reference_frequency` in THz",
     "gain_db": "`gain_target`, as designed",
     "tilt_db": "`tilt_target`",
     "max_output_dbm": "`p_max`",
@@ -49,7 +63,7 @@ _GNPY_KEYS = {
     "launch_reference_dbm": "`tx_power_dbm` less `delta_pdb`",
     "power_dbm": "`tx_power_dbm`",
     "first_thz": "`f_min` in THz",
-    "frequency_thz": "`f_min` to `f_max` in THz",
+    "frequency_thz": "a frequency in THz",
     "spacing_ghz": "`slot_width` in GHz",
     "slot_ghz": "`slot_width` in GHz",
     "baud_gbd": "`baud_rate` in GBd",
@@ -163,9 +177,14 @@ def _attenuator(fused: Any) -> Attenuator:
 
 def _fiber(fiber: Any) -> Fiber:
     params = fiber.params
-    if isinstance(fiber, elements.RamanFiber):
-        raise InputError("Raman pumps are not modeled. Choose a path without them.")
-    lumped_db = sum(lumped["loss"] for lumped in params.lumped_losses)
+    lumped = [(lump["position"], lump["loss"]) for lump in params.lumped_losses]
+    extras = {
+        "lumped_losses": [{"position_km": km, "loss_db": db} for km, db in sorted(lumped)],
+        "raman_gain": _raman_gain(params),
+    }
+    if is_pumped(fiber):
+        pumps = zip(fiber.raman_pumps, pump_powers_mw(fiber), strict=True)
+        extras |= {"pumps": [_pump(*pair) for pair in pumps], "temperature_k": fiber.temperature}
     # GNPy states dispersion and area at a reference wavelength of its own; ours is 1550 nm.
     ratio = REFERENCE_NM / thz_to_nm(params.ref_frequency / 1e12)
     dispersion, slope = params.dispersion * 1e6, params.dispersion_slope
@@ -183,8 +202,30 @@ def _fiber(fiber: Any) -> Fiber:
         dispersion_slope_ps_nm2_km=slope,
         effective_area_um2=_short(area_um2),
         input_loss_db=_short(params.con_in + params.att_in),
-        output_loss_db=_short(params.con_out + lumped_db),
+        output_loss_db=_short(params.con_out),
+        **{key: value for key, value in extras.items() if value},
     )
+
+
+def _pump(pump: Any, power_mw: float) -> dict[str, Any]:
+    direction = "forward" if pump.propagation_direction == FORWARD else "backward"
+    frequency_thz = _short(pump.frequency / 1e12)
+    return {"frequency_thz": frequency_thz, "power_mw": _short(power_mw), "direction": direction}
+
+
+def _raman_gain(params: Any) -> dict[str, Any] | None:
+    """The fiber's own, unless that is GNPy's default for silica."""
+    normalized, offset_hz = params.raman_coefficient
+    usual, stated = DEFAULT_RAMAN_COEFFICIENT, params.asdict()["raman_coefficient"]
+    silica = usual["gamma_raman"] / usual["reference_frequency"]
+    own = normalized[offset_hz >= 0]
+    if len(own) == len(silica) and np.allclose(own, silica, rtol=1e-4, atol=0, equal_nan=True):
+        return None
+    return {
+        "offset_thz": np.divide(stated["frequency_offset"], 1e12).round(6),
+        "gain_per_w_km": np.multiply(stated["g0"], 1000).round(6),
+        "reference_thz": _short(stated["reference_frequency"] / 1e12),
+    }
 
 
 def _amplifier(designed: Any, edfa: Any) -> Amplifier:

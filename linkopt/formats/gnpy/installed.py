@@ -6,7 +6,7 @@ try:
     import networkx
     import oopt_gnpy_libyang as libyang
     from gnpy.core import elements
-    from gnpy.core.parameters import SimParams
+    from gnpy.core.parameters import DEFAULT_RAMAN_COEFFICIENT, SimParams
     from gnpy.core.utils import automatic_nch
     from gnpy.tools import convert_legacy_yang, json_io, yang_convert_utils
     from gnpy.tools.worker_utils import designed_network
@@ -15,6 +15,7 @@ except ImportError:
     raise Error("Working with GNPy's networks needs gnpy: pip install 'edfa-jax[gnpy]'.") from None
 
 __all__ = [
+    "DEFAULT_RAMAN_COEFFICIENT",
     "SimParams",
     "automatic_nch",
     "compute_constrained_path",

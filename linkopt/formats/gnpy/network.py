@@ -11,9 +11,10 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike, write_folder
 from linkopt.cascade.link import Link
-from linkopt.elements import Amplifier, Equalizer
-from linkopt.formats.gnpy.agreement import compare, converged_raman
-from linkopt.formats.gnpy.design import Design, amplifiers_of, design, is_pumped
+from linkopt.elements import Amplifier, Equalizer, Fiber
+from linkopt.formats.gnpy.agreement import compare
+from linkopt.formats.gnpy.design import Design, amplifiers_of, converged_raman, design, is_pumped
+from linkopt.formats.gnpy.fibers import pump_operational
 from linkopt.formats.gnpy.files import Document, Files, as_text, check, read_files, warn
 from linkopt.formats.gnpy.installed import elements
 from linkopt.formats.gnpy.pinning import pinned
@@ -58,7 +59,7 @@ def export_gnpy_network(
         files = read_files(topology, equipment, configs, None, sim_params)
         designed = design(files, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
         path, inputs = _path_of(link, designed), [*inputs, *files.paths]
-        settings = _settings(point, path)
+        settings = _settings(point, path, files)
     files = replace(_renamed(files), sim_params=_sim_params(link, path))
     files, lowered_db = pinned(replace(designed, files=files), path, settings, point)
     alone = topology is None
@@ -113,7 +114,8 @@ def _path_of(link: Link, designed: Design) -> list[Any]:
     return designed.route(ends[0][0], ends[1][0], names)
 
 
-def _settings(point: OperatingPoint, path: list[Any]) -> Settings:
+def _settings(point: OperatingPoint, path: list[Any], files: Files) -> Settings:
+    stated = {element["uid"]: element for element in files.topology.content["elements"]}
     link, nodes, settings = point.link, {node.uid: node for node in path}, Settings({}, {})
     for index, element in enumerate(link.elements):
         node = nodes.get(element.name)
@@ -121,6 +123,9 @@ def _settings(point: OperatingPoint, path: list[Any]) -> Settings:
             loss_db = (-point.gains_db(index, index + 1)).clip(0)
             degree = point.equalizer(index) or point.fixed_loss(point.power_dbm[index], loss_db)
             settings.degrees[element.name] = degree
+        elif isinstance(element, Fiber) and is_pumped(node):
+            con_out_db = stated[element.name]["params"]["con_out"]
+            settings.operational[element.name, 0] = pump_operational(element, point, con_out_db)
         elif isinstance(element, Amplifier):
             own_hz = element.channels_thz(link.frequency_thz)[0] * 1e12
             for band, edfa in enumerate(amplifiers_of(node)):

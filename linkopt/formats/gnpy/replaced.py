@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linkopt.formats.gnpy.design import DEGREE_TARGETS, Design, Transmission, amplifiers_of
+from linkopt.formats.gnpy.design import (
+    DEGREE_TARGETS,
+    Design,
+    Transmission,
+    amplifiers_of,
+    is_pumped,
+    pump_powers_mw,
+)
 from linkopt.formats.gnpy.installed import elements
 
 _SAME_DB = 0.005
@@ -23,6 +30,10 @@ _AGING = "GNPy adds the `EOL` of the library's `Span` to a span's last connector
 _SPLIT = (
     "GNPy splits a fiber longer than the library's `max_length`, and gives every piece the "
     "connectors and lumped losses of the whole, but no pumps. --no-insert-edfas keeps it whole"
+)
+_PUMP = (
+    "GNPy takes the stated `con_out` off every pump, and a link the loss at the pump's own end. "
+    "The link's pump power gives what GNPy has in the fiber"
 )
 _AREA = "GNPy takes `gamma` from `effective_area`, where the element or its type states one"
 _BOOSTER = (
@@ -97,6 +108,11 @@ def _of_fiber(fiber: Any, element: dict[str, Any]) -> Iterator[Replaced]:
         yield Replaced(uid, "att_in", stated.get("att_in", 0), params.att_in, _PADDING)
     if _differs(stated.get("con_out"), params.con_out):
         yield Replaced(uid, "con_out", stated["con_out"], params.con_out, _AGING)
+    if is_pumped(fiber):
+        pumps = element["operational"]["raman_pumps"]
+        for pump, power_mw in zip(pumps, pump_powers_mw(fiber), strict=True):
+            if abs(power_mw / 1000 - pump["power"]) > _SAME_SHARE * pump["power"]:
+                yield Replaced(uid, "raman_pumps power", pump["power"], power_mw / 1000, _PUMP)
     if abs(params.gamma / fiber.gamma() - 1) > _SAME_SHARE:
         yield Replaced(uid, "gamma", params.gamma, float(fiber.gamma()), _AREA)
 

@@ -12,7 +12,7 @@ from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.link import Link
 from linkopt.elements import Equalizer
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ
-from linkopt.spec.parts import Curve, sample
+from linkopt.spec.parts import Curve, Part, sample
 
 _NOISELESS_OSNR_DB = 100.0
 _ROLL_OFF = 0.15
@@ -22,7 +22,7 @@ def export_gnpy_spectrum(link: Link, path: PathLike) -> None:
     """Write a link's launch as a spectrum file, for GNPy's `--spectrum`."""
     refuse_overwrite([path], link.files)
     for index, element in enumerate(link.elements):
-        if any(key.startswith("optimize_") for key in element.stated()):
+        if _may_move(element):
             warnings.warn(
                 f"{link.label(index)} has settings that the optimizer may move, and a spectrum "
                 "file holds the launch alone. `linkopt export-gnpy-network` writes them too.",
@@ -31,6 +31,13 @@ def export_gnpy_spectrum(link: Link, path: PathLike) -> None:
             )
             break
     write_file(path, to_json(Load(link).document()) + "\n")
+
+
+def _may_move(part: Part) -> bool:
+    stated = part.stated()
+    return any(key.startswith("optimize_") for key in stated) or any(
+        map(_may_move, stated.get("pumps", ()))
+    )
 
 
 class Load:

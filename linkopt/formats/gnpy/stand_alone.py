@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import photon_noise_mw, thz_to_nm, to_db, to_linear, total_dbm
+from edfa_jax.units import photon_noise_mw, to_db, to_linear, total_dbm
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber
+from linkopt.formats.gnpy.fibers import fiber_record
 from linkopt.formats.gnpy.files import Document, Files
 from linkopt.formats.gnpy.settings import SAME_DB, Degree, OperatingPoint, Settings
-from linkopt.physics.silica import REFERENCE_NM
-from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
 
 ENDS = ("source", "destination")
 _SCHEMA_MAX_DB = 60.0
@@ -123,44 +122,17 @@ class _Line:
             self._append({"uid": uid + " level" * int(uneven), "type": "Fused", "params": params})
 
     def _fiber(self, uid: str, index: int, fiber: Fiber) -> None:
+        """A connector has one loss for all channels, so what differs stands beside the fiber."""
         point = self.point
         in_db = point.sample(fiber.input_loss_db)
         out_db = point.sample(fiber.output_loss_db) + point.sample(fiber.extra_loss_db)
-        params = {
-            "length": fiber.length_km,
-            "length_units": "km",
-            "loss_coef": self._loss_coefficient(fiber),
-            "con_in": round(float(in_db.min()), 4),
-            "con_out": round(float(out_db.min()), 4),
-            "effective_area": fiber.effective_area_um2 * 1e-12,
-        }
         if np.ptp(in_db) > SAME_DB:
             self._loss(f"{uid} input", point.power_dbm[index], in_db - in_db.min())
-        params |= self._dispersion(fiber)
-        self._append({"uid": uid, "type": "Fiber", "type_variety": "fiber", "params": params})
+        record = fiber_record(fiber, point, float(in_db.min()), float(out_db.min()))
+        self._append({"uid": uid, "type_variety": _FIBER["type_variety"], **record})
         if np.ptp(out_db) > SAME_DB:
             rest_db = out_db - out_db.min()
             self._loss(f"{uid} output", point.power_dbm[index + 1] + rest_db, rest_db)
-
-    def _loss_coefficient(self, fiber: Fiber) -> Any:
-        """GNPy's design also looks the loss up outside the channels."""
-        loss = fiber.loss_db_per_km
-        if isinstance(loss, float):
-            return loss
-        known = loss.points() if isinstance(loss, Table) else (self.link.frequency_thz, loss)
-        points_thz = np.union1d(known[0], [LOWEST_THZ, HIGHEST_THZ])
-        values = np.interp(points_thz, *known)
-        return {"frequency": (points_thz * 1e12).round().tolist(), "value": values.tolist()}
-
-    def _dispersion(self, fiber: Fiber) -> dict[str, float]:
-        """GNPy's files hold no table of dispersion, so one becomes the nearest straight line."""
-        dispersion, slope = fiber.dispersion_ps_nm_km, fiber.dispersion_slope_ps_nm2_km
-        if not isinstance(dispersion, float):
-            offset_nm = thz_to_nm(self.point.frequency_thz) - REFERENCE_NM
-            basis = np.c_[np.ones(len(offset_nm)), offset_nm]
-            dispersion, slope = np.linalg.lstsq(basis, self.point.sample(dispersion))[0].tolist()
-        sloped = {} if slope is None else {"dispersion_slope": slope * 1000}
-        return {"dispersion": dispersion * 1e-6, **sloped}
 
     def _amplifier(self, uid: str, first: int, stop: int) -> None:
         """A type of its own, with the gain and noise figure that each channel has in the link."""

@@ -1,0 +1,99 @@
+"""A link's fiber as an element of a GNPy topology."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.units import thz_to_nm, to_linear
+from linkopt.elements import Fiber
+from linkopt.formats.gnpy.design import BACKWARD, FORWARD
+from linkopt.formats.gnpy.spectrum import Load
+from linkopt.physics.silica import REFERENCE_NM, inverse_area
+from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table, sample
+
+_INSIDE_KM = 1e-5
+"""GNPy takes no lumped loss at the very end of a fiber."""
+
+
+def fiber_record(fiber: Fiber, load: Load, con_in_db: float, con_out_db: float) -> dict[str, Any]:
+    """Its `type`, `params` and `operational`."""
+    lumps: Any = Counter()
+    for lump in fiber.lumped_losses:
+        position_km = min(max(lump.position_km, _INSIDE_KM), fiber.length_km - _INSIDE_KM)
+        lumps[round(position_km, 6)] += lump.loss_db
+    params = {
+        "length": fiber.length_km,
+        "length_units": "km",
+        "loss_coef": _loss_coefficient(fiber, load),
+        "con_in": round(con_in_db, 4),
+        "con_out": round(con_out_db, 4),
+        "effective_area": fiber.effective_area_um2 * 1e-12,
+        **_dispersion(fiber, load),
+    }
+    if lumps:
+        params["lumped_losses"] = [{"position": km, "loss": db} for km, db in sorted(lumps.items())]
+    if fiber.raman_gain or fiber.raman_strength != 1:
+        params["raman_coefficient"] = _raman_coefficient(fiber)
+    if not fiber.pumps:
+        return {"type": "Fiber", "params": params}
+    operational = pump_operational(fiber, load, params["con_out"])
+    return {"type": "RamanFiber", "params": params, "operational": operational}
+
+
+def pump_operational(fiber: Fiber, load: Load, con_out_db: Any) -> dict[str, Any]:
+    """GNPy takes `con_out` off every pump, and a link the loss at the pump's own end."""
+    pumps = []
+    # GNPy gives one pump another's thermal noise unless the forward ones come first.
+    for pump in sorted(fiber.pumps, key=lambda pump: pump.direction != "forward"):
+        forward = pump.direction == "forward"
+        port = fiber.input_loss_db if forward else fiber.output_loss_db
+        port_db = np.interp(pump.frequency_thz, load.frequency_thz, load.sample(port))
+        share = fiber.pump_efficiency * to_linear(con_out_db - port_db)
+        pumps.append(
+            {
+                "frequency": round(pump.frequency_thz * 1e12),
+                "power": round(float(pump.power_mw * share) / 1000, 7),
+                "propagation_direction": FORWARD if forward else BACKWARD,
+            }
+        )
+    return {"temperature": fiber.temperature_k, "raman_pumps": pumps}
+
+
+def _loss_coefficient(fiber: Fiber, load: Load) -> Any:
+    """A table reaches over all frequencies, since GNPy also looks outside the channels."""
+    loss, at_pumps = fiber.loss_db_per_km, fiber.pump_loss_db_per_km
+    if isinstance(loss, float) and at_pumps is None:
+        return loss
+    known_thz = loss.points()[0] if isinstance(loss, Table) else load.link.frequency_thz
+    known = (known_thz, sample(loss, known_thz))
+    points_thz = np.union1d(known_thz, [LOWEST_THZ, HIGHEST_THZ, *load.frequency_thz[[0, -1]]])
+    table = dict(zip(points_thz.tolist(), np.interp(points_thz, *known).tolist(), strict=True))
+    table |= {pump.frequency_thz: at_pumps for pump in fiber.pumps if at_pumps}
+    frequency_thz, values = zip(*sorted(table.items()), strict=True)
+    return {"frequency": [round(thz * 1e12) for thz in frequency_thz], "value": values}
+
+
+def _dispersion(fiber: Fiber, load: Load) -> dict[str, float]:
+    """GNPy's files hold no table of dispersion, so one becomes the nearest straight line."""
+    dispersion: Any = fiber.dispersion_ps_nm_km
+    slope = fiber.dispersion_slope_ps_nm2_km
+    if not isinstance(dispersion, float):
+        offset_nm = thz_to_nm(load.frequency_thz) - REFERENCE_NM
+        basis = np.c_[np.ones(len(offset_nm)), offset_nm]
+        dispersion, slope = np.linalg.lstsq(basis, load.sample(dispersion))[0].tolist()
+    sloped = {} if slope is None else {"dispersion_slope": slope * 1000}
+    return {"dispersion": dispersion * 1e-6, **sloped}
+
+
+def _raman_coefficient(fiber: Fiber) -> dict[str, Any]:
+    """The gain of the glass over the mean area of the two waves, in 1/(W·m)."""
+    offset_thz, gain, reference_thz = fiber.medium
+    wave_thz = np.maximum(reference_thz - np.r_[0, offset_thz], LOWEST_THZ)
+    areas_um2 = 1 / inverse_area(fiber.effective_area_um2, wave_thz)
+    per_w_km = fiber.raman_strength * np.array(gain) / ((areas_um2[0] + areas_um2[1:]) / 2)
+    return {
+        "reference_frequency": round(reference_thz * 1e12),
+        "frequency_offset": [round(thz * 1e12) for thz in offset_thz],
+        "g0": (per_w_km / 1000).tolist(),
+    }

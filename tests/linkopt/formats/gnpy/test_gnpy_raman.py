@@ -1,0 +1,73 @@
+"""Pumps, lumped losses and Raman gain, there and back."""
+
+import numpy as np
+import pytest
+
+import linkopt
+from edfa_jax import InputError
+from linkopt import Amplifier, Channels, Fiber, Link
+
+pytestmark = pytest.mark.filterwarnings("ignore::edfa_jax.errors.InputWarning")
+
+STEPS = {"solver_spatial_resolution": 25, "result_spatial_resolution": 200, "order": 4}
+GAIN = {"reference_frequency": 205e12, "frequency_offset": [0, 6e12, 13e12, 18e12]}
+GAIN["g0"] = [0, 2e-4, 5e-4, 0]
+
+
+@pytest.fixture
+def spectrum(kit):
+    return kit.spectrum((191.5, 3, 75, 60, {"tx_power_dbm": 3}), (195.5, 2, 75, 60))
+
+
+def pumped(kit):
+    lumps = [{"position": 45, "loss": 0.8}, {"position": 5, "loss": 0.4}]
+    fiber = kit.fiber(50, con_in=1, con_out=0.3, lumped_losses=lumps, raman_coefficient=GAIN)
+    pumps = [
+        {"power": 0.1, "frequency": 202e12, "propagation_direction": "coprop"},
+        {"power": 0.2, "frequency": 205e12, "propagation_direction": "counterprop"},
+    ]
+    fiber |= {"type": "RamanFiber", "operational": {"temperature": 280, "raman_pumps": pumps}}
+    return kit.network(fiber, kit.edfa("std_low_gain", gain_target=9, delta_p=0))
+
+
+def test_a_pumped_fiber_goes_there_and_back(kit, spectrum):
+    network, library = pumped(kit), kit.library(span={"EOL": 0.5, "power_mode": False})
+    settings = kit.write("sim.json", {"raman_params": {"flag": True, **STEPS}})
+    options = {"equipment": library, "spectrum": spectrum}
+    with pytest.warns(match="raman_pumps power 0.1 by 0.117"):
+        link = kit.imported(network, **options)  # Pumps switch Raman scattering on.
+    kit.assert_same(link.propagate(), kit.run(network, sim_params=settings, **options), 0.02)
+
+    fiber, amplifier = link.elements
+    weaker = fiber.replace(pumps=[pump.replace(power_mw=90) for pump in fiber.pumps])
+    link = link.replace(elements=[weaker, amplifier])
+    done = linkopt.export_gnpy_network(link, kit.folder / "out", network, equipment=library)
+    assert done.gsnr_db == pytest.approx(np.asarray(link.propagate().gsnr_db), abs=0.02)
+    assert done.gnpy_difference_db < 0.02
+
+
+def test_what_calibration_finds_in_a_fiber_is_exported(kit):
+    lumps = [{"position_km": km, "loss_db": 0.5} for km in (0, 20, 20, 40)]
+    found = {"raman_strength": 1.3, "pump_efficiency": 0.8, "pump_loss_db_per_km": 0.3}
+    pumps = [{"frequency_thz": 205, "power_mw": 250}]
+    fiber = Fiber(length_km=40, output_loss_db=1, lumped_losses=lumps, pumps=pumps, **found)
+    link = Link(Channels(frequency_thz=[192, 193, 195]), [fiber, Amplifier(gain_db=8)])
+    done = linkopt.export_gnpy_network(link, kit.folder / "out")
+    kit.assert_same(kit.as_in_gnpy(link).propagate(), kit.run(*done.command[1:]), 0.02)
+
+
+def test_lumped_losses_keep_their_places(kit):
+    lumps = [{"position": 2, "loss": 3}]
+    network = kit.network(kit.fiber(lumped_losses=lumps, raman_coefficient=GAIN), kit.edfa())
+    spectrum = kit.spectrum((191.5, 3, 75, 60, {"tx_power_dbm": 12}), (195.5, 2, 75, 60))
+    options = {
+        "spectrum": spectrum,
+        "sim_params": kit.write("s.json", {"raman_params": {"flag": True}}),
+    }
+    kit.assert_same(kit.imported(network, **options).propagate(), kit.run(network, **options))
+
+
+def test_a_fiber_that_only_gnpys_model_takes_says_so(kit, spectrum):
+    network = kit.network(kit.fiber(dispersion=1e-7), kit.edfa())
+    with pytest.raises(InputError, match=r"Four-wave mixing.*--conventions gnpy"):
+        linkopt.import_gnpy(network, spectrum=spectrum)
