@@ -36,6 +36,8 @@ FILE_COMMANDS = {
 }
 TRACE_COLUMN = "input_file"
 
+_LATER_MODELS = {b"adapted": ADAPTED_MODEL, b"calibrated": Kind("a model", "linkopt calibrate")}
+"""By the last of these keys in a model's provenance."""
 _OTHER = "a file of another kind"
 _RESULTS = {
     "fingerprint": "linkopt batch",
@@ -55,7 +57,8 @@ def kind_of(path: Path) -> Kind:
         head = file.read(_HEAD_BYTES)
     line = head.partition(b"\n")[0]
     if head[8:].startswith(b'{"__metadata__":{"edfa_jax"'):
-        return ADAPTED_MODEL if rb"\"adapted\":" in head else MODEL
+        steps = re.findall(rb'\\"(adapted|calibrated)\\":', head)
+        return _LATER_MODELS[steps[-1]] if steps else MODEL
     if re.search(rb"(?im)^\W*(format = \d+|\[channels\])\s*$", head):
         stamp = _STAMP.match(head)
         whole = stamp and stamp[2].decode() == digest(path.read_bytes()[stamp.end() :])
