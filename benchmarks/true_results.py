@@ -18,7 +18,6 @@ from edfa_jax import Bench, Measurements
 from edfa_jax.errors import InputWarning
 from edfa_jax.terminal import print_table
 from linkopt import Amplifier, Channels, Fiber, Launch, Link
-from linkopt.calibration.fitting import with_losses
 
 SPECTRA, NOISE_DB, MONITOR_NOISE_DB = 100, 0.05, 0.03
 KINDS = {False: "unflattened", True: "flattened"}
@@ -70,6 +69,12 @@ def judge(spans, flattened, objective, seed=0, channels=95):
         "best": best.summary[key],
         "converged": ours.converged and best.converged,
     }
+
+
+def with_losses(link, loss_db):
+    """The link with more loss after its elements, given as (elements, channels)."""
+    pairs = zip(link.elements, loss_db, strict=True)
+    return link.replace(elements=[part.replace(extra_loss_db=db) for part, db in pairs])
 
 
 def field_loop(spans, flattened, seed=0, channels=95, rounds=3):

@@ -1,7 +1,7 @@
 from .batch.running import Batch as Batch
 from .batch.running import run_batch as run_batch
-from .calibration.fitting import Calibration as Calibration
 from .calibration.fitting import calibrate as calibrate
+from .calibration.result import Calibration as Calibration
 from .cascade.draws import sample_link as sample_link
 from .cascade.edits import free_settings as free_settings
 from .cascade.edits import set_all as set_all
@@ -25,11 +25,13 @@ from .formats.gnpy.amplifier import export_gnpy_amplifier as export_gnpy_amplifi
 from .formats.gnpy.importing import import_gnpy as import_gnpy
 from .formats.gnpy.network import export_gnpy_network as export_gnpy_network
 from .formats.gnpy.spectrum import export_gnpy_spectrum as export_gnpy_spectrum
+from .formats.link_edit import save_edited as save_edited
 from .formats.link_file import load as load
 from .formats.link_file import save as save
 from .formats.waveshaper import export_wsp as export_wsp
 from .physics.light import Light as Light
 from .physics.light import Spectrum as Spectrum
+from .reporting.calibration import calibration_html as calibration_html
 from .reporting.report import report_html as report_html
 from .search.optimization import optimize as optimize
 from .search.optimum import Optimum as Optimum

@@ -74,6 +74,17 @@ class Weights(NamedTuple):
     pushes: Float[np.ndarray, "records channels"]
     """The inverse covariance times the residuals."""
 
+    def colored(
+        self, rows: np.ndarray, white: Float[np.ndarray, "count channels"]
+    ) -> Float[np.ndarray, "count channels"]:
+        """Each vector times a square root of the inverse covariance of its record in `rows`."""
+        root = np.sqrt(self.precision)
+        shared = (self.shared / np.where(root > 0, root, 1)).swapaxes(0, 1)
+        absorbed, axes = np.linalg.eigh(shared @ shared.swapaxes(1, 2))
+        shared = (axes.swapaxes(1, 2) @ shared)[rows]
+        pulls = (shared * white[:, None]).sum(-1) / (1 + np.sqrt((1 - absorbed).clip(0)))[rows]
+        return root[rows] * (white - (pulls[..., None] * shared).sum(1))
+
     def normal(
         self,
         slopes: Float[np.ndarray, "records channels size"],

@@ -82,10 +82,10 @@ class Posterior:
         self.mean = Point(shared, np.array([member.departure(shared) for member in self.members]))
 
     @property
-    def log_evidence(self) -> float:
-        """How well the scales suit the data, less a constant. It holds where no member departs."""
-        explained = self.equations.total[:, -1] @ self.mean.shared
-        return explained / 2 + np.log(self.root.diagonal() / self.scales.shared).sum()
+    def log_narrowing(self) -> float:
+        """The log of its volume over the prior's."""
+        own = sum(np.log(one.root.diagonal() / self.scales.departure).sum() for one in self.members)
+        return own + np.log(self.root.diagonal() / self.scales.shared).sum()
 
     def errors(self, count: int, rng: np.random.Generator) -> Point:
         """Joint draws of the mean's error."""
@@ -112,3 +112,8 @@ def _covariance_root(matrix: np.ndarray, scale: np.ndarray) -> np.ndarray:
     np.fill_diagonal(whitened, whitened.diagonal() * (1 + _RIDGE) + 1)
     inverse, _ = lapack.dtrtri(np.linalg.cholesky(whitened), lower=True)
     return scale[:, None] * inverse.T
+
+
+def blend(rng: np.random.Generator, count: int, stored: int) -> Float[np.ndarray, "count stored"]:
+    """Weights that make new draws of stored ones. Equal seeds keep joint draws joint."""
+    return rng.standard_normal((count, stored), np.float32) / np.float32(np.sqrt(stored))

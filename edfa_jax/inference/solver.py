@@ -54,10 +54,10 @@ class Solver(NamedTuple, Generic[P]):
     members: Sequence[Any]
     tick: Callable[[], None] = lambda: None
 
-    def solve(self, loud: Noise) -> Fit:
-        """Fit from nothing. The first step assumes loud noise, so the broad shape comes first."""
+    def solve(self, loud: Noise, start: Point | None = None) -> Fit:
+        """Fit afresh. The first step assumes loud noise, so the broad shape comes first."""
         prior = self.problem.prior
-        start = self.step(prior.origin(len(self.members)), loud, prior.default).best
+        start = self.step(start or prior.origin(len(self.members)), loud, prior.default).best
         return self.refine(start, loud, prior.default)
 
     def refine(self, best: Point, noise: Noise, scales: Scales) -> Fit:
@@ -113,6 +113,11 @@ class Solver(NamedTuple, Generic[P]):
         moves = zip(fit.best, posterior.mean, fit.posterior.mean, strict=True)
         posterior.mean = Point(*(best + part - whole for best, part, whole in moves))
         return posterior
+
+    def log_evidence(self, fit: Fit) -> float:
+        """Less a constant that fits to the same records under the same noise share."""
+        cost = self.misfit(fit.best, fit.noise).cost + fit.best.cost(fit.posterior.scales)
+        return fit.posterior.log_narrowing - cost / 2
 
     def misfit(self, point: Point, noise: Noise) -> Misfit:
         pairs = zip(self.members, self.problem.prior.combine(point), strict=True)

@@ -12,7 +12,7 @@ from flax import traverse_util
 from numpy.typing import ArrayLike
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.errors import InputError, suggest
+from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.models.info import Info as Info
 from edfa_jax.models.info import Mode as Mode
@@ -211,14 +211,20 @@ class GainModel(Make):
 
     def save(self, path: PathLike) -> None:
         """Write the model as one safetensors file."""
+        with located(str(path)):
+            content = self.content()
+        write_file(path, content)
+
+    def content(self) -> bytes:
+        """That file's bytes."""
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise InputError(
-                f"{path}: the model's `{broken[0]}` is not finite, so it was not saved. "
+                f"the model's `{broken[0]}` is not finite, so it was not saved. "
                 "Train or tune it again at a lower rate."
             )
         metadata = {METADATA_KEY: self.info.model_dump_json()}
-        write_file(path, safetensors.numpy.save(arrays, metadata))
+        return safetensors.numpy.save(arrays, metadata)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(units={self.info.units}, band_thz={self.info.band_thz})"

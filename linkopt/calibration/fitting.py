@@ -1,241 +1,183 @@
-"""`calibrate`: the fit through the cascade, and its account of itself."""
+"""`calibrate`: from a link and its monitors' readings to the link as it is installed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 import edfa_jax
 from edfa_jax.errors import InputError
-from linkopt.calibration import inference
-from linkopt.calibration.priors import Term, prior_terms
-from linkopt.calibration.readings import Readings, match
-from linkopt.cascade.line import BySlot, Line, along
+from edfa_jax.models.physics.model import DRAWS
+from edfa_jax.threads import one_thread
+from edfa_jax.units import total_dbm
+from linkopt.calibration import doubts, findings, procedure
+from linkopt.calibration.amplifiers import Learner, find_learners, learned, with_models
+from linkopt.calibration.monitors import Change, Monitors
+from linkopt.calibration.priors import LOSS, TAPS, Parts, prior_terms
+from linkopt.calibration.problem import LineProblem
+from linkopt.calibration.readings import Monitor, Quantity, Readings, Survey, match
+from linkopt.calibration.result import Calibration, error
 from linkopt.cascade.link import Link
-from linkopt.physics.arrays import to_device
-from linkopt.physics.light import emit
+from linkopt.cascade.posterior import Posterior
+from linkopt.spec.sections import Calibrated
 
-MAX_FITTED_RECORDS = 48
-"""Beyond this, whole launches are held out: more would take time and move nothing."""
 MAX_MISS_DB = 100.0
-_FOLDS = 3
-_DRIFT_DB = 0.05
-_LARGE_DB = 4.0
-_LARGE_PER_SPAN_DB = 1.5
-_POOR_FIT_DB = 0.25
+_EXPECTED_PASSES = 16
+_SHOWN_DRAWS = 24
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Calibration:
-    """A calibrated link, and how well it and the original predict the measurements."""
-
-    link: Link
-    loss_db: np.ndarray
-    """What was added to each element's `extra_loss_db`, as (elements, channels)."""
-    before: dict[str, float]
-    """`rms_db` and `max_db` of the original link's error, over all readings."""
-    after: dict[str, float]
-    held_out: dict[str, float] | None
-    """The error on launches that a fit did not see. It takes at least two different launches."""
-    noise_db: float
-    """The scatter that no correction explains."""
-    records: int
-    fitted_records: int
-    converged: bool
-    warnings: list[str]
-
-    @property
-    def corrections(self) -> list[dict[str, Any]]:
-        """Each element's added loss: its mean, and its peak-to-peak over the channels."""
-        return [
-            {
-                "element": index + 1,
-                "label": self.link.label(index),
-                "loss_db": float(loss_db.mean()),
-                "shape_db": float(np.ptp(loss_db)),
-            }
-            for index, loss_db in enumerate(self.loss_db)
-        ]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields of the JSON result."""
-        fields = {key: value for key, value in vars(self).items() if key not in ("link", "loss_db")}
-        return fields | {"corrections": self.corrections}
-
-    def __repr__(self) -> str:
-        return f"Calibration({self.before['rms_db']:.3f} to {self.after['rms_db']:.3f} dB RMS)"
-
-
-def calibrate(link: Link, *measurements: Any, system: str | None = None) -> Calibration:
-    """Fit span losses, their shape and small corrections per amplifier to the installed line.
+def calibrate(
+    link: Link,
+    *measurements: Any,
+    system: str | None = None,
+    taps: bool = True,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Calibration:
+    """Learn an installed line from its monitors: its losses, its fibers and its amplifiers.
 
     `measurements` are anything that `edfa_jax.read_measurements` takes: the launch as input, and
-    as output what a channel monitor read, at the far end or `after` an element. `system` picks
-    one link from a table of several.
+    what was read at the far end or `after` an element. `system` picks one link from a table of
+    several. Without `taps`, every monitor is taken to read the line's own level.
     """
-    twin, readings, notes = match(link, edfa_jax.read_measurements(*measurements), system)
-    cascade = _Cascade(twin, prior_terms(twin, readings.element, twin.frequency_thz))
-    before_db = cascade.misses(np.zeros(sum(cascade.counts)), readings)
-    wild = ~np.isnan(readings.total_dbm) & ~(abs(before_db) < MAX_MISS_DB)
-    for source in readings.source[wild.any(1)]:
-        raise InputError(
-            f"{source}: the link misses this reading by over {MAX_MISS_DB:g} dB. Leave dark "
-            "channels empty, and check that the record is of this link."
-        )
+    survey = match(link, edfa_jax.read_measurements(*measurements), system)
+    passes, rng = count(1), np.random.default_rng(0)
 
-    launches = readings.launch.max() + 1
-    affordable = max(1, MAX_FITTED_RECORDS * launches // len(readings.launch))
-    fitted = np.isin(readings.launch, np.linspace(0, launches - 1, affordable).round())
-    fit = cascade.fit(readings.pick(fitted))
-    after_db = cascade.misses(fit.weights, readings)
-    held_out_db = _cross_validate(cascade, readings) if fitted.all() else after_db[~fitted]
+    def tick() -> None:
+        done = next(passes)
+        progress(done, max(done + 1, _EXPECTED_PASSES))
 
-    terms = prior_terms(twin, readings.element, link.frequency_thz)
-    loss_db = np.asarray(_loss_db(terms, fit.weights)).round(4)
-    notes += _doubts(link, loss_db, fit) + _outliers(twin, readings, after_db, fit.noise_db)
+    with one_thread():
+        stated = Monitors(_as_fitted(survey), survey)
+        stated_db = stated.read({}, survey.readings)
+        _refuse_strangers(survey, stated_db)
+        learners = list(find_learners(link, survey, _totals_dbm(stated, survey.readings)))
+        state = procedure.fit_line(_problem(stated.link, survey, learners, taps), tick)
+        state, learners = procedure.without_needless_models(state, learners, stated_db)
+        check = doubts.cross_validate(state, rng)
+        return _result(link, procedure.completed(state), learners, check, stated_db, rng)
+
+
+def _as_fitted(survey: Survey) -> Link:
+    """Interference moves no power out of a channel, so only a ratio needs it computed."""
+    link = survey.link
+    needed = link.physics.nonlinear and survey.reads(Quantity.OSNR, Quantity.GSNR)
+    return link.replace(physics=link.physics.replace(nonlinear=needed), calibration=Calibrated())
+
+
+def _refuse_strangers(survey: Survey, stated_db: np.ndarray) -> None:
+    """Raise for a monitor whose readings cannot be of this link. Single strays are screened."""
+    readings = survey.readings
+    read = ~np.isnan(readings.value_db)
+    wild = read & ~(abs(readings.value_db - stated_db) < MAX_MISS_DB)
+    for index in np.unique(readings.monitor[wild.any(1)]):
+        rows = readings.monitor == index
+        if wild[rows].mean(where=read[rows]) >= 0.5 or not np.isfinite(stated_db[wild]).all():
+            raise InputError(
+                f"{survey.data.source[readings.record[rows & wild.any(1)][0]]}: the link misses "
+                f"this reading by over {MAX_MISS_DB:g} dB. Leave dark channels empty, and check "
+                "that the record is of this link."
+            )
+
+
+def _totals_dbm(stated: Monitors, readings: Readings) -> Float[np.ndarray, "launches elements+1"]:
+    """The power along the line at the weakest, the median and the strongest launch."""
+    order = total_dbm(readings.launch_dbm, readings.lit).argsort()
+    extreme = readings.pick(order[[0, len(order) // 2, -1]])
+    size = len(stated.link.elements)
+    along = stated.watching([Monitor(place, Quantity.TOTAL) for place in range(size)])
+    everywhere = extreme.pick(np.arange(3).repeat(size))._replace(
+        monitor=np.arange(3 * size) % size
+    )
+    totals_dbm = along.read({}, everywhere)[:, 0].reshape(3, size)
+    return np.column_stack([total_dbm(extreme.launch_dbm, extreme.lit), totals_dbm])
+
+
+def _problem(link: Link, survey: Survey, learners: Sequence[Learner], taps: bool) -> LineProblem:
+    twin = with_models(link, learners)
+    parts = Parts(twin, survey)
+    terms = [term for term in prior_terms(parts, survey, learners) if taps or term.target != TAPS]
+    keys = [term.target for term in terms if isinstance(term.target, str) and term.target != TAPS]
+    monitors = Monitors(twin, survey, keys, [learner.model for learner in learners])
+    return LineProblem(monitors, parts, survey, terms)
+
+
+def _on_bins(link: Link, fitted: Link, change: Change) -> Change:
+    """The elements' part of a change, moved from the bins of the link that was fitted."""
+    old_thz, new_thz = fitted.grid.frequency_thz, link.grid.frequency_thz
+    spread = np.array([np.interp(new_thz, old_thz, row) for row in np.eye(len(old_thz))])
+    return {
+        key: values @ spread if key.endswith("_db") else values
+        for key, values in change.items()
+        if isinstance(key, str) and key != TAPS
+    }
+
+
+def _corrected(link: Link, change: Change) -> Link:
+    elements = []
+    for site in link.sites:
+        numbers = site.element.numbers(site)
+        offsets = {
+            str(key): values[site.place].reshape(np.shape(numbers[key])).round(4)
+            for key, values in change.items()
+            if key in numbers and values[site.place].any()
+        }
+        elements.append(site.element.shifted(site, offsets))
+    return link.replace(elements=elements)
+
+
+def _result(
+    link: Link,
+    state: procedure.State,
+    learners: Sequence[Learner],
+    check: doubts.Check | None,
+    stated_db: np.ndarray,
+    rng: np.random.Generator,
+) -> Calibration:
+    problem, best, survey = state.problem, state.fit.best, state.problem.survey
+    twin, widening = problem.monitors.link, check.widening if check else 1.0
+    errors = state.fit.posterior.errors(DRAWS, rng).shared * max(widening, 1)
+    change, spread = problem.change(best.shared), problem.effects(errors)
+    scatter_db = widening * doubts.far_end_scatter_db(state)
+    learners = [learned(own, change, spread, scatter_db, survey) for own in learners]
+    shift, doubt = (_on_bins(link, twin, values) for values in (change, spread))
+    posterior = Posterior.of(link.sites, doubt, twin.frequency_thz, scatter_db)
+    calibrated = with_models(_corrected(link, shift), learners)
+    calibrated = calibrated.replace(calibration=Calibrated(posterior=posterior))
+
+    before_db = np.where(state.strays, np.nan, survey.readings.value_db - stated_db)
+    after_db = np.where(state.strays, np.nan, problem.misses(best, state.readings))
+    before, after = error(before_db), error(after_db)
+    assert before and after
+    monitors, comparisons = zip(*findings.monitors(state, before_db, after_db, check), strict=True)
+    corrections, steps = findings.corrections(link, shift, doubt), findings.changes(state, errors)
+    left_out, strays = findings.broken(state)
+    noise_db = float(np.median(state.fit.noise.channel_db[problem.member[doubts.judge(problem)]]))
+    drawn = [problem.change(best.shared + draw) for draw in errors[:_SHOWN_DRAWS]]
     return Calibration(
-        link=with_losses(link, loss_db),
-        loss_db=loss_db,
-        before=_error(before_db),
-        after=_error(after_db),
-        held_out=None if held_out_db is None else _error(held_out_db),
-        noise_db=fit.noise_db,
-        records=len(fitted),
-        fitted_records=int(fitted.sum()),
-        converged=fit.converged,
-        warnings=notes,
+        link=calibrated,
+        models=[learner.model for learner in learners],
+        loss_db=link.grid.on_channels(shift[LOSS]).round(4),
+        corrections=corrections,
+        before=before,
+        after=after,
+        held_out=check and error(check.miss_db),
+        monitors=list(monitors),
+        changes=steps,
+        left_out=left_out,
+        next_launch_dbm=doubts.next_launch_dbm(link, problem.monitors, drawn, rng),
+        noise_db=noise_db,
+        records=len(survey.data),
+        fitted_records=len(np.unique(state.readings.record[~np.isnan(after_db).all(1)])),
+        origin=survey.data.origin,
+        converged=state.fit.settled,
+        warnings=[
+            *survey.notes,
+            *(step["text"] for step in steps),
+            *strays,
+            *findings.cautions(state, corrections, list(monitors), noise_db),
+        ],
+        comparisons=list(comparisons),
+        gain_change_db=doubts.gain_change_db(problem, change, drawn),
     )
-
-
-def with_losses(link: Link, loss_db: np.ndarray) -> Link:
-    """The link with (elements, channels) added to each element's `extra_loss_db`."""
-    pairs = zip(link.sites, link.grid.on_bins(loss_db), strict=True)
-    return link.replace(
-        elements=[
-            site.element.shifted(site, {"extra_loss_db": row}) if row.any() else site.element
-            for site, row in pairs
-        ]
-    )
-
-
-class _Cascade:
-    """A link's monitor readings as a function of the terms' weights."""
-
-    def __init__(self, link: Link, terms: Sequence[Term]) -> None:
-        self.counts = [term.size for term in terms]
-        layout, shape = link.layout, (len(link.elements), len(link.frequency_thz))
-        indices = link.grid.on_bins(np.arange(np.prod(shape)).reshape(shape))
-        wires = layout.wires({(place, "extra_loss_db"): row for place, row in enumerate(indices)})
-        self._shared = (to_device(terms), layout.shiftable_line, *to_device((wires, layout.rows)))
-
-    def misses(self, weights: np.ndarray, readings: Readings) -> np.ndarray:
-        return readings.total_dbm - np.array(self._each(_monitor_dbm, weights, readings))
-
-    def fit(self, readings: Readings) -> inference.Fit:
-        """Each record's level may also drift. That is the monitor's, so the link is rid of it."""
-        read, size = ~np.isnan(readings.total_dbm), sum(self.counts)
-        drift_db = _DRIFT_DB * np.eye(len(read))[read.nonzero()[0]]
-
-        def misses(weights: np.ndarray) -> np.ndarray:
-            return self.misses(weights[:size], readings)[read] - drift_db @ weights[size:]
-
-        def slopes(weights: np.ndarray) -> np.ndarray:
-            rows = np.array(self._each(_slopes, weights[:size], readings))[read]
-            return np.hstack([rows, drift_db])
-
-        fit = inference.fit(misses, slopes, [*self.counts, len(read)])
-        return fit._replace(weights=fit.weights[:size])
-
-    def _each(self, function: Any, weights: np.ndarray, readings: Readings) -> list[Any]:
-        """One call per record, so that any number of records shares one compiled program."""
-        shared = (to_device(weights), *self._shared)
-        records = zip(readings.launch_dbm, readings.lit, readings.element, strict=True)
-        return [function(*shared, *record) for record in records]
-
-
-def _loss_db(terms: Sequence[Term], weights: Any) -> Any:
-    loss_db, start = 0, 0
-    for term in terms:
-        own = weights[start : start + term.size].reshape(-1, len(term.spectra))
-        loss_db, start = loss_db + term.elements @ (own @ term.spectra), start + term.size
-    return loss_db
-
-
-@jax.jit
-def _monitor_dbm(
-    weights: Any,
-    terms: Any,
-    line: Line,
-    wires: BySlot,
-    rows: Any,
-    launch_dbm: Any,
-    lit: Any,
-    element: Any,
-) -> Any:
-    with jax.default_matmul_precision("highest"):
-        line = line.shifted(_loss_db(terms, weights).ravel(), wires)
-    light, powers = line.transmit(emit(line.grid, launch_dbm, lit), lambda powers, _: powers)
-    return along(light, powers, rows[element]).total_dbm
-
-
-@jax.jit
-def _slopes(weights: Any, *arguments: Any) -> Any:
-    """Reverse mode, since there are fewer channels than weights. Batches bound the memory."""
-    total_dbm, pull_back = jax.vjp(lambda point: _monitor_dbm(point, *arguments), weights)
-    rows = jnp.eye(-(-len(total_dbm) // 32) * 32, len(total_dbm), dtype=total_dbm.dtype)
-    return jax.lax.map(pull_back, rows, batch_size=32)[0][: len(total_dbm)]
-
-
-def _cross_validate(cascade: _Cascade, readings: Readings) -> np.ndarray | None:
-    """Each record's miss under a fit that saw nothing of its launch."""
-    folds = readings.launch % _FOLDS
-    if not folds.any():
-        return None
-    misses = []
-    for fold in np.unique(folds):
-        weights = cascade.fit(readings.pick(folds != fold)).weights
-        misses.append(cascade.misses(weights, readings.pick(folds == fold)))
-    return np.concatenate(misses)
-
-
-def _error(miss_db: np.ndarray) -> dict[str, float]:
-    sizes_db = abs(miss_db[~np.isnan(miss_db)])
-    return {"rms_db": float(np.sqrt(np.mean(sizes_db**2))), "max_db": float(sizes_db.max())}
-
-
-def _doubts(link: Link, loss_db: np.ndarray, fit: inference.Fit) -> list[str]:
-    doubts = [] if fit.converged else ["the fit had not settled when it stopped."]
-    if fit.noise_db > _POOR_FIT_DB:
-        doubts.append(
-            f"{fit.noise_db:.2f} dB of scatter is left unexplained. Check that all records are of "
-            "this link, at the settings in its file. More records let single channels be corrected."
-        )
-    spans = max(sum(element.distance_km > 0 for element in link.elements), 1)
-    if abs(per_span_db := loss_db.sum(0).mean() / spans) > _LARGE_PER_SPAN_DB:
-        doubts.append(
-            f"the line has {per_span_db:+.1f} dB more loss per span than its file. If the monitor "
-            "sits behind a tap, add the tap's loss to its readings and calibrate again."
-        )
-    largest_db = abs(loss_db).max(1)
-    if largest_db.max() > _LARGE_DB:
-        doubts.append(
-            f"{link.label(int(largest_db.argmax()))} needed a correction of {largest_db.max():.1f} "
-            "dB. Check the link file for a missing element or a fault."
-        )
-    return doubts
-
-
-def _outliers(link: Link, readings: Readings, miss_db: np.ndarray, noise_db: float) -> list[str]:
-    miss_db = miss_db - np.nanmedian(miss_db, axis=1, keepdims=True)
-    far = abs(miss_db) > max(inference.OUTLIER_SIGMAS * noise_db, 0.2)
-    if not far.any():
-        return []
-    record, channel = np.unravel_index(np.nanargmax(abs(miss_db)), miss_db.shape)
-    return [
-        f"{far.sum()} reading(s) lie far from the rest and were given little weight. The worst is "
-        f"{miss_db[record, channel]:+.2f} dB off, at {link.frequency_thz[channel]:g} THz in "
-        f"{readings.source[record]}."
-    ]

@@ -1,74 +1,209 @@
 """Measurements of a whole link, checked and matched to its channels and elements."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import screen
 from edfa_jax.errors import InputError, located, suggest
+from edfa_jax.formats.sheet import column_name
 from linkopt.cascade.link import Link
-from linkopt.elements import Element
 from linkopt.spec.parts import Table, sample
 from linkopt.spec.sections import Channels
 
+MAX_READINGS = 400_000
 _SAME_SLOT_THZ = 0.004
 """Covers channels that were named by a wavelength to 0.05 nm."""
 
 
+class Quantity(IntEnum):
+    SPECTRUM, TOTAL, OSNR, GSNR = range(4)
+
+
+class Monitor(NamedTuple):
+    """What is read, and after which element."""
+
+    element: int
+    quantity: Quantity
+
+    def label(self, link: Link) -> str:
+        what = ("spectrum", "total power", "OSNR", "GSNR")[self.quantity]
+        far = self.element == len(link.elements) - 1
+        return f"the {what} " + ("at the far end" if far else f"after {link.label(self.element)}")
+
+
+class Setting(NamedTuple):
+    """A number of an element that the table states row by row."""
+
+    element: int
+    key: str
+    index: tuple[int, ...]
+    """Its place within that number, where that is a list such as the pumps' powers."""
+
+
 class Readings(NamedTuple):
-    """Spectra on a link's channels. Each field has one row per record."""
+    """Each field has a row for each quantity of each record, in the order of time."""
 
-    launch_dbm: np.ndarray
-    lit: np.ndarray
-    total_dbm: np.ndarray
-    """NaN where nothing was read."""
-    element: np.ndarray
-    """The index of the element after which it was read."""
-    launch: np.ndarray
-    """Records of one profile or launch share this number, and stay on one side of a split."""
-    source: np.ndarray
+    launch_dbm: Float[np.ndarray, "rows channels"]
+    lit: Bool[np.ndarray, "rows channels"]
+    value_db: Float[np.ndarray, "rows channels"]
+    """NaN where nothing was read. A total power stands in the first column."""
+    monitor: Int[np.ndarray, " rows"]
+    """An index into `Survey.monitors`."""
+    settings: Float[np.ndarray, "rows settings"]
+    """How far each of `Survey.settings` lay from the link's own value."""
+    launch: Int[np.ndarray, " rows"]
+    """Rows of one profile or launch share this number, and stay on one side of a split."""
+    moment: Int[np.ndarray, " rows"]
+    """The rank of its time or, with no times, of its record."""
+    record: Int[np.ndarray, " rows"]
+    """An index into `Survey.data`."""
 
-    def pick(self, rows: np.ndarray) -> "Readings":
-        """Some of the records."""
+    @classmethod
+    def unread(cls, launch_dbm: np.ndarray, monitor: np.ndarray) -> "Readings":
+        """Rows to predict, at the link's own settings. NaN is a dark channel."""
+        lit, zeros = ~np.isnan(launch_dbm), np.zeros_like(monitor)
+        spectra = np.nan_to_num(launch_dbm), lit, np.full(lit.shape, np.nan)
+        return cls(*spectra, monitor, np.zeros((len(lit), 0)), zeros, zeros, zeros)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Readings"]) -> "Readings":
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return len(self.record)
+
+    def pick(self, rows: np.ndarray | slice) -> "Readings":
         return Readings(*(field[rows] for field in self))
 
 
-def match(link: Link, data: Measurements, system: str | None) -> tuple[Link, Readings, list[str]]:
-    """The link on channels that suit the sound records, those records, and notes for the user."""
+class Survey(NamedTuple):
+    """The sound records, and a version of the link on their channels."""
+
+    link: Link
+    data: Measurements
+    readings: Readings
+    monitors: list[Monitor]
+    """In the order in which light passes them."""
+    settings: list[Setting]
+    notes: list[str]
+
+    @property
+    def timed(self) -> bool:
+        return not np.isnat(self.data.time).any()
+
+    def reads(self, *quantities: Quantity) -> bool:
+        return any(monitor.quantity in quantities for monitor in self.monitors)
+
+
+def match(link: Link, data: Measurements, system: str | None) -> Survey:
+    """Screen the records of one system, and find what each of them read."""
     screening = screen(_one_system(data, system))
     data, notes = screening.sound, screening.describe()
     if not len(data):
         raise InputError(f"there is no sound record to calibrate on. {' '.join(notes)}")
-    used = data.lit.any(0)
-    measured_thz = data.frequency_thz[used]
-    columns = abs(measured_thz[:, None] - link.frequency_thz).argmin(1)
-    offset_thz = abs(link.frequency_thz[columns] - measured_thz)
+    if len(data) > MAX_READINGS:
+        raise InputError(f"there are over {MAX_READINGS:,} records. Calibrate on the latest ones.")
+    data = data.channels(data.lit.any(0))
+    columns = abs(data.frequency_thz[:, None] - link.frequency_thz).argmin(1)
+    offset_thz = abs(link.frequency_thz[columns] - data.frequency_thz)
     if offset_thz.max() > _SAME_SLOT_THZ or not np.diff(columns).all():
         notes.append(
             f"the measurements have channels that the link lacks, such as "
-            f"{measured_thz[offset_thz.argmax()]:.4f} THz. The fit ran on the measured channels, "
-            "and its smooth part was carried over to the link's."
+            f"{data.frequency_thz[offset_thz.argmax()]:.4f} THz. The fit ran on the measured "
+            "channels, and was carried over to the link's."
         )
         with located(f"{data.source[0]}: on the measured channels"):
-            link, columns = _on_grid(link, measured_thz), np.arange(len(measured_thz))
+            link, columns = _on_grid(link, data.frequency_thz), np.arange(len(columns))
+    stated = list(_settings(link, data))
+    settings_db = np.array([offsets for _, offsets in stated]).reshape(-1, len(data)).T
+    readings, monitors = _readings(link, data, columns, settings_db)
+    return Survey(link, data, readings, monitors, [setting for setting, _ in stated], notes)
 
+
+def _readings(
+    link: Link, data: Measurements, columns: np.ndarray, settings: np.ndarray
+) -> tuple[Readings, list[Monitor]]:
     def spread(values: np.ndarray, blank: float) -> np.ndarray:
-        spectra = np.full((len(data), len(link.frequency_thz)), blank)
-        spectra[:, columns] = values[:, used]
+        spectra = np.full((len(values), len(link.frequency_thz)), blank, values.dtype)
+        spectra[:, columns] = values
         return spectra
 
+    total_dbm = np.full((len(data), len(link.frequency_thz)), np.nan, np.float32)
+    total_dbm[:, 0] = data.total_out_dbm
+    values = {Quantity.SPECTRUM: spread(data.output_dbm, np.nan), Quantity.TOTAL: total_dbm}
+    for quantity, ratio_db in ((Quantity.OSNR, data.osnr_db), (Quantity.GSNR, data.gsnr_db)):
+        if ratio_db is not None:
+            values[quantity] = spread(ratio_db, np.nan)
+    read = {quantity: np.flatnonzero(~np.isnan(db).all(1)) for quantity, db in values.items()}
+    record = np.concatenate(list(read.values()))
+    quantities = np.repeat(list(read), list(map(len, read.values())))
+
+    names, first, after = np.unique(data.after.astype(str), return_index=True, return_inverse=True)
+    element = np.array(list(map(_find, [link] * len(names), names, data.source[first])))[after]
+    pairs = np.column_stack([element[record], quantities])
+    points, monitor = np.unique(pairs, axis=0, return_inverse=True)
     launches = [p or dbm.tobytes() for p, dbm in zip(data.profile, data.input_dbm, strict=True)]
     numbers = {launch: number for number, launch in enumerate(dict.fromkeys(launches))}
     readings = Readings(
-        launch_dbm=spread(data.input_dbm, 0.0),
-        lit=spread(data.lit, False),
-        total_dbm=spread(data.output_dbm, np.nan),
-        element=np.array([_find(link, *at) for at in zip(data.after, data.source, strict=True)]),
-        launch=np.array([numbers[launch] for launch in launches]),
-        source=data.source,
+        launch_dbm=spread(data.input_dbm, 0.0)[record],
+        lit=spread(data.lit, False)[record],
+        value_db=np.concatenate([values[quantity][rows] for quantity, rows in read.items()]),
+        monitor=monitor.ravel(),
+        settings=settings[record],
+        launch=np.array([numbers[launch] for launch in launches])[record],
+        moment=_moments(data)[record],
+        record=record,
     )
-    return link, readings, notes
+    monitors = [Monitor(place, Quantity(quantity)) for place, quantity in points.tolist()]
+    return readings.pick(np.lexsort((record, readings.moment))), monitors
+
+
+def _moments(data: Measurements) -> np.ndarray:
+    blank = np.isnat(data.time)
+    if blank.all():
+        return np.arange(len(data))
+    if blank.any():
+        raise InputError(
+            f"{data.source[blank.argmax()]}: this record has no `time`, but others have. Give "
+            "every record its time, or none."
+        )
+    return np.unique(data.time, return_inverse=True)[1]
+
+
+def _settings(link: Link, data: Measurements) -> Iterator[tuple[Setting, np.ndarray]]:
+    """Each column such as `amp2.gain_db`, as offsets from what the link states."""
+    for column, values in data.element_settings.items():
+        if np.isnan(values).all():
+            continue
+        source = data.source[np.isnan(values).argmin()]
+        name, _, key = column.rpartition(".")
+        owner, _, pump = name.partition(".pumps_")
+        site = link.sites[_find(link, owner, source, f"the column `{column}` names")]
+        key, index = (f"pump_{key}", (int(pump.strip("_") or 0),)) if pump else (key, ())
+        numbers = site.element.numbers(site)
+        if key not in numbers or (index and index[0] >= len(numbers[key])):
+            raise InputError(
+                f"{source}: the column `{column}` is no setting of {site.label}. "
+                f"{suggest(key, numbers)}"
+            )
+        own = np.asarray(numbers[key])[index]
+        if np.ptp(own):
+            raise InputError(
+                f"{source}: `{key}` of {site.label} differs by channel in the link, so the one "
+                f"number in `{column}` cannot replace it. Remove the column."
+            )
+        for value in (np.nanmin(values), np.nanmax(values)):
+            offset = np.zeros_like(numbers[key])
+            offset[index] = value - own.mean()
+            with located(f"{data.source[values == value][0]}, `{column}`"):
+                site.element.shifted(site, {key: offset})
+        yield Setting(site.place, key, index), np.nan_to_num(values - own.mean())
 
 
 def _one_system(data: Measurements, system: str | None) -> Measurements:
@@ -91,23 +226,23 @@ def _one_system(data: Measurements, system: str | None) -> Measurements:
     return data
 
 
-def _find(link: Link, after: str, source: str) -> int:
+def _find(link: Link, after: str, source: str, subject: str = "`after` is") -> int:
     """The element that a name, a unit or a number from 1 stands for. Blank is the last one."""
     count = len(link.elements)
     if not after:
         return count - 1
     for key in ("name", "unit"):
-        names = [str(getattr(element, key, None) or "").lower() for element in link.elements]
-        if names.count(after.lower()) > 1:
+        names = [column_name(getattr(element, key, None) or "") for element in link.elements]
+        if names.count(column_name(after)) > 1:
             raise InputError(f"{source}: several elements are `{after}`. Give its number instead.")
-        if after.lower() in names:
-            return names.index(after.lower())
+        if column_name(after) in names:
+            return names.index(column_name(after))
     numbers = [str(index + 1) for index in range(count)]
     if after.removesuffix(".0") in numbers:
         return numbers.index(after.removesuffix(".0"))
     known = {element.name for element in link.elements} - {""}
     raise InputError(
-        f"{source}: `after` is `{after}`, which is no element of the link. Give an element's name, "
+        f"{source}: {subject} `{after}`, which is no element of the link. Give an element's name, "
         f"or its number from 1 to {count}. {suggest(after, known) if known else ''}"
     )
 
@@ -118,13 +253,14 @@ def _on_grid(link: Link, frequency_thz: np.ndarray) -> Link:
             return sample(curve, frequency_thz)
         return np.interp(frequency_thz, link.frequency_thz, np.asarray(curve))
 
-    def resampled(element: Element) -> Element:
-        tables = {k: v for k, v in element if isinstance(v, Table) and v.frequency_thz}
-        return element.replace(**{k: moved(v) for k, v in (element.per_channel() | tables).items()})
+    def resampled(part: Any) -> Any:
+        tables = {k: v for k, v in part if isinstance(v, Table) and v.frequency_thz}
+        return part.replace(**{k: moved(v) for k, v in (part.per_channel() | tables).items()})
 
     baud_gbd = np.minimum(moved(link.baud_gbd), np.diff(frequency_thz).min(initial=1) * 1000)
     return Link(
         channels=Channels(frequency_thz=tuple(frequency_thz), baud_gbd=tuple(baud_gbd)),
         elements=[resampled(element) for element in link.elements],
         physics=link.physics,
+        receiver=resampled(link.receiver),
     )

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import InputError, located
 from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import run
@@ -29,17 +29,24 @@ class Draws(NamedTuple):
     fields: BySlot
     """For `Line.replaced`."""
     lit: Bool[Array, "draws channels"]
+    shift: tuple[Float[Array, "draws offsets"], BySlot, BySlot] | None = None
+    """In a calibrated link: the arguments of `Line.shifted`, and the numbers that it needs."""
 
 
 def is_uncertain(link: Link) -> bool:
-    """Whether the link has unknown units, or is to cope with aging or with partial loads."""
-    unknown = any(site.element.is_unknown(site) for site in link.sites)
+    """Whether the link is calibrated, has unknown units, or must cope with aging or part loads."""
+    unknown = link.posterior is not None or any(
+        site.element.is_unknown(site) for site in link.sites
+    )
     return unknown or link.robust.aging_db > 0 or link.robust.min_load < 1
 
 
 def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws:
     """Draw the amplifiers and, with `conditions`, the aging and the loading."""
-    random, seeds = np.random.default_rng(seed), itertools.count(seed, _SEED_STRIDE)
+    seeds: Iterator[int] = itertools.count(seed, _SEED_STRIDE)
+    random = np.random.default_rng(seed)
+    if link.posterior:  # Its models were fitted together with it, so all take the same blend.
+        seeds, random = itertools.repeat(seed), np.random.default_rng(seed + _SEED_STRIDE)
     lottery = Lottery(count, seeds, random, link.robust if conditions else None)
     fields = link.layout.fields(lambda stack: stack.block.draw(stack.runs, lottery), axis=1)
     loading = link.loading
@@ -48,7 +55,17 @@ def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws
         load = random.uniform(link.robust.min_load, 1, (count, 1))
         rank = random.permuted(np.tile(np.arange(channels), (count, 1)), axis=1)
         lit[:, loading.counted] = (rank < load * channels) | loading.fixed[loading.counted]
-    return to_device(Draws(fields, lit))
+    return to_device(Draws(fields, lit, _shift(link, count, seed)))
+
+
+def _shift(link: Link, count: int, seed: int) -> tuple[Array, BySlot, BySlot] | None:
+    if link.posterior is None:
+        return None
+    with located(link.where()):
+        offsets, indices = link.posterior.offsets(link.sites, count, seed)
+    wiring = link.layout.wires(indices), [slot.numbers for slot in link.layout.shiftable_line.slots]
+    wires, numbers = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), wiring)
+    return offsets, wires, numbers
 
 
 def groups(link: Link, count: int, seed: int, *, conditions: bool = True) -> Iterator[Draws]:
@@ -60,6 +77,11 @@ def groups(link: Link, count: int, seed: int, *, conditions: bool = True) -> Ite
 
 def send(line: Line, launch_dbm: PerChannel, one: Draws) -> Spectrum:
     """What arrives in one draw."""
+    if one.shift:
+        offsets, wires, numbers = one.shift
+        pairs = zip(line.slots, numbers, strict=True)
+        slots = tuple(slot._replace(numbers=slot.numbers or own) for slot, own in pairs)
+        line = line._replace(slots=slots).shifted(offsets, wires)
     return line.replaced(one.fields).send(launch_dbm, one.lit)[0]
 
 
@@ -67,18 +89,29 @@ _spectra = jax.vmap(send, (None, None, 0))
 
 
 def sample_link(
-    link: Link, launch_dbm: Any = None, *, count: int = 256, seed: int = 0, conditions: bool = True
+    link: Link,
+    launch_dbm: Any = None,
+    *,
+    lit: Any = True,
+    count: int = 256,
+    seed: int = 0,
+    conditions: bool = True,
 ) -> Spectrum:
     """Received spectra of `count` plausible versions of the link, as (count, channels).
 
-    The amplifiers are drawn from their models' uncertainty, with one error for a whole make.
-    With `conditions`, aging and loading are drawn as `link.robust` states.
+    The amplifiers are drawn from their models' uncertainty, with one error for a whole make, and a
+    calibrated link from what its fit left unknown. With `conditions`, aging and loading are drawn
+    as `link.robust` states. A channel is dark where `lit` is false, or where its launch is NaN.
     """
     if count < 1:
         raise InputError("`count` must be at least 1.")
+    if isinstance(launch_dbm, np.ndarray | list | jax.Array):
+        dark = np.isnan(launch_dbm)
+        lit, launch_dbm = np.logical_and(lit, ~dark), np.where(dark, 0, launch_dbm)
     link = link if launch_dbm is None else link.with_launch(launch_dbm)
-    parts = [
-        jax.device_get(run(_spectra, link.layout.line, link.launch_dbm, draws))
-        for draws in groups(link, count, seed, conditions=conditions)
-    ]
-    return jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
+    parts = []
+    for draws in groups(link, count, seed, conditions=conditions):
+        draws = draws._replace(lit=np.logical_and(draws.lit, lit))
+        parts.append(jax.device_get(run(_spectra, link.layout.line, link.launch_dbm, draws)))
+    drawn = jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
+    return link.posterior.scattered(drawn, link.frequency_thz, seed) if link.posterior else drawn

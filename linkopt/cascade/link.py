@@ -17,6 +17,7 @@ from edfa_jax.units import to_linear
 from linkopt.cascade.layout import Layout, Stack, stack_sites
 from linkopt.cascade.line import Line, along
 from linkopt.cascade.parameters import Catalog, Change, Parameters
+from linkopt.cascade.posterior import Posterior
 from linkopt.cascade.programs import compiled
 from linkopt.elements import Element
 from linkopt.elements.block import Site
@@ -26,7 +27,7 @@ from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, emit, refined
 from linkopt.spec.loading import Loading, with_dark
 from linkopt.spec.parts import Part, check_tables, sample
-from linkopt.spec.sections import Channels, Launch, Physics, Receiver, Robust
+from linkopt.spec.sections import Calibrated, Channels, Launch, Physics, Receiver, Robust
 
 MAX_COUPLINGS = 400_000_000
 """Elements times channels squared: the size of the interference matrices."""
@@ -39,6 +40,7 @@ SECTIONS: dict[str, type[Part]] = {
     "physics": Physics,
     "receiver": Receiver,
     "robust": Robust,
+    "calibration": Calibrated,
 }
 
 
@@ -52,6 +54,7 @@ class Link:
     physics: Physics = field(default_factory=Physics)
     receiver: Receiver = field(default_factory=Receiver)
     robust: Robust = field(default_factory=Robust)
+    calibration: Calibrated = field(default_factory=Calibrated)
     source: str = field(default="", compare=False)
     """The file that it was read from."""
 
@@ -119,10 +122,20 @@ class Link:
         """Each element's model, or None."""
         return self._each(lambda index, element: element.load_make())
 
+    @cached_property
+    def posterior(self) -> Posterior | None:
+        """What a calibration left unknown of the elements."""
+        stated = self.calibration.posterior
+        if stated is None or isinstance(stated, Posterior):
+            return stated
+        with located(self.where("[calibration]")):
+            return Posterior.read(Path(str(stated)))
+
     @property
     def files(self) -> list[Path]:
-        """The link file and the model files, which no output may replace."""
-        values = {value for part in self.elements for _, value in part if isinstance(value, Path)}
+        """The link file and the files that it names, which no output may replace."""
+        parts = (*self.elements, self.calibration)
+        values = {value for part in parts for _, value in part if isinstance(value, Path)}
         return ([Path(self.source)] if self.source else []) + sorted(values)
 
     @cached_property

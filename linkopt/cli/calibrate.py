@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import linkopt
-from edfa_jax.terminal import JsonFlag, Output, note, print_json, print_table
+from edfa_jax.terminal import JsonFlag, Output, note, print_json, print_table, progress_bar
 
 
 def calibrate(
@@ -12,47 +12,50 @@ def calibrate(
     *files: Path,
     output: Output,
     system: str | None = None,
+    taps: bool = True,
+    report: bool = True,
     json: JsonFlag = False,
 ) -> int:
-    """Fit a link to measurements of the installed line, and write it as a new link file.
+    """Learn an installed line from its monitors, and write it as a new link file.
 
     Parameters
     ----------
     link
         The link file. It is left as it is.
     files
-        Tables with the launch as `in_` columns and a channel monitor's readings as `out_` columns.
+        Tables with the launch as `in_` columns, and what the line's monitors read.
     output
-        The calibrated link file to write.
+        The calibrated link file to write. Its models, posterior and report go beside it.
     system
         The link to use, where a table holds several.
+    taps
+        Whether a monitor may sit behind a tap, or be off in level.
+    report
+        Whether to write the report.
     """
-    from edfa_jax.files.output import refuse_overwrite
+    from edfa_jax.files.output import refuse_overwrite, write_file
     from edfa_jax.formats.reading import list_files
+    from linkopt.reporting import calibration as tables
 
-    line = linkopt.load(link)
-    refuse_overwrite([output], [*line.files, *list_files(files)])
-    result = linkopt.calibrate(line, *files, system=system)
-    linkopt.save(result.link, output)
+    line, page = linkopt.load(link), output.with_suffix(".report.html")
+    refuse_overwrite([output, page], [*line.files, *list_files(files)])
+    with progress_bar("Calibrating") as progress:
+        result = linkopt.calibrate(line, *files, system=system, taps=taps, progress=progress)
+    if report:
+        write_file(page, linkopt.calibration_html(result))
+    saved = linkopt.save_edited(result.link, output)
+    beside = [output.with_name(path.name) for path in saved.files if path not in line.files]
+    written = [str(path) for path in (output, *beside, *[page] * report)]
     for warning in result.warnings:
         note(f"warning: {warning}")
     if json:
-        print_json(result.to_dict() | {"output": str(output)})
+        print_json(result.to_dict() | {"output": str(output), "files": written})
     else:
-        print_table(
-            ("correction", "added loss, dB", "peak to peak, dB"),
-            (
-                (found["label"], f"{found['loss_db']:z.2f}", f"{found['shape_db']:.2f}")
-                for found in result.corrections
-            ),
-        )
-        errors = {"before": result.before, "after": result.after, "held out": result.held_out}
+        print_table(*tables.corrections_table(result))
         print()
-        print_table(
-            ("error", "RMS, dB", "max, dB"),
-            ((k, f"{v['rms_db']:.3f}", f"{v['max_db']:.3f}") for k, v in errors.items() if v),
-        )
-        print(f"\nFitted {result.fitted_records} of {result.records} record(s). Wrote {output}.")
+        print_table(*tables.errors_table(result))
+        print(f"\nFitted {result.fitted_records} of {result.records} record(s).")
         if result.held_out is None:
             print("A second, different launch would give a held-out error.")
+        print(tables.next_launch_text(result), f"Wrote {', '.join(written)}.", sep="\n")
     return 0 if result.converged else 1

@@ -88,9 +88,9 @@ class Result:
     def intervals(self) -> dict[str, np.ndarray] | None:
         """90% intervals from the models' uncertainty, with the lower and upper end as two rows.
 
-        They are computed on first use. A link with no learned amplifier has none.
+        They are computed on first use. A link with no learned amplifier or calibration has none.
         """
-        if not any(self.link.makes):
+        if not (any(self.link.makes) or self.link.posterior):
             return None
         return {key: rows[[0, 2]] for key, rows in self._quantiles.items()}
 

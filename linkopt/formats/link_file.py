@@ -15,10 +15,13 @@ from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.files.text import as_lines, read_bytes
 from edfa_jax.models.base import Make
 from linkopt.cascade.link import SECTIONS, Link
+from linkopt.cascade.posterior import Posterior
 from linkopt.elements.base import KINDS, Element
 from linkopt.elements.makes import model_reference
 from linkopt.elements.repeats import MAX_ELEMENTS, repeat
+from linkopt.formats.side_files import with_side_files
 from linkopt.spec.parts import Part
+from linkopt.spec.sections import Calibrated
 
 MAX_FILE_BYTES = 20 * 10**6
 FORMAT = 1
@@ -31,6 +34,8 @@ class _Repeat(Part):
     count: Annotated[int | None, Field(ge=1)] = None
     units: tuple[str, ...] = ()
     element: Any
+    change: Any = ()
+    """Tables that each state other values for one of the repeated elements, by its `number`."""
 
 
 def load(path: PathLike) -> Link:
@@ -40,8 +45,20 @@ def load(path: PathLike) -> Link:
 
 def read_document(path: PathLike) -> dict[str, Any]:
     """A link file's TOML, with its keys in lower case and nothing else checked."""
-    path = Path(path)
-    text = as_lines(read_bytes(path, MAX_FILE_BYTES), path).read()
+    return _parse(read_text(Path(path)), path)
+
+
+def read_text(path: Path) -> str:
+    """A link file as it stands."""
+    return as_lines(read_bytes(path, MAX_FILE_BYTES), path).read()
+
+
+def from_text(text: str, path: PathLike) -> Link:
+    """The link that a file at `path` with this text would describe."""
+    return from_document(_parse(text, path), path)
+
+
+def _parse(text: str, path: PathLike) -> dict[str, Any]:
     try:
         document = tomllib.loads(text)
         with located(str(path)):
@@ -76,6 +93,8 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
             if not isinstance(document.get(name, {}), dict):
                 raise InputError(f"write this section once, under the heading [{name}].")
             sections[name] = kind(**document.get(name, {}))
+    if isinstance(posterior := sections["calibration"].posterior, str) and "\0" not in posterior:
+        sections["calibration"] = Calibrated(posterior=(Path(path).parent / posterior).resolve())
     elements = _elements(document.get("element"), str(path), Path(path).parent, 0)
     return Link(elements=elements, source=str(path), **sections)
 
@@ -88,25 +107,42 @@ def _elements(tables: Any, place: str, folder: Path, depth: int) -> list[Element
         raise InputError(f"{place}: repeats may be nested at most {_MAX_NESTING} deep.")
     elements: list[Element] = []
     for number, table in enumerate(tables, 1):
-        here, values = f"{place}, element {number}", dict(table)
+        here, values = f"{place}, element {number}", _with_model(table, folder)
         with located(here):
             name = kind_name(values.pop("type", None))
         here += f" ({name})"
         with located(here):
-            if isinstance(values.get("model"), str):
-                with suppress(ValueError):  # The element says what is wrong with it.
-                    values["model"] = model_reference(values["model"], folder)
             part = KINDS.get(name, _Repeat)(
                 **{"element": None} | values if name == "repeat" else values
             )
         if isinstance(part, _Repeat):
             group = _elements(values.get("element"), here, folder, depth + 1)
             with located(here):
-                elements += repeat(group, count=part.count, units=part.units)
+                repeated = repeat(group, count=part.count, units=part.units)
+                elements += _changed(repeated, part.change, folder)
         else:
             elements.append(part)
         if len(elements) > MAX_ELEMENTS:
             raise InputError(f"{place}: a link has at most {MAX_ELEMENTS} elements. Split it.")
+    return elements
+
+
+def _with_model(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    values = dict(table)
+    if isinstance(values.get("model"), str):
+        with suppress(ValueError):  # The element says what is wrong with it.
+            values["model"] = model_reference(values["model"], folder)
+    return values
+
+
+def _changed(elements: list[Element], changes: Any, folder: Path) -> list[Element]:
+    for change in changes if isinstance(changes, tuple) else [changes]:
+        values = _with_model(change, folder) if isinstance(change, dict) else {}
+        number = values.pop("number", None)
+        if type(number) is not int or not 0 < number <= len(elements):
+            raise InputError(f"each `change` needs a `number` from 1 to {len(elements)}.")
+        with located(f"the change of number {number}"):
+            elements[number - 1] = elements[number - 1].replace(**values)
     return elements
 
 
@@ -153,38 +189,47 @@ def _hint(text: str, error: Exception) -> str:
 
 
 def save(link: Link, path: PathLike) -> None:
-    """Write a link file. Model paths become relative to it."""
-    write_file(path, to_toml(link, Path(path).parent))
+    """Write a link file. Model paths become relative to it, and what a calibration learned is
+    written beside it."""
+    write_file(path, to_toml(with_side_files(link, Path(path)), Path(path).parent))
 
 
 def to_toml(link: Link, folder: Path) -> str:
     """The text of a link file that is to lie in `folder`."""
 
-    def pairs(part: Part) -> list[str]:
-        return [f"{key} = {literal(value)}" for key, value in part.stated().items()]
-
-    def literal(value: Any) -> str:
-        if isinstance(value, Part):
-            return f"{{ {', '.join(pairs(value))} }}"
-        if isinstance(value, tuple) and any(isinstance(item, Part) for item in value):
-            return f"[{', '.join(map(literal, value))}]"
-        if isinstance(value, Make):
-            raise InputError(
-                "a link file names models by path. Save the model, and give that path as `model`."
-            )
-        if isinstance(value, Path):
-            with suppress(ValueError):  # On another drive it stays absolute.
-                value = Path(os.path.relpath(value, folder.resolve()))
-            value = value.as_posix() if value.suffix else os.path.join(".", value)  # noqa: PTH118
-        # TOML writes numbers, lists, truth and text as JSON does, but for one control character.
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
     blocks = [[f"format = {FORMAT}"]]
-    blocks += [[f"[{name}]", *rows] for name in SECTIONS if (rows := pairs(getattr(link, name)))]
     blocks += [
-        ["[[element]]", f'type = "{part.type}"', *pairs(_known(part))] for part in link.elements
+        [f"[{name}]", *rows] for name in SECTIONS if (rows := _pairs(getattr(link, name), folder))
+    ]
+    blocks += [
+        ["[[element]]", f'type = "{part.type}"', *_pairs(_known(part), folder)]
+        for part in link.elements
     ]
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
+def _pairs(part: Part, folder: Path) -> list[str]:
+    return [f"{key} = {literal(value, folder)}" for key, value in part.stated().items()]
+
+
+def literal(value: Any, folder: Path) -> str:
+    """A value as a link file in `folder` states it."""
+    if isinstance(value, Part):
+        return f"{{ {', '.join(_pairs(value, folder))} }}"
+    if isinstance(value, tuple) and any(isinstance(item, Part) for item in value):
+        return f"[{', '.join(literal(item, folder) for item in value)}]"
+    if isinstance(value, Make | Posterior):
+        raise InputError(
+            "a link file names models by path. Save the model, and give that path as `model`."
+            if isinstance(value, Make)
+            else "the link was calibrated in memory. Write it with `linkopt.save`, and load that."
+        )
+    if isinstance(value, Path):
+        with suppress(ValueError):  # On another drive it stays absolute.
+            value = Path(os.path.relpath(value, folder.resolve()))
+        value = value.as_posix() if value.suffix else os.path.join(".", value)  # noqa: PTH118
+    # TOML writes numbers, lists, truth and text as JSON does, but for one control character.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _known(element: Element) -> Element:

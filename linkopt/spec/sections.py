@@ -206,3 +206,10 @@ class Robust(Part):
     """The share of channels that is lit lies between this and 1."""
     draws: Annotated[int, Field(ge=8, le=4096)] = 256
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
+
+
+class Calibrated(Part):
+    """What `calibrate` left unknown of the link."""
+
+    posterior: Any = None
+    """Draws of the elements' errors, or the path of their file."""

@@ -14,6 +14,7 @@ import numpy as np
 from flax import struct, traverse_util
 
 from edfa_jax.data.measurements import Measurements
+from edfa_jax.inference.posterior import blend
 from edfa_jax.models.base import Drive, Estimate, GainModel, Info
 from edfa_jax.models.physics import remainder
 from edfa_jax.models.physics.features import (
@@ -187,7 +188,7 @@ class LoopModel(GainModel):
         self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
     ) -> Any:
         rng = np.random.default_rng(seed)
-        mix = rng.standard_normal((count, DRAWS), np.float32) / np.float32(np.sqrt(DRAWS))
+        mix = blend(rng, count, DRAWS)
 
         def drawn(name: str, layout: Layout) -> np.ndarray:
             errors = [self._errors(name, layout, unit, mix, rng) for unit in units]

@@ -17,7 +17,7 @@ from jaxtyping import Float
 
 from edfa_jax.models.base import Array
 
-_TIER_EDGES = (0, 1, 4, 10, 24, 58, 130)
+TIER_EDGES = (0, 1, 4, 10, 24, 58, 130)
 """Tiers: a constant; a slope and bow; then detail down to about 30%, 11%, 4% and 2% of the band."""
 _MARGIN = 1.25
 """The sines' nodes lie this far out, so that curves are free at the band's edges."""
@@ -36,10 +36,10 @@ class Term(NamedTuple):
 
 def basis(position: np.ndarray) -> np.ndarray:
     """Basis functions at positions from -1 to 1, scaled so that each tier has a variance near 1."""
-    order = np.arange(1, _TIER_EDGES[-1] - 1)
+    order = np.arange(1, TIER_EDGES[-1] - 1)
     sines = np.sin(np.pi * np.outer(position + _MARGIN, order) / (2 * _MARGIN))
     weight = np.maximum(order, 2) ** -0.5
-    for tier in np.split(weight, np.array(_TIER_EDGES[2:-1]) - 2):
+    for tier in np.split(weight, np.array(TIER_EDGES[2:-1]) - 2):
         tier /= np.sqrt((tier**2).sum() / 2)
     return np.column_stack([np.ones_like(position), 1.2 * position, sines * weight])
 
@@ -57,7 +57,7 @@ class Layout:
             if make_db
         ]
         term, tier, make_db, unit_db = map(np.array, zip(*tiers, strict=True))
-        columns = [np.arange(_TIER_EDGES[t], _TIER_EDGES[t + 1]) for t in tier]
+        columns = [np.arange(TIER_EDGES[t], TIER_EDGES[t + 1]) for t in tier]
         # Per coefficient: its group (one tier of one term), term, basis column and prior scales.
         self.group = np.repeat(np.arange(len(tiers)), list(map(len, columns)))
         self.term = term[self.group]

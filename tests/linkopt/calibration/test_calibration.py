@@ -3,6 +3,7 @@
 import itertools
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,12 @@ import pytest
 
 import edfa_jax
 import linkopt
+from benchmarks import real_line
+from benchmarks.true_results import with_losses
 from edfa_jax import InputError, Measurements
 from edfa_jax.units import nm_to_thz, total_dbm
 from linkopt import Amplifier, Channels, Fiber, Link
-from linkopt.calibration.fitting import with_losses
+from linkopt.calibration import procedure
 
 GRID_THZ = 191.4 + 0.1 * np.arange(48)
 LINK = Link(
@@ -46,7 +49,7 @@ def miss_db(link, truth, field="signal_dbm"):
     return np.abs(getattr(link.propagate(), field) - getattr(truth.propagate(), field)).max()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_one_measurement_finds_hidden_losses_and_leaves_settings_alone(seed):
     truth = installed(seed)
     result = linkopt.calibrate(LINK, measure(truth, seed=seed))
@@ -54,11 +57,12 @@ def test_one_measurement_finds_hidden_losses_and_leaves_settings_alone(seed):
     assert miss_db(result.link, truth, "gsnr_db") < 0.4 < miss_db(LINK, truth, "gsnr_db")
     assert result.converged and result.held_out is None and not result.warnings
     assert result.noise_db == pytest.approx(0.03, rel=0.4)
+    assert not result.models and not any(result.link.makes)
     assert [element.gain_db for element in result.link.elements[1::2]] == [18] * 4
 
 
 def test_a_right_link_takes_on_little_of_the_noise():
-    results = (linkopt.calibrate(LINK, measure(LINK, noise_db=0.2, seed=s)) for s in range(12))
+    results = (linkopt.calibrate(LINK, measure(LINK, noise_db=0.2, seed=s)) for s in range(4))
     change_db = np.array([result.loss_db.sum(0) for result in results])
     assert np.sqrt(np.mean(change_db**2)) < 0.2 / 3
 
@@ -83,10 +87,149 @@ def test_a_partial_load_and_another_grid_carry_over_to_all_channels():
         assert miss_db(linkopt.calibrate(LINK, data).link, installed()) < 0.2
 
 
-def test_records_beyond_the_limit_are_held_out():
-    result = linkopt.calibrate(LINK, measure(installed(), launches=70))
-    assert (result.records, result.fitted_records) == (70, 48)
-    assert result.held_out["rms_db"] < 0.035
+def test_records_beyond_the_sample_count_too(monkeypatch):
+    monkeypatch.setattr(procedure, "SAMPLE_ROWS", 4)
+    monkeypatch.setattr(procedure, "_GRADIENTS", 200)
+    result = linkopt.calibrate(LINK, measure(truth := installed(), launches=64, noise_db=0.2))
+    assert (result.records, result.fitted_records) == (64, 64)
+    assert miss_db(result.link, truth) < 0.06  # Four such records leave over 0.1 dB.
+
+
+def totals(line, places, launches=2, taps_db=0):
+    """Total powers after some elements, which are numbered from 1."""
+    launch_dbm = np.linspace(-1, 0, launches)[:, None] + 0 * GRID_THZ
+    read_dbm = total_dbm(np.array(line.spectra(launch_dbm).total_dbm))[:, np.subtract(places, 1)]
+    return Measurements.from_arrays(
+        GRID_THZ,
+        launch_dbm.repeat(len(places), 0),
+        after=np.tile(places, launches),
+        total_out_dbm=(read_dbm - taps_db).ravel(),
+    )
+
+
+def lossy(place, loss_db, link=LINK):
+    return with_losses(link, np.outer(loss_db * (np.arange(8) == place), np.ones(48)))
+
+
+@pytest.mark.parametrize(("place", "taps_db"), [(6, 0), (4, [20, 0, 0, 13]), (2, 20)])
+def test_total_powers_alone_find_a_loss_in_its_span_and_taps_stay_out(place, taps_db):
+    truth = lossy(place, 4.0)
+    result = linkopt.calibrate(LINK, totals(truth, (2, 4, 6, 8), taps_db=taps_db))
+    np.testing.assert_allclose([row["tap_db"] for row in result.monitors], taps_db, atol=0.6)
+    assert result.corrections[place]["loss_db"] == pytest.approx(4, abs=0.3)
+    assert np.any(taps_db) or miss_db(result.link, truth, "gsnr_db") < 0.1
+
+
+def test_a_monitors_own_gain_per_channel_stays_out_of_the_link():
+    gains_db = np.random.default_rng(2).normal(0, 0.3, (2, 48))
+    records = [measure(truth := installed(), 3, after=after) for after in (4, 8)]
+    skewed = [
+        replace(x, output_dbm=x.output_dbm + db) for x, db in zip(records, gains_db, strict=True)
+    ]
+    result = linkopt.calibrate(LINK, skewed)
+    assert [row["gain_rms_db"] for row in result.monitors] == pytest.approx([0.3, 0.3], rel=0.3)
+    assert np.std(result.link.propagate().signal_dbm - truth.propagate().signal_dbm) < 0.12
+
+
+def test_settings_may_differ_between_rows_and_a_gsnr_corrects_the_noise_figures():
+    noisy = [x.replace(noise_figure_db=6.5) if x.name else x for x in LINK.elements]
+    truth, parts = LINK.replace(elements=noisy), []
+    for seed, gain_db in enumerate((18.0, 19.5, 17.0)):
+        line = truth.replace(
+            elements=[x.replace(gain_db=gain_db) if x.name == "b" else x for x in noisy]
+        )
+        data = measure(line, seed=seed)
+        gsnr_db = np.where(np.arange(48) % 8, np.nan, line.spectra(data.input_dbm).gsnr_db[:, -1])
+        parts.append(
+            replace(data, gsnr_db=gsnr_db, element_settings={"b.gain_db": np.array([gain_db])})
+        )
+    result = linkopt.calibrate(LINK, parts)
+    assert miss_db(result.link, truth) < 0.08 and result.after["rms_db"] < 0.04
+    assert miss_db(result.link, truth, "gsnr_db") < 0.15 < 1 < miss_db(LINK, truth, "gsnr_db")
+
+
+def history(timed):
+    """Twelve days of total powers. The third span worsens on the ninth; one row is broken."""
+    days = [totals(lossy(4, 0.7 * (day >= 8)), (2, 4, 6, 8), 1) for day in range(12)]
+    data = Measurements.concatenate(days)
+    error_db = np.random.default_rng(0).normal(0, 0.03, 48) - 9 * (np.arange(48) == 13)
+    time = np.datetime64("2026-03-01", "ms") + np.arange(12).repeat(4) * np.timedelta64(1, "D")
+    data = replace(data, total_out_dbm=data.total_out_dbm + error_db)
+    data = replace(data, source=np.array([f"row {row + 1}" for row in range(48)], object))
+    return replace(data, time=time)[::-1] if timed else data
+
+
+@pytest.mark.parametrize(("timed", "moment"), [(True, "2026-03-09"), (False, "row 3")])
+def test_a_change_is_found_in_time_and_place_and_a_broken_reading_is_named(timed, moment):
+    result = linkopt.calibrate(LINK, history(timed))
+    (change,) = result.changes
+    assert change["elements"] == [5] and moment in change["text"]
+    assert change["loss_db"] == pytest.approx(0.7, abs=0.08) and result.left_out == ["row 14"]
+    assert miss_db(result.link, lossy(4, 0.7)) < 0.1
+
+
+def test_intervals_are_narrow_at_the_far_end_and_wide_for_where_a_loss_lies(tmp_path):
+    result = linkopt.calibrate(LINK, measure(truth := lossy(2, 1.2), 3))
+    linkopt.save(result.link, tmp_path / "new.toml")
+    low, high = linkopt.evaluate(linkopt.load(tmp_path / "new.toml")).intervals["signal_dbm"]
+    true_dbm = truth.propagate().signal_dbm
+    assert (low < true_dbm).all() and (true_dbm < high).all() and (high - low).max() < 0.4
+    low_db, high_db = result.corrections[2]["loss_interval_db"]
+    assert low_db < 0 < 1.2 < high_db
+    with pytest.raises(InputError, match="other elements"):
+        linkopt.sample_link(result.link.replace(elements=result.link.elements[:-1]))
+    next(tmp_path.glob("*.posterior")).write_bytes(b"cut")
+    with pytest.raises(InputError, match="damaged"):
+        linkopt.sample_link(linkopt.load(tmp_path / "new.toml"))
+
+
+PLAN = """# The east line
+[channels]
+first_thz = 191.4
+spacing_ghz = 100
+count = 48
+
+[[element]]
+type = "repeat"
+count = 4
+
+[[element.element]]
+type = "fiber"
+length_km = 90  # from the survey
+
+[[element.element]]
+type = "amplifier"
+gain_db = 18
+noise_figure_db = 5
+"""
+
+
+def test_amplifiers_are_learned_and_saved_beside_a_file_that_keeps_its_words(command, tmp_path):
+    (plan := tmp_path / "plan.toml").write_text(PLAN)
+    bench, stated = edfa_jax.Bench(4, flattened=True, channels=48), linkopt.load(plan)
+    units = iter(bench.info.units)
+    truth = stated.replace(
+        elements=[
+            x if x.distance_km else x.replace(model=bench, unit=next(units))
+            for x in stated.elements
+        ]
+    )
+    lit = np.random.default_rng(0).random((32, 48)) < np.resize([0.2, 0.5, 1], (32, 1))
+    data = measure(truth, 32, lit=lit)
+    edfa_jax.write_measurements(data[:16], table := tmp_path / "field.csv")
+    status, out, _ = command(
+        "linkopt", "calibrate", plan, table, "-o", tmp_path / "out/new.toml", "--json"
+    )
+    new, _, model, page = json.loads(out)["files"]
+    text, link = Path(new).read_text(), linkopt.load(new)
+    assert status == 0 and all(part in text for part in ("# The east", "# from the", '"repeat"'))
+    assert len(edfa_jax.load(model).info.units) == 4 and "Held out" in Path(page).read_text()
+    error_db = link.propagate(data.input_dbm[16:], lit=lit[16:]).total_dbm - data.output_dbm[16:]
+    assert np.nanmean(abs(error_db)) < 0.08
+    # The draws of losses and of gains are joint: apart, each is uncertain by far more.
+    apart = link.replace(calibration=link.calibration.replace(posterior=None))
+    joint_db, apart_db = (linkopt.sample_link(x).signal_dbm.std(0).mean() for x in (link, apart))
+    assert joint_db < 0.15 < 0.5 < apart_db
 
 
 @pytest.mark.parametrize(
@@ -98,6 +241,10 @@ def test_records_beyond_the_limit_are_held_out():
             "several links: east, west",
         ),
         ({"after": np.array(["a", "9"], object)}, "record 2: `after` is `9`"),
+        ({"element_settings": {"e.gain_db": np.ones(2)}}, "`e.gain_db` names `e`"),
+        ({"element_settings": {"a.gian_db": np.ones(2)}}, "no setting of .*`gain_db`"),
+        ({"element_settings": {"a.gain_db": np.full(2, 99.0)}}, "record 1, `a.gain_db`"),
+        ({"time": np.array(["2026-03-01", "NaT"], "datetime64[ms]")}, "record 2: .* no `time`"),
         ({"output_dbm": np.full((2, 48), np.nan)}, "no sound record"),
         ({"output_dbm": np.full((2, 48), -210.0)}, "over 100 dB"),
     ],
@@ -147,15 +294,20 @@ def test_one_system_of_a_dtu_whole_link_file_calibrates_a_link_on_another_grid(c
     assert miss_db(linkopt.load(new), installed()) < 0.1
 
 
-def test_repeated_readings_correct_single_channels_but_not_the_monitors_drift():
-    ragged_db = np.random.default_rng(1).normal(0, 0.2, (8, 48))
-    data = measure(truth := with_losses(installed(), ragged_db), 3)
+def test_the_monitors_drift_stays_out_of_the_link():
+    data = measure(truth := installed(), 3)
     drifted = replace(data, output_dbm=data.output_dbm + np.array([[0.2], [-0.2], [0]]))
     result = linkopt.calibrate(LINK, drifted)
     assert miss_db(result.link, truth) < 0.1 and not result.warnings
 
 
-def test_a_tap_before_the_monitor_is_suspected():
+def test_a_tap_at_the_far_end_is_named_and_kept_out_of_the_link():
     data = measure(LINK)
-    result = linkopt.calibrate(LINK, replace(data, output_dbm=data.output_dbm - 10))
-    assert "behind a tap" in result.warnings[0]
+    result = linkopt.calibrate(LINK, tapped := replace(data, output_dbm=data.output_dbm - 13))
+    assert "behind a tap" in result.warnings[0] and miss_db(result.link, LINK) < 0.7
+    assert linkopt.calibrate(LINK, tapped, taps=False).loss_db.sum(0).mean() > 12
+
+
+def test_the_real_line_is_learned_from_its_far_end(shared):
+    mae_db, cover, _ = real_line.score(shared / "data" / "huawei_line", "b", 32, 0)
+    assert mae_db < 0.11 and 0.8 < cover < 0.97

@@ -1,0 +1,177 @@
+"""The twin of a link in which every amplifier is a named unit of a model that can be learned."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from edfa_jax.models.info import Info, Mode, Ranges
+from edfa_jax.models.physics import field
+from edfa_jax.models.physics.features import NO_LIMIT_DBM, Reference
+from edfa_jax.models.physics.model import LoopModel
+from edfa_jax.units import total_dbm
+from linkopt.calibration.monitors import Change
+from linkopt.calibration.readings import Survey
+from linkopt.cascade.link import Link
+from linkopt.elements.block import Numbers, Site
+from linkopt.physics.amplification import tilt_ramp
+from linkopt.physics.grid import Band
+
+_TRUSTED_DB = 6.0
+"""A model learned in a line answers for total powers this far beyond those that it saw there."""
+_IDEAL_KEYS = ("gain_ripple_db", "dynamic_gain_tilt", "tilt_band_thz")
+
+
+class Learner(NamedTuple):
+    """A model, and the amplifiers that stand for it."""
+
+    model: LoopModel
+    units: dict[int, str]
+    """By the element's place."""
+    was_ideal: bool
+
+
+def amplifies(numbers: Numbers) -> bool:
+    """Whether these are an amplifier's numbers."""
+    return "noise_figure_ripple_db" in numbers
+
+
+def find_learners(
+    link: Link, survey: Survey, totals_dbm: Float[np.ndarray, "launches elements+1"]
+) -> Iterator[Learner]:
+    """One for the ideal amplifiers of each band, and one for each make that can be learned.
+
+    `totals_dbm` is the power at the start and after every element, for the extreme launches.
+    """
+    groups: dict[Any, list[Site]] = {}
+    for site in survey.link.sites:
+        if amplifies(site.element.numbers(site)) and isinstance(site.make, LoopModel | None):
+            edges_thz = [site.element.emits_thz(x.frequency_thz, None) for x in (link, survey.link)]
+            band_thz = float(np.min(edges_thz)), float(np.max(edges_thz))
+            groups.setdefault(site.make or band_thz, []).append(site)
+    for key, sites in groups.items():
+        if isinstance(key, LoopModel):
+            yield _measured(key, sites)
+        else:
+            yield _ideal(key, sites, survey, totals_dbm)
+
+
+def with_models(link: Link, learners: Sequence[Learner]) -> Link:
+    """The link whose amplifiers are the learners' units."""
+    elements = list(link.elements)
+    for learner in learners:
+        for place, unit in learner.units.items():
+            stated = {k: v for k, v in elements[place].stated().items() if k not in _IDEAL_KEYS}
+            elements[place] = type(elements[place])(
+                **stated | {"model": learner.model, "unit": unit}
+            )
+    return link.replace(elements=elements)
+
+
+def learned(
+    learner: Learner, change: Change, errors: Change, scatter_db: np.ndarray, survey: Survey
+) -> Learner:
+    """The learner after a fit. A new model takes the line's scatter for that of its readings."""
+    model, data = learner.model, survey.data
+    known = {}
+    if learner.was_ideal:
+        own_db = np.interp(model.info.frequency_thz, survey.link.frequency_thz, scatter_db[0])
+        known = {"gain.channel_db": own_db, "gain.record_db": scatter_db[1:, -1]}
+    history = [*model.info.provenance.get("calibrated", []), {"records": len(data)}]
+    described = {
+        "provenance": model.info.provenance | {"calibrated": history},
+        "simulated": model.info.simulated or bool(data.simulated.any()),
+    }
+    moved = field.moved(model, change[model], errors[model], known)
+    return learner._replace(model=replace(moved, info=model.info.model_copy(update=described)))
+
+
+def _names(sites: Sequence[Site], taken: Sequence[str]) -> dict[int, str]:
+    """Units are named after their elements, or else after their places."""
+    names, used = {}, [site.element.name for site in sites] + list(taken)
+    for site in sites:
+        name = site.element.name
+        if not name or used.count(name) > 1:
+            name = f"element-{site.place + 1}"
+            while name in used:
+                name += "+"
+        names[site.place] = name
+    return names
+
+
+def _measured(model: LoopModel, sites: Sequence[Site]) -> Learner:
+    units = {site.place: site.element.unit_of(model) for site in sites}
+    fresh = _names([site for site in sites if units[site.place] is None], model.info.units)
+    model = field.with_new_units(model, list(fresh.values()), np.random.default_rng(0))
+    return Learner(model, units | fresh, False)
+
+
+def _ideal(
+    band_thz: Band, sites: Sequence[Site], survey: Survey, totals_dbm: np.ndarray
+) -> Learner:
+    units, readings = _names(sites, ()), survey.readings
+    drives = [_drives(site, survey, totals_dbm) for site in sites]
+    modes: list[Mode] = ["power" if site.element.constant_power else "gain" for site in sites]
+    ranges: dict[Mode, Ranges] = {}
+    for mode, site, own in zip(modes, sites, drives, strict=True):
+        trusted = _trusted(site, own)
+        ranges[mode] = trusted.joined(ranges.get(mode, trusted))
+    info = Info(
+        architecture="physics",
+        frequency_thz=tuple(sites[0].element.channels_thz(survey.link.frequency_thz).tolist()),
+        band_thz=band_thz,
+        units=tuple(units.values()),
+        ranges=ranges,
+    )
+    gain, level, tilt = (
+        np.concatenate([own[key] for own in drives]) for key in ("gain_db", "input_dbm", "tilt_db")
+    )
+    fullest = readings.lit.sum(1).argmax()
+    share_db = readings.launch_dbm[fullest][readings.lit[fullest]]
+    channel_dbm = level.mean() + share_db.mean() - total_dbm(share_db)
+    extents = [bound(values) for values in (gain, level, tilt) for bound in (np.min, np.max)]
+    center = gain.mean(), level.mean(), tilt.mean(), channel_dbm
+    reference = Reference._make([*center, *extents, NO_LIMIT_DBM])
+    ripples = np.array([_stated_ripple(site, band_thz) for site in sites])
+    return Learner(field.ideal_model(info, reference, ripples), units, True)
+
+
+def _drives(site: Site, survey: Survey, totals_dbm: np.ndarray) -> dict[str, np.ndarray]:
+    """Some values of each quantity that drove an amplifier, the extreme ones among them."""
+    amplifier, numbers = site.element, site.element.numbers(site)
+
+    def stated(key: str) -> np.ndarray:
+        columns = [setting[:2] == (site.place, key) for setting in survey.settings]
+        offsets = np.append(survey.readings.settings[:, columns], 0)
+        return numbers[key] + np.array([offsets.min(), offsets.max()])
+
+    input_dbm = totals_dbm[:, site.place] - numbers["input_loss_db"].mean()
+    setting_db = stated(amplifier.setting)[:, None]
+    gain_db = setting_db - input_dbm * amplifier.constant_power
+    drives = {"input_dbm": input_dbm, "gain_db": gain_db, "output_dbm": input_dbm + gain_db}
+    return {key: values.ravel() for key, values in drives.items()} | {"tilt_db": stated("tilt_db")}
+
+
+def _trusted(site: Site, drives: dict[str, np.ndarray]) -> Ranges:
+    """What was seen, with room for other launches and for all that the optimizer may try."""
+    amplifier, extents = site.element, {}
+    for key, values in drives.items():
+        setting = "output_power_dbm" if key == "output_dbm" else key
+        is_set = setting in (amplifier.setting, "tilt_db")
+        values = np.append(values, getattr(amplifier, f"optimize_{setting}", None) or [])
+        room_db = 0 if is_set else _TRUSTED_DB
+        extents[key] = round(values.min() - room_db, 3), round(values.max() + room_db, 3)
+    return Ranges(**extents)
+
+
+def _stated_ripple(site: Site, band_thz: Band) -> field.Coefficients:
+    """An ideal amplifier's ripple, and the part of its tilt that a model counts otherwise."""
+    amplifier, window = site.element, site.element.bins(site)
+    frequency_thz = site.grid.frequency_thz[window]
+    channel_thz = amplifier.channels_thz(site.grid.channel_thz)
+    ramp = tilt_ramp(frequency_thz, channel_thz, amplifier.tilt_band_thz or amplifier.band_thz)
+    ramp += frequency_thz / (band_thz[1] - band_thz[0])
+    ripple_db = site.grid.sample(amplifier.gain_ripple_db)[window] + amplifier.tilt_db * ramp
+    return field.nearest("ripple", frequency_thz, ripple_db - ripple_db.mean(), band_thz)

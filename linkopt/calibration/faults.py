@@ -1,0 +1,207 @@
+"""What Gaussian priors cannot hold: taps, large losses, steps in time and broken readings."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.ndimage import median_filter
+
+from edfa_jax.units import to_linear, total_dbm
+from linkopt.calibration.priors import LOSS, TAPS, Term
+from linkopt.calibration.problem import TYPICAL_DB, LineProblem, Weighting
+from linkopt.calibration.readings import Quantity, Readings
+
+_LEVEL_NOISE_DB = 0.1
+_LEAST_STEP_DB, _STEP_SIGMAS = 0.25, 7.0
+"""A change of the line is believed once it is this large at some monitor, and this clear."""
+_ALIKE, _TIE = 0.995, 4.0
+"""Two causes are not told apart if their effects correlate so, or their χ² lie this close."""
+_NEIGHBORS, _STRAY_SIGMAS = 5, 4.0
+_BROKEN_DB, _BROKEN_TIMES = 1.0, 8.0
+"""A record is broken if it misses by this much, and by so many times the usual miss."""
+_GLITCH_DB, _GLITCH_TIMES = 0.5, 6.0
+"""The same for one channel, against the miss that a tenth of all channels exceed."""
+_LEAST_PEERS = 3
+_MAD_TO_STD = 1.4826
+
+Misses = Float[np.ndarray, "rows channels"]
+
+
+def explain_levels(problem: LineProblem, readings: Readings) -> tuple[LineProblem, Weighting]:
+    """Widen the few priors that the monitors' total powers call for. Also gives a start."""
+    start = np.zeros(len(problem.prior.group))
+    quantity = np.array([monitor.quantity for monitor in problem.survey.monitors])
+    readings = readings.pick(quantity[readings.monitor] <= Quantity.TOTAL)
+    if not readings.size:
+        return problem, start
+    seen, predicted_db = ~np.isnan(readings.value_db), problem.predict(start, readings)
+    miss_db = total_dbm(np.nan_to_num(readings.value_db), seen) - total_dbm(predicted_db, seen)
+    own = [np.flatnonzero(readings.monitor == index) for index in np.unique(readings.monitor)]
+    rows = np.array([at[miss_db[at].argsort()[len(at) // 2]] for at in own])
+    shares = seen[rows] * to_linear(predicted_db[rows])
+    slopes = problem.slopes(start, readings, rows, shares / shares.sum(1, keepdims=True))
+    slopes *= problem.prior.default.shared
+    scale = _widened(problem, slopes, miss_db[rows])
+    slopes *= scale
+    start = slopes.T @ np.linalg.solve(_covariance(slopes), miss_db[rows])
+    terms = [
+        term._replace(who=term.who * scale[part][0], shrinks=False) if scale[part][0] > 1 else term
+        for term, part in zip(problem.terms, problem.slices, strict=True)
+    ]
+    return problem.with_terms(terms), start
+
+
+def _covariance(slopes: np.ndarray) -> np.ndarray:
+    return slopes @ slopes.T + _LEVEL_NOISE_DB**2 * np.eye(len(slopes))
+
+
+def _widened(problem: LineProblem, slopes: np.ndarray, miss_db: np.ndarray) -> np.ndarray:
+    """Factors on the weights' scales: faults are admitted or dropped while the evidence rises."""
+    pairs = zip(problem.terms, problem.slices, strict=True)
+    faults = [(term, part) for term, part in pairs if term.fault > 1]
+    extra = [(term.fault**2 - 1) * slopes[:, part] @ slopes[:, part].T for term, part in faults]
+    plain = _covariance(slopes)
+
+    def cost(chosen: frozenset[int]) -> float:
+        covariance = plain + sum(extra[index] for index in chosen)
+        misfit = miss_db @ np.linalg.solve(covariance, miss_db) + np.linalg.slogdet(covariance)[1]
+        return misfit / 2 + sum(faults[index][0].odds for index in chosen)
+
+    def descend(chosen: frozenset[int]) -> frozenset[int]:
+        best = min([chosen, *(chosen ^ {index} for index in range(len(faults)))], key=cost)
+        return chosen if best == chosen else descend(best)
+
+    taps = frozenset(index for index, (term, _) in enumerate(faults) if term.target == TAPS)
+    scale = np.ones(slopes.shape[1])
+    for index in min(descend(frozenset()), descend(taps), key=cost):
+        scale[faults[index][1]] = faults[index][0].fault
+    return scale
+
+
+def stray(
+    problem: LineProblem, readings: Readings, miss_db: Misses
+) -> Bool[np.ndarray, "rows channels"]:
+    """Readings that lie far from all others of their kind: whole records, or single channels."""
+    strays = np.zeros(miss_db.shape, bool)
+    for rows in problem.groups(readings):
+        own_db = miss_db[rows]
+        level_db = np.nanmedian(own_db, axis=1, keepdims=True)
+        peers = (~np.isnan(own_db)).sum(0) >= _LEAST_PEERS
+        if peers.any():  # What most records show is no accident.
+            own_db[:, peers] -= np.nanmedian((own_db - level_db)[:, peers], axis=0)
+        size_db = np.nanmedian(abs(own_db), axis=1)
+        broken = size_db > max(_BROKEN_DB, _BROKEN_TIMES * np.median(size_db))
+        spike_db = abs(own_db - level_db)
+        usual_db = np.nanquantile(spike_db[~broken], 0.9)
+        strays[rows] = broken[:, None] | (spike_db > max(_GLITCH_DB, _GLITCH_TIMES * usual_db))
+    return strays & ~np.isnan(miss_db)
+
+
+class Step(NamedTuple):
+    """A change that the misses show."""
+
+    since: int
+    suspects: Bool[np.ndarray, " elements"]
+    """The elements that the monitors cannot tell apart as its cause."""
+    monitor: int | None
+    """If there is no suspect: the monitor that alone has changed."""
+    size_db: float
+
+    @property
+    def cause(self) -> tuple[int, bytes, int | None]:
+        return self.since, self.suspects.tobytes(), self.monitor
+
+
+class _Series(NamedTuple):
+    """The level, or the slope, of one monitor's misses through time."""
+
+    monitor: int
+    moment: np.ndarray
+    miss_db: np.ndarray
+    noise_db: float
+    row: int
+    cotangent: np.ndarray
+    """Gives that level or slope from the readings of `row`."""
+
+    def step(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a step at each moment: its best size times its precision, and that precision."""
+        before, count = self.moment.searchsorted(moments), len(self.moment)
+        sums_db = np.append(0, np.cumsum(self.miss_db.mean() - self.miss_db))
+        return sums_db[before] / self.noise_db**2, before * (1 - before / count) / self.noise_db**2
+
+
+def find_step(
+    problem: LineProblem, weights: Weighting, readings: Readings, miss_db: Misses
+) -> Step | None:
+    """The clearest step in time that is left in the misses, if there is one."""
+    series = [
+        one
+        for monitor in np.unique(readings.monitor)
+        for one in _series(problem, readings, miss_db, monitor)
+    ]
+    moments = np.unique(readings.moment)[1:]
+    if not (series and len(moments)):
+        return None
+    clarity = np.zeros(len(moments))
+    for one in series:
+        pull, precision = one.step(moments)
+        clarity += np.divide(pull**2, precision, out=np.zeros_like(pull), where=precision > 0)
+    since = moments[clarity.argmax()]
+    pull, precision = np.array([one.step(since) for one in series]).T
+    causes = _causes(problem, weights, readings, series)
+    known = causes**2 @ precision + 1e-9
+    size_db, score = causes @ pull / known, (causes @ pull) ** 2 / known
+    best = int(score.argmax())
+    if score[best] < _STEP_SIGMAS**2 or abs(size_db[best] * causes[best]).max() < _LEAST_STEP_DB:
+        return None
+    alike = abs((causes * precision) @ causes[best]) > _ALIKE * np.sqrt(known * known[best])
+    parts, count = problem.parts, len(problem.parts.fiber)
+    tied = alike | (score > score[best] - _TIE)
+    suspects = tied[:count] | tied[count : 2 * count]
+    if not suspects.any():
+        return Step(int(since), suspects, best - 2 * count, size_db[best])
+    if (suspects & ~parts.amplifier).any():  # Connectors and cables change more often than gains.
+        suspects &= ~parts.amplifier
+    return Step(int(since), suspects, None, size_db[best])
+
+
+def _series(
+    problem: LineProblem, readings: Readings, miss_db: Misses, monitor: int
+) -> Sequence[_Series]:
+    rows = np.flatnonzero(readings.monitor == monitor)
+    if len(rows) <= _LEAST_PEERS:
+        return []
+    seen = ~np.isnan(miss_db[rows])
+    means = seen / seen.sum(1, keepdims=True)
+    centered = seen * (problem.position - (means @ problem.position)[:, None])
+    slopes = centered / ((centered**2).sum(1, keepdims=True) + 1)
+    fullest, found = seen.sum(1).argmax(), []
+    for cotangents in (means, slopes) if slopes.any() else (means,):
+        value_db = (cotangents * np.nan_to_num(miss_db[rows])).sum(1)
+        noise_db = max(_MAD_TO_STD * np.median(abs(np.diff(value_db))) / np.sqrt(2), TYPICAL_DB)
+        near_db = median_filter(value_db, _NEIGHBORS, mode="mirror")
+        value_db = np.where(abs(value_db - near_db) > _STRAY_SIGMAS * noise_db, near_db, value_db)
+        moment = readings.moment[rows]
+        found.append(
+            _Series(monitor, moment, value_db, noise_db, rows[fullest], cotangents[fullest])
+        )
+    return found
+
+
+def _causes(
+    problem: LineProblem, weights: Weighting, readings: Readings, series: Sequence[_Series]
+) -> Float[np.ndarray, "causes series"]:
+    """The effect of 1 dB of loss in each element, of a slope in it, and of a monitor's tap."""
+    rows = np.array([one.row for one in series])
+    cotangents = np.array([one.cotangent for one in series])
+    loss = problem.monitors.gradients(problem.change(weights), readings, rows, cotangents)[LOSS]
+    shapes = np.vstack([problem.parts.level, problem.parts.slope])
+    taps = readings.monitor[rows] == np.arange(len(problem.member))[:, None]
+    return np.vstack([*(loss @ shapes.T).T, -(taps * cotangents.sum(1))])
+
+
+def tap_term(problem: LineProblem, step: Step) -> Term:
+    """A step in one monitor's own gain."""
+    who = abs(step.size_db) * (np.arange(len(problem.member)) == step.monitor)[None]
+    return Term(TAPS, who, np.ones((1, 1)), shrinks=False, since=step.since)

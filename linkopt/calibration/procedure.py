@@ -1,0 +1,178 @@
+"""The order of a calibration: levels, the fit, screening, the need for models, all records."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from edfa_jax.inference.prior import Point, Scales
+from edfa_jax.inference.solver import Fit, Solver
+from linkopt.calibration import faults
+from linkopt.calibration.amplifiers import Learner
+from linkopt.calibration.priors import Term, change_terms
+from linkopt.calibration.problem import LineProblem, Records
+from linkopt.calibration.readings import Readings
+
+SAMPLE_ROWS = 800
+"""The noise and the priors' scales are learned on about this many rows. The last pass takes all."""
+MAX_CHANGES = 8
+_GRADIENTS = 2400
+"""Per pass over the sample."""
+_LOUD_DB, _LOUD_RECORD_DB = 0.5, np.array([0.1, 0.1])
+_LAUNCH_CORRELATION = 0.5
+"""How far the errors of one launch go together, from one monitor to the next."""
+_MODEL_ODDS = 3.0
+"""The log-odds by which the readings must favor a model over ideal amplifiers."""
+
+
+class Change(NamedTuple):
+    """A step in time, and the terms that describe it."""
+
+    step: faults.Step
+    terms: list[Term]
+
+
+class State(NamedTuple):
+    """A calibration so far."""
+
+    problem: LineProblem
+    readings: Readings
+    strays: Bool[np.ndarray, "rows channels"]
+    changes: list[Change]
+    fit: Fit
+    tick: Callable[[], None]
+
+    def solver(self, *, everything: bool = False) -> Solver[LineProblem]:
+        """On the sound readings of a sample of the rows."""
+        return _solver(self.problem, self.readings, self.strays, self.tick, everything)
+
+
+def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
+    """Fit, and fit again for as long as the misses show steps or other broken readings."""
+    readings = problem.survey.readings
+    rows = _sample(problem, readings)
+    problem, start = faults.explain_levels(problem, readings.pick(rows))
+    point = problem.prior.origin(len(problem.own_shapes))._replace(shared=start)
+    strays = np.zeros(readings.lit.shape, bool)
+    sample = readings.pick(rows)
+    strays[rows] = faults.stray(problem, sample, problem.misses(point, sample))
+    loud = problem.noise(_LOUD_DB, _LOUD_RECORD_DB)
+    fit = _solver(problem, readings, strays, tick).solve(loud, point)
+    state = State(problem, readings, strays, [], fit, tick)
+    for _ in range(MAX_CHANGES + 2):
+        screened, again = _screened(state)
+        state = _refined(screened, state) if again else screened
+        if not again:
+            break
+    return state
+
+
+def _screened(state: State) -> tuple[State, bool]:
+    """The state with the step and the strays that its misses show, and whether they are news."""
+    problem, readings, best = state.problem, state.readings, state.fit.best
+    miss_db = problem.misses(best, readings)
+    step = faults.find_step(problem, best.shared, readings, miss_db)
+    known = [change.step.cause for change in state.changes]
+    if fresh := step is not None and step.cause not in known and len(known) < MAX_CHANGES:
+        assert step is not None
+        if step.monitor is None:
+            terms = change_terms(problem.parts, step.suspects, step.size_db, step.since)
+        else:
+            terms = [faults.tap_term(problem, step)]
+        problem = problem.with_terms([*problem.terms, *terms])
+        state = state._replace(problem=problem, changes=[*state.changes, Change(step, terms)])
+    strays = faults.stray(problem, readings, miss_db)
+    moved = (strays != state.strays)[_sample(problem, readings)].any()
+    return state._replace(strays=strays), fresh or moved
+
+
+def _carried(state: State, earlier: State) -> tuple[Point, Scales]:
+    """The weights and scales of an earlier state's fit, for the terms that this one has."""
+    old, fit = earlier.problem, earlier.fit
+    parts = {id(term): part for term, part in zip(old.terms, old.slices, strict=True)}
+
+    def carried(values: np.ndarray, fresh: float) -> np.ndarray:
+        terms = (
+            values[parts[id(term)]] if id(term) in parts else np.full(term.size, fresh)
+            for term in state.problem.terms
+        )
+        return np.concatenate([values[old.prior.own], *terms])
+
+    scales = fit.posterior.scales
+    best = fit.best._replace(shared=carried(fit.best.shared, 0))
+    return best, scales._replace(shared=carried(scales.shared, 1))
+
+
+def _refined(state: State, earlier: State) -> State:
+    best, scales = _carried(state, earlier)
+    return state._replace(fit=state.solver().refine(best, earlier.fit.noise, scales))
+
+
+def without_needless_models(
+    state: State, learners: Sequence[Learner], stated_db: Float[np.ndarray, "rows channels"]
+) -> tuple[State, list[Learner]]:
+    """Ideal amplifiers stay so, unless the readings call for a model.
+
+    `stated_db` is what the link as stated would read, which the models match only nearly.
+    """
+    ideal = [learner.model for learner in learners if learner.was_ideal]
+    if not ideal:
+        return state, list(learners)
+    problem, readings = state.problem, state.readings
+    bias_db = stated_db - problem.monitors.read({}, readings)
+    plain = state._replace(
+        problem=problem.with_terms([term for term in problem.terms if term.target not in ideal]),
+        readings=readings._replace(value_db=readings.value_db - bias_db),
+    )
+    solver, (best, scales) = plain.solver(), _carried(plain, state)
+    for _ in range(2):
+        fit, _ = solver.round(best, state.fit.noise, scales)
+        best, scales = fit.best, fit.posterior.scales
+    if state.solver().log_evidence(state.fit) > solver.log_evidence(fit) + _MODEL_ODDS:
+        return state, list(learners)
+    fit = solver.refine(best, fit.noise, scales)
+    return plain._replace(fit=fit), [learner for learner in learners if not learner.was_ideal]
+
+
+def completed(state: State) -> State:
+    """The state after one more step over all rows, if the sample lacked any."""
+    if len(_sample(state.problem, state.readings)) == state.readings.size:
+        return state
+    fit, solver = state.fit, state.solver(everything=True)
+    whole = solver.step(fit.best, fit.noise, fit.posterior.scales)
+    return state._replace(fit=whole._replace(settled=fit.settled))
+
+
+def _sample(problem: LineProblem, readings: Readings) -> np.ndarray:
+    """Rows spread over time, as many of each monitor in each state of the line."""
+    if readings.size <= SAMPLE_ROWS:
+        return np.arange(readings.size)
+    groups, picked, room = sorted(problem.groups(readings), key=len), [], SAMPLE_ROWS
+    for index, rows in enumerate(groups):
+        count = min(len(rows), max(room // (len(groups) - index), 1))
+        picked.append(np.random.default_rng(0).permutation(rows)[:count])
+        room -= count
+    return np.sort(np.concatenate(picked))
+
+
+def _solver(
+    problem: LineProblem,
+    readings: Readings,
+    strays: np.ndarray,
+    tick: Callable[[], None],
+    everything: bool = False,
+) -> Solver[LineProblem]:
+    rows = np.arange(readings.size) if everything else _sample(problem, readings)
+    readings = readings.pick(rows)
+    readings.value_db[strays[rows]] = np.nan
+    readings = readings.pick(~np.isnan(readings.value_db).all(1))
+    member = problem.member[readings.monitor]
+    launches = np.unique(np.column_stack([readings.launch, member]), axis=0)[:, 0]
+    weight = 1 / (1 + _LAUNCH_CORRELATION * (np.bincount(launches)[readings.launch] - 1))
+    probes = max(_GRADIENTS // readings.size, 1)
+    members = [
+        Records(index, readings, weight, probes).pick(member == index)
+        for index in range(len(problem.own_shapes))
+    ]
+    return Solver(problem, members, tick)

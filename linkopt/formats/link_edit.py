@@ -1,0 +1,107 @@
+"""Writing a changed link as an edit of its own file, so that comments and repeats stay."""
+
+import tomllib
+from collections.abc import Iterator, MutableMapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from edfa_jax.errors import InputError
+from edfa_jax.files.output import PathLike, write_file
+from linkopt.cascade.link import Link
+from linkopt.elements import Element
+from linkopt.formats.link_file import from_text, literal, read_text, to_toml
+from linkopt.formats.side_files import with_side_files
+
+Table = MutableMapping[str, Any]
+
+
+def save_edited(link: Link, path: PathLike) -> Link:
+    """Like `save`, but in the words of the file that the link was read from, where they can be
+    made to say the same. Gives the link as it was saved."""
+    path = Path(path)
+    link = with_side_files(link, path)
+    text = to_toml(link, path.parent)
+    with suppress(InputError, TOMLKitError):
+        edited = _edited(link, path.parent)
+        if from_text(edited, path) == from_text(text, path):
+            text = edited
+    write_file(path, text)
+    return link
+
+
+def _edited(link: Link, folder: Path) -> str:
+    source = Path(link.source)
+    text = read_text(source)
+    document, stated = tomlkit.parse(text), from_text(text, source)
+    if len(stated.elements) != len(link.elements):
+        return text
+    pairs = zip(stated.elements, link.elements, strict=True)
+    changes = [_differences(old, new, folder) for old, new in pairs]
+    places = iter(range(len(changes)))
+    for table in document[_key(document, "element")]:
+        if _key(table, "element") in table:
+            _edit_repeat(table, [changes[next(places)] for _ in range(_size(table, text, source))])
+        else:
+            _assign(table, changes[next(places)])
+    if link.calibration.posterior is not None:
+        section = document.setdefault(_key(document, "calibration"), tomlkit.table())
+        _assign(section, {"posterior": literal(link.calibration.posterior, folder)})
+    return tomlkit.dumps(document)
+
+
+def _differences(old: Element, new: Element, folder: Path) -> dict[str, str | None]:
+    """What to write for each key that changes, or None to remove it. Paths move with the file."""
+    before, after = old.stated(), new.stated()
+    changed = (k for k, v in after.items() if isinstance(v, Path) or v != getattr(old, k))
+    written: dict[str, str | None] = {key: literal(after[key], folder) for key in changed}
+    return written | dict.fromkeys(before.keys() - after.keys())
+
+
+def _edit_repeat(table: Table, changes: list[dict[str, str | None]]) -> None:
+    """What all its members of one kind share goes into their table, and the rest after them."""
+    leaves = list(_leaves(table))
+    if leaves == list(table[_key(table, "element")]):
+        for index, leaf in enumerate(leaves):
+            first, *others = copies = changes[index :: len(leaves)]
+            shared = {k: v for k, v in first.items() if all(x.get(k, "") == v for x in others)}
+            shared.pop("unit", None)
+            _assign(leaf, shared)
+            for own in copies:
+                for key in shared:
+                    del own[key]
+    for number, own in enumerate(changes, 1):
+        if values := {key: value for key, value in own.items() if value is not None}:
+            rows = table.setdefault(_key(table, "change"), tomlkit.aot())
+            if not any(row.get("number") == number for row in rows):
+                rows.append({"number": number})
+            _assign(next(row for row in rows if row["number"] == number), values)
+
+
+def _leaves(table: Table) -> Iterator[Table]:
+    for inner in table[_key(table, "element")]:
+        yield from _leaves(inner) if _key(inner, "element") in inner else [inner]
+
+
+def _size(table: Any, text: str, source: Path) -> int:
+    """How many elements a repeat stands for."""
+    document = {
+        key: value for key, value in tomllib.loads(text).items() if key.lower() != "element"
+    }
+    return len(from_text(tomlkit.dumps(document | {"element": [table.unwrap()]}), source).elements)
+
+
+def _assign(table: Table, values: dict[str, Any]) -> None:
+    for key, text in values.items():
+        if text is None:
+            table.pop(_key(table, key), None)
+        else:
+            table[_key(table, key)] = tomlkit.value(text)
+
+
+def _key(table: Table, key: str) -> str:
+    """A key as the file spells it."""
+    return next((own for own in table if own.lower() == key), key)
