@@ -65,8 +65,13 @@ def agreement(seed, count=200):
 
 def steps(seed, count=30):
     """What steps of 0.1 dB on the launch and on every setting cost."""
-    costs_db = []
-    for link, _ in random_links(seed, count):
+    costs_db, random = [], np.random.default_rng(seed)
+    for index in range(count):
+        spans = int(random.integers(5, 9))
+        link = equalized_line(random, spans, 4) if index % 3 else uneven_link(random, spans, 95)
+        total_dbm = random.uniform(13, 21) if index % 2 else None
+        link = linkopt.set_all(link, max_output_dbm=max(random.uniform(16, 20), total_dbm or 0) + 1)
+        link = link.replace(launch=Launch(total_dbm=total_dbm))
         smooth, stepped = map(linkopt.optimize, (link, linkopt.with_steps(link, 0.1)))
         costs_db.append(score_db(smooth) - score_db(stepped))
     figure = f"{np.median(costs_db):.3f} and {max(costs_db):.3f} dB"
