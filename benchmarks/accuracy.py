@@ -74,10 +74,20 @@ def new_unit_mae_db(unit, fixed, unseen, random, draws=5):
     }
 
 
-def new_setting_mae_db(unit, fixed, unseen):
-    """At 20 dB, on a unit that training saw only at 18 dB."""
+def new_setting(unit, fixed, unseen):
+    """MAE and coverage at 20 dB, on a unit that training saw only at 18 dB."""
     model = edfa_jax.train(fixed[(fixed.unit != unit) | (fixed.gain_db != 20)])
-    return edfa_jax.evaluate(model, unseen[(unseen.unit == unit) & (unseen.gain_db == 20)]).mae_db
+    result = edfa_jax.evaluate(model, unseen[(unseen.unit == unit) & (unseen.gain_db == 20)])
+    return result.mae_db, result.coverage_90
+
+
+def pump_mae_db(folder):
+    """Each spectrum of an erbium fiber at constant pump, from a model of the other 17."""
+    data = edfa_jax.read_measurements(folder.parent / "cases/tables/constant_pump.csv")
+    rest = (data[np.arange(len(data)) != row] for row in range(len(data)))
+    return np.mean(
+        [edfa_jax.evaluate(edfa_jax.train(part), data[row]).mae_db for row, part in enumerate(rest)]
+    )
 
 
 def measured_rows(folder, seed):
@@ -88,6 +98,9 @@ def measured_rows(folder, seed):
     yield "  inside the 90% intervals", coverage(error_db, std_db), "0.85 to 0.95"
     paper_db, _ = held_out(dtu, seed, architecture="paper")
     yield "  the paper's network", np.mean(paper_db**2), ""
+    error_db, std_db = held_out(dtu, seed, architecture="mlp")
+    yield "  mlp", np.mean(error_db**2), "at most 0.0055"
+    yield "    inside the 90% intervals", coverage(error_db, std_db), "0.85 to 0.95"
     few_db2 = np.median([few_spectra_mse_db2(dtu, 8, random) for _ in range(21)])
     yield "DTU, 8 spectra, median of 21 draws: MSE, dB²", few_db2, "at most 0.012"
 
@@ -97,6 +110,9 @@ def measured_rows(folder, seed):
     yield name, result.mae_db, "at most 0.07"
     yield "  inside the 90% intervals", result.coverage_90, "0.85 to 0.95"
     yield "  a fixed ripple", result.baselines["fixed_ripple"].mae_db, ""
+    result = edfa_jax.evaluate(edfa_jax.train(fixed, architecture="mlp"), unseen)
+    yield "  mlp", result.mae_db, "at most 0.065"
+    yield "    inside the 90% intervals", result.coverage_90, "0.85 to 0.95"
     error_db, std_db = held_out(everything, seed)
     yield "Lumentum, 5 folds by loading: MAE, dB", np.nanmean(np.abs(error_db)), "at most 0.055"
     scattered = np.array(["_random_" in source for source in everything.source])
@@ -110,8 +126,10 @@ def measured_rows(folder, seed):
         name = f"A new booster from {name} (worst of 8: {max(errors_db):.2f}): MAE, dB"
         yield name, np.mean(errors_db), target
     at_20_db = unseen[unseen.gain_db == 20].units
-    mean_db = np.mean([new_setting_mae_db(unit, fixed, unseen) for unit in at_20_db])
+    mean_db, inside = np.mean([new_setting(unit, fixed, unseen) for unit in at_20_db], axis=0)
     yield f"A gain never measured on the unit, mean of {len(at_20_db)}: MAE, dB", mean_db, ""
+    yield "  inside the 90% intervals", inside, "0.85 to 0.95"
+    yield "Constant pump, leaving one spectrum out: MAE, dB", pump_mae_db(folder), "at most 0.09"
 
     erbium = compare_with_experiment(folder / "erbium")
     yield "Simulator against 18 erbium spectra: gain RMS, dB", erbium["gain_rms_db"], "at most 0.5"

@@ -56,7 +56,7 @@ def true_gain_db(architecture, number, seed):
     (flattened, spans), training = (each[random.integers(3)] for each in (LINES, TRAININGS))
     bench, model = trained(architecture, flattened, *training, seed)
     units = random.permutation(bench.info.units)[:spans].tolist()
-    truth = line(bench, units, random.uniform(-4, 4, spans) + (90 if flattened else 100))
+    truth = line(bench, units, list(random.uniform(-4, 4, spans) + (90 if flattened else 100)))
     slope_db = random.choice([0, 1]) * random.normal() * np.linspace(-1, 1, CHANNELS)
     elements = [
         e.replace(noise_figure_db=5) if e.type == "amplifier" else e for e in truth.elements

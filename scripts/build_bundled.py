@@ -26,13 +26,21 @@ MODELS = {
 }
 
 
+NETWORKS = ("lumentum-roadm20",)
+"""These ship as an `mlp` too."""
+
+
 def main(folder: Path) -> None:
     for name, (source, description, credit) in MODELS.items():
-        model = edfa_jax.train(edfa_jax.read_measurements(folder / source))
-        provenance = {"description": description, "credit": credit, **model.info.provenance}
-        model = replace(model, info=model.info.model_copy(update={"provenance": provenance}))
-        model.save(BUNDLED_FOLDER / f"{name}.safetensors")
-        print(name, model.info.held_out)
+        data = edfa_jax.read_measurements(folder / source)
+        for stem, architecture in [(name, "physics")] + [(f"{name}-mlp", "mlp")] * (
+            name in NETWORKS
+        ):
+            model = edfa_jax.train(data, architecture=architecture)
+            provenance = {"description": description, "credit": credit, **model.info.provenance}
+            model = replace(model, info=model.info.model_copy(update={"provenance": provenance}))
+            model.save(BUNDLED_FOLDER / f"{stem}.safetensors")
+            print(stem, model.info.held_out)
 
 
 if __name__ == "__main__":

@@ -167,13 +167,14 @@ class Amplifier(Element):
         return channel_thz[within(channel_thz, self.band_thz)] if self.band_thz else channel_thz
 
     def emits_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band:
+        measured_thz = make and make.info.band_of(self.unit)
         if not self.band_thz:
-            return make.info.band_thz if make else amplification.usual_band_thz(channel_thz)
+            return measured_thz or amplification.usual_band_thz(channel_thz)
         own_thz = self.channels_thz(channel_thz)
         if not len(own_thz):
             raise InputError("no channel lies in `band_thz`. Correct it, or remove the amplifier.")
         reach_thz = (own_thz[0] - _NOISE_REACH_THZ, own_thz[-1] + _NOISE_REACH_THZ)
-        low_thz, high_thz = np.clip(self.band_thz, *make.info.band_thz if make else reach_thz)
+        low_thz, high_thz = np.clip(self.band_thz, *measured_thz or reach_thz)
         return float(low_thz), float(high_thz)
 
     def bins(self, site: Site) -> slice:

@@ -35,6 +35,8 @@ WEIGHT_SCALE = 0.3
 """The standard deviation of the weights' Gaussian prior. The fewer records, the more it holds."""
 LEAST_SPREAD = 0.05
 """An input direction that varied by less than this in training is held still."""
+_EASING, _LEAST_HOLD = 3, 0.01
+_AT_ONCE = 128
 _PINNED = 1e-5
 _KEPT = ("ripple", "inversion", "starved", "beyond")
 _NAMES = np.array(GAIN.names)[GAIN.term]
@@ -57,6 +59,8 @@ class Examples(NamedTuple):
     precision: Float[Array, "records channels"]
     shared: Float[Array, "records 2 channels"]
     """With `precision`, the inverse covariance of the record's readings."""
+    linear_cost: Float[Array, " records"]
+    """The held-out misfit of the linear stand-in."""
 
 
 class AroundNetwork(GainProblem):
@@ -121,7 +125,10 @@ def _examples(solver: Solver[Problem], fit: Fit, check: Check | None) -> Iterato
             residual_db, state = problem.residual(chunk, best)
             weights = Residuals(residual_db, reader.grid.position, fit.noise).weights(chunk.weight)
             fold = np.full(count, -1) if check is None else check.fold[done : done + count]
-            done += count
+            linear_db = np.nan_to_num(
+                residual_db if check is None else check.residual_db[done : done + count]
+            )
+            shared, done = weights.shared.swapaxes(0, 1), done + count
             yield Examples(
                 sensed=Sensed.of(load),
                 unit=np.full(count, unit),
@@ -130,7 +137,8 @@ def _examples(solver: Solver[Problem], fit: Fit, check: Check | None) -> Iterato
                 response=np.broadcast_to(state.response, residual_db.shape),
                 pull=state.pull,
                 precision=weights.precision,
-                shared=weights.shared.swapaxes(0, 1),
+                shared=shared,
+                linear_cost=_cost(linear_db[:, None], weights.precision, shared)[:, 0],
             )
 
 
@@ -176,10 +184,22 @@ def _loss(ensemble: Ensemble, records: Any, params: Any, batch: Examples) -> jax
     """Twice the negative log of the posterior, per record."""
     weights, embedding = params
     error_db = _errors_db(replace(ensemble, weights=weights), embedding, batch)
-    shared = (batch.shared[:, None] * error_db[:, :, None]).sum(-1)
-    cost = (batch.precision[:, None] * error_db**2).sum(-1) - (shared**2).sum(-1)
+    cost = _cost(error_db, batch.precision, batch.shared)
+    # The further the network beats the stand-in on held-out records, the freer its weights.
+    unseen = 1 - batch.learns
+    left = ((unseen * cost).sum() + 1) / ((unseen * batch.linear_cost[:, None]).sum() + 1)
+    hold = jax.lax.stop_gradient(left**_EASING).clip(_LEAST_HOLD, 1)
     squares = sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
-    return (batch.learns * cost).mean(0).sum() + squares / (records * WEIGHT_SCALE**2)
+    return (batch.learns * cost).mean(0).sum() + hold * squares / (records * WEIGHT_SCALE**2)
+
+
+def _cost(
+    error_db: Float[Array, "records members channels"],
+    precision: Float[Array, "records channels"],
+    shared: Float[Array, "records 2 channels"],
+) -> Float[Array, "records members"]:
+    absorbed = (shared[:, None] * error_db[:, :, None]).sum(-1)
+    return (precision[:, None] * error_db**2).sum(-1) - (absorbed**2).sum(-1)
 
 
 def _held_out_db(
@@ -196,5 +216,4 @@ def _held_out_db(
     return np.concatenate(parts)[:count]
 
 
-_AT_ONCE = 128
 _compiled_errors_db = jax.jit(_errors_db)

@@ -59,7 +59,7 @@ def test_it_beats_the_physics_model_on_an_amplifier_unlike_erbium():
         edfa_jax.evaluate(edfa_jax.train(data, architecture=name), truth).mae_db
         for name in ("physics", "mlp")
     )
-    assert mlp_db < 0.7 * physics_db
+    assert mlp_db < physics_db / 3
 
 
 def test_one_loading_with_noise_figures_trains_through_the_command(command, tmp_path):
