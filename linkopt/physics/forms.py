@@ -4,13 +4,14 @@ There is one form for the channel itself, and one for each anchor of `pairs`.
 """
 
 from collections.abc import Sequence
+from operator import mul
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
 from linkopt.physics import walkoff
-from linkopt.physics.arrays import Array, backend
+from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.pairs import Pairs
 from linkopt.physics.sections import (
     Places,
@@ -25,7 +26,9 @@ from linkopt.physics.sections import (
 _FEW_PROBES = 3
 _TINY = 1e-12
 
-Forms = Float[Array, "forms probes probes bins"]
+Dense = Float[Array, "forms probes probes bins"]
+Forms = Dense | list[list[PerBin]]
+"""With few probes each term is an array of its own, since XLA then vectorizes their sum."""
 
 
 def prepare_forms(
@@ -76,15 +79,25 @@ def prepare_forms(
     forms = xp.concatenate([own, 2 * even + tapered], 1).reshape(probes, probes, -1, len(beta2.T))
     forms = xp.moveaxis(forms, 2, 0) * (values[:, None] * values[None])[None]
     plain = forms.sum((1, 2), keepdims=True)
-    return forms / xp.where(plain > 0, plain, 1), Places(section, fraction)
+    return _pack(forms / xp.where(plain > 0, plain, 1)), Places(section, fraction)
 
 
-def evaluate_forms(forms: Forms, gain: Float[Array, "probes bins"]) -> Sequence[Array]:
-    """Each form's value. Few terms are spelled out, so that they compile into one loop."""
-    if len(gain) > _FEW_PROBES:
+def _pack(forms: Dense) -> Forms:
+    if forms.shape[1] > _FEW_PROBES:
+        return forms
+    return [[(1 + (k > m)) * form[k, m] for k, m in _triangle(len(form))] for form in forms]
+
+
+def _triangle(probes: int) -> list[tuple[int, int]]:
+    return [(k, m) for k in range(probes) for m in range(k + 1)]
+
+
+def evaluate_forms(forms: Forms, gain: Sequence[PerBin]) -> list[PerBin]:
+    """Each form's value, for the Raman gain at each probe."""
+    if not isinstance(forms, list):
         return list(_quadratic(forms, gain))
-    pairs = [(k, m) for k in range(len(gain)) for m in range(k + 1)]
-    return [sum((1 + (k > m)) * form[k, m] * gain[k] * gain[m] for k, m in pairs) for form in forms]
+    products = [gain[k] * gain[m] for k, m in _triangle(len(gain))]
+    return [sum(map(mul, terms, products)) for terms in forms]
 
 
 def _contracted(values: Float[Array, "forms probes bins"], gain: Array) -> Array:
@@ -92,18 +105,18 @@ def _contracted(values: Float[Array, "forms probes bins"], gain: Array) -> Array
     return sum(values[:, k] * gain[None, k] for k in range(len(gain)))
 
 
-def _applied(forms: Forms, gain: Float[Array, "probes bins"]) -> Array:
+def _applied(forms: Dense, gain: Float[Array, "probes bins"]) -> Array:
     return sum(forms[:, k] * gain[None, None, k] for k in range(len(gain)))
 
 
 @jax.custom_jvp
-def _quadratic(forms: Forms, gain: Float[Array, "probes bins"]) -> Float[Array, "forms bins"]:
+def _quadratic(forms: Dense, gain: Float[Array, "probes bins"]) -> Float[Array, "forms bins"]:
     return _contracted(_applied(forms, gain), gain)
 
 
 @_quadratic.defjvp
 def _quadratic_jvp(
-    primals: tuple[Forms, Array], tangents: tuple[Forms, Array]
+    primals: tuple[Dense, Array], tangents: tuple[Dense, Array]
 ) -> tuple[Array, Array]:
     """The forms are symmetric, so that a tangent of the gain need not pass through them."""
     (forms, gain), (forms_change, gain_change) = primals, tangents

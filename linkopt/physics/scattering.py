@@ -1,6 +1,5 @@
 """Raman scattering between the channels of a span that has no pumps."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +14,6 @@ from linkopt.physics.sections import Places, Sections, distance_km, effective_km
 _LARGEST_STEP = 20.0
 """In nepers. It keeps absurd powers finite."""
 _FAINT_MW_KM = 1e-12
-_dot = partial(jnp.dot, precision="highest")
 
 
 class Steps(NamedTuple):
@@ -25,10 +23,8 @@ class Steps(NamedTuple):
     """The integral over the step of the profile that losses alone give."""
     scale: Float[Array, "steps bins"]
     """One over the root of the effective area."""
-    holds: Float[Array, "steps probes"]
-    """1 in the step where a probe lies, and else 0."""
-    probes: Float[Array, "steps probes"]
-    """How far through that step it lies, and else 0."""
+    probes: list[tuple[Float[Array, " steps"], Float[Array, " steps"]]]
+    """For each probe: 1, and how far through the step it lies; both are 0 in the other steps."""
 
 
 def prepare_steps(
@@ -51,8 +47,7 @@ def prepare_steps(
     return Steps(
         reach_km.reshape(len(within), -1),
         xp.repeat(xp.sqrt(sections.per_um2), count, 0),
-        1.0 * within,
-        within * x[None],
+        list(zip(1.0 * within.T, (within * x[None]).T, strict=True)),
     )
 
 
@@ -68,25 +63,25 @@ def scatter(
 
     def advance(state: tuple[PerBin, list[PerBin]], index: Array) -> tuple[Any, PerBin]:
         gain, probed = state
-        step = Steps(*(values[index] for values in steps))
+        step = jax.tree.map(lambda values: values[index], steps)
         matrix, strength = glass.matrix(index // count), glass.strength[index // count]
         acting = power_mw * gain * step.reach_km
 
         def rate(acting: PerBin) -> PerBin:
-            return strength * step.scale * _dot(acting * step.scale, matrix)
+            return strength * step.scale * jnp.dot(acting * step.scale, matrix, precision="highest")
 
         first = rate(acting)
         change = jnp.exp(jnp.clip(rate(acting * (1 + first / 2)), -_LARGEST_STEP, _LARGEST_STEP))
         weight = acting + _FAINT_MW_KM
-        change *= _dot(weight, jnp.ones_like(weight)) / _dot(weight, change)
+        change *= weight.sum() / (weight * change).sum()
         bend = change - 1 - first
         probed = [
             known + gain * (within + x * first + x**2 * bend)
-            for known, within, x in zip(probed, step.holds, step.probes, strict=True)
+            for known, (within, x) in zip(probed, step.probes, strict=True)
         ]
         return (gain * change, probed), gain * change
 
-    start = jnp.ones_like(power_mw), [jnp.zeros_like(power_mw)] * steps.probes.shape[-1]
+    start = jnp.ones_like(power_mw), [jnp.zeros_like(power_mw)] * len(steps.probes)
     if len(steps.scale) == 1:
         (gain, probed), _ = advance(start, 0)
         return gain[None], probed

@@ -49,7 +49,7 @@ def test_raman_and_interference_conserve_power(plan):
 
 
 def test_interference_grows_with_the_cube_of_power(plan):
-    link = Link(plan, [Fiber(length_km=100)])
+    link = Link(plan, [Fiber(length_km=100)], physics=Physics(raman=False))
     change_db = evaluate(link, -10).snr_nli_db - evaluate(link, -7).snr_nli_db
     assert change_db == pytest.approx(6, abs=0.01)
 
