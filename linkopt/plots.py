@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from edfa_jax.reporting.canvas import prepare
-from edfa_jax.units import total_dbm
+from edfa_jax.units import to_db, total_dbm
 from linkopt.evaluation.results import Result
 from linkopt.reporting.wording import BASELINES
 from linkopt.spec.parts import sample
@@ -67,11 +67,48 @@ def plot_power(result: Result, axes: Axes | None = None) -> Axes:
         np.vstack([result.launch_dbm, rows])[:, result.link.loading.lit]
         for rows in (result.along.total_dbm, result.along.signal_dbm)
     )
-    axes.plot(distance_km, total_dbm(total), color=_BLUE, linewidth=1.2, label="total")
+    points = [(distance_km, total_dbm(total))]
+    for span in result.tables.get("pumped_spans", ()):
+        along, start_km = span["along"], distance_km[span["first_element"] - 1]
+        points.append((start_km + along["distance_km"][1:-1], to_db(along["channels_mw"][1:-1])))
+    at_km, power_dbm = np.hstack(points)
+    order = at_km.argsort(kind="stable")
+    axes.plot(at_km[order], power_dbm[order], color=_BLUE, linewidth=1.2, label="total")
     ends = signal.min(1), signal.max(1)
     axes.fill_between(
         distance_km, *ends, color="#d98200", alpha=0.6, label="weakest to strongest channel"
     )
+    legend_above(axes)
+    return axes
+
+
+def plot_raman_gain(result: Result, axes: Axes | None = None) -> Axes:
+    """The on-off gain and the effective noise figure of each pumped span, per channel."""
+    axes = prepare(axes, "Frequency, THz", "dB")
+    curves = {
+        "on_off_gain_db": ("on-off gain", _BLUE),
+        "effective_noise_figure_db": ("effective noise figure", _RED),
+    }
+    for key, (label, color) in curves.items():
+        for index, span in enumerate(result.tables.get("pumped_spans", ())):
+            curve = _with_gaps(result, span[key])
+            axes.plot(*curve, ".-", color=color, lw=1.2, ms=2, label=None if index else label)
+    legend_above(axes)
+    return axes
+
+
+def plot_pumps(result: Result, axes: Axes | None = None) -> Axes:
+    """The power of each pump, and of all channels together, along the pumped spans."""
+    axes, distance_km = prepare(axes, "Distance, km", "Power, dBm"), _distances_km(result)
+    for index, span in enumerate(result.tables.get("pumped_spans", ())):
+        along = span["along"]
+        at_km = distance_km[span["first_element"] - 1] + along["distance_km"]
+        pumps_dbm = to_db(np.where(along["pumps_mw"] > 0, along["pumps_mw"], np.nan))
+        channels = axes.plot(at_km, to_db(along["channels_mw"]), color=_BLUE, lw=1.6)
+        pumps = axes.plot(at_km, pumps_dbm.T, color=_RED, lw=0.9)
+        if not index:
+            channels[0].set_label("all channels")
+            pumps[0].set_label("each pump")
     legend_above(axes)
     return axes
 

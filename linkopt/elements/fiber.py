@@ -22,9 +22,10 @@ from linkopt.physics.raman_gain import SILICA, Medium
 from linkopt.physics.sections import effective_km
 from linkopt.physics.silica import REFERENCE_NM
 from linkopt.physics.span import BREAKDOWN_SHARE
-from linkopt.spec.parts import PER_CHANNEL, Curve, Table, curve, number, sample
+from linkopt.spec.parts import PER_CHANNEL, Curve, Step, Table, curve, number, sample
 
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
+_PUMP_POWER = "pump_power_mw"
 _LEAST_DISPERSION_PS_NM_KM = 1.0
 _LONGEST_PATCH_KM = 1.0
 """So much of a span may have less dispersion than that."""
@@ -62,6 +63,7 @@ class Fiber(Element):
     """Left out, it is `loss_db_per_km` at each pump."""
     max_total_pump_mw: Annotated[float | None, number(0, 10 * MAX_PUMP_MW)] = None
     """The most that the optimizer gives its pumps together."""
+    pump_power_step_mw: Step = None
     temperature_k: Annotated[float, number(150, 500)] = 298.0
 
     @model_validator(mode="after")
@@ -147,15 +149,22 @@ class Fiber(Element):
 
     def numbers(self, site: Site) -> dict[str, Any]:
         numbers = super().numbers(site)
-        numbers.pop("max_total_pump_mw", None)
+        for key in ("max_total_pump_mw", "pump_power_step_mw"):
+            numbers.pop(key, None)
         if self.pumps:
-            numbers["pump_power_mw"] = np.array([pump.power_mw for pump in self.pumps])
+            numbers[_PUMP_POWER] = np.array([pump.power_mw for pump in self.pumps])
         return numbers
+
+    def settings(self, site: Site) -> dict[str, np.ndarray]:
+        return {_PUMP_POWER: self.numbers(site)[_PUMP_POWER]} if self.pumps else {}
+
+    def setting_thz(self, site: Site, key: str) -> np.ndarray:
+        return np.array([pump.frequency_thz for pump in self.pumps])
 
     def assigned(self, values: Mapping[str, Any]) -> Self:
         values = dict(values)
-        if "pump_power_mw" in values:
-            pairs = zip(self.pumps, values.pop("pump_power_mw"), strict=True)
+        if _PUMP_POWER in values:
+            pairs = zip(self.pumps, values.pop(_PUMP_POWER), strict=True)
             values["pumps"] = [pump.replace(power_mw=max(mw, 0.0)) for pump, mw in pairs]
         return super().assigned(values)
 
@@ -175,18 +184,16 @@ class Fiber(Element):
         yield from super().variables(site)
         if not self._has_free_pumps():
             return
-        given = self.numbers(site)["pump_power_mw"]
+        given = self.numbers(site)[_PUMP_POWER]
         low, high = np.array([p.optimize_power_mw or (p.power_mw,) * 2 for p in self.pumps]).T
         if self.max_total_pump_mw is not None and low.sum() > self.max_total_pump_mw:
             raise conflict(
                 f"{site.label}: its pumps take at least {low.sum():g} mW, against "
                 f"`max_total_pump_mw` = {self.max_total_pump_mw:g}"
             )
-        low_text, high_text = (
-            f"{site.label}: a pump at the {end} of its `optimize_power_mw`"
-            for end in ("bottom", "top")
-        )
-        yield Variable("pump_power_mw", given, low, high, PUMP_STEP_MW, (low_text, high_text))
+        name, step_mw = f"{site.label}: a pump at the", self.pump_power_step_mw or 0.0
+        texts = f"{name} bottom of its range", f"{name} top of its range"
+        yield Variable(_PUMP_POWER, given, low, high, PUMP_STEP_MW, texts, step_mw)
 
     def limits(self, site: Site) -> Iterator[Limit]:
         if site.physics.nonlinear and span_places(site)[-1] == site.place:
@@ -254,7 +261,8 @@ def _review_pumps(site: Site, readings: Readings) -> Iterator[Remark | Entry]:
         "pumps_mw": readings["pumps_mw"][: len(pumps)].astype(float),
     }
     rows = [pump.model_dump(exclude={"optimize_power_mw"}) for pump in pumps]
-    yield Entry("pumped_spans", {"pumps": rows, **figures, "along": along})
+    first = span_places(site)[0] + 1
+    yield Entry("pumped_spans", {"first_element": first, "pumps": rows, **figures, "along": along})
     if figures["on_off_gain_db"].max() > _HIGHEST_ON_OFF_DB:
         yield Remark(
             f"have over {_HIGHEST_ON_OFF_DB:g} dB of on-off gain. Double Rayleigh scattering and "

@@ -44,6 +44,7 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
         Section("Against simpler launches" if isinstance(result, Optimum) else "Summary", summary),
         Section("Launch, received signal and GSNR", [_channel_picture(result)]),
         Section("Along the line", [along]),
+        Section("Raman pumps", _pumps(result)),
         Section("Limits", _limits(result)),
         Section("Amplifiers", _amplifiers(result), folded=True),
         Section("Every channel", [Table(*wording.channel_table(result))], folded=True),
@@ -115,6 +116,16 @@ def _channel_picture(result: Result) -> Picture:
     return Picture(page.to_png(canvas), caption)
 
 
+def _pumps(result: Result) -> list[Picture | Table]:
+    if "pumped_spans" not in result.tables:
+        return []
+    canvas, (upper, lower) = plots.panels(2, 2.3)
+    plots.plot_raman_gain(result, upper)
+    plots.plot_pumps(result, lower)
+    caption = "Above, what the pumps give each channel. Below, power inside the pumped spans."
+    return [Picture(page.to_png(canvas), caption), Table(*wording.pumps_table(result))]
+
+
 def _limits(result: Result) -> list[str | Table]:
     blocks: list[str | Table] = []
     if isinstance(result, Optimum):
@@ -160,7 +171,8 @@ def _provenance(result: Result) -> dict[str, str]:
         f"{len(result.amplifiers)} amplifier(s)",
         "Channels": f"{len(frequency_thz)}, from {frequency_thz[0]:g} to {frequency_thz[-1]:g} THz",
         "Physics": f"Raman scattering {'on' if link.physics.raman else 'off'}, "
-        f"nonlinear interference {'on' if link.physics.nonlinear else 'off'}",
+        f"nonlinear interference {'on' if link.physics.nonlinear else 'off'}"
+        + ("" if link.physics.whole_band else ", by GNPy's conventions"),
     }
     if isinstance(result, Optimum):
         facts["Search"] = wording.search(result)

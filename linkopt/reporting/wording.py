@@ -24,6 +24,10 @@ _PER_CHANNEL = {
     "gsnr_db": "GSNR, dB",
 }
 _CHANGES = {"signal_change_db": "signal change, dB", "gsnr_change_db": "GSNR change, dB"}
+_RAMAN = {
+    "on_off_gain_db": "on-off gain, dB",
+    "effective_noise_figure_db": "effective noise figure, dB",
+}
 
 
 def columns() -> dict[str, str]:
@@ -85,10 +89,16 @@ def search(result: "Optimum") -> str:
 
 
 def remarks(result: "Result") -> list[str]:
-    """Sentences on the modes, a change of load and the search over draws, where there are any."""
+    """Sentences on the modes, pumps, a change of load and the search over draws, if any."""
     sentences = []
     if counts := Counter(filter(None, result.modes.get("mode", ()))):
         sentences.append(f"Modes: {', '.join(f'{n} at {mode}' for mode, n in counts.items())}.")
+    if pumped := result.tables.get("pumped_spans"):
+        gain, noise = (_over_lit(result, pumped, key) for key in _RAMAN)
+        sentences.append(
+            f"{len(pumped)} pumped span(s): on-off gain {gain} dB, effective noise figure "
+            f"{noise} dB."
+        )
     if change := result.load_change:
         sentences.append(
             f"The {change['survivors']} channel(s) that were lit before move by up to "
@@ -118,6 +128,27 @@ def channel_table(result: "Result") -> Cells:
     if result.modes:
         cells["mode"] = [mode or "-" for mode in result.modes["mode"]]
     return list(cells), [list(row) for row in zip(*cells.values(), strict=True)]
+
+
+def pumps_table(result: "Result") -> Cells:
+    """One row per pumped span."""
+    return ["span that ends with", "pumps", *_RAMAN.values()], [
+        [
+            found["label"],
+            ", ".join(
+                "{power_mw:.0f} mW {direction} at {frequency_thz:g} THz".format(**pump)
+                for pump in found["pumps"]
+            ),
+            *(_over_lit(result, [found], key) for key in _RAMAN),
+        ]
+        for found in result.tables.get("pumped_spans", ())
+    ]
+
+
+def _over_lit(result: "Result", rows: list[dict[str, Any]], key: str) -> str:
+    import numpy as np  # `--help` does without it.
+
+    return span(np.array([row[key][result.link.loading.lit] for row in rows]))
 
 
 def summary_table(result: "Result") -> Cells:

@@ -77,6 +77,12 @@ def test_one_undepleted_pump_gives_the_textbook_gain_and_noise_figure():
     assert to_db(along["pumps_mw"][0]) == pytest.approx(expected_dbm, abs=0.01)
 
 
+def test_the_report_shows_the_pumps():
+    page = linkopt.report_html(linkopt.evaluate(pumped(300, 0, 200)))
+    assert "300 mW backward at 200 THz" in page
+    assert "1 pumped span(s): on-off gain" in page
+
+
 def test_on_off_gain_is_against_the_span_with_its_pumps_off():
     on, off = (linkopt.evaluate(pumped(mw, mw, mw, launch_dbm=10)) for mw in (250, 0))
     gain_db = on.tables["pumped_spans"][0]["on_off_gain_db"]
