@@ -103,6 +103,15 @@ def test_help_never_imports_jax(package):
     assert done.stdout.endswith("set()\n")
 
 
+def test_a_link_of_ideal_amplifiers_never_imports_flax():
+    done = python(
+        "import sys; from linkopt import Amplifier, Channels, Link, evaluate, optimize\n"
+        "Link(Channels(frequency_thz=[193.0]), [Amplifier(gain_db=10)])\n"
+        "print('flax' in sys.modules)"
+    )
+    assert done.stdout == "False\n"
+
+
 def test_importing_changes_no_jax_setting():
     done = python(
         "import jax; before = dict(jax.config.values)\n"

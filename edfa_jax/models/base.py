@@ -3,12 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import jax
 import numpy as np
 import safetensors.numpy
-from flax import traverse_util
 from numpy.typing import ArrayLike
 
 from edfa_jax.data.measurements import Measurements
@@ -17,8 +16,10 @@ from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.models.info import Info as Info
 from edfa_jax.models.info import Mode as Mode
 from edfa_jax.models.info import Ranges as Ranges
-from edfa_jax.models.module import GainModule
 from edfa_jax.units import to_linear
+
+if TYPE_CHECKING:  # Links of ideal amplifiers do without Flax, which is slow to import.
+    from edfa_jax.models.module import GainModule
 
 METADATA_KEY = "edfa_jax"
 STRANGE = 1.1
@@ -104,8 +105,10 @@ class Make(ABC):
             raise InputError("the make has no weights to change.")
         return self
 
-    def module(self, frequency_thz: ArrayLike) -> GainModule:
+    def module(self, frequency_thz: ArrayLike) -> "GainModule":
         """The make as a Flax module: `apply({"params": make.params}, drive, unit)` is its gain."""
+        from edfa_jax.models.module import GainModule
+
         return GainModule(self, tuple(np.ravel(frequency_thz).tolist()))
 
     @abstractmethod
@@ -183,10 +186,14 @@ class GainModel(Make):
 
     @property
     def params(self) -> Any:
+        from flax import traverse_util
+
         weights = {name: self.arrays[name] for name in self.weight_names}
         return traverse_util.unflatten_dict(weights, sep=".")
 
     def with_params(self, params: Any) -> Self:
+        from flax import traverse_util
+
         if not isinstance(params, Mapping):
             raise InputError("give the weights as a nested dict, like the model's `params`.")
         given, known = traverse_util.flatten_dict(dict(params), sep="."), self.weight_names
