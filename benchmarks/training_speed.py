@@ -7,6 +7,7 @@ import importlib.util
 import time
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -73,14 +74,16 @@ def measure(seed=0, spectra=16_000):
     )
     yield Row.faster(work, ours_s, torch_s, 2, "PyTorch")
 
-    spent_s = 0
-    for count in (8, 32, 128, 512, len(training)):
-        seconds, model = timed(lambda count=count: edfa_jax.train(training[:count]))
-        spent_s += seconds
-        if edfa_jax.evaluate(model, test).mse_db2 <= goal_db2:
-            work = f"Default model to that error, which takes {count} spectra"
-            yield Row.faster(work, spent_s, torch_s, 10, "PyTorch")
-            break
+    for name, target in (("physics", 10), ("mlp", 5)):
+        jax.clear_caches()
+        spent_s = 0
+        for count in (8, 32, 128, 512, len(training)):
+            seconds, model = timed(partial(edfa_jax.train, training[:count], architecture=name))
+            spent_s += seconds
+            if edfa_jax.evaluate(model, test).mse_db2 <= goal_db2:
+                work = f"`{name}` to that error, which takes {count} spectra"
+                yield Row.faster(work, spent_s, torch_s, target, "PyTorch")
+                break
     jax.clear_caches()
     seconds, model = timed(lambda: edfa_jax.train(training))
     work = f"Default model on all the spectra (MSE {edfa_jax.evaluate(model, test).mse_db2:.4f})"
