@@ -16,9 +16,9 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Float, Int
 
-from edfa_jax.inference.noise import Residuals
+from edfa_jax.inference.noise import Noise, Residuals
 from edfa_jax.inference.posterior import Posterior
-from edfa_jax.inference.prior import Point, Prior
+from edfa_jax.inference.prior import Point, Prior, Scales
 from edfa_jax.inference.solver import Fit, Solver
 from edfa_jax.models import descent
 from edfa_jax.models.base import Array
@@ -74,33 +74,36 @@ class AroundNetwork(GainProblem):
 
 
 def fit_network(stages: Stages, module: nn.Module, steps: int, rate: float) -> NetworkModel:
+    """Raises `InputError` if the weights diverge."""
     solver, first = stages.fit_gain()
     check = stages.cross_validate(solver, first)
     examples = jax.tree.map(_joined, *_examples(solver, first, check))
+    start, loud, scales = first.best, first.noise, first.posterior.scales
+    del first  # Its equations are large.
     ensemble, embedding = _train(stages, module, examples, steps, rate)
     stages.readers = [unit_reader(stages.reader, ensemble, own) for own in embedding]
-
-    members = [
-        Records(reader, unit.data, True, unit.weight)
-        for reader, unit in zip(stages.readers, solver.members, strict=True)
-    ]
-    solver = Solver(AroundNetwork(stages.reader, None), members, stages.tick)
-    scales, start = first.posterior.scales, Point(first.best.shared * ~STAND_IN, first.best[1])
-    loud_db = first.noise.channel_db.mean()
-    pinned = scales._replace(shared=np.where(STAND_IN, _PINNED, scales.shared))
-    fit = solver.refine(start, first.noise, pinned)
+    fit = _fit_around(stages, solver, start, loud, scales)
     if check is not None:
         check = check._replace(
             residual_db=_held_out_db(ensemble, embedding, examples) + 0 * check.residual_db,
-            doubt_db2=check.doubt_db2 * (fit.noise.channel_db.mean() / loud_db) ** 2,
+            doubt_db2=check.doubt_db2 * (fit.noise.channel_db.mean() / loud.channel_db.mean()) ** 2,
         )
-    # The stand-in's terms keep their doubt, which now stands for the network's.
-    fit = stages.completed(solver, fit)
-    fit = fit._replace(posterior=Posterior(solver.problem.prior, fit.posterior.equations, scales))
     info, arrays = stages.finish(fit, check, None)
     arrays |= traverse_util.flatten_dict({"network": ensemble.weights}, sep=".")
     arrays |= {"embedding": embedding, "center": ensemble.center, "sieve": ensemble.sieve}
     return NetworkModel(info, arrays, module)
+
+
+def _fit_around(stages: Stages, first: Solver, start: Point, noise: Noise, scales: Scales) -> Fit:
+    """The terms around the trained network, from those that were found with the stand-in."""
+    pairs = zip(stages.readers, first.members, strict=True)
+    members = [Records(reader, unit.data, True, unit.weight) for reader, unit in pairs]
+    solver = Solver(AroundNetwork(stages.reader, None), members, stages.tick)
+    pinned = scales._replace(shared=np.where(STAND_IN, _PINNED, scales.shared))
+    fit = solver.refine(start._replace(shared=start.shared * ~STAND_IN), noise, pinned)
+    fit = stages.completed(solver, fit)
+    # The stand-in's terms keep their doubt, which now stands for the network's.
+    return fit._replace(posterior=Posterior(solver.problem.prior, fit.posterior.equations, scales))
 
 
 def _joined(*parts: np.ndarray) -> np.ndarray:
