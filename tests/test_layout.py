@@ -85,7 +85,8 @@ def test_no_module_imports_from_a_layer_above_its_own():
 def test_a_subject_does_without(subject, barred):
     used = set().union(*(reached(module) for module in MODULES if module.startswith(subject)))
     assert used
-    assert not [name for name in used if name.startswith(tuple(barred.split()))]
+    prefixes = tuple(f"{name}." for name in barred.split())
+    assert not [name for name in used if f"{name}.".startswith(prefixes)]
 
 
 def python(code):
