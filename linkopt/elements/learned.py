@@ -82,5 +82,8 @@ def review_unit(
     if past(channel_thz, own.band_thz).max() > UNIT_SLACK_THZ:
         words.append("channels")
     if words:
-        text = f"use {unit} where only other units were measured ({', '.join(words)}), so they lean"
-        yield Remark(f"{text} on its fleet, with wider intervals.", gathered=True)
+        yield Remark(
+            f"run where only other units were measured ({', '.join(words)}), so they lean on the "
+            "fleet, with wider intervals.",
+            gathered=True,
+        )

@@ -81,6 +81,6 @@ def test_a_wrong_name_lists_the_bundled_models():
 
 
 def test_the_bundled_models_hold_their_units_and_credit():
-    infos = [edfa_jax.load(name).info for name in ("lumentum-roadm20", "keopsys-booster")]
-    assert [len(info.units) for info in infos] == [15, 1]
+    infos = [edfa_jax.load(name).info for name in edfa_jax.bundled_models()]
+    assert [len(info.coverage) for info in infos] == [1, 15, 15]
     assert all("Measured" in info.provenance["credit"] and not info.simulated for info in infos)
