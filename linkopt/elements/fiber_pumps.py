@@ -13,7 +13,8 @@ from edfa_jax.units import to_db, to_linear
 from linkopt.elements.block import Numbers, Readings
 from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.grid import FixedGrid, Grid
-from linkopt.physics.pumping import Nodes, Profile, Pumped, Pumps, node_count, place_nodes
+from linkopt.physics.profile import Profile
+from linkopt.physics.pumping import Nodes, Pumped, Pumps, node_count, place_nodes
 from linkopt.physics.raman_gain import SILICA, raman_gain
 from linkopt.physics.sections import Sections
 
@@ -140,14 +141,14 @@ def read_pumps(
     The effective noise figure is that of an amplifier after the unpumped span that has the on-off
     gain and gives the same noise, shot noise included.
     """
-    bins, on_off = len(passing), profile.gain[-1] / profile.unpumped
+    on_off = profile.gain[-1] / profile.unpumped
     photons = 2 * profile.photons[-1] * profile.gain[-1] * passing
     whole = {
         "on_off_gain_db": to_db(on_off),
         "effective_noise_figure_db": to_db((1 + photons) / on_off),
         "distance_km": span.marks.distance_km,
-        "channels_mw": profile.marked_mw[:, :bins].sum(1),
-        "pumps_mw": profile.marked_mw[:, bins:].T,
+        "channels_mw": profile.marked_mw.bins.sum(1),
+        "pumps_mw": profile.marked_mw.pumps.T,
     }
     readings = {key: jnp.stack([value] * len(stated_mw)) for key, value in whole.items()}
     return readings | {"pump_total": stated_mw / PUMP_STEP_MW}

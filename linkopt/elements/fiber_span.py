@@ -24,7 +24,8 @@ from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
-from linkopt.physics.pumping import Pumped, solve_profile
+from linkopt.physics.profile import solve_profile
+from linkopt.physics.pumping import Pumped, Waves
 from linkopt.physics.raman_gain import Glass, raman_matrix
 from linkopt.physics.scattering import Steps, scatter
 from linkopt.physics.sections import Sections
@@ -176,7 +177,7 @@ class Span(Block):
             return values.reshape(cells, -1, values.shape[-1])[:, -1]
 
         if isinstance(self.raman, Pumped):
-            profile = solve_profile(self.raman, glass, light.total_mw, self.pump_mw)
+            profile = solve_profile(self.raman, glass, Waves(light.total_mw, self.pump_mw))
             gain, probed, photons = gain * by_cell(profile.gain), profile.probed, profile.photons
             readings = read_pumps(self.raman, profile, self.passing[-1], self.stated_pump_mw)
             photons = by_cell(photons)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from operator import mul
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -26,7 +27,7 @@ from linkopt.physics.sections import (
 _FEW_PROBES = 3
 _TINY = 1e-12
 
-Dense = Float[Array, "forms probes probes bins"]
+Dense = Float[Array, "bins forms*probes probes"]
 Forms = Dense | list[list[PerBin]]
 """With few probes each term is an array of its own, since XLA then vectorizes their sum."""
 
@@ -82,9 +83,9 @@ def prepare_forms(
     return _pack(forms / xp.where(plain > 0, plain, 1)), Places(section, fraction)
 
 
-def _pack(forms: Dense) -> Forms:
+def _pack(forms: Float[Array, "forms probes probes bins"]) -> Forms:
     if forms.shape[1] > _FEW_PROBES:
-        return forms
+        return backend(forms).moveaxis(forms, -1, 0).reshape(forms.shape[-1], -1, forms.shape[1])
     return [[(1 + (k > m)) * form[k, m] for k, m in _triangle(len(form))] for form in forms]
 
 
@@ -100,18 +101,9 @@ def evaluate_forms(forms: Forms, gain: Sequence[PerBin]) -> list[PerBin]:
     return [sum(map(mul, terms, products)) for terms in forms]
 
 
-def _contracted(values: Float[Array, "forms probes bins"], gain: Array) -> Array:
-    """Sums are spelled out: XLA's reductions would first store every product."""
-    return sum(values[:, k] * gain[None, k] for k in range(len(gain)))
-
-
-def _applied(forms: Dense, gain: Float[Array, "probes bins"]) -> Array:
-    return sum(forms[:, k] * gain[None, None, k] for k in range(len(gain)))
-
-
 @jax.custom_jvp
 def _quadratic(forms: Dense, gain: Float[Array, "probes bins"]) -> Float[Array, "forms bins"]:
-    return _contracted(_applied(forms, gain), gain)
+    return jnp.einsum("nrk,kn->rn", _applied(forms, gain), gain)
 
 
 @_quadratic.defjvp
@@ -120,6 +112,11 @@ def _quadratic_jvp(
 ) -> tuple[Array, Array]:
     """The forms are symmetric, so that a tangent of the gain need not pass through them."""
     (forms, gain), (forms_change, gain_change) = primals, tangents
-    slope = 2 * _applied(forms, gain)
-    change = _contracted(slope, gain_change)
-    return _quadratic(forms, gain), change + _contracted(_applied(forms_change, gain), gain)
+    change = jnp.einsum("nrk,kn->rn", 2 * _applied(forms, gain), gain_change)
+    return _quadratic(forms, gain), change + jnp.einsum(
+        "nrk,kn->rn", _applied(forms_change, gain), gain
+    )
+
+
+def _applied(forms: Dense, gain: Float[Array, "probes bins"]) -> Float[Array, "bins forms probes"]:
+    return jnp.einsum("nkl,ln->nk", forms, gain).reshape(len(forms), -1, len(gain))

@@ -7,18 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
-State = Float[Array, "*state"]
+State = PyTree
 Map = Callable[[State], State]
 Residual = Callable[[Any, State], State]
-Factor = Callable[[Float[Array, "n n"]], Callable[[Float[Array, " n"]], Float[Array, " n"]]]
+Factor = Callable[[Float[Array, "n n"]], Map]
 Inverse = Callable[[Any, State, Factor], Map]
 
-MOST_STEPS = 80
-LARGEST_STEP = 2.0
-TOLERANCES = {"float32": 5e-4, "float64": 1e-9}
-"""Of the last step: absolute for the state, and relative for its derivatives."""
+_MOST_STEPS = 80
+_LARGEST_STEP = 2.0
+_TOLERANCES = {"float32": 5e-4, "float64": 1e-9}
+"""Of the state's last step, and of the share of a derivative that is left unexplained."""
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -31,8 +31,8 @@ def settle(residual: Residual, inverse: Inverse, given: Any, start: State) -> St
 
     def improve(state: State) -> tuple[State, Array]:
         step = inverse(given, state, _solver_for_once)(residual(given, state))
-        size = abs(step).max()
-        return state - step / jnp.maximum(size / LARGEST_STEP, 1), size
+        size = _largest(step)
+        return _moved(state, step, -1 / jnp.maximum(size / _LARGEST_STEP, 1)), size
 
     return _repeat(improve, start)
 
@@ -51,7 +51,7 @@ def _settle_jvp(
 
     slope = jax.linearize(partial(residual, given), state)[1]
     solvers = (partial(_refine, nearly), partial(_refine, nearly_transposed))
-    return state, jax.lax.custom_linear_solve(slope, -pushed, *solvers)
+    return state, jax.lax.custom_linear_solve(slope, jax.tree.map(jnp.negative, pushed), *solvers)
 
 
 def _solver_for_once(matrix: Float[Array, "n n"]) -> Map:
@@ -70,20 +70,30 @@ def _solver_for_many(matrix: Float[Array, "n n"]) -> Map:
 
 def _refine(nearly: Map, slope: Map, target: State) -> State:
     """Solve a linear equation, given a map that nearly does."""
+    scale = _largest(target)
+    scale += jnp.finfo(scale.dtype).tiny
 
-    def improve(state: State) -> tuple[State, Array]:
-        step = nearly(target - slope(state))
-        state = state + step
-        return state, abs(step).max() / (abs(state).max() + jnp.finfo(state.dtype).tiny)
+    def improve(carry: tuple[State, State]) -> tuple[tuple[State, State], Array]:
+        step = nearly(carry[1])
+        left = _moved(carry[1], slope(step), -1)
+        return (_moved(carry[0], step, 1), left), _largest(left) / scale
 
-    return _repeat(improve, nearly(target))
+    return _repeat(improve, (jax.tree.map(jnp.zeros_like, target), target))[0]
 
 
-def _repeat(improve: Callable[[State], tuple[State, Array]], state: State) -> State:
-    tolerance = TOLERANCES[state.dtype.name]
-    state, size, _ = jax.lax.while_loop(
-        lambda carry: (carry[1] > tolerance) & (carry[2] < MOST_STEPS),
+def _repeat(improve: Callable[[State], tuple[State, Array]], start: State) -> State:
+    real = jnp.result_type(*jax.tree.leaves(start))
+    found, size, _ = jax.lax.while_loop(
+        lambda carry: (carry[1] > _TOLERANCES[real.name]) & (carry[2] < _MOST_STEPS),
         lambda carry: (*improve(carry[0]), carry[2] + 1),
-        (state, jnp.array(jnp.inf, state.dtype), 0),
+        (start, jnp.array(jnp.inf, real), 0),
     )
-    return jnp.where(size <= tolerance, state, jnp.nan)
+    return jax.tree.map(lambda x: jnp.where(size <= _TOLERANCES[real.name], x, jnp.nan), found)
+
+
+def _largest(state: State) -> Array:
+    return jnp.stack([abs(leaf).max() for leaf in jax.tree.leaves(state)]).max()
+
+
+def _moved(state: State, step: State, factor: Array | float) -> State:
+    return jax.tree.map(lambda old, change: old + factor * change, state, step)

@@ -1,0 +1,176 @@
+"""The default fiber physics against brute force, GNPy's GGN and split-step. All is simulated."""
+
+import time
+
+import numpy as np
+from cyclopts import App
+from gnpy.core.info import create_arbitrary_spectral_information
+from gnpy.core.parameters import SimParams
+from scipy.optimize import minimize
+
+import linkopt
+from benchmarks import split_step
+from benchmarks.brute_force import BruteSpan
+from benchmarks.gnpy_line import gnpy_fiber
+from benchmarks.link_speed import best_seconds
+from benchmarks.random_spans import errors_db, fiber_of, random_span, split_result
+from benchmarks.timing import Row, print_rows, timed
+from edfa_jax.terminal import print_table
+from edfa_jax.units import to_db, to_linear
+from linkopt import Amplifier, Channels, Fiber, Launch, Link, Physics, Pump
+
+app = App(help=__doc__)
+C_AND_L = Channels(
+    frequency_thz=np.r_[186.2 + 0.075 * np.arange(61), 191.35 + 0.075 * np.arange(64)], baud_gbd=64
+)
+PUMPS = [
+    Pump(frequency_thz=thz, power_mw=mw, optimize_power_mw=(0, 400))
+    for thz, mw in {199.5: 100, 202: 90, 205: 120, 207.5: 160, 210: 230}.items()
+]
+
+
+def _print_worst(rows):
+    header = ("spans", "count", "signal, dB", "interference, dB", "pump noise, dB")
+    cells = [
+        (name, str(len(found)), *(f"{x:.3f}" for x in np.max(found, 0))) for name, found in rows
+    ]
+    print_table(header, cells)
+
+
+@app.command
+def brute_force(seed: int = 0, count: int = 8):
+    """The worst errors over random spans of each sort."""
+    random = np.random.default_rng(seed)
+    sorts = {
+        "C": {"wide": False},
+        "C+L": {"wide": True},
+        "C+L, 3 sections": {"wide": True, "sections": 3},
+        "C, 2 pumps": {"wide": False, "pumps": 2},
+        "C+L, 5 pumps, 2 sections": {"wide": True, "pumps": 5, "sections": 2},
+    }
+    _print_worst(
+        (name, [errors_db(random_span(random, **sort)) for _ in range(count)])
+        for name, sort in sorts.items()
+    )
+
+
+def _through_gnpy(link, raman, **interference):
+    SimParams.set_params({"raman_params": {"flag": True, **raman}, "nli_params": interference})
+    light = create_arbitrary_spectral_information(
+        link.frequency_thz * 1e12,
+        pch=to_linear(link.launch_dbm) / 1e3,
+        baud_rate=link.baud_gbd * 1e9,
+        slot_width=link.baud_gbd * 1.02e9,
+        roll_off=1e-3,
+        tx_osnr=None,
+    )
+    return gnpy_fiber(link.elements[0])(light)
+
+
+def _gnpy_errors_db(link):
+    length_m, victims = link.elements[0].length_km * 1e3, np.array([0, len(link.baud_gbd) // 2])
+    steps = {"solver_spatial_resolution": 10, "result_spatial_resolution": length_m / 100}
+    light = _through_gnpy(
+        link,
+        {"method": "numerical", **steps},
+        method="ggn_spectrally_separated",
+        computed_channels=list(victims + 1),
+        dispersion_tolerance=0.5,
+    )
+    gain_db, share, ase_mw = split_result(linkopt.evaluate(link), link.launch_dbm)
+    kept_w = light.signal + light.nli
+    return (
+        abs(gain_db + link.launch_dbm - to_db(kept_w * 1e3)).max(),
+        abs(to_db(share / (light.nli / kept_w)))[victims].max(),
+        abs(to_db(ase_mw / light.ase / 1e3)).max() if ase_mw.any() else 0.0,
+    )
+
+
+@app.command
+def gnpy(seed: int = 0, count: int = 3):
+    """The same against `ggn_spectrally_separated`, with Raman steps of 10 m."""
+    random = np.random.default_rng(seed)
+    sorts = {"C": (False, 0), "C+L": (True, 0), "C+L, 3 pumps": (True, 3)}
+    _print_worst(
+        (
+            name,
+            [
+                _gnpy_errors_db(random_span(random, wide=wide, pumps=pumps, count=24))
+                for _ in range(count)
+            ],
+        )
+        for name, (wide, pumps) in sorts.items()
+    )
+
+
+@app.command
+def simulation(draws: int = 6):
+    """How much more interference we give than split-step, on five channels of 32 GBd."""
+    plan, rows = Channels(first_thz=193.3, spacing_ghz=50, count=5), []
+    for kind, spans in (("standard", 1), ("NZDSF", 1), ("standard", 5)):
+        fiber = fiber_of(kind, 80)
+        stage = [fiber, Amplifier(gain_db=80 * fiber.loss_db_per_km)]
+        link = Link(plan, stage * spans, physics=Physics(raman=False))
+        sent = (fiber, link.frequency_thz, 32, to_linear(-3), spans)
+        shares = [list(split_step.noise_shares(*sent, seed))[-1] for seed in range(max(draws // spans, 2))]
+        excess_db = -linkopt.evaluate(link, -3).snr_nli_db - to_db(np.mean(shares, 0))
+        cells = (f"{row.mean():+.2f} ({row.min():+.2f} to {row.max():+.2f})" for row in excess_db)
+        rows.append((f"{spans} of 80 km, {kind}", *cells))
+    print_table(("spans", "at the centers, dB", "matched filter, dB"), rows)
+
+
+@app.command
+def flatten():
+    """The true ripple of a C+L span with five free pumps: ours, and SLSQP's around brute force."""
+    held = Launch(power_dbm=-1, min_dbm=-1, max_dbm=-1)
+    pumps = [pump.replace(optimize_power_mw=(50, 400)) for pump in PUMPS]
+    link = Link(C_AND_L, [Fiber(length_km=80, pumps=pumps)], held, Physics(nonlinear=False))
+    brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd, steps=60)
+
+    def gain_db(pump_mw):
+        return brute.solve(to_linear(link.launch_dbm), pump_mw).gain_db
+
+    def within(x):
+        found_db = gain_db(100 * x[:5])
+        return np.r_[found_db - x[5], x[6] - found_db]
+
+    start_mw = np.array([pump.power_mw for pump in pumps])
+    theirs = minimize(
+        lambda x: x[6] - x[5],
+        np.r_[start_mw / 100, gain_db(start_mw).min(), gain_db(start_mw).max()],
+        bounds=[(0.5, 4)] * 5 + [(None, None)] * 2,
+        constraints={"type": "ineq", "fun": within},
+        method="SLSQP",
+        options={"eps": 1e-3, "ftol": 1e-4},
+    )
+    ours = [pump.power_mw for pump in linkopt.optimize(link, "flat").link.elements[0].pumps]
+    for name, pump_mw in (("given", start_mw), ("SciPy", 100 * theirs.x[:5]), ("ours", ours)):
+        print(f"{name}: {np.ptp(gain_db(pump_mw)):.3f} dB at {np.round(pump_mw)} mW")
+
+
+@app.command
+def speed():
+    """Against `ggn_approx` on 5 of 125 channels: one span, and max-min over ten pumped ones."""
+    rows, amplifier = [], Amplifier(output_power_dbm=20, noise_figure_db=5)
+    for pumps, raman, target in (
+        ([], {}, 10_000),
+        (PUMPS, {"solver_spatial_resolution": 50}, 6000),
+    ):
+        fibers = [Fiber(length_km=80 + index, pumps=pumps) for index in range(10)]
+        link = Link(
+            C_AND_L, [x for fiber in fibers for x in (fiber, amplifier)], Launch(power_dbm=-1)
+        )
+        gnpy_s = timed(
+            lambda: _through_gnpy(link, raman, method="ggn_approx", computed_number_of_channels=5)
+        )[0]  # noqa: B023
+        ours_s = best_seconds(lambda link=link: np.asarray(link.propagate().gsnr_db), 1) / 10
+        rows.append(Row.faster(f"One span of {len(pumps)} pumps", ours_s, gnpy_s, target))
+    linkopt.optimize(link)
+    start = time.process_time()
+    found = linkopt.optimize(link.replace())
+    work = f"Max-min of 10 pumped spans, {found.iterations} iterations, against one pass"
+    print_rows([*rows, Row.faster(work, time.process_time() - start, 10 * gnpy_s, 10)])
+
+
+if __name__ == "__main__":
+    app()

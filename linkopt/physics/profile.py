@@ -1,0 +1,134 @@
+"""The power profile of a pumped span, and the noise that its pumps scatter into the channels.
+
+The unknown is each wave's Raman gain in nepers, at the nodes.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from linkopt.physics.arrays import Array, PerBin
+from linkopt.physics.pumping import Marks, Pumped, Waves
+from linkopt.physics.raman_gain import Glass
+from linkopt.physics.settling import Factor, settle
+
+_UNPUMPED_STEPS = 24
+
+OfBins = Float[Array, "nodes bins"]
+OfPumps = Float[Array, "nodes pumps"]
+
+
+class Profile(NamedTuple):
+    """The solved span. All but `unpumped` is NaN if the solve did not settle."""
+
+    gain: Float[Array, "sections bins"]
+    """The Raman gain up to the end of each section."""
+    probed: Float[Array, "probes bins"]
+    photons: Float[Array, "sections bins"]
+    """The spontaneous noise up to there, per mode and referred to the span's input."""
+    marked_mw: Waves
+    unpumped: PerBin
+    """The Raman gain of the whole span with its pumps off. It takes no gradient."""
+
+
+class _Launched(NamedTuple):
+    """A span with its light. The Raman strength is in `felt` and `coupling`."""
+
+    nodes: Marks
+    scale: OfBins
+    felt: list[OfBins]
+    """For each medium, the scale in its nodes and 0 in the others."""
+    matrices: list[Float[Array, "bins bins"]]
+    coupling: Waves
+    plain_mw: Waves
+    """The power that losses alone leave."""
+
+    def mutual_rate(self, bin_mw: OfBins) -> OfBins:
+        """The gain per km that the channels give each other."""
+        pairs = zip(self.felt, self.matrices, strict=True)
+        return sum(felt * ((self.scale * bin_mw) @ matrix) for felt, matrix in pairs)
+
+    def rate(self, gain: Waves) -> Waves:
+        """The gain per km."""
+        bin_mw, pump_mw = _amplified(self.plain_mw, gain)
+        return Waves(
+            self.mutual_rate(bin_mw) + _feed(self.coupling.bins, pump_mw),
+            _feed(self.coupling.pumps, pump_mw) - _drain(self.coupling.bins, bin_mw),
+        )
+
+
+def solve_profile(span: Pumped, glass: Glass, given_mw: Waves) -> Profile:
+    """The steady state of all waves. Derivatives are those of the solution, not of the steps."""
+    strength = glass.strength[span.section][:, None]
+    felt = [strength * span.scale]
+    if glass.medium is not None:
+        medium = glass.medium[span.section][:, None]
+        felt = [felt[0] * (medium == index) for index in range(len(glass.matrices))]
+    coupling = Waves(*(strength[..., None] * part for part in span.coupling))
+    plain_mw, marked_mw = (
+        jax.tree.map(lambda passing, mw: passing * mw[None], marks.passing, given_mw)
+        for marks in (span.nodes, span.marks)
+    )
+    launched = _Launched(span.nodes, span.scale, felt, list(glass.matrices), coupling, plain_mw)
+    gain = settle(_residual, _inverse, launched, jax.tree.map(jnp.zeros_like, plain_mw))
+    emitted = _feed(span.emission, strength * _amplified(plain_mw, gain).pumps)
+    return Profile(
+        gain=jnp.exp(span.at_ends @ gain.bins),
+        probed=jnp.exp(span.at_probes @ gain.bins),
+        photons=span.to_ends @ (emitted * (jnp.exp(-gain.bins) / span.nodes.passing.bins)),
+        marked_mw=_amplified(marked_mw, span.marks.gain(launched.rate(gain))),
+        unpumped=jnp.exp(span.to_ends[-1] @ _unpumped_rate(jax.lax.stop_gradient(launched))),
+    )
+
+
+def _amplified(power_mw: Waves, gain: Waves) -> Waves:
+    return jax.tree.map(lambda mw, nepers: mw * jnp.exp(nepers), power_mw, gain)
+
+
+def _feed(coupling: Float[Array, "nodes pumps waves"], pump_mw: OfPumps) -> Array:
+    return jnp.einsum("mp,mpi->mi", pump_mw, coupling)
+
+
+def _drain(coupling: Float[Array, "nodes pumps bins"], bin_mw: OfBins) -> OfPumps:
+    return jnp.einsum("mi,mpi->mp", bin_mw, coupling)
+
+
+def _residual(launched: _Launched, gain: Waves) -> Waves:
+    return jax.tree.map(jnp.subtract, gain, launched.nodes.gain(launched.rate(gain)))
+
+
+def _inverse(launched: _Launched, gain: Waves, factor: Factor) -> Callable[[Waves], Waves]:
+    """Undoes the residual's derivative, but for the weak exchange between channels.
+
+    Without that the channels can be eliminated, which leaves a small system for the pumps.
+    """
+    span, (feeding, mutual) = launched.nodes, launched.coupling
+    bin_mw, pump_mw = _amplified(launched.plain_mw, gain)
+    draining, (nodes, pumps) = feeding * bin_mw[:, None], pump_mw.shape
+    # The change in pump p's rate at node m, per mW of pump q at node l, as (m, p, l, q).
+    response = -jnp.einsum("mpi,lqi->mplq", draining, feeding) * span.integral[:, None, :, None]
+    response += mutual.swapaxes(1, 2)[:, :, None] * np.eye(nodes)[:, None, :, None]
+    response = (response * pump_mw[None, None]).reshape(nodes, pumps, -1)
+    slope = jnp.einsum("pkm,mpx->kpx", span.pump_integral, response)
+    solve = factor(jnp.eye(nodes * pumps) - slope.reshape(nodes * pumps, -1))
+
+    def undo(error: Waves) -> Waves:
+        target = error.pumps - span.pump_gain(_drain(draining, error.bins))
+        pump_step = solve(target.ravel()).reshape(nodes, pumps)
+        return Waves(error.bins + span.integral @ _feed(feeding, pump_mw * pump_step), pump_step)
+
+    return undo
+
+
+def _unpumped_rate(launched: _Launched) -> OfBins:
+    """With all waves running one way, plain iteration converges like an exponential series."""
+    plain_mw = launched.plain_mw.bins
+
+    def improve(_: int, rate: OfBins) -> OfBins:
+        return launched.mutual_rate(plain_mw * jnp.exp(launched.nodes.integral @ rate))
+
+    return jax.lax.fori_loop(0, _UNPUMPED_STEPS, improve, jnp.zeros_like(plain_mw))
