@@ -1,6 +1,7 @@
 """The default fiber physics against brute force, GNPy's GGN and split-step. All is simulated."""
 
 import time
+from functools import partial
 
 import numpy as np
 from cyclopts import App
@@ -112,7 +113,9 @@ def simulation(draws: int = 6):
         stage = [fiber, Amplifier(gain_db=80 * fiber.loss_db_per_km)]
         link = Link(plan, stage * spans, physics=Physics(raman=False))
         sent = (fiber, link.frequency_thz, 32, to_linear(-3), spans)
-        shares = [list(split_step.noise_shares(*sent, seed))[-1] for seed in range(max(draws // spans, 2))]
+        shares = [
+            list(split_step.noise_shares(*sent, seed))[-1] for seed in range(max(draws // spans, 2))
+        ]
         excess_db = -linkopt.evaluate(link, -3).snr_nli_db - to_db(np.mean(shares, 0))
         cells = (f"{row.mean():+.2f} ({row.min():+.2f} to {row.max():+.2f})" for row in excess_db)
         rows.append((f"{spans} of 80 km, {kind}", *cells))
@@ -160,9 +163,8 @@ def speed():
         link = Link(
             C_AND_L, [x for fiber in fibers for x in (fiber, amplifier)], Launch(power_dbm=-1)
         )
-        gnpy_s = timed(
-            lambda: _through_gnpy(link, raman, method="ggn_approx", computed_number_of_channels=5)
-        )[0]  # noqa: B023
+        few = {"method": "ggn_approx", "computed_number_of_channels": 5}
+        gnpy_s = timed(partial(_through_gnpy, link, raman, **few))[0]
         ours_s = best_seconds(lambda link=link: np.asarray(link.propagate().gsnr_db), 1) / 10
         rows.append(Row.faster(f"One span of {len(pumps)} pumps", ours_s, gnpy_s, target))
     linkopt.optimize(link)

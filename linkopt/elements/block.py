@@ -59,14 +59,14 @@ def static(default: Any = None) -> Any:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-class _Tree:
+class Tree:
     """Subclasses are frozen dataclasses, and pytrees."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_dataclass(dataclass(frozen=True, kw_only=True, eq=False)(cls))
 
 
-class Block(_Tree):
+class Block(Tree):
     """All the runs of one kind in a link. Each leaf but those of `shared` has a row for each run.
 
     A link calls `stack` and then `tuned`, on NumPy arrays. Its loop calls the block with one row.

@@ -8,9 +8,11 @@ import numpy as np
 from pydantic import model_validator
 
 from edfa_jax.errors import Error, InputError
-from edfa_jax.units import NEPER_PER_DB, thz_to_nm, to_db
+from edfa_jax.units import thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import Readings, Site
+from linkopt.elements.fiber_checks import hardly_walks_off
+from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain, record, records
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW
 from linkopt.elements.fiber_span import Span, is_fiber, span_places
@@ -19,18 +21,11 @@ from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin, PerChannel
 from linkopt.physics.grid import FixedGrid
 from linkopt.physics.raman_gain import SILICA, Medium
-from linkopt.physics.sections import effective_km
 from linkopt.physics.silica import REFERENCE_NM
-from linkopt.physics.span import BREAKDOWN_SHARE
 from linkopt.spec.parts import PER_CHANNEL, Curve, Step, Table, curve, number, sample
 
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
 _PUMP_POWER = "pump_power_mw"
-_LEAST_DISPERSION_PS_NM_KM = 1.0
-_LONGEST_PATCH_KM = 1.0
-"""So much of a span may have less dispersion than that."""
-_LEAST_MISMATCH = 1.0
-"""In radians, of neighbors that mix over a span. Below it four-wave mixing adds 1 dB or more."""
 _NOTABLE_SHARE = 1e-4
 _HIGHEST_ON_OFF_DB = 30.0
 
@@ -125,27 +120,6 @@ class Fiber(Element):
                 raise InputError(
                     f"the pump at {pump.frequency_thz:g} THz lies in a channel. Move it."
                 )
-        if (
-            site.physics.nonlinear
-            and site.physics.whole_band
-            and (low := self._undispersed_thz(site))
-        ):
-            fibers = [fiber for fiber in _span_fibers(site) if fiber._undispersed_thz(site)]
-            if sum(fiber.length_km for fiber in fibers) > _LONGEST_PATCH_KM:
-                raise InputError(
-                    f"near {low:g} THz its dispersion is under {_LEAST_DISPERSION_PS_NM_KM:g} "
-                    "ps/(nm·km). Four-wave mixing then outweighs the interference that is modeled. "
-                    "Check the dispersion and its slope, keep the channels to one side of its "
-                    "zero, or set `nonlinear = false` in [physics]."
-                )
-
-    def _undispersed_thz(self, site: Site) -> float | None:
-        """The channel of least dispersion, if that is too little or its sign changes."""
-        beta2 = self.beta2(site)
-        least = abs(silica.beta2_ps2_per_km(_LEAST_DISPERSION_PS_NM_KM, REFERENCE_NM))
-        if beta2.min() < least and beta2.max() > -least:
-            return float(site.grid.channel_thz[abs(beta2).argmin()])
-        return None
 
     def numbers(self, site: Site) -> dict[str, Any]:
         numbers = super().numbers(site)
@@ -221,7 +195,11 @@ class Fiber(Element):
             )
         if span_places(site)[-1] != site.place:
             return
-        if share > _NOTABLE_SHARE and site.physics.whole_band and _mismatch(site) < _LEAST_MISMATCH:
+        if (
+            share > _NOTABLE_SHARE
+            and site.physics.whole_band
+            and hardly_walks_off(_span_fibers(site))
+        ):
             yield Remark(
                 "end spans in which neighbors hardly walk off. Four-wave mixing among three "
                 "channels, which is left out, may add 1 dB or more to the interference there.",
@@ -231,21 +209,8 @@ class Fiber(Element):
             yield from _review_pumps(site, readings)
 
 
-def _span_fibers(site: Site) -> list[Fiber]:
-    return [site.elements[place] for place in span_places(site) if is_fiber(site.elements[place])]
-
-
-def _mismatch(site: Site) -> float:
-    """The phase that the mixing product of a channel's two neighbors gathers over a span."""
-    if site.grid.channel_count < 3:
-        return np.inf
-    walk_off_ps2, passing = 0.0, 1.0
-    for fiber in _span_fibers(site):
-        loss_per_km = site.grid.sample(fiber.loss_db_per_km).mean() * NEPER_PER_DB
-        reach_km = passing * effective_km(loss_per_km, fiber.length_km)
-        walk_off_ps2 += abs(fiber.beta2(site)).mean() * reach_km
-        passing *= np.exp(-loss_per_km * fiber.length_km)
-    return 4 * np.pi**2 * np.median(np.diff(site.grid.channel_thz)) ** 2 * walk_off_ps2
+def _span_fibers(site: Site) -> list[Site]:
+    return [site._replace(place=p) for p in span_places(site) if is_fiber(site.elements[p])]
 
 
 def _review_pumps(site: Site, readings: Readings) -> Iterator[Remark | Entry]:
@@ -254,7 +219,7 @@ def _review_pumps(site: Site, readings: Readings) -> Iterator[Remark | Entry]:
         key: site.grid.on_channels(readings[key]).astype(float)
         for key in ("on_off_gain_db", "effective_noise_figure_db")
     }
-    pumps = [pump for fiber in _span_fibers(site) for pump in fiber.pumps]
+    pumps = [pump for fiber in _span_fibers(site) for pump in fiber.element.pumps]
     along = {
         "distance_km": readings["distance_km"].astype(float),
         "channels_mw": readings["channels_mw"].astype(float),

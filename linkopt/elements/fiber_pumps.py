@@ -1,20 +1,18 @@
-"""The pumps of spans as arrays, and what can be read of them."""
+"""The pumps of spans as arrays."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import to_db, to_linear
-from linkopt.elements.block import Numbers, Readings
+from edfa_jax.units import to_linear
+from linkopt.elements.block import Numbers
 from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.grid import FixedGrid, Grid
-from linkopt.physics.profile import Profile
-from linkopt.physics.pumping import Nodes, Pumped, Pumps, node_count, place_nodes
+from linkopt.physics.pumping import Nodes, Pumps, node_count, place_nodes
 from linkopt.physics.raman_gain import SILICA, raman_gain
 from linkopt.physics.sections import Sections
 
@@ -131,24 +129,3 @@ def probe_count(cells: Cells) -> int:
     inner += sum(fiber.pumped("forward") for fiber in fibers[1:])
     smooth = node_count(sum(fiber.length_km for fiber in fibers))
     return int(np.clip(smooth + _PROBES_PER_INNER_PUMP * inner, 2, _MOST_PROBES))
-
-
-def read_pumps(
-    span: Pumped, profile: Profile, passing: PerBin, stated_mw: Float[Array, " cells"]
-) -> Readings:
-    """Each cell's total of pump power in `PUMP_STEP_MW`, and for all of them the span's figures.
-
-    The effective noise figure is that of an amplifier after the unpumped span that has the on-off
-    gain and gives the same noise, shot noise included.
-    """
-    on_off = profile.gain[-1] / profile.unpumped
-    photons = 2 * profile.photons[-1] * profile.gain[-1] * passing
-    whole = {
-        "on_off_gain_db": to_db(on_off),
-        "effective_noise_figure_db": to_db((1 + photons) / on_off),
-        "distance_km": span.marks.distance_km,
-        "channels_mw": profile.marked_mw.bins.sum(1),
-        "pumps_mw": profile.marked_mw.pumps.T,
-    }
-    readings = {key: jnp.stack([value] * len(stated_mw)) for key, value in whole.items()}
-    return readings | {"pump_total": stated_mw / PUMP_STEP_MW}

@@ -16,26 +16,26 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_db, to_linear
+from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_linear
 from linkopt.elements.attenuator import Pad
 from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
-from linkopt.elements.fiber_pumps import PumpPlan, plan_pumps, probe_count, read_pumps
+from linkopt.elements.fiber_checks import check_dispersion
+from linkopt.elements.fiber_effects.base import EFFECTS, Crossing, Design, Effect, Method
+from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps, probe_count
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
-from linkopt.physics.profile import solve_profile
-from linkopt.physics.pumping import Pumped, Waves
 from linkopt.physics.raman_gain import Glass, raman_matrix
-from linkopt.physics.scattering import Steps, scatter
 from linkopt.physics.sections import Sections
-from linkopt.physics.span import Interference, Method, interfere, noise_share, prepare_span
 
 MAX_SECTIONS = 1000
 _LONGEST_PUMPED_SPAN_KM = 250.0
 """A longer chain with pumps on more than two fibers is a line of spans: see `span_places`."""
 _NARROW_BAND_THZ = 5.2
 _MOST_KEPT_COUPLINGS = 30_000_000
+_MOST_INTERFERENCE = 0.9
+"""The share of a channel that one span may turn into noise, so that powers stay positive."""
 _FACTORS = frozenset({"raman_strength", "pump_efficiency", "pump_power_mw"})
 _OUTER_LOSSES = frozenset({"input_loss_db", "output_loss_db", "extra_loss_db"})
 
@@ -80,8 +80,7 @@ class Span(Block):
     aging: Float[Array, "*runs"] | None = None
     strength: Float[Array, "*runs sections"] | None = None
     medium: Int[Array, "*runs sections"] | None = None
-    raman: Steps | Pumped | None = None
-    interference: Interference | None = None
+    effects: tuple[Effect, ...] = ()
     pumps: PumpPlan | None = None
     pump_mw: Float[Array, "*runs pumps"] | None = None
     """Just inside the fiber."""
@@ -124,6 +123,9 @@ class Span(Block):
                 f"a span has at most {MAX_SECTIONS} sections, counted as its elements times the "
                 "pieces of the most spliced fiber. Join some, or add up their lumped losses."
             )
+        if physics.nonlinear and physics.whole_band:
+            for run in runs:
+                check_dispersion([site for site in run if is_fiber(site.element)])
         pumps = plan_pumps(cells, pieces, grid) if cls.kind(runs[0]) else None
         span = cls(pumps=pumps, method=_choose_method(runs, cells, pumped=pumps is not None))
         if not physics.raman:
@@ -159,53 +161,32 @@ class Span(Block):
             return span
         prepare = partial(_prepare, self.method, grid)
         with jax.default_matmul_precision("highest"):
-            raman, interference = rowwise(prepare, dict(numbers), self.pumps)
-        return replace(span, raman=raman, interference=interference)
+            return replace(span, effects=rowwise(prepare, dict(numbers), self.pumps))
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
+        light, glass = light.scaled(self.entry), Glass(self.shared, self.medium, self.strength)
+        readings = {"pump_total": self.stated_pump_mw / PUMP_STEP_MW} if self.pumps else {}
+        crossing = Crossing(light, glass, self.pump_mw, self.passing, readings)
         with jax.default_matmul_precision("highest"):
-            return self._cross(light.scaled(self.entry))
-
-    def _cross(self, light: Light) -> tuple[Light, Readings]:
-        cells, readings = len(self.passing), {}
-        gain = self.passing * (1 if self.aging is None else self.aging)
-        glass = Glass(self.shared, self.medium, self.strength)
-        probed: Any = None
-        share = photons = None
-
-        def by_cell(values: Float[Array, "sections bins"]) -> Float[Array, "cells bins"]:
-            return values.reshape(cells, -1, values.shape[-1])[:, -1]
-
-        if isinstance(self.raman, Pumped):
-            profile = solve_profile(self.raman, glass, Waves(light.total_mw, self.pump_mw))
-            gain, probed, photons = gain * by_cell(profile.gain), profile.probed, profile.photons
-            readings = read_pumps(self.raman, profile, self.passing[-1], self.stated_pump_mw)
-            photons = by_cell(photons)
-        elif self.raman:
-            scattered, probed = scatter(self.raman, glass, light.total_mw)
-            gain *= by_cell(scattered)
-        if self.interference:
-            share = noise_share(self.interference, self.method.anchors, light, probed)
-            gathered = self.interference.gathered
-            share = share[None] * (jnp.ones((cells, 1)) if gathered is None else by_cell(gathered))
-            readings |= jax.vmap(_read_interference)(share * light.lit[None])
-        return light.with_powers(jax.vmap(partial(_leave, light))(gain, share, photons)), readings
+            for effect in self.effects:
+                crossing = effect.act(crossing)
+        gain = crossing.gain * (1 if self.aging is None else self.aging)
+        powers = jax.vmap(partial(_leave, light))(gain, crossing.share, crossing.photons)
+        return light.with_powers(powers), crossing.readings
 
 
 def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | None) -> Powers:
-    """The light after one cell. The pumps' photons are in both polarizations."""
-    after = light.scaled(gain) if share is None else interfere(light, share, gain)
+    """The light after one cell. Interference is taken out of it; photons fill two polarizations."""
+    after = light.scaled(gain)
+    if share is not None:
+        # A minimum, written as a division so that XLA computes the share once for all three powers.
+        lost = share / jnp.maximum(share / _MOST_INTERFERENCE, 1)
+        after = light.scaled(gain * (1 - lost))
+        after = after._replace(nli_mw=after.nli_mw + gain * lost * light.inband_mw)
     if photons is not None:
         quantum_mw = photon_noise_mw(light.frequency_thz, light.grid.baud_gbd)
         after = after.with_ase(2 * quantum_mw * photons * gain)
     return after.powers
-
-
-def _read_interference(share: PerBin) -> Readings:
-    """The worst share of a channel that became noise, and a smooth bound on it: the 4-norm."""
-    worst = jax.lax.stop_gradient(share.max()) + 1e-18
-    norm_db = to_db(worst) + to_db(((share / worst) ** 4).sum() + 1e-9) / 4
-    return {"interference": worst, "interference_db": norm_db}
 
 
 def _choose_method(runs: Sequence[Run], cells: list[list[Any]], *, pumped: bool) -> Method:
@@ -229,7 +210,7 @@ def _exit_db(numbers: Numbers) -> PerBin:
 
 def _prepare(
     method: Method, grid: Grid, numbers: Numbers, plan: PumpPlan | None
-) -> tuple[Steps | Pumped | None, Interference | None]:
+) -> tuple[Effect, ...]:
     """One span, from the numbers of its cells."""
     xp, pieces = backend(numbers), numbers["lump_db"].shape[-1] + 1
     entry_db = numbers["input_loss_db"] * (np.arange(len(numbers["length_km"])) > 0)[:, None]
@@ -242,7 +223,9 @@ def _prepare(
         at_pumps = _cut(numbers, plan.frequency_thz, *plan.losses(numbers, *losses))
         temperature_k = xp.repeat(xp.maximum(numbers["temperature_k"], 1), pieces)
         pumping = plan.pumps(at_pumps, grid, temperature_k), plan.nodes
-    return prepare_span(method, grid, _cut(numbers, grid.frequency_thz, *losses), beta2, pumping)
+    sections = _cut(numbers, grid.frequency_thz, *losses)
+    design = Design(method, grid, numbers, sections, beta2, pumping)
+    return tuple(filter(None, (effect.prepare(design) for effect in EFFECTS)))
 
 
 def _cut(

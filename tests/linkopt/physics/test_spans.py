@@ -9,6 +9,7 @@ from benchmarks.random_spans import errors_db, fiber_of, random_span
 from edfa_jax.errors import InputError
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
 from linkopt.elements import fiber_span
+from linkopt.elements.fiber_effects.base import EFFECTS, Effect
 
 PLAN = Channels(first_thz=192, spacing_ghz=75, count=24, baud_gbd=64)
 LAUNCH = Launch(power_dbm=5 + 2 * np.sin(np.arange(24)))
@@ -56,10 +57,26 @@ def test_a_patch_cord_mixes_without_dispersion():
 @pytest.mark.parametrize(("dispersion", "slope"), [(0, None), (0.5, 0.02), (1, 0.4)])
 def test_fiber_near_zero_dispersion_is_refused(dispersion, slope):
     fiber = Fiber(length_km=0.6, dispersion_ps_nm_km=dispersion, dispersion_slope_ps_nm2_km=slope)
-    plan = Channels(frequency_thz=[191.5, 195.5])
-    with pytest.raises(InputError, match=r"element 1 .*Four-wave mixing"):
-        Link(plan, [fiber, fiber])
-    Link(plan, [fiber, fiber], physics=Physics(nonlinear=False))
+    link = Link(Channels(frequency_thz=[191.5, 195.5]), [fiber, fiber])
+    with pytest.raises(InputError, match=r"element 2 .*Four-wave mixing"):
+        link.propagate()
+    assert link.replace(physics=Physics(conventions="gnpy")).layout.line
+
+
+def test_a_new_effect_is_one_class(request):
+    class Bend(Effect):
+        passing: np.ndarray
+
+        @classmethod
+        def prepare(cls, design):
+            return cls(passing=0.5 ** (design.sections.length_km.cumsum()[:, None] / 80))
+
+        def act(self, crossing):
+            return crossing._replace(gain=crossing.gain * crossing.by_cell(self.passing))
+
+    request.addfinalizer(lambda: EFFECTS.remove(Bend))
+    link = Link(PLAN, [Fiber(length_km=80)], physics=Physics(raman=False, nonlinear=False))
+    assert abs(link.propagate().signal_dbm + 19.0103).max() < 1e-3
 
 
 def test_slow_walk_off_is_named():

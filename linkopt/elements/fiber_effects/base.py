@@ -1,0 +1,102 @@
+"""What every effect in a span is: arrays that are prepared once, and a step for each launch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from linkopt.elements.block import Numbers, Readings, Tree
+from linkopt.physics.arrays import Array
+from linkopt.physics.forms import Forms, prepare_forms
+from linkopt.physics.grid import Grid
+from linkopt.physics.light import Light
+from linkopt.physics.pairs import plan_pairs
+from linkopt.physics.pumping import Nodes, Pumps
+from linkopt.physics.raman_gain import Glass
+from linkopt.physics.sections import Places, Sections
+
+PerSection = Float[Array, "sections bins"]
+PerCell = Float[Array, "cells bins"]
+
+
+class Method(NamedTuple):
+    """How the spans of a link are worked out. It decides the shapes of their arrays."""
+
+    nonlinear: bool
+    analytic: bool
+    steps: int
+    """Raman steps per section, for spans with no pumps."""
+    probes: int
+    """With none, interference does not depend on Raman gain."""
+    anchors: int
+    keeps_matrices: bool
+    """If not, each span's matrix of interference is built again whenever light crosses it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """One span, as effects are prepared from it. The first section has no entry loss."""
+
+    method: Method
+    grid: Grid
+    numbers: Numbers
+    """Its elements' values by key, with a row for each."""
+    sections: Sections
+    beta2: PerSection
+    pumping: tuple[Pumps, Nodes] | None
+
+    @cached_property
+    def shaping(self) -> tuple[Forms | None, Places]:
+        """How interference follows the Raman gain, and the probes at which it takes that gain."""
+        if not self.method.probes:
+            return None, Places(np.zeros(0, np.int32), np.zeros(0))
+        pairs, probes = plan_pairs(self.grid, self.method.anchors), self.method.probes
+        return prepare_forms(self.sections, self.beta2, pairs, probes, pumped=bool(self.pumping))
+
+
+class Crossing(NamedTuple):
+    """One launch in one span. Effects fill in what holds after each of its cells, or elements."""
+
+    light: Light
+    """Just inside the first fiber."""
+    glass: Glass
+    pump_mw: Float[Array, " pumps"] | None
+    """Just inside the fiber."""
+    gain: PerCell
+    """It starts as what the losses leave."""
+    readings: Readings
+    probed: Float[Array, "probes bins"] | None = None
+    """The Raman gain at the probes."""
+    share: PerCell | None = None
+    """Of the light, which has turned into interference."""
+    photons: PerCell | None = None
+    """Of noise in each mode, referred to the input."""
+
+    def by_cell(self, values: PerSection) -> PerCell:
+        """The values at each cell's last section."""
+        return values.reshape(len(self.gain), -1, values.shape[-1])[:, -1]
+
+
+class Effect(Tree):
+    """A subclass is a pytree of one span's arrays. Defining it adds it to `EFFECTS`."""
+
+    turn: ClassVar[int] = 2
+    """Effects act in this order: 0 shapes the power profile, 1 follows from it, 2 comes after."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        EFFECTS.append(cls)
+        EFFECTS.sort(key=lambda effect: effect.turn)
+
+    @classmethod
+    def prepare(cls, design: Design) -> Self | None:
+        """The arrays, in NumPy or traced. None, for all spans of a kind, where it has no part."""
+        raise NotImplementedError
+
+    def act(self, crossing: Crossing) -> Crossing:
+        raise NotImplementedError
+
+
+EFFECTS: list[type[Effect]] = []

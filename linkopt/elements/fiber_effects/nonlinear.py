@@ -1,0 +1,78 @@
+"""Nonlinear interference: by the generalized Gaussian-noise model, or by GNPy's closed form."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from edfa_jax.units import to_db
+from linkopt.elements.block import Readings, static
+from linkopt.elements.fiber_effects.base import Crossing, Design, Effect, PerSection
+from linkopt.physics.analytic import ClosedForm, closed_form
+from linkopt.physics.arrays import Array, PerBin
+from linkopt.physics.forms import Forms, evaluate_forms
+from linkopt.physics.interference import Kernel, prepare_kernel
+from linkopt.physics.light import Light
+from linkopt.physics.pairs import plan_pairs
+from linkopt.physics.silica import gamma_per_mw_km
+
+BREAKDOWN_SHARE = 0.25
+"""The Gaussian-noise model is a small correction. Past this share in one span it is not."""
+
+
+class Interference(Effect):
+    """The share of each bin that becomes noise, per mW² just inside the span."""
+
+    turn = 1
+
+    cross: Float[Array, "anchors*bins bins"] | Kernel | ClosedForm
+    own: PerBin | None
+    """None where `cross` includes it, as under GNPy's conventions."""
+    forms: Forms | None
+    gathered: PerSection | None
+    """How much of it has arisen by the end of each section; None for all of it."""
+    anchors: int = static()
+
+    @classmethod
+    def prepare(cls, design: Design) -> Self | None:
+        method, grid, sections, beta2 = design.method, design.grid, design.sections, design.beta2
+        if not method.nonlinear:
+            return None
+        gamma = gamma_per_mw_km(sections.per_um2, grid.frequency_thz[None])
+        kernel: Kernel | ClosedForm
+        if method.analytic:
+            kernel, own, gathered = closed_form(sections, beta2, gamma), None, None
+        else:
+            kernel, own = prepare_kernel(sections, beta2, gamma, plan_pairs(grid, method.anchors))
+            gathered = kernel.shares.cumsum(0) if len(beta2) > 1 else None
+        cross = kernel.matrix(grid, method.anchors) if method.keeps_matrices else kernel
+        forms = design.shaping[0]
+        return cls(cross=cross, own=own, forms=forms, gathered=gathered, anchors=method.anchors)
+
+    def act(self, crossing: Crossing) -> Crossing:
+        share = self._share(crossing.light, crossing.probed)[None]
+        if self.gathered is not None:
+            share *= crossing.by_cell(self.gathered)
+        readings = jax.vmap(_read)(share * crossing.light.lit[None])
+        return crossing._replace(share=share, readings=crossing.readings | readings)
+
+    def _share(self, light: Light, probed: Float[Array, "probes bins"]) -> PerBin:
+        cross, own, inband_mw2 = self.cross, self.own, light.inband_mw**2
+        if isinstance(cross, Kernel | ClosedForm):
+            cross = cross.matrix(light.grid, self.anchors)
+        if own is None:
+            return inband_mw2 @ cross
+        # The ASE beside a channel's band interferes as well, at its own lower density.
+        all_mw2 = inband_mw2 + light.ase_mw**2 * (light.grid.fill - 1)
+        if self.forms is not None:
+            own_factor, *factors = evaluate_forms(self.forms, probed)
+            own, all_mw2 = own * own_factor, jnp.concatenate([all_mw2 * x for x in factors])
+        return own * inband_mw2 + all_mw2 @ cross
+
+
+def _read(share: PerBin) -> Readings:
+    """The worst share of a channel that became noise, and a smooth bound on it: the 4-norm."""
+    worst = jax.lax.stop_gradient(share.max()) + 1e-18
+    norm_db = to_db(worst) + to_db(((share / worst) ** 4).sum() + 1e-9) / 4
+    return {"interference": worst, "interference_db": norm_db}

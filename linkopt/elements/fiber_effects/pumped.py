@@ -1,0 +1,48 @@
+"""Raman gain and spontaneous noise in a span that has pumps."""
+
+from typing import Self
+
+import jax.numpy as jnp
+
+from edfa_jax.units import to_db
+from linkopt.elements.fiber_effects.base import Crossing, Design, Effect
+from linkopt.physics.profile import solve_profile
+from linkopt.physics.pumping import Pumped, Waves, prepare_pumped
+
+
+class Pumping(Effect):
+    """Every cell reads the figures of the whole span.
+
+    The effective noise figure is that of an amplifier after the unpumped span that has the on-off
+    gain and gives the same noise, shot noise included.
+    """
+
+    turn = 0
+
+    span: Pumped
+
+    @classmethod
+    def prepare(cls, design: Design) -> Self | None:
+        if design.pumping is None:
+            return None
+        return cls(span=prepare_pumped(design.sections, *design.pumping, design.shaping[1]))
+
+    def act(self, crossing: Crossing) -> Crossing:
+        given_mw = Waves(crossing.light.total_mw, crossing.pump_mw)
+        profile = solve_profile(self.span, crossing.glass, given_mw)
+        gain, photons = crossing.gain * crossing.by_cell(profile.gain), profile.photons
+        on_off = profile.gain[-1] / profile.unpumped
+        whole = {
+            "on_off_gain_db": to_db(on_off),
+            "effective_noise_figure_db": to_db((1 + 2 * photons[-1] * gain[-1]) / on_off),
+            "distance_km": self.span.marks.distance_km,
+            "channels_mw": profile.marked_mw.bins.sum(1),
+            "pumps_mw": profile.marked_mw.pumps.T,
+        }
+        readings = {key: jnp.repeat(value[None], len(gain), 0) for key, value in whole.items()}
+        return crossing._replace(
+            gain=gain,
+            probed=profile.probed,
+            photons=crossing.by_cell(photons),
+            readings=crossing.readings | readings,
+        )
