@@ -1,6 +1,6 @@
 """Gauss-Newton rounds, with the noise and the prior scales learned along the way."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -10,10 +10,9 @@ from edfa_jax.inference.noise import Misfit, Noise
 from edfa_jax.inference.posterior import Equations, Normal, Posterior
 from edfa_jax.inference.prior import Point, Prior, Scales
 
-MAX_ROUNDS = 12
 _REVISIONS = 2
 """Of the prior scales, per round."""
-_STEP_LENGTHS = (1, 0.5, 0.25, 0.1, 0)
+_SHORTER = (0.5, 0.25, 0.1, 0)
 _SLACK = 1.0
 """A step may raise the cost by this much, which no reading could tell."""
 
@@ -53,6 +52,10 @@ class Solver(NamedTuple, Generic[P]):
     problem: P
     members: Sequence[Any]
     tick: Callable[[], None] = lambda: None
+    max_rounds: int = 12
+    detours: int = 0
+    """How many more steps may try to mend one that overshoots, before it is shortened. They
+    follow a curved valley, in which a shortened step crawls."""
 
     def solve(self, loud: Noise, start: Point | None = None) -> Fit:
         """Fit afresh. The first step assumes loud noise, so the broad shape comes first."""
@@ -63,9 +66,9 @@ class Solver(NamedTuple, Generic[P]):
     def refine(self, best: Point, noise: Noise, scales: Scales) -> Fit:
         """Go on from a point until a full step leaves the estimate of the noise where it was."""
         noise = self.misfit(best, noise).noise(0)
-        for _ in range(MAX_ROUNDS - 1):
+        for _ in range(self.max_rounds - 1):
             fit, noise = self.round(best, noise, scales)
-            if fit.settled:
+            if fit.settled or np.array_equal(fit.best.shared, best.shared):
                 return fit
             best, scales = fit.best, fit.posterior.scales
             del fit  # Its equations are large.
@@ -86,16 +89,24 @@ class Solver(NamedTuple, Generic[P]):
         for _ in range(_REVISIONS):
             posterior, determined = posterior.revised()
         before = self.misfit(about, noise).cost + about.cost(posterior.scales)
-        for length in _STEP_LENGTHS:
-            best = about.toward(posterior.mean, length)
+        for best, whole in self._trials(about, posterior, noise):  # noqa: B007
             misfit = self.misfit(best, noise)
             if misfit.cost + best.cost(posterior.scales) <= before + _SLACK:
                 break
-        if length < 1:  # The scales grew to fit a mean that the linear model had wrong.
+        if not whole:  # The scales grew to fit a mean that the linear model had wrong.
             held = Scales(*map(np.minimum, scales, posterior.scales))
             posterior = Posterior(posterior.prior, posterior.equations, held)
         left = misfit.noise(determined)
-        return Fit(best, noise, posterior, about, length == 1 and left.agrees_with(noise)), left
+        settled = best is posterior.mean and left.agrees_with(noise)
+        return Fit(best, noise, posterior, about, settled), left
+
+    def _trials(self, about: Point, posterior: Posterior, noise: Noise) -> Iterator[tuple[Point, bool]]:
+        """Points to try in turn, and whether each takes the whole step."""
+        yield (point := posterior.mean), True
+        for _ in range(self.detours):
+            yield (point := self.step(point, noise, posterior.scales).best), True
+        for length in _SHORTER:
+            yield about.toward(posterior.mean, length), False
 
     def step(self, about: Point, noise: Noise, scales: Scales) -> Fit:
         """One full Gauss-Newton step."""

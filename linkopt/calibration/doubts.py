@@ -18,6 +18,7 @@ from linkopt.calibration.readings import Monitor, Quantity, Readings
 from linkopt.cascade.link import Link
 
 _FOLDS = 4
+_NEAR = 0.1
 _FOLD_DRAWS, _FOLD_ROWS = 16, 2 * BATCH
 _WIDENING = (0.5, 4.0)
 _DOUBTING_LAUNCHES = 3
@@ -48,7 +49,10 @@ def cross_validate(state: State, rng: np.random.Generator) -> Check | None:
         left_out = [own.pick(np.isin(own.readings.launch, held)) for own in solver.members]
         posterior = solver.without(state.fit, left_out)
         parts.append(readings := Readings.joined([own.readings for own in left_out]))
-        misses_db.append(problem.misses(posterior.mean, readings))
+        # The fold's mean is that of a linear model, so it is judged in that model.
+        near = state.fit.best.toward(posterior.mean, _NEAR)
+        fitted_db, near_db = (problem.misses(at, readings) for at in (state.fit.best, near))
+        misses_db.append(fitted_db + (near_db - fitted_db) / _NEAR)
         rows = rng.permutation(np.flatnonzero(readings.monitor == judge(problem)))[:_FOLD_ROWS]
         if len(rows):
             std_db = _deviation_db(problem, posterior, state.fit.noise, readings.pick(rows), rng)

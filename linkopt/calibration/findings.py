@@ -7,7 +7,7 @@ import numpy as np
 
 from edfa_jax.models.base import Z90
 from linkopt.calibration.doubts import Check
-from linkopt.calibration.monitors import Change
+from linkopt.calibration.monitors import APERTURE, Change
 from linkopt.calibration.priors import FACTORS, LOSS, TAPS
 from linkopt.calibration.problem import effect
 from linkopt.calibration.procedure import State
@@ -16,7 +16,7 @@ from linkopt.cascade.link import Link
 
 _LARGE_DB, _LARGE_PER_SPAN_DB = 3.0, 1.5
 _POOR_FIT_DB = 0.25
-_NOTABLE_TAP_DB, _NOTABLE_GAIN_DB = 1.0, 0.1
+_NOTABLE_TAP_DB, NOTABLE_GAIN_DB = 1.0, 0.1
 _NAMED = 5
 _COMPARED_ROWS = 1000
 
@@ -148,11 +148,16 @@ def cautions(
                 + ("low, as behind a tap" if row["tap_db"] > 0 else "high")
                 + ". That was kept out of the link. If the line itself does this, say `--no-taps`."
             )
-        if row["gain_rms_db"] > _NOTABLE_GAIN_DB:
+        if row["gain_rms_db"] > NOTABLE_GAIN_DB:
             yield (
                 f"{row['label']} is off by {row['gain_rms_db']:.2f} dB RMS from channel to channel "
                 "in a way that no element explains. That was taken as the monitor's own."
             )
+    if APERTURE in (change := state.problem.change(state.fit.best.shared)):
+        yield (
+            f"the spectra hold {change[APERTURE].item():+.1f} dB of the noise that fills a slot of "
+            "the link. That was taken as the monitor's resolution, and kept out of the link."
+        )
     spans = max(state.problem.parts.fiber.sum(), 1)
     largest = max(corrections, key=lambda row: abs(row["loss_db"]))
     if abs(per_span_db := sum(row["loss_db"] for row in corrections) / spans) > _LARGE_PER_SPAN_DB:

@@ -9,13 +9,14 @@ from jaxtyping import Float
 
 import edfa_jax
 from edfa_jax.errors import InputError
+from edfa_jax.inference.prior import Point
 from edfa_jax.models.physics.model import DRAWS
 from edfa_jax.threads import one_thread
 from edfa_jax.units import total_dbm
 from linkopt.calibration import doubts, findings, procedure
 from linkopt.calibration.amplifiers import Learner, find_learners, learned, with_models
 from linkopt.calibration.monitors import Change, Monitors
-from linkopt.calibration.priors import LOSS, TAPS, Parts, prior_terms
+from linkopt.calibration.priors import LOSS, TAPS, Parts, of_elements, prior_terms
 from linkopt.calibration.problem import LineProblem
 from linkopt.calibration.readings import Monitor, Quantity, Readings, Survey, match
 from linkopt.calibration.result import Calibration, error
@@ -98,7 +99,7 @@ def _problem(link: Link, survey: Survey, learners: Sequence[Learner], taps: bool
     twin = with_models(link, learners)
     parts = Parts(twin, survey)
     terms = [term for term in prior_terms(parts, survey, learners) if taps or term.target != TAPS]
-    keys = [term.target for term in terms if isinstance(term.target, str) and term.target != TAPS]
+    keys = [term.target for term in terms if of_elements(term.target)]
     monitors = Monitors(twin, survey, keys, [learner.model for learner in learners])
     return LineProblem(monitors, parts, survey, terms)
 
@@ -110,7 +111,7 @@ def _on_bins(link: Link, fitted: Link, change: Change) -> Change:
     return {
         key: values @ spread if key.endswith("_db") else values
         for key, values in change.items()
-        if isinstance(key, str) and key != TAPS
+        if of_elements(key)
     }
 
 
@@ -127,6 +128,19 @@ def _corrected(link: Link, change: Change) -> Link:
     return link.replace(elements=elements)
 
 
+def _adopt_small_gains(
+    problem: LineProblem, best: Point, errors: Point, change: Change, spread: Change
+) -> None:
+    """At the far end, a gain per channel too small to be blamed on the monitor is the line's."""
+    far_end = Monitor(len(problem.parts.last) - 1, Quantity.SPECTRUM)
+    if far_end in problem.survey.monitors:
+        member = problem.member[problem.survey.monitors.index(far_end)]
+        shapes, grid = problem.own_shapes[member], problem.monitors.link.grid
+        if (best.departures[member] @ shapes).std() < findings.NOTABLE_GAIN_DB:
+            change[LOSS][-1] -= grid.on_bins(best.departures[member] @ shapes)
+            spread[LOSS][:, -1] -= grid.on_bins(errors.departures[member] @ shapes)
+
+
 def _result(
     link: Link,
     state: procedure.State,
@@ -137,8 +151,10 @@ def _result(
 ) -> Calibration:
     problem, best, survey = state.problem, state.fit.best, state.problem.survey
     twin, widening = problem.monitors.link, check.widening if check else 1.0
-    errors = state.fit.posterior.errors(DRAWS, rng).shared * max(widening, 1)
+    joint = Point(*(max(widening, 1) * part for part in state.fit.posterior.errors(DRAWS, rng)))
+    errors = joint.shared
     change, spread = problem.change(best.shared), problem.effects(errors)
+    _adopt_small_gains(problem, best, joint, change, spread)
     scatter_db = widening * doubts.far_end_scatter_db(state)
     learners = [learned(own, change, spread, scatter_db, survey) for own in learners]
     shift, doubt = (_on_bins(link, twin, values) for values in (change, spread))

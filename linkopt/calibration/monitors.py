@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from edfa_jax.models.base import Make
 from edfa_jax.models.physics.field import Sampler
-from edfa_jax.units import to_db
+from edfa_jax.units import to_db, to_linear
 from linkopt.calibration.readings import Monitor, Readings, Survey
 from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
@@ -25,6 +25,8 @@ from linkopt.physics.light import FAINT_MW, emit, read_spectrum
 
 BATCH = 32
 """Rows per call. One size means one compiled program."""
+APERTURE = "aperture"
+"""In a `Change`: how much more of the ASE the channel monitors read than fills a slot, in dB."""
 
 Change = Mapping[Hashable, Float[np.ndarray, "*batch members width"]]
 """Under the key of a number, its offset in every element: one value, or one for each bin. Under a
@@ -63,7 +65,8 @@ class Monitors:
         """Of each array of a `Change`."""
         self._starts: dict[str, int] = {}
         numbers = [site.element.numbers(site) for site in link.sites]
-        indices, self._count = {}, 0
+        self.shapes[APERTURE], self._starts[APERTURE] = (1, 1), 0
+        indices, self._count = {}, 1
         for key in sorted({*keys, *(setting.key for setting in survey.settings)}):
             own = {place: np.asarray(row[key]) for place, row in enumerate(numbers) if key in row}
             width = max(value.size for value in own.values())
@@ -175,7 +178,8 @@ def _read(line: Line, wires: BySlot, gains: Mapping[int, Array], row: _Row) -> P
     light = light.with_powers(jax.tree.map(lambda *slots: jnp.concatenate(slots)[row.cell], *kept))
     spectrum = read_spectrum(light, *(row.received * line.receiver_noise))
     total_dbm = jnp.full_like(row.launch_dbm, to_db(light.total_mw.sum() + FAINT_MW))
-    quantities = [spectrum.total_dbm, total_dbm, spectrum.osnr_db, spectrum.gsnr_db]
+    wider = light._replace(ase_mw=light.ase_mw * to_linear(row.offsets[0]))
+    quantities = [read_spectrum(wider).total_dbm, total_dbm, spectrum.osnr_db, spectrum.gsnr_db]
     return jax.lax.select_n(row.quantity, *quantities)
 
 

@@ -8,20 +8,22 @@ from jaxtyping import Float
 
 from edfa_jax.models.physics import field
 from linkopt.calibration.amplifiers import Learner, amplifies
+from linkopt.calibration.monitors import APERTURE
 from linkopt.calibration.readings import Quantity, Survey
 from linkopt.cascade.link import Link
 
-LOSS = "extra_loss_db"
+LOSS, NOISE_FIGURE = "extra_loss_db", "noise_figure_ripple_db"
 TAPS = "taps"
 """The target of terms that act on monitors alone. Its members are the monitors."""
 FACTORS = {"raman_strength": (0.0, 10.0), "pump_efficiency": (0.05, 2.0)}
 """The numbers that are factors, and the bounds within which they are fitted."""
 FAULT_DB = 3.0
 TAP_DB = 15.0
+_APERTURE_DB = 5.0
 _RARER = 2.5
 """The log-odds against a tap, which are higher than those against a span's fault."""
 _OPEN = 0.5
-"""The anchor of fine shapes, which should vanish where the readings show none."""
+"""The anchor of shapes whose size the readings should decide nearly alone."""
 _SHAPE_THZ, _RIPPLE_THZ, _DETAIL_THZ = 1.0, 0.25, 0.05
 _MONITOR_DB, _MONITOR_SHAPE_DB, _MONITOR_CHANNEL_DB = 0.1, 0.1, 0.05
 NEGLIGIBLE_DB = 1e-3
@@ -52,6 +54,11 @@ class Term(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.who) * len(self.shapes)
+
+
+def of_elements(target: Hashable) -> bool:
+    """Whether a target is a number of the link's elements, and not a model's or a monitor's."""
+    return isinstance(target, str) and target not in (TAPS, APERTURE)
 
 
 class Parts:
@@ -103,13 +110,13 @@ def prior_terms(parts: Parts, survey: Survey, learners: Sequence[Learner]) -> li
 def _losses(parts: Parts, survey: Survey) -> Iterator[Term]:
     fiber, amplifier, passive = parts.fiber, parts.amplifier, ~parts.amplifier
     level, slope, shape, ripple = parts.level, parts.slope, parts.bumps(), parts.bumps(_RIPPLE_THZ)
-    yield Term(LOSS, 0.7 * fiber[None], level, shrinks=False)
+    yield Term(LOSS, 0.7 * fiber[None], level, 1, shrinks=False)
     each = parts.each(passive, max(_LEVELS, parts.stretch[-1] + 1))
     stretch = parts.stretch[each.argmax(1)]
     for number in np.unique(stretch):
         own = 0.7 * each[stretch == number]
         fault = max(FAULT_DB / np.linalg.norm(own.sum(1)), 1)
-        yield Term(LOSS, own, level, shrinks=False, fault=fault)
+        yield Term(LOSS, own, level, 1, shrinks=False, fault=fault)
     yield Term(LOSS, 0.5 * fiber[None], slope, 4)
     yield Term(LOSS, 0.3 * parts.each(passive), slope)
     yield Term(LOSS, 0.15 * fiber[None], shape, 3, anchor=1)
@@ -143,11 +150,12 @@ def _physics(parts: Parts, survey: Survey) -> Iterator[Term]:
         members = parts.having("pump_power_mw" if key == "pump_efficiency" else key)
         yield Term(key, common * members[None], one, growth)
         yield Term(key, own * parts.each(members, _MOST_SECTIONS), one)
+    # Weak channels show the noise too, and would otherwise blame it on the spans.
+    key, amplifier = NOISE_FIGURE, parts.amplifier
+    yield Term(key, 0.7 * amplifier[None], parts.level, shrinks=False)
+    yield Term(key, 0.3 * amplifier[None], parts.bumps())
     if survey.reads(Quantity.OSNR, Quantity.GSNR):
-        key, amplifier = "noise_figure_ripple_db", parts.amplifier
-        yield Term(key, 1.0 * amplifier[None], parts.level, shrinks=False)
         yield Term(key, 0.5 * parts.each(amplifier, _LEVELS), parts.level, shrinks=False)
-        yield Term(key, 0.3 * amplifier[None], parts.bumps())
     if survey.reads(Quantity.GSNR) and parts.link.physics.nonlinear:
         yield Term("input_loss_db", 0.5 * parts.fiber[None], parts.level)
 
@@ -188,8 +196,14 @@ def _amplifiers(parts: Parts, learner: Learner) -> Iterator[Term]:
     for shapes, per_unit, growth in field.freedoms(
         model.info.band_thz, measured=not learner.was_ideal
     ):
-        yield Term(model, units if per_unit else make, shapes, growth)
+        term = Term(model, units if per_unit else make, shapes, growth)
+        yield term._replace(anchor=_OPEN) if growth == field.UNFLATTENED else term
     yield Term(model, np.ones_like(make), field.doubts(model), shrinks=False)
+
+
+def aperture_term() -> Term:
+    """A monitor reads the noise in its own resolution, which need not be the channel's slot."""
+    return Term(APERTURE, np.full((1, 1), _APERTURE_DB), np.ones((1, 1)), shrinks=False)
 
 
 def change_terms(parts: Parts, suspects: np.ndarray, size_db: float, since: int) -> list[Term]:

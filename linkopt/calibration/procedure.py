@@ -10,18 +10,22 @@ from edfa_jax.inference.prior import Point, Scales
 from edfa_jax.inference.solver import Fit, Solver
 from linkopt.calibration import faults
 from linkopt.calibration.amplifiers import Learner
-from linkopt.calibration.priors import Term, change_terms
+from linkopt.calibration.priors import NOISE_FIGURE, Term, aperture_term, change_terms
+from linkopt.calibration.monitors import APERTURE
 from linkopt.calibration.problem import LineProblem, Records
-from linkopt.calibration.readings import Readings
+from linkopt.calibration.readings import Quantity, Readings
 
 SAMPLE_ROWS = 800
 """The noise and the priors' scales are learned on about this many rows. The last pass takes all."""
 MAX_CHANGES = 8
+_MAX_ROUNDS, _DETOURS = 30, 2
 _GRADIENTS = 2400
 """Per pass over the sample."""
 _LOUD_DB, _LOUD_RECORD_DB = 0.5, np.array([0.1, 0.1])
 _LAUNCH_CORRELATION = 0.5
 """How far the errors of one launch go together, from one monitor to the next."""
+_ODD_NOISE_DB = 1.0
+"""Spectra whose noise is this far from the link's may have been read in another resolution."""
 _MODEL_ODDS = 3.0
 """The log-odds by which the readings must favor a model over ideal amplifiers."""
 
@@ -50,6 +54,21 @@ class State(NamedTuple):
 
 def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
     """Fit, and fit again for as long as the misses show steps or other broken readings."""
+    state = _first_fit(problem, tick)
+    figure_db = state.problem.change(state.fit.best.shared).get(NOISE_FIGURE, np.zeros(1))
+    if abs(figure_db.mean(-1)).max() > _ODD_NOISE_DB and problem.survey.reads(Quantity.SPECTRUM):
+        wider = _first_fit(problem.with_terms([*problem.terms, aperture_term()]), tick)
+        if abs(wider.problem.change(wider.fit.best.shared)[APERTURE].item()) > _ODD_NOISE_DB:
+            state = wider
+    for _ in range(MAX_CHANGES + 2):
+        screened, again = _screened(state)
+        state = _refined(screened, state) if again else screened
+        if not again:
+            break
+    return state
+
+
+def _first_fit(problem: LineProblem, tick: Callable[[], None]) -> State:
     readings = problem.survey.readings
     rows = _sample(problem, readings)
     problem, start = faults.explain_levels(problem, readings.pick(rows))
@@ -59,13 +78,7 @@ def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
     strays[rows] = faults.stray(problem, sample, problem.misses(point, sample))
     loud = problem.noise(_LOUD_DB, _LOUD_RECORD_DB)
     fit = _solver(problem, readings, strays, tick).solve(loud, point)
-    state = State(problem, readings, strays, [], fit, tick)
-    for _ in range(MAX_CHANGES + 2):
-        screened, again = _screened(state)
-        state = _refined(screened, state) if again else screened
-        if not again:
-            break
-    return state
+    return State(problem, readings, strays, [], fit, tick)
 
 
 def _screened(state: State) -> tuple[State, bool]:
@@ -175,4 +188,4 @@ def _solver(
         Records(index, readings, weight, probes).pick(member == index)
         for index in range(len(problem.own_shapes))
     ]
-    return Solver(problem, members, tick)
+    return Solver(problem, members, tick, _MAX_ROUNDS, _DETOURS)

@@ -66,7 +66,7 @@ _UNIT_DB = {
     "tap": [0.15, 0.15],
     "ase": [0.3],
 }
-_UNFLATTENED = 30.0
+UNFLATTENED = 30.0
 """How many times more ripple an amplifier may show than the prior, which has a filter in mind."""
 _GROWTH, _UNIT_GROWTH = 4.0, 2.0
 _MEASURED_SHARE = 0.3
@@ -90,7 +90,7 @@ def freedoms(band_thz: tuple[float, float], *, measured: bool) -> Iterator[Freed
     """How the amplifiers of a make may differ from their model, or from ideal ones."""
     share = _MEASURED_SHARE if measured else 1.0
     for name, scales_db in _MAKE_DB.items():
-        growth = _UNFLATTENED if name in ("ripple", "gain") else _GROWTH
+        growth = UNFLATTENED if name in ("ripple", "gain") else _GROWTH
         yield from (Freedom(share * rows, False, growth) for rows in _tiers(name, scales_db))
     for name, scales_db in _UNIT_DB.items():
         yield from (Freedom(share * rows, True, _UNIT_GROWTH) for rows in _tiers(name, scales_db))
