@@ -100,7 +100,9 @@ class Solver(NamedTuple, Generic[P]):
         settled = best is posterior.mean and left.agrees_with(noise)
         return Fit(best, noise, posterior, about, settled), left
 
-    def _trials(self, about: Point, posterior: Posterior, noise: Noise) -> Iterator[tuple[Point, bool]]:
+    def _trials(
+        self, about: Point, posterior: Posterior, noise: Noise
+    ) -> Iterator[tuple[Point, bool]]:
         """Points to try in turn, and whether each takes the whole step."""
         yield (point := posterior.mean), True
         for _ in range(self.detours):

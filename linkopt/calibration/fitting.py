@@ -21,7 +21,7 @@ from linkopt.calibration.problem import LineProblem
 from linkopt.calibration.readings import Monitor, Quantity, Readings, Survey, match
 from linkopt.calibration.result import Calibration, error
 from linkopt.cascade.link import Link
-from linkopt.cascade.posterior import Posterior
+from linkopt.cascade.posterior import NEAR, Posterior
 from linkopt.spec.sections import Calibrated
 
 MAX_MISS_DB = 100.0
@@ -170,7 +170,7 @@ def _result(
     corrections, steps = findings.corrections(link, shift, doubt), findings.changes(state, errors)
     left_out, strays = findings.broken(state)
     noise_db = float(np.median(state.fit.noise.channel_db[problem.member[doubts.judge(problem)]]))
-    drawn = [problem.change(best.shared + draw) for draw in errors[:_SHOWN_DRAWS]]
+    drawn = [problem.change(best.shared + NEAR * draw) for draw in errors[:_SHOWN_DRAWS]]
     return Calibration(
         link=calibrated,
         models=[learner.model for learner in learners],

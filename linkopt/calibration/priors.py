@@ -19,7 +19,7 @@ FACTORS = {"raman_strength": (0.0, 10.0), "pump_efficiency": (0.05, 2.0)}
 """The numbers that are factors, and the bounds within which they are fitted."""
 FAULT_DB = 3.0
 TAP_DB = 15.0
-_APERTURE_DB = 5.0
+_APERTURE_DB = 12.0
 _RARER = 2.5
 """The log-odds against a tap, which are higher than those against a span's fault."""
 _OPEN = 0.5

@@ -10,8 +10,8 @@ from edfa_jax.inference.prior import Point, Scales
 from edfa_jax.inference.solver import Fit, Solver
 from linkopt.calibration import faults
 from linkopt.calibration.amplifiers import Learner
-from linkopt.calibration.priors import NOISE_FIGURE, Term, aperture_term, change_terms
 from linkopt.calibration.monitors import APERTURE
+from linkopt.calibration.priors import NOISE_FIGURE, Term, aperture_term, change_terms
 from linkopt.calibration.problem import LineProblem, Records
 from linkopt.calibration.readings import Quantity, Readings
 

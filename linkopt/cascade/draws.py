@@ -2,15 +2,18 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
 from edfa_jax.errors import InputError, located
 from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
+from linkopt.cascade.posterior import NEAR
 from linkopt.cascade.programs import run
 from linkopt.elements.block import Lottery
 from linkopt.physics.arrays import Array, PerChannel, to_device
@@ -77,12 +80,30 @@ def groups(link: Link, count: int, seed: int, *, conditions: bool = True) -> Ite
 
 def send(line: Line, launch_dbm: PerChannel, one: Draws) -> Spectrum:
     """What arrives in one draw."""
-    if one.shift:
-        offsets, wires, numbers = one.shift
-        pairs = zip(line.slots, numbers, strict=True)
-        slots = tuple(slot._replace(numbers=slot.numbers or own) for slot, own in pairs)
-        line = line._replace(slots=slots).shifted(offsets, wires)
-    return line.replaced(one.fields).send(launch_dbm, one.lit)[0]
+    if one.shift is None:
+        return line.replaced(one.fields).send(launch_dbm, one.lit)[0]
+    offsets, wires, numbers = one.shift
+    pairs = zip(line.slots, numbers, strict=True)
+    line = line._replace(slots=tuple(x._replace(numbers=x.numbers or own) for x, own in pairs))
+
+    def part_way(share: Array) -> Spectrum:
+        def moved(best: Any, drawn: Any) -> Any:
+            """A field that the line lacks is a condition, such as aging, and holds in full."""
+            between = partial(jax.tree.map, lambda a, b: a + share * (b - a))
+            return drawn if best is None else between(best, drawn)
+
+        fields = [
+            {name: moved(getattr(slot.block, name), value) for name, value in own.items()}
+            for slot, own in zip(line.slots, one.fields, strict=True)
+        ]
+        return line.shifted(share * offsets, wires).replaced(fields).send(launch_dbm, one.lit)[0]
+
+    def carried_on(pair: Array) -> Array:
+        ends = jnp.where(jnp.isfinite(pair), pair, 0)
+        return pair[0] + (ends[1] - ends[0]) / NEAR
+
+    *figures, lit = jax.vmap(part_way)(jnp.array([0, NEAR]))
+    return Spectrum._make([*map(carried_on, figures), lit[0]])
 
 
 _spectra = jax.vmap(send, (None, None, 0))

@@ -21,6 +21,9 @@ from edfa_jax.inference.posterior import blend
 from linkopt.elements.block import Site
 from linkopt.physics.light import Spectrum
 
+NEAR = 0.1
+"""A posterior is that of a linear model: its large errors cancel only to first order. So a draw is
+followed for this share of the way, and its effect is carried on in a straight line."""
 MAX_BYTES = 256 * 2**20
 _ERRORS = "errors."
 

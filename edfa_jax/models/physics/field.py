@@ -73,6 +73,7 @@ _MEASURED_SHARE = 0.3
 """A make known from a bench may move by this share of what an unknown one may."""
 _GAIN_STEP_DB = 5.0
 """The unit of the feature `gain`."""
+_ERBIUM_GAIN_DB = 20.0
 _SAMPLES = 200
 _RIDGE = 1e-3
 
@@ -91,7 +92,8 @@ def freedoms(band_thz: tuple[float, float], *, measured: bool) -> Iterator[Freed
     share = _MEASURED_SHARE if measured else 1.0
     for name, scales_db in _MAKE_DB.items():
         growth = UNFLATTENED if name in ("ripple", "gain") else _GROWTH
-        yield from (Freedom(share * rows, False, growth) for rows in _tiers(name, scales_db))
+        for rows in _tiers(name, scales_db):
+            yield Freedom(share * _with_inversion(rows), False, growth)
     for name, scales_db in _UNIT_DB.items():
         yield from (Freedom(share * rows, True, _UNIT_GROWTH) for rows in _tiers(name, scales_db))
     frequency_thz = np.linspace(*band_thz, _SAMPLES)
@@ -104,6 +106,14 @@ def freedoms(band_thz: tuple[float, float], *, measured: bool) -> Iterator[Freed
     for name, scale_db in _NEAR_PEAK_DB.items():
         curves_db = share * scale_db * peak * np.array([1 + 0 * offset, offset, offset**2])
         yield Freedom(nearest(name, frequency_thz, curves_db, band_thz), False, _GROWTH)
+
+
+def _with_inversion(coefficients: Coefficients) -> Coefficients:
+    """Erbium's spectra shape both the gain and its answer to inversion, so their bumps coincide."""
+    bumps = (GAIN.column >= TIER_EDGES[2]) & (GAIN.column <= GAIN.column[_of("inversion")].max())
+    both = coefficients.copy()
+    both[:, _of("inversion") & bumps] += coefficients[:, _of("ripple") & bumps] / _ERBIUM_GAIN_DB
+    return both
 
 
 def _tiers(name: str, scales_db: Sequence[float]) -> Iterator[Coefficients]:
