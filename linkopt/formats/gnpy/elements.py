@@ -218,8 +218,8 @@ def _raman_gain(params: Any) -> dict[str, Any] | None:
     normalized, offset_hz = params.raman_coefficient
     usual, stated = DEFAULT_RAMAN_COEFFICIENT, params.asdict()["raman_coefficient"]
     silica = usual["gamma_raman"] / usual["reference_frequency"]
-    own = normalized[offset_hz >= 0]
-    if len(own) == len(silica) and np.allclose(own, silica, rtol=1e-4, atol=0, equal_nan=True):
+    own = normalized[offset_hz >= 0]  # NaN at offsets where a very large core guides nothing.
+    if len(own) == len(silica) and not (abs(own - silica) > 1e-4 * silica).any():
         return None
     return {
         "offset_thz": np.divide(stated["frequency_offset"], 1e12).round(6),

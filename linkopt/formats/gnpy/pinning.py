@@ -40,7 +40,7 @@ def pinned(
             break
         lowered_db = round(lowered_db + cut_db + _MARGIN_DB, 2)
     for element in files.topology.content["elements"]:
-        pairs = zip(_amplifier_records(element), amplifiers_of(nodes[element["uid"]]), strict=True)
+        pairs = zip(_amplifier_records(element), _designed(nodes[element["uid"]]), strict=False)
         for record, edfa in pairs:  # With this, power mode arrives at the same gain.
             record["operational"]["delta_p"] = round(float(edfa._delta_p), 6)
     return files, lowered_db
@@ -98,16 +98,21 @@ def _explicit_topology(designed: Design) -> dict[str, Any]:
         record = copy.deepcopy(stated.get(whole_uid(node.uid, stated)) or node.to_json)
         if record["uid"] != node.uid:
             record = _piece(record, node)
-        if isinstance(node, elements.Multiband_amplifier):
+        if isinstance(node, elements.Multiband_amplifier) and _designed(node):
             record["type_variety"] = node.type_variety
             record["amplifiers"] = [_amplifier_record(edfa) for edfa in amplifiers_of(node)]
-        elif isinstance(node, elements.Edfa):
+        elif _designed(node):
             record |= _amplifier_record(node)
         elif isinstance(node, elements.Roadm):
             _drop_stale_degrees(record.get("params", {}), {to.uid for to in network[node]})
         records.append(record)
     connections = [{"from_node": start.uid, "to_node": end.uid} for start, end in network.edges]
     return topology | {"elements": records, "connections": connections}
+
+
+def _designed(node: Any) -> list[Any]:
+    """An element's amplifiers, unless no light reaches them."""
+    return [edfa for edfa in amplifiers_of(node) if edfa._delta_p is not None]
 
 
 def _piece(whole: dict[str, Any], fiber: Any) -> dict[str, Any]:

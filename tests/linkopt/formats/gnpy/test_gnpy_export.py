@@ -100,7 +100,9 @@ def test_a_designed_network_keeps_what_its_fibers_state(kit):
     fiber = kit.fiber(260, dispersion=4e-6, lumped_losses=[{"position": 9, "loss": 0.7}])
     roadm = kit.roadm(per_degree_pch_out_db={"Fiber 2": -17})
     network, library = kit.network(roadm, fiber, kit.roadm()), kit.library(span={"EOL": 1})
-    network.write_text(json.dumps(json.loads(network.read_text()), sort_keys=True))
+    content = json.loads(network.read_text())
+    content["elements"].append({"uid": "spare", "type": "Edfa"})
+    network.write_text(json.dumps(content, sort_keys=True))
     assert_kept(kit, moved(kit.imported(network, equipment=library)), network, equipment=library)
 
 

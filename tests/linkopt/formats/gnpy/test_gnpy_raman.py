@@ -67,6 +67,23 @@ def test_lumped_losses_keep_their_places(kit):
     kit.assert_same(kit.imported(network, **options).propagate(), kit.run(network, **options))
 
 
+def test_an_imported_wide_band_holds_in_gnpys_generalized_model(kit):
+    bands = [{"type_variety": f"std_medium_gain_{band}"} for band in "CL"]
+    amplifier = {"type": "Multiband_amplifier", "type_variety": "std_medium_gain_multiband"}
+    network = kit.network(kit.fiber(90), amplifier | {"amplifiers": bands})
+    strong = {"tx_power_dbm": 8}
+    spectrum = kit.spectrum((186.8, 4, 150, 128, strong), (195, 4, 150, 128, strong))
+    library = kit.examples / "eqpt_config_multiband.json"
+    link = linkopt.import_gnpy(network, equipment=library, spectrum=spectrum)
+    command = linkopt.export_gnpy_network(link, kit.folder / "out").command[1:]
+    raman = {"flag": True, "solver_spatial_resolution": 1000, "result_spatial_resolution": 1000}
+    method = {"method": "ggn_spectrally_separated", "computed_channels": [1, 8]}
+    settings = kit.write("sim.json", {"raman_params": raman, "nli_params": method})
+    theirs, ours = kit.run(*command, sim_params=settings), link.propagate()
+    assert np.asarray(ours.gsnr_db)[[0, 7]] == pytest.approx(theirs.gsnr_db[[0, 7]], abs=0.1)
+    assert np.asarray(ours.signal_dbm)[[0, 7]] == pytest.approx(theirs.signal_dbm[[0, 7]], abs=0.05)
+
+
 def test_a_fiber_that_only_gnpys_model_takes_says_so(kit, spectrum):
     network = kit.network(kit.fiber(dispersion=1e-7), kit.edfa())
     with pytest.raises(InputError, match=r"Four-wave mixing.*--conventions gnpy"):
