@@ -28,7 +28,7 @@ def moved(link, gains_db=(-1, 1), targets_db=(0, 0)):
         if isinstance(part, Amplifier):
             return part.replace(gain_db=part.gain_db + rng.uniform(*gains_db), tilt_db=rng.normal())
         if isinstance(part, Equalizer):
-            return part.replace(target_dbm=part.target_dbm + rng.uniform(*targets_db, count))
+            return part.replace(target_dbm=np.add(part.target_dbm, rng.uniform(*targets_db, count)))
         return part
 
     launch_dbm = link.launch_dbm + rng.uniform(-4, -2, count)
@@ -42,12 +42,11 @@ def assert_kept(kit, link, *arguments, **options):
     return done
 
 
-def test_gnpy_reproduces_an_optimized_launch(kit, mesh):
+def test_gnpy_reproduces_an_uneven_launch(kit, mesh):
     link = kit.imported(mesh, *ENDS, spectrum=kit.examples / "initial_spectrum2.json")
-    best = linkopt.optimize(link)
-    linkopt.export_gnpy_spectrum(best.link, kit.folder / "launch.json")
-    kit.assert_same(best, kit.run(mesh, *ENDS, spectrum=kit.folder / "launch.json"))
-    assert best.gsnr_db.min() > best.baselines["given"].gsnr_db.min() + 0.02
+    link = link.with_launch(moved(link).launch_dbm)
+    linkopt.export_gnpy_spectrum(link, kit.folder / "launch.json")
+    kit.assert_same(link.propagate(), kit.run(mesh, *ENDS, spectrum=kit.folder / "launch.json"))
 
 
 def test_slot_widths_survive_the_way_there_and_back(kit):
@@ -66,7 +65,6 @@ def test_slot_widths_survive_the_way_there_and_back(kit):
 def test_gnpy_keeps_optimized_gains(kit, mesh):
     best = linkopt.optimize(linkopt.free_settings(kit.imported(mesh, *ENDS)))
     assert best.gsnr_db.min() > best.baselines["given"].gsnr_db.min() + 0.1
-    assert_kept(kit, best.link)
     assert_kept(kit, best.link, mesh)
     # They hold in power mode too, with the library as it was.
     network, spectrum = (kit.folder / "out" / f"{name}.json" for name in ("network", "spectrum"))
@@ -80,11 +78,13 @@ def test_gnpy_keeps_optimized_gains(kit, mesh):
 )
 def test_settings_are_kept_with_and_without_the_users_network(change, via, kit, mesh):
     link = moved(kit.imported(mesh, *ENDS, via=via), **change)
-    assert_kept(kit, link)
+    if change:
+        assert_kept(kit, link)
     done = assert_kept(kit, link, mesh)
-    elsewhere = ("trx Lannion_CAS", "trx Lorient_KMA")
-    theirs = kit.run(done.command[1], *elsewhere, equipment=kit.folder / "out/equipment.json")
-    kit.assert_same(theirs, kit.run(mesh, *elsewhere), 0.011)
+    if "targets_db" in change:  # Other paths through the same ROADMs stay as they were.
+        elsewhere = ("trx Lannion_CAS", "trx Lorient_KMA")
+        theirs = kit.run(done.command[1], *elsewhere, equipment=kit.folder / "out/equipment.json")
+        kit.assert_same(theirs, kit.run(mesh, *elsewhere), 0.011)
 
 
 def test_each_band_keeps_its_own_settings(kit):

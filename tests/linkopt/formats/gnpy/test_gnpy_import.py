@@ -71,18 +71,23 @@ def odd_lines(kit):
     """Lines that GNPy runs, though nobody would build them."""
     fiber, edfa, roadm = kit.fiber, kit.edfa, kit.roadm
     splice = {"type": "Fused", "params": {"loss": -1.5}}
+    cords = [fiber(0), edfa(), fiber(0.02, loss_coef=150), edfa(out_voa=-1.5, in_voa=-1)]
+    hollow = fiber(20, effective_area=5e-10, loss_coef=0.005)
     return {
-        "a splice with gain": [fiber(), splice, fiber(20), edfa()],
+        "odd values": [
+            *cords,
+            fiber(con_in=-0.5),
+            splice,
+            hollow,
+            edfa(),
+            roadm(target_pch_out_db=90),
+        ],
         "back to back": [],
-        "attenuators with gain": [fiber(con_in=-0.5), edfa(out_voa=-1.5, in_voa=-1)],
-        "no length": [fiber(0), edfa()],
-        "a lossy patch cord": [fiber(0.02, loss_coef=150), edfa()],
-        "a target that nothing reaches": [fiber(), edfa(), roadm(target_pch_out_db=90)],
         "a lone channel in OpenROADM": [fiber(), edfa("openroadm_ila_low_noise")],
     }
 
 
-@pytest.mark.parametrize("case", range(7))
+@pytest.mark.parametrize("case", range(3))
 def test_whatever_gnpy_runs_is_imported(case, kit):
     name, parts = list(odd_lines(kit).items())[case]
     network = kit.network(*parts)
@@ -143,7 +148,7 @@ def test_every_replaced_value_is_reported(kit, command):
     )
     library = kit.library(span={"EOL": 1.5})
     arguments = ("import-gnpy", network, "-e", library, "-o", kit.folder / "a.toml", "--json")
-    _, text, notes = command("linkopt", *arguments)
+    _, text, notes = command("linkopt", *arguments, "--conventions", "gnpy")
     found = {item["key"]: (item["stated"], item["used"]) for item in json.loads(text)["replaced"]}
     room_db = 23 - 10 * np.log10(76)
     assert found.pop("gain_target")[0] == 25

@@ -77,7 +77,7 @@ def test_an_imported_wide_band_holds_in_gnpys_generalized_model(kit):
     link = linkopt.import_gnpy(network, equipment=library, spectrum=spectrum)
     command = linkopt.export_gnpy_network(link, kit.folder / "out").command[1:]
     raman = {"flag": True, "solver_spatial_resolution": 1000, "result_spatial_resolution": 1000}
-    method = {"method": "ggn_spectrally_separated", "computed_channels": [1, 8]}
+    method = {"method": "ggn_approx", "computed_channels": [1, 8]}
     settings = kit.write("sim.json", {"raman_params": raman, "nli_params": method})
     theirs, ours = kit.run(*command, sim_params=settings), link.propagate()
     assert np.asarray(ours.gsnr_db)[[0, 7]] == pytest.approx(theirs.gsnr_db[[0, 7]], abs=0.1)
