@@ -63,7 +63,7 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
 
 def _notes(info: Info, data: Measurements, units: dict[str, str | None]) -> list[str]:
     """Where the records ask for more than was measured."""
-    notes, asked = [], data.lit.any(1)
+    notes, asked = [], data.lit.sum(1) > 0
     excursion_db = info.excursion_db(data) * asked
     if (outside := excursion_db > RANGE_SLACK_DB).any():
         worst = excursion_db.argmax()

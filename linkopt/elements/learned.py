@@ -34,8 +34,8 @@ def shape_limits(make: Make, label: str) -> Iterator[Limit]:
             f"{label}: its `{make.info.architecture}` model does not record the input shapes that "
             f"it was trained on, and is wrong on others. Train it again, or {_BETTER}."
         )
-    text = f"{label}: input within the shapes that its model was trained on (or {_BETTER})"
-    yield Limit("strangeness", 1, 1.0, text)
+    text = f"{label}: input within the shapes that its model was trained on, and their lit channels"
+    yield Limit("strangeness", 1, 1.0, f"{text} (or {_BETTER})")
 
 
 def review_model(

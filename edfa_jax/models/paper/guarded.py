@@ -33,7 +33,7 @@ class GuardedResponse:
 
     def gain_db(self, terms: Float[Array, " bins"], drive: Drive) -> Float[Array, " bins"]:
         lit, input_mw = self._lit(drive), drive.input_mw + _FLOOR_MW
-        asked_mw, trust = input_mw * lit, 1.0
+        asked_mw, trust = input_mw * lit, jnp.ones(())
         if self.shapes is not None:
             input_dbm, own = self._on_own_grid(drive)
             broad_mw = (
