@@ -122,6 +122,7 @@ def optimize(
             linkopt.optimize, robust=not nominal, progress=lambda: show(next(tried), 0)
         )
         result = interruptible(lambda: search(line, objective))
+        interruptible(lambda: result.intervals)
     if percentile is not None and result.robust is None:
         result.warnings.append("nothing was drawn for this link, so `--percentile` had no effect.")
     if not json:

@@ -36,8 +36,8 @@ from linkopt.spec.parts import (
 
 DEFAULT_NOISE_FIGURE_DB = 5.0
 _NOISELESS_DB = -50.0
-_TILT_STEP_DB = 5.0
-_PUMP_STEP_SHARE = 0.5
+_TILT_SCALE_DB = 5.0
+_PUMP_SCALE_SHARE = 0.5
 _PUMPS = (0.001, 100_000)
 _NOISE_REACH_THZ = 6.0
 """However wide a band is stated, ASE ends this far from the amplifier's channels."""
@@ -223,13 +223,15 @@ class Amplifier(Element):
         for measured in self._trusted(site):
             if variable := moving.get(measured.quantity):
                 moving[variable.key] = measured.narrowed(variable, site.label)
+            elif measured.is_setting:
+                measured.check(getattr(self, measured.quantity), site.label)
         if site.make and "tilt" in site.make.blind_to:
             moving.pop("tilt_db", None)
-        steps = {"tilt_db": _TILT_STEP_DB}
+        scales = {"tilt_db": _TILT_SCALE_DB}
         if self.constant_pump:
-            steps[self.setting] = _PUMP_STEP_SHARE * getattr(self, self.setting)
+            scales[self.setting] = _PUMP_SCALE_SHARE * getattr(self, self.setting)
         for key, variable in moving.items():
-            yield variable._replace(step=steps.get(key, variable.step))
+            yield variable._replace(scale=scales.get(key, variable.scale))
 
     def limits(self, site: Site) -> Iterator[Limit]:
         for measured in self._trusted(site):
@@ -256,7 +258,8 @@ class Amplifier(Element):
 
     def _trusted(self, site: Site) -> list[Range]:
         ranges = measured_ranges(site.make, self.setting)
-        return [measured._replace(extra_db=self.extrapolate_db) for measured in ranges]
+        strict = site.make is not None and not site.make.structured
+        return [one._replace(extra_db=self.extrapolate_db, strict=strict) for one in ranges]
 
     def _review_model(self, site: Site, make: Make, values: Readings) -> Iterator[Remark | Entry]:
         unit, channel_thz = self.unit_of(make), self.channels_thz(site.grid.channel_thz)

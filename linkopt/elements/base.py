@@ -10,7 +10,7 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import Make
 from linkopt.elements.block import Block, Readings, Site
-from linkopt.elements.offers import Entry, Limit, Remark, Variable, channel_step, conflict
+from linkopt.elements.offers import Entry, Limit, Remark, Variable, channel_scale, conflict
 from linkopt.elements.plain import Plain
 from linkopt.physics.arrays import PerBin
 from linkopt.physics.grid import Band
@@ -23,7 +23,7 @@ Offset = Annotated[Curve, curve(-100, 100), PER_CHANNEL]
 KINDS: dict[str, type["Element"]] = {}
 """The class that each `type` of a link file stands for."""
 
-_SCALAR_STEP = 2.0
+_SCALAR_SCALE = 2.0
 
 
 class Element(Part):
@@ -162,11 +162,11 @@ class Element(Part):
                 low, high = limits
                 given = np.asarray(self.numbers(site)[key])
                 given = site.grid.on_channels(given) if is_curve else given
-                step = channel_step(given.size) if is_curve else _SCALAR_STEP
+                scale = channel_scale(given.size) if is_curve else _SCALAR_SCALE
                 name = f"{site.label}: `{key}`"
                 texts = (f"{name} at least {low:g}", f"{name} at most {high:g}")
-                resolution = getattr(self, sibling_key(key, "step"), None) or 0.0
-                variable = Variable(key, given, low, high, step, texts, resolution)
+                step = getattr(self, sibling_key(key, "step"), None) or 0.0
+                variable = Variable(key, given, low, high, scale, texts, step)
                 yield self._within_hardware(variable, name)
 
     def hardware_range(self, key: str) -> Interval:

@@ -15,11 +15,11 @@ class Variable(NamedTuple):
     """One number with no axis, or a list such as one per channel."""
     lower: np.ndarray | float
     upper: np.ndarray | float
-    step: float
+    scale: float
     """The change that costs about half a dB near an optimum."""
     texts: tuple[str, str]
     """The lower and the upper limit in words."""
-    resolution: float = 0.0
+    step: float = 0.0
     """The device takes only whole multiples of this, unless it is 0."""
 
 
@@ -56,6 +56,6 @@ def conflict(cause: str) -> InputError:
     return InputError(f"limits conflict: {cause}. Relax one of them.")
 
 
-def channel_step(channels: int) -> float:
-    """`Variable.step` for a value in dB that each channel has apart."""
+def channel_scale(channels: int) -> float:
+    """`Variable.scale` for a value in dB that each channel has apart."""
     return float(np.sqrt(2 * channels))

@@ -8,7 +8,7 @@ import numpy as np
 from edfa_jax.models.base import Make
 from edfa_jax.models.info import SETTING_MODES
 from edfa_jax.units import to_db, to_linear
-from linkopt.elements.offers import Entry, Limit, Remark, Variable
+from linkopt.elements.offers import Entry, Limit, Remark, Variable, conflict
 
 POWER_MARGIN_DB = 1.0
 SETTING_MARGIN_DB = 0.5
@@ -29,6 +29,8 @@ class Range(NamedTuple):
     high: float
     extra_db: float = 0.0
     """How far the user lets the optimizer go beyond the margin."""
+    strict: bool = False
+    """Whether even a given link must keep to it, since its model cannot extrapolate."""
 
     @property
     def is_setting(self) -> bool:
@@ -66,16 +68,23 @@ class Range(NamedTuple):
         """Those on a total power. They give way to a given link that lies beyond them."""
         for side in () if self.is_setting else (-1, 1):
             yielding = self._words(label.replace("{", "{{").replace("}", "}}"), side, "{:.2f}")
-            text = self._describe(label, side)
-            yield Limit(self.quantity, side, self.bound(side), text, f"{yielding} ({_AS_GIVEN})")
+            yields = "" if self.strict else f"{yielding} ({_AS_GIVEN})"
+            yield Limit(self.quantity, side, self.bound(side), self._describe(label, side), yields)
+
+    def check(self, value: float, label: str) -> None:
+        """Raise if a setting cannot come nearer than `value` to a strict range."""
+        for side in (-1, 1):
+            if self.strict and side * (value - self.bound(side)) > 1e-6:
+                raise conflict(f"{self._describe(label, side)}, against {value:g} {self.unit}")
 
     def narrowed(self, variable: Variable, label: str) -> Variable:
         """A setting's limits, cut down to those that are trusted or that its stated value needs."""
         asked, texts = (variable.lower, variable.upper), list(variable.texts)
         limits, stated = list(asked), float(np.clip(variable.given, *asked))
+        self.check(float(np.clip(self.low, *asked)), label)
         for end, side in enumerate((-1, 1)):
             bound, text = self.bound(side), self._describe(label, side)
-            if side * (stated - bound) > 0:
+            if side * (stated - bound) > 0 and not self.strict:
                 bound, text = stated, f"{self._words(label, side, f'{stated:.2f}')} ({_AS_GIVEN})"
             if side * (asked[end] - bound) > 1e-6:
                 limits[end], texts[end] = bound, text

@@ -30,23 +30,23 @@ _BATCHES = 100
 """Channels are raised in about so many groups."""
 _MOVES, _CHANGES = 12, 4
 """An exchange makes up to `_CHANGES` of the best `_MOVES` up and as many down."""
-_EXCHANGES, _EXCHANGES_BY_CHANNELS = 40, 1000
-"""So many are tried, or more where the channels are few and each search is quick."""
+_PATIENCE, _PATIENCE_BY_CHANNELS = 10, 800
+"""So many exchanges may fail in a row, or more where channels are few and each search is quick."""
 _LEAST_PRICE = 0.01
 """Of the mean price. Below it, prices are too noisy to rank channels by."""
 _WIDEST_DB = 6.0
 _ROUNDS = 3
+_WIDER_DB = 0.01
+"""Settings that widen the margin by this much call for another round."""
 
 
 def assign_modes(climb: Climb, wishes: Wishes, seeds: list[Attempt]) -> Attempt:
     """The attempt with the most throughput found, and the widest margin that its modes allow."""
     search = _Assignment(climb, wishes, seeds)
     for _ in range(_ROUNDS):
-        before = search.rate_gbps(search.levels)
         search.upgrade()
         search.exchange()
-        search.settle()
-        if search.rate_gbps(search.levels) == before:
+        if not search.settle():
             break
     return search.best if search.levels.any() else seeds[0]
 
@@ -57,6 +57,7 @@ class _Assignment:
     def __init__(self, climb: Climb, wishes: Wishes, seeds: list[Attempt]) -> None:
         self.climb, self.wishes, stairs = climb, wishes, wishes.stairs
         self.channels = np.arange(len(wishes.counted))
+        self.spare_db = _SAFE_DB + wishes.rounding_db
         self.usual_db = seeds[min(1, len(seeds) - 1)].gsnr_db
         lowest_db = np.min([seed.gsnr_db for seed in seeds[:2]], axis=0)
         unserved_db = np.minimum(stairs.gsnr_db[0] - _UNSERVED_DB, lowest_db - _WIDEST_DB)
@@ -72,12 +73,13 @@ class _Assignment:
     def rate_gbps(self, levels: Levels) -> float:
         return float(self.rates_gbps[levels, self.channels].sum())
 
-    def settle(self) -> None:
-        """Widen the margin with every variable free. The bounds from earlier settings lapse."""
-        found = self._margin(self.levels, quick=False)
+    def settle(self) -> bool:
+        """Widen the margin with every variable free. If it grows, the earlier bounds lapse."""
+        found, before_db = self._margin(self.levels, quick=False), self.best.score
         if self.rate_gbps(self._reached(found)) >= self.rate_gbps(self.levels):
             self.best, self.levels = found, self._reached(found)
         self.tried = [found]
+        return found.score > before_db + _WIDER_DB
 
     def upgrade(self) -> None:
         """Raise the cheapest channels by one stair, for as long as the margin lasts."""
@@ -89,19 +91,20 @@ class _Assignment:
             lowest = np.unique(channel, return_index=True)[1]
             keep = (failures[stair] < _FAILURES) & ~failed[stair, channel]
             keep &= np.isin(np.arange(len(stair)), lowest)
-            stair, channel = stair[keep][:batch], channel[keep][:batch]
+            stair, channel = stair[keep], channel[keep]
             if not len(stair):
                 return
-            if self._attempt(stair, channel):
+            if self._attempt(stair[:batch], channel[:batch]):
                 continue
             if batch == 1:
-                failures[stair] += 1
-                failed[stair, channel] = True
+                failures[stair[0]] += 1
+                failed[stair[0], channel[0]] = True
             batch = max(1, batch // 2)
 
     def exchange(self) -> None:
         """Raise some channels and lower others, where that adds rate and no bound rules it out."""
-        for _ in range(max(_EXCHANGES, _EXCHANGES_BY_CHANNELS // len(self.channels))):
+        patience, failures = max(_PATIENCE, _PATIENCE_BY_CHANNELS // len(self.channels)), 0
+        while failures < patience:
             ups, downs = (self._moves(up=up)[:, :_MOVES] for up in (True, False))
             stair, channel = np.hstack([ups, downs])
             picks = _picks(len(stair))
@@ -110,14 +113,14 @@ class _Assignment:
             clashes = ((picks @ (channel[:, None] == channel)) * picks > 1).any(1)
             picks = picks[(gain_gbps > 0) & ~clashes]
             change_db = self.needs_db[stair, channel] - self.needs_db[now, channel]
-            picks = picks[self._bound_db(picks * change_db, channel) > _SAFE_DB]
+            picks = picks[self._bound_db(picks * change_db, channel) > self.spare_db]
             if not len(picks):
                 return
             chosen = picks[(picks @ self._cost_db(stair, channel)).argmin()] > 0
-            self._attempt(stair[chosen], channel[chosen])
+            failures = 0 if self._attempt(stair[chosen], channel[chosen]) else failures + 1
 
     def _reached(self, attempt: Attempt) -> Levels:
-        return self.wishes.stairs.levels(attempt.gsnr_db - _SAFE_DB) * self.wishes.counted
+        return self.wishes.stairs.levels(attempt.gsnr_db - self.spare_db) * self.wishes.counted
 
     def _margin(self, levels: Levels, *, quick: bool) -> Attempt:
         wishes = self.wishes._replace(required_gsnr_db=self.needs_db[levels, self.channels])
@@ -128,7 +131,7 @@ class _Assignment:
         levels = self.levels.copy()
         levels[channel] = stair
         change_db = self.needs_db[stair, channel] - self.needs_db[self.levels[channel], channel]
-        if self._bound_db(change_db[None], channel)[0] <= _SAFE_DB:
+        if self._bound_db(change_db[None], channel)[0] <= self.spare_db:
             return False
         found = self._margin(levels, quick=True)
         self.tried.append(found)

@@ -21,6 +21,8 @@ class Wishes(NamedTuple):
     target_shape_db: Float[np.ndarray, " channels"]
     baud_gbd: Float[np.ndarray, " channels"]
     stairs: Stairs
+    rounding_db: float = 0.0
+    """The GSNR that putting the launch on its steps may cost."""
     softness_db: float = 0.0
     """The width of each stair's edge."""
     full_load: Spectrum | None = None
@@ -40,6 +42,7 @@ class Wishes(NamedTuple):
             else sample(shape, frequency_thz),
             baud_gbd=baud_gbd,
             stairs=Stairs.of(receiver, baud_gbd),
+            rounding_db=(link.launch.step_db or 0.0) / 2,
         )
 
     def of_counted(self) -> "Wishes":

@@ -11,6 +11,7 @@ from linkopt.cascade.draws import is_uncertain
 from linkopt.cascade.link import Link
 from linkopt.evaluation.loads import before_adding
 from linkopt.evaluation.results import Result, measure_result
+from linkopt.evaluation.review import observe
 from linkopt.objectives.registry import choose_objective
 from linkopt.physics.light import Spectrum
 from linkopt.search.drawn import fresh_judge
@@ -135,7 +136,9 @@ def _on_steps(problem: Problem, choice: _Choice) -> _Choice:
     free, point = variables.free, np.clip(choice.point, variables.lower, variables.upper)
     if not variables.step.any():
         return choice
-    box = (variables.step[free], variables.is_launch[free])
+    # First what moves every channel, then the launch, then the equalizers, which act more finely.
+    turn = 2 * variables.per_channel - variables.is_launch
+    box = (variables.step[free], turn[free])
     point[free], misses_db = put_on_steps(choice.program, point[free], *box)
     if misses_db.max(initial=0) > FEASIBLE_DB:
         texts = problem.limits.named(misses_db > FEASIBLE_DB)
@@ -162,14 +165,17 @@ def _optimum(outcome: Outcome, choice: _Choice) -> Optimum:
         objective=problem.objective.name,
         converged=bool(choice.converged),
         iterations=choice.iterations,
-        baselines={
-            name: Baseline.of(variables.link_at(other), _verdict(problem, other).meets_limits)
-            for name, other in choice.baselines.items()
-        },
+        baselines={name: _baseline(problem, other) for name, other in choice.baselines.items()},
         binding=problem.binding(aim, point),
         settings=variables.changes(point),
         robust=report,
     )
+
+
+def _baseline(problem: Problem, point: Point) -> Baseline:
+    link = problem.variables.link_at(point)
+    seen = problem.seen if point is problem.variables.given else observe(link)
+    return Baseline.of(link, seen.received, _verdict(problem, point).meets_limits)
 
 
 def _notes(problem: Problem, choice: _Choice, result: Result) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from linkopt.cascade.link import Link
 from linkopt.evaluation.results import Result, on_lit, summarize
-from linkopt.evaluation.review import observe
+from linkopt.physics.light import Spectrum
 
 
 class Baseline(NamedTuple):
@@ -20,8 +20,7 @@ class Baseline(NamedTuple):
     meets_limits: bool
 
     @classmethod
-    def of(cls, link: Link, meets_limits: bool) -> "Baseline":
-        received = observe(link).received
+    def of(cls, link: Link, received: Spectrum, meets_limits: bool) -> "Baseline":
         spectra = (link.launch_dbm, received.signal_dbm, received.gsnr_db)
         launch_dbm, signal_dbm, gsnr_db = (on_lit(link, values) for values in spectra)
         return cls(launch_dbm, signal_dbm, gsnr_db, summarize(link, received), meets_limits)

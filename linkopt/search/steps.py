@@ -5,12 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 from linkopt.search.solvers import solve
 from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program
-
-Mask = Bool[np.ndarray, " variables"]
 
 _SOFTNESS_DB = 0.005
 """Of the least term, so that lifting one of several equally bad ones counts."""
@@ -29,15 +27,15 @@ def snapped(values: Point, step: Point, how: np.ufunc = np.rint) -> Point:
 
 
 def put_on_steps(
-    program: Program, start: Point, step: Point, last: Mask
+    program: Program, start: Point, step: Point, turn: Int[np.ndarray, " variables"]
 ) -> tuple[Point, Float[np.ndarray, " limits"]]:
     """A good point near an optimum with each variable on its step, and its miss of each limit.
 
-    The `last` variables first make up for the rounding of the others. An equality holds as nearly
-    as one step allows, from below.
+    Variables are rounded by their `turn`, and those left make up for it. An equality holds as
+    nearly as one step allows, from below.
     """
     point, rest = start, program
-    for group in (~last & (step > 0), last & (step > 0)):
+    for group in ((turn == now) & (step > 0) for now in np.unique(turn)):
         if group.any():
             point = _round(rest, point, step * group)
             lower, upper = (np.where(group, point, edge) for edge in (rest.lower, rest.upper))

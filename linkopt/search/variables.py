@@ -11,7 +11,7 @@ from edfa_jax.units import total_dbm
 from linkopt.cascade.layout import Layout
 from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
-from linkopt.elements.offers import Variable, channel_step, conflict
+from linkopt.elements.offers import Variable, channel_scale, conflict
 from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.search.solvers.program import FEASIBLE_DB, Point
 from linkopt.search.steps import snapped
@@ -49,7 +49,7 @@ class Variables:
             offers = [(s.place, v) for s in link.sites for v in s.element.variables(s)]
             self._places = [place for place, _ in offers]
             self._blocks = [_launch(link), *(self._for_traffic(*offer) for offer in offers)]
-            self.given, self.scale, self.step = map(self._joined, ("given", "step", "resolution"))
+            self.given, self.scale, self.step = map(self._joined, ("given", "scale", "step"))
             self._stated_box = self._joined("lower"), self._joined("upper")
             sizes = [block.given.size for block in self._blocks]
             self._indices = np.split(np.arange(len(self.given)), np.cumsum(sizes)[:-1])
@@ -57,6 +57,7 @@ class Variables:
             self.lower, self.upper = self._on_steps()
         self.free = self.lower < self.upper
         self.is_launch = np.arange(len(self.given)) < sizes[0]
+        self.per_channel = np.repeat([True, *(self._is_curve(*offer) for offer in offers)], sizes)
         if len(self.given) > MAX_VARIABLES:
             raise InputError(
                 f"{link.where()}: at most {MAX_VARIABLES:,} values may move, not "
@@ -136,7 +137,7 @@ class Variables:
         for block, indices in zip(self._blocks, self._indices, strict=True):
             if (lower > upper)[indices].any():
                 low, high = block.texts
-                raise conflict(f"no step of {block.resolution:g} lies between {low} and {high}")
+                raise conflict(f"no step of {block.step:g} lies between {low} and {high}")
         return lower, upper
 
     def _for_traffic(self, place: int, block: Variable) -> Variable:
@@ -191,7 +192,7 @@ def _launch(link: Link) -> Variable:
         if launch.max_dbm is None
         else "launch at `max_dbm`",
     )
-    scale = channel_step(int(loading.counted.sum()))
+    scale = channel_scale(int(loading.counted.sum()))
     return Variable("power_dbm", given, lower, upper, scale, texts, launch.step_db or 0.0)
 
 

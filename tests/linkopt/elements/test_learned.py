@@ -61,6 +61,11 @@ def test_after_flat_training_no_launch_keeps_it_on_its_shapes(data, monkeypatch)
         linkopt.optimize(line(model), "flat")
 
 
+def test_a_setting_that_it_never_saw_is_a_conflict(paper):
+    with pytest.raises(InputError, match=r"conflict.*output power at least.*against 2 dBm"):
+        linkopt.optimize(line(paper, output_power_dbm=2), "flat")
+
+
 def test_a_gain_within_its_own_errors_is_refused(paper):
     near_dbm = linkopt.optimize(line(paper), "flat").launch_dbm + 0.1 * np.sin(np.arange(16))
     with pytest.raises(InputError, match="may be worse than the given one"):

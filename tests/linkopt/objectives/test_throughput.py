@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edfa_jax import InputError
-from linkopt import Mode, Receiver, evaluate, load, optimize, save
+from linkopt import Mode, Receiver, evaluate, load, optimize, save, with_steps
 
 MODES = [
     {"name": "200G", "rate_gbps": 200, "required_gsnr_db": 19.5},
@@ -46,6 +46,8 @@ def test_throughput_beats_the_other_objectives_and_its_baselines(chain):
     assert result.converged
     assert result.summary["throughput_tbps"] > best_other
     assert result.modes["margin_db"].min() >= 0
+    stepped = optimize(with_steps(link, 0.1), "throughput").summary["throughput_tbps"]
+    assert stepped >= result.summary["throughput_tbps"] - 0.101
 
 
 def test_throughput_equals_trying_every_assignment(chain, plan):
