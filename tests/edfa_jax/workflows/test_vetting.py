@@ -63,6 +63,16 @@ def test_a_gain_accepted_as_read_is_learned_from_every_record(output_db, tmp_pat
     assert np.nanmean(abs(edfa_jax.predict(model, truth).output_dbm - truth.output_dbm)) < 0.05
 
 
+def test_a_low_unit_that_was_driven_harder_is_not_taken_for_saturated():
+    def unit(name, input_dbm, offset_db):
+        inputs = input_dbm + np.random.default_rng(0).normal(0, 0.1, (12, 8))
+        outputs = inputs + 18 + offset_db
+        return Measurements.from_arrays(toy.GRID_THZ[:8], inputs, outputs, gain_db=18, unit=name)
+
+    data = Measurements.concatenate([unit("high", -24, 0.6), unit("low", -20, -0.4)])
+    assert edfa_jax.train(data).info.saturation_dbm is None
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_sound_sweep_in_any_order_is_not_accused(seed):
     random = np.random.default_rng(seed)

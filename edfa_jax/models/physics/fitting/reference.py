@@ -3,6 +3,7 @@
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.totals import SATURATED_DBM
 from edfa_jax.models.info import Info
 from edfa_jax.models.physics.features import NO_LIMIT_DBM, Reference, droop_db
 from edfa_jax.models.survey import SAMPLE_RECORDS, extent
@@ -44,9 +45,14 @@ def _saturation_dbm(data: Measurements) -> float:
     droops_db = droop_db(demand_dbm, limits_dbm[:, None])
     rest_db = excess_db + droops_db
     least_db = -np.inf if data.gain_as_read.any() else -FLAT_OFFSET_DB
-    offset_db = np.median(rest_db, axis=1, keepdims=True).clip(least_db, FLAT_OFFSET_DB)
-    misfit_db = np.abs(rest_db - offset_db)
+    # With one offset for all, a low unit that was driven harder would pass for a saturated one.
+    for rows in data[strong].by_unit().values():
+        offset_db = np.median(rest_db[:, rows], axis=1, keepdims=True)
+        rest_db[:, rows] -= offset_db.clip(least_db, FLAT_OFFSET_DB)
+    misfit_db = np.abs(rest_db)
     best = misfit_db.sum(1).argmin()
-    hit = droops_db[best] > CLEAR_DROOP_DB
+    # Few amplifiers saturate so low. There it takes more than two offsets could differ by.
+    low = limits_dbm[best] < SATURATED_DBM
+    hit = droops_db[best] > (2 * FLAT_OFFSET_DB if low else CLEAR_DROOP_DB)
     clear = hit.sum() >= 2 and misfit_db[best, hit].sum() < misfit_db[-1, hit].sum() / 2
     return float(limits_dbm[best]) if clear else NO_LIMIT_DBM
