@@ -21,6 +21,8 @@ from linkopt.cascade.posterior import NEAR
 _FOLDS = 4
 _FOLD_DRAWS, _FOLD_ROWS = 16, 2 * BATCH
 _WIDENING = (0.5, 4.0)
+_OPTIMISM = 1.12
+"""The folds flatter the fit by this much, since its priors were sized on all of them."""
 _DOUBTING_LAUNCHES = 3
 """With this many launches, half of what cross-validation says of the intervals is believed."""
 _LEVEL_DB, _TILT_DB = 2.0, 2.0
@@ -57,7 +59,7 @@ def cross_validate(state: State, rng: np.random.Generator) -> Check | None:
         if len(rows):
             std_db = _deviation_db(problem, posterior, state.fit.noise, readings.pick(rows), rng)
             ratios.append(abs(misses_db[-1][rows] / std_db).ravel())
-    found = np.nanquantile(np.concatenate(ratios), 0.9) / Z90 if ratios else 1.0
+    found = np.nanquantile(np.concatenate(ratios), 0.9) * _OPTIMISM / Z90 if ratios else 1.0
     widening = np.clip(found, *_WIDENING) ** (len(launches) / (len(launches) + _DOUBTING_LAUNCHES))
     return Check(Readings.joined(parts), np.concatenate(misses_db), float(widening))
 

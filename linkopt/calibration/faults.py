@@ -18,7 +18,7 @@ _LEAST_STEP_DB, _STEP_SIGMAS = 0.25, 7.0
 _ALIKE, _TIE = 0.995, 4.0
 """Two causes are not told apart if their effects correlate so, or their χ² lie this close."""
 _NEIGHBORS, _STRAY_SIGMAS = 5, 4.0
-_BROKEN_DB, _BROKEN_TIMES = 1.0, 8.0
+_BROKEN_DB, _BROKEN_TIMES = 0.6, 8.0
 """A record is broken if it misses by this much, and by so many times the usual miss."""
 _GLITCH_DB, _GLITCH_TIMES = 0.5, 6.0
 """The same for one channel, against the miss that a tenth of all channels exceed."""

@@ -127,8 +127,8 @@ def sample_link(
     if count < 1:
         raise InputError("`count` must be at least 1.")
     if isinstance(launch_dbm, np.ndarray | list | jax.Array):
-        dark = np.isnan(launch_dbm)
-        lit, launch_dbm = np.logical_and(lit, ~dark), np.where(dark, 0, launch_dbm)
+        lit = np.logical_and(lit, ~np.isnan(launch_dbm))
+        launch_dbm = np.where(lit, launch_dbm, 0)
     link = link if launch_dbm is None else link.with_launch(launch_dbm)
     parts = []
     for draws in groups(link, count, seed, conditions=conditions):

@@ -25,12 +25,13 @@ PEAK_THZ, PEAK_WIDTH_THZ = 196.0, 0.6
 _HOLES = {
     "hole_0": (-0.1, -1.6),
     "hole_1": (-0.06, -0.05),
-    "weak_hole": (-0.08, -0.08),
-    "input": (0, 0.3),
+    "weak_hole": (-0.1, -0.05),
+    "input": (0, 0.4),
     "output": (0, 0.15),
     "moment_0": (0, -0.15),
     "moment_1": (0, 0.2),
-    "moment_2": (0, -0.1),
+    "moment_2": (0, -0.15),
+    "moment_3": (0, 0.1),
 }
 """Hole burning as one pattern, whose strength is learned: per term, dB across the band and dB
 more at the peak. Rounded from fits to the line of Huawei Research France (docs/field-loop.md)."""
@@ -51,7 +52,7 @@ _MAKE_DB = {
     "weak_hole": [0.05, 0.03],
     **{f"moment_{order}": [0, 0.02] for order in range(4)},
     "beyond": [0, 0.03],
-    "tap": [0.15, 0.3, 0.1, 0.05],
+    "tap": [0.15, 0.3, 0.13, 0.07],
     "tap_gain": [0.1],
     "tap_tilt": [0.05],
     "tap_input": [0.05],
