@@ -154,7 +154,7 @@ def _osnr_db(noise: np.ndarray) -> Any:
 def _equalizer(roadm: Any, way: tuple[str, str], light: Any) -> Equalizer:
     """GNPy adds one offset per channel to every ROADM's target. Here it moves with the launch."""
     target_dbm = np.minimum(roadm.get_per_degree_power(way[1], light), _HIGHEST_DBM)
-    range_dbm = None
+    range_dbm: Any = None
     if roadm.get_roadm_path(*way).path_type == "drop":
         low_dbm = impairment(roadm, "roadm-pmin", way, light.frequency, _LOWEST_DBM).max()
         high_dbm = impairment(roadm, "roadm-pmax", way, light.frequency, _HIGHEST_DBM).min()
@@ -178,7 +178,7 @@ def _attenuator(fused: Any) -> Attenuator:
 def _fiber(fiber: Any) -> Fiber:
     params = fiber.params
     lumped = [(lump["position"], lump["loss"]) for lump in params.lumped_losses]
-    extras = {
+    extras: dict[str, Any] = {
         "lumped_losses": [{"position_km": km, "loss_db": db} for km, db in sorted(lumped)],
         "raman_gain": _raman_gain(params),
     }
@@ -249,7 +249,7 @@ def _amplifier(designed: Any, edfa: Any) -> Amplifier:
         noise_figure_db=_noise_figure(edfa),
         band_thz=band_thz,
         dynamic_gain_tilt=curve(params.dgt) if np.ptp(params.dgt) else None,
-        gain_range_db=sorted((params.gain_min, params.gain_flatmax)),
+        gain_range_db=(min(params.gain_min, params.gain_flatmax), params.gain_flatmax),
         **{key: value for key, value in shape.items() if value},
     )
 

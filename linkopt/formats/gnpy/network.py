@@ -13,7 +13,14 @@ from edfa_jax.files.output import PathLike, write_folder
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Equalizer, Fiber
 from linkopt.formats.gnpy.agreement import compare
-from linkopt.formats.gnpy.design import Design, amplifiers_of, converged_raman, design, is_pumped
+from linkopt.formats.gnpy.design import (
+    Design,
+    Transmission,
+    amplifiers_of,
+    converged_raman,
+    design,
+    is_pumped,
+)
 from linkopt.formats.gnpy.fibers import pump_operational
 from linkopt.formats.gnpy.files import Document, Files, as_text, check, read_files, warn
 from linkopt.formats.gnpy.installed import elements
@@ -65,21 +72,14 @@ def export_gnpy_network(
     alone = topology is None
     spectrum = point.document(lowered_db * bool(settings.degrees), add_drop_noise=alone)
     files = replace(files, spectrum=Document(Path("spectrum.json"), spectrum))
-    for document in (files.topology, files.equipment[0], files.spectrum):
-        check(document)  # type: ignore[arg-type]
-
-    final = design(files, insert_amplifiers=insert_amplifiers)
-    uids = [node.uid for node in path]
-    route = final.route(uids[0], uids[-1], ())
-    via = [] if [node.uid for node in route] == uids else _roadms(path)
-    sent = final.transmit(final.route(uids[0], uids[-1], via))
+    final, sent, via = _rehearse(files, [node.uid for node in path], insert_amplifiers)
     miss_db, difference = compare(point.received, final, sent)
     if difference:
         hint = " The network's equipment is not the link's; without --topology it would be."
         warn(f"{link.where()}: {difference}{hint * (not alone)}")
 
     def command(place: Path) -> list[str]:
-        return _command(files, place, [uids[0], uids[-1]], via, insert_amplifiers)
+        return _command(files, place, [path[0].uid, path[-1].uid], via, insert_amplifiers)
 
     contents = {document.path.name: as_text(document) for document in files.documents}
     write_folder(
@@ -151,8 +151,19 @@ def _sim_params(link: Link, path: list[Any]) -> Document:
     return Document(Path("sim_params.json"), {"raman_params": raman})
 
 
-def _roadms(path: list[Any]) -> list[str]:
-    return [node.uid for node in path if isinstance(node, elements.Roadm)]
+def _rehearse(
+    files: Files, uids: list[str], insert_amplifiers: bool
+) -> tuple[Design, Transmission, list[str]]:
+    """Run the files as GNPy will. Also gives the ROADMs to name where the path is a detour."""
+    for document in filter(None, (files.topology, files.equipment[0], files.spectrum)):
+        check(document)
+    designed = design(files, insert_amplifiers=insert_amplifiers)
+    path, via = designed.route(uids[0], uids[-1], ()), []
+    if [node.uid for node in path] != uids:
+        roadms = {node.uid for node in designed.network if isinstance(node, elements.Roadm)}
+        via = [uid for uid in uids if uid in roadms]
+        path = designed.route(uids[0], uids[-1], via)
+    return designed, designed.transmit(path), via
 
 
 def _command(
