@@ -2,13 +2,14 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import edfa_jax
 import linkopt
-from edfa_jax.terminal import Flag, JsonFlag, Output, OutputFile, report
+from edfa_jax.errors import InputError
+from edfa_jax.terminal import Flag, JsonFlag, Output, OutputFile, note, report
 
 Equipment = Annotated[
     tuple[Path, ...],
@@ -67,8 +68,6 @@ def import_gnpy(
         Compute as GNPy does: its analytic interference, and Raman scattering only if the
         simulation settings ask for it. The default is the accurate physics.
     """
-    import numpy as np
-
     from edfa_jax.files.output import refuse_overwrite
     from linkopt.formats.gnpy.design import design
     from linkopt.formats.gnpy.files import read_files
@@ -78,20 +77,16 @@ def import_gnpy(
     refuse_overwrite([output], files.paths)
     designed = design(files, insert_amplifiers=not no_insert_edfas, power_dbm=power_dbm)
     link, replaced, miss_db, theirs = import_path(designed, source, destination, via, conventions)
-    ours = theirs if conventions else link.propagate()
+    gsnr_db, physics = _own_physics(link, theirs.gsnr_db)
     linkopt.save(link, output)
     spans_km = [part.distance_km for part in link.elements if isinstance(part, linkopt.Fiber)]
     channels, library = len(link.frequency_thz), equipment[0] if equipment else "GNPy's default"
-    shift_db = np.nan_to_num(ours.gsnr_db - theirs.gsnr_db)
     lines = [
         f"Wrote {output}: {len(spans_km)} span(s), {sum(spans_km):.0f} km, {channels} channels.",
         f"Equipment: {library}.",
         f"Under GNPy's conventions: worst GSNR {theirs.gsnr_db.min():.2f} dB, and every channel "
         f"within {miss_db:.2f} dB of GNPy.",
-        f"Raman scattering is {'on' if link.physics.raman else 'off'}, as in GNPy."
-        if conventions
-        else f"With the accurate physics, as written: worst GSNR {ours.gsnr_db.min():.2f} dB; "
-        f"channels differ by {shift_db.min():+.2f} to {shift_db.max():+.2f} dB.",
+        physics,
     ]
     report(
         json,
@@ -103,8 +98,26 @@ def import_gnpy(
         elements=[part.name for part in link.elements],
         replaced=[value._asdict() for value in replaced],
         gnpy_difference_db=miss_db,
-        gsnr_db=ours.gsnr_db,
+        gsnr_db=gsnr_db,
         gnpy_conventions_gsnr_db=theirs.gsnr_db,
+    )
+
+
+def _own_physics(link: "linkopt.Link", gnpy_db: Any) -> tuple[Any, str]:
+    """An imported link's GSNR, and how that stands to the one under GNPy's conventions."""
+    import numpy as np
+
+    if link.physics.conventions:
+        return gnpy_db, f"Raman scattering is {'on' if link.physics.raman else 'off'}, as in GNPy."
+    try:
+        gsnr_db = link.propagate().gsnr_db
+    except InputError as error:
+        note(f"warning: {error}")
+        return None, "The accurate physics does not hold here. Import with --conventions gnpy."
+    shift_db = np.nan_to_num(gsnr_db - gnpy_db)
+    return gsnr_db, (
+        f"With the accurate physics, as written: worst GSNR {gsnr_db.min():.2f} dB; "
+        f"channels differ by {shift_db.min():+.2f} to {shift_db.max():+.2f} dB."
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from edfa_jax.errors import InputError, located
+from edfa_jax.errors import located
 from edfa_jax.files.output import PathLike
 from linkopt.cascade.link import Link
 from linkopt.formats.gnpy.agreement import compare
@@ -66,7 +66,7 @@ def import_path(
         link = to_link(sent)
         ours = link.propagate()
         miss_db, difference = compare(ours, designed, sent)
-        link = link if physics.conventions else _accurate(link)
+        link = link if conventions else link.replace(physics=physics)
     replaced = replaced_values(designed, sent)
     notes = [*designed.notes(sent.path), *describe(replaced), *_left_out(designed, sent)]
     if conventions and (method := designed.settings["nli_params"]["method"]) != ANALYTIC:
@@ -77,13 +77,6 @@ def import_path(
     for note in filter(None, [*notes, difference]):
         warn(f"{topology}: {note}")
     return Imported(link, replaced, miss_db, ours)
-
-
-def _accurate(link: Link) -> Link:
-    try:
-        return link.replace(physics=Physics())
-    except InputError as error:
-        raise InputError(f"{error} With --conventions gnpy it imports as GNPy sees it.") from None
 
 
 def _left_out(designed: Design, sent: Transmission) -> list[str]:

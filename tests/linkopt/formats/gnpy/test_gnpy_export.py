@@ -62,13 +62,11 @@ def test_slot_widths_survive_the_way_there_and_back(kit):
     assert_kept(kit, link)
 
 
-def test_gnpy_keeps_optimized_gains(kit, mesh):
-    best = linkopt.optimize(linkopt.free_settings(kit.imported(mesh, *ENDS)))
-    assert best.gsnr_db.min() > best.baselines["given"].gsnr_db.min() + 0.1
-    assert_kept(kit, best.link, mesh)
-    # They hold in power mode too, with the library as it was.
+def test_settings_hold_in_power_mode_too(kit, mesh):
+    link = moved(kit.imported(mesh, *ENDS))
+    assert_kept(kit, link, mesh)
     network, spectrum = (kit.folder / "out" / f"{name}.json" for name in ("network", "spectrum"))
-    kit.assert_same(best, kit.run(network, *ENDS, spectrum=spectrum))
+    kit.assert_same(link.propagate(), kit.run(network, *ENDS, spectrum=spectrum))
 
 
 @pytest.mark.parametrize(

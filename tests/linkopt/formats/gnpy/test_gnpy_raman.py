@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import linkopt
-from edfa_jax import InputError
 from linkopt import Amplifier, Channels, Fiber, Link
 
 pytestmark = pytest.mark.filterwarnings("ignore::edfa_jax.errors.InputWarning")
@@ -84,7 +83,7 @@ def test_an_imported_wide_band_holds_in_gnpys_generalized_model(kit):
     assert np.asarray(ours.signal_dbm)[[0, 7]] == pytest.approx(theirs.signal_dbm[[0, 7]], abs=0.05)
 
 
-def test_a_fiber_that_only_gnpys_model_takes_says_so(kit, spectrum):
+def test_a_fiber_that_only_gnpys_model_takes_says_so(kit, command):
     network = kit.network(kit.fiber(dispersion=1e-7), kit.edfa())
-    with pytest.raises(InputError, match=r"Four-wave mixing.*--conventions gnpy"):
-        linkopt.import_gnpy(network, spectrum=spectrum)
+    status, text, notes = command("linkopt", "import-gnpy", network, "-o", kit.folder / "a.toml")
+    assert (status, "Four-wave mixing" in notes, "--conventions gnpy" in text) == (0, True, True)
