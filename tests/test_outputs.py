@@ -97,6 +97,7 @@ USERS_FILES = {
     "table": lambda: edfa_jax.write_measurements(table(False, 0), "x"),
     "UTF-16 table": lambda: Path("x").write_text("In 193,1;Out 193,1\n1;2\n", "utf-16"),
     "link": lambda: linkopt.save(LINK, "x"),
+    "terse link": lambda: Path("x").write_text("format = 1\n[ Channels ]  # C band\n"),
     "spectrum": lambda: Path("x").write_text('{"spectrum": [{"f_min": 191e12}]}'),
     "edited import": lambda: (write_as("linkopt import-gnpy", 1), append("tilt_db = 1\n")),
     "extended table": lambda: (write_as("edfa traces", 1), append("a,b,18\n")),

@@ -33,7 +33,8 @@ FROM_TRACES = Kind("a measurement table made from traces", "edfa traces")
 PROFILE = Kind("a WaveShaper profile", "linkopt export-wsp")
 FILE_COMMANDS = {
     kind.command for kind in (MODEL, ADAPTED_MODEL, PREDICTIONS, SIMULATION, FROM_TRACES, PROFILE)
-}
+} | {"linkopt calibrate", "linkopt import-gnpy"}
+"""Those whose output is one file that names them, so that a wrong one is refused at once."""
 TRACE_COLUMN = "input_file"
 
 _LATER_MODELS = {b"adapted": ADAPTED_MODEL, b"calibrated": Kind("a model", "linkopt calibrate")}
@@ -48,6 +49,9 @@ _RESULTS = {
 }
 """The command behind a `result.json`, by the first of these keys that it has."""
 _HEAD_BYTES = 2**20
+_LINK_HEADING = re.compile(
+    rb"(?im)^[^\w#\n]{0,20}(channels|element)[ \t\"']*(\]|= *[{\[]|\.\w+ *=)"
+)
 _STAMP = re.compile(rb"# Written by `([a-z -]+)` \(([0-9a-f]+)\)\.\r?\n")
 
 
@@ -59,7 +63,7 @@ def kind_of(path: Path) -> Kind:
     if head[8:].startswith(b'{"__metadata__":{"edfa_jax"'):
         steps = re.findall(rb'\\"(adapted|calibrated)\\":', head)
         return _LATER_MODELS[steps[-1]] if steps else MODEL
-    if re.search(rb"(?im)^\W*(format = \d+|\[channels\])\s*$", head):
+    if _LINK_HEADING.search(head):
         stamp = _STAMP.match(head)
         whole = stamp and stamp[2].decode() == digest(path.read_bytes()[stamp.end() :])
         return Kind("a link file", stamp[1].decode()) if stamp and whole else LINK
