@@ -202,7 +202,7 @@ class Fiber(Element):
         ):
             yield Remark(
                 "end spans in which neighbors hardly walk off. Four-wave mixing among three "
-                "channels, which is left out, may add 1 dB or more to the interference there.",
+                "channels, which is left out, adds 0.2 dB to several dB to the interference there.",
                 True,
             )
         if pumped:

@@ -13,7 +13,7 @@ from linkopt.physics.silica import REFERENCE_NM, beta2_ps2_per_km
 _LEAST_DISPERSION_PS_NM_KM = 1.0
 _LONGEST_PATCH_KM = 1.0
 """So much of a span may have less dispersion than that."""
-_LEAST_MISMATCH = 1.0
+_LEAST_MISMATCH = 3.0
 """In radians, of the product of a channel's two neighbors over a span."""
 
 

@@ -5,6 +5,7 @@ There is one form for the channel itself, and one for each anchor of `pairs`.
 
 from collections.abc import Sequence
 from operator import mul
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,28 +33,79 @@ Forms = Dense | list[list[PerBin]]
 """With few probes each term is an array of its own, since XLA then vectorizes their sum."""
 
 
+class _Envelope(NamedTuple):
+    """The part of the profile that all channels share, scaled so that its integral is 1.
+
+    It has the steps of lumped losses and areas. Without pumps it also falls with the fiber's loss.
+    """
+
+    length_km: Float[Array, " sections"]
+    loss_per_km: Float[Array, " sections"]
+    height: Float[Array, " sections"]
+    """At each section's start."""
+    before: Float[Array, " sections"]
+    """Its integral up to there."""
+
+    def tables(self, beta2: Float[Array, " sections"], probes: int) -> Array:
+        """`walkoff` tables for each pair of the probes' polynomials, times the envelope."""
+        xp = backend(self)
+        edges_km = walkoff.cell_edges(self.length_km, beta2[:, None])[0][:, 0]
+        covered_km = effective_km(self.loss_per_km[:, None], edges_km)
+        reached = self.before[:, None] + self.height[:, None] * covered_km
+        covered = sum_series(integral_series(probes), reached) * xp.sign(beta2)[:, None, None]
+        lines = walkoff.transform(xp.diff(covered.sum(0).T))
+        return walkoff.tabulate((lines[:, None] * lines.conj()[None]).real.reshape(probes**2, -1))
+
+
 def prepare_forms(
     sections: Sections,
     beta2: Float[Array, "sections bins"],
     pairs: Pairs,
     probes: int,
-    *,
     pumped: bool,
 ) -> tuple[Forms, Places]:
     """The forms, which give 1 where there is no Raman gain, and the places of their probes.
 
-    A profile is taken as an envelope that all channels share, times a polynomial in the integral
-    of that envelope. The envelope has the steps of lumped losses and areas. Without pumps it also
-    falls with the fiber's loss, and fractions of a section are then of its effective length.
+    A profile is taken as the envelope times a polynomial in the envelope's integral. Without pumps,
+    the places' fractions are of their sections' effective lengths.
     """
-    xp = backend(sections.length_km)
-    length_km, beta2 = sections.length_km, walkoff.dispersive(beta2)
+    xp, beta2 = backend(sections), walkoff.dispersive(beta2)
+    envelope, places, values = _split_profile(sections, probes, pumped)
+    extent_ps2 = walkoff.extent(sections.length_km[:, None] * beta2)[1][None]
+    own_phase = pairs.own_phase_per_ps2[None] * extent_ps2
+    phase = (pairs.anchor_phase_per_ps2 * extent_ps2).reshape(1, -1)
+
+    def forms_like(reference: int) -> Float[Array, "probes probes forms bins"]:
+        tables = envelope.tables(beta2[:, reference], probes)
+        even, tapered = walkoff.look_up(tables[: walkoff.OWN], phase)
+        means = [walkoff.look_up(tables[walkoff.OWN], own_phase), 2 * even + tapered]
+        return xp.concatenate(means, 1).reshape(probes, probes, -1, extent_ps2.size)
+
+    # The sections' shares of the dispersion change across the band, unless there is only one.
+    references = np.unique(
+        np.linspace(0, extent_ps2.size - 1, 1 if len(beta2) == 1 else 3, dtype=int)
+    )
+    knots_thz, hats = pairs.detuning_thz[references], np.eye(len(references))
+    forms = sum(
+        forms_like(reference) * xp.interp(pairs.detuning_thz, knots_thz, hat)[None, None, None]
+        for reference, hat in zip(references, hats, strict=True)
+    )
+    forms = xp.moveaxis(forms, 2, 0) * (values[:, None] * values[None])[None]
+    plain = forms.sum((1, 2), keepdims=True)
+    return _pack(forms / xp.where(plain > 0, plain, 1)), places
+
+
+def _split_profile(
+    sections: Sections, probes: int, pumped: bool
+) -> tuple[_Envelope, Places, Float[Array, "probes bins"]]:
+    """The envelope, the probes, and each bin's loss-only profile over the envelope at them."""
+    xp, length_km = backend(sections), sections.length_km
     mean_per_km = sections.loss_per_km.mean(1)
     slope_per_km = mean_per_km * (not pumped)
     level = xp.log(sections.per_um2) - sections.loss_before
     spared = (mean_per_km - slope_per_km) * length_km
-    envelope = level.mean(1) + spared.cumsum() - spared
-    height = xp.exp(envelope - envelope[0])
+    shared = level.mean(1) + spared.cumsum() - spared
+    height = xp.exp(shared - shared[0])
     width = height * effective_km(slope_per_km, length_km)
     total = width.sum() + _TINY
     before, width, height = (width.cumsum() - width) / total, width / total, height / total
@@ -62,25 +114,10 @@ def prepare_forms(
     section = ((before[None] < nodes[:, None]) * ((width > 0) * np.arange(len(width)))[None]).max(1)
     fraction = xp.clip((nodes - before[section]) / (width[section] + _TINY), 0, 1 - 1e-6)
     into_km = distance_km(slope_per_km[section], length_km[section], fraction)[:, None]
-    excess = (level - envelope[:, None])[section]
+    excess = (level - shared[:, None])[section]
     excess = excess - (sections.loss_per_km - slope_per_km[:, None])[section] * into_km
     values = xp.exp(excess - excess.max(0, keepdims=True))
-
-    typical = walkoff.dispersive(beta2.mean(1, keepdims=True))
-    edges_km = walkoff.cell_edges(length_km, typical)[0][:, 0]
-    reached = before[:, None] + height[:, None] * effective_km(slope_per_km[:, None], edges_km)
-    covered = sum_series(integral_series(probes), reached) * xp.sign(typical)[..., None]
-    lines = walkoff.transform(xp.diff(covered.sum(0).T))
-    tables = walkoff.tabulate((lines[:, None] * lines.conj()[None]).real.reshape(probes**2, -1))
-
-    extent_ps2 = walkoff.extent(length_km[:, None] * beta2)[1]
-    own = walkoff.look_up(tables[walkoff.OWN], (pairs.own_phase_per_ps2 * extent_ps2)[None])
-    phase = (pairs.anchor_phase_per_ps2 * extent_ps2[None]).reshape(1, -1)
-    even, tapered = walkoff.look_up(tables[: walkoff.OWN], phase)
-    forms = xp.concatenate([own, 2 * even + tapered], 1).reshape(probes, probes, -1, len(beta2.T))
-    forms = xp.moveaxis(forms, 2, 0) * (values[:, None] * values[None])[None]
-    plain = forms.sum((1, 2), keepdims=True)
-    return _pack(forms / xp.where(plain > 0, plain, 1)), Places(section, fraction)
+    return _Envelope(length_km, slope_per_km, height, before), Places(section, fraction), values
 
 
 def _pack(forms: Float[Array, "forms probes probes bins"]) -> Forms:

@@ -15,6 +15,8 @@ Raman gain is worked out for them, and interpolated for the others."""
 _NEIGHBORS = 2
 """On either side. They lie so close that the interferer's band is cut into parts for them."""
 _PARTS = 4
+_TAPER = 2.0
+"""How much more slowly the tapered mean nears its limit of fast walk-off than the even one."""
 
 
 class Pairs(NamedTuple):
@@ -29,6 +31,7 @@ class Pairs(NamedTuple):
     anchor_shares: Float[Array, "anchors bins bins"]
     anchor_phase_per_ps2: Float[Array, "anchors bins"]
     own_phase_per_ps2: PerBin
+    detuning_thz: PerBin
 
     def by_victim(self, columns: Float[Array, "bins columns"]) -> Float[Array, "bins bins"]:
         xp, count = backend(columns), len(columns)
@@ -61,11 +64,14 @@ def _pairs(grid: Grid, anchors: int) -> Pairs:
     weight = (victim != rows) * reach * width_thz / band_thz
     weights = xp.stack([2 * weight * (1 - reach), weight * reach])
 
-    whole, distances = phase[:, :count], np.array(_ANCHORS[anchors])
+    # Anchors have their interferer's bandwidth. A narrower victim acts like one that lies farther.
+    whole = (phase * (1 + _TAPER / 2) / (1 + _TAPER * reach))[:, :count]
+    distances = np.array(_ANCHORS[anchors])
     nearest = xp.where(apart == 0, whole.max(), whole).min(1, keepdims=True)
     shares = xp.stack([xp.interp(-nearest / whole, -1 / distances, hat) for hat in np.eye(anchors)])
     own = (np.pi * grid.baud_gbd / 1e3) ** 2
-    return Pairs(victim, phase, weights, column, shares, distances[:, None] * nearest.T, own)
+    anchored = distances[:, None] * nearest.T
+    return Pairs(victim, phase, weights, column, shares, anchored, own, grid.detuning_thz)
 
 
 _fixed_pairs = lru_cache(maxsize=2)(_pairs)
