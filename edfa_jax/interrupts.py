@@ -26,8 +26,8 @@ def interruptible(work: Callable[[], Value]) -> Value:
             future.set_exception(error)
 
     thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
-    thread.start()
     try:
+        thread.start()
         while thread.is_alive():
             thread.join(_POLL_S)
     except KeyboardInterrupt:

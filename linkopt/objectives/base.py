@@ -81,11 +81,12 @@ class Objective:
     """The keys that `summary` may give, and their labels. The last that it gives is judged."""
     per_channel: ClassVar[bool] = True
     """Whether there is a term for each channel, rather than one for all."""
+    score_unit: ClassVar[str] = "dB"
     hint: ClassVar[str] = ""
     """Advice for a search that does not converge."""
 
     def terms(self, spectrum: Spectrum, wishes: Wishes) -> Float[Array, "*terms"]:
-        """In dB, or scaled to move as GSNR does. Only the channels that count are `lit`."""
+        """In dB, or else with a `unit`. Only the channels that count are `lit`."""
         raise NotImplementedError
 
     def counts(self, spectrum: Spectrum, wishes: Wishes) -> Bool[Array, " terms"]:

@@ -26,6 +26,7 @@ class Custom(Objective):
     """It compares by what the function computes now, which finds its compiled code."""
 
     name = "custom"
+    score_unit = ""
     hint = "If your objective takes a minimum, return the whole array instead."
 
     function: Callable[[Spectrum], Any] = field(compare=False)

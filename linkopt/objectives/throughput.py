@@ -7,7 +7,7 @@ from jaxtyping import Float
 from edfa_jax.errors import InputError
 from edfa_jax.units import to_db
 from linkopt.objectives.assignment import assign_modes
-from linkopt.objectives.base import Attempt, Climb, Figures, Objective
+from linkopt.objectives.base import Attempt, Climb, Figures, Linearize, Objective
 from linkopt.objectives.capacity import Capacity
 from linkopt.objectives.min_gsnr import MinGsnr
 from linkopt.objectives.wishes import Wishes
@@ -24,15 +24,19 @@ class Throughput(Objective):
     name = "throughput"
     figures = {"throughput_tbps": "throughput, Tb/s"}  # noqa: RUF012
     per_channel = False
+    score_unit = "Tb/s"
 
     def terms(self, spectrum: Spectrum, wishes: Wishes) -> Float[Array, ""]:
-        """The summed rate, as the change of GSNR that would give as much capacity."""
+        """The summed rate in Tb/s."""
         above_db = jnp.nan_to_num(spectrum.gsnr_db)[None] - wishes.stairs.gsnr_db
         soft = wishes.softness_db > 0
         edge = jax.nn.sigmoid(above_db / jnp.where(soft, wishes.softness_db, 1))
         rate_gbps = (jnp.where(soft, edge, above_db >= 0) * wishes.stairs.rise_gbps).sum(0)
-        lit_gbd = (spectrum.lit * wishes.baud_gbd).sum()
-        return (spectrum.lit * rate_gbps).sum() / (_GBPS_PER_GBD_DB * lit_gbd)
+        return (spectrum.lit * rate_gbps).sum() / 1e3
+
+    def unit(self, linearize: Linearize, given: Spectrum, wishes: Wishes) -> float:
+        """The capacity that one dB more GSNR gives."""
+        return _GBPS_PER_GBD_DB * wishes.baud_gbd[wishes.counted].sum() / 1e3
 
     def summary(self, spectrum: Spectrum, wishes: Wishes) -> Figures:
         if not wishes.stairs.rise_gbps.any():

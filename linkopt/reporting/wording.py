@@ -106,11 +106,12 @@ def remarks(result: "Result") -> list[str]:
             "dB of GSNR."
         )
     if robust := getattr(result, "robust", None):
-        share = robust["percentile"]
+        share, scores = robust["percentile"], (robust["score"], robust["baselines"]["nominal"])
+        ours, nominal = (f"{score:.2f} {robust['unit']}".strip() for score in scores)
         sentences.append(
             f"Over fresh draws, the objective's "
-            f"{'mean' if share is None else f'percentile {share:g}'} is {robust['score']:.2f} dB, "
-            f"against {robust['baselines']['nominal']:.2f} dB at the best launch for the expected "
+            f"{'mean' if share is None else f'percentile {share:g}'} is {ours}, "
+            f"against {nominal} at the best launch for the expected "
             "link."
         )
     return sentences

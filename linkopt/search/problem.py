@@ -74,14 +74,10 @@ class Problem:
         self._shape = repr(shape_of(self._setup, self.wishes))
         self._outputs: dict[tuple[int, bytes], tuple[Aim, Outputs]] = {}
         self._aims: dict[Objective, Aim] = {}
-        self.hold: Hold | None = None
-        self._bounds: list[Bound] = []
-        self._set_limits(None)
+        self.hold, self._bounds = Hold.of(link), list[Bound]()
+        self._set_limits(None)  # The elements' limits need the outputs, which need some limits.
         stated = self.outputs(self.aim(self.objective, self.wishes), self.variables.stated)
-        self.hold, self._bounds = (
-            Hold.of(link),
-            list(element_bounds(link, layout, self.rows, stated)),
-        )
+        self._bounds += element_bounds(link, layout, self.rows, stated)
         self._set_limits(None)
 
     def at_total(self, total_dbm: float | None) -> Self:
