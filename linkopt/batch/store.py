@@ -17,6 +17,7 @@ from edfa_jax.models.base import Make
 from linkopt.batch.jobs import OPTIMIZED_FILE, SUMMARY_FILE, Job, Plan
 from linkopt.batch.work import Outcome
 from linkopt.formats.link_file import to_toml
+from linkopt.spec.sections import Calibrated
 
 _COMMAND = "linkopt batch"
 _FILES = (RESULT_FILE, OPTIMIZED_FILE)
@@ -109,6 +110,8 @@ class Store:
             self.set_aside(job.name)
         if self._has_link_file(job):
             link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
+            if not isinstance(link.calibration.posterior, Path):  # No file can name one in memory.
+                link = link.replace(calibration=Calibrated())
             text = kinds.stamped(encoded(to_toml(link, home)), _COMMAND)
             write_file(home / OPTIMIZED_FILE, text, checked=True)
         write_file(home / RESULT_FILE, f"{self._stamp(job)}{outcome.result[1:]}\n", checked=True)
