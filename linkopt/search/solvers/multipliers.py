@@ -29,8 +29,8 @@ _FIRST_SOFTNESS_DB, _LAST_SOFTNESS_DB = 0.2, 0.02
 _FIRST_STIFFNESS, _LAST_STIFFNESS = 1.0, 300.0
 _TIGHTENING = 3.0
 """From round to round, the softness falls by this factor, and a limit's miss should as well."""
-_LEAST_WEIGHT = 1e-5
-"""Over the number of terms. A term with no weight could not win any back."""
+_LEAST_WEIGHT = 0.01
+"""Over the number of terms. A term with less would take many rounds to win its weight back."""
 _INEXACTNESS = 0.01
 """A round ends when its steps promise less than this share of what new prices would."""
 _FINAL_SHARE = 0.05
