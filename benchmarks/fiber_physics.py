@@ -8,6 +8,7 @@ import numpy as np
 from cyclopts import App
 from gnpy.core.info import create_arbitrary_spectral_information
 from gnpy.core.parameters import SimParams
+from gnpy.core.science_utils import NliSolver
 from scipy.optimize import minimize
 
 import linkopt
@@ -70,10 +71,13 @@ def _through_gnpy(link, raman, **interference):
 
 def _gnpy_errors_db(link):
     length_m, victims = link.elements[0].length_km * 1e3, np.array([0, len(link.baud_gbd) // 2])
-    steps = {"solver_spatial_resolution": 10, "result_spatial_resolution": length_m / 100}
+    steps = {
+        "solver_spatial_resolution": length_m / 4000,
+        "result_spatial_resolution": length_m / 25,
+    }
     light = _through_gnpy(
         link,
-        {"method": "numerical", **steps},
+        {"order": 4, **steps},
         method="ggn_spectrally_separated",
         computed_channels=list(victims + 1),
         dispersion_tolerance=0.5,
@@ -88,20 +92,25 @@ def _gnpy_errors_db(link):
 
 
 @app.command
-def gnpy(seed: int = 0, count: int = 3):
-    """The same against `ggn_spectrally_separated`, with Raman steps of 10 m."""
+def gnpy(seed: int = 0, count: int = 4, whole_ghz: float = 500):
+    """The errors of each span against `ggn_spectrally_separated`, with 4,000 Raman steps a span.
+
+    GNPy takes a shortcut for pairs that it deems far apart, which wide neighbors are not. Here it
+    integrates all pairs within `whole_ghz` in full; 0 leaves it as it is.
+    """
+    if whole_ghz:
+        NliSolver._frequency_offset_threshold = staticmethod(lambda *_: whole_ghz * 1e9)
     random = np.random.default_rng(seed)
-    sorts = {"C": (False, 0), "C+L": (True, 0), "C+L, 3 pumps": (True, 3)}
-    _print_worst(
-        (
-            name,
-            [
-                _gnpy_errors_db(random_span(random, wide=wide, pumps=pumps, count=24))
-                for _ in range(count)
-            ],
+    links = [random_span(random, wide=bool(index % 2), count=24) for index in range(count)]
+    # GNPy's own iteration does not settle on many of the random pumped spans.
+    links.insert(1, links[-1].replace(elements=[fiber_of("standard", 80, pumps=PUMPS)]))
+    for link in links:
+        (fiber,), errors = link.elements, _gnpy_errors_db(link)
+        print(
+            f"{fiber.length_km:.0f} km, {fiber.effective_area_um2:g} µm², {len(fiber.pumps)} pumps:",
+            "signal {:.3f}, interference {:.3f}, pump noise {:.3f} dB".format(*errors),
+            flush=True,
         )
-        for name, (wide, pumps) in sorts.items()
-    )
 
 
 @app.command

@@ -74,7 +74,7 @@ def _record(kind: type[Part], value: Any) -> Any:
             f"{key} = ..." for key, field in kind.model_fields.items() if field.is_required()
         )
         raise ValueError(f"expected a table such as {{ {keys} }}.")
-    return value if isinstance(value, kind) else kind(**value)
+    return kind(**value) if isinstance(value, dict) else value
 
 
 def record(kind: type[Part]) -> Any:

@@ -33,7 +33,7 @@ class PumpPlan(NamedTuple):
 
     present: Bool[Array, "*runs pumps"]
     cell: Int[Array, "*runs pumps"]
-    index: Int[Array, "*runs pumps"]  # type: ignore[assignment]
+    rank: Int[Array, "*runs pumps"]
     """Among the pumps of that cell."""
     backward: Bool[Array, "*runs pumps"]
     frequency_thz: Float[Array, "*runs pumps"]
@@ -49,9 +49,7 @@ class PumpPlan(NamedTuple):
         own = np.arange(len(self.cell))[:, None], self.cell
         ends_db = (numbers[key][*own, self.nearest] for key in ("output_loss_db", "input_loss_db"))
         passing = to_linear(-backend(numbers).where(self.backward, *ends_db)) * self.present
-        return (
-            numbers["pump_power_mw"][*own, self.index] * numbers["pump_efficiency"][own] * passing
-        )
+        return numbers["pump_power_mw"][*own, self.rank] * numbers["pump_efficiency"][own] * passing
 
     def losses(
         self, numbers: Numbers, loss_db_per_km: PerBin, entry_db: PerBin, exit_db: PerBin

@@ -84,7 +84,8 @@ class Span(Block):
     pumps: PumpPlan | None = None
     pump_mw: Float[Array, "*runs pumps"] | None = None
     """Just inside the fiber."""
-    stated_pump_mw: Float[Array, "*runs cells"] | None = None
+    pump_total: Float[Array, "*runs cells"] | None = None
+    """As stated, in units of `PUMP_STEP_MW`."""
     method: Method = static()
 
     @classmethod
@@ -155,8 +156,8 @@ class Span(Block):
         if self.shared is not None:
             span = replace(span, strength=xp.repeat(numbers["raman_strength"], pieces, 1))
         if self.pumps:
-            stated_mw = numbers["pump_power_mw"].sum(2)
-            span = replace(span, pump_mw=self.pumps.inside_mw(numbers), stated_pump_mw=stated_mw)
+            total = numbers["pump_power_mw"].sum(2) / PUMP_STEP_MW
+            span = replace(span, pump_mw=self.pumps.inside_mw(numbers), pump_total=total)
         if changed <= _FACTORS | (_OUTER_LOSSES if input_db.shape[1] == 1 else set()):
             return span
         prepare = partial(_prepare, self.method, grid)
@@ -165,7 +166,7 @@ class Span(Block):
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
         light, glass = light.scaled(self.entry), Glass(self.shared, self.medium, self.strength)
-        readings = {"pump_total": self.stated_pump_mw / PUMP_STEP_MW} if self.pumps else {}
+        readings = {"pump_total": self.pump_total} if self.pumps else {}
         crossing = Crossing(light, glass, self.pump_mw, self.passing, readings)
         with jax.default_matmul_precision("highest"):
             for effect in self.effects:

@@ -33,7 +33,7 @@ def rowwise(function: Callable[..., Any], *trees: Any) -> Any:
     rows = list(zip(*leaves, strict=True))
     keys = [b"".join(leaf.tobytes() for leaf in row) for row in rows]
     results = {
-        key: jax.tree.map(_as_device_type, function(*structure.unflatten(row)))
+        key: jax.tree.map(_as_device_type, function(*jax.tree.unflatten(structure, row)))
         for key, row in dict(zip(keys, rows, strict=True)).items()
     }
     return jax.tree.map(lambda *rows: np.stack(rows), *(results[key] for key in keys))

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 
-State = PyTree
+State: TypeAlias = Any
+"""A pytree of arrays."""
 Map = Callable[[State], State]
 Residual = Callable[[Any, State], State]
 Factor = Callable[[Float[Array, "n n"]], Map]

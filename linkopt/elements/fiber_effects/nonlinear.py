@@ -61,7 +61,7 @@ class Interference(Effect):
         cross, own, inband_mw2 = self.cross, self.own, light.inband_mw**2
         if isinstance(cross, Kernel | ClosedForm):
             cross = cross.matrix(light.grid, self.anchors)
-        if own is None:
+        if own is None or light.grid.fill is None:
             return inband_mw2 @ cross
         # The ASE beside a channel's band interferes as well, at its own lower density.
         all_mw2 = inband_mw2 + light.ase_mw**2 * (light.grid.fill - 1)
