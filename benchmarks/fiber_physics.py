@@ -107,7 +107,8 @@ def gnpy(seed: int = 0, count: int = 4, whole_ghz: float = 500):
     for link in links:
         (fiber,), errors = link.elements, _gnpy_errors_db(link)
         print(
-            f"{fiber.length_km:.0f} km, {fiber.effective_area_um2:g} µm², {len(fiber.pumps)} pumps:",
+            f"{fiber.length_km:.0f} km, {fiber.effective_area_um2:g} µm²,",
+            f"{len(fiber.pumps)} pumps:",
             "signal {:.3f}, interference {:.3f}, pump noise {:.3f} dB".format(*errors),
             flush=True,
         )
