@@ -159,8 +159,12 @@ def _optimum(outcome: Outcome, choice: _Choice) -> Optimum:
     if "nominal" in choice.baselines:
         score, *others = np.multiply(choice.judge([point, *choice.baselines.values()]), aim.unit)
         scores = dict(zip(choice.baselines, map(float, others), strict=True))
-        report = {"percentile": link.robust.percentile, "score": float(score), "baselines": scores}
-        report["unit"] = problem.objective.score_unit
+        report = {
+            "percentile": link.robust.percentile,
+            "score": float(score),
+            "baselines": scores,
+            "unit": problem.objective.score_unit,
+        }
     return Optimum(
         **{field.name: getattr(result, field.name) for field in fields(result)},
         objective=problem.objective.name,

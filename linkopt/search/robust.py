@@ -122,8 +122,8 @@ class _Model:
             slack = self.local.slack + self.by_slack @ (values - self.anchor)
             return Local.dense(term, slack, (slopes, self.by_slack))
 
-        changes = {"goal": Goal.RAISE, "scale": nominal.scale / 2, "tolerance_db": _TOLERANCE_DB}
-        return replace(nominal, at=remembering(at), **changes)  # type: ignore[arg-type]
+        smooth = replace(nominal, at=remembering(at), goal=Goal.RAISE, tolerance_db=_TOLERANCE_DB)
+        return replace(smooth, scale=nominal.scale / 2)
 
     def near_anchor(self) -> Program:
         """With the true limits."""
