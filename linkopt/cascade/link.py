@@ -203,6 +203,11 @@ class Link:
 
     def with_launch(self, launch_dbm: Any) -> Self:
         """The same link with another launch. A channel at NaN or minus infinity is dark."""
+        if isinstance(launch_dbm, Light | Spectrum):
+            raise InputError(
+                "a launch is powers in dBm. Only `propagate`, `spectra` and `transmit` take "
+                "another link's light; to evaluate two links as one, join their `elements`."
+            )
         values = np.asarray(launch_dbm if isinstance(launch_dbm, _ARRAYS) else 0.0)
         per_channel = values.shape == self.frequency_thz.shape and values.dtype.kind == "f"
         if per_channel and (dark := ~(values > -np.inf)).any():

@@ -2,7 +2,6 @@
 
 import builtins
 from collections.abc import Hashable, Iterator, Mapping
-from functools import cache
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -23,7 +22,10 @@ Offset = Annotated[Curve, curve(-100, 100), PER_CHANNEL]
 KINDS: dict[str, type["Element"]] = {}
 """The class that each `type` of a link file stands for."""
 
+_RESERVED = ("repeat", "models")
 _SCALAR_SCALE = 2.0
+_DIGITS, _CURVE_DIGITS = 7, 6
+"""What a changed number keeps. A curve keeps fewer, so that a level one becomes one number."""
 
 
 class Element(Part):
@@ -44,8 +46,7 @@ class Element(Part):
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if "type" not in vars(cls) and cls.block is Plain:
             cls.type = cls.__name__.lower()
-        earlier = KINDS.get(cls.type)
-        if "type" in vars(cls) and not (earlier and earlier.__module__.startswith("linkopt.")):
+        if "type" in vars(cls) and not _is_built_in(cls.type):
             KINDS[cls.type] = cls
 
     def transmit(self, light: Light) -> Light | tuple[Light, Readings]:
@@ -97,29 +98,30 @@ class Element(Part):
                 "that class from `linkopt.Element`, and put it beside a plain one."
             )
         if self.block is Plain:
-            for key, value in self:
-                if not isinstance(value, Hashable):
-                    raise InputError(f"`{key}` must be immutable: numbers, text or tuples.")
+            self._check_own()
         check_tables(self, self.channels_thz(site.grid.channel_thz))
+
+    def _check_own(self) -> None:
+        kind = builtins.type(self)
+        if self.type in _RESERVED or (_is_built_in(self.type) and KINDS[self.type] is not kind):
+            raise InputError(
+                f"link files and `parameters` already use the name `{self.type}`. Rename the "
+                f'class `{kind.__name__}`, or give it `type = "my_{self.type}"`.'
+            )
+        for key in kind.model_fields:
+            value, moved = getattr(self, key), key.removeprefix("optimize_")
+            if not isinstance(value, Hashable):
+                raise InputError(f"`{key}` must be immutable: numbers, text or tuples.")
+            movable = moved in self.number_keys() and getattr(self, moved) is not None
+            if moved != key and value and not movable:
+                raise InputError(
+                    f"`{key}` can move only a field `{moved}` that is a `float` or a "
+                    "`PerChannelValue`, and has a value."
+                )
 
     def channels_thz(self, channel_thz: np.ndarray) -> np.ndarray:
         """The channels that it acts on."""
         return channel_thz
-
-    @classmethod
-    @cache
-    def number_keys(cls) -> dict[str, bool]:
-        """The keys whose values take gradients, and whether each is a curve over frequency.
-
-        A subclass that gives a key another default keeps what its parent says of it.
-        """
-        own = {
-            key: PER_CHANNEL in field.metadata
-            for key, field in cls.model_fields.items()
-            if PER_CHANNEL in field.metadata or field.annotation in (float, float | None)
-        }
-        parents = [base.number_keys() for base in cls.__bases__ if issubclass(base, Element)]
-        return own | {key: is_curve for keys in parents for key, is_curve in keys.items()}
 
     def numbers(self, site: Site) -> dict[str, Any]:
         """Its values that take gradients. Curves are sampled on the bins."""
@@ -138,8 +140,12 @@ class Element(Part):
         numbers, values = self.numbers(site), {}
         for key, offset in offsets.items():
             value = numbers[key] + offset
-            is_curve = self.number_keys().get(key)
-            values[key] = as_curve(site, value) if is_curve else _as_typed(value)
+            if self.number_keys().get(key):
+                values[key] = as_curve(site, value, numbers[key])
+            else:
+                values[key] = _as_typed(
+                    value, np.maximum(abs(value), np.abs(numbers[key])), _DIGITS
+                )
         return self.assigned(values)
 
     def settings(self, site: Site) -> dict[str, np.ndarray]:
@@ -201,20 +207,29 @@ class Element(Part):
         return iter(())
 
 
+def _is_built_in(name: str) -> bool:
+    return name in KINDS and KINDS[name].__module__.startswith("linkopt.")
+
+
 def sibling_key(key: str, word: str) -> str:
     """The key of a setting's "step" or "range": `gain_db` has `gain_step_db`."""
     stem, _, unit = key.rpartition("_")
     return f"{stem}_{word}_{'db' if (word, unit) == ('step', 'dbm') else unit}"
 
 
-def as_curve(site: Site, values: PerBin) -> Curve:
+def as_curve(site: Site, values: PerBin, given: PerBin | float = 0.0) -> Curve:
     """Values on the bins as a link file states them."""
-    values = values.round(5)
+    size = max(np.abs(values).max(), np.abs(given).max())
+    values = _as_typed(values, size, _CURVE_DIGITS)
     if not np.ptp(values):
         return float(values[0])
     return Table(frequency_thz=site.grid.frequency_thz, value=values)
 
 
-def _as_typed(value: np.ndarray) -> Any:
-    """Without the digits that single precision adds."""
-    return np.vectorize(lambda number: float(f"{number:.7g}"))(value)
+def _as_typed(values: Any, sizes: Any, digits: int) -> np.ndarray:
+    """Without the digits that single precision adds to sums of numbers of these sizes."""
+    sizes = np.maximum(np.nan_to_num(sizes), np.finfo(np.float32).tiny)
+    decimals = digits - 1 - np.floor(np.log10(sizes)).astype(int)
+    return np.vectorize(lambda value, count: round(float(value), int(count)) + 0.0)(
+        values, decimals
+    )

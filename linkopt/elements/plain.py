@@ -4,8 +4,10 @@ from collections.abc import Hashable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from functools import partial
+from itertools import starmap, zip_longest
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from edfa_jax.errors import InputError
@@ -25,11 +27,11 @@ class Plain(Block):
     @classmethod
     def kind(cls, run: Run) -> Hashable:
         element = run[0].element
-        skipped = ("name", *element.number_keys())
+        numbers = element.number_keys()
         return element.__class__, tuple(
             (key, value)
-            for key, value in element
-            if value is None or not (key in skipped or key.startswith("optimize_"))
+            for key, value in _fields(element).items()
+            if value is None or key not in numbers
         )
 
     @classmethod
@@ -38,11 +40,18 @@ class Plain(Block):
         ones = np.ones(len(site.grid.baud_gbd))
         light = Light(ones, ones, ones, ones, site.grid.as_leaves)
         numbers = {key: np.asarray(value) for key, value in site.element.numbers(site).items()}
+        for run in runs:
+            _check_private(run[0].element)
         try:
             act = partial(_act, site.element)
             snapshot, constants = take_snapshot(act, cls.kind(runs[0]), numbers, light)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
-            cause = str(error).partition("\n")[0]
+            if isinstance(error, AttributeError) and _is_hidden(error.name or ""):
+                raise InputError(
+                    f"its `transmit` cannot read `{error.name}`. Keep what it needs in a field of "
+                    "your own, and what follows from fields in a property."
+                ) from error
+            cause = str(error).partition("\n")[0].rstrip(".") + "."
             raise InputError(
                 f"its `transmit` failed: {cause} It takes a `Light` and gives one, and computes "
                 "with `jax.numpy`, on arrays of the shape of `light.frequency_thz`."
@@ -57,8 +66,35 @@ class Plain(Block):
         return light.with_powers(powers), readings
 
 
+def _is_hidden(key: str) -> bool:
+    """Elements that differ only in these share one traced `transmit`, which must not read them."""
+    return key == "name" or key.startswith(("optimize_", "_"))
+
+
+def _fields(element: Any) -> dict[str, Any]:
+    return {key: getattr(element, key) for key in type(element).model_fields if not _is_hidden(key)}
+
+
+def _rebuilt(element: Any, numbers: Numbers) -> Any:
+    """A copy made from the fields alone, so that nothing derived from other numbers survives."""
+    copy = element.model_construct(**_fields(element) | dict(numbers))
+    for key in filter(_is_hidden, type(element).model_fields):
+        vars(copy).pop(key, None)
+    return copy
+
+
+def _check_private(element: Any) -> None:
+    if not element.__pydantic_private__:
+        return
+    again = _rebuilt(element, {}).__pydantic_private__
+    for key, value in element.__pydantic_private__.items():
+        pair = (jax.tree.leaves(side) for side in (value, again.get(key)))
+        if not all(starmap(np.array_equal, zip_longest(*pair))):
+            raise InputError(f"`{key}` would not follow its numbers. Make it a property.")
+
+
 def _act(element: Any, numbers: Numbers, light: Light) -> tuple[Powers, Readings]:
-    answer = element.model_copy(update=numbers).transmit(light)
+    answer = _rebuilt(element, numbers).transmit(light)
     after, readings = answer if type(answer) is tuple and len(answer) == 2 else (answer, {})
     if not isinstance(after, Light):
         raise TypeError(f"it gave a {type(after).__name__}.")

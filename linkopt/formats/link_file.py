@@ -235,7 +235,10 @@ def literal(value: Any, folder: Path) -> str:
 def _known(element: Element) -> Element:
     """The element as the class that its type stands for, which a subclass's defaults are not."""
     kind = KINDS[element.type]
-    if type(element).__qualname__ == kind.__qualname__:
+    if (type(element).__module__, type(element).__qualname__) == (
+        kind.__module__,
+        kind.__qualname__,
+    ):
         return element
     defaults = {key: field.default for key, field in kind.model_fields.items()}
     with located(f"a link file holds `{type(element).__name__}` as a {element.type}"):

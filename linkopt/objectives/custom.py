@@ -37,8 +37,13 @@ class Custom(Objective):
         identity = function if isinstance(function, Hashable) else object()
         try:
             snapshot, constants = take_snapshot(
-                lambda spectrum: jnp.ravel(jnp.asarray(function(spectrum), float)), identity, given
+                lambda spectrum: _entries(function(spectrum)), identity, given
             )
+        except jax.errors.NonConcreteBooleanIndexError as error:
+            raise InputError(
+                "the objective picks entries by a mask made from the spectrum, which JAX cannot "
+                "trace. Use a NumPy mask or `jnp.where`. Dark channels are left out for you."
+            ) from error
         except jax.errors.JAXTypeError as error:
             raise InputError(
                 "the objective has no gradient, since JAX cannot trace it. Use `jax.numpy`, and "
@@ -81,6 +86,14 @@ class Custom(Objective):
 
         scores, slopes = jax.vmap(jax.value_and_grad(score))(jnp.array([0, *_PROBES_DB]))
         return bool(slopes.any() and scores.max() <= scores[0])
+
+
+def _entries(answer: Any) -> Float[Array, " terms"]:
+    """What the function gave, which may be several arrays of any shapes, end to end."""
+    parts = [jnp.ravel(jnp.asarray(part, float)) for part in jax.tree.leaves(answer)]
+    if not sum(part.size for part in parts):
+        raise InputError("the objective gave no number. Check its `return` and its indices.")
+    return jnp.concatenate(parts)
 
 
 def _changed(spectrum: Spectrum, change: Callable[[str, Array], Array]) -> Spectrum:

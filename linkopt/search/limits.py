@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from edfa_jax.errors import InputError
 from linkopt.cascade.layout import Layout
 from linkopt.cascade.link import Link
 from linkopt.search.live import Hold
@@ -55,6 +56,11 @@ def element_bounds(
     for site in link.sites:
         slot, cell = layout.cells[site.place]
         for limit in site.element.limits(site):
+            if (slot, limit.reading) not in rows.readings:
+                raise InputError(
+                    f"{site.label} limits `{limit.reading}`, but its `transmit` gives no reading "
+                    "of that name that is one number."
+                )
             row = rows.readings[slot, limit.reading] + cell
             if limit.yields and limit.side * (given[row] - limit.bound) > 0:
                 yield Bound(row, limit.side, given[row], limit.yields.format(given[row]))

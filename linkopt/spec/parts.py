@@ -2,10 +2,10 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
-from types import NoneType
-from typing import Annotated, Any, Self, get_args
+from types import NoneType, UnionType
+from typing import Annotated, Any, Self, Union, get_args, get_origin
 
 import numpy as np
 from pydantic import (
@@ -45,12 +45,23 @@ class Part(BaseModel):
 
     def per_channel(self) -> dict[str, tuple[Any, ...]]:
         """The values that were given as one per channel."""
-        fields = type(self).model_fields
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if isinstance(value, tuple) and PER_CHANNEL in fields[key].metadata
-        }
+        curves = (key for key, is_curve in self.number_keys().items() if is_curve)
+        return {key: value for key in curves if isinstance(value := getattr(self, key), tuple)}
+
+    @classmethod
+    @cache
+    def number_keys(cls) -> dict[str, bool]:
+        """The keys that hold real numbers, and whether each is a curve over frequency.
+
+        A subclass that gives a key another default keeps what its parent says of it.
+        """
+        keys = {}
+        for key, field in cls.model_fields.items():
+            parts = [*_unwrapped(field.annotation), *field.metadata]
+            if PER_CHANNEL in parts or float in parts:
+                keys[key] = PER_CHANNEL in parts
+        parents = [base.number_keys() for base in cls.__bases__ if issubclass(base, Part)]
+        return keys | {key: is_curve for parent in parents for key, is_curve in parent.items()}
 
     def in_order(self, order: np.ndarray) -> Self:
         """A copy whose lists of one value per channel are in this order."""
@@ -84,8 +95,19 @@ class Part(BaseModel):
         if error["type"] == "value_error":
             cause = error["ctx"]["error"]
             return f"`{key}`: {cause}" if key else str(cause)
+        if error["type"] == "list_type" and isinstance(error["input"], tuple):
+            return f"`{key}` is declared a list, which can change. Declare it `tuple[float, ...]`."
         demand = error["msg"].removeprefix("Input ")
         return f"`{key}` {demand}, but is {reprlib.repr(error['input'])}."
+
+
+def _unwrapped(annotation: Any) -> Iterator[Any]:
+    """The members of a union, and whatever annotates them."""
+    if get_origin(annotation) not in (Annotated, Union, UnionType):
+        yield annotation
+        return
+    for part in get_args(annotation):
+        yield from _unwrapped(part)
 
 
 def _native(value: Any) -> Any:

@@ -1,7 +1,10 @@
 """Users' own elements, and subclasses of ours."""
 
+from functools import cached_property
+
 import jax.numpy as jnp
 import numpy as np
+import pydantic
 import pytest
 
 import linkopt
@@ -76,6 +79,68 @@ def test_a_subclass_of_fiber_is_a_fiber(plan, tmp_path):
         assert evaluate(link).signal_dbm == pytest.approx(-16, abs=0.5)
 
 
+class Derived(Element):
+    first_db: float
+    second_db: pydantic.PositiveFloat | None = None
+    third_db: linkopt.PerChannelValue | None = None
+    _first_db: float = 0.0
+    _table = np.zeros(3)
+
+    def model_post_init(self, context):
+        self._first_db = self.first_db
+
+    @cached_property
+    def sum_db(self):
+        return self._first_db + self.second_db
+
+    def transmit(self, light):
+        return light.attenuated(self.sum_db + self.third_db + self._table[0])
+
+
+def test_derived_and_optional_numbers_are_each_elements_own(plan):
+    elements = [Derived(first_db=db, second_db=1, third_db=RAMP) for db in (1, 5)]
+    assert elements[0].sum_db == 2
+    link = Link(plan, elements)
+    assert link.propagate().signal_dbm == pytest.approx(-8 - 2 * RAMP, abs=1e-4)
+    changed = {"derived": {"first_db": 2, "second_db": 3, "third_db": 0}}
+    assert link.propagate(parameters=changed).signal_dbm == pytest.approx(-10, abs=1e-4)
+
+
+def test_changed_numbers_are_stated_as_given_however_small(plan):
+    link = Link(plan, [Fiber(length_km=90.1), Tap(loss_db=2e-6)])
+    fiber, tap = link.with_parameters(
+        {"fiber": {"length_km": 0.01}, "tap": {"loss_db": 3e-6}}
+    ).elements
+    assert (fiber.length_km, tap.loss_db) == (0.01, 3e-6)
+
+
+class Named(Element):
+    def transmit(self, light):
+        return light.attenuated({"short": 1, "long": 5}[self.name])
+
+
+class Stale(Element):
+    loss_db: float = 3.0
+    _gain: float = 1.0
+
+    @pydantic.model_validator(mode="after")
+    def _derive(self):
+        self._gain = 10 ** (-self.loss_db / 10)
+        return self
+
+    def transmit(self, light):
+        return light.scaled(self._gain)
+
+
+class Counted(Tap):
+    ways: int = 2
+    optimize_ways: tuple[float, float] = (1, 4)
+
+
+class Attenuator(Tap):
+    pass
+
+
 class Inert(Element):
     loss_db: float = 3.0
 
@@ -105,6 +170,10 @@ class Overriding(Fiber):
         (Forgetful(), "element 2 .* takes a `Light` and gives one"),
         (Branching(), "element 2 .* `jax.numpy`"),
         (Overriding(length_km=1), "element 2 .* does not call the `transmit`"),
+        (Named(name="long"), "element 2 .* cannot read `name`"),
+        (Stale(), "element 2 .* `_gain` would not follow"),
+        (Counted(), "element 2 .* `optimize_ways` can move only"),
+        (Attenuator(), "element 2 .* already use the name `attenuator`"),
         (lambda light: light, "element 2 is a function"),
     ],
 )

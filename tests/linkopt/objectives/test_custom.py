@@ -39,3 +39,16 @@ def test_channels_that_are_dark_by_chance_do_not_score_zero(chain):
 def test_a_function_with_no_gradient_is_refused(chain, function):
     with pytest.raises(InputError, match="no gradient"):
         optimize(chain(), function)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda spectrum: None, "no number"),
+        (lambda spectrum: (spectrum.gsnr_db[:0], spectrum.osnr_db[1000:]), "no number"),
+        (lambda spectrum: spectrum.gsnr_db[spectrum.lit], "mask"),
+    ],
+)
+def test_a_function_that_gives_no_entries_is_refused(chain, function, cause):
+    with pytest.raises(InputError, match=cause):
+        optimize(chain(), function)
