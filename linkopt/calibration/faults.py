@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.linalg import solve_triangular
 from scipy.ndimage import median_filter
 
 from edfa_jax.units import to_linear, total_dbm
-from linkopt.calibration.priors import LOSS, TAPS, Term
+from linkopt.calibration.priors import FAULT_DB, LOSS, TAPS, Term
 from linkopt.calibration.problem import TYPICAL_DB, LineProblem, Weighting
 from linkopt.calibration.readings import Quantity, Readings
 
 _LEVEL_NOISE_DB = 0.1
+_WORTH = 0.01
 _LEAST_STEP_DB, _STEP_SIGMAS = 0.25, 7.0
 """A change of the line is believed once it is this large at some monitor, and this clear."""
 _ALIKE, _TIE = 0.995, 4.0
@@ -20,6 +22,8 @@ _ALIKE, _TIE = 0.995, 4.0
 _NEIGHBORS, _STRAY_SIGMAS = 5, 4.0
 _BROKEN_DB, _BROKEN_TIMES = 0.6, 8.0
 """A record is broken if it misses by this much, and by so many times the usual miss."""
+_KIN_TIMES = 3.0
+"""A launch that was misread spoils all its records, so beside a broken one this much is enough."""
 _GLITCH_DB, _GLITCH_TIMES = 0.5, 6.0
 """The same for one channel, against the miss that a tenth of all channels exceed."""
 _LEAST_PEERS = 3
@@ -63,18 +67,30 @@ def _widened(problem: LineProblem, slopes: np.ndarray, miss_db: np.ndarray) -> n
     extra = [(term.fault**2 - 1) * slopes[:, part] @ slopes[:, part].T for term, part in faults]
     plain = _covariance(slopes)
 
-    def cost(chosen: frozenset[int]) -> float:
-        covariance = plain + sum(extra[index] for index in chosen)
-        misfit = miss_db @ np.linalg.solve(covariance, miss_db) + np.linalg.slogdet(covariance)[1]
-        return misfit / 2 + sum(faults[index][0].odds for index in chosen)
+    def cost(covariance: np.ndarray, chosen: frozenset[int]) -> float:
+        root = np.linalg.cholesky(covariance)
+        misfit = np.square(solve_triangular(root, miss_db, lower=True)).sum() / 2
+        return misfit + np.log(root.diagonal()).sum() + sum(faults[at][0].odds for at in chosen)
 
-    def descend(chosen: frozenset[int]) -> frozenset[int]:
-        best = min([chosen, *(chosen ^ {index} for index in range(len(faults)))], key=cost)
-        return chosen if best == chosen else descend(best)
+    def descend(chosen: frozenset[int]) -> tuple[float, frozenset[int]]:
+        while True:
+            now = plain + sum(extra[index] for index in chosen)
+            costs = [
+                cost(now - own if index in chosen else now + own, chosen ^ {index})
+                for index, own in enumerate(extra)
+            ]
+            if min(costs, default=np.inf) > (present := cost(now, chosen)) - _WORTH:
+                return present, chosen
+            chosen ^= {int(np.argmin(costs))}
 
-    taps = frozenset(index for index, (term, _) in enumerate(faults) if term.target == TAPS)
+    far_off = abs(miss_db) > FAULT_DB
+    taps = frozenset(
+        index
+        for index, (term, part) in enumerate(faults)
+        if term.target == TAPS and slopes[far_off, part].any()
+    )
     scale = np.ones(slopes.shape[1])
-    for index in min(descend(frozenset()), descend(taps), key=cost):
+    for index in min(map(descend, {frozenset(), taps}), key=lambda found: found[0])[1]:
         scale[faults[index][1]] = faults[index][0].fault
     return scale
 
@@ -83,7 +99,8 @@ def stray(
     problem: LineProblem, readings: Readings, miss_db: Misses
 ) -> Bool[np.ndarray, "rows channels"]:
     """Readings that lie far from all others of their kind: whole records, or single channels."""
-    strays = np.zeros(miss_db.shape, bool)
+    strays, large = np.zeros(miss_db.shape, bool), np.zeros(readings.size, bool)
+    lost = large.copy()
     for rows in problem.groups(readings):
         own_db = miss_db[rows]
         level_db = np.nanmedian(own_db, axis=1, keepdims=True)
@@ -92,9 +109,11 @@ def stray(
             own_db[:, peers] -= np.nanmedian((own_db - level_db)[:, peers], axis=0)
         size_db = np.nanmedian(abs(own_db), axis=1)
         broken = size_db > max(_BROKEN_DB, _BROKEN_TIMES * np.median(size_db))
+        lost[rows], large[rows] = broken, size_db > max(_BROKEN_DB, _KIN_TIMES * np.median(size_db))
         spike_db = abs(own_db - level_db)
         usual_db = np.nanquantile(spike_db[~broken], 0.9)
         strays[rows] = broken[:, None] | (spike_db > max(_GLITCH_DB, _GLITCH_TIMES * usual_db))
+    strays[large & np.isin(readings.launch, readings.launch[lost])] = True
     return strays & ~np.isnan(miss_db)
 
 

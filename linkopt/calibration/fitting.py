@@ -27,6 +27,8 @@ from linkopt.spec.sections import Calibrated
 MAX_MISS_DB = 100.0
 _EXPECTED_PASSES = 16
 _SHOWN_DRAWS = 24
+_TELLING_RECORDS = 3
+"""Fewer cannot tell a channel's own gain from noise."""
 
 
 def calibrate(
@@ -133,8 +135,11 @@ def _adopt_small_gains(
 ) -> None:
     """At the far end, a gain per channel too small to be blamed on the monitor is the line's."""
     far_end = Monitor(len(problem.parts.last) - 1, Quantity.SPECTRUM)
-    if far_end in problem.survey.monitors:
-        member = problem.member[problem.survey.monitors.index(far_end)]
+    if far_end not in problem.survey.monitors:
+        return
+    index = problem.survey.monitors.index(far_end)
+    if np.count_nonzero(problem.survey.readings.monitor == index) >= _TELLING_RECORDS:
+        member = problem.member[index]
         shapes, grid = problem.own_shapes[member], problem.monitors.link.grid
         if (best.departures[member] @ shapes).std() < findings.NOTABLE_GAIN_DB:
             change[LOSS][-1] -= grid.on_bins(best.departures[member] @ shapes)

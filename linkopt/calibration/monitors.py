@@ -168,6 +168,7 @@ def _seats(link: Link, model: Any) -> Iterator[_Seats]:
             yield _Seats(model, sampler, slot, stages, rows)
 
 
+@partial(jax.jit, inline=True)  # Both programs then share one trace.
 def _read(line: Line, wires: BySlot, gains: Mapping[int, Array], row: _Row) -> PerChannel:
     fields: list[dict[str, Any]] = [{} for _ in line.slots]
     for slot, change in gains.items():

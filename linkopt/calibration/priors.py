@@ -15,7 +15,7 @@ from linkopt.cascade.link import Link
 LOSS, NOISE_FIGURE = "extra_loss_db", "noise_figure_ripple_db"
 TAPS = "taps"
 """The target of terms that act on monitors alone. Its members are the monitors."""
-FACTORS = {"raman_strength": (0.0, 10.0), "pump_efficiency": (0.05, 2.0)}
+FACTORS = {"raman_strength": (0.001, 9.99), "pump_efficiency": (0.05, 9.99)}
 """The numbers that are factors, and the bounds within which they are fitted."""
 FAULT_DB = 3.0
 TAP_DB = 15.0
@@ -25,7 +25,7 @@ _RARER = 2.5
 _OPEN = 0.5
 """The anchor of shapes whose size the readings should decide nearly alone."""
 _SHAPE_THZ, _RIPPLE_THZ, _DETAIL_THZ = 1.0, 0.25, 0.05
-_MONITOR_DB, _MONITOR_SHAPE_DB, _MONITOR_CHANNEL_DB = 0.1, 0.1, 0.05
+_MONITOR_DB, _MONITOR_SHAPE_DB, _MONITOR_CHANNEL_DB = 0.05, 0.1, 0.05
 NEGLIGIBLE_DB = 1e-3
 _LEVELS, _SECTIONS, _MOST_SECTIONS = 48, 4, 10
 """Elements are corrected in groups: in level, in shape, and in shape where monitors part them."""
@@ -172,7 +172,7 @@ def _taps(parts: Parts, survey: Survey) -> Iterator[Term]:
     for index in np.flatnonzero(powers):
         scale_db = NEGLIGIBLE_DB if index == reference or powers.sum() == 1 else _MONITOR_DB
         who = scale_db * (np.arange(len(powers)) == index)[None]
-        yield Term(TAPS, who, one, 4, fault=TAP_DB / scale_db, odds=_RARER)
+        yield Term(TAPS, who, one, 8, fault=TAP_DB / scale_db, odds=_RARER)
 
 
 def monitor_shapes(parts: Parts, element: int) -> tuple[np.ndarray, np.ndarray]:

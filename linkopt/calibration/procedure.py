@@ -26,8 +26,9 @@ _LAUNCH_CORRELATION = 0.5
 """How far the errors of one launch go together, from one monitor to the next."""
 _ODD_NOISE_DB = 1.0
 """Spectra whose noise is this far from the link's may have been read in another resolution."""
-_MODEL_ODDS = 3.0
-"""The log-odds by which the readings must favor a model over ideal amplifiers."""
+_MODEL_ODDS, _CLEAR_ODDS = 3.0, 100.0
+"""The log-odds by which readings must favor a model over ideal amplifiers, and with which one
+round decides that."""
 
 
 class Change(NamedTuple):
@@ -139,11 +140,12 @@ def without_needless_models(
         readings=readings._replace(value_db=readings.value_db - bias_db),
     )
     solver, (best, scales) = plain.solver(), _carried(plain, state)
-    for _ in range(2):
+    rival = state.solver().log_evidence(state.fit)
+    for odds in (_CLEAR_ODDS, _MODEL_ODDS):
         fit, _ = solver.round(best, state.fit.noise, scales)
         best, scales = fit.best, fit.posterior.scales
-    if state.solver().log_evidence(state.fit) > solver.log_evidence(fit) + _MODEL_ODDS:
-        return state, list(learners)
+        if rival > solver.log_evidence(fit) + odds:
+            return state, list(learners)
     fit = solver.refine(best, fit.noise, scales)
     return plain._replace(fit=fit), [learner for learner in learners if not learner.was_ideal]
 
