@@ -46,10 +46,16 @@ _MEDIUM = re.compile(
 )
 _ABOUT_MEDIUM = re.compile(
     rf"{AXIS_WORDS}|medi|axis|unit|\b(?:[nup]m|in|ref\w*|mode|index|scale|calib\w*|correct\w*)\b"
-    r"|^(?!.*(?:cool|purge|gas))(?:.*[,;:=|\t])?\W*(?:standard )?(?:air|vac\w*)"
+    r"|\bnot (?:air|vac)|^(?!.*(?:cool|purge|gas))(?:.*[,;:=|\t])?\W*(?:standard )?(?:air|vac\w*)"
     r"(?:\W+(?:on|off|yes|no|true|false|0|1))?\W*$"
 )
 _SCALED = re.compile(r"(\d\d|\d[.e^]\W?\d|[x*] ?\d)\s*$")
+_SCALED_AFTER = re.compile(r"[\s)\]]*[x*\u00d7] ?\d")
+_DENSITY_TITLE = re.compile(r"\b(psd|density)\b(?!.*(/|per) ?(rbw|res))")
+_DENSITY_SETTING = re.compile(
+    r"\W*(?:(?:power |spectral |level )*(?:psd|density)\W+(?:on|yes|true|1)"
+    rf"|(?:(?:{LEVEL_WORDS}|data|trace)\W+(?:is |are )?)?normali[sz]ed to {NUMBER} ?{SPECTRAL})\W*"
+)
 _UNIT_KEY = re.compile(
     rf"\W*(?P<of>(?:[xy]|{AXIS_WORDS}|{LEVEL_WORDS}|data|vertical|horizontal)?\W*(?:axis)?)\W*"
     r"units?(?![a-z])\W*(?P<value>\w.*|%)"
@@ -124,7 +130,15 @@ class Header:
                     "Name it above the column, or give --level-unit."
                 )
             unit = units.MW if linear else units.DBM
-        return unit._replace(per=unit.per or units.NM) if self._stated(_per_nm) else unit
+        if self._stated(_per_nm):
+            return unit._replace(per=unit.per or units.NM)
+        setting = self._stated(_density_settings, f"{self.sweep.axis_title},{title}")
+        if not unit.per and (said := title if _DENSITY_TITLE.search(title) else setting):
+            raise InputError(
+                f"`{said[:60]}` makes the levels a density, and their unit has no bandwidth. "
+                "Give --level-unit, such as dBm/nm or dBm/RBW."
+            )
+        return unit
 
     def resolution(self) -> Spectral | None:
         """The resolution bandwidth: the actual one where it is given, or else the setting."""
@@ -196,9 +210,8 @@ def level_unit(title: str) -> Level | None:
     if found := units.find_level(title):
         unit, before, after = found
         unread = re.match(r"\W*(/|per\b|\^)", after) or units.find_spectral(after)
-        if not (
-            unread or _SCALED.search(before) or re.search(r"\b(norm|rel)", f"{before} {after}")
-        ):
+        scaled = _SCALED.search(before) or _SCALED_AFTER.match(after)
+        if not (unread or scaled or re.search(r"\b(norm|rel)", f"{before} {after}")):
             return unit
     elif not (_NOT_A_POWER.search(title) or _unknown_in_brackets(title)):
         return None
@@ -250,6 +263,10 @@ def _level_units(line: str, strict: bool) -> list[Level]:
 def _per_nm(line: str) -> list[bool]:
     """Yokogawa's flag for levels as a density."""
     return _flag(line, "lsunt", {"0": False, "1": True})
+
+
+def _density_settings(line: str) -> list[str]:
+    return [line] if _DENSITY_SETTING.fullmatch(line) else []
 
 
 def _media(line: str) -> list[bool]:

@@ -147,6 +147,7 @@ FORMS = [
             "VAC/AIR=air",
             "Standard,Air",
             "InAir,true",
+            "Air (not vacuum)",
             "Wavelength (nm),Level\n(air),dBm",
         )
     ),
@@ -159,6 +160,8 @@ FORMS = [
             "Noise level,-70,dBm/nm",
             "Unit,amp-1",
             "Air,False",
+            "Power density,Off",
+            "Wavelength (nm),PSD (dBm/RBW)",
             "WL mode;Vacuum",
         )
     ),
@@ -182,6 +185,10 @@ def test_settings_may_follow_the_numbers(read):
         (RBW + "nm;intensity_counts", (NM, MW), "counts"),
         (RBW + "nm;mW/cm2", (NM, MW), "mw/cm2"),
         (RBW + "nm;Level (1e-3 W)", (NM, MW), "1e-3 w"),
+        (RBW + "nm;Power (mW) x 1000", (NM, MW), "x 1000"),
+        (RBW + "nm;Power density (dBm)", (), "density.*no bandwidth"),
+        (RBW + "Power density,On", (), "density,on"),
+        (RBW + "Levels normalized to 0.1 nm", (), "normalized to 0.1 nm"),
         (RBW + "nm;dBm/sr", (), "dbm/sr"),
         (RBW + "Unit,furlongs", (), "furlongs"),
         (THORLABS.format("nm_air", "dBm_norm"), (), "dbm norm"),
