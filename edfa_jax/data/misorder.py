@@ -3,14 +3,19 @@
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 Spectra = Float[np.ndarray, "records channels"]
+Slip = tuple[str, Spectra, Spectra, Spectra]
+"""What is wrong, the inputs, the outputs as given and the outputs with the slip undone."""
 
 MISORDER_ADVICE = "Put each output under its own channel's `out_` header, in its input's row."
 SAMPLE_RECORDS = 200
 CLEAR_RATIO = 3.0
 """Another order is believed only where it makes the gain this many times more regular."""
+_RECORD_RATIO = 5.0
+"""The same for a single record, in which chance plays a larger part."""
+_SHIFTS = ((slice(None, -1), slice(1, None)), (slice(1, None), slice(None, -1)))
 _LEAST_MISFIT_DB = 0.3
 _LEAST_UNMATCHED = 0.1
 _LEAST_CELLS = 12
@@ -39,19 +44,42 @@ def misorder(input_dbm: Spectra, output_dbm: Spectra) -> str | None:
     return None
 
 
-def _orders(inputs: Spectra, outputs: Spectra) -> Iterator[tuple[str, Spectra, Spectra, Spectra]]:
-    """Each slip, with the inputs, the outputs as given and the outputs with the slip undone."""
+def misordered_records(input_dbm: Spectra, output_dbm: Spectra) -> Bool[np.ndarray, " records"]:
+    """The records whose own gain is jagged, and smooth once a slip of the channels is undone."""
+    found = np.zeros(len(input_dbm), bool)
+    jagged = _jaggedness_db(output_dbm - input_dbm) > _LEAST_MISFIT_DB
+    used = ~np.isnan(np.fmax(input_dbm, output_dbm)[jagged]).all(axis=0)
+    for _, inputs, given, moved in _slips(input_dbm[jagged][:, used], output_dbm[jagged][:, used]):
+        before_db, after_db = _jaggedness_db(given - inputs), _jaggedness_db(moved - inputs)
+        found[jagged] |= before_db > _RECORD_RATIO * after_db
+    return found
+
+
+def _jaggedness_db(gain_db: Spectra) -> Float[np.ndarray, " records"]:
+    """Each record's mean bend between neighboring channels. NaN where too few are lit."""
+    bend_db = np.abs(np.diff(gain_db, 2, axis=1))
+    counts = (~np.isnan(bend_db)).sum(axis=1)
+    return np.nansum(bend_db, axis=1) / np.where(counts >= _LEAST_CELLS, counts, np.nan)
+
+
+def _orders(inputs: Spectra, outputs: Spectra) -> Iterator[Slip]:
+    """The slips of the channels, and of the rows."""
+    yield from _slips(inputs, outputs)
+    if len(inputs) > _LEAST_CELLS // 2:
+        for own, other in _SHIFTS:
+            yield "the outputs are shifted by one row", inputs[own], outputs[own], outputs[other]
+
+
+def _slips(inputs: Spectra, outputs: Spectra) -> Iterator[Slip]:
+    """The slips within a record."""
     yield "the outputs are in reverse channel order", inputs, outputs, outputs[:, ::-1]
-    early, late = slice(None, -1), slice(1, None)
-    for own, other in ((early, late), (late, early)):
+    for own, other in _SHIFTS:
         yield (
             "the outputs are shifted by one channel",
             inputs[:, own],
             outputs[:, own],
             outputs[:, other],
         )
-        if len(inputs) > _LEAST_CELLS // 2:
-            yield "the outputs are shifted by one row", inputs[own], outputs[own], outputs[other]
 
 
 def _misfits(input_dbm: Spectra, output_dbm: Spectra) -> Float[np.ndarray, " 3"]:

@@ -7,6 +7,8 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.units import total_dbm
 
+_WILD_BENDS = 10.0
+"""A bend this many times the median one is not noise."""
 _NOISE_RECORDS = 2000
 _MEDIAN_BEND = 0.6745 * 6**0.5
 """The median size of a second difference of unit Gaussian noise."""
@@ -75,9 +77,17 @@ def noise_db(data: Measurements) -> float:
         bend_db = np.diff(gain_db, 2)
         counts = (~np.isnan(bend_db)).sum(0)
         if (counts > 3).any():  # Then the fixed ripple can be told from the noise.
-            bend_db = (bend_db - np.nansum(bend_db, 0) / counts.clip(1))[:, counts > 3]
+            bend_db = _less_ripple(bend_db[:, counts > 3])
         elif not counts.any():
             bend_db = np.diff(gain_db[~np.isnan(gain_db)], 2)
         bends_db.append(bend_db[~np.isnan(bend_db)])
     sizes_db = np.abs(np.concatenate(bends_db))
     return float(np.median(sizes_db) / _MEDIAN_BEND) if sizes_db.size else 0.0
+
+
+def _less_ripple(bend_db: np.ndarray) -> np.ndarray:
+    """Each channel's bends about their mean. A few wild records would shift that, and so pass for
+    noise in all the others: they are left out of it."""
+    spread_db = np.abs(bend_db - np.nanmedian(bend_db, 0))
+    usual = spread_db <= _WILD_BENDS * np.nanmedian(spread_db)
+    return bend_db - np.where(usual, bend_db, 0).sum(0) / usual.sum(0).clip(1)

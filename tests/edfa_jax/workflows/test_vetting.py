@@ -8,7 +8,7 @@ import pytest
 
 import edfa_jax
 from edfa_jax import InputError, Measurements
-from edfa_jax.data import sketch
+from edfa_jax.data import scores, sketch
 from edfa_jax.errors import InputWarning
 from tests.edfa_jax import toy
 
@@ -121,6 +121,38 @@ def test_one_reversed_unit_of_a_fleet_is_named():
     outputs = np.where((data.unit == "b")[:, None], data.output_dbm[:, ::-1], data.output_dbm)
     with pytest.raises(InputError, match="b: the outputs are in reverse"):
         edfa_jax.train(replace(data, output_dbm=outputs))
+
+
+@pytest.mark.parametrize("slip", [np.fliplr, lambda cells: np.roll(cells, 1, axis=1)])
+def test_a_few_misordered_records_are_left_out_and_not_taken_for_noise(slip):
+    random = np.random.default_rng(0)
+    inputs = random.normal(-22, 1, (40, 48))
+    outputs = inputs + 18 + random.normal(0, 0.03, inputs.shape)
+    outputs[32:] = slip(outputs[32:])
+    data = Measurements.from_arrays(toy.GRID_THZ, inputs, outputs, gain_db=18)
+    screening = edfa_jax.screen(data)
+    assert screening.kept.tolist() == [True] * 32 + [False] * 8
+    assert "8 records: outputs in reverse channel order" in screening.describe()[0]
+    assert scores.noise_db(data) == pytest.approx(0.03, rel=0.4)
+
+
+@pytest.mark.parametrize("loss_db", [7, 20])
+def test_a_booster_behind_a_tap_is_not_taken_for_linear_powers(loss_db, tmp_path):
+    inputs = np.random.default_rng(0).uniform(-14, -10, (12, 8))
+    data = Measurements.from_arrays(toy.GRID_THZ[:8], inputs - loss_db, inputs + 15, gain_db=15)
+    frame = as_frame(data, tmp_path)
+    with pytest.raises(InputError, match=rf"{loss_db}\.0 dB above.*tap"):
+        edfa_jax.screen(edfa_jax.read_measurements(frame)).check()
+    accepted = edfa_jax.read_measurements(frame.assign(gain_as_read="yes"))
+    assert edfa_jax.screen(accepted).kept.all()
+
+
+def test_milliwatts_that_nearly_fit_as_dbm_are_not_taken_for_a_tap(tmp_path):
+    inputs = np.random.default_rng(0).uniform(-22, -18, (12, 8))
+    outputs_mw = 10 ** ((inputs + 18) / 10)
+    data = Measurements.from_arrays(toy.GRID_THZ[:8], inputs, outputs_mw, gain_db=18)
+    with pytest.raises(InputError, match="`out_` values look linear"):
+        edfa_jax.read_measurements(as_frame(data, tmp_path))
 
 
 def test_a_fit_far_worse_than_its_noise_is_named_and_mere_noise_is_not():
