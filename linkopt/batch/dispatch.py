@@ -7,6 +7,8 @@ import threading
 import warnings
 from collections.abc import Generator, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
@@ -34,6 +36,7 @@ class Workers:
         """How many jobs are thought to remain."""
         self._asked = False
         self._pool: Executor | None = None
+        self._ends = multiprocessing.Pipe(duplex=False)
 
     def next(self) -> Executor | None:
         """The executor for one more job, or None for this process."""
@@ -41,13 +44,18 @@ class Workers:
             _refuse_fork(self.executor)
         if self._asked and not self.executor and (size := self._pool_size()) > 1:
             context = multiprocessing.get_context("spawn")
-            self.executor = self._pool = ProcessPoolExecutor(size, context, _serve)
+            self.executor = self._pool = ProcessPoolExecutor(
+                size, context, _serve, (self._ends[0],)
+            )
         self._asked = True
         return self.executor
 
     def close(self) -> None:
+        """End the pool without waiting for jobs whose results nobody will take."""
         if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+            self._pool.shutdown(wait=False, cancel_futures=True)
+        for end in self._ends:
+            end.close()
 
     def _pool_size(self) -> int:
         if self.count is not None:
@@ -56,13 +64,13 @@ class Workers:
         return min(cores or 1, self.expected // _JOBS_PER_WORKER, _MAX_WORKERS)
 
 
-def _serve() -> None:
-    """A worker leaves Ctrl-C to its parent, shares a GPU, and ends if its parent is killed."""
+def _serve(parent: Connection) -> None:
+    """A worker leaves Ctrl-C to its parent, shares a GPU, and ends when its parent lets go."""
 
     def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
+        with suppress(OSError):
+            parent.poll(None)
+        os._exit(0)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
