@@ -92,7 +92,16 @@ def append(text):
         file.write(text)
 
 
+def add_column(name, first):
+    write_as("edfa traces", 1)
+    header, *rows = Path("x").read_text().splitlines()
+    pairs = [(header, name), *((row, "3") for row in rows)]
+    Path("x").write_text("".join(",".join(p[::-1] if first else p) + "\n" for p in pairs))
+
+
 USERS_FILES = {
+    "table with a note": lambda: add_column("note", first=False),
+    "table with a tap": lambda: add_column("output_loss_db", first=True),
     "notes": lambda: Path("x").write_text("Measured on Monday.\n"),
     "table": lambda: edfa_jax.write_measurements(table(False, 0), "x"),
     "UTF-16 table": lambda: Path("x").write_text("In 193,1;Out 193,1\n1;2\n", "utf-16"),
@@ -112,6 +121,15 @@ def test_no_command_replaces_the_users_own_work(kind):
         with pytest.raises(InputError, match="Choose another output"):
             write_as(name, 2)
     assert snapshot() == before
+
+
+def test_predictions_may_be_written_again_beside_their_inputs(command):
+    edfa_jax.write_measurements(table(False, 0), "data/inputs.csv")
+    edfa_jax.train(toy.measure(3)).save("amp")
+    for _ in range(2):
+        status, printed, _ = command("edfa", "predict", "amp", "data", "-o", "data/predicted.csv")
+        assert (status, "Wrote 3 predicted" in printed) == (0, True)
+    assert command("edfa", "predict", "amp", "data", "-o", "data/inputs.csv")[0] == 2
 
 
 def test_a_wrong_output_is_refused_before_the_work(command):

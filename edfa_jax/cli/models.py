@@ -117,13 +117,11 @@ def predict(model: str, files: list[Path], /, *, output: Output, json: JsonFlag 
     output
         The CSV table to write, with one row per input row.
     """
-    from edfa_jax.files.output import refuse_overwrite
-    from edfa_jax.formats.reading import list_files, read_measurements
+    from edfa_jax.formats.reading import read_measurements
     from edfa_jax.formats.writer import write_measurements
     from edfa_jax.models import storage
     from edfa_jax.workflows import prediction
 
-    refuse_overwrite([output], [storage.locate(model), *list_files(files)])
     result = prediction.predict(storage.load(model), read_measurements(files, outputs=False))
     write_measurements(result.records, output, result.std_db)
     if json:

@@ -48,6 +48,8 @@ _RESULTS = {
     "matrix_mse_db2": "edfa compare",
 }
 """The command behind a `result.json`, by the first of these keys that it has."""
+_ADDED_BY_HAND = {"input_loss_db", "output_loss_db"}
+"""No command writes these columns, nor any after the channels'."""
 _HEAD_BYTES = 2**20
 _LINK_HEADING = re.compile(
     rb"(?im)^[^\w#\n]{0,20}(channels|element)[ \t\"']*(\]|= *[{\[]|\.\w+ *=)"
@@ -110,6 +112,8 @@ def _table_kind(path: Path, header: bytes) -> Kind:
     columns = header.decode(errors="replace").rstrip("\r").split(",")
     if columns[0] == "unit" and columns[-1].startswith("std_"):
         return PREDICTIONS
+    if not re.fullmatch(r"[a-z]+_[\d.]+", columns[-1]) or _ADDED_BY_HAND.intersection(columns):
+        return MEASUREMENTS
     for column, kind, mark in (
         (TRACE_COLUMN, FROM_TRACES, ".+"),
         ("origin", SIMULATION, "simulated"),

@@ -91,7 +91,7 @@ def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
 
 def _read_folder(folder: Path, outputs: bool) -> list[Measurements]:
     files = list_files([folder])
-    found = {path: _read_file(path, outputs, predictions=not outputs) for path in files}
+    found = {path: _read_file(path, outputs, predictions=False) for path in files}
     if not any(found.values()):
         raise InputError(f"{folder}: no measurements in this folder. {_EXPECTED}")
     for path in (path for path, parts in found.items() if not parts):
