@@ -223,10 +223,10 @@ def as_curve(site: Site, values: PerBin, given: PerBin | float = 0.0) -> Curve:
     values = _as_typed(values, size, _CURVE_DIGITS)
     if not np.ptp(values):
         return float(values[0])
-    return Table(frequency_thz=site.grid.frequency_thz, value=values)
+    return Table(frequency_thz=tuple(site.grid.frequency_thz), value=values)
 
 
-def _as_typed(values: Any, sizes: Any, digits: int) -> np.ndarray:
+def _as_typed(values: Any, sizes: Any, digits: int) -> Any:
     """Without the digits that single precision adds to sums of numbers of these sizes."""
     sizes = np.maximum(np.nan_to_num(sizes), np.finfo(np.float32).tiny)
     decimals = digits - 1 - np.floor(np.log10(sizes)).astype(int)
