@@ -60,7 +60,7 @@ def find_learners(
 
 def with_models(link: Link, learners: Sequence[Learner]) -> Link:
     """The link whose amplifiers are the learners' units."""
-    elements = list(link.elements)
+    elements: list[Any] = list(link.elements)
     for learner in learners:
         for place, unit in learner.units.items():
             stated = {k: v for k, v in elements[place].stated().items() if k not in _IDEAL_KEYS}

@@ -80,7 +80,7 @@ def _deviation_db(
     mean, member = posterior.mean.shared, problem.member[readings.monitor[0]]
     errors = posterior.errors(_FOLD_DRAWS, rng).shared
     drawn_db = np.array([problem.predict(mean + NEAR * error, readings) for error in errors]) / NEAR
-    noise_db2 = scatter_db2(*(levels[member] for levels in noise), problem.position)
+    noise_db2 = scatter_db2(noise.channel_db[member], noise.record_db[member], problem.position)
     with np.errstate(invalid="ignore"):
         return np.sqrt(drawn_db.var(0, ddof=1) + noise_db2)
 

@@ -32,7 +32,7 @@ def corrections(link: Link, change: Change, errors: Change) -> list[dict[str, An
     rows = []
     for site in link.sites:
         mean_db, numbers = float(loss_db[site.place].mean()), site.element.numbers(site)
-        row = {"element": site.place + 1, "label": site.label, "loss_db": mean_db}
+        row: dict[Any, Any] = {"element": site.place + 1, "label": site.label, "loss_db": mean_db}
         row["loss_interval_db"] = _interval(mean_db, errors_db[:, site.place].mean(-1))
         row["shape_db"] = float(np.ptp(loss_db[site.place]))
         for key in (key for key in change if key != LOSS and key in numbers):
@@ -74,13 +74,13 @@ def changes(state: State, errors: np.ndarray) -> list[dict[str, Any]]:
     parts = {id(term): part for term, part in zip(problem.terms, problem.slices, strict=True)}
     weights = np.vstack([state.fit.best.shared, errors])
     for step, terms in sorted(state.changes, key=lambda change: change.step.since):
-        total_db = sum(effect(term, weights[:, parts[id(term)]]).sum(-2) for term in terms)
+        total_db: Any = sum(effect(term, weights[:, parts[id(term)]]).sum(-2) for term in terms)
         total_db = link.grid.on_channels(total_db) if step.monitor is None else total_db
         loss_db, tilt_db = float(total_db[0].mean()), float(total_db[0, -1] - total_db[0, 0])
         record = survey.readings.record[survey.readings.moment.searchsorted(step.since)]
         time = str(survey.data.time[record].astype("datetime64[s]")) if survey.timed else None
         places = np.flatnonzero(step.suspects).tolist()
-        row = {"elements": [place + 1 for place in places], "time": time}
+        row: dict[str, Any] = {"elements": [place + 1 for place in places], "time": time}
         row |= {"source": survey.data.source[record], "loss_db": loss_db, "tilt_db": tilt_db}
         row["loss_interval_db"] = _interval(loss_db, total_db[1:].mean(-1))
         if step.monitor is None:

@@ -101,7 +101,7 @@ def _problem(link: Link, survey: Survey, learners: Sequence[Learner], taps: bool
     twin = with_models(link, learners)
     parts = Parts(twin, survey)
     terms = [term for term in prior_terms(parts, survey, learners) if taps or term.target != TAPS]
-    keys = [term.target for term in terms if of_elements(term.target)]
+    keys = [str(term.target) for term in terms if of_elements(term.target)]
     monitors = Monitors(twin, survey, keys, [learner.model for learner in learners])
     return LineProblem(monitors, parts, survey, terms)
 
@@ -111,7 +111,7 @@ def _on_bins(link: Link, fitted: Link, change: Change) -> Change:
     old_thz, new_thz = fitted.grid.frequency_thz, link.grid.frequency_thz
     spread = np.array([np.interp(new_thz, old_thz, row) for row in np.eye(len(old_thz))])
     return {
-        key: values @ spread if key.endswith("_db") else values
+        key: values @ spread if str(key).endswith("_db") else values
         for key, values in change.items()
         if of_elements(key)
     }

@@ -41,7 +41,7 @@ class Setting(NamedTuple):
 
     element: int
     key: str
-    index: tuple[int, ...]
+    within: tuple[int, ...]
     """Its place within that number, where that is a list such as the pumps' powers."""
 
 

@@ -38,7 +38,7 @@ more at the peak. Rounded from fits to the line of Huawei Research France (docs/
 _NEAR_PEAK_DB = {"hole_0": 0.25, "hole_1": 0.05, "hole_2": 0.05, "weak_hole": 0.2, "tap": 0.2}
 _NEAR_PEAK_DB |= {"input": 0.1, "output": 0.1} | {f"moment_{order}": 0.05 for order in range(4)}
 """How far each term may depart from that pattern around the peak."""
-_MAKE_DB = {
+_MAKE_DB: dict[str, list[float]] = {
     "ripple": [0, 0.5, 0.15, 0.05, 0.02],
     "inversion": [0, 0.12, 0.05, 0.01],
     "gain": [0, 0.3, 0.1, 0.03],
@@ -60,7 +60,7 @@ _MAKE_DB = {
     "ase_strength": [0.4],
 }
 """Prior scales per tier, as in `terms`."""
-_UNIT_DB = {
+_UNIT_DB: dict[str, list[float]] = {
     "ripple": [0, 0.2, 0.05],
     "inversion": [0, 0.03],
     "hole_1": [0.02],
