@@ -73,6 +73,11 @@ class Line(NamedTuple):
         orders = (rng.permutation(len(units)) for _ in range(CHAINS_PER_FOLD if units else 0))
         return [[units[index] for index in np.resize(order, spans)] for order in orders]
 
+    def in_one_mode(self, chain: Sequence[str]) -> bool:
+        """If not, one unit's model may have no answer for the others."""
+        drives = (self.drives[unit] for unit in chain)
+        return len({(bool(own.constant_power), bool(own.constant_pump)) for own in drives}) == 1
+
     def far_end_db(self, chain: Sequence[str], stages: Sequence[Stage], launch_db: Shape) -> Shape:
         shape_db = launch_db
         for unit, stage in zip(chain, stages, strict=True):

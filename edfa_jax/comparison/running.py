@@ -136,7 +136,7 @@ def _link_costs(
     for (name, kind, number), own in stages.items():
         for chain in (chain for chain in chains[number] if own.keys() >= set(chain)):
             choices = {kind: [own[unit] for unit in chain]}
-            if kind == "intra" and len(set(chain)) > 1:
+            if kind == "intra" and len(set(chain)) > 1 and line.in_one_mode(chain):
                 choices["inter"] = [own[chain[0]]] * spans
             for test, modeled in choices.items():
                 launches[name][test].append((chain, *line.flatten(chain, modeled)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from edfa_jax.data.measurements import SETTINGS, Measurements
 from edfa_jax.data.scores import peak_normalized_error_db
 from edfa_jax.errors import Error
 from edfa_jax.models.base import GainModel
+from edfa_jax.models.info import Extent, past
+from edfa_jax.models.registry import DEFAULT
 from edfa_jax.workflows import training
 from edfa_jax.workflows.adaptation import refit
 
@@ -33,6 +36,12 @@ class Trainer:
     seed: int
     options: Mapping[str, Mapping[str, Any]]
 
+    @cached_property
+    def bands_thz(self) -> dict[str, Extent]:
+        """Where each unit would answer, in a model of all the records."""
+        info = training.describe(self.data, DEFAULT, self.band_thz)
+        return {unit: info.band_of(unit) for unit in info.units}
+
     def fit(self, architecture: str, data: Measurements) -> GainModel:
         info = training.describe(data, architecture, self.band_thz)
         # Every model is tested on every channel, even those that its own fold left dark.
@@ -49,9 +58,7 @@ class Trainer:
         if job.kind == "joint":
             learned = replace(learned, unit=np.full(len(learned), "joint", object))
         model = self.fit(job.architecture, learned)
-        # A model has no answer in a control mode that it never saw.
-        seen = [name for name in SETTINGS if not np.isnan(getattr(learned, name)).all()]
-        known = np.any([~np.isnan(getattr(self.data, name)) for name in seen], axis=0)
+        known = self._answerable(job, learned)
         trials, stages = [], {}
         for unit, own, name in self._answering(job, model, known):
             if len(rows := job.fold.test[unit][known[job.fold.test[unit]]]):
@@ -59,6 +66,15 @@ class Trainer:
             if unit in job.fold.scored and (job.kind != "intra" or unit in job.learns):
                 stages[unit] = Stage.of(own, name, self.line.frequency_thz)
         return Outcome(trials, stages)
+
+    def _answerable(self, job: Job, learned: Measurements) -> np.ndarray:
+        """Which records lie in a control mode that the job saw, and in the band of its units."""
+        data = self.data
+        seen = [name for name in SETTINGS if not np.isnan(getattr(learned, name)).all()]
+        bands_thz = {self.bands_thz[unit] for unit in job.learns}
+        outside = [data.lit[:, past(data.frequency_thz, band) > 0].any(1) for band in bands_thz]
+        in_mode = np.any([~np.isnan(getattr(data, name)) for name in seen], axis=0)
+        return in_mode & ~np.all(outside, axis=0)
 
     def _answering(
         self, job: Job, model: GainModel, known: np.ndarray

@@ -38,13 +38,14 @@ class RippleModel(GainModel):
         return RippleResponse()
 
     def terms(self, frequency_thz, units):
-        return np.array([self.arrays[unit] for unit in units], np.float32)
+        on_plan = [np.interp(frequency_thz, self.info.frequency_thz, self.arrays[u]) for u in units]
+        return np.array(on_plan, np.float32)
 
     def draw_terms(self, frequency_thz, units, count, seed):
         raise NotImplementedError
 
     def estimate(self, data, unit):
-        return Estimate(data.gain_db[:, None] + self.arrays[unit], None)
+        return Estimate(data.nominal_gain_db[:, None] + self.arrays[unit], None)
 
 
 class Ripple(Architecture):
@@ -171,6 +172,16 @@ def test_the_physics_model_gains_from_knowing_its_units():
     assert matrix["a"]["a"] < matrix["a"]["b"] < matrix["a"]["c"]
     assert 3 * costs["fleet"].ripple_db < costs["inter"].ripple_db
     assert len(plots.plot_matrix(result, "physics").texts) == 18
+
+
+def test_a_per_device_model_is_not_tried_in_another_band_or_mode():
+    a, b = toy.measure(12, units=("a",)), toy.measure(12, 1, units=("b",), power_share=1)
+    c = toy.measure(12, 2, units=("c",))
+    c = replace(c, frequency_thz=c.frequency_thz - 5.5)
+    data = edfa_jax.Measurements.concatenate([a, b, c])
+    result = edfa_jax.compare(data, architectures=["ripple"], folds=2)
+    assert "intra" in result.table["ripple"] and "inter" not in result.table["ripple"]
+    assert "intra" in result.link.table["ripple"] and "inter" not in result.link.table["ripple"]
 
 
 def test_the_command_writes_vector_figures_and_intervals(command, tmp_path):
