@@ -30,6 +30,9 @@ class PumpLaw(NamedTuple):
     """Referred to the input."""
     top_gain_db: float
     bleaching: float
+    low_db: float = -100.0
+    high_db: float = 100.0
+    """10 log10 of the least and the most pump that it was fitted to."""
 
     def gain_db(
         self, input_mw: Float[Any, " *batch"], pump_db: Float[Any, " *batch"]

@@ -85,11 +85,13 @@ def _pump_law(data: Measurements) -> PumpLaw:
     """Robust least squares on the total gain. Weak priors hold what one pump setting cannot."""
     from scipy.optimize import least_squares  # slow to import
 
+    pumps_db = data.setting_db.min(), data.setting_db.max()
     data = data[:: len(data) // SAMPLE_RECORDS + 1]
     input_mw, gain_db = to_linear(data.total_input_dbm.astype(float)), data.total_gain_db
     output_mw = input_mw * to_linear(gain_db)
     typical_mw = np.median(output_mw)
     efficiency = np.quantile(output_mw / data.pump, 0.9)
+    fitted = len(PumpLaw._fields) - len(PumpLaw._field_defaults)
 
     def law(point: np.ndarray) -> PumpLaw:
         factors = np.exp(2 * point.clip(-5, 5))
@@ -101,10 +103,10 @@ def _pump_law(data: Measurements) -> PumpLaw:
             gain_db.max() + _TYPICAL_HEADROOM_DB * np.sqrt(factors[4]),
             _TYPICAL_BLEACHING * np.sqrt(factors[5]),
         )
-        return PumpLaw(*map(float, numbers))
+        return PumpLaw(*map(float, numbers + pumps_db))
 
     def misfit(point: np.ndarray) -> np.ndarray:
         error_db = law(point).gain_db(input_mw, data.setting_db) - gain_db
         return np.append(error_db / _PUMP_MISFIT_DB, point)
 
-    return law(least_squares(misfit, np.zeros(len(PumpLaw._fields)), loss="soft_l1").x)
+    return law(least_squares(misfit, np.zeros(fitted), loss="soft_l1").x)

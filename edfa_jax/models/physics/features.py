@@ -18,6 +18,8 @@ SUMMARY_SIZE = MOMENTS + 5
 KNEE_DB = 0.15
 """How sharply the gain gives way at the pump's limit."""
 NO_LIMIT_DBM = 200.0
+_PUMP_WEIGHT = 2.0
+"""A dB of pump beyond those measured adds as much doubt as this many dB of gain."""
 
 
 class Reference(NamedTuple):
@@ -164,7 +166,9 @@ def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | No
     }
     if pump is not None:
         misses = {"": 1.0, "_gain": gain, "_input": level, "_gain_input": gain * level}
-        misses |= {"_gain_squared": features["gain_squared"], "_beyond": beyond}
+        # Another pump may give a gain that was measured, and the balance still be untried there.
+        untried = beyond + _PUMP_WEIGHT * past(setting_db, pump.low_db, pump.high_db)
+        misses |= {"_gain_squared": features["gain_squared"], "_beyond": untried}
         features |= {f"pump{name}": at_pump * value for name, value in misses.items()}
     # At constant gain an attenuator helps. In the other modes the inversion makes all of the gain.
     start_db = xp.where(at_gain, gain_db, reference.gain_db)

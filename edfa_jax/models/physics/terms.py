@@ -143,7 +143,7 @@ GAIN = Layout(
     Term("pump_input", "target", [0.2], [0.1]),
     Term("pump_gain_input", "target", [0.1]),
     Term("pump_gain_squared", "target", [0.05]),
-    Term("pump_beyond", "target", [0.05]),
+    Term("pump_beyond", "target", [0.16]),
     # Loss that the loop cannot see, such as a connector's.
     Term("offset", "output", [0.2], [0.15]),
     # The instruments: calibration per channel, floors, linearity, crosstalk and reading noise.

@@ -52,6 +52,18 @@ def test_one_model_learns_pump_and_gain_for_tables_and_for_links(pumped, mode):
     assert np.nanmean(np.abs(truth.input_dbm + gain_db - truth.output_dbm)) < 0.05
 
 
+def test_intervals_widen_with_the_distance_from_the_only_pump_measured():
+    """The balance takes the output to follow the current, and a laser's threshold breaks that."""
+
+    def measured(pump_ma, seed):
+        data = edfa_jax.simulate(BENCH, 20, mode="pump", seed=seed)
+        data = BENCH.measure(replace(data, pump_mw=np.full(20, 0.8 * (pump_ma - 50))), "sim-1")
+        return replace(data, pump_ma=np.full(20, pump_ma), pump_mw=data.pump_ma)
+
+    model = edfa_jax.train(measured(220.0, 0))
+    assert edfa_jax.evaluate(model, measured(170.0, 1)).coverage_90 > 0.85
+
+
 def test_a_pump_in_the_other_unit_is_refused(pumped):
     data = edfa_jax.simulate(BENCH, 4, mode="pump")
     in_ma = replace(data, pump_ma=data.pump_mw, pump_mw=data.pump_ma)

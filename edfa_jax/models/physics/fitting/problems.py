@@ -132,7 +132,10 @@ class Departure(NamedTuple):
     def prior(self) -> Prior:
         """The scales may grow, for a unit unlike its fleet, but one unit cannot shrink them."""
         layout = self.problem.layout
-        return Prior.plain(layout.group[layout.own], self.scale)._replace(least=1)
+        # A pump laser of another efficiency moves all that the balance of power misses.
+        pumped = np.char.startswith(layout.names, "pump")[layout.term]
+        group = np.where(pumped, layout.group[pumped.argmax()], layout.group)
+        return Prior.plain(group[layout.own], self.scale)._replace(least=1)
 
     def normal(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Normal:
         layout = self.problem.layout
