@@ -179,6 +179,10 @@ class GainModel(Make):
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
         """What the bench's instruments would read for these inputs and settings on one unit."""
 
+    def strangeness(self, data: Measurements) -> np.ndarray:
+        """Per record, how far its input lies from the shapes that the model knows: up to 1."""
+        return np.zeros(len(data))
+
     @property
     @abstractmethod
     def weight_names(self) -> Sequence[str]:

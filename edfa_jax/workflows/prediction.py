@@ -8,7 +8,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.models.base import GainModel
+from edfa_jax.models.base import STRANGE, GainModel
 from edfa_jax.models.info import UNIT_SLACK_DB, UNIT_SLACK_THZ, Info, modes, past
 
 RANGE_SLACK_DB = 0.05
@@ -38,7 +38,7 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     output_dbm, std_db = np.full((2, *data.lit.shape), np.nan, np.float32)
     noise_figure_db = output_dbm.copy() if model.info.has_noise_figure else None
     units = known_units(model, data)
-    notes = _notes(model.info, data, units) + _blind_notes(model, data)
+    notes = _notes(model.info, data, units) + _shape_notes(model, data) + _blind_notes(model, data)
     for name, rows in data.by_unit().items():
         rows = rows[data.lit[rows].any(1)]
         if not len(rows):
@@ -88,6 +88,18 @@ def _notes(info: Info, data: Measurements, units: dict[str, str | None]) -> list
             f"({data.source[leaning.argmax()]}). They lean on the fleet, with wider deviations."
         )
     return notes
+
+
+def _shape_notes(model: GainModel, data: Measurements) -> list[str]:
+    """Where a model with no structure is asked about inputs unlike those that it learned."""
+    strange = (model.strangeness(data) > STRANGE) & data.lit.any(1)
+    if not strange.any():
+        return []
+    return [
+        f"{strange.sum()} record(s) have an input shape or lit channels unlike those that this "
+        f"`{model.info.architecture}` model was trained on ({data.source[strange.argmax()]}). "
+        "Their deviations are wider; a `physics` or `mlp` model holds on any shape."
+    ]
 
 
 def _blind_notes(model: GainModel, data: Measurements) -> list[str]:

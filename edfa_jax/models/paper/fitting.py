@@ -100,10 +100,9 @@ def fit_paper(
     layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")
 
     checked = data[training if training.all() else ~training]
-    plain, shapes = (
-        PaperModel(info, layers | {"std_db": np.zeros(channels)}),
-        Shapes.of(data[training]),
-    )
+    shapes = Shapes.of(data[training])
+    layers |= named(shapes)
+    plain = PaperModel(info, layers | {"std_db": np.zeros(channels)})
     error_db = checked.output_dbm - checked.input_dbm - plain.estimate(checked, None).gain_db
     score = Score.of(error_db)
     squares_db2 = np.nansum(error_db**2, axis=0) + score.mse_db2
@@ -113,7 +112,7 @@ def fit_paper(
     layers["passed"], error_db = min(trials, key=lambda trial: np.nanmean(trial[1] ** 2))
     layers["errors_db"] = np.nan_to_num(rng.choice(error_db, ERROR_SAMPLES)).astype(np.float32)
     held_out = {} if training.all() else score._asdict()
-    return PaperModel(info.model_copy(update={"held_out": held_out}), layers | named(shapes))
+    return PaperModel(info.model_copy(update={"held_out": held_out}), layers)
 
 
 def _errors_db(

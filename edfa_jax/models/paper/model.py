@@ -16,10 +16,10 @@ from jaxtyping import Float
 
 from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.models.base import Array, Drive, Estimate, GainModel, Info
+from edfa_jax.models.base import STRANGE, Array, Drive, Estimate, GainModel, Info
 from edfa_jax.models.paper.guarded import GuardedResponse
 from edfa_jax.models.pump import PumpLaw
-from edfa_jax.models.shapes import COMPONENTS, Shapes
+from edfa_jax.models.shapes import COMPONENTS, Shapes, shape_db
 from edfa_jax.units import namespace, to_db, to_linear, total_dbm
 
 HIDDEN = (256, 128)
@@ -76,10 +76,10 @@ class Total(NamedTuple):
 def network_inputs(drive: Drive, total: Total) -> Float[Array, "*batch channels+2"]:
     xp = namespace(drive.input_mw)
     input_dbm = to_db(drive.input_mw + 1e-12)
-    shape_db = xp.maximum(input_dbm - input_dbm.max(-1, keepdims=True), DARK_DB)
+    below_db = xp.maximum(input_dbm - input_dbm.max(-1, keepdims=True), DARK_DB)
     total_in_dbm = total_dbm(input_dbm)
     total_out_dbm = total.output_dbm(drive, total_in_dbm)
-    return xp.concatenate([shape_db, total_in_dbm[..., None], total_out_dbm[..., None]], axis=-1)
+    return xp.concatenate([below_db, total_in_dbm[..., None], total_out_dbm[..., None]], axis=-1)
 
 
 @struct.dataclass
@@ -94,10 +94,10 @@ class PaperResponse:
     def gain_db(self, terms: Any, drive: Drive) -> Any:
         input_mw = jnp.asarray(drive.input_mw)
         inputs = network_inputs(drive._replace(input_mw=self.on_own_grid(input_mw)), self.total)
-        shape_db = jnp.asarray(PaperNetwork(parent=None).apply({"params": self.params}, inputs))
-        shape_db = shape_db[..., self.columns] + jnp.broadcast_to(terms, input_mw.shape)
+        answer_db = jnp.asarray(PaperNetwork(parent=None).apply({"params": self.params}, inputs))
+        answer_db = answer_db[..., self.columns] + jnp.broadcast_to(terms, input_mw.shape)
         lit = input_mw > 0
-        output_dbm = shape_db + (inputs[..., -1] - total_dbm(shape_db, lit))[..., None]
+        output_dbm = answer_db + (inputs[..., -1] - total_dbm(answer_db, lit))[..., None]
         return jnp.where(lit, output_dbm - to_db(input_mw + 1e-12), 0.0)
 
     def noise_figure_db(self, terms: Any, drive: Drive) -> Any:
@@ -172,7 +172,19 @@ class PaperModel(GainModel):
             parts.append(np.asarray(_gain_db(response, 0.0, Drive.of(chunk[rows])))[: len(chunk)])
         std_db = self.arrays["std_db"][response.columns]
         doubt_db = 0.1 * self.info.excursion_db(data)[:, None]
-        return Estimate(np.concatenate(parts), np.hypot(std_db, doubt_db))
+        gain_db = np.concatenate(parts)
+        # On a strange shape, all that the gain departs from flat may be error.
+        departure_db2 = (shape_db(gain_db, data.lit) ** 2).sum(1) / data.lit.sum(1)
+        strange_db = (self.strangeness(data) > STRANGE) * np.sqrt(departure_db2)
+        return Estimate(gain_db, np.hypot(std_db, np.hypot(doubt_db, strange_db[:, None])))
+
+    def strangeness(self, data: Measurements) -> np.ndarray:
+        if self.trained_shapes is None:
+            return super().strangeness(data)
+        input_mw = np.zeros((len(data), len(self.info.frequency_thz)))
+        columns = self._nearest(data.frequency_thz)[0]
+        np.add.at(input_mw, (slice(None), columns), Drive.of(data).input_mw)
+        return self.trained_shapes.distance(to_db(input_mw + 1e-12), input_mw > 0)
 
     def columns(self, frequency_thz: np.ndarray) -> np.ndarray:
         """Where channels lie on the network's grid."""

@@ -1,12 +1,14 @@
 """The published network."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 
 import edfa_jax
-from edfa_jax.errors import InputError
-from edfa_jax.models.base import Drive
+from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.models.base import STRANGE, Drive
 from edfa_jax.models.paper.fitting import split
 from edfa_jax.models.paper.model import PaperNetwork
 from tests.edfa_jax import toy
@@ -52,3 +54,15 @@ def test_its_gradient_is_finite_with_dark_channels(paper):
 def test_it_refuses_channels_off_its_grid(paper):
     with pytest.raises(InputError, match=r"191\.4000 THz is not on the grid"):
         paper.response(np.array([191.35, 191.4]))
+
+
+def test_a_strange_input_is_named_and_its_intervals_cover_the_error(paper):
+    data = toy.measure(40, 1)
+    data = data[data.lit.all(1)]
+    assert not paper.strangeness(data).max() > STRANGE
+    comb_db = 4 * (-1.0) ** np.arange(len(data.frequency_thz))
+    combed = replace(data, input_dbm=data.input_dbm + comb_db - 1.6)
+    with pytest.warns(InputWarning, match="input shape or lit channels unlike"):
+        prediction = edfa_jax.predict(paper, combed)
+    error_db = prediction.output_dbm - (data.output_dbm + comb_db - 1.6)
+    assert (np.abs(error_db) < 1.645 * prediction.std_db).mean() > 0.85
