@@ -41,6 +41,9 @@ class Architecture(ABC):
         """The arrays of a file of some format version, in the present format."""
         return arrays
 
+    def check_code(self, arrays: dict[str, np.ndarray]) -> None:  # noqa: B027
+        """Raise if a file's weights were trained with other code than this architecture's."""
+
     @property
     def options(self) -> dict[str, Any]:
         return {own.name: getattr(self, own.name) for own in fields(self) if own.repr}

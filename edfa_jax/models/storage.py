@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import InputError, located
 from edfa_jax.files.output import PathLike
 from edfa_jax.models import registry
 from edfa_jax.models.base import METADATA_KEY, GainModel
@@ -72,6 +72,8 @@ def load(model: PathLike) -> GainModel:
             "holds no code: in Python, give its Flax module to `edfa_jax.register` first."
         )
     architecture = registry.find(info.architecture)
+    with located(str(model)):
+        architecture.check_code(arrays)
     try:
         arrays = architecture.migrate(info.format_version, arrays)
         current = info.model_copy(update={"format_version": FORMAT_VERSION})

@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+from flax.errors import InvalidRngError
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, check_range
@@ -17,6 +18,9 @@ from edfa_jax.models.mlp import network
 from edfa_jax.models.mlp.model import NetworkModel, weight_shapes
 
 LIMITS = {"width": (1, 512), "depth": (0, 8), "steps": (1, 200_000), "rate": (1e-6, 1)}
+_PROBE_CHANNELS = 7
+_SAME_ANSWER = 1e-3
+"""The share by which one module's answer may differ between machines."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,36 @@ class Own(Network):
     def build(self) -> nn.Module:
         return self.module
 
+    def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> NetworkModel:
+        model = super().fit(data, info, seed, progress)
+        return replace(model, arrays=model.arrays | {"signature": _signature(self.module)})
+
+    def check_code(self, arrays: dict[str, np.ndarray]) -> None:
+        """Weights of the right shapes would load into any module, such as one edited since."""
+        own = _signature(self.module)
+        saved = arrays.get("signature", own[:0])
+        slack = _SAME_ANSWER * np.abs(own).max()
+        if saved.shape != own.shape or not np.allclose(saved, own, rtol=0, atol=slack):
+            raise InputError(
+                "the registered module computes something else than the one that these weights "
+                "were trained with. Register it as it was then, or train again."
+            )
+
+
+def _signature(module: nn.Module) -> np.ndarray:
+    """The module's answer to fixed weights and inputs."""
+    rng = np.random.RandomState(0)  # Its stream, unlike a Generator's, is the same in all NumPys.
+
+    def filled(like: Any) -> np.ndarray:
+        size = np.prod(like.shape[:-1])
+        return np.array(rng.normal(0, size**-0.5, like.shape), np.float32)
+
+    inputs = jax.tree.map(filled, network.example(_PROBE_CHANNELS))
+    weights = jax.tree.map(filled, jax.eval_shape(module.init, jax.random.key(0), inputs))
+    with jax.default_matmul_precision("highest"):
+        answer = jax.jit(module.apply)(weights, inputs)
+    return np.nan_to_num(np.hstack(jax.tree.leaves(answer), dtype=np.float32))
+
 
 def register(name: str, module: nn.Module, **options: Any) -> None:
     """Make a Flax module an architecture, to train, compare and load under `name`.
@@ -91,12 +125,19 @@ def register(name: str, module: nn.Module, **options: Any) -> None:
 
 def _check(name: str, module: nn.Module) -> None:
     """Raise unless the module works on any channel plan, from weights alone."""
-    channels = 7
+    channels = _PROBE_CHANNELS
     answer, state = jax.eval_shape(
         module.init_with_output, jax.random.key(0), network.example(channels)
     )
     if state.keys() != {"params"}:
         raise InputError(f"`{name}` must have `params`, and no other variables.")
+    try:
+        jax.eval_shape(module.apply, state, network.example(channels))
+    except InvalidRngError:
+        raise InputError(
+            f"`{name}` draws random numbers, but an optimizer needs the same gain each time. Take "
+            "out its dropout: training holds the weights back by itself."
+        ) from None
     shapes = jax.tree.map(np.shape, answer)
     if shapes not in ((channels,), ((channels,), ())):
         raise InputError(

@@ -95,15 +95,24 @@ class Linear(nn.Module):
         return 0.1 * nn.Dense(8)(inputs.summary) @ inputs.curves[:8]
 
 
+class Edited(nn.Module):
+    """It has the weights of `Linear`."""
+
+    @nn.compact
+    def __call__(self, inputs):
+        return 0.1 * nn.tanh(nn.Dense(8)(inputs.summary)) @ inputs.curves[:8]
+
+
 def test_an_own_module_loads_only_where_it_is_registered(monkeypatch, tmp_path):
     monkeypatch.setattr(registry, "_added", {})
     edfa_jax.register("linear", Linear(), steps=500)
     edfa_jax.train(toy.measure(40), architecture="linear").save(tmp_path / "m")
     truth = toy.measure(20, 1, noise_db=0)
     assert edfa_jax.evaluate(edfa_jax.load(tmp_path / "m"), truth).mae_db < 0.02
-    edfa_jax.register("linear", registry.find("mlp").build())
-    with pytest.raises(InputError, match=r"array `network\..*` is missing or damaged"):
-        edfa_jax.load(tmp_path / "m")
+    for other in (Edited(), registry.find("mlp").build()):
+        edfa_jax.register("linear", other)
+        with pytest.raises(InputError, match="m: the registered module computes something else"):
+            edfa_jax.load(tmp_path / "m")
     monkeypatch.setattr(registry, "_added", {})
     with pytest.raises(InputError, match=r"`linear`, is not built in.*edfa_jax\.register"):
         edfa_jax.load(tmp_path / "m")
@@ -115,6 +124,7 @@ def test_an_own_module_loads_only_where_it_is_registered(monkeypatch, tmp_path):
         (lambda x: nn.Dense(3)(x.summary), r"returns the shape \(3,\)"),
         (lambda x: nn.Dense(40)(x.local[0]) @ x.curves, "depend on the number of channels"),
         (lambda x: x.local[0], "must have `params`"),
+        (lambda x: nn.Dropout(0.1)(nn.Dense(40)(x.summary), False) @ x.curves, "random numbers"),
     ],
 )
 def test_a_module_that_cannot_serve_is_refused(body, message):
