@@ -183,7 +183,7 @@ class PaperModel(GainModel):
             return super().strangeness(data)
         input_mw = np.zeros((len(data), len(self.info.frequency_thz)))
         columns = self._nearest(data.frequency_thz)[0]
-        np.add.at(input_mw, (slice(None), columns), Drive.of(data).input_mw)
+        np.add.at(input_mw.T, columns, Drive.of(data).input_mw.T)
         return self.trained_shapes.distance(to_db(input_mw + 1e-12), input_mw > 0)
 
     def columns(self, frequency_thz: np.ndarray) -> np.ndarray:
