@@ -17,7 +17,6 @@ from linkopt.reporting import wording
 
 if TYPE_CHECKING:
     from linkopt import Link, Optimum, Result
-    from linkopt.spec.loading import Mask
 
 ObjectiveName: TypeAlias = Literal[NAMES]  # type: ignore[valid-type]
 Group = Literal["gains", "tilts", "equalizers"]
@@ -58,15 +57,10 @@ def evaluate(
         Channels to turn off, in THz, singly or as ranges such as 191.35:192.5. The result shows how
         far the others move.
     add
-        Likewise, channels to turn on, which are taken to have been dark.
+        Likewise, channels to turn on, which are taken to have been dark, or ASE if idle.
     """
     line = _load(link, model, units, output, optimizing=False)
-    loads = {}
-    if drop or add:
-        lit, added = line.loading.lit, _channels(line, add, "--add")
-        after = (lit | added) & ~_channels(line, drop, "--drop")
-        loads = {"lit": after, "lit_before": lit & ~added}
-    result = linkopt.evaluate(line, **loads)
+    result = _compare_loads(line, drop, add) if drop or add else linkopt.evaluate(line)
     if not json:
         _print_lines(wording.expectation(result), end="\n\n")
         print_table(*wording.channel_table(result))
@@ -146,10 +140,15 @@ def _load(
     return link
 
 
-def _channels(link: "Link", words: tuple[str, ...], option: str) -> "Mask":
-    from linkopt.spec.loading import spanned
+def _compare_loads(link: "Link", drop: tuple[str, ...], add: tuple[str, ...]) -> "Result":
+    from linkopt.spec.loading import spanned, with_added
 
-    return spanned(words, link.frequency_thz, f"`{option}`")
+    frequency_thz, lit, idle = link.frequency_thz, link.loading.lit, link.loading.idle
+    dropped = spanned(drop, frequency_thz, "`--drop`")
+    added = spanned(add, frequency_thz, "`--add`")
+    if (added & idle).any():
+        link = link.replace(launch=with_added(link.launch, frequency_thz, added & idle))
+    return linkopt.evaluate(link, lit=(lit | added) & ~dropped, lit_before=lit & (idle | ~added))
 
 
 def _print_lines(lines: list[str], end: str = "\n") -> None:

@@ -18,7 +18,7 @@ def before_adding(link: Link) -> Link | None:
 
 def survivors(before: Link, after: Link) -> Bool[np.ndarray, " channels"]:
     """The channels that carry traffic under both loads."""
-    return before.loading.counted & after.loading.counted & ~before.loading.added
+    return before.loading.counted & after.loading.counted & ~before.loading.idle
 
 
 def changes_db(

@@ -25,6 +25,8 @@ class Loading(NamedTuple):
     """Being added beside live ones."""
     lit_before: Mask
     """Before those were added."""
+    idle: Mask
+    """Filled with ASE, for good or until they are added."""
 
     @property
     def held(self) -> Mask:
@@ -55,7 +57,7 @@ class Loading(NamedTuple):
             added = counted & ~fixed
         if not (counted & ~added).any():
             added = np.zeros_like(added)
-        return cls(~dark, counted, fixed, added, ~dark & (~added | idle))
+        return cls(~dark, counted, fixed, added, ~dark & (~added | idle), ~dark & idle)
 
 
 def with_dark(launch: Launch, frequency_thz: np.ndarray, dark: Mask) -> Launch:
@@ -63,6 +65,12 @@ def with_dark(launch: Launch, frequency_thz: np.ndarray, dark: Mask) -> Launch:
     added = among(launch.added_thz or (), frequency_thz, "`added_thz`") & ~dark
     dark_thz, added_thz = (tuple(frequency_thz[mask].tolist()) or None for mask in (dark, added))
     return launch.replace(dark_thz=dark_thz, added_thz=added_thz, total_dbm=None)
+
+
+def with_added(launch: Launch, frequency_thz: np.ndarray, added: Mask) -> Launch:
+    """A launch that adds these channels too."""
+    added = added | among(launch.added_thz or (), frequency_thz, "`added_thz`")
+    return launch.replace(added_thz=tuple(frequency_thz[added].tolist()) or None)
 
 
 def among(named_thz: tuple[float, ...], frequency_thz: np.ndarray, name: str) -> Mask:

@@ -30,3 +30,24 @@ def test_freed_settings_end_on_their_steps(run):
     values = np.hstack([*found["launch_dbm"][:-1], *(one["value"] for one in found["settings"])])
     assert (status, len(found["settings"])) == (0, 9)
     assert not (values % 0.5).any()
+
+
+@pytest.fixture
+def loaded(command, chain, tmp_path):
+    def run(launch, options):
+        save(chain(2, launch), tmp_path / "l.toml")
+        return json.loads(command("linkopt", "evaluate", tmp_path / "l.toml", *options.split())[1])
+
+    return run
+
+
+def test_a_channel_that_is_added_in_place_of_ase_counts_and_moves_no_other(loaded):
+    found = loaded({"idle_thz": [193]}, "--add 193 --json")
+    assert found["summary"] == pytest.approx(loaded({}, "--json")["summary"])
+    assert found["load_change"]["survivors"] == 23
+    assert found["load_change"]["largest_move_db"] == 0
+
+
+def test_every_survivor_is_reported_though_only_some_are_fixed(loaded):
+    found = loaded({"fixed_thz": [193]}, "--drop 191.4:192 --json")
+    assert found["load_change"] == loaded({}, "--drop 191.4:192 --json")["load_change"]
