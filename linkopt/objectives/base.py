@@ -51,6 +51,8 @@ class Attempt(NamedTuple):
     gsnr_db: Float[np.ndarray, " channels"]
     prices: Float[np.ndarray, " terms"]
     """How much the score falls when each term is lowered by 1."""
+    rivals: tuple["Attempt", ...] = ()
+    """Optima that it beat, but which may lose less when they are put on steps."""
 
     @property
     def feasible(self) -> bool:

@@ -63,7 +63,8 @@ class Throughput(Objective):
         for softness_db in _SOFTNESS_DB:
             soft = wishes._replace(softness_db=softness_db)
             seeds.append(climb(self, soft, seeds[-1], quick=True))
-        return assign_modes(climb, wishes, [seed for seed in seeds if seed.feasible])
+        seeds = [seed for seed in seeds if seed.feasible]
+        return assign_modes(climb, wishes, seeds)._replace(rivals=(*seeds[:2], seeds[-1]))
 
 
 OBJECTIVE = Throughput()

@@ -12,6 +12,7 @@ from linkopt.cascade.link import Link
 from linkopt.evaluation.loads import before_adding
 from linkopt.evaluation.results import Result, measure_result
 from linkopt.evaluation.review import observe
+from linkopt.objectives.base import Attempt
 from linkopt.objectives.registry import choose_objective
 from linkopt.physics.light import Spectrum
 from linkopt.search.drawn import fresh_judge
@@ -35,6 +36,8 @@ class _Choice(NamedTuple):
     baselines: dict[str, Point]
     judge: Callable[[Sequence[Point]], list[float]]
     """The scores of some points."""
+    rivals: Sequence[tuple[Point, Program]] = ()
+    """Other optima and their programs, which may score more once all are on steps."""
 
 
 def optimize(
@@ -104,14 +107,19 @@ def _spare_live_channels(outcome: Outcome, request: Request) -> Outcome:
 
 def _on_expected_link(outcome: Outcome) -> _Choice:
     problem, best = outcome.problem, outcome.best
-    aim = problem.aim(best.objective, best.wishes)
+
+    def program(attempt: Attempt) -> Program:
+        aim = problem.aim(attempt.objective, attempt.wishes)
+        return problem.moving(aim, attempt.point, problem.variables.free)
+
     return _Choice(
         best.point,
-        problem.moving(aim, best.point, problem.variables.free),
+        program(best),
         best.converged,
         outcome.climber.iterations,
         outcome.baselines,
         lambda points: [_verdict(problem, point).score for point in points],
+        [(rival.point, program(rival)) for rival in best.rivals],
     )
 
 
@@ -132,15 +140,12 @@ def _no_worse_than_baselines(outcome: Outcome, choice: _Choice) -> _Choice:
 
 
 def _on_steps(problem: Problem, choice: _Choice) -> _Choice:
-    variables = problem.variables
-    free, point = variables.free, np.clip(choice.point, variables.lower, variables.upper)
-    if not variables.step.any():
+    if not problem.variables.step.any():
         return choice
-    # First what moves every channel, then the launch, then the equalizers, which act more finely.
-    turn = 2 * variables.per_channel - variables.is_launch
-    box = (variables.step[free], turn[free])
-    point[free], misses_db = put_on_steps(choice.program, point[free], *box)
-    if misses_db.max(initial=0) > FEASIBLE_DB:
+    rounded = [_rounded(problem, *one) for one in [(choice.point, choice.program), *choice.rivals]]
+    points = [point for point, misses_db in rounded if misses_db.max(initial=0) <= FEASIBLE_DB]
+    if not points:
+        misses_db = rounded[0][1]
         texts = problem.limits.named(misses_db > FEASIBLE_DB)
         raise InputError(
             f"{problem.link.where()}: these limits conflict with the steps; the best values found "
@@ -148,7 +153,17 @@ def _on_steps(problem: Problem, choice: _Choice) -> _Choice:
             + "".join(f"  - {text}\n" for text in texts)
             + "Relax one of them, or state finer steps."
         )
-    return choice._replace(point=point)
+    return choice._replace(point=points[np.argmax(choice.judge(points)) if points[1:] else 0])
+
+
+def _rounded(problem: Problem, point: Point, program: Program) -> tuple[Point, np.ndarray]:
+    """An optimum of a program, put on steps, and its miss of each limit."""
+    variables = problem.variables
+    free, point = variables.free, np.clip(point, variables.lower, variables.upper)
+    # First what moves every channel, then the launch, then the equalizers, which act more finely.
+    turn = 2 * variables.per_channel - variables.is_launch
+    point[free], misses_db = put_on_steps(program, point[free], variables.step[free], turn[free])
+    return point, misses_db
 
 
 def _optimum(outcome: Outcome, choice: _Choice) -> Optimum:

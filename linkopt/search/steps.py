@@ -15,6 +15,8 @@ _SOFTNESS_DB = 0.005
 _PENALTIES = (1.0, 4.0, 30.0, 1000.0)
 """The price of a missed dB. A low one first lets a move pass a limit that the next one meets."""
 _PASSES, _MOVES = 6, 60
+_FORCED = 8
+"""So many moves toward the missed limits are forced in turn, before they count as a conflict."""
 _NEAR_DB = 0.5
 """Limits with more slack than this cannot be reached by rounding."""
 _DIGITS = 9
@@ -45,6 +47,7 @@ def put_on_steps(
     polish = _Polish(program, step, point)
     for penalty in _PENALTIES:
         point = polish.run(point, penalty)
+    point = polish.repair(point)
     return point, polish.misses(program.at(point).slack)
 
 
@@ -108,6 +111,32 @@ class _Polish:
             point = self._moved(point, moves)
         return point
 
+    def repair(self, point: Point) -> Point:
+        """Where one limit blocks each move toward another, force one and let the rest make room."""
+        program, local = self.program, self.program.at(point)
+        missed = self.misses(local.slack) > FEASIBLE_DB
+        if not missed.any():
+            return point
+        variable, change = self._open_moves(point)
+        slack = local.slack + local.jacobians()[1].T[variable] * change[:, None]
+        for move in self.misses(slack)[:, missed].sum(1).argsort()[:_FORCED]:
+            forced = self._moved(point, [_Move(variable[move], change[move])])
+            held = np.arange(len(point)) == variable[move]
+            lower, upper = (np.where(held, forced, edge) for edge in (program.lower, program.upper))
+            rest = _Polish(replace(program, lower=lower, upper=upper), self.step, forced)
+            forced = rest.run(forced, _PENALTIES[-1])
+            if self.misses(program.at(forced).slack).max() <= FEASIBLE_DB:
+                return forced
+        return point
+
+    def _open_moves(self, point: Point) -> tuple[Int[np.ndarray, " moves"], np.ndarray]:
+        """The variable and the change of each step that stays within the bounds."""
+        variable, change = np.tile(np.arange(len(point)), 2), np.append(self.step, -self.step)
+        ends = (point[variable] + change).round(_DIGITS)
+        lower, upper = self.program.lower[variable], self.program.upper[variable]
+        open_ = (change != 0) & (lower <= ends) & (ends <= upper)
+        return variable[open_], change[open_]
+
     def _moved(self, point: Point, moves: list[_Move]) -> Point:
         moved = point.copy()
         for variable, change in moves:
@@ -129,12 +158,7 @@ class _Polish:
     def _plan(self, point: Point, penalty: float) -> Iterator[_Move]:
         """The best move, then the best after it, and so on. No variable moves twice."""
         program, local = self.program, self.program.at(point)
-        variable, change = np.tile(np.arange(len(point)), 2), np.append(self.step, -self.step)
-        ends = (point[variable] + change).round(_DIGITS)
-        open_ = (
-            (change != 0) & (program.lower[variable] <= ends) & (ends <= program.upper[variable])
-        )
-        variable, change = variable[open_], change[open_]
+        variable, change = self._open_moves(point)
         by_terms, by_slack = (rows.T[variable] * change[:, None] for rows in local.jacobians())
         terms, slack = local.terms, local.slack
         toll = (change / program.scale[variable]) ** 2 / 2

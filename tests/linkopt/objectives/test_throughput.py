@@ -69,3 +69,13 @@ def test_missing_or_mistyped_modes_are_named(chain):
         optimize(chain(), "throughput")
     with pytest.raises(InputError, match=r"mode 2: unknown key `rate`"):
         Receiver(modes=[MODES[0], {"rate": 400, "required_gsnr_db": 17}])
+
+
+def test_coarse_steps_leave_throughput_ahead_of_the_other_objectives(chain):
+    modes = [Mode(rate_gbps=100, required_gsnr_db=19), Mode(rate_gbps=200, required_gsnr_db=22.1)]
+    link = with_steps(chain().replace(receiver=Receiver(modes=modes)), 1)
+    best, *others = (
+        optimize(link, name).summary["throughput_tbps"]
+        for name in ("throughput", "min-gsnr", "capacity")
+    )
+    assert best >= max(others)
