@@ -1,7 +1,7 @@
 """A result in words and table cells, as the terminal and the report both show it."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from linkopt.evaluation.results import Result
@@ -68,7 +68,26 @@ def expectation(result: "Result") -> list[str]:
     ]
     return [
         f"Expect, with 90% intervals from the models' uncertainty: {', '.join(figures)}. "
-        "The tables take the models as exact."
+        "The tables take the models as exact.",
+        *doubted_gain(result),
+    ]
+
+
+def doubted_gain(result: "Result") -> list[str]:
+    """Says so if the spread that a search took out is no more than the models' errors may leave."""
+    from linkopt.objectives.base import Goal
+    from linkopt.objectives.registry import OBJECTIVES
+
+    objective, key = OBJECTIVES.get(getattr(result, "objective", "")), judged(result)
+    if not (objective and objective.goal is Goal.LEVEL and key in (result.intervals or {})):
+        return []
+    given = cast("Optimum", result).baselines["given"]
+    if not given.meets_limits or given.summary[key] > (result.intervals or {})[key][1]:
+        return []
+    return [
+        f"The given launch's {name_of(key)} of {quantity(key, given.summary[key])} is within "
+        "those errors, so it may truly be the better one. If it was tuned on the line, keep it, or "
+        "run `linkopt calibrate` first."
     ]
 
 
