@@ -68,7 +68,7 @@ def plot_power(result: Result, axes: Axes | None = None) -> Axes:
         for rows in (result.along.total_dbm, result.along.signal_dbm)
     )
     points = [(distance_km, total_dbm(total))]
-    for span in result.tables.get("pumped_spans", ()):
+    for span in result.pumped_spans:
         along, start_km = span["along"], distance_km[span["first_element"] - 1]
         points.append((start_km + along["distance_km"][1:-1], to_db(along["channels_mw"][1:-1])))
     at_km, power_dbm = np.hstack(points)
@@ -90,7 +90,7 @@ def plot_raman_gain(result: Result, axes: Axes | None = None) -> Axes:
         "effective_noise_figure_db": ("effective noise figure", _RED),
     }
     for key, (label, color) in curves.items():
-        for index, span in enumerate(result.tables.get("pumped_spans", ())):
+        for index, span in enumerate(result.pumped_spans):
             curve = _with_gaps(result, span[key])
             axes.plot(*curve, ".-", color=color, lw=1.2, ms=2, label=None if index else label)
     legend_above(axes)
@@ -100,7 +100,7 @@ def plot_raman_gain(result: Result, axes: Axes | None = None) -> Axes:
 def plot_pumps(result: Result, axes: Axes | None = None) -> Axes:
     """The power of each pump, and of all channels together, along the pumped spans."""
     axes, distance_km = prepare(axes, "Distance, km", "Power, dBm"), _distances_km(result)
-    for index, span in enumerate(result.tables.get("pumped_spans", ())):
+    for index, span in enumerate(result.pumped_spans):
         along = span["along"]
         at_km = distance_km[span["first_element"] - 1] + along["distance_km"]
         pumps_dbm = to_db(np.where(along["pumps_mw"] > 0, along["pumps_mw"], np.nan))

@@ -57,6 +57,21 @@ class Result:
         return self.tables["excursions"]
 
     @property
+    def leaning(self) -> list[dict[str, Any]]:
+        """Each power or setting at which only other units of the make were measured."""
+        return self.tables.get("leaning", [])
+
+    @property
+    def pumped_spans(self) -> list[dict[str, Any]]:
+        """Each Raman-pumped span's on-off gain, effective noise figure and powers along it."""
+        return self.tables.get("pumped_spans", [])
+
+    @property
+    def simulated_models(self) -> bool:
+        """Whether any model was trained on simulated data."""
+        return any(make.info.simulated for make in self.link.makes if make)
+
+    @property
     def frequency_thz(self) -> np.ndarray:
         return self.link.frequency_thz
 
@@ -109,7 +124,7 @@ class Result:
         names = ["frequency_thz", "launch_dbm", *_RECEIVED, "summary", "warnings"]
         names += ["expected", "intervals", "load_change"]
         fields = {name: getattr(self, name) for name in names} | self.modes | self.tables
-        fields["simulated_models"] = any(make.info.simulated for make in self.link.makes if make)
+        fields["simulated_models"] = self.simulated_models
         if along:
             labels = [site.label for site in self.link.sites]
             spectra = {name: on_lit(self.link, getattr(self.along, name)) for name in _RECEIVED}

@@ -117,7 +117,7 @@ def _channel_picture(result: Result) -> Picture:
 
 
 def _pumps(result: Result) -> list[Picture | Table]:
-    if "pumped_spans" not in result.tables:
+    if not result.pumped_spans:
         return []
     canvas, (upper, lower) = plots.panels(2, 2.3)
     plots.plot_raman_gain(result, upper)

@@ -112,7 +112,7 @@ def remarks(result: "Result") -> list[str]:
     sentences = []
     if counts := Counter(filter(None, result.modes.get("mode", ()))):
         sentences.append(f"Modes: {', '.join(f'{n} at {mode}' for mode, n in counts.items())}.")
-    if pumped := result.tables.get("pumped_spans"):
+    if pumped := result.pumped_spans:
         gain, noise = (_over_lit(result, pumped, key) for key in _RAMAN)
         sentences.append(
             f"{len(pumped)} pumped span(s): on-off gain {gain} dB, effective noise figure "
@@ -161,7 +161,7 @@ def pumps_table(result: "Result") -> Cells:
             ),
             *(_over_lit(result, [found], key) for key in _RAMAN),
         ]
-        for found in result.tables.get("pumped_spans", ())
+        for found in result.pumped_spans
     ]
 
 

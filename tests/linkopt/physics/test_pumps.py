@@ -59,7 +59,7 @@ def test_pumps_cross_splices_and_fibers_with_their_own_gain():
 
 def test_one_undepleted_pump_gives_the_textbook_gain_and_noise_figure():
     """At the gain peak, 13 THz below the pump, as GNPy's profile of standard fiber states it."""
-    (span,) = linkopt.evaluate(pumped(300, 0, 0, launch_dbm=-40)).tables["pumped_spans"]
+    (span,) = linkopt.evaluate(pumped(300, 0, 0, launch_dbm=-40)).pumped_spans
     area_m2 = np.mean([1e-12 / (1 / 83 + np.log(f / 193.4145) / 55.418) for f in (187, 200)])
     gain_per_km = 3.313e-14 * 200 / 206.185 / area_m2 * 300 * 10**-0.05
     alpha, z = 0.2 / 4.3429, np.linspace(0, 80, 4001)
@@ -75,6 +75,11 @@ def test_one_undepleted_pump_gives_the_textbook_gain_and_noise_figure():
     assert to_db(along["pumps_mw"][0]) == pytest.approx(expected_dbm, abs=0.01)
 
 
+def test_each_field_of_the_json_result_is_an_attribute():
+    result = linkopt.evaluate(pumped(300, 0, 200))
+    assert [name for name in result.to_dict() if not hasattr(result, name)] == []
+
+
 def test_the_report_shows_the_pumps():
     page = linkopt.report_html(linkopt.evaluate(pumped(300, 0, 200)))
     assert "300 mW backward at 200 THz" in page
@@ -83,7 +88,7 @@ def test_the_report_shows_the_pumps():
 
 def test_on_off_gain_is_against_the_span_with_its_pumps_off():
     on, off = (linkopt.evaluate(pumped(mw, mw, mw, launch_dbm=10)) for mw in (250, 0))
-    gain_db = on.tables["pumped_spans"][0]["on_off_gain_db"]
+    gain_db = on.pumped_spans[0]["on_off_gain_db"]
     assert gain_db == pytest.approx(on.total_dbm - off.total_dbm, abs=0.01)
 
 
