@@ -1,5 +1,6 @@
 """Writing a changed link as an edit of its own file, so that comments and repeats stay."""
 
+import re
 import tomllib
 from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
@@ -17,6 +18,8 @@ from linkopt.formats.link_file import from_text, literal, read_text, to_toml
 from linkopt.formats.side_files import with_side_files
 
 Table = MutableMapping[str, Any]
+_TAG = " #\ue000"
+"""Begins the comment that stands for a table's heading while the file is edited."""
 
 
 def save_edited(link: Link, path: PathLike) -> Link:
@@ -36,7 +39,8 @@ def save_edited(link: Link, path: PathLike) -> Link:
 def _edited(link: Link, folder: Path) -> str:
     source = Path(link.source)
     text = read_text(source)
-    document, stated = tomlkit.parse(text), from_text(text, source)
+    folded, headings = _fold_headings(text)
+    document, stated = tomlkit.parse(folded), from_text(text, source)
     if len(stated.elements) != len(link.elements):
         return text
     pairs = zip(stated.elements, link.elements, strict=True)
@@ -50,7 +54,33 @@ def _edited(link: Link, folder: Path) -> str:
     if link.calibration.posterior is not None:
         section = document.setdefault(_key(document, "calibration"), tomlkit.table())
         _assign(section, {"posterior": literal(link.calibration.posterior, folder)})
-    return tomlkit.dumps(document)
+    return _unfold_headings(tomlkit.dumps(document), headings)
+
+
+def _fold_headings(text: str) -> tuple[str, list[str]]:
+    """The text with a tag on each table's header in place of the comments above it, and those.
+
+    tomlkit counts them to the table before, whose new keys would then stand beneath them. Every
+    line also gets its end, without which nothing can be added after the last.
+    """
+    lines: list[str] = []
+    headings: list[str] = []
+    loose = 0
+    for line in text.removesuffix("\n").split("\n"):
+        if loose and line.lstrip().startswith("["):
+            above = range(len(lines) - loose, len(lines))
+            first = next((at for at in above if not lines[at].strip()), above[0])
+            line += f"{_TAG}{len(headings)}"
+            headings.append("".join(lines[first:]))
+            del lines[first:]
+        loose = loose + 1 if line.lstrip()[:1] in ("", "#") else 0
+        lines.append(line + "\n")
+    return "".join(lines), headings
+
+
+def _unfold_headings(text: str, headings: list[str]) -> str:
+    tagged = re.compile(rf"^(.*){_TAG}(\d+)$", re.MULTILINE)
+    return tagged.sub(lambda found: headings[int(found[2])] + found[1], text)
 
 
 def _differences(old: Element, new: Element, folder: Path) -> dict[str, str | None]:
