@@ -17,6 +17,8 @@ _LEVEL_NOISE_DB = 0.1
 _WORTH = 0.01
 _LEAST_STEP_DB, _STEP_SIGMAS = 0.25, 7.0
 """A change of the line is believed once it is this large at some monitor, and this clear."""
+HINT_SIGMAS = 3.0
+"""A fit to few records bends toward a step and blurs it, so one this clear is worth a trial."""
 _ALIKE, _TIE = 0.995, 4.0
 """Two causes are not told apart if their effects correlate so, or their χ² lie this close."""
 _NEIGHBORS, _STRAY_SIGMAS = 5, 4.0
@@ -26,6 +28,8 @@ _KIN_TIMES = 3.0
 """A launch that was misread spoils all its records, so beside a broken one this much is enough."""
 _GLITCH_DB, _GLITCH_TIMES = 0.5, 6.0
 """The same for one channel, against the miss that a tenth of all channels exceed."""
+_LOST_DB = 15.0
+"""A channel that always misses by this much more than its neighbors is blocked, or not read."""
 _LEAST_PEERS = 3
 _MAD_TO_STD = 1.4826
 
@@ -105,14 +109,18 @@ def stray(
         own_db = miss_db[rows]
         level_db = np.nanmedian(own_db, axis=1, keepdims=True)
         peers = (~np.isnan(own_db)).sum(0) >= _LEAST_PEERS
+        absent = np.zeros_like(peers)
         if peers.any():  # What most records show is no accident.
-            own_db[:, peers] -= np.nanmedian((own_db - level_db)[:, peers], axis=0)
+            shape_db = np.nanmedian((own_db - level_db)[:, peers], axis=0)
+            own_db[:, peers] -= shape_db
+            absent[peers] = shape_db < median_filter(shape_db, _NEIGHBORS, mode="mirror") - _LOST_DB
         size_db = np.nanmedian(abs(own_db), axis=1)
         broken = size_db > max(_BROKEN_DB, _BROKEN_TIMES * np.median(size_db))
         lost[rows], large[rows] = broken, size_db > max(_BROKEN_DB, _KIN_TIMES * np.median(size_db))
         spike_db = abs(own_db - level_db)
         usual_db = np.nanquantile(spike_db[~broken], 0.9)
-        strays[rows] = broken[:, None] | (spike_db > max(_GLITCH_DB, _GLITCH_TIMES * usual_db))
+        glitches = spike_db > max(_GLITCH_DB, _GLITCH_TIMES * usual_db)
+        strays[rows] = broken[:, None] | glitches | absent
     strays[large & np.isin(readings.launch, readings.launch[lost])] = True
     return strays & ~np.isnan(miss_db)
 
@@ -151,7 +159,11 @@ class _Series(NamedTuple):
 
 
 def find_step(
-    problem: LineProblem, weights: Weighting, readings: Readings, miss_db: Misses
+    problem: LineProblem,
+    weights: Weighting,
+    readings: Readings,
+    miss_db: Misses,
+    sigmas: float = _STEP_SIGMAS,
 ) -> Step | None:
     """The clearest step in time that is left in the misses, if there is one."""
     series = [
@@ -172,7 +184,7 @@ def find_step(
     known = causes**2 @ precision + 1e-9
     size_db, score = causes @ pull / known, (causes @ pull) ** 2 / known
     best = int(score.argmax())
-    if score[best] < _STEP_SIGMAS**2 or abs(size_db[best] * causes[best]).max() < _LEAST_STEP_DB:
+    if score[best] < sigmas**2 or abs(size_db[best] * causes[best]).max() < _LEAST_STEP_DB:
         return None
     alike = abs((causes * precision) @ causes[best]) > _ALIKE * np.sqrt(known * known[best])
     parts, count = problem.parts, len(problem.parts.fiber)

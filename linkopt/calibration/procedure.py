@@ -29,6 +29,7 @@ _ODD_NOISE_DB = 1.0
 _MODEL_ODDS, _CLEAR_ODDS = 3.0, 100.0
 """The log-odds by which readings must favor a model over ideal amplifiers, and with which one
 round decides that."""
+_STEP_ODDS = 3.0
 
 
 class Change(NamedTuple):
@@ -63,9 +64,12 @@ def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
             state = wider
     for _ in range(MAX_CHANGES + 2):
         screened, again = _screened(state)
-        state = _refined(screened, state) if again else screened
-        if not again:
-            break
+        if again:
+            state = _refined(screened, state)
+        elif (stepped := _with_blurred_step(screened)) is not None:
+            state = stepped
+        else:
+            return screened
     return state
 
 
@@ -87,18 +91,40 @@ def _screened(state: State) -> tuple[State, bool]:
     problem, readings, best = state.problem, state.readings, state.fit.best
     miss_db = problem.misses(best, readings)
     step = faults.find_step(problem, best.shared, readings, miss_db)
-    known = [change.step.cause for change in state.changes]
-    if fresh := step is not None and step.cause not in known and len(known) < MAX_CHANGES:
-        assert step is not None
-        if step.monitor is None:
-            terms = change_terms(problem.parts, step.suspects, step.size_db, step.since)
-        else:
-            terms = [faults.tap_term(problem, step)]
-        problem = problem.with_terms([*problem.terms, *terms])
-        state = state._replace(problem=problem, changes=[*state.changes, Change(step, terms)])
-    strays = faults.stray(problem, readings, miss_db)
-    moved = (strays != state.strays)[_sample(problem, readings)].any()
-    return state._replace(strays=strays), fresh or moved
+    stepped = _with_step(state, step)
+    state = stepped or state
+    strays = faults.stray(state.problem, readings, miss_db)
+    moved = (strays != state.strays)[_sample(state.problem, readings)].any()
+    return state._replace(strays=strays), stepped is not None or moved
+
+
+def _with_step(state: State, step: faults.Step | None) -> State | None:
+    """The state with terms for a step, not yet fitted. None if the step is no news."""
+    problem, known = state.problem, [change.step.cause for change in state.changes]
+    if step is None or step.cause in known or len(known) >= MAX_CHANGES:
+        return None
+    if step.monitor is None:
+        terms = change_terms(problem.parts, step.suspects, step.size_db, step.since)
+    else:
+        terms = [faults.tap_term(problem, step)]
+    problem = problem.with_terms([*problem.terms, *terms])
+    return state._replace(problem=problem, changes=[*state.changes, Change(step, terms)])
+
+
+def _with_blurred_step(state: State) -> State | None:
+    """The fit with a step that the misses only hint at, if that fit shows it clearly."""
+    problem, readings, best = state.problem, state.readings, state.fit.best
+    miss_db = problem.misses(best, readings)
+    hint = faults.find_step(problem, best.shared, readings, miss_db, faults.HINT_SIGMAS)
+    if (trial := _with_step(state, hint)) is None:
+        return None
+    trial = _refined(trial, state)
+    best, _ = _carried(state, trial)
+    step = faults.find_step(problem, best.shared, readings, problem.misses(best, readings))
+    if step is None or step.since != trial.changes[-1].step.since:
+        return None
+    odds = trial.solver().log_evidence(trial.fit) - state.solver().log_evidence(state.fit)
+    return trial if odds > _STEP_ODDS else None
 
 
 def _carried(state: State, earlier: State) -> tuple[Point, Scales]:

@@ -81,6 +81,13 @@ def test_a_glitch_is_named_and_not_fitted():
     assert "193.4 THz" in result.warnings[0]
 
 
+def test_a_channel_that_never_arrives_is_named_and_spoils_no_other():
+    data = measure(truth := installed(), 4)
+    floor_dbm = np.where(np.arange(48) == 20, -60, data.output_dbm)
+    result = linkopt.calibrate(LINK, replace(data, output_dbm=floor_dbm))
+    assert miss_db(result.link, truth) < 0.08 and "193.4 THz" in result.warnings[0]
+
+
 def test_a_partial_load_and_another_grid_carry_over_to_all_channels():
     other = LINK.replace(channels=Channels(first_thz=191.37, spacing_ghz=101, count=48))
     for data in (measure(installed(), lit=np.arange(48) % 3 == 1), measure(installed(link=other))):
@@ -168,6 +175,18 @@ def test_a_change_is_found_in_time_and_place_and_a_broken_reading_is_named(timed
     assert miss_db(result.link, lossy(4, 0.7)) < 0.1
 
 
+def test_a_step_among_few_records_is_not_taken_for_a_response_to_the_launch():
+    # The later launches are the stronger ones, so compression could explain much of the step.
+    launch_dbm = np.array([1, 3, 2, 4, 2, 5])[:, None] + 0 * GRID_THZ
+    before_dbm, after_dbm = (lossy(2, db).propagate(launch_dbm).total_dbm for db in (0, 1))
+    read_dbm = np.vstack([before_dbm[:3], after_dbm[3:]])
+    read_dbm += np.random.default_rng(0).normal(0, 0.03, read_dbm.shape)
+    result = linkopt.calibrate(LINK, Measurements.from_arrays(GRID_THZ, launch_dbm, read_dbm))
+    (change,) = result.changes
+    assert change["loss_db"] == pytest.approx(1, abs=0.1) and "record 4" in change["text"]
+    assert miss_db(result.link, lossy(2, 1)) < 0.1
+
+
 def test_intervals_are_narrow_at_the_far_end_and_wide_for_where_a_loss_lies(tmp_path):
     result = linkopt.calibrate(LINK, measure(truth := lossy(2, 1.2), 3))
     linkopt.save(result.link, tmp_path / "new.toml")
@@ -202,6 +221,20 @@ type = "amplifier"
 gain_db = 18
 noise_figure_db = 5
 """
+
+
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_comments_stay_with_their_tables_however_the_file_ends(tmp_path, end):
+    header = '[[element.element]]\ntype = "amplifier"'
+    text = PLAN.replace(header, heading := f"# In the hut\n{header}")
+    (plan := tmp_path / "plan.toml").write_text(text.rstrip() + end)
+    link = linkopt.load(plan)
+    changed = [
+        x.replace(extra_loss_db=1 if x.distance_km else at) for at, x in enumerate(link.elements)
+    ]
+    linkopt.save_edited(link.replace(elements=changed), new := tmp_path / "new.toml")
+    assert f"# from the survey\nextra_loss_db = 1.0\n\n{heading}" in new.read_text()
+    assert linkopt.load(new).elements == tuple(changed)
 
 
 def test_amplifiers_are_learned_and_saved_beside_a_file_that_keeps_its_words(command, tmp_path):
