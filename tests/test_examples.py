@@ -68,8 +68,8 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch, capsys):
     (tmp_path / "linkopt").mkdir()
     shutil.copy(ROOT / "linkopt/example.toml", tmp_path / "linkopt")
     monkeypatch.chdir(tmp_path)
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
-        exec(code, {})
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    exec("\n".join(blocks), {"__name__": "page"})
     assert re.search(r"\d\.\d", capsys.readouterr().out)
 
 
@@ -83,5 +83,18 @@ def test_the_readmes_first_command_optimizes_a_real_link(command, tmp_path, monk
 
 def test_links_between_pages_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("d*/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?(.*?)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, f"{page.name}: {name}#{anchor}"
+
+
+@pytest.mark.parametrize("package", ["edfa_jax", "linkopt"])
+def test_the_reference_lists_every_public_name(package):
+    names = re.findall(r" as (\w+)", (ROOT / package / "__init__.pyi").read_text("utf-8"))
+    reference = (ROOT / "docs/python.md").read_text("utf-8")
+    assert names
+    assert not [name for name in names if f"`{name}`" not in reference]
