@@ -58,12 +58,16 @@ def measure(seed=0):
     ideal, learned = uneven_link(random, 20), uneven_link(random, 20, learned=True)
     peer = GnpyLine(ideal)
     gnpy_s = best_seconds(lambda: peer.propagate(ideal.launch_dbm))
-    for name, link, target in (("ideal", ideal, 400), ("learned", learned, 150)):
+    for name, link, target in (("ideal", ideal, 400), ("learned", learned, 250)):
         ours_s, launch_dbm = propagation_seconds(link), link.launch_dbm
         yield faster(f"Propagation, 20 spans, {name} amplifiers", ours_s, gnpy_s, target)
         both = jax.jit(jax.value_and_grad(lambda x, link=link: link.propagate(x).gsnr_db.mean()))
         both_s = best_seconds(lambda both=both, x=launch_dbm: np.asarray(both(x)[1]))
         yield within(f"Value and gradient, {name}, against propagation", both_s, ours_s, 4)
+
+    launches_dbm = learned.launch_dbm + random.normal(0, 0.3, (256, len(learned.launch_dbm)))
+    batch_s = best_seconds(lambda: np.asarray(learned.propagate(launches_dbm).gsnr_db))
+    yield faster("The same on 256 launches at once, each", batch_s / 256, gnpy_s, 1500)
 
     first, link = uneven_link(random, 5), uneven_link(random, 5)
     peer = GnpyLine(link)
