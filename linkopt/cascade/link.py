@@ -22,7 +22,7 @@ from linkopt.cascade.programs import compiled
 from linkopt.elements import Element
 from linkopt.elements.block import Site
 from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
-from linkopt.physics.arrays import Array, PerChannel
+from linkopt.physics.arrays import Array, PerBin, PerChannel
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, emit, refined
 from linkopt.spec.loading import Loading, with_dark
@@ -301,9 +301,9 @@ class Link:
         line = layout.shiftable_line if change and change.values else layout.line
         rows = layout.rows if want == "along" else None
         result = compiled(_propagate, layout.shape, want)(line, change, rows, sent, lit)
-        return result._replace(grid=link.grid) if want == "light" else result
+        return Light._make((*result, link.grid)) if want == "light" else result
 
-    def _meet(self, light: Light, lit: Any) -> tuple[Self, Light]:
+    def _meet(self, light: Light, lit: Any) -> tuple[Self, "_Beams"]:
         """This link and another's light, on a grid that holds the noise of both."""
         if lit is not None:
             raise InputError("light has its own dark channels. Give `lit` to the first link.")
@@ -318,12 +318,12 @@ class Link:
             link = self._widened[grid] = object.__new__(type(self))
             vars(link).update(self.__getstate__(), makes=self.makes, grid=grid)
         light = light if light.grid == grid else refined(light, grid)
-        return self._widened[grid], light._replace(grid=None)
+        return self._widened[grid], light[:-1]
 
     def _spectral(self, name: str, value: Any, dtype: type) -> Array:
         if isinstance(value, Spectrum):
             raise InputError("a `Spectrum` is only a reading. To chain links, use `link.transmit`.")
-        array = value if isinstance(value, jax.Array) else np.asarray(value, dtype)
+        array: Array = value if isinstance(value, jax.Array) else np.asarray(value, dtype)
         if array.shape[-1:] not in ((), (1,), self.frequency_thz.shape):
             raise InputError(
                 f"`{name}` has the shape {array.shape}, but its last axis must hold the link's "
@@ -341,6 +341,8 @@ class Link:
 
 
 _Want = Literal["received", "along", "light"]
+_Beams = tuple[PerBin, ...]
+"""Light without its grid, which is the line's own and no part of a batch."""
 
 
 def _propagate(
@@ -348,26 +350,25 @@ def _propagate(
     line: Line,
     change: Change | None,
     rows: Array | None,
-    sent: Light | PerChannel,
+    sent: _Beams | PerChannel,
     lit: Array | None,
-) -> Spectrum | Light:
+) -> Spectrum | _Beams:
     line = line if change is None else change.applied(line)
-    if not isinstance(sent, Light):
+    if not isinstance(sent, tuple):
         lit = jnp.asarray(True if lit is None else lit, bool)
         shape = jnp.broadcast_shapes(jnp.shape(sent), lit.shape, (line.grid.channel_count,))
         launch_dbm = jnp.broadcast_to(sent, shape)
         lit = jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
-        sent = emit(line.grid, launch_dbm, lit)._replace(grid=None)
+        sent = emit(line.grid, launch_dbm, lit)[:-1]
     send: Any = partial(_send, want, line, rows)
-    for _ in sent.signal_mw.shape[:-1]:
+    for _ in sent[0].shape[:-1]:
         send = jax.vmap(send)
     return send(sent)
 
 
-def _send(want: _Want, line: Line, rows: Array | None, light: Light) -> Spectrum | Light:
-    light, powers = line.transmit(
-        light._replace(grid=line.grid), lambda powers, _: powers if want == "along" else None
-    )
-    if want == "light":
-        return light._replace(grid=None)
-    return along(light, powers, rows) if want == "along" else line.receive(light)
+def _send(want: _Want, line: Line, rows: Array | None, beams: _Beams) -> Spectrum | _Beams:
+    sent = Light._make((*beams, line.grid))
+    if want == "along":
+        return along(*line.transmit(sent, lambda powers, _: powers), rows)
+    light, _ = line.transmit(sent, lambda *_: None)
+    return light[:-1] if want == "light" else line.receive(light)
