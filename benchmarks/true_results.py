@@ -125,7 +125,7 @@ def plan_against_random(flattened, seed, channels=95):
     """RMS error in dB of models from 8 planned and from 8 random spectra, on 300 fresh ones."""
     bench = Bench(1, flattened=flattened, channels=channels, seed=seed)
     mode = "gain" if flattened else "power"
-    ranges = bench.info.ranges[mode].model_dump(exclude={"input_dbm"})
+    ranges = bench.info.ranges[mode].model_dump(exclude={"input_dbm", "pump"})
     planned = edfa_jax.plan(bench.info.frequency_thz, 8, mode=mode, **ranges)
     fresh = edfa_jax.simulate(bench, 300, partial=0.3, noise_db=0, seed=seed + 1000)
     errors_db = []

@@ -62,7 +62,7 @@ def test_bands_side_by_side_may_neither_overlap_nor_leave_a_gap(edge_thz, found)
 @pytest.mark.parametrize(
     ("elements", "launch", "warning"),
     [
-        (span(band_thz=[191, 196]), Launch(), "2 channel(s) pass by it unamplified"),
+        (span(band_thz=[191, 196]), Launch(), "2 channel(s) pass by unamplified"),
         (span(noise_figure_db=-5), Launch(), "noise figure of -5 dB"),
         (span(), Launch(power_dbm=0, total_dbm=10), "totals 6.02 dBm"),
     ],
@@ -82,4 +82,6 @@ def test_an_evaluation_does_not_replace_an_optimized_launch(command, tmp_path):
 
 def test_a_source_that_is_dark_on_a_channel_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"dark on 1 .* 190 THz"):
-        linkopt.export_wsp(Link(PLAN, span()), tmp_path / "a.wsp", [0, -70, 0, 0])
+        linkopt.export_wsp(
+            Link(PLAN, span()), tmp_path / "a.wsp", [0, -70, 0, 0], range_thz=(187, 196)
+        )

@@ -113,7 +113,7 @@ class Layout:
         slots = []
         for stack in self.stacks:
             rows = self._by_stage(stack, replace(stack.block, shared=None))
-            present = np.isin(np.arange(self.size), stack.stages)
+            present = np.bincount(stack.stages, minlength=self.size) > 0
             always = len(stack.runs) == self.used
             block = replace(rows, shared=stack.block.shared)
             slots.append(Slot(block, None if always else present, None))

@@ -15,6 +15,7 @@ from linkopt.evaluation.review import observe, review
 from linkopt.objectives.base import Objective
 from linkopt.objectives.registry import OBJECTIVES, figures
 from linkopt.objectives.wishes import Wishes
+from linkopt.physics.arrays import to_device
 from linkopt.search import measuring
 from linkopt.search.limits import Bound, Limits, element_bounds, live_bounds
 from linkopt.search.live import Hold
@@ -193,7 +194,7 @@ class Problem:
         own = None if objective in built_in else objective
         index = np.int32(0 if own else built_in.index(objective))
         counted = np.flatnonzero(objective.counts(self.given, wishes))
-        arguments = (self._setup, index, wishes)
+        arguments = (self._setup, *to_device((index, wishes)))
         aim = Aim(objective, wishes, own, arguments, counted, 1.0)
 
         def at_given() -> tuple[np.ndarray, np.ndarray]:

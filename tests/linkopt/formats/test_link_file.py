@@ -88,9 +88,7 @@ def test_saved_forms_give_the_clean_result(read, content):
 
 def test_repeat_hands_out_units_in_turn(read):
     units = [element.unit for element in read(EXAMPLE).elements[1::2]]
-    assert len(units) == 10
-    assert len(set(units)) == 7
-    assert units[7:] == units[:3]
+    assert units == ["rdm1-co1-preamp", "rdm2-co1-preamp"] * 5
 
 
 @pytest.mark.parametrize(
