@@ -194,7 +194,7 @@ class Problem:
         own = None if objective in built_in else objective
         index = np.int32(0 if own else built_in.index(objective))
         counted = np.flatnonzero(objective.counts(self.given, wishes))
-        arguments = (self._setup, *to_device((index, wishes)))
+        arguments = (self._setup, to_device(index), to_device(wishes))
         aim = Aim(objective, wishes, own, arguments, counted, 1.0)
 
         def at_given() -> tuple[np.ndarray, np.ndarray]:
