@@ -123,7 +123,7 @@ def test_repeat_hands_out_units_in_turn(read):
         ('"fiber"\nlength_km = 80', '"repeat"\ncount = 2', r"\[\[element.element\]\]"),
         (TEXT, "", "empty"),
         (TEXT, EXAMPLE.replace("count = 10", "count = 1000000000000"), "4000 elements"),
-        (TEXT, EXAMPLE.replace("count = 10", "count = 3"), "unused"),
+        (TEXT, EXAMPLE.replace("count = 10", "count = 1"), "unused"),
         (TEXT, EXAMPLE.replace("191.35 ", "190.35 "), "outside the model's measured band"),
     ],
     ids=lambda value: value[:30],
