@@ -1,7 +1,7 @@
 """A user's function as it computes now.
 
 JAX finds compiled code by a function's identity, so an array that the function reads, and that has
-changed since, would go unnoticed. A snapshot compares by what is computed, and holds no array.
+changed since, would go unnoticed. A snapshot compares by what is computed, and copies such arrays.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -34,5 +34,7 @@ def take_snapshot(
 ) -> tuple[Snapshot, list[np.ndarray]]:
     """Trace a function afresh. Gives its snapshot, and copies of the arrays that it read."""
     traced, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*arguments)
-    snapshot = Snapshot(identity, str(traced.jaxpr), jax.tree.structure(shapes), traced.jaxpr)
-    return snapshot, [np.array(constant) for constant in traced.consts]
+    constants = [np.array(constant) for constant in traced.consts]
+    # While its single-precision copy of an array lives, JAX hands that out again.
+    jaxpr = traced.replace(consts=constants).jaxpr
+    return Snapshot(identity, str(jaxpr), jax.tree.structure(shapes), jaxpr), constants
