@@ -15,13 +15,13 @@ from edfa_jax.units import total_dbm
 from linkopt.calibration.monitors import Change
 from linkopt.calibration.readings import Survey
 from linkopt.cascade.link import Link
+from linkopt.elements.amplifier import IDEAL_KEYS
 from linkopt.elements.block import Numbers, Site
 from linkopt.physics.amplification import tilt_ramp
 from linkopt.physics.grid import Band
 
 _TRUSTED_DB = 6.0
 """A model learned in a line answers for total powers this far beyond those that it saw there."""
-_IDEAL_KEYS = ("gain_ripple_db", "dynamic_gain_tilt", "tilt_band_thz")
 
 
 class Learner(NamedTuple):
@@ -63,7 +63,7 @@ def with_models(link: Link, learners: Sequence[Learner]) -> Link:
     elements: list[Any] = list(link.elements)
     for learner in learners:
         for place, unit in learner.units.items():
-            stated = {k: v for k, v in elements[place].stated().items() if k not in _IDEAL_KEYS}
+            stated = {k: v for k, v in elements[place].stated().items() if k not in IDEAL_KEYS}
             elements[place] = type(elements[place])(
                 **stated | {"model": learner.model, "unit": unit}
             )

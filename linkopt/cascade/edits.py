@@ -8,6 +8,7 @@ import numpy as np
 from edfa_jax.errors import InputError, located, suggest
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
+from linkopt.elements.amplifier import IDEAL_KEYS
 from linkopt.elements.base import sibling_key
 from linkopt.elements.repeats import repeat
 
@@ -21,7 +22,6 @@ _REACH_DB = {"gain_db": 3.0, "output_power_dbm": 3.0, "tilt_db": 3.0, "target_db
 _ATTENUATION_DB = 15.0
 _WIDEST_DB = 15.0
 """Nor further than this, whatever its hardware takes."""
-_IDEAL_KEYS = ("gain_ripple_db", "dynamic_gain_tilt", "tilt_band_thz")
 
 
 def set_all(link: Link, **values: Any) -> Link:
@@ -78,7 +78,7 @@ def with_model(link: Link, model: Any, units: Sequence[str] = ()) -> Link:
     elements = list(link.elements)
     for index, element in enumerate(elements):
         if "model" in type(element).model_fields:
-            kept = {k: v for k, v in element.stated().items() if k not in (*_IDEAL_KEYS, "unit")}
+            kept = {k: v for k, v in element.stated().items() if k not in (*IDEAL_KEYS, "unit")}
             elements[index] = type(element)(**kept | {"model": model})
     return link.replace(elements=repeat(elements, count=1, units=units))
 

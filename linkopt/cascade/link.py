@@ -14,7 +14,7 @@ import numpy as np
 from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import Make
 from edfa_jax.units import to_linear
-from linkopt.cascade.layout import Layout, Stack, stack_sites
+from linkopt.cascade.layout import Layout, stack_sites
 from linkopt.cascade.line import Line, along
 from linkopt.cascade.parameters import Catalog, Change, Parameters
 from linkopt.cascade.posterior import Posterior
@@ -148,12 +148,14 @@ class Link:
     @cached_property
     def sites(self) -> tuple[Site, ...]:
         """Each element in its place."""
-        return self._sites(self.grid)
+        grid, places = self.grid, enumerate(self.makes)
+        return tuple(Site(self.elements, index, make, grid, self.physics) for index, make in places)
 
     @cached_property
     def layout(self) -> Layout:
         """The link as arrays."""
-        return Layout(self._stacks, self.grid, self._receiver_noise(), padded=False)
+        stacks = stack_sites(self.sites, self.where)
+        return Layout(stacks, self.grid, self._receiver_noise(), padded=False)
 
     @cached_property
     def padded_layout(self) -> Layout:
@@ -243,10 +245,6 @@ class Link:
         return ", ".join(filter(None, (self.source, place))) or "link"
 
     @cached_property
-    def _stacks(self) -> list[Stack]:
-        return stack_sites(self.sites, self.where)
-
-    @cached_property
     def _catalog(self) -> Catalog:
         return Catalog(self.sites)
 
@@ -273,10 +271,6 @@ class Link:
     def _grid(self, bands_thz: frozenset[Band]) -> FixedGrid:
         plan = (tuple(row.tolist()) for row in (self.frequency_thz, self.baud_gbd, self.slot_ghz))
         return build_grid(Plan._make([*plan, bands_thz if self.physics.whole_band else None]))
-
-    def _sites(self, grid: FixedGrid) -> tuple[Site, ...]:
-        places = enumerate(self.makes)
-        return tuple(Site(self.elements, index, make, grid, self.physics) for index, make in places)
 
     def _receiver_noise(self) -> np.ndarray:
         receiver, noise = self.receiver, np.zeros((2, len(self.frequency_thz)))

@@ -35,6 +35,8 @@ from linkopt.spec.parts import (
 )
 
 DEFAULT_NOISE_FIGURE_DB = 5.0
+IDEAL_KEYS = ("gain_ripple_db", "dynamic_gain_tilt", "tilt_band_thz")
+"""The keys that shape an ideal amplifier's gain. A model takes their place."""
 _NOISELESS_DB = -50.0
 _TILT_SCALE_DB = 5.0
 _PUMP_SCALE_SHARE = 0.5
@@ -108,7 +110,7 @@ class Amplifier(Element):
         if self.model is None and self.unit is not None:
             raise ValueError("`unit` needs a `model`. Add one, or remove the unit.")
         if self.model is not None:
-            for key in ("gain_ripple_db", "dynamic_gain_tilt", "tilt_band_thz"):
+            for key in IDEAL_KEYS:
                 if getattr(self, key):
                     raise ValueError(f"`{key}` is for ideal amplifiers; a model has its own.")
         if self.tilt_band_thz and self.tilt_band_thz[0] == self.tilt_band_thz[1]:
