@@ -6,9 +6,11 @@ import os
 import re
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TextIO
 
@@ -17,10 +19,12 @@ from cyclopts import App, CycloptsError, Parameter
 from edfa_jax.errors import Error, InputError, InputWarning
 from edfa_jax.files import compile_cache, guard
 from edfa_jax.files.text import spell_name
+from edfa_jax.interrupts import INTERRUPTED
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\u202a-\u202e\u2066-\u2069]")
-_FIRST_LINE_S, _NEXT_LINE_S = 2.0, 15.0
+_FIRST_LINE_S, _NEXT_LINE_S = 2.5, 15.0
 """When progress is written to a standard error that is not a terminal."""
+_FIRST_BAR_S, _REDRAW_S = 1.0, 0.1
 
 JsonFlag = Annotated[
     bool, Parameter(name="--json", negative="", help="Print one JSON object instead of text.")
@@ -39,12 +43,9 @@ def run(app: App, arguments: Sequence[str] | None = None) -> int:
         compile_cache.heal_cache()
         try:
             return _dispatch(app, sys.argv[1:] if arguments is None else list(arguments))
-        except CycloptsError as error:
+        except (CycloptsError, Error) as error:
             note(f"error: {error}")
-            return InputError.exit_status
-        except Error as error:
-            note(f"error: {error}")
-            return error.exit_status
+            return getattr(error, "exit_status", InputError.exit_status)
         except BrokenPipeError:
             _silence(sys.stdout)
             return 0
@@ -57,7 +58,7 @@ def run(app: App, arguments: Sequence[str] | None = None) -> int:
             return InputError.exit_status
         except KeyboardInterrupt:
             note("interrupted")
-            return 130
+            return INTERRUPTED
 
 
 def _dispatch(app: App, arguments: list[str]) -> int:
@@ -74,7 +75,11 @@ def _dispatch(app: App, arguments: list[str]) -> int:
         for v in (value if isinstance(value, list | tuple) else [value])
     ]
     inputs = [value for value in values if isinstance(value, Path | str)]
-    with guard.guarding(command, output, inputs), redirect_stdout(io.StringIO()) as printed:
+    with (
+        _showing_progress(),
+        guard.guarding(command, output, inputs),
+        redirect_stdout(io.StringIO()) as printed,
+    ):
         status = function(*bound.args, **bound.kwargs) or 0
     _emit(printed.getvalue(), sys.stdout)
     return status
@@ -150,42 +155,69 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function of (done, total) that shows progress on standard error.
+    """Name a stage of the command. Yields a function of (done, total); a total of 0 is unknown."""
+    _stages.append(stage := _Stage(title))
+    try:
+        yield stage.update
+    finally:
+        _stages.pop()
 
-    A terminal gets a bar. A log gets a line now and then, unless the work is soon done.
-    """
-    if not sys.stderr.isatty():
-        with _progress_lines(title) as progress:
-            yield progress
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task(title, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+@dataclass
+class _Stage:
+    title: str
+    done: int = 0
+    total: int = 0
+
+    def update(self, done: int, total: int) -> None:
+        self.done, self.total = done, total
+
+    def __str__(self) -> str:
+        count = f": {self.done} of {self.total}" if self.total else f": {self.done}"
+        return self.title + (count if self.done or self.total else "")
+
+
+_stages = [_Stage("Working")]
+"""The last one is shown."""
 
 
 @contextmanager
-def _progress_lines(title: str) -> Iterator[Callable[[int, int], None]]:
-    state, finished = "starting", threading.Event()
-
-    def update(done: int, total: int) -> None:
-        nonlocal state
-        state = f"{done} of {total}" if total else f"{done}"
-
-    def write() -> None:
-        wait_s = _FIRST_LINE_S
-        while not finished.wait(wait_s):
-            note(f"{title}: {state}")
-            wait_s = min(2 * wait_s, _NEXT_LINE_S)
-
-    if sys.stderr is sys.__stderr__:  # A caller that captures the stream wants the messages alone.
-        threading.Thread(target=write, daemon=True).start()
+def _showing_progress() -> Iterator[None]:
+    """Show the stage on standard error, unless the work is soon done."""
+    finished = threading.Event()
+    target = _draw if sys.stderr.isatty() else _log
+    show = threading.Thread(target=target, args=(finished,), daemon=True)
+    if sys.stderr is not sys.__stderr__:  # That caller wants the messages alone.
+        finished.set()
+    show.start()
     try:
-        yield update
+        yield
     finally:
         finished.set()
+        show.join()
+
+
+def _log(finished: threading.Event) -> None:
+    start_s, wait_s = time.monotonic(), _FIRST_LINE_S
+    while not finished.wait(wait_s):
+        note(f"{_stages[-1]} ({time.monotonic() - start_s:.0f} s)")
+        wait_s = min(2 * wait_s, _NEXT_LINE_S)
+
+
+def _draw(finished: threading.Event) -> None:
+    if finished.wait(_FIRST_BAR_S):
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+    columns = ("{task.description}", BarColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        while not finished.is_set():
+            task = bar.add_task(str(stage := _stages[-1]), total=None)
+            while stage is _stages[-1] and not finished.wait(_REDRAW_S):
+                bar.update(
+                    task, description=str(stage), completed=stage.done, total=stage.total or None
+                )
+            bar.remove_task(task)

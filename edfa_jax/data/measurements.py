@@ -12,6 +12,9 @@ from edfa_jax.units import to_db, total_dbm
 
 DARK_DBM = -100.0
 CHUNK_RECORDS = 256
+MAX_RECORDS = 1_000_000
+MAX_READINGS = 40_000_000
+"""Records times channels."""
 SAME_CHANNEL_THZ = 0.001
 """Channels of two files that lie closer than this are one channel."""
 
@@ -21,6 +24,11 @@ SETTINGS = ("gain_db", "output_power_dbm", "pump_mw", "pump_ma")
 
 _OPTIONAL = ("noise_figure_db", "osnr_db", "gsnr_db")
 _BLANK = {"input_dbm": DARK_DBM, "lit": False} | dict.fromkeys(("output_dbm", *_OPTIONAL), np.nan)
+
+
+def most_records(channels: int) -> int:
+    """How many records may be read or simulated at once."""
+    return min(MAX_RECORDS, MAX_READINGS // max(channels, 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from edfa_jax.errors import InputError
 
-MAX_FILE_BYTES = 2 * 10**9
+MAX_FILE_BYTES = 10**9
 _ODD_BYTES = 0xDC00
 """Python adds this to each byte of a file name that it cannot decode."""
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]

@@ -5,15 +5,15 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.measurements import Measurements, most_records
 from edfa_jax.data.screening import refuse_mix_ups, refuse_twin_names
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.text import read_bytes, spell_name
@@ -30,39 +30,19 @@ _EXPECTED = (
 )
 
 
-def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
+def read_measurements(
+    *sources: Any, outputs: bool = True, progress: Callable[[int, int], None] | None = None
+) -> Measurements:
     """Read files, folders, DataFrames or lists of them into one set of records, in order.
 
     Nothing is screened out here. With `outputs=False`, outputs and noise figures are not read.
+    `progress` is given the count of records so far, and 0 for the unknown total.
     """
-    parts: list[Measurements] = []
-    flat = list(_flatten(sources))
-    for source in flat:
-        if isinstance(source, Measurements):
-            parts.append(source)
-        elif isinstance(source, pd.DataFrame):
-            parts += _read_tables([frame_block(source, "DataFrame")], "amplifier", outputs)
-        elif not isinstance(source, str | os.PathLike):
-            raise InputError(
-                f"Cannot read measurements from a {type(source).__name__}. "
-                "Give paths or a DataFrame; for arrays, use Measurements.from_arrays."
-            )
-        elif Path(source).is_dir():
-            parts += _read_folder(Path(source), outputs)
-        elif found := _read_file(Path(source), outputs):
-            parts += found
-        else:
-            raise InputError(f"{source}: no measurements recognized. {_EXPECTED}")
-    if not any(len(part) for part in parts):
+    flat, reader = list(_flatten(sources)), _Reader(outputs, progress)
+    parts = [part for source in flat for part in reader.read(source) if len(part)]
+    if not parts:
         names = [str(s) for s in flat if isinstance(s, str | os.PathLike)]
         raise InputError(f"{', '.join(names) or 'The input'}: there are no records.")
-    parts = [part for part in parts if len(part)]
-    channels = np.unique(np.concatenate([part.frequency_thz for part in parts]).round(3))
-    if len(channels) > table.MAX_CHANNELS:
-        raise InputError(
-            f"The files hold {len(channels)} different channels, over the limit of "
-            f"{table.MAX_CHANNELS}. Measure on one channel plan, or read fewer files at once."
-        )
     refuse_twin_names(data := Measurements.concatenate(parts))
     return data
 
@@ -89,58 +69,98 @@ def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
             yield source
 
 
-def _read_folder(folder: Path, outputs: bool) -> list[Measurements]:
-    files = list_files([folder])
-    found = {path: _read_file(path, outputs, predictions=False) for path in files}
-    if not any(found.values()):
-        raise InputError(f"{folder}: no measurements in this folder. {_EXPECTED}")
-    for path in (path for path, parts in found.items() if not parts):
-        warnings.warn(f"{path}: skipped; it holds no measurements.", InputWarning, stacklevel=3)
-    unnamed = [path for path, parts in found.items() if parts and not parts[0].named.any()]
-    for stem, count in Counter(path.stem for path in unnamed).items():
-        if count > 1:
-            message = (
-                f"{folder}: {count} files are called `{stem}` and name no unit, so they count as "
-                "one amplifier. If they are several, add a `unit` column or rename them."
+@dataclass
+class _Reader:
+    """Reads each source in parts, and stops as soon as they pass a limit together."""
+
+    outputs: bool
+    progress: Callable[[int, int], None] | None
+    records: int = 0
+    channels_thz: set[float] = field(default_factory=set)
+
+    def read(self, source: Any) -> list[Measurements]:
+        if isinstance(source, Measurements):
+            return [self._counted(source)]
+        if isinstance(source, pd.DataFrame):
+            return self._tables([frame_block(source, "DataFrame")], "amplifier")
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(
+                f"Cannot read measurements from a {type(source).__name__}. "
+                "Give paths or a DataFrame; for arrays, use Measurements.from_arrays."
             )
-            warnings.warn(message, InputWarning, stacklevel=3)
-    return [part for parts in found.values() for part in parts]
+        if Path(source).is_dir():
+            return self._folder(Path(source))
+        if found := self._file(Path(source)):
+            return found
+        raise InputError(f"{source}: no measurements recognized. {_EXPECTED}")
 
+    def _folder(self, folder: Path) -> list[Measurements]:
+        found = {path: self._file(path, predictions=False) for path in list_files([folder])}
+        if not any(found.values()):
+            raise InputError(f"{folder}: no measurements in this folder. {_EXPECTED}")
+        for path in (path for path, parts in found.items() if not parts):
+            warnings.warn(f"{path}: skipped; it holds no measurements.", InputWarning, stacklevel=3)
+        unnamed = [path for path, parts in found.items() if parts and not parts[0].named.any()]
+        for stem, count in Counter(path.stem for path in unnamed).items():
+            if count > 1:
+                message = (
+                    f"{folder}: {count} files are called `{stem}` and name no unit, so they count "
+                    "as one amplifier. If they are several, add a `unit` column or rename them."
+                )
+                warnings.warn(message, InputWarning, stacklevel=3)
+        return [part for parts in found.values() for part in parts]
 
-def _read_file(path: Path, outputs: bool, predictions: bool = True) -> list[Measurements]:
-    """The records of a file in parts, or no part where the format is not one of ours."""
-    content = read_bytes(path)
-    if _JSON.match(content):
-        data = read_cosmos(content, path, outputs)
-        return [] if data is None else [data]
-    blocks = read_blocks(content, path, lambda name: table.is_channel(name) or dtu.is_bin(name))
-    if not predictions:  # A model's own answers, left among the measurements, are none.
-        blocks = (block for block in blocks if not table.is_predicted(block))
-    return _read_tables(blocks, spell_name(path.stem), outputs)
+    def _file(self, path: Path, predictions: bool = True) -> list[Measurements]:
+        """No part where the format is not one of ours."""
+        content = read_bytes(path)
+        if _JSON.match(content):
+            data = read_cosmos(content, path, self.outputs)
+            return [] if data is None else [self._counted(data)]
+        blocks = read_blocks(content, path, lambda name: table.is_channel(name) or dtu.is_bin(name))
+        if not predictions:  # A model's own answers, left among the measurements, are none.
+            blocks = (block for block in blocks if not table.is_predicted(block))
+        return self._tables(blocks, spell_name(path.stem))
 
+    def _tables(self, blocks: Iterable[Block], unit: str) -> list[Measurements]:
+        sheets = itertools.groupby(blocks, lambda block: block.name)
+        tables = {name: self._table(rows, unit) for name, rows in sheets}
+        if len(tables) > 1:  # Like files, worksheets that name no unit each stand for their own.
+            for name, parts in tables.items():
+                own = f"{unit}-{name.rpartition(', sheet ')[2]}"
+                parts[:] = [replace(p, unit=np.where(p.named, p.unit, own)) for p in parts]
+        return [part for parts in tables.values() for part in parts]
 
-def _read_tables(blocks: Iterable[Block], unit: str, outputs: bool) -> list[Measurements]:
-    sheets = itertools.groupby(blocks, lambda block: block.name)
-    tables = {name: _read_table(rows, unit, outputs) for name, rows in sheets}
-    if len(tables) > 1:  # Like files, worksheets that name no unit each stand for their own.
-        for name, parts in tables.items():
-            own = f"{unit}-{name.rpartition(', sheet ')[2]}"
-            parts[:] = [replace(p, unit=np.where(p.named, p.unit, own)) for p in parts]
-    return [part for parts in tables.values() for part in parts]
+    def _table(self, blocks: Iterator[Block], unit: str) -> list[Measurements]:
+        first = next(blocks)
+        blocks = itertools.chain([first], blocks)
+        if any(map(dtu.is_bin, first.frame)):
+            return [self._counted(dtu.read_dtu(block, unit, self.outputs)) for block in blocks]
+        layout, parts, cells = table.Layout.of(first, self.outputs), [], []
+        for block in blocks:
+            parts.append(self._counted(layout.read(block, unit)))
+            cells.append(time_cells(block))
+            if block is first:
+                refuse_mix_ups(parts[0], first.name)
+        return with_times(parts, np.concatenate(cells))
 
-
-def _read_table(blocks: Iterator[Block], unit: str, outputs: bool) -> list[Measurements]:
-    first = next(blocks)
-    blocks = itertools.chain([first], blocks)
-    if any(map(dtu.is_bin, first.frame)):
-        return [dtu.read_dtu(block, unit, outputs) for block in blocks]
-    layout, parts, cells = table.Layout.of(first, outputs), [], []
-    for block in blocks:
-        parts.append(layout.read(block, unit))
-        cells.append(time_cells(block))
-        if block is first:
-            refuse_mix_ups(parts[0], first.name)
-    return with_times(parts, np.concatenate(cells))
+    def _counted(self, part: Measurements) -> Measurements:
+        if not len(part):
+            return part
+        self.records += len(part)
+        self.channels_thz.update(part.frequency_thz.round(3).tolist())
+        if (channels := len(self.channels_thz)) > table.MAX_CHANNELS:
+            raise InputError(
+                f"The files hold {channels} different channels, over the limit of "
+                f"{table.MAX_CHANNELS}. Measure on one channel plan, or read fewer files at once."
+            )
+        if self.records > (most := most_records(channels)):
+            raise InputError(
+                f"{part.source[-1]}: the records up to here are over the limit of {most:,} for "
+                f"{channels} channels. Read fewer files or rows at once."
+            )
+        if self.progress:
+            self.progress(self.records, 0)
+        return part
 
 
 def with_times(parts: list[Measurements], cells: np.ndarray) -> list[Measurements]:

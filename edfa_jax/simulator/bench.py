@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.measurements import Measurements, most_records
 from edfa_jax.errors import InputError, check_range
 from edfa_jax.models.base import Drive, Info, Make, Mode
 from edfa_jax.simulator import amplifier, giles
@@ -17,7 +17,6 @@ from edfa_jax.units import to_linear
 
 MAX_UNITS = 1000
 MAX_CHANNELS = 1000
-MAX_READINGS = 100_000_000
 
 _CHUNK = 128
 _RIPPLE_PERIODS_THZ = np.array([7.0, 3.7, 2.3, 1.5, 1.0])
@@ -157,7 +156,7 @@ def simulate(
     bench = bench or Bench()
     grid_thz = np.sort(bench.info.frequency_thz if frequency_thz is None else frequency_thz)
     units = bench.info.units
-    check_range("spectra", spectra, 1, MAX_READINGS // (len(units) * len(grid_thz)))
+    check_range("spectra", spectra, 1, most_records(len(grid_thz)) // len(units))
     check_range("seed", seed, 0, 2**63)
     mode = mode or ("gain" if bench.flattened else "power")
     if mode not in RANGES:

@@ -170,9 +170,13 @@ def test_input_past_the_limits_is_refused(tmp_path):
     with pytest.raises(InputError, match="at most 4000 channels"):
         read(tmp_path, f"{header}\n" + "-20," * 4001)
     with (tmp_path / "huge.csv").open("wb") as sparse:
-        sparse.truncate(2 * 10**9 + 1)
-    with pytest.raises(InputError, match="limit of 2000 MB"):
+        sparse.truncate(10**9 + 1)
+    with pytest.raises(InputError, match="limit of 1000 MB"):
         read_measurements(tmp_path / "huge.csv")
+    wide = Measurements.from_arrays(180 + np.arange(3999) / 500, np.zeros((1, 3999)))
+    long = Measurements.from_arrays([193], np.zeros((10_000, 1)))
+    with pytest.raises(InputError, match="limit of 10,000 for 4000 channels"):
+        read_measurements(wide, long)
 
 
 def test_a_folder_names_the_files_that_it_skips(tmp_path):
