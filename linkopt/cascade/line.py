@@ -114,7 +114,9 @@ class Line(NamedTuple):
         return self._replace(slots=tuple(slot._replace(block=block) for slot, block in pairs))
 
 
-def along(light: Light, powers: Sequence[Powers], rows: Int[Array, " elements"]) -> Spectrum:
+def along(
+    light: Light, powers: Sequence[Powers], rows: Int[Array, " elements"] | slice
+) -> Spectrum:
     """The spectrum after elements, from the powers kept of every slot and from `Layout.rows`."""
     picked = jax.tree.map(lambda *slots: jnp.concatenate(slots)[rows], *powers)
     return read_spectrum(light.with_powers(picked))

@@ -9,7 +9,7 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import Make
 from linkopt.elements.block import Block, Readings, Site
-from linkopt.elements.offers import Entry, Limit, Remark, Variable, channel_scale, conflict
+from linkopt.elements.offers import Finding, Limit, Variable, channel_scale, conflict
 from linkopt.elements.plain import Plain
 from linkopt.physics.arrays import PerBin
 from linkopt.physics.grid import Band
@@ -202,7 +202,7 @@ class Element(Part):
         """Warnings for whoever optimizes a link that holds it, each to follow its label."""
         return iter(())
 
-    def review(self, site: Site, readings: Readings) -> Iterator[Remark | Entry]:
+    def review(self, site: Site, readings: Readings) -> Iterator[Finding]:
         """What a result should say of it. Raises `InputError` where that result would be false."""
         return iter(())
 

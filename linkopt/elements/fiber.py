@@ -11,12 +11,12 @@ from edfa_jax.errors import Error, InputError
 from edfa_jax.units import thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import Readings, Site
-from linkopt.elements.fiber_checks import hardly_walks_off
+from linkopt.elements.fiber_checks import omitted_mixing
 from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain, record, records
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW
 from linkopt.elements.fiber_span import Span, is_fiber, span_places
-from linkopt.elements.offers import Entry, Limit, Remark, Variable, conflict
+from linkopt.elements.offers import Entry, Finding, Limit, Omission, Variable, conflict
 from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin, PerChannel
 from linkopt.physics.grid import FixedGrid
@@ -26,8 +26,6 @@ from linkopt.spec.parts import PER_CHANNEL, Curve, Step, Table, curve, number, s
 
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
 _PUMP_POWER = "pump_power_mw"
-_NOTABLE_SHARE = 1e-4
-_HIGHEST_ON_OFF_DB = 30.0
 
 
 class Fiber(Element):
@@ -180,7 +178,7 @@ class Fiber(Element):
     def _has_free_pumps(self) -> bool:
         return any(pump.optimize_power_mw for pump in self.pumps)
 
-    def review(self, site: Site, readings: Readings) -> Iterator[Remark | Entry]:
+    def review(self, site: Site, readings: Readings) -> Iterator[Finding]:
         pumped, share = "pumps_mw" in readings, readings.get("interference", 0)
         if pumped and not np.isfinite(readings["pumps_mw"]).all():
             raise Error(
@@ -195,15 +193,12 @@ class Fiber(Element):
             )
         if span_places(site)[-1] != site.place:
             return
-        if (
-            share > _NOTABLE_SHARE
-            and site.physics.whole_band
-            and hardly_walks_off(_span_fibers(site))
-        ):
-            yield Remark(
-                "end spans in which neighbors hardly walk off. Four-wave mixing among three "
-                "channels, which is left out, adds 0.2 dB to several dB to the interference there.",
-                True,
+        if share and site.physics.whole_band:
+            yield Omission(
+                share * omitted_mixing(_span_fibers(site)),
+                "four-wave mixing among three channels that hardly walk off",
+                "State a channel's subcarriers as one channel, widen the spacing, or lower the "
+                "launch.",
             )
         if pumped:
             yield from _review_pumps(site, readings)
@@ -213,7 +208,7 @@ def _span_fibers(site: Site) -> list[Site]:
     return [site._replace(place=p) for p in span_places(site) if is_fiber(site.elements[p])]
 
 
-def _review_pumps(site: Site, readings: Readings) -> Iterator[Remark | Entry]:
+def _review_pumps(site: Site, readings: Readings) -> Iterator[Finding]:
     """A pumped span's row in a result, given at its last fiber."""
     figures = {
         key: site.grid.on_channels(readings[key]).astype(float)
@@ -228,9 +223,8 @@ def _review_pumps(site: Site, readings: Readings) -> Iterator[Remark | Entry]:
     rows = [pump.model_dump(exclude={"optimize_power_mw"}) for pump in pumps]
     first = span_places(site)[0] + 1
     yield Entry("pumped_spans", {"first_element": first, "pumps": rows, **figures, "along": along})
-    if figures["on_off_gain_db"].max() > _HIGHEST_ON_OFF_DB:
-        yield Remark(
-            f"have over {_HIGHEST_ON_OFF_DB:g} dB of on-off gain. Double Rayleigh scattering and "
-            "backward noise, which are left out, then lower the GSNR.",
-            True,
-        )
+    yield Omission(
+        site.grid.on_channels(readings["double_rayleigh"]),
+        "double Rayleigh scattering under high Raman gain",
+        "Lower the pumps' power, or the top of their `optimize_power_mw`.",
+    )

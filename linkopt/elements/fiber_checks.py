@@ -7,14 +7,14 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB
 from linkopt.elements.block import Site
+from linkopt.physics.mixing import mixing_ratio
 from linkopt.physics.sections import effective_km
 from linkopt.physics.silica import REFERENCE_NM, beta2_ps2_per_km
+from linkopt.physics.walkoff import LEAST_BETA2_PS2_KM
 
 _LEAST_DISPERSION_PS_NM_KM = 1.0
 _LONGEST_PATCH_KM = 1.0
 """So much of a span may have less dispersion than that."""
-_LEAST_MISMATCH = 3.0
-"""In radians, of the product of a channel's two neighbors over a span."""
 
 
 def check_dispersion(fibers: Sequence[Site]) -> None:
@@ -33,16 +33,18 @@ def check_dispersion(fibers: Sequence[Site]) -> None:
             )
 
 
-def hardly_walks_off(fibers: Sequence[Site]) -> bool:
-    """Whether neighbors stay so nearly in phase over a span that three of them mix."""
-    grid, walk_off_ps2, passing = fibers[0].grid, 0.0, 1.0
-    if grid.channel_count < 3:
-        return False
+def omitted_mixing(fibers: Sequence[Site]) -> float:
+    """`mixing_ratio` for a span. Its mixing length is exact where the walk-off is fast."""
+    grid, passing, reach_km, squared = fibers[0].grid, 1.0, 0.0, 0.0
     for site in fibers:
         fiber = site.element
         loss_per_km = grid.sample(fiber.loss_db_per_km).mean() * NEPER_PER_DB
-        reach_km = passing * effective_km(loss_per_km, fiber.length_km)
-        walk_off_ps2 += abs(fiber.beta2(site)).mean() * reach_km
+        reach_km += passing * effective_km(loss_per_km, fiber.length_km)
+        beta2 = np.maximum(abs(fiber.beta2(site)), LEAST_BETA2_PS2_KM)
+        squared += passing**2 * effective_km(2 * loss_per_km, fiber.length_km) / beta2
         passing *= np.exp(-loss_per_km * fiber.length_km)
-    spacing_thz = np.median(np.diff(grid.channel_thz))
-    return 4 * np.pi**2 * spacing_thz**2 * walk_off_ps2 < _LEAST_MISMATCH
+    if not reach_km:
+        return 0.0
+    return mixing_ratio(
+        grid.channel_thz, grid.on_channels(grid.baud_gbd), reach_km**2 / squared / 2
+    )

@@ -7,7 +7,7 @@ lumped losses; an attenuator is a cell of no length.
 from collections.abc import Hashable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import jax
@@ -21,6 +21,7 @@ from linkopt.elements.attenuator import Pad
 from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
 from linkopt.elements.fiber_checks import check_dispersion
 from linkopt.elements.fiber_effects.base import EFFECTS, Crossing, Design, Effect, Method
+from linkopt.elements.fiber_parts import Pump
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps, probe_count
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
@@ -28,10 +29,10 @@ from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
 from linkopt.physics.raman_gain import Glass, raman_matrix
 from linkopt.physics.sections import Sections
+from linkopt.physics.walkoff import cell_count
 
 MAX_SECTIONS = 1000
-_LONGEST_PUMPED_SPAN_KM = 250.0
-"""A longer chain with pumps on more than two fibers is a line of spans: see `span_places`."""
+_COUPLER_BAND_THZ = 1.0
 _NARROW_BAND_THZ = 5.2
 _MOST_KEPT_COUPLINGS = 30_000_000
 _MOST_INTERFERENCE = 0.9
@@ -47,7 +48,8 @@ def is_fiber(element: Any) -> bool:
 def span_places(site: Site) -> range:
     """The elements that make one span with a fiber: its neighbors, and attenuators between them.
 
-    An all-Raman line is cut at its pumps, whose couplers keep each span's pumps within it.
+    A coupler cannot pass the light that it injects, so the span ends at a pump that a like one
+    would have to cross. That cuts an all-Raman line into its spans.
     """
     elements, ends = site.elements, []
     if not site.physics.whole_band:
@@ -57,15 +59,26 @@ def span_places(site: Site) -> range:
         while 0 <= (place := place + step) < len(elements) and elements[place].block in (Span, Pad):
             end = place if is_fiber(elements[place]) else end
         ends.append(end)
-    fibers = {p: elements[p] for p in range(ends[0], ends[1] + 1) if is_fiber(elements[p])}
-    long = sum(fiber.length_km for fiber in fibers.values()) > _LONGEST_PUMPED_SPAN_KM
-    if long and sum(bool(fiber.pumps) for fiber in fibers.values()) > 2:
-        for before, after in zip(fibers, list(fibers)[1:], strict=False):
-            if fibers[before].pumped("backward") or fibers[after].pumped("forward"):
-                if after > site.place:
-                    return range(ends[0], before + 1)
-                ends[0] = after
+    places = [place for place in range(ends[0], ends[1] + 1) if is_fiber(elements[place])]
+    for count in _couplers(tuple(elements[place].pumps for place in places)):
+        if places[count] > site.place:
+            return range(ends[0], places[count - 1] + 1)
+        ends[0] = places[count]
     return range(ends[0], ends[1] + 1)
+
+
+@lru_cache(maxsize=8)
+def _couplers(pumps: tuple[tuple[Pump, ...], ...]) -> list[int]:
+    """How many of a chain's fibers, given by their pumps, lie before each cut."""
+    cuts = set()
+    for direction, step in (("forward", 1), ("backward", -1)):
+        passing_thz: set[float] = set()
+        for index in range(len(pumps))[::step]:
+            own_thz = {pump.frequency_thz for pump in pumps[index] if pump.direction == direction}
+            if any(abs(a - b) < _COUPLER_BAND_THZ for a in own_thz for b in passing_thz):
+                cuts.add(index + (step < 0))
+            passing_thz |= own_thz
+    return sorted(cuts)
 
 
 class Span(Block):
@@ -160,7 +173,10 @@ class Span(Block):
             span = replace(span, pump_mw=self.pumps.inside_mw(numbers), pump_total=total)
         if changed <= _FACTORS | (_OUTER_LOSSES if input_db.shape[1] == 1 else set()):
             return span
-        prepare = partial(_prepare, self.method, grid)
+        if xp is np and input_db.shape[1] * pieces > 1:
+            counts = rowwise(lambda own: cell_count(_cut_for_bins(own, grid)), dict(numbers))
+            span = replace(span, method=self.method._replace(cells=int(counts.max())))
+        prepare = partial(_prepare, span.method, grid)
         with jax.default_matmul_precision("highest"):
             return replace(span, effects=rowwise(prepare, dict(numbers), self.pumps))
 
@@ -214,19 +230,26 @@ def _prepare(
 ) -> tuple[Effect, ...]:
     """One span, from the numbers of its cells."""
     xp, pieces = backend(numbers), numbers["lump_db"].shape[-1] + 1
-    entry_db = numbers["input_loss_db"] * (np.arange(len(numbers["length_km"])) > 0)[:, None]
-    losses = numbers["loss_db_per_km"], entry_db, _exit_db(numbers)
     slope, wavelength_nm = numbers["dispersion_slope_ps_nm2_km"][:, None], numbers["wavelength_nm"]
     dispersion = numbers["dispersion_ps_nm_km"] + slope * (wavelength_nm - silica.REFERENCE_NM)
     beta2 = xp.repeat(silica.beta2_ps2_per_km(dispersion, wavelength_nm), pieces, 0)
     pumping = None
     if plan:
-        at_pumps = _cut(numbers, plan.frequency_thz, *plan.losses(numbers, *losses))
+        at_pumps = _cut(numbers, plan.frequency_thz, *plan.losses(numbers, *_losses(numbers)))
         temperature_k = xp.repeat(xp.maximum(numbers["temperature_k"], 1), pieces)
         pumping = plan.pumps(at_pumps, grid, temperature_k), plan.nodes
-    sections = _cut(numbers, grid.frequency_thz, *losses)
-    design = Design(method, grid, numbers, sections, beta2, pumping)
+    design = Design(method, grid, numbers, _cut_for_bins(numbers, grid), beta2, pumping)
     return tuple(filter(None, (effect.prepare(design) for effect in EFFECTS)))
+
+
+def _losses(numbers: Numbers) -> tuple[PerBin, PerBin, PerBin]:
+    """Along each cell, into it and out of it. The span's own entry is applied apart."""
+    entry_db = numbers["input_loss_db"] * (np.arange(len(numbers["length_km"])) > 0)[:, None]
+    return numbers["loss_db_per_km"], entry_db, _exit_db(numbers)
+
+
+def _cut_for_bins(numbers: Numbers, grid: Grid) -> Sections:
+    return _cut(numbers, grid.frequency_thz, *_losses(numbers))
 
 
 def _cut(

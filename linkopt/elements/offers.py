@@ -51,6 +51,18 @@ class Entry(NamedTuple):
     fields: dict[str, Any]
 
 
+class Omission(NamedTuple):
+    """Noise that an element's model leaves out. A result is refused if it would cost much."""
+
+    share: np.ndarray | float
+    """An estimate of it, over the signal of each channel."""
+    cause: str
+    remedy: str
+
+
+Finding = Remark | Entry | Omission
+
+
 def conflict(cause: str) -> InputError:
     """The error for limits that cannot both be met, whatever the launch."""
     return InputError(f"limits conflict: {cause}. Relax one of them.")

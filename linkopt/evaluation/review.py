@@ -1,22 +1,26 @@
 """Sending a link's launch, and asking each element what it makes of its readings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from edfa_jax.errors import InputError, located
-from linkopt.cascade.line import Line
+from edfa_jax.units import to_db, to_linear
+from linkopt.cascade.line import Line, along
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import run
 from linkopt.elements.block import Readings, Site
-from linkopt.elements.offers import Entry
+from linkopt.elements.offers import Entry, Omission
 from linkopt.physics.arrays import Array, PerChannel
-from linkopt.physics.light import Spectrum, emit, read_spectrum
+from linkopt.physics.light import Spectrum, emit
 
 LOST_DBM = -250.0
+_NOTABLE_COST_DB, _REFUSED_COST_DB = 0.1, 0.5
+_BEST_USEFUL_GSNR_DB = 20.0
+"""Transceivers' own noise hides what lies far below this."""
 
 
 class Observation(NamedTuple):
@@ -49,8 +53,7 @@ def _observe(
 ) -> tuple[Spectrum, Spectrum, Sequence[Readings]]:
     light, kept = line.transmit(emit(line.grid, launch_dbm, lit), lambda *seen: seen)
     powers, readings = zip(*kept, strict=True)
-    joined = jax.tree.map(lambda *slots: jax.numpy.concatenate(slots), *powers)
-    return line.receive(light), read_spectrum(light.with_powers(joined)), readings
+    return line.receive(light), along(light, powers, slice(None)), readings
 
 
 def review(link: Link, seen: Observation) -> Review:
@@ -59,6 +62,7 @@ def review(link: Link, seen: Observation) -> Review:
     lost &= seen.along.lit
     found = Review({"amplifiers": [], "excursions": []}, [])
     gathered: dict[tuple[str, str], list[Site]] = defaultdict(list)
+    omitted: list[tuple[Site, Omission]] = []
     for site, gone in zip(link.sites, lost, strict=True):
         label, readings = site.label, link.padded_layout.readings(seen.readings, site.place)
         with located(link.where(label)):
@@ -72,10 +76,28 @@ def review(link: Link, seen: Observation) -> Review:
             if isinstance(finding, Entry):
                 row = {"element": site.place + 1, "label": label, **finding.fields}
                 found.tables.setdefault(finding.table, []).append(row)
+            elif isinstance(finding, Omission):
+                omitted.append((site, finding))
             elif finding.gathered:
                 gathered[site.element.type, finding.text].append(site)
             else:
                 found.warnings.append(f"{label}: {finding.text}")
     for (kind, text), sites in gathered.items():
         found.warnings.append(f"{len(sites)} {kind}(s), the first being {sites[0].label}, {text}")
+    if omitted:
+        found.warnings.extend(_weigh(link, seen.received.gsnr_db, omitted))
     return found
+
+
+def _weigh(link: Link, gsnr_db: PerChannel, omitted: list[tuple[Site, Omission]]) -> Iterator[str]:
+    """Say what the noise that is left out would cost, or refuse. The largest part is named."""
+    counted = link.loading.counted
+    shares = np.array([(part.share * counted)[counted] for _, part in omitted])
+    site, largest = omitted[shares.sum(1).argmax()]
+    noise, share = to_linear(-gsnr_db[counted].astype(float)), shares.sum(0)
+    cost_db = to_db(1 + share / (noise + 1e-12)).max()
+    text = f"{largest.cause} is not modeled, and would cost up to about {cost_db:.1f} dB of GSNR."
+    if to_db(1 + share / (noise + to_linear(-_BEST_USEFUL_GSNR_DB))).mean() > _REFUSED_COST_DB:
+        raise InputError(f"{link.where(site.label)}: {text} {largest.remedy}")
+    if cost_db > _NOTABLE_COST_DB:
+        yield f"{site.label}: {text}"

@@ -46,10 +46,10 @@ class _Envelope(NamedTuple):
     before: Float[Array, " sections"]
     """Its integral up to there."""
 
-    def tables(self, beta2: Float[Array, " sections"], probes: int) -> Array:
+    def tables(self, beta2: Float[Array, " sections"], probes: int, cells: int) -> Array:
         """`walkoff` tables for each pair of the probes' polynomials, times the envelope."""
         xp = backend(self)
-        edges_km = walkoff.cell_edges(self.length_km, beta2[:, None])[0][:, 0]
+        edges_km = walkoff.cell_edges(self.length_km, beta2[:, None], cells)[0][:, 0]
         covered_km = effective_km(self.loss_per_km[:, None], edges_km)
         reached = self.before[:, None] + self.height[:, None] * covered_km
         covered = sum_series(integral_series(probes), reached) * xp.sign(beta2)[:, None, None]
@@ -62,6 +62,7 @@ def prepare_forms(
     beta2: Float[Array, "sections bins"],
     pairs: Pairs,
     probes: int,
+    cells: int,
     pumped: bool,
 ) -> tuple[Forms, Places]:
     """The forms, which give 1 where there is no Raman gain, and the places of their probes.
@@ -76,7 +77,7 @@ def prepare_forms(
     phase = (pairs.anchor_phase_per_ps2 * extent_ps2).reshape(1, -1)
 
     def forms_like(reference: int) -> Float[Array, "probes probes forms bins"]:
-        tables = envelope.tables(beta2[:, reference], probes)
+        tables = envelope.tables(beta2[:, reference], probes, cells)
         even, tapered = walkoff.look_up(tables[: walkoff.OWN], phase)
         means = [walkoff.look_up(tables[walkoff.OWN], own_phase), 2 * even + tapered]
         return xp.concatenate(means, 1).reshape(probes, probes, -1, extent_ps2.size)

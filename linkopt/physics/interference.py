@@ -52,12 +52,13 @@ def prepare_kernel(
     beta2: Float[Array, "sections bins"],
     gamma_per_mw_km: Float[Array, "sections bins"],
     pairs: Pairs,
+    cells: int,
 ) -> tuple[Kernel, PerBin]:
     """The kernel, and the share of each bin that it turns into noise itself, per mW²."""
     xp = backend(sections)
     beta2, first_gamma = walkoff.dispersive(beta2), gamma_per_mw_km[:1]
     start = xp.exp(-sections.loss_before) * gamma_per_mw_km / first_gamma
-    edges_km, extent_ps2 = walkoff.cell_edges(sections.length_km, beta2)
+    edges_km, extent_ps2 = walkoff.cell_edges(sections.length_km, beta2, cells)
     covered = effective_km(sections.loss_per_km[..., None], edges_km)
     mass = xp.diff((covered * (start * xp.sign(beta2))[..., None]).sum(0))
     lines = walkoff.transform(mass)

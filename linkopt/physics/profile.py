@@ -17,6 +17,11 @@ from linkopt.physics.raman_gain import Glass
 from linkopt.physics.settling import Factor, settle
 
 _UNPUMPED_STEPS = 24
+_BACKSCATTER_UM2_PER_KM = 5e-3
+"""The share of light that Rayleigh scattering sends back along 1 km, times the effective area."""
+_COPOLARIZED = 5 / 9
+"""Of light that has been scattered twice."""
+_FAINTEST = 1e-15
 
 OfBins = Float[Array, "nodes bins"]
 OfPumps = Float[Array, "nodes pumps"]
@@ -33,6 +38,8 @@ class Profile(NamedTuple):
     marked_mw: Waves
     unpumped: PerBin
     """The Raman gain of the whole span with its pumps off. It takes no gradient."""
+    echo: PerBin
+    """The share of a signal that is scattered back and then forth again. It is not propagated."""
 
 
 class _Launched(NamedTuple):
@@ -82,7 +89,16 @@ def solve_profile(span: Pumped, glass: Glass, given_mw: Waves) -> Profile:
         photons=span.to_ends @ (emitted * (jnp.exp(-gain.bins) / span.nodes.passing.bins)),
         marked_mw=_amplified(marked_mw, span.marks.gain(launched.rate(gain))),
         unpumped=jnp.exp(span.to_ends[-1] @ _unpumped_rate(jax.lax.stop_gradient(launched))),
+        echo=_double_rayleigh(span, span.nodes.passing.bins * jnp.exp(gain.bins)),
     )
+
+
+def _double_rayleigh(span: Pumped, passing: OfBins) -> PerBin:
+    """Between any two places, the echo meets the signal's net gain twice more."""
+    returned = _BACKSCATTER_UM2_PER_KM * span.scale**2 * span.to_ends[-1][:, None]
+    twice = jnp.maximum(passing, _FAINTEST) ** 2
+    earlier = returned / twice
+    return _COPOLARIZED * (returned * twice * (earlier.cumsum(0) - earlier / 2)).sum(0)
 
 
 def _amplified(power_mw: Waves, gain: Waves) -> Waves:

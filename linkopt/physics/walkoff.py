@@ -1,6 +1,6 @@
 """The frequency integrals of the generalized Gaussian-noise model, as tables.
 
-A power profile enters as its mass in each of `CELLS` equal cells of accumulated dispersion. Its
+A power profile enters as its mass in each of many equal cells of accumulated dispersion. Its
 mixing efficiency H is the squared Fourier transform of that. The integrals over a pair of channels
 are means of H up to a phase: the largest mismatch that the pair gathers over the span. The tables
 hold those means against the phase, and are linear in the profile's power spectrum.
@@ -12,9 +12,13 @@ import numpy as np
 from jaxtyping import Float
 
 from linkopt.physics.arrays import Array, backend
-from linkopt.physics.sections import gauss_rule
+from linkopt.physics.sections import Sections, effective_km, gauss_rule
 
-CELLS = 192
+LEAST_CELLS = 192
+_MOST_CELLS = 24_576
+_MOST_VALUES = 20_000_000
+"""Cells times sections times bins."""
+_MOST_BLURRED = 0.01
 LEAST_BETA2_PS2_KM = 0.3
 """Less dispersion counts as this much. Only patch cords have less: longer fibers are refused."""
 _PHASE_STEP = 0.17
@@ -41,24 +45,39 @@ def extent(
     return bounds[:-1] - bounds.min(0, keepdims=True), bounds.max(0) - bounds.min(0)
 
 
+def cell_count(sections: Sections) -> int:
+    """Enough cells to resolve the steps that lumped losses put in a profile, as behind a pad."""
+    fibers = sections.length_km > 0
+    length_km, loss_per_km = sections.length_km[fibers], sections.loss_per_km[fibers].mean(1)
+    start = np.exp(-sections.loss_before[fibers].mean(1))
+    step = (start * np.exp(-loss_per_km * length_km))[:-1] - start[1:]
+    squared_km, count = start**2 @ effective_km(2 * loss_per_km, length_km), LEAST_CELLS
+    while count < min(_MOST_CELLS, _MOST_VALUES / sections.loss_per_km.size / 2):
+        blurred_km = step**2 @ np.minimum(length_km.cumsum()[:-1], length_km.sum() / count) / 4
+        if blurred_km <= _MOST_BLURRED * squared_km:
+            break
+        count *= 2
+    return count
+
+
 def cell_edges(
-    length_km: Float[Array, " sections"], beta2: Float[Array, "sections bins"]
+    length_km: Float[Array, " sections"], beta2: Float[Array, "sections bins"], count: int
 ) -> tuple[Float[Array, "sections bins edges"], Float[Array, " bins"]]:
     """How far into each section the edges of the cells lie, and the range that the cells cover."""
     start_ps2, extent_ps2 = extent(length_km[:, None] * beta2)
-    steps = np.linspace(0, 1, CELLS + 1)[None, None]
+    steps = np.linspace(0, 1, count + 1)[None, None]
     edges_km = (extent_ps2[None] / beta2)[..., None] * steps - (start_ps2 / beta2)[..., None]
     return backend(beta2).clip(edges_km, 0, length_km[:, None, None]), extent_ps2
 
 
 def transform(mass: Float[Array, "*profiles cells"]) -> Array:
     """The Fourier transform of profiles. `tabulate` takes the product of two."""
-    return backend(mass).fft.rfft(mass, 2 * CELLS)
+    return backend(mass).fft.rfft(mass, 2 * mass.shape[-1])
 
 
 def tabulate(spectrum: Float[Array, "profiles lines"]) -> Float[Array, "3 profiles phases"]:
     """The three means of each power spectrum, for `look_up`."""
-    return spectrum[None] @ _weights()
+    return spectrum[None] @ _weights(spectrum.shape[-1] - 1)
 
 
 def look_up(
@@ -77,16 +96,14 @@ def look_up(
 
 
 @cache
-def _weights() -> Float[np.ndarray, "3 lines phases"]:
+def _weights(cells: int) -> Float[np.ndarray, "3 lines phases"]:
     """What each line of a power spectrum adds to each table."""
-    lags = np.arange(-1, CELLS + 1)[:, None]
-    step = np.maximum(_PHASES, 1e-3) / CELLS
+    lags = np.arange(-1, cells + 1)[:, None]
+    step = np.maximum(_PHASES, 1e-3) / cells
     by_lag = np.diff(_twice_integrated_sinc(abs(lags) * step), 2, axis=0) / step**2
     by_lag[1:] *= 2
-    lines = np.arange(CELLS + 1)[:, None]
-    inverse = np.cos(np.pi * lines * np.arange(CELLS) / CELLS) / CELLS
-    inverse[[0, -1]] /= 2
-    even = inverse @ by_lag * (_PHASES + _KNEE)
+    even = np.fft.rfft(by_lag, 2 * cells, axis=0).real * (_PHASES + _KNEE) / cells
+    even[[0, -1]] /= 2
 
     # The other two are mixtures of even means. The nodes crowd toward 0, where those vary most.
     nodes, weights = gauss_rule(48)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from linkopt.elements.block import Numbers, Readings, Tree
-from linkopt.physics.arrays import Array
+from linkopt.physics.arrays import Array, backend
 from linkopt.physics.forms import Forms, prepare_forms
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
@@ -16,6 +16,7 @@ from linkopt.physics.pairs import plan_pairs
 from linkopt.physics.pumping import Nodes, Pumps
 from linkopt.physics.raman_gain import Glass
 from linkopt.physics.sections import Places, Sections
+from linkopt.physics.walkoff import LEAST_CELLS, cell_count
 
 PerSection = Float[Array, "sections bins"]
 PerCell = Float[Array, "cells bins"]
@@ -33,6 +34,7 @@ class Method(NamedTuple):
     anchors: int
     keeps_matrices: bool
     """If not, each span's matrix of interference is built again whenever light crosses it."""
+    cells: int = LEAST_CELLS
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +50,19 @@ class Design:
     pumping: tuple[Pumps, Nodes] | None
 
     @cached_property
+    def cells(self) -> int:
+        """How finely the profile is tabulated. Traced numbers take the finest of their link."""
+        return cell_count(self.sections) if backend(self.sections) is np else self.method.cells
+
+    @cached_property
     def shaping(self) -> tuple[Forms | None, Places]:
         """How interference follows the Raman gain, and the probes at which it takes that gain."""
         if not self.method.probes:
             return None, Places(np.zeros(0, np.int32), np.zeros(0))
         pairs, probes = plan_pairs(self.grid, self.method.anchors), self.method.probes
-        return prepare_forms(self.sections, self.beta2, pairs, probes, pumped=bool(self.pumping))
+        return prepare_forms(
+            self.sections, self.beta2, pairs, probes, self.cells, bool(self.pumping)
+        )
 
 
 class Crossing(NamedTuple):

@@ -44,7 +44,8 @@ class Interference(Effect):
         if method.analytic:
             kernel, own, gathered = closed_form(sections, beta2, gamma), None, None
         else:
-            kernel, own = prepare_kernel(sections, beta2, gamma, plan_pairs(grid, method.anchors))
+            pairs = plan_pairs(grid, method.anchors)
+            kernel, own = prepare_kernel(sections, beta2, gamma, pairs, design.cells)
             gathered = kernel.shares.cumsum(0) if len(beta2) > 1 else None
         cross = kernel.matrix(grid, method.anchors) if method.keeps_matrices else kernel
         forms = design.shaping[0]

@@ -35,6 +35,7 @@ class Pumping(Effect):
         whole = {
             "on_off_gain_db": to_db(on_off),
             "effective_noise_figure_db": to_db((1 + 2 * photons[-1] * gain[-1]) / on_off),
+            "double_rayleigh": profile.echo,
             "distance_km": self.span.marks.distance_km,
             "channels_mw": profile.marked_mw.bins.sum(1),
             "pumps_mw": profile.marked_mw.pumps.T,

@@ -13,6 +13,7 @@ from benchmarks.random_spans import errors_db, random_span
 from edfa_jax.errors import Error, InputError
 from edfa_jax.units import to_db, to_linear
 from linkopt import Attenuator, Channels, Fiber, Launch, Link, Physics, Pump, RamanGain
+from linkopt.evaluation.review import observe
 
 PLAN = Channels(first_thz=187, spacing_ghz=750, count=12, baud_gbd=64)
 
@@ -133,14 +134,31 @@ def test_free_pumps_stay_within_their_limits(tmp_path, command):
     assert result["summary"]["min_gsnr_db"] > linkopt.evaluate(link).summary["min_gsnr_db"]
 
 
-def test_only_a_long_all_raman_line_is_cut_at_its_pumps():
-    def fibers_per_span(length_km):
-        (fiber,) = pumped(200, 200, 200).elements
-        elements = [Fiber(length_km=1), fiber.replace(length_km=length_km)] * 4
+def test_a_chain_is_cut_where_a_pump_would_cross_its_like():
+    def fibers_per_span(length_km, *pumps):
+        fibers = [Fiber(length_km=length_km, pumps=[{"power_mw": 200, **pump}]) for pump in pumps]
+        elements = [each for fiber in fibers for each in (Fiber(length_km=1), fiber)]
         return [len(run) for run in Link(PLAN, elements).layout.stacks[0].runs]
 
-    assert fibers_per_span(80) == [2, 2, 2, 2]
-    assert fibers_per_span(20) == [8]
+    back, other = {"frequency_thz": 205}, {"frequency_thz": 208}
+    assert fibers_per_span(80, back, back, back) == fibers_per_span(20, back, back, back) == [2] * 3
+    assert fibers_per_span(80, *[back | {"direction": "forward"}] * 2) == [3, 1]
+    assert fibers_per_span(80, back | {"direction": "forward"}, other, back) == [6]
+
+
+def test_double_rayleigh_scattering_is_named_and_then_refused():
+    """The share is the double integral of the net gain, squared, along the brute-force profile."""
+    link = pumped(0, 900, 0, launch_dbm=-25)
+    brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd)
+    twice = brute.solve(to_linear(link.launch_dbm)).passing[1:] ** 2
+    step_km = brute.length[:, None] / 1e3
+    expected = 5 / 9 * 6e-5**2 * (step_km * twice * (step_km / twice).cumsum(0)).sum(0)
+    found = link.padded_layout.readings(observe(link).readings, 0)["double_rayleigh"]
+    assert abs(to_db(found / expected)).max() < 1
+    (warning,) = linkopt.evaluate(pumped(0, 900, 0)).warnings
+    assert "double Rayleigh" in warning
+    with pytest.raises(InputError, match=r"double Rayleigh.*Lower the pumps"):
+        linkopt.evaluate(pumped(0, 900, 900, launch_dbm=-10))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from edfa_jax.errors import InputError
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
 from linkopt.elements import fiber_span
 from linkopt.elements.fiber_effects.base import EFFECTS, Effect
+from linkopt.physics.mixing import mixing_ratio
 
 PLAN = Channels(first_thz=192, spacing_ghz=75, count=24, baud_gbd=64)
 LAUNCH = Launch(power_dbm=5 + 2 * np.sin(np.arange(24)))
@@ -79,13 +80,45 @@ def test_a_new_effect_is_one_class(request):
     assert abs(link.propagate().signal_dbm + 19.0103).max() < 1e-3
 
 
-def test_slow_walk_off_is_named():
-    narrow = PLAN.replace(spacing_ghz=4.4, baud_gbd=4)
-    (warning,) = linkopt.evaluate(
-        Link(narrow, [Fiber(length_km=80)], Launch(power_dbm=-8))
-    ).warnings
-    assert "Four-wave mixing" in warning
-    assert not linkopt.evaluate(Link(PLAN, [Fiber(length_km=80)], LAUNCH)).warnings
+def test_a_pad_behind_a_short_fiber_agrees_with_brute_force():
+    for lead_km, loss_db in ((0.03, 25), (0.3, 15)):
+        elements = [Fiber(length_km=lead_km), Attenuator(loss_db=loss_db), Fiber(length_km=200)]
+        assert errors_db(Link(PLAN, elements, LAUNCH), victims=1)[1] < 0.05
+
+
+@pytest.mark.parametrize(
+    ("spacing_thz", "baud_thz", "beta2", "length_km"),
+    [(0.0375, 0.032, 5.5, 80), (0.0375, 0.032, 5.5, 5), (0.0044, 0.004, 21, 80)],
+)
+def test_omitted_mixing_is_near_the_full_integral(spacing_thz, baud_thz, beta2, length_km):
+    count, alpha = 25, 0.046
+    offset_thz = spacing_thz * (np.arange(count) - count // 2)
+    x = (offset_thz[:, None] + baud_thz * (np.arange(40) / 40 - 0.4875)).reshape(-1, 1)
+    first, third = np.rint(x / spacing_thz), np.rint((x + x.T) / spacing_thz)
+    lit = (abs(x + x.T - third * spacing_thz) < baud_thz / 2) & (abs(third) <= count // 2)
+    decay = alpha - 4j * np.pi**2 * beta2 * x * x.T
+    efficiency = lit * abs(np.expm1(-decay * length_km) / decay) ** 2
+    modeled = (first == 0) & (third == first.T)
+    modeled |= modeled.T
+    walk_off_ps2 = np.full(count, beta2 * np.tanh(alpha * length_km / 2) / alpha)
+    ratio = mixing_ratio(offset_thz, np.full(count, 1e3 * baud_thz), walk_off_ps2)
+    assert 0.5 < ratio * efficiency[modeled].sum() / efficiency[~modeled].sum() < 2
+
+
+def test_omitted_mixing_is_refused_or_named_by_what_it_costs():
+    def evaluate(plan, power_dbm, first_km=80):
+        lengths_km = (first_km, *[80] * 9)
+        spans = [
+            (Fiber(length_km=km), Amplifier(gain_db=km / 5, noise_figure_db=5)) for km in lengths_km
+        ]
+        return linkopt.evaluate(Link(plan, sum(spans, ()), Launch(power_dbm=power_dbm)))
+
+    subcarriers = PLAN.replace(spacing_ghz=4.4, baud_gbd=4)
+    with pytest.raises(InputError, match=r"element \d+ .*four-wave mixing.*as one channel"):
+        evaluate(subcarriers, -9)
+    (warning,) = evaluate(subcarriers, -13).warnings
+    assert "four-wave mixing" in warning
+    assert not evaluate(PLAN.replace(spacing_ghz=37.5, baud_gbd=32), 0, first_km=1).warnings
 
 
 @pytest.mark.parametrize("conventions", [None, "gnpy"])
