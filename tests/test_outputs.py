@@ -92,6 +92,10 @@ def append(text):
         file.write(text)
 
 
+def edit(old, new):
+    Path("x").write_bytes(Path("x").read_bytes().replace(old, new))
+
+
 def add_column(name, first):
     write_as("edfa traces", 1)
     header, *rows = Path("x").read_text().splitlines()
@@ -109,6 +113,11 @@ USERS_FILES = {
     "terse link": lambda: Path("x").write_text("format = 1\n[ Channels ]  # C band\n"),
     "spectrum": lambda: Path("x").write_text('{"spectrum": [{"f_min": 191e12}]}'),
     "edited import": lambda: (write_as("linkopt import-gnpy", 1), append("tilt_db = 1\n")),
+    "corrected table": lambda: (write_as("edfa traces", 1), edit(b",a,", b",d,")),
+    "profile": lambda: WRITERS["linkopt export-wsp"](1),
+    "edited profile": lambda: (write_as("linkopt export-wsp", 1), edit(b"\t4.00", b"\t4.50")),
+    "spectrum laid out alike": lambda: WRITERS["linkopt export-gnpy"](1),
+    "edited spectrum": lambda: (write_as("linkopt export-gnpy", 1), edit(b": 32", b": 31")),
     "extended table": lambda: (write_as("edfa traces", 1), append("a,b,18\n")),
 }
 

@@ -49,9 +49,9 @@ def traces(
     import numpy as np
 
     from edfa_jax.data.screening import screen
-    from edfa_jax.files.kinds import TRACE_COLUMN
     from edfa_jax.files.output import refuse_overwrite
     from edfa_jax.formats.manifest import read_traces, trace_files
+    from edfa_jax.formats.table import TRACE_COLUMN
     from edfa_jax.formats.writer import write_measurements
 
     refuse_overwrite([output], [manifest, *trace_files(manifest)])

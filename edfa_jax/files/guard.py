@@ -1,5 +1,6 @@
 """What may be replaced. No input and no read-only file, and by a command only its own output."""
 
+import filecmp
 import json
 import os
 import stat
@@ -14,6 +15,7 @@ from edfa_jax.files import kinds
 
 PathLike = str | os.PathLike[str]
 CONTENTS_FILE = ".edfa-jax.json"
+LEDGER_FILE = ".edfa-jax.written"
 RESULT_FILE = "result.json"
 _REMEDY = "Choose another output, or delete it first."
 
@@ -42,7 +44,7 @@ def guarding(command: str, output: Path | None, inputs: Iterable[PathLike]) -> I
         elif _holds_something(output):
             found = _kind_in_place(output)
             if found.command is not None or command in kinds.FILE_COMMANDS:
-                _refuse_unless(found.command == command, output, found)
+                _refuse_unless_own(output, found, command)
     token = running_command.set(command)
     try:
         yield
@@ -74,13 +76,33 @@ def check_writable(path: PathLike, *, folder: bool = False) -> None:
         raise InputError(f"{path}: {what} is read-only. Choose another output.")
 
 
-def check_replacement(path: PathLike, new: Path) -> None:
-    """Raise if the running command is about to put `new` in place of what it did not write."""
-    if running_command.get() and _holds_something(old := Path(path)):
-        found = _kind_in_place(old)
-        own = found.command == running_command.get() or found == kinds.kind_of(new)
-        same = old.stat().st_size == new.stat().st_size and old.read_bytes() == new.read_bytes()
-        _refuse_unless(same or (own and found.command != kinds.NOBODY), old, found)
+def check_replacement(path: PathLike, new: Path, command: str) -> None:
+    """Raise if `command` is about to put `new` in place of what it did not write."""
+    if _holds_something(old := Path(path)) and not filecmp.cmp(old, new, shallow=False):
+        _refuse_unless_own(old, _kind_in_place(old), command)
+
+
+def enter(path: PathLike, command: str) -> None:
+    """Note in its folder's ledger who wrote a file, unless the file itself says so.
+
+    Lines are only ever added, so commands that run side by side lose none.
+    """
+    target = Path(os.path.realpath(path))
+    if _kind_in_place(target).command != command:
+        with suppress(OSError), target.with_name(LEDGER_FILE).open("ab") as ledger:
+            ledger.write(_entry(target) + command.encode() + b"\n")
+
+
+def _entry(path: Path) -> bytes:
+    return b"%b\t%b\t" % (kinds.digest(path.read_bytes()).encode(), os.fsencode(path.name))
+
+
+def _entered_command(path: Path) -> str | None:
+    with suppress(OSError):
+        ledger = path.with_name(LEDGER_FILE).read_bytes()
+        if os.fsencode(path.name) in ledger and (entry := _entry(path)) in ledger:
+            return ledger.rpartition(entry)[2].partition(b"\n")[0].strip().decode(errors="replace")
+    return None
 
 
 def check_folder(folder: PathLike, command: str | None, names: Iterable[str] = ()) -> list[Path]:
@@ -128,14 +150,17 @@ def _kind_in_place(path: Path) -> kinds.Kind:
     contents = read_contents(path.parent)
     if path.name in contents.files:
         return kinds.Kind("part of a result", contents.command)
-    return kinds.kind_of(path)
+    kind = kinds.kind_of(path)
+    return kind._replace(command=_entered_command(path.resolve()) or kind.command)
 
 
 def _holds_something(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
-def _refuse_unless(allowed: bool, path: Path, found: kinds.Kind) -> None:
-    if not allowed:
+def _refuse_unless_own(path: Path, found: kinds.Kind, command: str) -> None:
+    if found.command != command:
         origin = f", written by `{found.command}`" if found.command else ""
+        if found == kinds.OTHER:
+            origin = f", or one that `{command}` did not write as it stands"
         raise InputError(f"{path}: this is {found.name}{origin}. {_REMEDY}")

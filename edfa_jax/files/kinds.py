@@ -1,7 +1,7 @@
 """What a file holds and which command wrote it, told from its content.
 
-A command may replace only its own output. An output of a new kind needs a line here only if
-other files begin as it does.
+A command may replace only its own output. One that cannot name its writer, such as a WaveShaper
+profile, is known from the folder's ledger instead: see `guard.enter`.
 """
 
 import csv
@@ -14,12 +14,11 @@ from typing import NamedTuple
 
 
 class Kind(NamedTuple):
-    """Two files of one kind may replace each other."""
+    """What a message calls a file, and who may replace it."""
 
     name: str
     command: str | None = None
     """The command that writes it, if that shows; `NOBODY` for the user's own work."""
-    signature: object = None
 
 
 NOBODY = ""
@@ -29,17 +28,19 @@ MODEL = Kind("a trained model", "edfa train")
 ADAPTED_MODEL = Kind("an adapted model", "edfa adapt")
 PREDICTIONS = Kind("a table of predictions", "edfa predict")
 SIMULATION = Kind("a table of simulated measurements", "edfa simulate")
-FROM_TRACES = Kind("a measurement table made from traces", "edfa traces")
-PROFILE = Kind("a WaveShaper profile", "linkopt export-wsp")
-FILE_COMMANDS = {
-    kind.command for kind in (MODEL, ADAPTED_MODEL, PREDICTIONS, SIMULATION, FROM_TRACES, PROFILE)
-} | {"linkopt calibrate", "linkopt import-gnpy"}
-"""Those whose output is one file that names them, so that a wrong one is refused at once."""
-TRACE_COLUMN = "input_file"
+REPORT = Kind("a report", "linkopt calibrate")
+"""Other commands' reports are parts of result folders."""
+OTHER = Kind("a file of another kind")
+FILE_COMMANDS = {kind.command for kind in (MODEL, ADAPTED_MODEL, PREDICTIONS, SIMULATION)} | {
+    "edfa traces",
+    "linkopt calibrate",
+    "linkopt import-gnpy",
+}
+"""Slow ones whose output is one file, so that a wrong one is refused at once."""
 
 _LATER_MODELS = {b"adapted": ADAPTED_MODEL, b"calibrated": Kind("a model", "linkopt calibrate")}
 """By the last of these keys in a model's provenance."""
-_OTHER = "a file of another kind"
+_REPORT_MARK = b"default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _RESULTS = {
     "fingerprint": "linkopt batch",
     "converged": "linkopt optimize",
@@ -61,7 +62,6 @@ def kind_of(path: Path) -> Kind:
     """The kind of a file that is not empty."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    line = head.partition(b"\n")[0]
     if head[8:].startswith(b'{"__metadata__":{"edfa_jax"'):
         steps = re.findall(rb'\\"(adapted|calibrated)\\":', head)
         return _LATER_MODELS[steps[-1]] if steps else MODEL
@@ -71,11 +71,11 @@ def kind_of(path: Path) -> Kind:
         return Kind("a link file", stamp[1].decode()) if stamp and whole else LINK
     if head.startswith(b"{"):
         return _json_kind(path)
-    if re.fullmatch(rb"\d+\.\d{3}\t\d+\.\d\d\t0\.00\t\d+\r", line):
-        return PROFILE
+    if _REPORT_MARK in head:
+        return REPORT
     if re.search(rb"(?i)\bin(_?|at)\d{3}", head.replace(b"\0", b"")):
-        return _table_kind(path, line)
-    return Kind(_OTHER, signature=list(dict.fromkeys(re.sub(rb"\d+", b"0", line).split(b","))))
+        return _table_kind(path, head.partition(b"\n")[0])
+    return OTHER
 
 
 def stamped(link_text: bytes, command: str) -> bytes:
@@ -91,20 +91,11 @@ def digest(content: bytes) -> str:
 
 def _json_kind(path: Path) -> Kind:
     with suppress(ValueError, RecursionError):
-        text = path.read_text("utf-8").strip()
-        document = json.loads(text)
+        document = json.loads(path.read_bytes())
         for key, command in _RESULTS.items():
             if key in document:
                 return Kind("a result", command)
-        if text == json.dumps(document, indent=2):  # Anything else was not written here.
-            shapes = {key: _first_keys(value) for key, value in document.items()}
-            return Kind(_OTHER, signature=shapes)
-    return Kind(_OTHER, NOBODY)
-
-
-def _first_keys(value: object) -> list[str]:
-    first = value[0] if isinstance(value, list) and value else None
-    return list(first) if isinstance(first, dict) else []
+    return OTHER
 
 
 def _table_kind(path: Path, header: bytes) -> Kind:
@@ -112,18 +103,10 @@ def _table_kind(path: Path, header: bytes) -> Kind:
     columns = header.decode(errors="replace").rstrip("\r").split(",")
     if columns[0] == "unit" and columns[-1].startswith("std_"):
         return PREDICTIONS
-    if not re.fullmatch(r"[a-z]+_[\d.]+", columns[-1]) or _ADDED_BY_HAND.intersection(columns):
-        return MEASUREMENTS
-    for column, kind, mark in (
-        (TRACE_COLUMN, FROM_TRACES, ".+"),
-        ("origin", SIMULATION, "simulated"),
-    ):
-        if column in columns:
-            index = columns.index(column)
-            with path.open(encoding="utf-8", newline="") as file, suppress(ValueError, csv.Error):
-                rows = filter(None, csv.reader(file))
-                next(rows)
-                if all(re.fullmatch(mark, "".join(row[index : index + 1])) for row in rows):
-                    return kind
-            break
+    if re.fullmatch(r"[a-z]+_[\d.]+", columns[-1]) and _ADDED_BY_HAND.isdisjoint(columns):
+        with path.open(encoding="utf-8", newline="") as file, suppress(ValueError, csv.Error):
+            index, rows = columns.index("origin"), filter(None, csv.reader(file))
+            next(rows)
+            if all(row[index : index + 1] == ["simulated"] for row in rows):
+                return SIMULATION
     return MEASUREMENTS

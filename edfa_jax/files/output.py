@@ -24,11 +24,15 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
     While a command runs, `path` must be new or that command's own output.
     """
+    command = guard.running_command.get()
     with _staging(path) as scratch:
         yield scratch
-        if (command := guard.running_command.get()) and kinds.kind_of(scratch) == kinds.LINK:
-            scratch.write_bytes(kinds.stamped(scratch.read_bytes(), command))
-        guard.check_replacement(path, scratch)
+        if command:
+            if kinds.kind_of(scratch) == kinds.LINK:
+                scratch.write_bytes(kinds.stamped(scratch.read_bytes(), command))
+            guard.check_replacement(path, scratch, command)
+    if command:
+        guard.enter(path, command)
 
 
 def write_file(path: PathLike, content: str | bytes, *, checked: bool = False) -> None:

@@ -15,7 +15,7 @@ from edfa_jax.files.text import as_utf8
 from edfa_jax.formats.table import MAX_CHANNELS
 
 MAX_JSON_BYTES = 300 * 10**6
-_KEYS = {  # input, output, lit channels, settings
+KEYS = {  # input, output, lit channels, settings
     "booster": (
         "roadm_dut_wss_output_power_spectra",
         "roadm_dut_booster_output",
@@ -47,8 +47,8 @@ def read_cosmos(content: bytes, path: Path, outputs: bool) -> Measurements | Non
     try:
         setup, records = document["measurement_setup"], document["measurement_data"]
         module = setup["roadm_dut_edfa_module"].lower()
-        if module not in _KEYS:
-            raise ValueError(f"unknown module `{module}`. {suggest(module, _KEYS)[:-1]}")
+        if module not in KEYS:
+            raise ValueError(f"unknown module `{module}`. {suggest(module, KEYS)[:-1]}")
         unit = f"{setup['roadm_dut'].lower().removesuffix('.bed')}-{module}"
         grid_thz = np.array(setup["roadm_wss_channel_freq_center_list"], float) / 1000
         if grid_thz.ndim != 1 or not 1 < len(grid_thz) <= MAX_CHANNELS:
@@ -60,7 +60,7 @@ def read_cosmos(content: bytes, path: Path, outputs: bool) -> Measurements | Non
         lit = np.zeros(spectra.shape[1:], bool)
         settings = np.empty((len(records), 3))
         sources = [f"{path}, record {row + 1}" for row in range(len(records))]
-        *sides, active, info = _KEYS[module]
+        *sides, active, info = KEYS[module]
         for row, record in enumerate(records):
             place = sources[row]
             lit[row, _indices(record[active], len(grid_thz))] = True

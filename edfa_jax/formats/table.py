@@ -10,7 +10,6 @@ import numpy as np
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ, Measurements
 from edfa_jax.data.misorder import MISORDER_ADVICE, misorder
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.files.kinds import TRACE_COLUMN
 from edfa_jax.formats import times
 from edfa_jax.formats.labels import (
     ELEMENT_SETTING,
@@ -26,6 +25,7 @@ from edfa_jax.formats.sheet import Block
 from edfa_jax.units import nm_to_thz
 
 MAX_CHANNELS = 4000
+TRACE_COLUMN = "input_file"
 OFF_DBM = -90.0
 """Inputs at or below this, such as -99 or -999, are an instrument's way to say "dark"."""
 

@@ -20,7 +20,7 @@ def with_side_files(link: Link, path: Path) -> Link:
 
     def written(content: bytes, suffix: str) -> Path:
         side = path.resolve().with_name(f"{path.stem}.{digest(content)[:8]}{suffix}")
-        write_file(side, content)
+        write_file(side, content, checked=True)
         return side
 
     stated = [getattr(element, "model", None) for element in link.elements]
