@@ -8,9 +8,8 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TextIO
 
@@ -20,6 +19,8 @@ from edfa_jax.errors import Error, InputError, InputWarning
 from edfa_jax.files import compile_cache, guard
 from edfa_jax.files.text import spell_name
 from edfa_jax.interrupts import INTERRUPTED
+from edfa_jax.progress import Stage, watching
+from edfa_jax.progress import progress_bar as progress_bar
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\u202a-\u202e\u2066-\u2069]")
 _FIRST_LINE_S, _NEXT_LINE_S = 2.5, 15.0
@@ -154,57 +155,33 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Name a stage of the command. Yields a function of (done, total); a total of 0 is unknown."""
-    _stages.append(stage := _Stage(title))
-    try:
-        yield stage.update
-    finally:
-        _stages.pop()
-
-
-@dataclass
-class _Stage:
-    title: str
-    done: int = 0
-    total: int = 0
-
-    def update(self, done: int, total: int) -> None:
-        self.done, self.total = done, total
-
-    def __str__(self) -> str:
-        count = f": {self.done} of {self.total}" if self.total else f": {self.done}"
-        return self.title + (count if self.done or self.total else "")
-
-
-_stages = [_Stage("Working")]
-"""The last one is shown."""
-
-
-@contextmanager
 def _showing_progress() -> Iterator[None]:
-    """Show the stage on standard error, unless the work is soon done."""
-    finished = threading.Event()
-    target = _draw if sys.stderr.isatty() else _log
-    show = threading.Thread(target=target, args=(finished,), daemon=True)
-    if sys.stderr is not sys.__stderr__:  # That caller wants the messages alone.
+    """Show the stages of the work on standard error, unless it is soon done."""
+    finished, target = threading.Event(), _draw if sys.stderr.isatty() else _log
+    if sys.stderr is not sys.__stderr__:  # A caller that captures it wants the messages alone.
         finished.set()
-    show.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        show.join()
+    with watching() as stages:
+        show = threading.Thread(target=target, args=(stages, finished), daemon=True)
+        show.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            show.join()
 
 
-def _log(finished: threading.Event) -> None:
+def _under_way(stages: list[Stage]) -> list[Stage]:
+    return stages.copy() or [Stage("Working")]
+
+
+def _log(stages: list[Stage], finished: threading.Event) -> None:
     start_s, wait_s = time.monotonic(), _FIRST_LINE_S
     while not finished.wait(wait_s):
-        note(f"{_stages[-1]} ({time.monotonic() - start_s:.0f} s)")
+        note(f"{'; '.join(map(str, _under_way(stages)))} ({time.monotonic() - start_s:.0f} s)")
         wait_s = min(2 * wait_s, _NEXT_LINE_S)
 
 
-def _draw(finished: threading.Event) -> None:
+def _draw(stages: list[Stage], finished: threading.Event) -> None:
     if finished.wait(_FIRST_BAR_S):
         return
     from rich.console import Console
@@ -215,9 +192,11 @@ def _draw(finished: threading.Event) -> None:
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
         while not finished.is_set():
-            task = bar.add_task(str(stage := _stages[-1]), total=None)
-            while stage is _stages[-1] and not finished.wait(_REDRAW_S):
+            title = _under_way(stages)[0].title
+            task = bar.add_task(title, total=None)
+            while not finished.wait(_REDRAW_S) and (now := _under_way(stages))[0].title == title:
+                text = "; ".join(map(str, now))
                 bar.update(
-                    task, description=str(stage), completed=stage.done, total=stage.total or None
+                    task, description=text, completed=now[0].done, total=now[0].total or None
                 )
             bar.remove_task(task)

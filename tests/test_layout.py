@@ -45,8 +45,9 @@ def test_imports_have_no_cycle():
 
 
 LAYERS = {
-    "edfa_jax": "errors units threads interrupts < files < data < splits < formats inference"
-    " < models < simulator < workflows < comparison < plots reporting < terminal < cli",
+    "edfa_jax": "errors units threads interrupts progress < files < data < splits"
+    " < formats inference < models < simulator < workflows < comparison < plots reporting"
+    " < terminal < cli",
     "linkopt": "spec < physics < elements < cascade < objectives < evaluation"
     " < search calibration < plots reporting < formats < batch < cli",
 }

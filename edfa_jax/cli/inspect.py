@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from edfa_jax import terminal
-from edfa_jax.cli.inputs import read
 
 _COUNTS = ("records", "sound", "profiles", "repeats")
 _RANGES = {
@@ -27,10 +26,11 @@ def inspect(files: list[Path], /, *, json: terminal.JsonFlag = False) -> None:
         Tables (CSV or xlsx), COSMOS JSON, DTU CSV, or folders of them.
     """
     from edfa_jax.data.screening import screen
+    from edfa_jax.formats.reading import read_measurements
     from edfa_jax.reporting.wording import span
     from edfa_jax.workflows.inventory import take_inventory
 
-    data = read(files)
+    data = read_measurements(files)
     screening = screen(data)
     inventory = take_inventory(data, screening)
     if json:

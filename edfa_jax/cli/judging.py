@@ -6,7 +6,6 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from edfa_jax import terminal
-from edfa_jax.cli.inputs import read
 from edfa_jax.terminal import JsonFlag, OptionalOutput
 
 _SETS = {"all": [], "both": ["physics", "paper"]}
@@ -28,13 +27,13 @@ def evaluate(
     output
         A folder for result.json and report.html.
     """
-    from edfa_jax.formats.reading import list_files
+    from edfa_jax.formats.reading import list_files, read_measurements
     from edfa_jax.models import storage
     from edfa_jax.reporting import wording
     from edfa_jax.workflows import evaluation
 
     loaded = storage.load(model)
-    result = evaluation.evaluate(loaded, read(files))
+    result = evaluation.evaluate(loaded, read_measurements(files))
     if output:
         from edfa_jax.files.output import to_json, write_folder
         from edfa_jax.reporting.report import evaluation_html
@@ -82,12 +81,12 @@ def compare(
         Deals the folds and starts the training.
     """
     from edfa_jax import comparison
-    from edfa_jax.formats.reading import list_files
+    from edfa_jax.formats.reading import list_files, read_measurements
     from edfa_jax.reporting import comparison_wording as wording
 
     typed = ",".join(architecture or []).replace(",", " ").split()
     names = [name for word in typed for name in _SETS.get(word, [word])]
-    data, held_out = read(files), read(test) if test else None
+    data, held_out = read_measurements(files), read_measurements(test) if test else None
     with terminal.progress_bar("Training") as progress:
         result = comparison.compare(
             data,

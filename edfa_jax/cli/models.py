@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edfa_jax import terminal
-from edfa_jax.cli.inputs import read
 from edfa_jax.models import registry
 from edfa_jax.terminal import JsonFlag, OptionalOutput, Output
 
@@ -49,7 +48,7 @@ def train(
         For `mlp`: the first learning rate. The default is 0.01.
     """
     from edfa_jax.files.output import refuse_overwrite
-    from edfa_jax.formats.reading import list_files
+    from edfa_jax.formats.reading import list_files, read_measurements
     from edfa_jax.workflows import training
 
     names = chain(["model"], (f"model-{number}" for number in count(2)))
@@ -58,7 +57,7 @@ def train(
     refuse_overwrite([output], list_files(files))
     stated = {"width": width, "depth": depth, "steps": steps, "rate": rate}
     options = {name: value for name, value in stated.items() if value is not None}
-    data = read(files)
+    data = read_measurements(files)
     with terminal.progress_bar("Training") as progress:
         model = training.train(
             data, seed=seed, architecture=architecture, progress=progress, **options
@@ -92,13 +91,13 @@ def adapt(
         The same seed gives the same file.
     """
     from edfa_jax.files.output import refuse_overwrite
-    from edfa_jax.formats.reading import list_files
+    from edfa_jax.formats.reading import list_files, read_measurements
     from edfa_jax.models import storage
     from edfa_jax.workflows import adaptation
 
     refuse_overwrite([output], [storage.locate(model), *list_files(files)])
     original = storage.load(model)
-    adapted = adaptation.adapt(original, read(files), unit=unit, seed=seed)
+    adapted = adaptation.adapt(original, read_measurements(files), unit=unit, seed=seed)
     learned = adapted.info.provenance["adapted"][-1]
     if not json:
         for name in learned["records"]:
@@ -118,11 +117,12 @@ def predict(model: str, files: list[Path], /, *, output: Output, json: JsonFlag 
     output
         The CSV table to write, with one row per input row.
     """
+    from edfa_jax.formats.reading import read_measurements
     from edfa_jax.formats.writer import write_measurements
     from edfa_jax.models import storage
     from edfa_jax.workflows import prediction
 
-    result = prediction.predict(storage.load(model), read(files, outputs=False))
+    result = prediction.predict(storage.load(model), read_measurements(files, outputs=False))
     write_measurements(result.records, output, result.std_db)
     if json:
         rows = len(result.records)

@@ -14,6 +14,7 @@ from edfa_jax.data.measurements import SETTINGS, Measurements
 from edfa_jax.data.misorder import CLEAR_RATIO, MISORDER_ADVICE, misorder, misordered_records
 from edfa_jax.data.totals import MAX_TAP_DB, NEAR_TOP_DB, Totals, steady_miss_db
 from edfa_jax.errors import InputError
+from edfa_jax.progress import counted
 from edfa_jax.units import to_db
 
 MAX_CHANNEL_DBM = 40.0
@@ -24,7 +25,7 @@ MAX_SPREAD_DB = 30.0
 MAX_DRIFT_DB = 1.0
 """No one model describes a unit whose gain drifts by more."""
 
-_ROWS_AT_ONCE = 8192
+_READINGS_AT_ONCE = 800_000
 _SAMPLE_RECORDS = 1000
 _TOO_LOW = "impossible gain, far below what the setting gives (a tap or a loose connector?)"
 
@@ -141,9 +142,12 @@ def _record_faults(
     data: Measurements, by_unit: dict[str, np.ndarray]
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The records that show each fault, and those that fall short for lack of pump power."""
-    starts = range(0, max(len(data), 1), _ROWS_AT_ONCE)
+    starts = range(
+        0, max(len(data), 1), step := _READINGS_AT_ONCE // max(len(data.frequency_thz), 1)
+    )
     parts, starved, output_dbm = [], np.empty(len(data), bool), np.empty(len(data))
-    for rows in (slice(start, start + _ROWS_AT_ONCE) for start in starts):
+    for start in counted("Screening", starts, len(starts)):
+        rows = slice(start, start + step)
         totals = Totals(data[rows])
         parts.append(_faults(data[rows], totals))
         starved[rows], output_dbm[rows] = totals.starved, totals.total_output_dbm

@@ -35,6 +35,7 @@ from edfa_jax.formats.labels import (
 )
 from edfa_jax.formats.reading import with_times
 from edfa_jax.formats.sheet import Block, read_blocks
+from edfa_jax.progress import counted
 from edfa_jax.units import to_linear
 
 _SIDES = ("input", "output")
@@ -77,10 +78,11 @@ def read_traces(
     check_columns(blocks[0], [c for c in blocks[0].frame if c not in times.COLUMNS], _COLUMNS)
     options = TraceOptions(resolution_nm, air, level_unit)
     rows = [row for block in blocks for row in _rows(block, Path(manifest), options)]
-    inputs = {file: file.read() for file in dict.fromkeys(row[0] for row in rows)}
+    files = dict.fromkeys(row[0] for row in rows)
+    inputs = {file: file.read() for file in counted("Input traces", files, len(files))}
     grid_thz, spacing_ghz = _plan(inputs.values(), first_thz, spacing_ghz, count, range_db)
     spectra = np.full((3, len(rows), len(grid_thz)), np.nan)
-    for index, (first, *rest) in enumerate(rows):
+    for index, (first, *rest) in enumerate(counted("Rows", rows, len(rows))):
         before = inputs[first]
         power_dbm = before.power_dbm(grid_thz, spacing_ghz)
         lit = find_lit(before, grid_thz, spacing_ghz, range_db)

@@ -21,6 +21,7 @@ from edfa_jax.formats import dtu, table, times
 from edfa_jax.formats.cosmos import read_cosmos
 from edfa_jax.formats.labels import time_cells
 from edfa_jax.formats.sheet import Block, frame_block, read_blocks
+from edfa_jax.progress import progress_bar
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}
 _JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)?\{[\s\0]*["}]')
@@ -30,16 +31,15 @@ _EXPECTED = (
 )
 
 
-def read_measurements(
-    *sources: Any, outputs: bool = True, progress: Callable[[int, int], None] | None = None
-) -> Measurements:
+def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
     """Read files, folders, DataFrames or lists of them into one set of records, in order.
 
     Nothing is screened out here. With `outputs=False`, outputs and noise figures are not read.
-    `progress` is given the count of records so far, and 0 for the unknown total.
     """
-    flat, reader = list(_flatten(sources)), _Reader(outputs, progress)
-    parts = [part for source in flat for part in reader.read(source) if len(part)]
+    flat = list(_flatten(sources))
+    with progress_bar("Records read") as progress:
+        reader = _Reader(outputs, progress)
+        parts = [part for source in flat for part in reader.read(source) if len(part)]
     if not parts:
         names = [str(s) for s in flat if isinstance(s, str | os.PathLike)]
         raise InputError(f"{', '.join(names) or 'The input'}: there are no records.")
@@ -74,7 +74,7 @@ class _Reader:
     """Reads each source in parts, and stops as soon as they pass a limit together."""
 
     outputs: bool
-    progress: Callable[[int, int], None] | None
+    progress: Callable[[int, int], None]
     records: int = 0
     channels_thz: set[float] = field(default_factory=set)
 
@@ -158,8 +158,7 @@ class _Reader:
                 f"{part.source[-1]}: the records up to here are over the limit of {most:,} for "
                 f"{channels} channels. Read fewer files or rows at once."
             )
-        if self.progress:
-            self.progress(self.records, 0)
+        self.progress(self.records, 0)
         return part
 
 

@@ -11,8 +11,9 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike, replacing, spreadsheet_text
 from edfa_jax.formats.table import EXTRAS
+from edfa_jax.progress import counted
 
-_ROWS_AT_ONCE = 2048
+_READINGS_AT_ONCE = 200_000
 _DECIMALS = 4
 
 
@@ -56,11 +57,12 @@ def table_lines(
     channels = [np.format_float_positional(thz, 6, trim="0") for thz in data.frequency_thz]
     header = [*labels, *(f"{kind}_{channel}" for kind in spectra for channel in channels)]
     yield next(_label_cells([[name] for name in header])) + b"\n"
-    for start in range(0, len(data), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
+    starts = range(0, len(data), step := _READINGS_AT_ONCE // max(len(channels), 1))
+    for start in counted("Writing", starts, len(starts)):
+        rows = slice(start, start + step)
         values = np.hstack([np.where(data.lit[rows], s[rows], np.nan) for s in spectra.values()])
-        starts = _label_cells([column[rows] for column in labels.values()])
-        yield from (a + b for a, b in zip(starts, _number_cells(values), strict=True))
+        labeled = _label_cells([column[rows] for column in labels.values()])
+        yield from (a + b for a, b in zip(labeled, _number_cells(values), strict=True))
 
 
 def _labels(data: Measurements) -> dict[str, list[str]]:

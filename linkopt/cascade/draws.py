@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from edfa_jax.errors import InputError, located
+from edfa_jax.progress import counted
 from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import NEAR
@@ -74,7 +75,8 @@ def _shift(link: Link, count: int, seed: int) -> tuple[Array, BySlot, BySlot] | 
 def groups(link: Link, count: int, seed: int, *, conditions: bool = True) -> Iterator[Draws]:
     """At least `count` draws, in groups of one size."""
     size = max(1, min(count, _AT_ONCE, _MAX_VALUES // (link.layout.size * len(link.frequency_thz))))
-    for own_seed in np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist():
+    seeds = np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist()
+    for own_seed in counted("Groups of draws", seeds, len(seeds)):
         yield draw(link, size, own_seed, conditions=conditions)
 
 
