@@ -10,15 +10,21 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from edfa_jax.errors import InputError
+from linkopt.cascade.programs import run
 from linkopt.objectives.base import Linearize, Objective
 from linkopt.objectives.wishes import Wishes
 from linkopt.physics.arrays import Array
 from linkopt.physics.light import Spectrum
 from linkopt.physics.snapshot import Snapshot, take_snapshot
 
-_TYPICAL_DB, _TYPICAL_SLOPE = 20.0, 2.0
-"""A GSNR, and the sum of its slopes against all the variables."""
-_PROBES_DB = (-30.0, -10.0, -3.0, 3.0, 10.0, 30.0)
+_PROBES_DB = np.array([1.0, 3.0, 10.0, 30.0])
+_UNEVEN_SHARE = 0.1
+"""Of what an uneven change does, which may only show a steep penalty beside the aim."""
+_SOLVED_DB, _COARSEST_DB = 5e-4, 5e-3
+"""The rounding error that a search tolerates, and the most that is let pass as that."""
+
+Probed = Float[Array, "probes signs terms"]
+"""The entries as given, with all values moved by each of `_PROBES_DB`, and moved unevenly by 1."""
 
 
 @dataclass(frozen=True)
@@ -67,25 +73,51 @@ class Custom(Objective):
         sizes = abs(slopes).sum(-1)
         if not np.isfinite(terms).all() or not np.isfinite(sizes).all():
             raise InputError("the objective or its gradient is not finite at the given launch.")
-        if not sizes.any() and not self._is_saturated(given, wishes):
+        probed, sloped = jax.device_get(run(_probe, given, wishes, constants=(self,)))
+        saturated = sloped and probed[:-1].min(-1).max() <= probed[0].min()
+        if not sizes.any() and not saturated:
             raise InputError(
                 "the objective has no gradient at the given launch, so no search can follow it. "
                 "Round its steps off, as `jax.nn.sigmoid` does, or use the objective `throughput`."
             )
-        return max(abs(terms).max() / _TYPICAL_DB, sizes.max() / _TYPICAL_SLOPE) or 1.0
+        return _unit(probed) if sizes.any() else 1.0
 
     def _call(self, spectrum: Spectrum, wishes: Wishes) -> Float[Array, " terms"]:
         assert self.snapshot
         return self.snapshot(wishes.constants, spectrum)
 
-    def _is_saturated(self, given: Spectrum, wishes: Wishes) -> bool:
-        """Whether it has a slope at other levels, and is nowhere higher."""
 
-        def score(shift_db: Float[Array, ""]) -> Float[Array, ""]:
-            return self._call(_changed(given, lambda _, values: values + shift_db), wishes).min()
+def _probe(objective: Custom, given: Spectrum, wishes: Wishes) -> tuple[Probed, Bool[Array, ""]]:
+    """The entries when the spectrum is changed, and whether the least ever has a slope."""
+    random, counts = np.random.default_rng(0), objective.counts(given, wishes)
+    signs = {name: random.choice([-1.0, 1.0], len(given.lit)) for name in Spectrum._fields}
 
-        scores, slopes = jax.vmap(jax.value_and_grad(score))(jnp.array([0, *_PROBES_DB]))
-        return bool(slopes.any() and scores.max() <= scores[0])
+    def least(even_db: Array, uneven_db: Array) -> tuple[Array, Array]:
+        spectrum = _changed(given, lambda name, db: db + even_db + uneven_db * signs[name])
+        entries = jnp.where(counts, objective.terms(spectrum, wishes), jnp.inf)
+        return entries.min(), entries
+
+    shifts_db = np.array([[0, *_PROBES_DB, 0], [0, *0 * _PROBES_DB, 1]])[..., None] * [1, -1]
+    slopes, entries = jax.vmap(jax.vmap(jax.grad(least, has_aux=True)))(*shifts_db)
+    return entries, slopes[:-1].any()
+
+
+def _unit(probed: Probed) -> float:
+    """What one dB does to a typical entry. Neither a constant nor a few steep entries count."""
+    entries, size = probed[0, 0], abs(probed[0, 0].min())
+    with np.errstate(invalid="ignore"):
+        changes = np.nan_to_num(abs(probed[1:] - entries), posinf=0)
+    per_db = changes[:-1].max(1) / _PROBES_DB[:, None]
+    near = np.maximum(changes[0].min(0), _UNEVEN_SHARE * changes[[0, -1]].max((0, 1)))
+    rounding = float(np.spacing(size))
+    for units in (near, *per_db):  # Wider probes are for a function that has nearly leveled off.
+        unit = float(np.quantile(units[units > 0], 0.5, method="lower")) if units.any() else 0.0
+        if unit * _COARSEST_DB > rounding:
+            return max(unit, rounding / _SOLVED_DB)
+    raise InputError(
+        f"the objective is about {size:.3g} but moves by only {per_db.max():.3g} for each dB, "
+        "which rounding hides from a search. Take the constant out of it."
+    )
 
 
 def _entries(answer: Any) -> Float[Array, " terms"]:

@@ -22,6 +22,22 @@ def test_an_array_that_changed_in_place_gives_a_new_launch(chain):
         assert np.ptp(margin_db(result)) < 0.01
 
 
+def test_neither_a_constant_nor_an_idle_entry_moves_the_optimum(chain):
+    link, constant = chain(), np.zeros(1)
+
+    def raised(spectrum):
+        return spectrum.gsnr_db + constant, 1e9, 1000 * (30 - spectrum.signal_dbm[0])
+
+    best_db = optimize(link).gsnr_db.min()
+    for constant[0] in (0, 1e3, -1e4):
+        result = optimize(link, raised)
+        assert result.converged
+        assert result.gsnr_db.min() == pytest.approx(best_db, abs=0.003)
+    constant[0] = -1e7
+    with pytest.raises(InputError, match="Take the constant out"):
+        optimize(link, raised)
+
+
 def test_channels_that_are_dark_by_chance_do_not_score_zero(chain):
     result = optimize(chain(2).replace(robust=Robust(min_load=0.3, draws=16)), margin_db)
     spectra = sample_link(result.link, count=16)
