@@ -16,7 +16,7 @@ from linkopt.objectives.base import Goal
 from linkopt.search.drawn import SOFTNESS_DB, Sides, sloped_draws
 from linkopt.search.problem import Problem
 from linkopt.search.solvers import solve, within_limits
-from linkopt.search.solvers.program import Local, Point, Program, remembering
+from linkopt.search.solvers.program import Local, Point, Program, remembering, soft_least
 
 _SHARPNESS = 20
 """Of the percentile, while searching. A sharper one would fit the few draws next to it."""
@@ -151,10 +151,8 @@ class _Model:
         """The score if every draw's terms move as the expected link's, its weights and slopes."""
         signs = self.search.nominal.goal.signs
         sides = self.sides + np.outer(signs, self.by_terms @ move)
-        least = sides.min(-1, keepdims=True)
-        shares = np.exp((least - sides) / SOFTNESS_DB)
-        crowd = shares.sum(-1, keepdims=True)
-        scores = (least - SOFTNESS_DB * np.log(crowd)).sum((1, 2))
+        least, shares = soft_least(sides, SOFTNESS_DB)
+        scores = least.sum(1)
         weights = self.search.weights[scores.argsort().argsort()]
-        prices = np.einsum("ds,dst->st", weights[:, None] / crowd[..., 0], shares)
+        prices = np.einsum("d,dst->st", weights, shares)
         return weights @ scores, weights, signs @ prices @ self.by_terms

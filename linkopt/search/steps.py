@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from linkopt.search.solvers import solve
-from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program
+from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program, soft_least
 
 _SOFTNESS_DB = 0.005
 """Of the least term, so that lifting one of several equally bad ones counts."""
@@ -149,11 +149,8 @@ class _Polish:
 
     def _merit(self, terms: np.ndarray, slack: np.ndarray, penalty: float) -> np.ndarray:
         merit = -penalty * (self.misses(slack) - FEASIBLE_DB / 2).clip(0).sum(-1)
-        for sign in self.program.goal.signs:
-            least = (sign * terms).min(-1, keepdims=True)
-            crowd = np.exp((least - sign * terms) / _SOFTNESS_DB).sum(-1)
-            merit += least[..., 0] - _SOFTNESS_DB * np.log(crowd)
-        return merit
+        signs = self.program.goal.signs
+        return merit + sum(soft_least(sign * terms, _SOFTNESS_DB)[0] for sign in signs)
 
     def _plan(self, point: Point, penalty: float) -> Iterator[_Move]:
         """The best move, then the best after it, and so on. No variable moves twice."""

@@ -19,6 +19,7 @@ from linkopt.search.solvers.program import (
     Solution,
     conclude,
     idle_db,
+    soft_least,
 )
 
 ITERATIONS = 10_000
@@ -50,13 +51,10 @@ class _Penalty(NamedTuple):
     def cost(self, local: Local) -> tuple[float, Prices]:
         """What is minimized, and its slopes against the terms and the slack: the next prices."""
         signed = np.outer(self.program.goal.signs, local.terms)
-        least = signed.min(1, keepdims=True)
-        weights = self.prices.terms * np.exp((least - signed) / self.softness_db)
-        sums = weights.sum(1, keepdims=True)
+        least, weights = soft_least(signed, self.softness_db, self.prices.terms)
         limits = self.prices.limits - self.stiffness * local.slack
         limits[self.program.equalities :].clip(0, out=limits[self.program.equalities :])
-        soft_least = (least - self.softness_db * np.log(sums)).sum()
-        return limits @ limits / (2 * self.stiffness) - soft_least, Prices(weights / sums, limits)
+        return limits @ limits / (2 * self.stiffness) - least.sum(), Prices(weights, limits)
 
     def renewed(self, prices: Prices, *, stiffer: bool) -> "_Penalty":
         weights = np.maximum(prices.terms, _LEAST_WEIGHT / prices.terms.shape[1])

@@ -120,6 +120,16 @@ class Solver(Protocol):
         """One run. Unless it is the `first`, an earlier one has stalled."""
 
 
+def soft_least(
+    values: Float[np.ndarray, "*rows terms"], softness: float, weights: np.ndarray | float = 1.0
+) -> tuple[Float[np.ndarray, "*rows"], Float[np.ndarray, "*rows terms"]]:
+    """A smooth minimum of each row, and its slopes against the values, which sum to 1."""
+    least = values.min(-1, keepdims=True)
+    shares = weights * np.exp((least - values) / softness)
+    crowd = shares.sum(-1, keepdims=True)
+    return (least - softness * np.log(crowd))[..., 0], shares / crowd
+
+
 def idle_db(program: Program, local: Local, prices: Prices) -> float:
     """The prices that are paid for terms and limits which do not bind."""
     signed = np.outer(program.goal.signs, local.terms)
