@@ -33,11 +33,12 @@ class State(NamedTuple):
 
 def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: Any) -> Any:
     """The sum of feature times curve over one place's terms, of those that have a feature."""
-    return sum(
-        features[name] * curves[..., index, :]
+    rows = [
+        (features[name], curves[..., index, : 1 if layout.level[index] else None])
         for index, name in enumerate(layout.names)
         if layout.place[index] == place and name in features
-    )
+    ]
+    return sum(feature * curve for feature, curve in sorted(rows, key=lambda row: row[1].shape[-1]))
 
 
 def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:

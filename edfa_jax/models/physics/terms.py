@@ -50,6 +50,8 @@ class Layout:
     def __init__(self, *terms: Term) -> None:
         self.names = tuple(term.name for term in terms)
         self.place = np.array([term.place for term in terms])
+        self.level = [len(term.make_db) == 1 for term in terms]
+        """Whether a term's curve is one number for all frequencies."""
         tiers = [
             (index, tier, make_db, term.unit_db[tier] if tier < len(term.unit_db) else 0.0)
             for index, term in enumerate(terms)
