@@ -21,7 +21,7 @@ from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
 
 _UNLIMITED_DBM = 200.0
-_FLOOR_MW = 1e-14
+_FLOOR_MW = 1e-12
 
 
 class Stage(Block):
@@ -141,7 +141,7 @@ class Stage(Block):
         """Its readings are totals between its input and output losses. `demand_dbm` is the output
         that its setting asks for, which saturation may deny."""
         power_mw = light.total_mw * self.entry * self.band
-        input_dbm = to_db((power_mw + _FLOOR_MW).sum())
+        input_dbm = to_db(power_mw.sum() + _FLOOR_MW)
         constant_power = False if self.constant_power is None else self.constant_power
         offset_db = jnp.where(constant_power, 0, input_dbm)
         setting_db, demand_dbm = self.setting_db, self.setting_db + offset_db
@@ -154,11 +154,13 @@ class Stage(Block):
             drive = Drive(power_mw, setting_db, self.tilt_db, constant_power, pumped, light.lit)
             gain_db, noise_mw, readings = self._ask(drive)
             if self.constant_pump is not None:
-                given_db = to_db((to_linear(gain_db) * power_mw + _FLOOR_MW).sum()) - input_dbm
+                given_db = to_db((to_linear(gain_db) * power_mw).sum() + _FLOOR_MW) - input_dbm
                 mean_gain_db = jnp.where(pumped, given_db, mean_gain_db)
         else:
             shape = (self.shape_db, self.dynamic_tilt, self.channels)
-            shape_db = amplification.ideal_shape_db(*shape, power_mw + _FLOOR_MW, input_dbm)
+            shape_db = amplification.ideal_shape_db(
+                *shape, power_mw + _FLOOR_MW / len(power_mw), input_dbm
+            )
             gain_db, noise_mw, readings = mean_gain_db + shape_db, self.noise_mw, {}
         if self.noise_table is not None:
             own = light.lit * self.band
@@ -168,9 +170,9 @@ class Stage(Block):
             noise_mw = noise_mw * to_linear(rise_db)
 
         light, gain = light.scaled(self.entry).with_ase(noise_mw), to_linear(gain_db * self.band)
-        output_mw = (gain * self.band * light.total_mw + _FLOOR_MW).sum()
+        output_mw = (gain * self.band * light.total_mw).sum() + _FLOOR_MW
         if self.constant_power is not None:  # The control loop sees this amplifier's own ASE too.
-            trim = jnp.where(constant_power, (gain * power_mw + _FLOOR_MW).sum() / output_mw, 1)
+            trim = jnp.where(constant_power, ((gain * power_mw).sum() + _FLOOR_MW) / output_mw, 1)
             gain, output_mw = jnp.where(self.band > 0, gain * trim, 1), output_mw * trim
         totals = {"input_dbm": input_dbm, "output_dbm": to_db(output_mw), "demand_dbm": demand_dbm}
         return light.scaled(gain * self.exit), totals | readings

@@ -7,13 +7,14 @@ Pure, and the same code for NumPy and JAX arrays.
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from edfa_jax.models.physics.features import ASE_BINS, Grid, Load
 from edfa_jax.models.physics.terms import GAIN, Layout, Place
 from edfa_jax.units import NEPER_PER_DB, namespace, to_db, to_linear
 
-NEWTON_STEPS = 3
+_STEPS = 2
 TYPICAL_TILT = 0.45
 """Erbium's gain follows the inversion more steeply at high frequencies: d(f) ≈ exp(0.45 z)."""
 _INVERSION, _ASE_STRENGTH = map(GAIN.names.index, ("inversion", "ase_strength"))
@@ -42,7 +43,7 @@ def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: An
 
 
 def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
-    """Solve for the inversion by Newton's method. `extra_db` joins the shape terms."""
+    """Solve for the inversion by Halley's method. `extra_db` joins the shape terms."""
     xp = namespace(load.share)
     shape = load.share.shape
     curves = xp.reshape(curves, (1,) * (len(shape) + 1 - curves.ndim) + curves.shape)
@@ -53,17 +54,24 @@ def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
     is_ase = np.broadcast_to(np.arange(shape[-1]) >= shape[-1] - ASE_BINS, learned.shape)
     share = load.share * xp.where(is_ase, xp.exp(curves[..., _ASE_STRENGTH, :]), 1.0)
     sensed = share.sum(-1, keepdims=True)
-    inversion_db = 0.0
-    for _ in range(NEWTON_STEPS):
+    orders = xp.stack([xp.ones_like(response), response, response**2], -2)
+    inversion_db, output = 0.0, share * to_linear(excess_db)
+    for _ in range(_STEPS):
+        total, slope, bend = xp.moveaxis(_product(orders, output[..., None]), -2, 0)
+        miss = xp.log(total / sensed)
+        damping = xp.maximum(1 + miss * (1 - bend / slope * total / slope) / 2, 0.5)
+        inversion_db = inversion_db - miss * total / (slope * damping * NEPER_PER_DB)
         output = share * to_linear(excess_db + inversion_db * response)
-        total = output.sum(-1, keepdims=True)
-        slope = (output * response).sum(-1, keepdims=True)
-        inversion_db = inversion_db - to_db(total / sensed) * total / slope
     moved_db = inversion_db * response
     gain_db = open_db + moved_db + add_terms(GAIN, "output", load.features, curves)
-    ase_lag = (share / sensed - output / total)[..., -ASE_BINS:].sum(-1, keepdims=True)
+    ase_lag = ((share - output) / sensed)[..., -ASE_BINS:].sum(-1, keepdims=True)
     features = load.features | {"inversion": moved_db, "ase_strength": ase_lag / NEPER_PER_DB}
-    return State(gain_db, response, output / slope, features)
+    return State(gain_db, response, output / (output * response).sum(-1, keepdims=True), features)
+
+
+def _product(matrix: Any, column: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        return matrix @ column
 
 
 class Sensitivity(NamedTuple):
