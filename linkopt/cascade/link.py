@@ -308,11 +308,11 @@ class Link:
                 "`conventions`. Give both links the same."
             )
         grid = self._grid((theirs or frozenset()) | (self.grid.plan.bands_thz or frozenset()))
-        if grid not in self._widened:
+        if grid != self.grid and grid not in self._widened:
             link = self._widened[grid] = object.__new__(type(self))
             vars(link).update(self.__getstate__(), makes=self.makes, grid=grid)
         light = light if light.grid == grid else refined(light, grid)
-        return self._widened[grid], light[:-1]
+        return self._widened.get(grid, self), light[:-1]
 
     def _spectral(self, name: str, value: Any, dtype: type) -> Array:
         if isinstance(value, Spectrum):

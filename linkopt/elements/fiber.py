@@ -13,7 +13,7 @@ from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import Readings, Site
 from linkopt.elements.fiber_checks import omitted_mixing
 from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
-from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain, record, records
+from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW
 from linkopt.elements.fiber_span import Span, is_fiber, span_places
 from linkopt.elements.offers import Entry, Finding, Limit, Omission, Variable, conflict
@@ -22,7 +22,17 @@ from linkopt.physics.arrays import PerBin, PerChannel
 from linkopt.physics.grid import FixedGrid
 from linkopt.physics.raman_gain import SILICA, Medium
 from linkopt.physics.silica import REFERENCE_NM
-from linkopt.spec.parts import PER_CHANNEL, Curve, Step, Table, curve, number, sample
+from linkopt.spec.parts import (
+    PER_CHANNEL,
+    Curve,
+    Step,
+    Table,
+    curve,
+    number,
+    record,
+    records,
+    sample,
+)
 
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
 _PUMP_POWER = "pump_power_mw"

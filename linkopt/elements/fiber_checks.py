@@ -35,7 +35,8 @@ def check_dispersion(fibers: Sequence[Site]) -> None:
 
 def omitted_mixing(fibers: Sequence[Site]) -> float:
     """`mixing_ratio` for a span. Its mixing length is exact where the walk-off is fast."""
-    grid, passing, reach_km, squared = fibers[0].grid, 1.0, 0.0, 0.0
+    grid, passing, reach_km = fibers[0].grid, 1.0, 0.0
+    squared = np.zeros(grid.channel_count)
     for site in fibers:
         fiber = site.element
         loss_per_km = grid.sample(fiber.loss_db_per_km).mean() * NEPER_PER_DB

@@ -1,11 +1,10 @@
 """The records within a fiber's: its pumps, its lumped losses and its own Raman gain."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import PlainValidator, model_validator
+from pydantic import model_validator
 
-from edfa_jax.errors import located
 from linkopt.physics.raman_gain import SILICA, Medium
 from linkopt.physics.silica import inverse_area
 from linkopt.spec.parts import (
@@ -66,32 +65,3 @@ class RamanGain(Part):
 
     def _points(self) -> dict[float, float]:
         return dict(zip(self.offset_thz, self.gain_per_w_km, strict=True))
-
-
-def _record(kind: type[Part], value: Any) -> Any:
-    if not isinstance(value, kind | dict):
-        keys = ", ".join(
-            f"{key} = ..." for key, field in kind.model_fields.items() if field.is_required()
-        )
-        raise ValueError(f"expected a table such as {{ {keys} }}.")
-    return kind(**value) if isinstance(value, dict) else value
-
-
-def record(kind: type[Part]) -> Any:
-    """Annotates a record that may be given as a table."""
-    return PlainValidator(lambda value: None if value is None else _record(kind, value))
-
-
-def records(kind: type[Part]) -> Any:
-    """Annotates a list of them."""
-
-    def check(values: Any) -> tuple[Any, ...]:
-        if not isinstance(values, tuple):
-            raise ValueError("expected a list of tables, such as [{ ... }, { ... }].")
-        found = []
-        for index, value in enumerate(values):
-            with located(f"entry {index + 1}"):
-                found.append(_record(kind, value))
-        return tuple(found)
-
-    return PlainValidator(check)

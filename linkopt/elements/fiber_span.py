@@ -175,7 +175,7 @@ class Span(Block):
             return span
         if xp is np and input_db.shape[1] * pieces > 1:
             counts = rowwise(lambda own: cell_count(_cut_for_bins(own, grid)), dict(numbers))
-            span = replace(span, method=self.method._replace(cells=int(counts.max())))
+            span = replace(span, method=self.method._replace(resolution=int(counts.max())))
         prepare = partial(_prepare, span.method, grid)
         with jax.default_matmul_precision("highest"):
             return replace(span, effects=rowwise(prepare, dict(numbers), self.pumps))

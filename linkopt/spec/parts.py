@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from edfa_jax.errors import InputError, suggest
+from edfa_jax.errors import InputError, located, suggest
 
 
 class Part(BaseModel):
@@ -173,9 +173,38 @@ def interval(low: float, high: float) -> Any:
     return PlainValidator(check)
 
 
+def _record(kind: type[Part], value: Any) -> Any:
+    if not isinstance(value, kind | dict):
+        keys = ", ".join(
+            f"{key} = ..." for key, field in kind.model_fields.items() if field.is_required()
+        )
+        raise ValueError(f"expected a table such as {{ {keys} }}.")
+    return kind(**value) if isinstance(value, dict) else value
+
+
+def record(kind: type[Part]) -> Any:
+    """Annotates a record that may be given as a table."""
+    return PlainValidator(lambda value: None if value is None else _record(kind, value))
+
+
+def records(kind: type[Part], most: float = math.inf) -> Any:
+    """Annotates a list of them."""
+
+    def check(values: Any) -> tuple[Any, ...]:
+        if not isinstance(values, tuple):
+            raise ValueError("expected a list of tables, such as [{ ... }, { ... }].")
+        if len(values) > most:
+            raise ValueError(f"it takes at most {most} entries. Remove some.")
+        found = []
+        for index, value in enumerate(values):
+            with located(f"entry {index + 1}"):
+                found.append(_record(kind, value))
+        return tuple(found)
+
+    return PlainValidator(check)
+
+
 LOWEST_THZ, HIGHEST_THZ = 150.0, 250.0
-
-
 AXES = ("frequency_thz", "gain_db", "input_dbm", "channel_input_dbm")
 """What a table's values may depend on."""
 

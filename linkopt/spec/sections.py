@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, model_validator
 
 from edfa_jax.errors import InputError
 from edfa_jax.units import to_db, total_dbm
@@ -17,6 +17,7 @@ from linkopt.spec.parts import (
     curve,
     number,
     numbers,
+    records,
     sample,
 )
 
@@ -163,20 +164,6 @@ class Mode(Part):
         return np.isclose(baud_gbd, self.baud_gbd or baud_gbd, rtol=_SAME_BAUD)
 
 
-def _modes(modes: Any) -> tuple[Mode, ...]:
-    if not isinstance(modes, tuple) or not all(isinstance(one, Mode | dict) for one in modes):
-        raise ValueError('write a list such as [{ name = "400G", rate_gbps = 400, ... }].')
-    if len(modes) > MAX_MODES:
-        raise ValueError(f"a receiver has at most {MAX_MODES} modes.")
-    found = []
-    for place, mode in enumerate(modes, 1):
-        try:
-            found.append(Mode(**mode) if isinstance(mode, dict) else mode)
-        except InputError as error:
-            raise ValueError(f"mode {place}: {error}") from None
-    return tuple(found)
-
-
 class Receiver(Part):
     """Noise that is added at the far end, and what is wanted there."""
 
@@ -190,7 +177,7 @@ class Receiver(Part):
     """In the signal's bandwidth. With it, `min-gsnr` maximizes the worst margin."""
     target_shape_db: Annotated[Curve | None, curve(-80, 80), PER_CHANNEL] = None
     """The received shape that `flat` aims for. Left out, it is an even density."""
-    modes: Annotated[tuple[Mode, ...], PlainValidator(_modes)] = ()
+    modes: Annotated[tuple[Mode, ...], records(Mode, MAX_MODES)] = ()
     margin_db: Annotated[float, number(0, 30)] = 0.0
     """A channel carries a mode only with this much GSNR to spare."""
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from edfa_jax.models.physics.features import ASE_BINS, Grid, Load
 from edfa_jax.models.physics.terms import GAIN, Layout, Place
-from edfa_jax.units import NEPER_PER_DB, namespace, to_db, to_linear
+from edfa_jax.units import NEPER_PER_DB, namespace, to_linear
 
 _STEPS = 2
 TYPICAL_TILT = 0.45

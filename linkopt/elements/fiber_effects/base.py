@@ -34,7 +34,7 @@ class Method(NamedTuple):
     anchors: int
     keeps_matrices: bool
     """If not, each span's matrix of interference is built again whenever light crosses it."""
-    cells: int = LEAST_CELLS
+    resolution: int = LEAST_CELLS
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +50,9 @@ class Design:
     pumping: tuple[Pumps, Nodes] | None
 
     @cached_property
-    def cells(self) -> int:
+    def resolution(self) -> int:
         """How finely the profile is tabulated. Traced numbers take the finest of their link."""
-        return cell_count(self.sections) if backend(self.sections) is np else self.method.cells
+        return cell_count(self.sections) if backend(self.sections) is np else self.method.resolution
 
     @cached_property
     def shaping(self) -> tuple[Forms | None, Places]:
@@ -61,7 +61,7 @@ class Design:
             return None, Places(np.zeros(0, np.int32), np.zeros(0))
         pairs, probes = plan_pairs(self.grid, self.method.anchors), self.method.probes
         return prepare_forms(
-            self.sections, self.beta2, pairs, probes, self.cells, bool(self.pumping)
+            self.sections, self.beta2, pairs, probes, self.resolution, bool(self.pumping)
         )
 
 

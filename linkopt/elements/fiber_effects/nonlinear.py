@@ -45,7 +45,7 @@ class Interference(Effect):
             kernel, own, gathered = closed_form(sections, beta2, gamma), None, None
         else:
             pairs = plan_pairs(grid, method.anchors)
-            kernel, own = prepare_kernel(sections, beta2, gamma, pairs, design.cells)
+            kernel, own = prepare_kernel(sections, beta2, gamma, pairs, design.resolution)
             gathered = kernel.shares.cumsum(0) if len(beta2) > 1 else None
         cross = kernel.matrix(grid, method.anchors) if method.keeps_matrices else kernel
         forms = design.shaping[0]
