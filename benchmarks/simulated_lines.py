@@ -5,6 +5,7 @@ python -m benchmarks.simulated_lines [unflattened] [hidden] [bench] [rows]
 
 import sys
 import time
+from itertools import product
 
 import numpy as np
 
@@ -56,22 +57,52 @@ def unflattened():
         )
 
 
+def with_fault(link, place, position_km, loss_db=4.0):
+    """The link with a lumped loss in one of its fibers."""
+    elements = list(link.elements)
+    lump = {"position_km": position_km, "loss_db": loss_db}
+    elements[place] = elements[place].replace(lumped_losses=[lump])
+    return link.replace(elements=elements)
+
+
+def monitored(truth, rng, kind):
+    """Each amplifier's total output, its spectrum at three launches, or totals and the GSNR."""
+    thz, places = truth.frequency_thz, np.arange(2, len(truth.elements) + 1, 2)
+    launch_dbm = truth.launch_dbm + np.array([[0], [-3], [2]])
+
+    def noisy(values):
+        return values + rng.normal(0, MONITOR_NOISE_DB, np.shape(values))
+
+    read = truth.spectra(launch_dbm)
+    if kind == "spectra":
+        read_dbm = noisy(read.total_dbm[:, places - 1]).reshape(-1, len(thz))
+        launch_dbm = launch_dbm.repeat(len(places), 0)
+        return Measurements.from_arrays(thz, launch_dbm, read_dbm, after=np.tile(places, 3))
+    read_dbm = noisy([row["output_dbm"] for row in linkopt.evaluate(truth).amplifiers])
+    own_dbm = np.tile(truth.launch_dbm, (len(places), 1))
+    totals = Measurements.from_arrays(thz, own_dbm, after=places, total_out_dbm=read_dbm)
+    if kind == "totals":
+        return totals
+    return [totals, Measurements.from_arrays(thz, launch_dbm, gsnr_db=noisy(read.gsnr_db[:, -1]))]
+
+
 def hidden():
-    """4 dB in one of six spans, seen in one reading of each amplifier's total output."""
+    """4 dB at the start, 20 km into or at the end of one of six spans."""
     rng, bench = np.random.default_rng(0), Bench(6, flattened=True, channels=CHANNELS)
     link = ideal(line(bench, bench.info.units))
-    for span in (0, 3, 5):
-        truth = with_losses(link, 4.0 * (np.arange(12) == 2 * span)[:, None] * np.ones(CHANNELS))
-        read_dbm = [row["output_dbm"] for row in linkopt.evaluate(truth).amplifiers]
-        data = Measurements.from_arrays(
-            link.frequency_thz,
-            np.tile(link.launch_dbm, (6, 1)),
-            after=np.arange(2, 13, 2),
-            total_out_dbm=read_dbm + rng.normal(0, MONITOR_NOISE_DB, 6),
+    for kind, (place, km) in product(("totals", "spectra", "gsnr"), ((0, 0), (4, 20), (10, 90))):
+        truth = with_fault(link, place, km)
+        result = linkopt.calibrate(link, monitored(truth, rng, kind))
+        true_db, row = truth.propagate().gsnr_db, result.corrections[place]
+        low_db, high_db = linkopt.evaluate(result.link).intervals["gsnr_db"] - true_db
+        print(
+            f"{kind}, span {place // 2 + 1}, {km} km: found {row['loss_db']:.2f} dB, "
+            f"{np.round(row['input_loss_db_interval'], 1)} of it at the start; GSNR off by at most "
+            f"{abs(result.link.propagate().gsnr_db - true_db).max():.2f} dB, interval "
+            f"{low_db.mean():+.2f} to {high_db.mean():+.2f} dB holds "
+            f"{np.mean((low_db < 0) & (high_db > 0)):.0%}",
+            flush=True,
         )
-        result = linkopt.calibrate(link, data)
-        error_db = abs(result.link.propagate().gsnr_db - truth.propagate().gsnr_db).max()
-        print(f"span losses {result.loss_db[::2].mean(1).round(2)}; GSNR off by {error_db:.3f} dB")
 
 
 def bench():

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from edfa_jax.models.base import Z90
 from linkopt.calibration.doubts import Check
 from linkopt.calibration.monitors import APERTURE, Change
-from linkopt.calibration.priors import FACTORS, LOSS, TAPS
+from linkopt.calibration.places import Places
+from linkopt.calibration.priors import AT_START, FACTORS, LOSS, TAPS
 from linkopt.calibration.problem import effect
 from linkopt.calibration.procedure import State
 from linkopt.calibration.result import Comparison, error
@@ -26,9 +28,16 @@ def _interval(value: float, errors: np.ndarray) -> list[float]:
     return [float(value - reach), float(value + reach)]
 
 
-def corrections(link: Link, change: Change, errors: Change) -> list[dict[str, Any]]:
+def added_loss_db(link: Link, change: Change) -> Float[np.ndarray, "*batch elements channels"]:
+    """At both ends of each element together."""
+    return link.grid.on_channels(change[LOSS] + change.get(AT_START, 0))
+
+
+def corrections(
+    link: Link, change: Change, errors: Change, places: Places | None
+) -> list[dict[str, Any]]:
     """Each element's, from a change and draws of its error on the link's own bins."""
-    loss_db, errors_db = (link.grid.on_channels(values[LOSS]) for values in (change, errors))
+    loss_db, errors_db = added_loss_db(link, change), added_loss_db(link, errors)
     rows = []
     for site in link.sites:
         mean_db, numbers = float(loss_db[site.place].mean()), site.element.numbers(site)
@@ -39,6 +48,10 @@ def corrections(link: Link, change: Change, errors: Change) -> list[dict[str, An
             if (drawn := errors[key][:, site.place].mean(-1)).any():
                 value = change[key][site.place].mean() + (numbers[key] if key in FACTORS else 0)
                 row |= {key: float(value), f"{key}_interval": _interval(value, drawn)}
+        if places and (start_db := places.start_db[:, site.place]).any():
+            row.setdefault(AT_START, 0.0)
+            low_db, high_db = row.get(f"{AT_START}_interval", (0.0, 0.0))
+            row[f"{AT_START}_interval"] = [low_db, high_db + float(np.quantile(start_db, 0.95))]
         rows.append(row)
     return rows
 

@@ -16,7 +16,8 @@ from edfa_jax.units import total_dbm
 from linkopt.calibration import doubts, findings, procedure
 from linkopt.calibration.amplifiers import Learner, find_learners, learned, with_models
 from linkopt.calibration.monitors import Change, Monitors
-from linkopt.calibration.priors import LOSS, TAPS, Parts, of_elements, prior_terms
+from linkopt.calibration.places import Places, placed
+from linkopt.calibration.priors import AT_START, LOSS, TAPS, Parts, of_elements, prior_terms
 from linkopt.calibration.problem import LineProblem
 from linkopt.calibration.readings import Monitor, Quantity, Readings, Survey, match
 from linkopt.calibration.result import Calibration, error
@@ -57,9 +58,10 @@ def calibrate(
         _refuse_strangers(survey, stated_db)
         learners = list(find_learners(link, survey, _totals_dbm(stated, survey.readings)))
         state = procedure.fit_line(_problem(stated.link, survey, learners, taps), tick)
+        state, places = placed(state, rng)
         state, learners = procedure.without_needless_models(state, learners, stated_db)
         check = doubts.cross_validate(state, rng)
-        return _result(link, procedure.completed(state), learners, check, stated_db, rng)
+        return _result(link, procedure.completed(state), learners, check, places, stated_db, rng)
 
 
 def _as_fitted(survey: Survey) -> Link:
@@ -102,6 +104,7 @@ def _problem(link: Link, survey: Survey, learners: Sequence[Learner], taps: bool
     parts = Parts(twin, survey)
     terms = [term for term in prior_terms(parts, survey, learners) if taps or term.target != TAPS]
     keys = [str(term.target) for term in terms if of_elements(term.target)]
+    keys += [AT_START] * int(parts.fiber.any())
     monitors = Monitors(twin, survey, keys, [learner.model for learner in learners])
     return LineProblem(monitors, parts, survey, terms)
 
@@ -151,6 +154,7 @@ def _result(
     state: procedure.State,
     learners: Sequence[Learner],
     check: doubts.Check | None,
+    places: Places | None,
     stated_db: np.ndarray,
     rng: np.random.Generator,
 ) -> Calibration:
@@ -163,7 +167,8 @@ def _result(
     scatter_db = widening * doubts.far_end_scatter_db(state)
     learners = [learned(own, change, spread, scatter_db, survey) for own in learners]
     shift, doubt = (_on_bins(link, twin, values) for values in (change, spread))
-    posterior = Posterior.of(link.sites, doubt, twin.frequency_thz, scatter_db)
+    skews = _on_bins(link, twin, places.errors) if places else {}
+    posterior = Posterior.of(link.sites, doubt, skews, twin.frequency_thz, scatter_db)
     calibrated = with_models(_corrected(link, shift), learners)
     calibrated = calibrated.replace(calibration=Calibrated(posterior=posterior))
 
@@ -172,14 +177,15 @@ def _result(
     before, after = error(before_db), error(after_db)
     assert before and after
     monitors, comparisons = zip(*findings.monitors(state, before_db, after_db, check), strict=True)
-    corrections, steps = findings.corrections(link, shift, doubt), findings.changes(state, errors)
+    corrections = findings.corrections(link, shift, doubt, places)
+    steps = findings.changes(state, errors)
     left_out, strays = findings.broken(state)
     noise_db = float(np.median(state.fit.noise.channel_db[problem.member[doubts.judge(problem)]]))
     drawn = [problem.change(best.shared + NEAR * draw) for draw in errors[:_SHOWN_DRAWS]]
     return Calibration(
         link=calibrated,
         models=[learner.model for learner in learners],
-        loss_db=link.grid.on_channels(shift[LOSS]).round(4),
+        loss_db=findings.added_loss_db(link, shift).round(4),
         corrections=corrections,
         before=before,
         after=after,

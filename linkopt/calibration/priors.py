@@ -12,7 +12,7 @@ from linkopt.calibration.monitors import APERTURE
 from linkopt.calibration.readings import Quantity, Survey
 from linkopt.cascade.link import Link
 
-LOSS, NOISE_FIGURE = "extra_loss_db", "noise_figure_ripple_db"
+LOSS, AT_START, NOISE_FIGURE = "extra_loss_db", "input_loss_db", "noise_figure_ripple_db"
 TAPS = "taps"
 """The target of terms that act on monitors alone. Its members are the monitors."""
 FACTORS = {"raman_strength": (0.001, 9.99), "pump_efficiency": (0.05, 9.99)}
@@ -50,6 +50,8 @@ class Term(NamedTuple):
     """Its prior scale counts as this many well-determined weights."""
     since: int = 0
     """The first moment at which it holds."""
+    instead: str | None = None
+    """A target that loses what this one gains."""
 
     @property
     def size(self) -> int:
@@ -157,7 +159,7 @@ def _physics(parts: Parts, survey: Survey) -> Iterator[Term]:
     if survey.reads(Quantity.OSNR, Quantity.GSNR):
         yield Term(key, 0.5 * parts.each(amplifier, _LEVELS), parts.level, shrinks=False)
     if survey.reads(Quantity.GSNR) and parts.link.physics.nonlinear:
-        yield Term("input_loss_db", 0.5 * parts.fiber[None], parts.level)
+        yield Term(AT_START, 0.5 * parts.fiber[None], parts.level)
 
 
 def _taps(parts: Parts, survey: Survey) -> Iterator[Term]:
@@ -204,6 +206,16 @@ def _amplifiers(parts: Parts, learner: Learner) -> Iterator[Term]:
 def aperture_term() -> Term:
     """A monitor reads the noise in its own resolution, which need not be the channel's slot."""
     return Term(APERTURE, np.full((1, 1), _APERTURE_DB), np.ones((1, 1)), shrinks=False)
+
+
+def place_terms(
+    parts: Parts, loss_db: Float[np.ndarray, "losses elements"], since: int
+) -> list[Term]:
+    """Losses move to their fibers' starts: all alike, as connectors would, and each on its own."""
+    return [
+        Term(AT_START, 0.7 * who, parts.level, 1, False, since=since, instead=LOSS)
+        for who in (loss_db.sum(0)[None], loss_db)
+    ]
 
 
 def change_terms(parts: Parts, suspects: np.ndarray, size_db: float, since: int) -> list[Term]:

@@ -114,7 +114,10 @@ class LineProblem:
         change: dict[Hashable, np.ndarray] = {}
         for term, part in zip(self.terms, self.slices, strict=True):
             if term.since <= moment:
-                change[term.target] = change.get(term.target, 0) + effect(term, weights[..., part])
+                added = effect(term, weights[..., part])
+                change[term.target] = change.get(term.target, 0) + added
+                if term.instead:
+                    change[term.instead] = change[term.instead] - added
         return change
 
     def predict(self, weights: Weighting, readings: Readings) -> Float[np.ndarray, "rows channels"]:
@@ -210,6 +213,8 @@ def effect(term: Term, weights: Weighting) -> Float[np.ndarray, "*batch members 
 
 def _pulled(term: Term, gradients: Change) -> Float[np.ndarray, "count size"]:
     gradient = gradients[term.target]
+    if term.instead:
+        gradient = gradient - gradients[term.instead]
     shapes = term.shapes.astype(gradient.dtype, copy=False)
     if shapes.ndim == 3:
         return np.tensordot(gradient, shapes, ((1, 2), (1, 2)))

@@ -65,7 +65,7 @@ def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
     for _ in range(MAX_CHANGES + 2):
         screened, again = _screened(state)
         if again:
-            state = _refined(screened, state)
+            state = refined(screened, state)
         elif (stepped := _with_blurred_step(screened)) is not None:
             state = stepped
         else:
@@ -118,8 +118,8 @@ def _with_blurred_step(state: State) -> State | None:
     hint = faults.find_step(problem, best.shared, readings, miss_db, faults.HINT_SIGMAS)
     if (trial := _with_step(state, hint)) is None:
         return None
-    trial = _refined(trial, state)
-    best, _ = _carried(state, trial)
+    trial = refined(trial, state)
+    best, _ = carried(state, trial)
     step = faults.find_step(problem, best.shared, readings, problem.misses(best, readings))
     if step is None or step.since != trial.changes[-1].step.since:
         return None
@@ -127,12 +127,12 @@ def _with_blurred_step(state: State) -> State | None:
     return trial if odds > _STEP_ODDS else None
 
 
-def _carried(state: State, earlier: State) -> tuple[Point, Scales]:
+def carried(state: State, earlier: State) -> tuple[Point, Scales]:
     """The weights and scales of an earlier state's fit, for the terms that this one has."""
     old, fit = earlier.problem, earlier.fit
     parts = {id(term): part for term, part in zip(old.terms, old.slices, strict=True)}
 
-    def carried(values: np.ndarray, fresh: float) -> np.ndarray:
+    def kept(values: np.ndarray, fresh: float) -> np.ndarray:
         terms = (
             values[parts[id(term)]] if id(term) in parts else np.full(term.size, fresh)
             for term in state.problem.terms
@@ -140,12 +140,13 @@ def _carried(state: State, earlier: State) -> tuple[Point, Scales]:
         return np.concatenate([values[old.prior.own], *terms])
 
     scales = fit.posterior.scales
-    best = fit.best._replace(shared=carried(fit.best.shared, 0))
-    return best, scales._replace(shared=carried(scales.shared, 1))
+    best = fit.best._replace(shared=kept(fit.best.shared, 0))
+    return best, scales._replace(shared=kept(scales.shared, 1))
 
 
-def _refined(state: State, earlier: State) -> State:
-    best, scales = _carried(state, earlier)
+def refined(state: State, earlier: State) -> State:
+    """The state fitted, from where an earlier one left off."""
+    best, scales = carried(state, earlier)
     return state._replace(fit=state.solver().refine(best, earlier.fit.noise, scales))
 
 
@@ -165,7 +166,7 @@ def without_needless_models(
         problem=problem.with_terms([term for term in problem.terms if term.target not in ideal]),
         readings=readings._replace(value_db=readings.value_db - bias_db),
     )
-    solver, (best, scales) = plain.solver(), _carried(plain, state)
+    solver, (best, scales) = plain.solver(), carried(plain, state)
     rival = state.solver().log_evidence(state.fit)
     for odds in (_CLEAR_ODDS, _MODEL_ODDS):
         fit, _ = solver.round(best, state.fit.noise, scales)

@@ -34,7 +34,7 @@ class Calibration:
     """The line as it is now. It holds the models that were learned, and the fit's posterior."""
     models: list[GainModel]
     loss_db: Float[np.ndarray, "elements channels"]
-    """What was added to each element's `extra_loss_db`."""
+    """What was added to each element's `extra_loss_db` and `input_loss_db`."""
     corrections: list[dict[str, Any]]
     """Per element: the mean added loss with its interval, its peak-to-peak over the channels, and
     any other number that was fitted."""

@@ -25,7 +25,7 @@ NEAR = 0.1
 """A posterior is that of a linear model: its large errors cancel only to first order. So a draw is
 followed for this share of the way, and its effect is carried on in a straight line."""
 MAX_BYTES = 256 * 2**20
-_ERRORS = "errors."
+_ERRORS, _SKEWS = "errors.", "skews."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +36,8 @@ class Posterior:
     frequency_thz: Float[np.ndarray, " points"]
     errors: Mapping[str, Float[np.ndarray, "draws elements points"]]
     """By the key of a number. One that is no curve has one point."""
+    skews: Mapping[str, Float[np.ndarray, "draws elements points"]]
+    """Errors that are not Gaussian, as of where a loss lies. They are picked, not blended."""
     scatter_db: Float[np.ndarray, "3 points"]
     """What no correction explains of the received powers: each channel's own part, and two parts
     that all channels share."""
@@ -45,13 +47,14 @@ class Posterior:
         cls,
         sites: Sequence[Site],
         errors: Mapping[Hashable, np.ndarray],
+        skews: Mapping[Hashable, np.ndarray],
         scatter_thz: np.ndarray,
         scatter_db: np.ndarray,
     ) -> Self:
         """From errors on the sites' bins."""
         bins_thz = sites[0].grid.frequency_thz
-        arrays = {str(key): values.astype(np.float16) for key, values in errors.items()}
-        return cls(_types(sites), bins_thz, arrays, _resampled(scatter_db, scatter_thz, bins_thz))
+        scatter_db = _resampled(scatter_db, scatter_thz, bins_thz)
+        return cls(_types(sites), bins_thz, _compact(errors), _compact(skews), scatter_db)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -64,21 +67,22 @@ class Posterior:
             arrays = safetensors.numpy.load(content)
             types = tuple(arrays.pop("types").tobytes().decode().split())
             bins_thz, scatter_db = arrays.pop("frequency_thz"), arrays.pop("scatter_db")
-            errors = {key.removeprefix(_ERRORS): values for key, values in arrays.items()}
+            errors, skews = _named(arrays, _ERRORS), _named(arrays, _SKEWS)
             (draws,) = {len(values) for values in errors.values()}
             shapes = [(draws, len(types), points) for points in (1, len(bins_thz))]
             whole = scatter_db.shape == (3, len(bins_thz))
-            whole &= all(x.shape in shapes and np.isfinite(x).all() for x in errors.values())
+            whole &= all(x.shape in shapes and np.isfinite(x).all() for x in arrays.values())
         except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
             whole = False
         if not whole:
             raise InputError(f"{path}: this `posterior` is damaged. {remedy}")
-        return cls(types, bins_thz, errors, scatter_db)
+        return cls(types, bins_thz, errors, skews, scatter_db)
 
     @cached_property
     def content(self) -> bytes:
         """Its file, in the safetensors format."""
         arrays = {f"{_ERRORS}{key}": values for key, values in self.errors.items()}
+        arrays |= {f"{_SKEWS}{key}": values for key, values in self.skews.items()}
         arrays |= {"frequency_thz": self.frequency_thz, "scatter_db": self.scatter_db}
         arrays["types"] = np.frombuffer(" ".join(self.types).encode(), np.uint8)
         return safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
@@ -95,18 +99,21 @@ class Posterior:
                 "the link has other elements than when it was calibrated. Calibrate it again, or "
                 "remove [calibration] to do without its intervals."
             )
+        draws, rng = len(next(iter(self.errors.values()))), np.random.default_rng(seed)
+        weights, picks = blend(rng, count, draws), rng.integers(draws, size=count)
+        drawn = {key: np.tensordot(weights, x.astype("f"), 1) for key, x in self.errors.items()}
+        drawn |= {key: drawn.get(key, 0) + x[picks].astype("f") for key, x in self.skews.items()}
         columns, indices, start = [], {}, 0
         for site in sites:
             numbers = site.element.numbers(site)
-            for key in sorted(self.errors.keys() & numbers.keys()):
-                errors, shape = self.errors[key][:, site.place].astype("f"), np.shape(numbers[key])
+            for key in sorted(drawn.keys() & numbers.keys()):
+                errors, shape = drawn[key][:, site.place], np.shape(numbers[key])
                 if shape:
                     errors = _resampled(errors, self.frequency_thz, site.grid.frequency_thz)
                 indices[site.place, key] = start + np.arange(errors.shape[1]).reshape(shape)
                 columns.append(errors)
                 start += errors.shape[1]
-        stored = np.hstack(columns)
-        return blend(np.random.default_rng(seed), count, len(stored)) @ stored, indices
+        return np.hstack(columns), indices
 
     def scattered(self, spectra: Spectrum, channel_thz: np.ndarray, seed: int) -> Spectrum:
         """Drawn spectra, (draws, channels), with the line's drift and the monitor's noise."""
@@ -118,6 +125,14 @@ class Posterior:
             signal_dbm=spectra.signal_dbm + drift_db,
             total_dbm=spectra.total_dbm + drift_db + noise_db,
         )
+
+
+def _compact(arrays: Mapping[Hashable, np.ndarray]) -> dict[str, np.ndarray]:
+    return {str(key): values.astype(np.float16) for key, values in arrays.items()}
+
+
+def _named(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
 
 def _types(sites: Sequence[Site]) -> tuple[str, ...]:

@@ -16,14 +16,17 @@ _EXTRAS = {
     "raman_strength": "Raman strength",
     "pump_efficiency": "pump efficiency",
     "noise_figure_ripple_db": "added noise figure, dB",
-    "input_loss_db": "added input loss, dB",
+    "input_loss_db": "of the loss, at the start, dB",
 }
 _BEFORE, _AFTER = "#d98200", "#0b6aa8"
 _PLOTTED_POINTS, _PLOTTED_ELEMENTS = 4000, 12
 
 
 def _ranged(value: float, interval: list[float]) -> str:
-    return f"{value:z.2f} ± {(interval[1] - interval[0]) / 2:.2f}"
+    low, high = interval
+    if np.isclose(value - low, high - value):
+        return f"{value:z.2f} ± {high - value:.2f}"
+    return f"{low:z.2f} to {high:z.2f}"
 
 
 def corrections_table(result: Calibration) -> Rows:

@@ -12,6 +12,7 @@ import pytest
 import edfa_jax
 import linkopt
 from benchmarks import real_line
+from benchmarks.simulated_lines import with_fault
 from benchmarks.true_results import with_losses
 from edfa_jax import InputError, Measurements
 from edfa_jax.units import nm_to_thz, total_dbm
@@ -125,6 +126,28 @@ def test_total_powers_alone_find_a_loss_in_its_span_and_taps_stay_out(place, tap
     np.testing.assert_allclose([row["tap_db"] for row in result.monitors], taps_db, atol=0.6)
     assert result.corrections[place]["loss_db"] == pytest.approx(4, abs=0.3)
     assert np.any(taps_db) or miss_db(result.link, truth, "gsnr_db") < 0.1
+
+
+def test_the_draws_allow_for_a_loss_anywhere_in_its_span_and_stay_true_to_the_readings(tmp_path):
+    # Strong channels, so that the place matters more than the noise figures do.
+    link = LINK.with_launch(np.full(48, 6.0))
+    result = linkopt.calibrate(link, totals(lossy(0, 4.0), (2, 4, 6, 8)))
+    assert result.corrections[0]["input_loss_db_interval"] == pytest.approx([0, 4], abs=0.2)
+    linkopt.save(result.link, tmp_path / "new.toml")
+    drawn = linkopt.sample_link(linkopt.load(tmp_path / "new.toml"))
+    low_db, high_db = np.percentile(drawn.gsnr_db.mean(1), (5, 95))
+    true_db = [with_fault(link, 0, km).propagate().gsnr_db.mean() for km in (90, 20, 0)]
+    assert low_db < true_db[0] < true_db[1] < true_db[0] + 1.5 < true_db[2] < high_db
+    assert true_db[0] - low_db < 0.6 * (high_db - true_db[0])
+    assert np.std(linkopt.sample_link(result.link, np.zeros(48)).total_dbm.mean(1)) < 0.3
+
+
+def test_the_raman_tilt_shows_a_loss_at_the_start_of_its_span():
+    truth = with_fault(LINK, 2, 0)
+    result = linkopt.calibrate(LINK, [measure(truth, 6, 0.01, after) for after in (2, 4, 6, 8)])
+    assert result.corrections[2]["loss_db"] == pytest.approx(4, abs=0.15)
+    assert result.corrections[2]["input_loss_db"] == pytest.approx(4, abs=1.2)
+    assert miss_db(result.link, truth, "gsnr_db") < 0.5 * miss_db(lossy(2, 4.0), truth, "gsnr_db")
 
 
 def test_a_monitors_own_gain_per_channel_stays_out_of_the_link():
