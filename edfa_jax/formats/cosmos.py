@@ -14,7 +14,7 @@ from edfa_jax.errors import InputError, InputWarning, suggest
 from edfa_jax.files.text import as_utf8
 from edfa_jax.formats.table import MAX_CHANNELS
 
-MAX_JSON_BYTES = 300 * 10**6
+MAX_JSON_BYTES = 150 * 10**6
 KEYS = {  # input, output, lit channels, settings
     "booster": (
         "roadm_dut_wss_output_power_spectra",

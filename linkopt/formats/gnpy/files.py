@@ -17,7 +17,7 @@ from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import as_utf8, read_bytes
 from linkopt.formats.gnpy.installed import convert_legacy_yang, json_io, libyang, yang_convert_utils
 
-MAX_FILE_BYTES = 50 * 10**6
+MAX_FILE_BYTES = 10 * 10**6
 _MAX_CAUSE_CHARACTERS = 600
 _KINDS = {
     "elements": "a topology",
