@@ -1,10 +1,16 @@
 """Keeping BLAS to one thread. On our small matrices, NumPy's and SciPy's pools only collide."""
 
+import os
 from contextlib import AbstractContextManager
 from functools import cache
 
 import scipy.linalg  # noqa: F401  Its pool must be loaded before the pools are listed.
 from threadpoolctl import ThreadpoolController
+
+
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def one_thread() -> AbstractContextManager[object]:

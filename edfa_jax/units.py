@@ -32,6 +32,11 @@ def total_dbm(power_dbm: Any, lit: Any = True) -> Any:
     return to_db(xp.maximum(xp.where(lit, to_linear(power_dbm), 0).sum(-1), 1e-30))
 
 
+def is_optical(frequency_thz: Any) -> Any:
+    """Whether a frequency lies between the wavelengths of about 1 and 2 µm."""
+    return (frequency_thz > 149) & (frequency_thz < 300)
+
+
 def nm_to_thz(wavelength_nm: Any) -> Any:
     """Vacuum wavelength to frequency."""
     return LIGHT_M_PER_S * 1e-3 / wavelength_nm

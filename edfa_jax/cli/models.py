@@ -124,12 +124,9 @@ def predict(model: str, files: list[Path], /, *, output: Output, json: JsonFlag 
 
     result = prediction.predict(storage.load(model), read_measurements(files, outputs=False))
     write_measurements(result.records, output, result.std_db)
-    if json:
-        rows = len(result.records)
-        return terminal.print_json(
-            {"output": str(output), "rows": rows, "warnings": result.warnings}
-        )
-    print(f"Wrote {len(result.records)} predicted spectra to {output}.")
+    rows = len(result.records)
+    text = f"Wrote {rows} predicted spectra to {output}."
+    terminal.report(json, text, output=str(output), rows=rows, warnings=result.warnings)
 
 
 def models(*names: str, json: JsonFlag = False) -> None:

@@ -65,9 +65,7 @@ def simulate(
     if not noise_figure:
         data = replace(data, noise_figure_db=None)
     edfa_jax.write_measurements(data, output)
-    if json:
-        terminal.print_json(
-            {"output": str(output), "records": len(data), "units": data.units, "simulated": True}
-        )
-    else:
-        print(f"Wrote {len(data)} simulated spectra of {units} unit(s) to {output}.")
+    text = f"Wrote {len(data)} simulated spectra of {units} unit(s) to {output}."
+    terminal.report(
+        json, text, output=str(output), records=len(data), units=data.units, simulated=True
+    )

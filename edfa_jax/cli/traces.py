@@ -7,6 +7,16 @@ from cyclopts import Parameter
 
 from edfa_jax import terminal
 
+_INSTEAD = "in place of what the files state."
+Resolution = Annotated[float | None, Parameter(help=f"The resolution bandwidth, {_INSTEAD}")]
+Air = Annotated[
+    bool | None,
+    Parameter(negative="--vacuum", help=f"Whether wavelengths are in air or in vacuum, {_INSTEAD}"),
+]
+LevelUnit = Annotated[
+    str | None, Parameter(help=f"The unit of the levels, such as mW or dBm/nm, {_INSTEAD}")
+]
+
 
 def traces(
     manifest: Path,
@@ -16,9 +26,9 @@ def traces(
     first_thz: float | None = None,
     spacing_ghz: float | None = None,
     count: Annotated[int | None, Parameter(name=["--count", "--channels"])] = None,
-    resolution_nm: float | None = None,
-    air: Annotated[bool | None, Parameter(negative="--vacuum")] = None,
-    level_unit: str | None = None,
+    resolution_nm: Resolution = None,
+    air: Air = None,
+    level_unit: LevelUnit = None,
     range_db: float = 30.0,
     json: terminal.JsonFlag = False,
 ) -> None:
@@ -37,12 +47,6 @@ def traces(
         The channel spacing.
     count
         The number of channels.
-    resolution_nm
-        The resolution bandwidth, in place of what the files state.
-    air
-        Whether wavelengths are in air or in vacuum, in place of what the files state.
-    level_unit
-        The unit of the levels, such as mW or dBm/nm, in place of what the files state.
     range_db
         A channel this far below the strongest is dark.
     """

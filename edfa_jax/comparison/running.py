@@ -1,6 +1,5 @@
 """Running a comparison: all its fits, on several cores, and then its links."""
 
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,7 +19,7 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, InputWarning, check_range
 from edfa_jax.models import registry
 from edfa_jax.models.architecture import Progress
-from edfa_jax.threads import one_thread
+from edfa_jax.threads import one_thread, usable_cores
 from edfa_jax.workflows import training
 
 FOLDS = 4
@@ -101,9 +100,8 @@ def _unscored(data: Measurements, layout: list[Fold]) -> list[str]:
 def _run_all(trainer: Trainer, todo: list[Job], progress: Progress) -> list[Outcome]:
     """Each fit has its own seed and one BLAS thread, so the results do not depend on the order."""
     data = trainer.data
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     room = min(_UNITS_IN_MEMORY // len(data.units), _READINGS_IN_MEMORY // data.lit.size)
-    pool = ThreadPoolExecutor(max(min(cores or 1, MAX_THREADS, room), 1))
+    pool = ThreadPoolExecutor(max(min(usable_cores(), MAX_THREADS, room), 1))
     progress(0, len(todo))
     with one_thread():
         try:

@@ -27,22 +27,17 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     return content
 
 
-def as_utf8(content: bytes, path: Path) -> bytes:
-    """Text in any of the usual encodings, as UTF-8 with no byte-order mark."""
-    if content.isascii():
-        return content
-    import charset_normalizer
-
-    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
-    match = min(matches, key=lambda found: found.encoding == "cp1252", default=None)
-    if match is None:
-        raise InputError(f"{path}: this is not a text file. Save it as plain text in UTF-8.")
-    return str(match).encode()
-
-
 def as_lines(content: bytes, path: Path) -> TextIO:
-    """The lines of a text file, whatever their endings."""
-    return io.TextIOWrapper(io.BytesIO(as_utf8(content, path)), "utf-8")
+    """The lines of a text file in any of the usual encodings, whatever their endings."""
+    encoding = "utf_8"
+    if not content.isascii():
+        import charset_normalizer
+
+        matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
+        if not matches:
+            raise InputError(f"{path}: this is not a text file. Save it as plain text in UTF-8.")
+        encoding = min((match.encoding for match in matches), key=_ENCODINGS.index)
+    return io.TextIOWrapper(io.BytesIO(content), encoding.replace("utf_8", "utf_8_sig"))
 
 
 def spell_name(text: str) -> str:

@@ -11,10 +11,12 @@ import pydantic_core
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, InputWarning, suggest
-from edfa_jax.files.text import as_utf8
+from edfa_jax.files.text import as_lines
 from edfa_jax.formats.table import MAX_CHANNELS
+from edfa_jax.units import is_optical
 
 MAX_JSON_BYTES = 150 * 10**6
+_PARTS = ("measurement_setup", "measurement_data")
 KEYS = {  # input, output, lit channels, settings
     "booster": (
         "roadm_dut_wss_output_power_spectra",
@@ -36,16 +38,14 @@ def read_cosmos(content: bytes, path: Path, outputs: bool) -> Measurements | Non
     if len(content) > MAX_JSON_BYTES:
         raise InputError(f"{path}: JSON files are limited to {MAX_JSON_BYTES // 10**6} MB.")
     try:
-        document = pydantic_core.from_json(as_utf8(content, path))
+        document = pydantic_core.from_json(as_lines(content, path).read())
     except ValueError as error:
         raise InputError(f"{path}: the JSON is cut short or damaged: {error}.") from None
-    if not isinstance(document, dict) or not {"measurement_setup", "measurement_data"} & {
-        *document
-    }:
+    if not isinstance(document, dict) or document.keys().isdisjoint(_PARTS):
         return None
     place = str(path)
     try:
-        setup, records = document["measurement_setup"], document["measurement_data"]
+        setup, records = (document[part] for part in _PARTS)
         module = setup["roadm_dut_edfa_module"].lower()
         if module not in KEYS:
             raise ValueError(f"unknown module `{module}`. {suggest(module, KEYS)[:-1]}")
@@ -53,7 +53,7 @@ def read_cosmos(content: bytes, path: Path, outputs: bool) -> Measurements | Non
         grid_thz = np.array(setup["roadm_wss_channel_freq_center_list"], float) / 1000
         if grid_thz.ndim != 1 or not 1 < len(grid_thz) <= MAX_CHANNELS:
             raise ValueError(f"the grid must list 2 to {MAX_CHANNELS} channels")
-        if not ((grid_thz > 149) & (grid_thz < 300)).all():
+        if not is_optical(grid_thz).all():
             raise ValueError("the grid must list optical frequencies in GHz")
         channels = operator.itemgetter(*(str(index + 1) for index in range(len(grid_thz))))
         spectra = np.full((2, len(records), len(grid_thz)), np.nan)

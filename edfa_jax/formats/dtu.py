@@ -6,7 +6,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.formats.sheet import Block
+from edfa_jax.formats.block import Block
 from edfa_jax.units import nm_to_thz, total_dbm
 
 _BIN = re.compile(r"inat(\d{6})")

@@ -12,7 +12,7 @@ import pandas as pd
 from edfa_jax.data.measurements import SETTINGS
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.formats import times
-from edfa_jax.formats.sheet import Block
+from edfa_jax.formats.block import Block
 
 LABELS = (*SETTINGS, "tilt_db", "unit", "profile", "origin", "after", "gain_as_read")
 LOSSES = ("input_loss_db", "output_loss_db")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.data.screening import refuse_mix_ups
+from edfa_jax.data.mix_ups import refuse_mix_ups
 from edfa_jax.data.traces import (
     RANGE_DB,
     Trace,
@@ -25,6 +25,7 @@ from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import read_bytes, spell_name, spelt_path
 from edfa_jax.formats import table, times
 from edfa_jax.formats.analyzer import TraceOptions, read_trace
+from edfa_jax.formats.block import Block
 from edfa_jax.formats.labels import (
     LABELS,
     LOSSES,
@@ -34,9 +35,9 @@ from edfa_jax.formats.labels import (
     time_cells,
 )
 from edfa_jax.formats.reading import with_times
-from edfa_jax.formats.sheet import Block, read_blocks
+from edfa_jax.formats.sheet import read_blocks
 from edfa_jax.progress import counted
-from edfa_jax.units import to_linear
+from edfa_jax.units import is_optical, to_linear
 
 _SIDES = ("input", "output")
 _TEXTS = (*_SIDES, "medium", "level_unit", "input_trace", "output_trace")
@@ -115,7 +116,7 @@ def _plan(
         grid_thz = widen_plan(traces, grid_thz, spacing_ghz, range_db)
     elif first_thz is None or spacing_ghz is None or count is None:
         raise InputError("A channel plan needs all of --first-thz, --spacing-ghz and --count.")
-    elif not (1 <= count <= table.MAX_CHANNELS and 149 < first_thz < 300):
+    elif not (1 <= count <= table.MAX_CHANNELS and is_optical(first_thz)):
         raise InputError(
             f"A plan starts at 150 to 300 THz and has 1 to {table.MAX_CHANNELS} channels."
         )

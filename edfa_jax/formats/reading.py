@@ -14,13 +14,15 @@ import numpy as np
 import pandas as pd
 
 from edfa_jax.data.measurements import Measurements, most_records
-from edfa_jax.data.screening import refuse_mix_ups, refuse_twin_names
+from edfa_jax.data.mix_ups import refuse_mix_ups
+from edfa_jax.data.screening import refuse_twin_names
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.text import read_bytes, spell_name
 from edfa_jax.formats import dtu, table, times
+from edfa_jax.formats.block import Block, frame_block
 from edfa_jax.formats.cosmos import read_cosmos
 from edfa_jax.formats.labels import time_cells
-from edfa_jax.formats.sheet import Block, frame_block, read_blocks
+from edfa_jax.formats.sheet import read_blocks
 from edfa_jax.progress import progress_bar
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}

@@ -11,6 +11,7 @@ from edfa_jax.data.measurements import SAME_CHANNEL_THZ, Measurements
 from edfa_jax.data.misorder import MISORDER_ADVICE, misorder
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.formats import times
+from edfa_jax.formats.block import Block
 from edfa_jax.formats.labels import (
     ELEMENT_SETTING,
     LABELS,
@@ -21,8 +22,7 @@ from edfa_jax.formats.labels import (
     read_labels,
     read_loss_db,
 )
-from edfa_jax.formats.sheet import Block
-from edfa_jax.units import nm_to_thz
+from edfa_jax.units import is_optical, nm_to_thz
 
 MAX_CHANNELS = 4000
 TRACE_COLUMN = "input_file"
@@ -190,7 +190,7 @@ def _frequencies(matches: list[re.Match[str]], name: str) -> np.ndarray:
     thz[values > 2000] /= 1000
     thz[in_nm] = nm_to_thz(values[in_nm])
     for match, value in zip(matches, thz, strict=True):
-        if not 149 < value < 300:
+        if not is_optical(value):
             raise InputError(
                 f"{name}: `{match[0]}` does not name an optical channel. Give its frequency "
                 "or wavelength, as in `in_191.35`, `in_191350` or `in_1566.72`."

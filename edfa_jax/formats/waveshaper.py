@@ -9,6 +9,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.units import is_optical
 
 Channels = Float[np.ndarray, " channels"]
 
@@ -16,7 +17,6 @@ CALIBRATED_DB = 30.0
 BLOCKING_DB = 40.0
 """The instrument blocks a frequency that asks for more than this."""
 RANGES_THZ = {"C": (191.25, 196.275), "L": (186.35, 191.0)}
-_LIMITS_THZ = (149, 300)
 
 
 class Shaper(NamedTuple):
@@ -75,7 +75,7 @@ def _range_thz(stated: str | tuple[float, float]) -> tuple[float, float]:
             else stated
         )
         low_thz, high_thz = map(float, ends)
-        if _LIMITS_THZ[0] < low_thz < high_thz < _LIMITS_THZ[1]:
+        if low_thz < high_thz and is_optical(low_thz) and is_optical(high_thz):
             return low_thz, high_thz
     except (ValueError, TypeError):
         pass

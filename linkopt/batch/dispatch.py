@@ -14,6 +14,7 @@ from typing import Any
 
 from edfa_jax.errors import InputError
 from edfa_jax.files.compile_cache import heal_cache
+from edfa_jax.threads import usable_cores
 from linkopt.batch.jobs import Job
 from linkopt.batch.work import Outcome, solve
 
@@ -60,8 +61,7 @@ class Workers:
     def _pool_size(self) -> int:
         if self.count is not None:
             return min(self.count, self.expected)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(cores or 1, self.expected // _JOBS_PER_WORKER, _MAX_WORKERS)
+        return min(usable_cores(), self.expected // _JOBS_PER_WORKER, _MAX_WORKERS)
 
 
 def _serve(parent: Connection) -> None:

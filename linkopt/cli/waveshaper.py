@@ -1,12 +1,10 @@
 """`linkopt export-wsp`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import linkopt
 from edfa_jax.cli.plan import RangeOption
+from edfa_jax.cli.traces import Air, LevelUnit, Resolution
 from edfa_jax.errors import InputError
 from edfa_jax.terminal import Flag, JsonFlag, OutputFile, report
 
@@ -21,9 +19,9 @@ def export_wsp(
     equalizer: str | None = None,
     shape_only: Flag = False,
     range_thz: RangeOption = None,
-    resolution_nm: float | None = None,
-    air: Annotated[bool | None, Parameter(negative="--vacuum")] = None,
-    level_unit: str | None = None,
+    resolution_nm: Resolution = None,
+    air: Air = None,
+    level_unit: LevelUnit = None,
     trace: str | None = None,
     json: JsonFlag = False,
 ) -> None:
@@ -41,12 +39,6 @@ def export_wsp(
         In place of a source: the equalizer to write, by its name or its element number.
     shape_only
         Give the launch's shape at the least loss, and leave its level to an amplifier.
-    resolution_nm
-        The trace's resolution bandwidth, in place of what it states.
-    air
-        Whether the trace's wavelengths are in air or in vacuum, in place of what it states.
-    level_unit
-        The unit of the trace's levels, in place of what it states.
     trace
         Which trace, where the file holds several.
     """

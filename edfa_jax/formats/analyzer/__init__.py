@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edfa_jax.data.traces import Trace
-from edfa_jax.errors import InputError
+from edfa_jax.errors import InputError, located
 from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import read_bytes
 from edfa_jax.formats.analyzer import header, units
@@ -45,7 +45,7 @@ def read_trace(
     """
     path = Path(path)
     sweeps = find_sweeps(text_lines(read_bytes(path, MAX_TRACE_BYTES), path), str(path))
-    try:
+    with located(str(path)):
         stated = header.Header(_choose(sweeps, trace))
         frequency_thz = _frequency_thz(stated, air)
         unit = _level_unit(stated, level_unit)
@@ -56,8 +56,6 @@ def read_trace(
         if not _PEAK_MW_PER_GHZ[0] < density.max() < _PEAK_MW_PER_GHZ[1]:
             highest = stated.sweep.level.max()
             raise InputError(f"a highest level of {highest:g} is not an optical power.")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     order = np.argsort(frequency_thz)
     return Trace(frequency_thz[order], density[order], float(np.mean(width_ghz)), str(path))
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from edfa_jax.errors import InputError
 from edfa_jax.formats.analyzer.units import Points, Spectral, find_level, find_spectral, plain
-from edfa_jax.formats.sheet import parse_number
+from edfa_jax.formats.block import parse_number
+from edfa_jax.units import is_optical
 
 MIN_POINTS = 10
 AXIS_WORDS = r"wave ?(?:length|number)s?|wl|lambda|\u03bb|freq(?:uency|uencies)?"
 LEVEL_WORDS = r"levels?|powers?|amplitude|intensity|psd|density"
 _MAX_TEXT_LINES, _MAX_LINE = 2000, 4000
-_BAND_THZ = (149, 300)
 _REACH_THZ = (100, 600)
 _BARE_AXES = [Spectral.of(u) for u in ("nm", "um", "m", "pm", "angstrom", "cm-1")]
 _BARE_AXES += [Spectral.of(f"{prefix}hz") for prefix in ("t", "g", "m", "k", "")]
@@ -86,7 +86,7 @@ def fitting_unit(axis: Points, units: Iterable[Spectral] = _BARE_AXES) -> Spectr
     marks = np.nanpercentile(axis, [0, 50, 100]) if np.isfinite(axis).any() else np.zeros(3)
     for unit in units if marks[0] > 0 else ():
         thz = unit.axis_thz(marks)
-        if _BAND_THZ[0] < thz[1] < _BAND_THZ[1] and (thz == thz.clip(*_REACH_THZ)).all():
+        if is_optical(thz[1]) and (thz == thz.clip(*_REACH_THZ)).all():
             return unit
     return None
 

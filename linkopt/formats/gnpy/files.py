@@ -14,7 +14,7 @@ from unittest import mock
 
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike
-from edfa_jax.files.text import as_utf8, read_bytes
+from edfa_jax.files.text import as_lines, read_bytes
 from linkopt.formats.gnpy.installed import convert_legacy_yang, json_io, libyang, yang_convert_utils
 
 MAX_FILE_BYTES = 10 * 10**6
@@ -183,7 +183,7 @@ def _unchecked(path: PathLike) -> Document:
 
 
 def _json(path: Path) -> dict[str, Any]:
-    text = as_utf8(read_bytes(path, MAX_FILE_BYTES), path)
+    text = as_lines(read_bytes(path, MAX_FILE_BYTES), path).read()
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
