@@ -2,10 +2,10 @@
 
 import numpy as np
 
-import linkopt
 from benchmarks.brute_force import BruteSpan
 from edfa_jax.units import to_db, to_linear
 from linkopt import Channels, Fiber, Launch, Link, Pump, Table
+from linkopt.evaluation.review import observe
 
 FIBERS = {
     "standard": (0.2, 16.7, 0.058, 83),
@@ -80,7 +80,7 @@ def errors_db(link, victims=3):
     """
     launch_dbm = link.launch_dbm
     brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd).solve(to_linear(launch_dbm))
-    gain_db, share, ase_mw = split_result(linkopt.evaluate(link), launch_dbm)
+    gain_db, share, ase_mw = split_result(observe(link).received, launch_dbm)
     judged = [launch_dbm.argmin(), *np.linspace(0, len(launch_dbm) - 1, victims).astype(int)]
     return (
         abs(gain_db - brute.gain_db).max(),
