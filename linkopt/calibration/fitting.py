@@ -45,6 +45,7 @@ def calibrate(
     what was read at the far end or `after` an element. `system` picks one link from a table of
     several. Without `taps`, every monitor is taken to read the line's own level.
     """
+    progress(0, _EXPECTED_PASSES)
     survey = match(link, edfa_jax.read_measurements(*measurements), system)
     passes, rng = count(1), np.random.default_rng(0)
 

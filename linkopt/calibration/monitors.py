@@ -3,7 +3,7 @@
 Both programs take every number as an argument, so links of one shape share them.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from edfa_jax.units import to_db, to_linear
 from linkopt.calibration.readings import Monitor, Readings, Survey
 from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
-from linkopt.cascade.programs import run
+from linkopt.cascade.programs import compiled, shape_of
 from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.physics.light import FAINT_MW, emit, read_spectrum
 
@@ -78,6 +78,7 @@ class Monitors:
         self._settings = [indices[place, key][index] for place, key, index in survey.settings]
         self._seats = [seats for model in models for seats in _seats(link, model)]
         self._line, self._wires = layout.shiftable_line, to_device(layout.wires(indices))
+        self._shape = repr(shape_of(self._line, self._wires))
         self._facts = _facts(link, survey.monitors)
 
     def watching(self, monitors: Sequence[Monitor]) -> "Monitors":
@@ -88,11 +89,8 @@ class Monitors:
 
     def read(self, change: Change, readings: Readings) -> Float[np.ndarray, "rows channels"]:
         """What the monitors would read."""
-        shared, offsets = self._arguments(change)
-        parts = [
-            run(_read_all, *shared, self._rows(offsets, readings.pick(rows)))
-            for rows in _batches(readings.size)
-        ]
+        read, offsets = self._program(_read_all, change)
+        parts = [read(self._rows(offsets, readings.pick(at))) for at in _batches(readings.size)]
         return np.concatenate(parts, dtype=float)[: readings.size]
 
     def gradients(
@@ -103,10 +101,10 @@ class Monitors:
         cotangents: Float[np.ndarray, "count channels"],
     ) -> Change:
         """For each of some rows, the gradient of its readings' sum, weighted by a cotangent."""
-        shared, offsets = self._arguments(change)
+        pull, offsets = self._program(_pull_all, change)
         cotangents = cotangents.astype(offsets.dtype)
         parts = [
-            run(_pull_all, *shared, self._rows(offsets, readings.pick(rows[at])), cotangents[at])
+            pull(self._rows(offsets, readings.pick(rows[at])), cotangents[at])
             for at in _batches(len(rows))
         ]
         gains, pulled = jax.tree.map(lambda *each: np.concatenate(each)[: len(rows)], *parts)
@@ -121,7 +119,10 @@ class Monitors:
             found[model] = found.get(model, 0) + adds @ by_seat
         return found
 
-    def _arguments(self, change: Change) -> tuple[tuple[Line, BySlot, Any], np.ndarray]:
+    def _program(
+        self, function: Callable[..., Any], change: Change
+    ) -> tuple[Callable[..., Any], np.ndarray]:
+        """A compiled function of a batch of rows, and the offsets that those rows are to hold."""
         offsets = np.zeros(self._count, jnp.result_type(float))
         for key, start in self._starts.items():
             if key in change:
@@ -134,7 +135,8 @@ class Monitors:
         for model, sampler, slot, stages, members in self._seats:
             if model in change:
                 gains[slot][stages] = sampler.curves(change[model][0] + change[model][members])
-        return (self._line, self._wires, jax.device_put(gains)), offsets
+        shared = self._line, self._wires, jax.device_put(gains)
+        return partial(compiled(function, self._shape), *shared), offsets
 
     def _rows(self, offsets: np.ndarray, readings: Readings) -> _Row:
         each = np.tile(offsets, (BATCH, 1))

@@ -24,8 +24,9 @@ _GRADIENTS = 2400
 _LOUD_DB, _LOUD_RECORD_DB = 0.5, np.array([0.1, 0.1])
 _LAUNCH_CORRELATION = 0.5
 """How far the errors of one launch go together, from one monitor to the next."""
-_ODD_NOISE_DB = 1.0
-"""Spectra whose noise is this far from the link's may have been read in another resolution."""
+_USUAL_NOISE_DB = -1.0, 2.5
+"""Spectra with less or more noise than this, over the link's, may have been read in another
+resolution. Amplifiers are more often worse than stated than better."""
 _MODEL_ODDS, _CLEAR_ODDS = 3.0, 100.0
 """The log-odds by which readings must favor a model over ideal amplifiers, and with which one
 round decides that."""
@@ -58,9 +59,9 @@ def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
     """Fit, and fit again for as long as the misses show steps or other broken readings."""
     state = _first_fit(problem, tick)
     figure_db = state.problem.change(state.fit.best.shared).get(NOISE_FIGURE, np.zeros(1))
-    if abs(figure_db.mean(-1)).max() > _ODD_NOISE_DB and problem.survey.reads(Quantity.SPECTRUM):
+    if _is_odd(figure_db.mean(-1)) and problem.survey.reads(Quantity.SPECTRUM):
         wider = _first_fit(problem.with_terms([*problem.terms, aperture_term()]), tick)
-        if abs(wider.problem.change(wider.fit.best.shared)[APERTURE].item()) > _ODD_NOISE_DB:
+        if _is_odd(wider.problem.change(wider.fit.best.shared)[APERTURE]):
             state = wider
     for _ in range(MAX_CHANGES + 2):
         screened, again = _screened(state)
@@ -71,6 +72,10 @@ def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
         else:
             return screened
     return state
+
+
+def _is_odd(noise_db: np.ndarray) -> bool:
+    return bool((noise_db != noise_db.clip(*_USUAL_NOISE_DB)).any())
 
 
 def _first_fit(problem: LineProblem, tick: Callable[[], None]) -> State:
@@ -178,11 +183,11 @@ def without_needless_models(
 
 
 def completed(state: State) -> State:
-    """The state after one more step over all rows, if the sample lacked any."""
+    """The state after one more round over all rows, if the sample lacked any."""
     if len(_sample(state.problem, state.readings)) == state.readings.size:
         return state
     fit, solver = state.fit, state.solver(everything=True)
-    whole = solver.step(fit.best, fit.noise, fit.posterior.scales)
+    whole, _ = solver.round(fit.best, fit.noise, fit.posterior.scales)
     return state._replace(fit=whole._replace(settled=fit.settled))
 
 
@@ -212,9 +217,11 @@ def _solver(
     member = problem.member[readings.monitor]
     launches = np.unique(np.column_stack([readings.launch, member]), axis=0)[:, 0]
     weight = 1 / (1 + _LAUNCH_CORRELATION * (np.bincount(launches)[readings.launch] - 1))
-    probes = max(_GRADIENTS // readings.size, 1)
+    # Each member has its share of the gradients, so one with few rows is never short of them.
+    counts = np.bincount(member, minlength=len(problem.own_shapes)).clip(1)
+    probes = (_GRADIENTS // (len(counts) * counts)).clip(1)
     members = [
-        Records(index, readings, weight, probes).pick(member == index)
-        for index in range(len(problem.own_shapes))
+        Records(index, readings, weight, own).pick(member == index)
+        for index, own in enumerate(probes.tolist())
     ]
-    return Solver(problem, members, tick, _MAX_ROUNDS, _DETOURS)
+    return Solver(problem, members, tick, _MAX_ROUNDS, 0 if everything else _DETOURS)

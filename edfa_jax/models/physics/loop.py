@@ -34,8 +34,10 @@ class State(NamedTuple):
 
 def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: Any) -> Any:
     """The sum of feature times curve over one place's terms, of those that have a feature."""
+    # The gradient of a split is one array. That of indexing is a padded one for every term.
+    each = namespace(curves).split(curves, curves.shape[-2], -2)
     rows = [
-        (features[name], curves[..., index, : 1 if layout.level[index] else None])
+        (features[name], each[index][..., 0, : 1 if layout.level[index] else None])
         for index, name in enumerate(layout.names)
         if layout.place[index] == place and name in features
     ]
