@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from linkopt.search.solvers import solve
 from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program, soft_least
@@ -19,6 +19,10 @@ _FORCED = 8
 """So many moves toward the missed limits are forced in turn, before they count as a conflict."""
 _NEAR_DB = 0.5
 """Limits with more slack than this cannot be reached by rounding."""
+_TRIES = ((0.0, False), (0.5, False), (0.5, True), (0.8, False), (0.8, True), (0.0, True))
+"""The ways of `_in_turn`. Where limits bind, none is best on every link."""
+_GOOD_SHARE = 0.4
+"""No other way is tried after one that costs less than this share of the finest turn's step."""
 _DIGITS = 9
 
 
@@ -36,24 +40,48 @@ def put_on_steps(
     Variables are rounded by their `turn`, and those left make up for it. An equality holds as
     nearly as one step allows, from below.
     """
-    point, rest = start, program
-    for group in ((turn == now) & (step > 0) for now in np.unique(turn)):
-        if group.any():
-            point = _round(rest, point, step * group)
-            lower, upper = (np.where(group, point, edge) for edge in (rest.lower, rest.upper))
-            rest = replace(rest, lower=lower, upper=upper)
-            if (lower < upper).any():
-                point = _make_up(rest, point)
-    polish = _Polish(program, step, point)
-    for penalty in _PENALTIES:
-        point = polish.run(point, penalty)
-    point = polish.repair(point)
+    steps = [step * (turn == now) for now in np.unique(turn[step > 0])] or [step]
+    polish, ends = _Polish(program, step, start), []
+    good = polish.true_merit(start, 0) - _GOOD_SHARE * steps[-1].max()
+    for room, careful in _TRIES if len(steps) > 1 else _TRIES[:1]:
+        point = polish.finished(_in_turn(program, start, steps, room, careful))
+        ends.append((polish.true_merit(point, _PENALTIES[-1]), point))
+        if ends[-1][0] > good:
+            break
+    point = max(ends, key=lambda end: end[0])[1]
     return point, polish.misses(program.at(point).slack)
+
+
+def _in_turn(
+    program: Program, point: Point, steps: list[Point], room: float, careful: bool
+) -> Point:
+    """Round by each of `steps`, which are 0 on the variables of the other turns.
+
+    Until the first turn is made up for, the last one's variables keep a share `room` of a step from
+    their bounds, to be free to move either way. If `careful`, the first turn meets the limits alone.
+    """
+    margin = np.minimum(room * steps[-1], (program.upper - program.lower) / 2)
+    rest = replace(program, lower=program.lower + margin, upper=program.upper - margin)
+    point = _make_up(rest, point) if room else point
+    for step in steps:
+        point = _round(rest, point, step)
+        if careful and step is steps[0]:
+            point = _Polish(rest, step, point).finished(point)
+        point = _make_up(_holding(rest, point, step > 0), point)
+        rest = program = _holding(program, point, step > 0)
+    return point
+
+
+def _holding(program: Program, point: Point, held: Bool[np.ndarray, " variables"]) -> Program:
+    lower, upper = (np.where(held, point, edge) for edge in (program.lower, program.upper))
+    return replace(program, lower=lower, upper=upper)
 
 
 def _make_up(program: Program, point: Point) -> Point:
     """Solve for the variables that can still move."""
     moves, solved = program.lower < program.upper, point.copy()
+    if not moves.any():
+        return point
 
     def at(values: Point) -> Local:
         whole = point.copy()
@@ -101,10 +129,15 @@ class _Polish:
         misses[..., :count] = np.maximum(misses[..., :count], slack[..., :count] - self.leeway_db)
         return misses.clip(0)
 
+    def finished(self, point: Point) -> Point:
+        for penalty in _PENALTIES:
+            point = self.run(point, penalty)
+        return self.repair(point)
+
     def run(self, point: Point, penalty: float) -> Point:
         for _ in range(_PASSES):
-            merit, moves = self._true_merit(point, penalty), list(self._plan(point, penalty))
-            while moves and self._true_merit(self._moved(point, moves), penalty) <= merit:
+            merit, moves = self.true_merit(point, penalty), list(self._plan(point, penalty))
+            while moves and self.true_merit(self._moved(point, moves), penalty) <= merit:
                 moves = moves[: len(moves) // 2]
             if not moves:
                 break
@@ -122,8 +155,7 @@ class _Polish:
         for move in self.misses(slack)[:, missed].sum(1).argsort()[:_FORCED]:
             forced = self._moved(point, [_Move(variable[move], change[move])])
             held = np.arange(len(point)) == variable[move]
-            lower, upper = (np.where(held, forced, edge) for edge in (program.lower, program.upper))
-            rest = _Polish(replace(program, lower=lower, upper=upper), self.step, forced)
+            rest = _Polish(_holding(program, forced, held), self.step, forced)
             forced = rest.run(forced, _PENALTIES[-1])
             if self.misses(program.at(forced).slack).max() <= FEASIBLE_DB:
                 return forced
@@ -143,7 +175,7 @@ class _Polish:
             moved[variable] += change
         return snapped(moved, self.step)
 
-    def _true_merit(self, point: Point, penalty: float) -> float:
+    def true_merit(self, point: Point, penalty: float) -> float:
         local = self.program.at(point)
         return float(self._merit(local.terms, local.slack, penalty))
 
