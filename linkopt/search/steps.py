@@ -58,7 +58,7 @@ def _in_turn(
     """Round by each of `steps`, which are 0 on the variables of the other turns.
 
     Until the first turn is made up for, the last one's variables keep a share `room` of a step from
-    their bounds, to be free to move either way. If `careful`, the first turn meets the limits alone.
+    their bounds, to be free to move either way. If `careful`, that turn meets the limits alone.
     """
     margin = np.minimum(room * steps[-1], (program.upper - program.lower) / 2)
     rest = replace(program, lower=program.lower + margin, upper=program.upper - margin)
