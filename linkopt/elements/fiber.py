@@ -36,6 +36,8 @@ from linkopt.spec.parts import (
 
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
 _PUMP_POWER = "pump_power_mw"
+_PUMP_SCALE_MW = 400.0
+"""One pump makes up for another, so an optimum is this wide although a few mW move the gain."""
 
 
 class Fiber(Element):
@@ -175,7 +177,7 @@ class Fiber(Element):
             )
         name, step_mw = f"{site.label}: a pump at the", self.pump_power_step_mw or 0.0
         texts = f"{name} bottom of its range", f"{name} top of its range"
-        yield Variable(_PUMP_POWER, given, low, high, PUMP_STEP_MW, texts, step_mw)
+        yield Variable(_PUMP_POWER, given, low, high, _PUMP_SCALE_MW, texts, step_mw)
 
     def limits(self, site: Site) -> Iterator[Limit]:
         if site.physics.nonlinear and span_places(site)[-1] == site.place:
