@@ -66,7 +66,7 @@ class Catalog:
 
         def on_channels(site: Site) -> dict[str, Any]:
             return {
-                key: site.grid.on_channels(value) if _is_curve(site, key) else value
+                key: site.grid.on_channels(value) if site.element.is_curve(key) else value
                 for key, value in self._numbers[site.place].items()
             }
 
@@ -157,13 +157,9 @@ class Catalog:
                 if (value := self._numbers[site.place].get(key)) is not None:
                     own = row[*map(slice, np.shape(value)), ...]
                     indices[site.place, key] = (
-                        site.grid.on_bins(row) if _is_curve(site, key) else own
+                        site.grid.on_bins(row) if site.element.is_curve(key) else own
                     )
         return indices
-
-
-def _is_curve(site: Site, key: str) -> bool:
-    return site.element.number_keys().get(key, False)
 
 
 def _check_keys(stated: Any, known: Any, name: str) -> None:

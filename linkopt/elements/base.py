@@ -140,7 +140,7 @@ class Element(Part):
         numbers, values = self.numbers(site), {}
         for key, offset in offsets.items():
             value = numbers[key] + offset
-            if self.number_keys().get(key):
+            if self.is_curve(key):
                 values[key] = as_curve(site, value, numbers[key])
             else:
                 values[key] = _as_typed(
@@ -150,16 +150,16 @@ class Element(Part):
 
     def settings(self, site: Site) -> dict[str, np.ndarray]:
         """What an operator sets: by default, each number that could have an `optimize_` range."""
-        curves, fields = self.number_keys(), builtins.type(self).model_fields
+        fields = builtins.type(self).model_fields
         return {
-            key: site.grid.on_channels(value) if curves.get(key) else np.asarray(value)
+            key: site.grid.on_channels(value) if self.is_curve(key) else np.asarray(value)
             for key, value in self.numbers(site).items()
             if f"optimize_{key}" in fields
         }
 
     def setting_thz(self, site: Site, key: str) -> np.ndarray | None:
         """The frequency of each value of a setting that is a list."""
-        return site.grid.channel_thz if self.number_keys().get(key) else None
+        return site.grid.channel_thz if self.is_curve(key) else None
 
     def variables(self, site: Site) -> Iterator[Variable]:
         """What the optimizer may move: by default, each number with an `optimize_` range."""

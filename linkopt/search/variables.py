@@ -48,7 +48,9 @@ class Variables:
         with located(link.where()):
             offers = [(s.place, v) for s in link.sites for v in s.element.variables(s)]
             self._places = [place for place, _ in offers]
-            self._blocks = [_launch(link), *(self._for_traffic(*offer) for offer in offers)]
+            curves = [link.elements[place].is_curve(block.key) for place, block in offers]
+            blocks = zip((block for _, block in offers), curves, strict=True)
+            self._blocks = [_launch(link), *(self._for_traffic(b) if c else b for b, c in blocks)]
             self.given, self.scale, self.step = map(self._joined, ("given", "scale", "step"))
             self._stated_box = self._joined("lower"), self._joined("upper")
             sizes = [block.given.size for block in self._blocks]
@@ -57,7 +59,7 @@ class Variables:
             self.lower, self.upper = self._on_steps()
         self.free = self.lower < self.upper
         self.is_launch = np.arange(len(self.given)) < sizes[0]
-        self.per_channel = np.repeat([True, *(self._is_curve(*offer) for offer in offers)], sizes)
+        self.per_channel = np.repeat([True, *curves], sizes)
         if len(self.given) > MAX_VARIABLES:
             raise InputError(
                 f"{link.where()}: at most {MAX_VARIABLES:,} values may move, not "
@@ -83,7 +85,7 @@ class Variables:
         if not self._places:
             return Movable(layout.line, None, None)
         indices = {
-            (place, block.key): layout.grid.on_bins(own) if self._is_curve(place, block) else own
+            (place, block.key): layout.grid.on_bins(own) if self.per_channel[own].any() else own
             for place, block, own in self._settings()
         }
         return Movable(layout.shiftable_line, *to_device((self.given, layout.wires(indices))))
@@ -140,11 +142,9 @@ class Variables:
                 raise conflict(f"no step of {block.step:g} lies between {low} and {high}")
         return lower, upper
 
-    def _for_traffic(self, place: int, block: Variable) -> Variable:
+    def _for_traffic(self, block: Variable) -> Variable:
         """A setting of each channel stays as it is on the dark and the idle ones."""
         counted = self.link.loading.counted
-        if counted.all() or not self._is_curve(place, block):
-            return block
         lower, upper = (np.where(counted, end, block.given) for end in (block.lower, block.upper))
         return block._replace(lower=lower, upper=upper)
 
@@ -153,9 +153,6 @@ class Variables:
         blocks = zip(self._places, self._blocks[1:], self._indices[1:], strict=True)
         for place, block, own in blocks:
             yield place, block, own.reshape(block.given.shape)
-
-    def _is_curve(self, place: int, block: Variable) -> bool:
-        return self.link.elements[place].number_keys().get(block.key, False)
 
 
 def _on(link: Link, channels: Bool[np.ndarray, " channels"]) -> str:

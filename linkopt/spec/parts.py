@@ -63,6 +63,11 @@ class Part(BaseModel):
         parents = [base.number_keys() for base in cls.__bases__ if issubclass(base, Part)]
         return keys | {key: is_curve for parent in parents for key, is_curve in parent.items()}
 
+    @classmethod
+    def is_curve(cls, key: str) -> bool:
+        """Whether a key holds a curve over frequency."""
+        return cls.number_keys().get(key, False)
+
     def in_order(self, order: np.ndarray) -> Self:
         """A copy whose lists of one value per channel are in this order."""
         lists = self.per_channel()
