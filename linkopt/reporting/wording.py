@@ -82,7 +82,8 @@ def doubted_gain(result: "Result") -> list[str]:
     if not (objective and objective.goal is Goal.LEVEL and key in (result.intervals or {})):
         return []
     given = cast("Optimum", result).baselines["given"]
-    if not given.meets_limits or given.summary[key] > (result.intervals or {})[key][1]:
+    within = result.summary[key] < given.summary[key] <= (result.intervals or {})[key][1]
+    if not (given.meets_limits and within):
         return []
     return [
         f"The given launch's {name_of(key)} of {quantity(key, given.summary[key])} is within "

@@ -1,6 +1,6 @@
 """An objective over many draws of a link: its slopes for a search, and its exact score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -63,16 +63,18 @@ def sloped_draws(
     return at
 
 
-def drawn_scores(
-    problem: Problem, count: int, points: Sequence[Point]
-) -> Float[np.ndarray, "points draws"]:
-    """Each point's exact score on each of some draws that no search has seen."""
-    scene = _Scene.of(problem, problem.aim(problem.objective, problem.wishes))
-    parts = [
-        [_run(problem, _exact, scene, point, draws) for point in points]
-        for draws in groups(problem.link, count, 2 * problem.link.robust.seed + 1)
-    ]
-    return np.concatenate(parts, axis=1, dtype=float)[:, :count]
+def drawn_sides(
+    problem: Problem, count: int, points: Sequence[Point], *, conditions: bool = True
+) -> Iterator[Float[np.ndarray, "points draws sides terms"]]:
+    """The `Sides` of each point, a group at a time, on draws that no search has seen."""
+    aim, link = problem.aim(problem.objective, problem.wishes), problem.link
+    scene = _Scene.of(problem, aim)
+    for draws in groups(link, count, 2 * link.robust.seed + 1, conditions=conditions):
+        yield np.array([_run(problem, _exact, scene, one, draws) for one in points])[..., aim.terms]
+
+
+def scores_of(sides: Float[np.ndarray, "*batch sides terms"]) -> Float[np.ndarray, " *batch"]:
+    return sides.min(-1).sum(-1, dtype=float)
 
 
 def fresh_judge(problem: Problem) -> Callable[[Sequence[Point]], list[float]]:
@@ -81,8 +83,9 @@ def fresh_judge(problem: Problem) -> Callable[[Sequence[Point]], list[float]]:
 
     def judge(points: Sequence[Point]) -> list[float]:
         if new := {point.tobytes(): point for point in points if point.tobytes() not in known}:
-            scores = drawn_scores(problem, _CHECKS_PER_DRAW * robust.draws, [*new.values()])
-            share = robust.percentile
+            count, share = _CHECKS_PER_DRAW * robust.draws, robust.percentile
+            parts = map(scores_of, drawn_sides(problem, count, [*new.values()]))
+            scores = np.hstack(list(parts))[:, :count]
             figures = scores.mean(1) if share is None else np.percentile(scores, share, axis=1)
             known.update(zip(new, figures.tolist(), strict=True))
         return [known[point.tobytes()] for point in points]
@@ -113,8 +116,8 @@ def _sides(
 
 def _exact(
     objective: Objective, scene: _Scene, point: Array, draws: Draws
-) -> Float[Array, " draws"]:
-    return jax.vmap(partial(_sides, objective, scene, point))(draws).min(-1).sum(-1)
+) -> Float[Array, "draws sides terms"]:
+    return jax.vmap(partial(_sides, objective, scene, point))(draws)
 
 
 def _sloped(objective: Objective, scene: _Scene, point: Array, draws: Draws) -> tuple[Array, Array]:

@@ -56,7 +56,8 @@ def optimize(
 
     A link with unknown units, aging or partial loads is optimized over draws, unless `robust` is
     false. The search starts from the best baseline, or from `start_dbm`, and calls `progress` after
-    each point that it tries. Limits that cannot all be met raise `InputError`.
+    each point that it tries. Limits that cannot all be met raise `InputError`. Where the gain over
+    the given launch cannot be told from the models' errors, that launch is kept, with a warning.
     """
     if max_iterations is not None and max_iterations < 1:
         raise InputError("`max_iterations` must be at least 1.")
@@ -67,7 +68,9 @@ def optimize(
     if robust and outcome.best.feasible and is_uncertain(link):
         choice = _over_draws(outcome.problem, choice, max_iterations)
     choice = _no_worse_than_baselines(outcome, choice)
-    vouch(outcome.problem, choice.point)
+    if kept := vouch(outcome.problem, choice.point, choice.judge):
+        outcome = outcome._replace(notes=outcome.notes + kept.notes)
+        return _optimum(outcome, choice._replace(point=kept.point))
     return _optimum(outcome, _on_steps(outcome.problem, choice))
 
 

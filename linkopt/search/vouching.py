@@ -1,33 +1,117 @@
-"""Refusing an optimum that a rough model cannot tell from its own errors."""
+"""Whether an optimum can be told from the models' own errors, and what to do if it cannot.
+
+A search finds a model's errors and calls them gain. From a launch that was tuned on the line, that
+is all the gain it finds.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edfa_jax.errors import InputError
-from linkopt.search.drawn import drawn_scores
+from linkopt.cascade.link import Link
+from linkopt.objectives.base import Goal
+from linkopt.search.drawn import drawn_sides, scores_of
 from linkopt.search.problem import Problem
-from linkopt.search.solvers.program import Point
+from linkopt.search.solvers.program import FEASIBLE_DB, Point
+from linkopt.search.steps import snapped
+from linkopt.spec.sections import even_density_db
 
 _DRAWS = 128
-_PERCENTILE = 10
+_PERCENTILE = 95
+_HARMLESS_DB = 0.05
+"""Errors below this are left to do what they may."""
+_NO_GAIN_DB = 0.005
+_STRAIGHT_DB = 0.05
+"""A launch within this of a straight line has not been tuned channel by channel."""
+_CLEAR = 2.0
+"""A spread of this many times the amplifiers' summed held-out errors is the line's own."""
 
 
-def vouch(problem: Problem, point: Point) -> None:
-    """Raise unless the point's gain over the given link is larger than the models' errors.
+class Kept(NamedTuple):
+    """The given point, to stand in place of an optimum."""
 
-    Only models with no structure are held to this: a search finds their errors and calls them gain.
+    point: Point
+    notes: tuple[str, ...] = ()
+
+
+def vouch(
+    problem: Problem, point: Point, judge: Callable[[Sequence[Point]], list[float]]
+) -> Kept | None:
+    """None if `point` may be handed out. `judge` gives the scores that it was chosen by.
+
+    A model with no structure is refused where the given point cannot be kept either.
     """
-    link, given = problem.link, problem.variables.given
+    link, variables = problem.link, problem.variables
+    given = snapped(variables.stated, variables.step)
+    if not (any(link.makes) or link.posterior) or np.array_equal(point, given):
+        return None
     rough = [site for site in link.sites if site.make and not site.make.structured]
-    if not rough or np.array_equal(point, given):
-        return
+    if not (rough or _is_shaped(link) or _is_nearly_level(problem, given)):
+        return None
     aim = problem.aim(problem.objective, problem.wishes)
-    scores = drawn_scores(problem, _DRAWS, (given, point))
-    expected = np.array([problem.judge(aim, each).score for each in (given, point)])
-    doubts = expected - np.percentile(scores, _PERCENTILE, axis=1)
-    gain, doubt = np.diff(expected)[0], doubts.clip(0).sum()
-    if gain < doubt:
+    # On steps, a stated total holds only as nearly as one step allows.
+    slack_db = problem.values(aim, given)[1][problem.limits.equalities :]
+    allowed = problem.judge(aim, variables.stated).meets_limits and (slack_db > -FEASIBLE_DB).all()
+    if not (allowed or rough):
+        return None
+    expected_db = problem.judge(aim, point).score - problem.judge(aim, given).score
+    # A launch that hedges against aging or partial loads may give up some of the expected score.
+    gain_db = max(expected_db, np.diff(judge([given, point]))[0])
+    if gain_db < _NO_GAIN_DB and allowed:
+        return Kept(given)
+    doubt_db = expected_db + _loss_db(problem, given, point)
+    if doubt_db < max(gain_db, _HARMLESS_DB):
+        return None
+    reason = (
+        f"the best launch found gains {gain_db:.2f} dB, but the models' errors come to "
+        f"{doubt_db:.2f} dB, so it may be worse than the given one"
+    )
+    if not allowed:
         raise InputError(
-            f"{link.where(rough[0].label)}: on the input shapes that its model was trained on, the "
-            f"best launch gains {gain:.2f} dB, but the model's errors come to {doubt:.2f} dB, so "
-            "it may be worse than the given one. Train a `physics` or `mlp` model."
+            f"{link.where(rough[0].label)}: on the input shapes that its model was trained on, "
+            f"{reason}. Train a `physics` or `mlp` model."
         )
+    note = (
+        f"the given launch and settings are kept: {reason}. To gain more, read the far end at "
+        "this launch and run `linkopt calibrate`."
+    )
+    afresh = " If they were not tuned on the line, start from a flat launch and flat equalizers."
+    return Kept(given, (note + afresh * (not rough and _is_shaped(link)),))
+
+
+def _is_shaped(link: Link) -> bool:
+    """Whether the launch or a setting has a shape that may have come from tuning on the line."""
+    density_db = (link.launch_dbm - even_density_db(link.baud_gbd))[link.loading.lit]
+    line = np.vander(link.frequency_thz[link.loading.lit] - link.frequency_thz.mean(), 2)
+    bend_db = density_db - line @ np.linalg.lstsq(line, density_db, rcond=None)[0]
+    settings = (value for site in link.sites for value in site.element.settings(site).values())
+    return any(value.size > 1 and np.ptp(value) > _STRAIGHT_DB for value in (bend_db, *settings))
+
+
+def _is_nearly_level(problem: Problem, given: Point) -> bool:
+    """Whether there is little spread to take out, as on a line that fixed filters have leveled."""
+    if problem.objective.goal is not Goal.LEVEL:
+        return False
+    errors_db = (make.info.held_out.get("p95_db", 0) for make in problem.link.makes if make)
+    spread_db = -problem.judge(problem.aim(problem.objective, problem.wishes), given).score
+    return spread_db < _CLEAR * sum(errors_db)
+
+
+def _loss_db(problem: Problem, given: Point, point: Point) -> float:
+    """How much worse than `given` the point may truly be, if that was tuned on the line.
+
+    Tuning lifts the worst term by just the error there, which no draw would do by chance. So the
+    given score is taken halfway from each draw's own to the one under its most favorable error.
+    An error that all terms share cancels.
+    """
+    goal, robust = problem.objective.goal, problem.link.robust
+    # Where no conditions are stated they change nothing, and share a robust search's program.
+    unstated = not robust.aging_db and robust.min_load == 1
+    sides = np.hstack(list(drawn_sides(problem, _DRAWS, (given, point), conditions=unstated)))
+    before, after = scores_of(sides)
+    terms = problem.values(problem.aim(problem.objective, problem.wishes), given)[0]
+    luck = (sides[0] - np.outer(goal.signs, terms)).max(-1).sum(-1)
+    tuned = np.minimum(goal.score(terms) + luck, goal.best)
+    return float(np.percentile((before + tuned) / 2 - after, _PERCENTILE))

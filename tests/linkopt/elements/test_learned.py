@@ -51,12 +51,17 @@ def test_on_a_strange_input_its_output_still_follows_and_it_says_so(paper):
     assert "unlike any that" in " ".join(result.warnings)
 
 
-def test_after_flat_training_no_launch_keeps_it_on_its_shapes(data, monkeypatch):
-    monkeypatch.setattr("edfa_jax.models.paper.fitting.STEP_LIMITS", (500, 500))
+@pytest.fixture(scope="module")
+def flat_data():
     inputs = random_inputs(GRID_THZ, 20)
     level_dbm = inputs.total_input_dbm[:, None] - 12 + 0 * inputs.input_dbm
     parts = [BENCH.measure(replace(inputs, input_dbm=level_dbm), u) for u in BENCH.info.units]
-    model = edfa_jax.train(edfa_jax.Measurements.concatenate(parts), architecture="paper")
+    return edfa_jax.Measurements.concatenate(parts)
+
+
+def test_after_flat_training_no_launch_keeps_it_on_its_shapes(flat_data, monkeypatch):
+    monkeypatch.setattr("edfa_jax.models.paper.fitting.STEP_LIMITS", (500, 500))
+    model = edfa_jax.train(flat_data, architecture="paper")
     with pytest.raises(InputError, match="input within the shapes that its model was trained on"):
         linkopt.optimize(line(model), "flat")
 
@@ -66,10 +71,40 @@ def test_a_setting_that_it_never_saw_is_a_conflict(paper):
         linkopt.optimize(line(paper, output_power_dbm=2), "flat")
 
 
-def test_a_gain_within_its_own_errors_is_refused(paper):
-    near_dbm = linkopt.optimize(line(paper), "flat").launch_dbm + 0.1 * np.sin(np.arange(16))
+def test_a_gain_within_its_own_errors_keeps_the_launch_or_is_refused(paper):
+    best = linkopt.optimize(line(paper), "flat")
+    near_dbm = best.launch_dbm + 0.1 * np.sin(np.arange(16))
+    kept = linkopt.optimize(line(paper).with_launch(near_dbm), "flat")
+    assert np.allclose(kept.launch_dbm, near_dbm) and "are kept" in " ".join(kept.warnings)
+    strange_dbm = best.launch_dbm + 0.65 * (-1.0) ** np.arange(16)
     with pytest.raises(InputError, match="may be worse than the given one"):
-        linkopt.optimize(line(paper).with_launch(near_dbm), "flat")
+        linkopt.optimize(line(paper).with_launch(strange_dbm), "flat")
+
+
+@pytest.fixture(scope="module")
+def tuned_dbm():
+    """The launch that levels the true line."""
+    launch_dbm = np.full(16, 4.0)
+    for _ in range(6):
+        signal_dbm = np.asarray(line(BENCH).propagate(launch_dbm).signal_dbm)
+        launch_dbm = launch_dbm - signal_dbm + signal_dbm.mean()
+    return launch_dbm
+
+
+def test_what_was_tuned_on_the_line_is_kept_and_a_poor_launch_is_not(flat_data, tuned_dbm):
+    plain = line(edfa_jax.train(flat_data))
+
+    def optimized(launch_dbm, attenuation_db=0):
+        elements = [linkopt.Equalizer(attenuation_db=attenuation_db), *plain.elements]
+        best = linkopt.optimize(plain.replace(elements=elements).with_launch(launch_dbm), "flat")
+        return best.launch_dbm.tolist(), "are kept" in " ".join(best.warnings)
+
+    top_dbm = tuned_dbm.max()
+    assert optimized(tuned_dbm) == (pytest.approx(tuned_dbm.tolist()), True)
+    assert optimized(top_dbm, top_dbm - tuned_dbm) == (pytest.approx([top_dbm] * 16), True)
+    launch_dbm, kept = optimized(4)
+    assert 0.1 < np.ptp(line(BENCH).propagate(np.array(launch_dbm)).signal_dbm) < 1 and not kept
+    assert optimized(launch_dbm) == (pytest.approx(launch_dbm), False)
 
 
 def test_a_network_that_recorded_no_shapes_is_not_optimized():
