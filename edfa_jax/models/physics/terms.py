@@ -114,11 +114,12 @@ GAIN = Layout(
     Term("input", "shape", [0, 0.05, 0.03, 0.01], [0, 0.02, 0.01]),
     Term("output", "shape", [0, 0.05, 0.03], [0, 0.01]),
     Term("gain_squared", "shape", [0, 0.05, 0.03, 0.01]),
-    # Spectral hole burning at three widths, and the broad shape of the load.
-    Term("hole_0", "shape", [0.02, 0.02, 0.01], [0.005]),
-    Term("hole_1", "shape", [0.1, 0.1, 0.03], [0.01]),
+    # Spectral hole burning at three widths, and the broad shape of the load. Flat spectra show
+    # none of it, so these scales are then all the doubt: they span both measured makes.
+    Term("hole_0", "shape", [0.03, 0.05, 0.05], [0.005]),
+    Term("hole_1", "shape", [0.25, 0.2, 0.03], [0.01]),
     Term("hole_2", "shape", [0.05, 0.05, 0.03], [0.01]),
-    Term("weak_hole", "shape", [0.05, 0.05, 0.03], [0.01]),
+    Term("weak_hole", "shape", [0.1, 0.05, 0.05], [0.01]),
     *(Term(f"moment_{order}", "shape", [0, 0.03, 0.02]) for order in range(4)),
     # Zero on every training record, so it keeps its prior: the doubt beyond the measured range.
     Term("beyond", "shape", [0, 0.03, 0.02]),
