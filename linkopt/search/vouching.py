@@ -27,6 +27,10 @@ _STRAIGHT_DB = 0.05
 """A launch within this of a straight line has not been tuned channel by channel."""
 _CLEAR = 2.0
 """A spread of this many times the amplifiers' summed held-out errors is the line's own."""
+_UNJUDGED = "cannot judge the given launch, so the best one found may be worse"
+_AFRESH = " If the launch was not tuned on the line, start from a flat one, with flat equalizers."
+
+Judge = Callable[[Sequence[Point]], list[float]]
 
 
 class Kept(NamedTuple):
@@ -36,49 +40,64 @@ class Kept(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def vouch(
-    problem: Problem, point: Point, judge: Callable[[Sequence[Point]], list[float]]
-) -> Kept | None:
+def vouch(problem: Problem, point: Point, judge: Judge) -> Kept | None:
     """None if `point` may be handed out. `judge` gives the scores that it was chosen by.
 
     A model with no structure is refused where the given point cannot be kept either.
     """
-    link, variables = problem.link, problem.variables
-    given = snapped(variables.stated, variables.step)
+    link, given = problem.link, snapped(problem.variables.stated, problem.variables.step)
     if not (any(link.makes) or link.posterior) or np.array_equal(point, given):
         return None
     rough = [site for site in link.sites if site.make and not site.make.structured]
-    if not (rough or _is_shaped(link) or _is_nearly_level(problem, given)):
+    shaped = _is_shaped(link)
+    if not (rough or shaped or _is_nearly_level(problem, given)):
         return None
-    aim = problem.aim(problem.objective, problem.wishes)
-    # On steps, a stated total holds only as nearly as one step allows.
-    slack_db = problem.values(aim, given)[1][problem.limits.equalities :]
-    allowed = problem.judge(aim, variables.stated).meets_limits and (slack_db > -FEASIBLE_DB).all()
-    if not (allowed or rough):
+    if not _may_stay(problem, given):
+        if rough and (reason := _UNJUDGED if shaped else _doubt(problem, given, point, judge)):
+            raise InputError(
+                f"{link.where(rough[0].label)}: its model holds only on the input shapes that it "
+                f"was trained on, and {reason}. Train a `physics` or `mlp` model.{_AFRESH * shaped}"
+            )
         return None
-    expected_db = problem.judge(aim, point).score - problem.judge(aim, given).score
-    # A launch that hedges against aging or partial loads may give up some of the expected score.
-    gain_db = max(expected_db, np.diff(judge([given, point]))[0])
-    if gain_db < _NO_GAIN_DB and allowed:
+    if _gain_db(problem, given, point, judge) < _NO_GAIN_DB:
         return Kept(given)
-    doubt_db = expected_db + _loss_db(problem, given, point)
-    if doubt_db < max(gain_db, _HARMLESS_DB):
-        return None
-    reason = (
-        f"the best launch found gains {gain_db:.2f} dB, but the models' errors come to "
-        f"{doubt_db:.2f} dB, so it may be worse than the given one"
-    )
-    if not allowed:
-        raise InputError(
-            f"{link.where(rough[0].label)}: on the input shapes that its model was trained on, "
-            f"{reason}. Train a `physics` or `mlp` model."
+    if reason := _doubt(problem, given, point, judge):
+        note = (
+            f"the given launch and settings are kept: {reason}. To gain more, read the far end at "
+            f"this launch and run `linkopt calibrate`.{_AFRESH * shaped}"
         )
-    note = (
-        f"the given launch and settings are kept: {reason}. To gain more, read the far end at "
-        "this launch and run `linkopt calibrate`."
+        return Kept(given, (note,))
+    return None
+
+
+def _may_stay(problem: Problem, given: Point) -> bool:
+    """Whether it meets the limits. On steps, a total holds only as nearly as one step allows."""
+    aim = problem.aim(problem.objective, problem.wishes)
+    slack_db = problem.values(aim, given)[1][problem.limits.equalities :]
+    stated = problem.judge(aim, problem.variables.stated)
+    return stated.meets_limits and bool((slack_db > -FEASIBLE_DB).all())
+
+
+def _score(problem: Problem, point: Point) -> float:
+    return problem.judge(problem.aim(problem.objective, problem.wishes), point).score
+
+
+def _gain_db(problem: Problem, given: Point, point: Point, judge: Judge) -> float:
+    """A hedge against aging or partial loads gains more than the expected link shows."""
+    before, after = judge([given, point])
+    return max(after - before, _score(problem, point) - _score(problem, given))
+
+
+def _doubt(problem: Problem, given: Point, point: Point, judge: Judge) -> str:
+    """Why the gain is in doubt, if it is."""
+    gain_db = _gain_db(problem, given, point, judge)
+    errors_db = _score(problem, point) - _score(problem, given) + _loss_db(problem, given, point)
+    if errors_db < max(gain_db, _HARMLESS_DB) and gain_db > -_HARMLESS_DB:
+        return ""
+    return (
+        f"the best launch found gains {gain_db:.2f} dB, but the models' errors come to "
+        f"{errors_db:.2f} dB, so it may be worse than the given one"
     )
-    afresh = " If they were not tuned on the line, start from a flat launch and flat equalizers."
-    return Kept(given, (note + afresh * (not rough and _is_shaped(link)),))
 
 
 def _is_shaped(link: Link) -> bool:
@@ -95,8 +114,7 @@ def _is_nearly_level(problem: Problem, given: Point) -> bool:
     if problem.objective.goal is not Goal.LEVEL:
         return False
     errors_db = (make.info.held_out.get("p95_db", 0) for make in problem.link.makes if make)
-    spread_db = -problem.judge(problem.aim(problem.objective, problem.wishes), given).score
-    return spread_db < _CLEAR * sum(errors_db)
+    return -_score(problem, given) < _CLEAR * sum(errors_db)
 
 
 def _loss_db(problem: Problem, given: Point, point: Point) -> float:

@@ -76,8 +76,8 @@ def test_a_gain_within_its_own_errors_keeps_the_launch_or_is_refused(paper):
     near_dbm = best.launch_dbm + 0.1 * np.sin(np.arange(16))
     kept = linkopt.optimize(line(paper).with_launch(near_dbm), "flat")
     assert np.allclose(kept.launch_dbm, near_dbm) and "are kept" in " ".join(kept.warnings)
-    strange_dbm = best.launch_dbm + 0.65 * (-1.0) ** np.arange(16)
-    with pytest.raises(InputError, match="may be worse than the given one"):
+    strange_dbm = best.launch_dbm + 0.8 * (-1.0) ** np.arange(16)
+    with pytest.raises(InputError, match="cannot judge the given launch"):
         linkopt.optimize(line(paper).with_launch(strange_dbm), "flat")
 
 
