@@ -15,6 +15,7 @@ from linkopt.physics.grid import FixedGrid, Grid
 from linkopt.physics.pumping import Nodes, Pumps, node_count, place_nodes
 from linkopt.physics.raman_gain import SILICA, raman_gain
 from linkopt.physics.sections import Sections
+from linkopt.physics.silica import STANDARD_AREA_UM2
 
 MAX_PUMP_NODES = 3000
 """Pumps times nodes in one span: the size of the equations that each Newton step solves."""
@@ -22,6 +23,8 @@ PUMP_STEP_MW = 20.0
 """The change in a pump's power that moves the gain by about half a dB."""
 _MOST_PROBES = 32
 _PROBES_PER_INNER_PUMP = 8
+_AMPLE_KM = 80.0
+"""The nodes of so long a section follow any gain that pumps give."""
 
 Cells = Sequence[Any]
 """The fibers of a span, with None for an attenuator or for padding."""
@@ -76,7 +79,8 @@ class PumpPlan(NamedTuple):
 def plan_pumps(spans: Sequence[Cells], pieces: int, grid: FixedGrid) -> PumpPlan:
     """The plans of all spans, stacked."""
     counts = [
-        [node_count(km) for fiber in cells for km in _pieces_km(fiber, pieces)] for cells in spans
+        [node_count(_paced_km(fiber, km)) for fiber in cells for km in _pieces_km(fiber, pieces)]
+        for cells in spans
     ]
     size, terms = max(1, *map(sum, counts)), 2 + max(map(max, counts))
     pumps = max(sum(len(fiber.pumps) for fiber in cells if fiber) for cells in spans)
@@ -98,6 +102,16 @@ def _pieces_km(fiber: Any, pieces: int) -> np.ndarray:
         return np.zeros(pieces)
     lengths_km = np.diff(np.r_[0, fiber.lumps()[0], fiber.length_km])
     return np.r_[lengths_km[:-1], np.zeros(pieces - len(lengths_km)), lengths_km[-1]]
+
+
+def _paced_km(fiber: Any, length_km: float) -> float:
+    """The length of standard fiber that is as hard to resolve. Gain builds up within a few km in
+    the narrow core of a discrete Raman amplifier."""
+    if not length_km:
+        return 0.0
+    strength = fiber.raman_strength * max(fiber.medium.gain) / max(SILICA.gain)
+    pace = strength * STANDARD_AREA_UM2 / fiber.effective_area_um2
+    return max(length_km, min(length_km * pace**2, _AMPLE_KM))
 
 
 def _plan(cells: Cells, size: int, grid: FixedGrid, nodes: Nodes) -> PumpPlan:
@@ -125,5 +139,5 @@ def probe_count(cells: Cells) -> int:
     fibers = [fiber for fiber in cells if fiber]
     inner = sum(fiber.pumped("backward") for fiber in fibers[:-1])
     inner += sum(fiber.pumped("forward") for fiber in fibers[1:])
-    smooth = node_count(sum(fiber.length_km for fiber in fibers))
+    smooth = node_count(sum(_paced_km(fiber, fiber.length_km) for fiber in fibers))
     return int(np.clip(smooth + _PROBES_PER_INNER_PUMP * inner, 2, _MOST_PROBES))

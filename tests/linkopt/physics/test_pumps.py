@@ -58,6 +58,14 @@ def test_pumps_cross_splices_and_fibers_with_their_own_gain():
     assert interference_db < 0.1
 
 
+def test_a_discrete_raman_amplifier_agrees_with_brute_force():
+    link = pumped(400, 400, 400, launch_dbm=-8, effective_area_um2=15, loss_db_per_km=0.5)
+    link = link.replace(elements=[link.elements[0].replace(length_km=3)])
+    signal_db, interference_db, noise_db = errors_db(link, victims=2)
+    assert max(signal_db, noise_db) < 0.03
+    assert interference_db < 0.1
+
+
 def test_one_undepleted_pump_gives_the_textbook_gain_and_noise_figure():
     """At the gain peak, 13 THz below the pump, as GNPy's profile of standard fiber states it."""
     (span,) = linkopt.evaluate(pumped(300, 0, 0, launch_dbm=-40)).pumped_spans
