@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edfa_jax.errors import InputError
+from edfa_jax.progress import counted
 from edfa_jax.units import to_db, total_dbm
 
 DARK_DBM = -100.0
@@ -211,7 +212,8 @@ class Measurements:
 
     def chunks(self) -> Iterator[Self]:
         """The records in order, few enough at a time for work on them to stay in the cache."""
-        return (self[start : start + CHUNK_RECORDS] for start in range(0, len(self), CHUNK_RECORDS))
+        starts = range(0, len(self), CHUNK_RECORDS)
+        return (self[at : at + CHUNK_RECORDS] for at in counted("Blocks", starts, len(starts)))
 
     def channels(self, columns: Any) -> Self:
         """The same records on the channels picked by a slice, a mask or an array of indices."""
