@@ -16,7 +16,7 @@ from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW
 from linkopt.elements.fiber_span import Span, is_fiber, span_places
-from linkopt.elements.offers import Entry, Finding, Limit, Omission, Variable, conflict
+from linkopt.elements.offers import Entry, Finding, Limit, Omission, Source, Variable, conflict
 from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin, PerChannel
 from linkopt.physics.grid import FixedGrid
@@ -205,9 +205,11 @@ class Fiber(Element):
             )
         if span_places(site)[-1] != site.place:
             return
-        if share and site.physics.whole_band:
+        fibers = _span_fibers(site)
+        if share and site.physics.whole_band and any(each.element.length_km for each in fibers):
+            yield Source(fibers, float(share))
             yield Omission(
-                share * omitted_mixing(_span_fibers(site)),
+                share * omitted_mixing(fibers),
                 "four-wave mixing among three channels that hardly walk off",
                 "State a channel's subcarriers as one channel, widen the spacing, or lower the "
                 "launch.",

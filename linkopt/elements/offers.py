@@ -1,5 +1,6 @@
 """What elements offer to the optimizer and to results."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,16 @@ class Omission(NamedTuple):
     remedy: str
 
 
-Finding = Remark | Entry | Omission
+class Source(NamedTuple):
+    """A span's interference, to be judged together with that of the other spans."""
+
+    fibers: Sequence[Any]
+    """Their sites."""
+    share: float
+    """Of its worst channel."""
+
+
+Finding = Remark | Entry | Omission | Source
 
 
 def conflict(cause: str) -> InputError:

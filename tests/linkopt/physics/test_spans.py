@@ -1,5 +1,7 @@
 """Interference from the true power profile, judged by brute force and by closed forms."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import linkopt
 from benchmarks.random_spans import errors_db, fiber_of, random_span
 from edfa_jax.errors import InputError
+from edfa_jax.units import to_db, to_linear
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
 from linkopt.elements import fiber_span
 from linkopt.elements.fiber_effects.base import EFFECTS, Effect
@@ -119,6 +122,23 @@ def test_omitted_mixing_is_refused_or_named_by_what_it_costs():
     (warning,) = evaluate(subcarriers, -13).warnings
     assert "four-wave mixing" in warning
     assert not evaluate(PLAN.replace(spacing_ghz=37.5, baud_gbd=32), 0, first_km=1).warnings
+
+
+def test_compensated_spans_are_refused_or_named_by_what_adding_in_field_costs():
+    """Behind full compensation all spans mix alike, so n of them give n² times one span's."""
+
+    def line(power_dbm, dispersion=-100):
+        module = Fiber(length_km=13.36, dispersion_ps_nm_km=dispersion, loss_db_per_km=0.5)
+        span = [Fiber(length_km=80), module, Amplifier(gain_db=22.68, noise_figure_db=5)]
+        return Link(PLAN, span * 5, Launch(power_dbm=power_dbm))
+
+    with pytest.raises(InputError, match=r"element 2 .*dispersion is compensated"):
+        linkopt.evaluate(line(3))
+    result = linkopt.evaluate(line(-2))
+    (warning,) = result.warnings
+    cost_db = to_db(1 + 4 * to_linear(result.gsnr_db - result.snr_nli_db)).max()
+    assert float(re.search(r"about (\S+) dB", warning)[1]) == pytest.approx(cost_db, abs=0.1)
+    assert not linkopt.evaluate(line(3, dispersion=100)).warnings
 
 
 @pytest.mark.parametrize("conventions", [None, "gnpy"])
