@@ -1,4 +1,4 @@
-"""The gain models against their targets: python -m benchmarks.accuracy [--data FOLDER]."""
+"""The gain models' errors: python -m benchmarks.accuracy [PART]... [--data FOLDER]."""
 
 import warnings
 from dataclasses import replace
@@ -8,7 +8,6 @@ import numpy as np
 from cyclopts import run
 
 import edfa_jax
-from benchmarks.erbium import compare_with_experiment
 from edfa_jax.data.screening import screen
 from edfa_jax.errors import InputWarning
 from edfa_jax.models.base import Z90
@@ -17,6 +16,8 @@ from edfa_jax.terminal import print_table
 from edfa_jax.units import total_dbm
 
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared/data"
+INSIDE = "  inside the 90% intervals"
+FULL_LOAD = 90
 
 
 def read_dtu(folder):
@@ -90,77 +91,76 @@ def pump_mae_db(folder):
     )
 
 
-def measured_rows(folder, seed):
-    random = np.random.default_rng(seed)
-    dtu = read_dtu(folder)
-    error_db, std_db = held_out(dtu, seed)
-    yield "DTU, 5 folds by profile: MSE, dB²", np.mean(error_db**2), "at most 0.005"
-    yield "  inside the 90% intervals", coverage(error_db, std_db), "0.85 to 0.95"
-    paper_db, _ = held_out(dtu, seed, architecture="paper")
-    yield "  the paper's network", np.mean(paper_db**2), ""
-    error_db, std_db = held_out(dtu, seed, architecture="mlp")
-    yield "  mlp", np.mean(error_db**2), "at most 0.0055"
-    yield "    inside the 90% intervals", coverage(error_db, std_db), "0.85 to 0.95"
+def setpoint_mae_db(folder):
+    data = edfa_jax.read_measurements(folder.parent / "cases/tables/setpoint_above_readings.csv")
+    return edfa_jax.train(data).info.held_out["mae_db"]
+
+
+def dtu_rows(folder, seed):
+    dtu, random = read_dtu(folder), np.random.default_rng(seed)
+    for name in ("physics", "mlp", "paper"):
+        error_db, std_db = held_out(dtu, seed, architecture=name)
+        yield f"DTU, `{name}`, 5 folds by profile: MSE, dB²", np.mean(error_db**2)
+        yield INSIDE, coverage(error_db, std_db)
     few_db2 = np.median([few_spectra_mse_db2(dtu, 8, random) for _ in range(21)])
-    yield "DTU, 8 spectra, median of 21 draws: MSE, dB²", few_db2, "at most 0.012"
+    yield "DTU, 8 spectra, median of 21 draws: MSE, dB²", few_db2
 
-    everything, fixed, unseen = read_lumentum(folder)
-    result = edfa_jax.evaluate(edfa_jax.train(fixed), unseen)
-    name = f"Lumentum, fixed to {len(set(unseen.profile))} other loadings: MAE, dB"
-    yield name, result.mae_db, "at most 0.07"
-    yield "  inside the 90% intervals", result.coverage_90, "0.85 to 0.95"
-    yield "  a fixed ripple", result.baselines["fixed_ripple"].mae_db, ""
-    result = edfa_jax.evaluate(edfa_jax.train(fixed, architecture="mlp"), unseen)
-    yield "  mlp", result.mae_db, "at most 0.065"
-    yield "    inside the 90% intervals", result.coverage_90, "0.85 to 0.95"
-    error_db, std_db = held_out(everything, seed)
-    yield "Lumentum, 5 folds by loading: MAE, dB", np.nanmean(np.abs(error_db)), "at most 0.055"
-    scattered = np.array(["_random_" in source for source in everything.source])
-    yield "  the random loadings alone", np.nanmean(np.abs(error_db[scattered])), "at most 0.055"
-    yield "  inside the 90% intervals", coverage(error_db, std_db), "0.85 to 0.95"
 
-    boosters = [new_unit_mae_db(unit, fixed, unseen, random) for unit in unseen.units]
+def lumentum_rows(folder, seed):
+    _, fixed, unseen = read_lumentum(folder)
+    trainings = {"`physics`": (fixed, "physics"), "`mlp`": (fixed, "mlp")}
+    trainings["flat full loads alone"] = fixed[fixed.lit.sum(1) >= FULL_LOAD], "physics"
+    for words, (data, name) in trainings.items():
+        result = edfa_jax.evaluate(edfa_jax.train(data, architecture=name, seed=seed), unseen)
+        yield f"Lumentum, {words}, fixed to the other loadings: MAE, dB", result.mae_db
+        yield INSIDE, result.coverage_90
+        yield "  a fixed ripple", result.baselines["fixed_ripple"].mae_db
+
+
+def fleet_rows(folder, seed):
+    (_, fixed, unseen), random = read_lumentum(folder), np.random.default_rng(seed)
+    for unit in unseen[unseen.gain_db == 20].units:
+        mae_db, inside = new_setting(unit, fixed, unseen)
+        yield f"{unit} at a gain never measured on it: MAE, dB", mae_db
+        yield INSIDE, inside
+    boosters = [new_unit_mae_db(unit, fixed, unseen, random, draws=3) for unit in unseen.units]
     for name in boosters[0]:
         errors_db = [booster[name] for booster in boosters]
-        target = {"1": "at most 0.15", "13": "at most 0.09"}.get(name.split()[0], "")
-        name = f"A new booster from {name} (worst of 8: {max(errors_db):.2f}): MAE, dB"
-        yield name, np.mean(errors_db), target
-    at_20_db = unseen[unseen.gain_db == 20].units
-    mean_db, inside = np.mean([new_setting(unit, fixed, unseen) for unit in at_20_db], axis=0)
-    yield f"A gain never measured on the unit, mean of {len(at_20_db)}: MAE, dB", mean_db, ""
-    yield "  inside the 90% intervals", inside, "0.85 to 0.95"
-    yield "Constant pump, leaving one spectrum out: MAE, dB", pump_mae_db(folder), "at most 0.09"
-
-    erbium = compare_with_experiment(folder / "erbium")
-    yield "Simulator against 18 erbium spectra: gain RMS, dB", erbium["gain_rms_db"], "at most 0.5"
-    yield "  ASE RMS, dB", erbium["ase_rms_db"], ""
+        words = f"A new booster from {name} (worst of 8: {max(errors_db):.2f}): MAE, dB"
+        yield words, np.mean(errors_db)
 
 
-def simulated_rows(seed, spectra=16_000, noise_db=0.05):
+def mode_rows(folder, _):
+    yield "Constant pump, leaving one spectrum out: MAE, dB", pump_mae_db(folder)
+    yield "A setpoint above the readings, simulated: MAE, dB", setpoint_mae_db(folder)
+
+
+def protocol_rows(_, seed, spectra=16_000, noise_db=0.05):
+    """The paper's protocol, on simulated boosters."""
     bench = edfa_jax.Bench(channels=83, seed=seed)
     data = edfa_jax.simulate(bench, spectra, noise_db=noise_db, seed=seed)
-    held_out, names = folds(data, 25, seed) < 6, ["physics", "paper"]
-    table = edfa_jax.compare(
-        data[~held_out], test=data[held_out], architectures=names, seed=seed
-    ).table
-    for test, target in (("intra", 0.04), ("joint", 0.04), ("inter", 0.06)):
-        name = f"The paper's network, {test}: MSE below peak, dB²"
-        yield name, table["paper"][test].normalized_mse_db2, f"under {target}"
-    for ours, theirs in (("intra", "intra"), ("fleet", "joint"), ("joint",) * 2, ("inter",) * 2):
-        ours_db2, theirs_db2 = table["physics"][ours].mse_db2, table["paper"][theirs].mse_db2
-        share = (ours_db2 - noise_db**2) / (theirs_db2 - noise_db**2)
-        yield f"MSE above the noise, our {ours} over its {theirs}", share, "at most 0.25"
+    test, names = folds(data, 25, seed) < 6, ["physics", "paper"]
+    found = edfa_jax.compare(data[~test], test=data[test], architectures=names, spans=0, seed=seed)
+    for name, tests in found.table.items():
+        for kind, errors in tests.items():
+            yield f"Simulated, `{name}` {kind}: MSE below peak, dB²", errors.normalized_mse_db2
 
 
-def main(data: Path = PUBLIC_DATA, seed: int = 0):
-    """Print each figure beside its target."""
+PARTS = {
+    "dtu": dtu_rows,
+    "lumentum": lumentum_rows,
+    "modes": mode_rows,
+    "fleet": fleet_rows,
+    "protocol": protocol_rows,
+}
+
+
+def main(*parts: str, data: Path = PUBLIC_DATA, seed: int = 0):
+    """Print the figures of some of dtu, lumentum, modes, fleet and protocol, or of all."""
     warnings.simplefilter("ignore", InputWarning)
-    for origin, rows in (
-        ("measured", measured_rows(data, seed)),
-        ("simulated", simulated_rows(seed)),
-    ):
-        cells = [(name, f"{figure:.4f}", target) for name, figure, target in rows]
-        print_table((f"{origin} data", "figure", "target"), cells)
+    for part in parts or PARTS:
+        cells = [(name, f"{figure:.4f}") for name, figure in PARTS[part](data, seed)]
+        print_table((part, "figure"), cells)
         print(flush=True)
 
 

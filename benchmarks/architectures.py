@@ -12,6 +12,7 @@ import numpy as np
 
 import edfa_jax
 import linkopt
+from benchmarks import true_results
 from benchmarks.true_results import SPECTRA, line, modeled, show, true_figures
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.models import registry
@@ -96,9 +97,8 @@ def true_gain_db(architecture, number, seed):
 
 
 def print_ripple(options):
-    lines = (3, False), (10, True)
     rows = (
-        [name, *(true_ripple_db(name, *each, options.seed) for each in lines)]
+        [name, *(true_ripple_db(name, *each, options.seed) for each in true_results.LINES)]
         for name in options.architectures
     )
     show("True ripple after optimizing, dB", ["", "3 unflattened", "10 flattened spans"], rows)

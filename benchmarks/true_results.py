@@ -21,6 +21,8 @@ from linkopt import Amplifier, Channels, Fiber, Launch, Link
 
 SPECTRA, NOISE_DB, MONITOR_NOISE_DB = 100, 0.05, 0.03
 KINDS = {False: "unflattened", True: "flattened"}
+LINES = ((3, False), (10, True))
+"""The number of spans, and whether their amplifiers are flattened."""
 
 
 @cache
@@ -143,18 +145,18 @@ def plan_against_random(flattened, seed, channels=95):
 def show(title, header, rows):
     print(f"\n{title} (simulated)")
     print_table(header, ([f"{x:.3f}" if isinstance(x, float) else x for x in row] for row in rows))
+    print(flush=True)
 
 
 def print_launches(seed):
     titles = {
-        "flat": "Ripple, dB. Target: true at most 0.2 for 3 unflattened and 10 flattened spans",
-        "min-gsnr": "Worst GSNR, dB. Target: true within 0.1 of the bench's best",
+        "flat": "Ripple, dB",
+        "min-gsnr": "Worst GSNR, dB",
     }
     for objective, title in titles.items():
         rows = (
-            [kind, spans, *judge(spans, flattened, objective, seed).values()]
-            for flattened, kind in KINDS.items()
-            for spans in (3, 10, 20)
+            [KINDS[flattened], spans, *judge(spans, flattened, objective, seed).values()]
+            for spans, flattened in LINES
         )
         show(title, ["", "spans", "given", "predicted", "true", "bench's best", "converged"], rows)
 
@@ -162,10 +164,10 @@ def print_launches(seed):
 def print_loop(seed):
     rows = (
         [KINDS[flattened], spans, draw, *field_loop(spans, flattened, draw)]
-        for spans, flattened in ((3, False), (10, True))
+        for spans, flattened in LINES
         for draw in range(seed, seed + 5)
     )
-    title = "True ripple in the field loop, dB. Target: at most 0.12 after round 3"
+    title = "True ripple in the field loop, dB"
     show(title, ["", "spans", "seed", "uncalibrated", "round 1", "round 2", "round 3"], rows)
 
 
@@ -177,9 +179,9 @@ def print_intervals(seed):
             spans,
             *(coverage(spans, flattened, seeds, known=k) for k in (True, False)),
         ]
-        for spans, flattened in ((3, False), (3, True), (10, True))
+        for spans, flattened in LINES
     )
-    title = "True received powers inside the 90% intervals. Target: 0.85 to 0.95"
+    title = "True received powers inside the 90% intervals"
     show(title, ["", "spans", "measured units", "unknown units"], rows)
 
 
@@ -193,7 +195,7 @@ def print_plan(seed):
         rows.append(
             [kind, np.median(planned), np.median(random), planned.max(), random.max(), wins]
         )
-    title = "RMS error from 8 spectra, dB. Target: planned beats random"
+    title = "RMS error from 8 spectra, dB"
     show(title, ["", "planned", "random", "worst planned", "worst random", "plan wins"], rows)
 
 
