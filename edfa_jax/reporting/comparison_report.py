@@ -22,8 +22,9 @@ _CAPTIONS = {
     "mse_by_frequency": "MSE against frequency.",
     "matrix": "MSE of each model on each unit.",
 }
-_WIDTH_IN = 9.0
-_PANEL_IN = 2.8
+_WIDTH_IN = 7.1
+"""Two columns of a journal, so that the type is printed at its size."""
+_PANEL_IN = 2.4
 
 
 def comparison_files(
@@ -47,9 +48,11 @@ def comparison_files(
 
 def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
     def blank(height_in: float, width_in: float = _WIDTH_IN) -> Figure:
-        return Figure(figsize=(width_in, height_in), layout="constrained")
+        figure = Figure(figsize=(width_in, height_in), layout="constrained")
+        figure.suptitle(f"{comparison.test_data.origin} data", x=0.99, ha="right", size="small")
+        return figure
 
-    figure = blank(1 + 0.25 * sum(map(len, comparison.table.values())))
+    figure = blank(1.2 + 0.25 * sum(map(len, comparison.table.values())))
     plots.plot_summary(comparison, figure.subplots())
     yield "summary", figure
     groups = plots.setting_groups(comparison)
