@@ -16,6 +16,7 @@ from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.models.info import Info as Info
 from edfa_jax.models.info import Mode as Mode
 from edfa_jax.models.info import Ranges as Ranges
+from edfa_jax.models.info import past
 from edfa_jax.units import to_linear
 
 if TYPE_CHECKING:  # Links of ideal amplifiers do without Flax, which is slow to import.
@@ -24,6 +25,8 @@ if TYPE_CHECKING:  # Links of ideal amplifiers do without Flax, which is slow to
 METADATA_KEY = "edfa_jax"
 STRANGE = 1.1
 """Beyond this `strangeness` a model with no structure is not believed."""
+ALIKE_DB = 1.5
+"""Units whose mean gain shapes differ by less may stand in for each other in a control mode."""
 Z90 = 1.645
 """Half the width of a 90% interval, in standard deviations."""
 
@@ -145,6 +148,10 @@ class Make(ABC):
         self.check_unit(unit)
         return self.info.units.index(unit)
 
+    def check_mode(self, unit: str, mode: Mode) -> None:
+        """Raise if the units measured in a control mode cannot stand in for this one."""
+        self.check_unit(unit)
+
     def check_band(self, frequency_thz: np.ndarray, unit: str | None = None) -> None:
         """Raise if a channel lies outside the measured band of the make, or of a unit's kind."""
         bands = {"the model's measured band": self.info.band_thz}
@@ -182,6 +189,23 @@ class GainModel(Make):
     def strangeness(self, data: Measurements) -> np.ndarray:
         """Per record, how far its input lies from the shapes that the model knows: up to 1."""
         return np.zeros(len(data))
+
+    def check_mode(self, unit: str, mode: Mode) -> None:
+        """What sets a unit apart from those measured in another mode may be that mode's doing."""
+        info, ripples_db = self.info, self.arrays["baseline_ripple_db"]
+        if mode in info.covered(unit).ranges:
+            return
+        read = [past(info.frequency_thz, info.covered(name).band_thz) == 0 for name in info.units]
+        own = self.unit_index(unit)
+        for index, other in enumerate(info.units):
+            apart_db = (ripples_db[index] - ripples_db[own])[read[index] & read[own]]
+            if mode in info.covered(other).ranges and apart_db.size and np.ptp(apart_db) < ALIKE_DB:
+                return
+        raise InputError(
+            f"`{unit}` was never measured at constant {mode}, and its gain shape is over "
+            f"{ALIKE_DB:g} dB from that of every unit that was, which may be the mode's doing or "
+            "its own. Measure it in this mode, and train again."
+        )
 
     @property
     @abstractmethod

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError, InputWarning, located
 from edfa_jax.models.base import STRANGE, GainModel
 from edfa_jax.models.info import UNIT_SLACK_DB, UNIT_SLACK_THZ, Info, modes, past
 
@@ -124,8 +124,8 @@ def known_units(model: GainModel, data: Measurements) -> dict[str, str | None]:
 def check_drives(model: GainModel, data: Measurements) -> None:
     """Raise where the model has no answer: outside its band, or in a mode that it never saw."""
     data.check_settings()
-    info, units = model.info, known_units(model, data)
-    for name, rows in data.by_unit().items():
+    info, units, by_unit = model.info, known_units(model, data), data.by_unit()
+    for name, rows in by_unit.items():
         outside = data.lit[rows] & (past(data.frequency_thz, info.band_of(units[name])) > 0)[None]
         if outside.any():
             row = outside.any(1).argmax()
@@ -140,6 +140,10 @@ def check_drives(model: GainModel, data: Measurements) -> None:
                 f"was measured only at constant {' and '.join(info.ranges)}. Give "
                 f"`{'` or `'.join(info.settings)}`, or train on this mode too."
             )
+        for name, own in by_unit.items():
+            if (unit := units[name]) and rows[own].any():
+                with located(data.source[own[rows[own].argmax()]]):
+                    model.check_mode(unit, mode)
     if (other := data.constant_pump & np.isnan(getattr(data, info.pump_setting or "pump"))).any():
         raise InputError(
             f"{data.source[other.argmax()]}: the model's pump was measured as "

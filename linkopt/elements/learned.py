@@ -69,6 +69,7 @@ def review_unit(
     """Where a unit is used as only other units of its make were measured."""
     own, mode, words = make.info.covered(unit), SETTING_MODES[setting], []
     if mode not in own.ranges:
+        make.check_mode(unit, mode)
         words.append("control mode")
     else:
         pairs = zip(

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import edfa_jax
@@ -37,6 +38,24 @@ def test_a_unit_that_leans_on_its_fleet_says_so_until_it_is_measured_there():
         warnings.filterwarnings("error", ".*only other units")
         edfa_jax.predict(model, data[~high])
         edfa_jax.predict(edfa_jax.adapt(model, data[high]), data)
+
+
+def test_a_unit_borrows_a_control_mode_only_from_units_like_it():
+    data = toy.measure(24, units=("a", "b"), grid_thz=toy.GRID_THZ[::4])
+
+    def trained(slope_db):
+        of_b = data.unit == "b"
+        output_dbm = data.output_dbm + of_b[:, None] * slope_db * np.linspace(-1, 1, 12, dtype="f")
+        power_dbm = np.where(of_b, data.total_input_dbm + data.gain_db, np.nan)
+        gain_db = np.where(of_b, np.nan, data.gain_db)
+        changes = {"output_dbm": output_dbm, "gain_db": gain_db, "output_power_dbm": power_dbm}
+        return edfa_jax.train(replace(data, **changes))
+
+    with pytest.warns(InputWarning, match="only other units"):
+        error_db = edfa_jax.predict(trained(0), data).output_dbm - data.output_dbm
+    assert np.nanmean(np.abs(error_db[data.unit == "b"])) < 0.3
+    with pytest.raises(InputError, match="`b` was never measured at constant gain"):
+        edfa_jax.predict(trained(2), data)
 
 
 def test_training_says_when_flat_gain_does_as_well(monkeypatch):
