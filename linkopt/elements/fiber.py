@@ -16,7 +16,16 @@ from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW
 from linkopt.elements.fiber_span import Span, is_fiber, span_places
-from linkopt.elements.offers import Entry, Finding, Limit, Omission, Source, Variable, conflict
+from linkopt.elements.offers import (
+    REFUSED_COST_DB,
+    Entry,
+    Finding,
+    Limit,
+    Omission,
+    Source,
+    Variable,
+    conflict,
+)
 from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin, PerChannel
 from linkopt.physics.grid import FixedGrid
@@ -36,6 +45,7 @@ from linkopt.spec.parts import (
 
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
 _PUMP_POWER = "pump_power_mw"
+_MOST_ECHO_COST_DB = 0.9 * REFUSED_COST_DB
 _PUMP_SCALE_MW = 400.0
 """One pump makes up for another, so an optimum is this wide although a few mW move the gain."""
 
@@ -183,7 +193,11 @@ class Fiber(Element):
         if site.physics.nonlinear and span_places(site)[-1] == site.place:
             text = f"{site.label}: powers low enough for the interference model to hold"
             yield Limit("interference_db", 1, to_db(BREAKDOWN_SHARE), text)
-        if self.max_total_pump_mw is not None and self._has_free_pumps():
+        if not self._has_free_pumps():
+            return
+        text = f"{site.label}: Raman gain low enough to leave out double Rayleigh scattering"
+        yield Limit("echo_cost_db", 1, to_db(_MOST_ECHO_COST_DB), text, f"{text}, as given")
+        if self.max_total_pump_mw is not None:
             text = f"{site.label}: pumps of at most {self.max_total_pump_mw:g} mW in all"
             yield Limit("pump_total", 1, self.max_total_pump_mw / PUMP_STEP_MW, text)
 

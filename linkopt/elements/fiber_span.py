@@ -16,13 +16,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_linear
+from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_db, to_linear
 from linkopt.elements.attenuator import Pad
 from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
 from linkopt.elements.fiber_checks import check_dispersion
 from linkopt.elements.fiber_effects.base import EFFECTS, Crossing, Design, Effect, Method
 from linkopt.elements.fiber_parts import Pump
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps, probe_count
+from linkopt.elements.offers import TRANSCEIVER_NOISE
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
 from linkopt.physics.grid import Grid
@@ -37,6 +38,8 @@ _NARROW_BAND_THZ = 5.2
 _MOST_KEPT_COUPLINGS = 30_000_000
 _MOST_INTERFERENCE = 0.9
 """The share of a channel that one span may turn into noise, so that powers stay positive."""
+_LEAST_COST_DB = 0.01
+"""It keeps the logarithm of a cost smooth where that is far too small to matter."""
 _FACTORS = frozenset({"raman_strength", "pump_efficiency", "pump_power_mw"})
 _OUTER_LOSSES = frozenset({"input_loss_db", "output_loss_db", "extra_loss_db"})
 
@@ -99,6 +102,8 @@ class Span(Block):
     """Just inside the fiber."""
     pump_total: Float[Array, "*runs cells"] | None = None
     """As stated, in units of `PUMP_STEP_MW`."""
+    hidden: Float[Array, "*runs"] | None = None
+    """A pumped span's part of the transceiver's noise, against which omissions are weighed."""
     method: Method = static()
 
     @classmethod
@@ -142,6 +147,8 @@ class Span(Block):
                 check_dispersion([site for site in run if is_fiber(site.element)])
         pumps = plan_pumps(cells, pieces, grid) if cls.kind(runs[0]) else None
         span = cls(pumps=pumps, method=_choose_method(runs, cells, pumped=pumps is not None))
+        if pumps:
+            span = replace(span, hidden=np.full(len(runs), TRANSCEIVER_NOISE / len(runs)))
         if not physics.raman:
             return span
         media = list(dict.fromkeys(fiber.medium for fiber in fibers))
@@ -189,11 +196,30 @@ class Span(Block):
                 crossing = effect.act(crossing)
         gain = crossing.gain * (1 if self.aging is None else self.aging)
         powers = jax.vmap(partial(_leave, light))(gain, crossing.share, crossing.photons)
-        return light.with_powers(powers), crossing.readings
+        readings = crossing.readings
+        if self.hidden is not None:
+            readings = readings | {"echo_cost_db": _echo_cost_db(crossing, self.hidden)}
+        return light.with_powers(powers), readings
+
+
+def _echo_cost_db(crossing: Crossing, hidden: Float[Array, ""]) -> Float[Array, " cells"]:
+    """The GSNR that double Rayleigh scattering would cost on average in a line of such spans, as
+    dB of those dB. It leaves out the amplifiers' noise, and so errs on the high side."""
+    light, echo = crossing.light, crossing.readings["double_rayleigh"]
+    assert crossing.photons is not None
+    noise = hidden + (0 if crossing.share is None else crossing.share[-1])
+    noise += _spontaneous_mw(light, crossing.photons[-1]) / jnp.where(light.lit, light.inband_mw, 1)
+    cost_db = to_db(1 + echo / noise[None]) * light.lit[None]
+    return to_db(cost_db.sum(1) / jnp.maximum(light.lit.sum(), 1) + _LEAST_COST_DB)
+
+
+def _spontaneous_mw(light: Light, photons: PerBin) -> PerBin:
+    """Photons fill two polarizations."""
+    return 2 * photon_noise_mw(light.frequency_thz, light.grid.baud_gbd) * photons
 
 
 def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | None) -> Powers:
-    """The light after one cell. Interference is taken out of it; photons fill two polarizations."""
+    """The light after one cell. Interference is taken out of it."""
     after = light.scaled(gain)
     if share is not None:
         # A minimum, written as a division so that XLA computes the share once for all three powers.
@@ -201,8 +227,7 @@ def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | N
         after = light.scaled(gain * (1 - lost))
         after = after._replace(nli_mw=after.nli_mw + gain * lost * light.inband_mw)
     if photons is not None:
-        quantum_mw = photon_noise_mw(light.frequency_thz, light.grid.baud_gbd)
-        after = after.with_ase(2 * quantum_mw * photons * gain)
+        after = after.with_ase(_spontaneous_mw(light, photons) * gain)
     return after.powers
 
 

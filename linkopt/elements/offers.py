@@ -7,6 +7,11 @@ import numpy as np
 
 from edfa_jax.errors import InputError
 
+REFUSED_COST_DB = 0.5
+"""Omissions may cost this much GSNR on average, behind a transceiver with the noise below."""
+TRANSCEIVER_NOISE = 0.01
+"""Over the signal. It hides what lies far below it."""
+
 
 class Variable(NamedTuple):
     """One of an element's numbers that the optimizer may move."""

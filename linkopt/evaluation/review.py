@@ -14,14 +14,12 @@ from linkopt.cascade.link import Link
 from linkopt.cascade.programs import run
 from linkopt.elements.block import Readings, Site
 from linkopt.elements.fiber_checks import omitted_coherence
-from linkopt.elements.offers import Entry, Omission, Source
+from linkopt.elements.offers import REFUSED_COST_DB, TRANSCEIVER_NOISE, Entry, Omission, Source
 from linkopt.physics.arrays import Array, PerChannel
 from linkopt.physics.light import Spectrum, emit
 
 LOST_DBM = -250.0
-_NOTABLE_COST_DB, _REFUSED_COST_DB = 0.1, 0.5
-_BEST_USEFUL_GSNR_DB = 20.0
-"""Transceivers' own noise hides what lies far below this."""
+_NOTABLE_COST_DB = 0.1
 
 
 class Observation(NamedTuple):
@@ -102,7 +100,7 @@ def _weigh(link: Link, gsnr_db: PerChannel, omitted: list[tuple[Site, Omission]]
     noise, share = to_linear(-gsnr_db[counted].astype(float)), shares.sum(0)
     cost_db = to_db(1 + share / (noise + 1e-12)).max()
     text = f"{largest.cause} is not modeled, and would cost up to about {cost_db:.1f} dB of GSNR."
-    if to_db(1 + share / (noise + to_linear(-_BEST_USEFUL_GSNR_DB))).mean() > _REFUSED_COST_DB:
+    if to_db(1 + share / (noise + TRANSCEIVER_NOISE)).mean() > REFUSED_COST_DB:
         raise InputError(f"{link.where(site.label)}: {text} {largest.remedy}")
     if cost_db > _NOTABLE_COST_DB:
         yield f"{site.label}: {text}"

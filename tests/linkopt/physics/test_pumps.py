@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.constants import h, k
+from scipy.optimize import brentq
 
 import linkopt
 from benchmarks.brute_force import BruteSpan
@@ -140,6 +141,21 @@ def test_free_pumps_stay_within_their_limits(tmp_path, command):
     gain_db = brute.solve(to_linear(link.launch_dbm), pump_mw).gain_db
     assert result["total_dbm"] == pytest.approx(6 + gain_db, abs=0.02)
     assert result["summary"]["min_gsnr_db"] > linkopt.evaluate(link).summary["min_gsnr_db"]
+
+
+def test_the_limit_on_free_pumps_lies_just_short_of_a_gain_that_is_refused():
+    def link(pump_mw):
+        return pumped(0, pump_mw, pump_mw, launch_dbm=-10, ranged=(0, 900))
+
+    def excess_db(link):
+        site = link.sites[0]
+        (limit,) = (each for each in site.element.limits(site) if "Rayleigh" in each.text)
+        return link.padded_layout.readings(observe(link).readings, 0)[limit.reading] - limit.bound
+
+    most_mw = brentq(lambda pump_mw: excess_db(link(pump_mw)), 100, 900, xtol=1)
+    assert "double Rayleigh" in linkopt.evaluate(link(most_mw)).warnings[0]
+    with pytest.raises(InputError, match="double Rayleigh"):
+        linkopt.evaluate(link(1.05 * most_mw))
 
 
 def test_a_chain_is_cut_where_a_pump_would_cross_its_like():
