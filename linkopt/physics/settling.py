@@ -20,6 +20,8 @@ _MOST_STEPS = 80
 _LARGEST_STEP = 2.0
 _TOLERANCES = {"float32": 5e-4, "float64": 1e-9}
 """Of the state's last step, and of the share of a derivative that is left unexplained."""
+_LAST_GAIN = 20.0
+"""A derivative's last step goes unchecked. It usually cuts what is left by more than this."""
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -74,12 +76,14 @@ def _refine(nearly: Map, slope: Map, target: State) -> State:
     scale = _largest(target)
     scale += jnp.finfo(scale.dtype).tiny
 
-    def improve(carry: tuple[State, State]) -> tuple[tuple[State, State], Array]:
-        step = nearly(carry[1])
-        left = _moved(carry[1], slope(step), -1)
-        return (_moved(carry[0], step, 1), left), _largest(left) / scale
+    def improve(carry: State) -> tuple[State, Array]:
+        found, step, left = carry
+        left = _moved(left, slope(step), -1)
+        step = nearly(left)
+        return (_moved(found, step, 1), step, left), _largest(left) / scale / _LAST_GAIN
 
-    return _repeat(improve, (jax.tree.map(jnp.zeros_like, target), target))[0]
+    first = nearly(target)
+    return _repeat(improve, (first, first, target))[0]
 
 
 def _repeat(improve: Callable[[State], tuple[State, Array]], start: State) -> State:
