@@ -8,7 +8,7 @@ from jaxtyping import Float
 from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB
 from linkopt.elements.block import Site
-from linkopt.elements.offers import Omission, Source
+from linkopt.elements.offers import Omission
 from linkopt.physics.coherence import Sources, coherent_share
 from linkopt.physics.mixing import mixing_ratio
 from linkopt.physics.sections import effective_km
@@ -44,22 +44,26 @@ def omitted_mixing(fibers: Sequence[Site]) -> float:
     return mixing_ratio(grid.channel_thz, grid.on_channels(grid.baud_gbd), _walk(fibers)[1])
 
 
-def omitted_coherence(spans: Sequence[Source]) -> Iterator[tuple[Site, Omission]]:
-    """What spans add in field because dispersion is undone between them, and a fiber to blame."""
-    if len(spans) < 2:
+def omitted_coherence(facts: Sequence[tuple[list[Site], float]]) -> Iterator[tuple[Site, Omission]]:
+    """What spans add in field because dispersion is undone between them, and a fiber to blame.
+
+    Each span is given as its fibers, and the share of its worst channel that became noise.
+    """
+    if len(facts) < 2:
         return
-    fibers = [site for span in spans for site in span.fibers]
+    spans, shares = zip(*facts, strict=True)
+    fibers = [site for span in spans for site in span]
     length_km = np.array([site.element.length_km for site in fibers])
     beta2 = np.array([site.element.beta2(site) for site in fibers])
     usual = np.where(length_km @ np.sign(beta2) > 0, 1, -1)
     undone_ps2 = length_km * np.maximum(-usual * beta2, 0).sum(1)
     if not undone_ps2.any():
         return
-    grid, share = fibers[0].grid, np.array([span.share for span in spans])
+    grid, share = fibers[0].grid, np.array(shares)
     victims = np.unique(np.linspace(0, grid.channel_count - 1, _VICTIMS, dtype=int))
 
     def added(signed: bool) -> np.ndarray:
-        center, width, whole = np.stack([_walk(span.fibers, signed) for span in spans], 2)
+        center, width, whole = np.stack([_walk(span, signed) for span in spans], 2)
         center += whole.cumsum(1) - whole
         plan = grid.channel_thz, grid.on_channels(grid.baud_gbd)
         return np.array(

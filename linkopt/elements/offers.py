@@ -1,6 +1,6 @@
 """What elements offer to the optimizer and to results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,16 +66,15 @@ class Omission(NamedTuple):
     remedy: str
 
 
-class Source(NamedTuple):
-    """A span's interference, to be judged together with that of the other spans."""
+class Pooled(NamedTuple):
+    """A fact that means something only beside those of other elements."""
 
-    fibers: Sequence[Any]
-    """Their sites."""
-    share: float
-    """Of its worst channel."""
+    judge: Callable[[Sequence[Any]], Iterator[tuple[Any, Omission]]]
+    """It is called once, with all its facts in order, and gives omissions with a site to blame."""
+    fact: Any
 
 
-Finding = Remark | Entry | Omission | Source
+Finding = Remark | Entry | Omission | Pooled
 
 
 def conflict(cause: str) -> InputError:

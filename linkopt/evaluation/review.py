@@ -13,8 +13,7 @@ from linkopt.cascade.line import Line, along
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import run
 from linkopt.elements.block import Readings, Site
-from linkopt.elements.fiber_checks import omitted_coherence
-from linkopt.elements.offers import REFUSED_COST_DB, TRANSCEIVER_NOISE, Entry, Omission, Source
+from linkopt.elements.offers import REFUSED_COST_DB, TRANSCEIVER_NOISE, Entry, Omission, Pooled
 from linkopt.physics.arrays import Array, PerChannel
 from linkopt.physics.light import Spectrum, emit
 
@@ -62,7 +61,7 @@ def review(link: Link, seen: Observation) -> Review:
     found = Review({"amplifiers": [], "excursions": []}, [])
     gathered: dict[tuple[str, str], list[Site]] = defaultdict(list)
     omitted: list[tuple[Site, Omission]] = []
-    sources: list[Source] = []
+    pools: dict[Any, list[Any]] = defaultdict(list)
     for site, gone in zip(link.sites, lost, strict=True):
         label, readings = site.label, link.padded_layout.readings(seen.readings, site.place)
         with located(link.where(label)):
@@ -78,15 +77,15 @@ def review(link: Link, seen: Observation) -> Review:
                 found.tables.setdefault(finding.table, []).append(row)
             elif isinstance(finding, Omission):
                 omitted.append((site, finding))
-            elif isinstance(finding, Source):
-                sources.append(finding)
+            elif isinstance(finding, Pooled):
+                pools[finding.judge].append(finding.fact)
             elif finding.gathered:
                 gathered[site.element.type, finding.text].append(site)
             else:
                 found.warnings.append(f"{label}: {finding.text}")
     for (kind, text), sites in gathered.items():
         found.warnings.append(f"{len(sites)} {kind}(s), the first being {sites[0].label}, {text}")
-    omitted.extend(omitted_coherence(sources))
+    omitted += [part for judge, facts in pools.items() for part in judge(facts)]
     if omitted:
         found.warnings.extend(_weigh(link, seen.received.gsnr_db, omitted))
     return found
