@@ -26,14 +26,16 @@ def campaign(folder, name):
 
 
 def judged(link, data):
-    """The mean absolute error, and the share of some readings that lie in their 90% intervals."""
-    pairs = zip(data.input_dbm, data.lit, strict=True)
-    miss_db = [link.propagate(dbm, lit=lit).total_dbm for dbm, lit in pairs] - data.output_dbm
+    """The mean absolute error, and the share of the readings that lie in their 90% intervals.
+
+    Loadings were recorded in runs of one size, so those with intervals are spread over them all.
+    """
+    launch_dbm = np.nan_to_num(data.input_dbm)
+    miss_db = link.propagate(launch_dbm, lit=data.lit).total_dbm - data.output_dbm
     inside = []
-    for launch_dbm, lit, read_dbm in zip(
-        data.input_dbm[:WITH_INTERVALS], data.lit, data.output_dbm, strict=False
-    ):
-        drawn = linkopt.sample_link(link, launch_dbm, lit=lit, count=128, conditions=False)
+    for row in np.unique(np.linspace(0, len(data) - 1, WITH_INTERVALS).astype(int)):
+        lit, read_dbm = data.lit[row], data.output_dbm[row]
+        drawn = linkopt.sample_link(link, launch_dbm[row], lit=lit, count=128, conditions=False)
         low, high = np.percentile(drawn.total_dbm, (5, 95), axis=0)
         inside += list(((low < read_dbm) & (read_dbm < high))[lit])
     return np.nanmean(abs(miss_db)), np.mean(inside)

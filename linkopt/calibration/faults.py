@@ -11,7 +11,7 @@ from scipy.ndimage import median_filter
 from edfa_jax.units import to_linear, total_dbm
 from linkopt.calibration.priors import FAULT_DB, LOSS, TAPS, Term
 from linkopt.calibration.problem import TYPICAL_DB, LineProblem, Weighting
-from linkopt.calibration.readings import Quantity, Readings
+from linkopt.calibration.readings import Readings
 
 _LEVEL_NOISE_DB = 0.1
 _WORTH = 0.01
@@ -39,8 +39,8 @@ Misses = Float[np.ndarray, "rows channels"]
 def explain_levels(problem: LineProblem, readings: Readings) -> tuple[LineProblem, Weighting]:
     """Widen the few priors that the monitors' total powers call for. Also gives a start."""
     start = np.zeros(len(problem.prior.group))
-    quantity = np.array([monitor.quantity for monitor in problem.survey.monitors])
-    readings = readings.pick(quantity[readings.monitor] <= Quantity.TOTAL)
+    powers = np.array([monitor.reads_power for monitor in problem.survey.monitors])
+    readings = readings.pick(powers[readings.monitor])
     if not readings.size:
         return problem, start
     seen, predicted_db = ~np.isnan(readings.value_db), problem.predict(start, readings)

@@ -65,19 +65,20 @@ def monitors(
     taps_db = problem.change(best.shared).get(TAPS, np.zeros((len(survey.monitors), 1)))[:, 0]
     for index, monitor in enumerate(survey.monitors):
         rows = np.flatnonzero(survey.readings.monitor == index)
+        held_db = check.miss_db[check.readings.monitor == index] if check else after_db[:0]
         row = {
-            "label": monitor.label(survey.link),
+            "label": (label := monitor.label(survey.link)),
             "records": len(rows),
             "before": error(before_db[rows]),
             "after": error(after_db[rows]),
-            "held_out": check and error(check.miss_db[check.readings.monitor == index]),
+            "held_out": error(held_db),
             "tap_db": float(taps_db[index]),
             "gain_rms_db": float(gains_db[problem.member[index]].std()),
         }
         rows = rows[:: len(rows) // _COMPARED_ROWS + 1]
-        spectra_db = (survey.readings.value_db, before_db, after_db)
-        label = monitor.label(survey.link)
-        yield row, Comparison(label, survey.link.frequency_thz, *(db[rows] for db in spectra_db))
+        read_db, unit = survey.readings.value_db, "dBm" if monitor.reads_power else "dB"
+        spectra_db = read_db[rows], before_db[rows], after_db[rows], held_db
+        yield row, Comparison(label, unit, survey.link.frequency_thz, *spectra_db)
 
 
 def changes(state: State, errors: np.ndarray) -> list[dict[str, Any]]:

@@ -164,7 +164,7 @@ def _physics(parts: Parts, survey: Survey) -> Iterator[Term]:
 
 def _taps(parts: Parts, survey: Survey) -> Iterator[Term]:
     """The far end's spectrum is the reference, unless it lies too far off for any line."""
-    powers = np.array([monitor.quantity <= Quantity.TOTAL for monitor in survey.monitors])
+    powers = np.array([monitor.reads_power for monitor in survey.monitors])
     one, ends = np.ones((1, 1)), [parts.last[monitor.element] for monitor in survey.monitors]
     reference = (powers & ends).argmax() if (powers & ends).any() else -1
     if powers.sum() > 1:

@@ -30,6 +30,10 @@ class Monitor(NamedTuple):
     element: int
     quantity: Quantity
 
+    @property
+    def reads_power(self) -> bool:
+        return self.quantity in (Quantity.SPECTRUM, Quantity.TOTAL)
+
     def label(self, link: Link) -> str:
         what = ("spectrum", "total power", "OSNR", "GSNR")[self.quantity]
         far = self.element == len(link.elements) - 1

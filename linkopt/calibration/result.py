@@ -14,13 +14,15 @@ Error = dict[str, float]
 
 
 class Comparison(NamedTuple):
-    """One monitor's readings, and the link's misses before and after. NaN where unread."""
+    """One monitor's readings, and the link's misses before, after and held out. NaN is unread."""
 
     label: str
+    unit: str
     frequency_thz: Float[np.ndarray, " channels"]
     read_db: Float[np.ndarray, "rows channels"]
     before_db: Float[np.ndarray, "rows channels"]
     after_db: Float[np.ndarray, "rows channels"]
+    held_out_db: Float[np.ndarray, "checked channels"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
