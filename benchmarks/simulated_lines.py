@@ -6,6 +6,7 @@ python -m benchmarks.simulated_lines [unflattened] [hidden] [bench] [rows]
 import sys
 import time
 from itertools import product
+from resource import RUSAGE_SELF, getrusage
 
 import numpy as np
 
@@ -42,18 +43,19 @@ def ideal(link):
 
 def unflattened():
     """Three unflattened amplifiers, which the link file takes for ideal, read 30 times."""
-    for seed in range(3):
+    for seed in range(6):
         rng, bench = np.random.default_rng(seed), Bench(3, channels=CHANNELS, seed=seed)
         loss_db = np.outer(rng.normal(0, 0.7, 3), [1, 0]).reshape(6, 1) * np.ones(CHANNELS)
         truth = with_losses(stated := line(bench, bench.info.units), loss_db)
         result = linkopt.calibrate(ideal(stated), far_end(truth, 30, rng))
-        ripple_db = true_figures(truth, linkopt.optimize(result.link, "flat").launch_dbm)[
-            "ripple_db"
-        ]
+        best = (linkopt.optimize(result.link, "flat", robust=robust) for robust in (True, False))
+        default, nominal = (true_figures(truth, one.launch_dbm)["ripple_db"] for one in best)
         print(
-            f"ripple {ripple_db:.3f} dB; span losses {result.loss_db[::2].mean(1).round(2)} for "
-            f"{loss_db[::2, 0].round(2)}, at most {abs(result.loss_db).max():.2f} dB",
+            f"ripple {default:.3f} dB, nominal {nominal:.3f}; span losses "
+            f"{result.loss_db[::2].mean(1).round(2)} for {loss_db[::2, 0].round(2)}, at most "
+            f"{abs(result.loss_db).max():.2f} dB",
             *result.warnings,
+            flush=True,
         )
 
 
@@ -112,13 +114,21 @@ def bench():
 
 
 def rows():
-    """CPU time against the number of records."""
+    """CPU time and peak memory against the number of records."""
     rng, bench = np.random.default_rng(0), Bench(4, flattened=True, channels=CHANNELS)
-    truth = line(bench, bench.info.units)
-    for count in (10, 10, 1000, 10_000, 100_000):
+    link = ideal(truth := line(bench, bench.info.units))
+    # The bench is slow, so what was learned of it stands for the line.
+    truth = linkopt.calibrate(link, far_end(truth, 30, rng)).link
+    for count in (1000, 10_000, 100_000):
         data, began = far_end(truth, count, rng), time.process_time()
-        result = linkopt.calibrate(ideal(truth), data)
-        print(f"{count} records: {time.process_time() - began:.1f} s, {result}")
+        result = linkopt.calibrate(link, data)
+        seconds, peak_gb = time.process_time() - began, getrusage(RUSAGE_SELF).ru_maxrss / 1e6
+        miss_db = result.link.propagate().signal_dbm - truth.propagate().signal_dbm
+        print(
+            f"{result.fitted_records} of {count} records: {seconds:.0f} s, {peak_gb:.1f} GB, "
+            f"{np.sqrt(np.mean(miss_db**2)):.4f} dB RMS from the truth",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

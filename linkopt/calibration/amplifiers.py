@@ -10,7 +10,9 @@ from jaxtyping import Float
 from edfa_jax.models.info import Info, Mode, Ranges
 from edfa_jax.models.physics import field
 from edfa_jax.models.physics.features import NO_LIMIT_DBM, Reference
+from edfa_jax.models.physics.loop import TYPICAL_TILT
 from edfa_jax.models.physics.model import LoopModel
+from edfa_jax.simulator import erbium
 from edfa_jax.units import total_dbm
 from linkopt.calibration.monitors import Change
 from linkopt.calibration.readings import Survey
@@ -22,6 +24,7 @@ from linkopt.physics.grid import Band
 
 _TRUSTED_DB = 6.0
 """A model learned in a line answers for total powers this far beyond those that it saw there."""
+_POINTS = 200
 
 
 class Learner(NamedTuple):
@@ -86,6 +89,27 @@ def learned(
     }
     moved = field.moved(model, change[model], errors[model], known)
     return learner._replace(model=replace(moved, info=model.info.model_copy(update=described)))
+
+
+def erbium_freedoms(band_thz: Band) -> Iterator[field.Freedom]:
+    """Erbium's own spectra, as an amplifier's answer to inversion and as its unflattened gain.
+
+    They tell of launches far from those read, as a levelled one is. Fibers differ, so their
+    strength is learned.
+    """
+    if not erbium.BAND_THZ[0] <= band_thz[0] < band_thz[1] <= erbium.BAND_THZ[1]:
+        return
+    position = np.linspace(-1, 1, _POINTS)
+    frequency_thz = np.linspace(*band_thz, _POINTS)
+    absorption, gain = erbium.spectra_db_per_m(frequency_thz)
+    swing, absorption = (x / x.mean() for x in (absorption + gain, absorption))
+    response = np.log(swing) - np.log(swing).mean() - TYPICAL_TILT * position
+    for name, curves, growth in (
+        ("inversion", [response], 2.0),
+        ("ripple", [swing - 1, absorption - swing], field.UNFLATTENED),
+    ):
+        shapes = field.nearest(name, frequency_thz, np.array(curves), band_thz)
+        yield field.Freedom(shapes, False, growth)
 
 
 def _names(sites: Sequence[Site], taken: Sequence[str]) -> dict[int, str]:

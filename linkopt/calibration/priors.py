@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.models.physics import field
-from linkopt.calibration.amplifiers import Learner, amplifies
+from linkopt.calibration.amplifiers import Learner, amplifies, erbium_freedoms
 from linkopt.calibration.monitors import APERTURE
 from linkopt.calibration.readings import Quantity, Survey
 from linkopt.cascade.link import Link
@@ -195,9 +195,10 @@ def _amplifiers(parts: Parts, learner: Learner) -> Iterator[Term]:
     rows[list(learner.units), [1 + model.unit_index(unit) for unit in learner.units.values()]] = 1
     first = rows.any(1) & ((rows.cumsum(0) * rows).max(1) == 1)
     make, units = np.eye(1, rows.shape[1]), parts.each(first) @ rows
-    for shapes, per_unit, growth in field.freedoms(
-        model.info.band_thz, measured=not learner.was_ideal
-    ):
+    freedoms = list(field.freedoms(model.info.band_thz, measured=not learner.was_ideal))
+    if learner.was_ideal:
+        freedoms += erbium_freedoms(model.info.band_thz)
+    for shapes, per_unit, growth in freedoms:
         term = Term(model, units if per_unit else make, shapes, growth)
         yield term._replace(anchor=_OPEN) if growth == field.UNFLATTENED else term
     yield Term(model, np.ones_like(make), field.doubts(model), shrinks=False)
