@@ -17,7 +17,7 @@ import edfa_jax
 import linkopt
 
 CAMPAIGNS = "abde"
-JUDGED, WITH_INTERVALS = 200, 40
+JUDGED = 200
 
 
 def campaign(folder, name):
@@ -25,7 +25,7 @@ def campaign(folder, name):
     return linkopt.load(Path(folder, f"{name}.toml")), data, data.profile.astype(int)
 
 
-def judged(link, data):
+def judged(link, data, with_intervals=20):
     """The mean absolute error, and the share of the readings that lie in their 90% intervals.
 
     Loadings were recorded in runs of one size, so those with intervals are spread over them all.
@@ -33,7 +33,7 @@ def judged(link, data):
     launch_dbm = np.nan_to_num(data.input_dbm)
     miss_db = link.propagate(launch_dbm, lit=data.lit).total_dbm - data.output_dbm
     inside = []
-    for row in np.unique(np.linspace(0, len(data) - 1, WITH_INTERVALS).astype(int)):
+    for row in np.unique(np.linspace(0, len(data) - 1, with_intervals).astype(int)):
         lit, read_dbm = data.lit[row], data.output_dbm[row]
         drawn = linkopt.sample_link(link, launch_dbm[row], lit=lit, count=128, conditions=False)
         low, high = np.percentile(drawn.total_dbm, (5, 95), axis=0)
@@ -70,7 +70,8 @@ def change(folder):
     data = replace(data, time=np.datetime64("2026-03-01", "ms") + loading * np.timedelta64(1, "h"))
     result = linkopt.calibrate(link, data[loading <= 230])
     print(*result.warnings, sep="\n")
-    mae_db, cover = judged(result.link, data[(loading > 230) & (data.after == data.after[-1])])
+    later = data[(loading > 230) & (data.after == data.after[-1])]
+    mae_db, cover = judged(result.link, later, len(later) // 3)
     print(f"later loadings: {mae_db:.3f} dB; intervals hold {cover:.1%}")
 
 

@@ -193,10 +193,10 @@ def _read_all(line: Line, wires: BySlot, gains: Mapping[int, Array], rows: _Row)
 def _pull_all(
     line: Line, wires: BySlot, gains: Mapping[int, Array], rows: _Row, cotangents: PerChannel
 ) -> tuple[Mapping[int, Array], Array]:
-    def pull(row: _Row, cotangent: PerChannel) -> tuple[Mapping[int, Array], Array]:
-        def read(gains: Mapping[int, Array], offsets: Array) -> PerChannel:
-            return _read(line, wires, gains, row._replace(offsets=offsets))
+    """Each row has its own copy of the gains. That traces faster than mapping a gradient."""
 
-        return jax.vjp(read, gains, row.offsets)[1](cotangent)
+    def read(gains: Mapping[int, Array], offsets: Array) -> PerChannel:
+        return jax.vmap(partial(_read, line, wires))(gains, rows._replace(offsets=offsets))
 
-    return jax.vmap(pull)(rows, cotangents)
+    copies = jax.tree.map(lambda gain: jnp.broadcast_to(gain, (BATCH, *gain.shape)), gains)
+    return jax.vjp(read, copies, rows.offsets)[1](cotangents)

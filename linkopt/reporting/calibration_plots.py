@@ -22,7 +22,14 @@ def _panels(*labels: tuple[str, str]) -> tuple[Figure, list[Axes]]:
 
 def _legend(axes: Axes) -> None:
     """Above the axes, where it is never taken for data."""
-    axes.legend(frameon=False, ncols=4, fontsize=8, loc="lower right", bbox_to_anchor=(1, 1))
+    axes.legend(
+        frameon=False,
+        ncols=8,
+        fontsize=8,
+        columnspacing=1,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+    )
 
 
 def readings_figure(comparison: Comparison) -> Figure:
@@ -66,9 +73,9 @@ def elements_figure(result: Calibration) -> Figure:
     frequency_thz, lit = result.comparisons[0].frequency_thz, np.isfinite(gains_db[0])
     for place in np.sort(abs(gains_db[:, lit]).max(1).argsort()[-_PLOTTED_ELEMENTS:]):
         gain_db, reach_db = gains_db[place, lit], Z90 * stds_db[place, lit]
-        label = page.literal(result.corrections[place]["label"])
+        label = page.literal(f"{place + 1} {result.link.elements[place].name}")
         (line,) = lower.plot(frequency_thz[lit], gain_db, label=label)
         band = frequency_thz[lit], gain_db - reach_db, gain_db + reach_db
-        lower.fill_between(*band, color=line.get_color(), alpha=0.12, lw=0)
+        lower.fill_between(*band, color=line.get_color(), alpha=0.07, lw=0)
     _legend(lower)
     return figure

@@ -103,6 +103,12 @@ def test_records_beyond_the_sample_count_too(monkeypatch):
     assert miss_db(result.link, truth) < 0.1  # At worst. The mean of four has that as its RMS.
 
 
+def test_a_few_spectra_among_many_totals_are_fitted_in_full(monkeypatch):
+    monkeypatch.setattr(procedure, "_GRADIENTS", 100)
+    data = [measure(truth := installed()), totals(truth, (8,), 100)]
+    assert miss_db(linkopt.calibrate(LINK, data).link, truth) < 0.08
+
+
 def totals(line, places, launches=2, taps_db=0):
     """Total powers after some elements, which are numbered from 1."""
     launch_dbm = np.linspace(-1, 0, launches)[:, None] + 0 * GRID_THZ
