@@ -2,6 +2,7 @@
 
 import io
 import re
+from itertools import filterfalse
 from pathlib import Path
 from typing import TextIO
 
@@ -11,6 +12,8 @@ MAX_FILE_BYTES = 10**9
 _ODD_BYTES = 0xDC00
 """Python adds this to each byte of a file name that it cannot decode."""
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SAMPLE_BYTES = 2**22
+"""The encoding is told from this much, since that takes several times its size in memory."""
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -29,15 +32,18 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def as_lines(content: bytes, path: Path) -> TextIO:
     """The lines of a text file in any of the usual encodings, whatever their endings."""
+    pieces = (content[at : at + _SAMPLE_BYTES] for at in range(0, len(content), _SAMPLE_BYTES))
     encoding = "utf_8"
-    if not content.isascii():
+    if sample := next(filterfalse(bytes.isascii, pieces), None):
         import charset_normalizer
 
-        matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
+        if len(sample) == _SAMPLE_BYTES:  # It may end within a character.
+            sample = sample.rstrip(bytes(range(128, 256)))
+        matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)
         if not matches:
             raise InputError(f"{path}: this is not a text file. Save it as plain text in UTF-8.")
         encoding = min((match.encoding for match in matches), key=_ENCODINGS.index)
-    return io.TextIOWrapper(io.BytesIO(content), encoding.replace("utf_8", "utf_8_sig"))
+    return io.TextIOWrapper(io.BytesIO(content), encoding.replace("_8", "_8_sig"), "replace")
 
 
 def spell_name(text: str) -> str:

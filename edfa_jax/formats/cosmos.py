@@ -15,7 +15,7 @@ from edfa_jax.files.text import as_lines
 from edfa_jax.formats.table import MAX_CHANNELS
 from edfa_jax.units import is_optical
 
-MAX_JSON_BYTES = 150 * 10**6
+MAX_JSON_BYTES = 100 * 10**6
 _PARTS = ("measurement_setup", "measurement_data")
 KEYS = {  # input, output, lit channels, settings
     "booster": (

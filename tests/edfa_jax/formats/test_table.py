@@ -231,3 +231,14 @@ def test_what_is_written_reads_back_and_holds_no_formula(tmp_path_factory, seed,
         assert (getattr(back, name) == getattr(data, name)).all()
     with path.open(newline="", encoding="utf-8") as file:
         assert not any(row[0].startswith(tuple("=+-@")) for row in csv.reader(file))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("sample_bytes", [20, 44, 46, 48, 1000])
+def test_the_encoding_is_told_from_a_part_of_a_long_file(
+    encoding, sample_bytes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("edfa_jax.files.text._SAMPLE_BYTES", sample_bytes)
+    text = "unit,gain_db,in_193\n" + "west,18,-20\n" + "Förstärker,18,-20\n" * 5
+    (tmp_path / "long.csv").write_text(text, encoding)
+    assert read_measurements(tmp_path / "long.csv").units == ("Förstärker", "west")
