@@ -4,6 +4,7 @@ It is compiled with its forward derivatives for few variables, and in reverse mo
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.layout import Layout
+from linkopt.cascade.programs import compiled, shape_of
 from linkopt.elements.block import Readings
 from linkopt.objectives.base import Objective
 from linkopt.objectives.registry import built_in_terms
@@ -87,18 +89,21 @@ def push(
     directions: Float[Array, "directions variables"] | None,
 ) -> Float[Array, "1+directions outputs"]:
     """The outputs, and below them their slopes along each direction, or else each variable."""
-
-    def along(direction: Array) -> tuple[Outputs, Outputs]:
-        return jax.jvp(lambda point: measure(own, *arguments, point), (point,), (direction,))
-
     directions = jnp.eye(len(point)) if directions is None else directions
-    values, slopes = jax.vmap(along, out_axes=(None, 0))(directions)
+    along = compiled(_along, repr(shape_of(arguments)), own)  # All numbers of directions share it.
+    values, slopes = jax.vmap(along, (None, None, 0), (None, 0))(arguments, point, directions)
     return jnp.concatenate([values[None], slopes])
+
+
+def _along(
+    own: Objective | None, arguments: Arguments, point: Array, direction: Array
+) -> tuple[Outputs, Outputs]:
+    return jax.jvp(partial(measure, own, *arguments), (point,), (direction,))
 
 
 def record(own: Objective | None, arguments: Arguments, point: Array) -> tuple[Outputs, Pullback]:
     """The outputs, and what `pull` needs."""
-    return jax.vjp(lambda point: measure(own, *arguments, point), point)
+    return jax.vjp(partial(measure, own, *arguments), point)
 
 
 def pull(pullback: Pullback, weights: Float[Array, "*sums outputs"]) -> Float[Array, "..."]:
