@@ -1,6 +1,7 @@
 """Local searches of a problem: over all its variables, or over straight launches."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from linkopt.spec.sections import even_density_db
 _MAX_TILT_DB = 60.0
 _LINE_SCALES_DB = (1.5, 5.0)
 _LINE_ITERATIONS = 50
+_LINE_ACCURACY_DB = 2e-3
 
 
 class Space(NamedTuple):
@@ -92,11 +94,12 @@ class _LineClimber(Climber):
         super().__init__(problem, [start], _LINE_ITERATIONS)
         frequency_thz = problem.link.frequency_thz
         ramp = (frequency_thz - frequency_thz.mean()) / (np.ptp(frequency_thz) or 1)
-        self.shapes = np.array([np.ones(len(ramp)), ramp])[: 1 + tilted]
+        self.shapes = np.array([np.ones(len(ramp)), ramp])
+        self.size = 1 + tilted
         self.even_db = even_density_db(problem.link.baud_gbd)
 
     def _space(self, aim: Aim, start: Point, quick: bool) -> Space:
-        problem, variables, shapes = self.problem, self.problem.variables, self.shapes
+        problem, variables, shapes = self.problem, self.problem.variables, self.shapes[: self.size]
         size, channels = shapes.shape
         lower, upper = variables.lower[:channels], variables.upper[:channels]
 
@@ -105,20 +108,23 @@ class _LineClimber(Climber):
             return np.append(launch_dbm, variables.given[channels:])
 
         def at(line: Point) -> Local:
-            here, directions = point(line), np.zeros((size, len(start)))
+            here, directions = point(line), np.zeros((len(self.shapes), len(start)))
             uncut = (here[:channels] == self.even_db + line @ shapes) & (lower < upper)
-            directions[:, :channels] = shapes * uncut
-            return problem.along(aim, here, directions)
+            directions[:, :channels] = self.shapes * uncut
+            return problem.along(aim, here, directions, size)
 
         levels_db = (lower - self.even_db).min(), (upper - self.even_db).max()
         box = np.column_stack([levels_db, (-_MAX_TILT_DB, _MAX_TILT_DB)])[:, :size]
         program = problem.program(aim, at, *box, np.array(_LINE_SCALES_DB[:size]))
+        program = replace(program, accuracy_db=_LINE_ACCURACY_DB)
         return Space(program, self._line_of(start[:channels], lower, upper), point)
 
     def _line_of(self, launch_dbm: Point, lower: Point, upper: Point) -> Point:
         uncut = (launch_dbm != lower) & (launch_dbm != upper)
         uncut |= not uncut.any()
-        return np.linalg.lstsq(self.shapes.T[uncut], (launch_dbm - self.even_db)[uncut])[0]
+        return np.linalg.lstsq(
+            self.shapes.T[uncut, : self.size], (launch_dbm - self.even_db)[uncut]
+        )[0]
 
 
 def best_lines(problem: Problem) -> dict[str, Point]:

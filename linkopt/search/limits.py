@@ -1,6 +1,6 @@
 """The limits of a search: the total launch, the elements' own, and those of live channels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ class Limits(NamedTuple):
 
 
 def element_bounds(
-    link: Link, layout: Layout, rows: Rows, given: Float[np.ndarray, " outputs"]
+    link: Link, layout: Layout, rows: Rows, given: Callable[[], Float[np.ndarray, " outputs"]]
 ) -> Iterator[Bound]:
     """The elements' limits. One that `yields` reaches at least as far as the `given` outputs."""
     for site in link.sites:
@@ -62,8 +62,8 @@ def element_bounds(
                     "of that name that is one number."
                 )
             row = rows.readings[slot, limit.reading] + cell
-            if limit.yields and limit.side * (given[row] - limit.bound) > 0:
-                yield Bound(row, limit.side, given[row], limit.yields.format(given[row]))
+            if limit.yields and limit.side * ((value := given()[row]) - limit.bound) > 0:
+                yield Bound(row, limit.side, value, limit.yields.format(value))
             else:
                 yield Bound(row, limit.side, limit.bound, limit.text)
 

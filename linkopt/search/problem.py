@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,7 +31,7 @@ Slopes = Float[np.ndarray, "directions outputs"]
 
 _FEW_DIRECTIONS = 2
 """Values alone come from the program that is compiled for a launch's level and tilt."""
-_ACROSS_DB = (-0.02, 0.02)
+_ACROSS_DB = 0.02
 _PULLS_AT_ONCE = 32
 _REMEMBERED = 64
 _PRESSED = 1e-3
@@ -59,6 +59,16 @@ class Verdict(NamedTuple):
     score: float
 
 
+class _Seen(NamedTuple):
+    """What a point gave."""
+
+    aim: Aim
+    """It keeps its id taken."""
+    outputs: Outputs
+    directions: Directions | None = None
+    slopes: Slopes | None = None
+
+
 class Problem:
     """The search for one link's best variables. Its total launch is free until `at_total`."""
 
@@ -73,11 +83,12 @@ class Problem:
         self.rows = Rows.of(layout, self.seen.readings)
         self._setup = Setup(self.variables.movable(layout), link.loading.lit)
         self._shape = repr(shape_of(self._setup, self.wishes))
-        self._outputs: dict[tuple[int, bytes], tuple[Aim, Outputs]] = {}
+        self._outputs: dict[tuple[int, bytes], _Seen] = {}
         self._aims: dict[Objective, Aim] = {}
         self.hold, self._bounds = Hold.of(link), list[Bound]()
         self._set_limits(None)  # The elements' limits need the outputs, which need some limits.
-        stated = self.outputs(self.aim(self.objective, self.wishes), self.variables.stated)
+        aim = self.aim(self.objective, self.wishes)
+        stated = cache(lambda: self.outputs(aim, self.variables.stated))
         self._bounds += element_bounds(link, layout, self.rows, stated)
         self._set_limits(None)
 
@@ -129,26 +140,23 @@ class Problem:
         directions = 1.0 * (picked[:, None] == np.arange(len(point)))
         return self._dense(aim, point, self._push(aim, point, directions))
 
-    def along(self, aim: Aim, point: Point, directions: Directions) -> Local:
-        """The same, with slopes along one or two directions."""
+    def along(self, aim: Aim, point: Point, directions: Directions, count: int) -> Local:
+        """The same, with slopes along the first `count` of two directions."""
         if not self.large:
-            padded = np.resize(directions, (_FEW_DIRECTIONS, len(point)))
-            return self._dense(aim, point, self._push(aim, point, padded)[: len(directions)])
+            return self._dense(aim, point, self._push(aim, point, directions)[:count])
         # Differences spare compiling the line once more, and only baselines rest on them.
-        ends = [
-            [self.outputs(aim, point + side * one) for side in _ACROSS_DB] for one in directions
-        ]
+        ends = [self.outputs(aim, point + _ACROSS_DB * one) for one in directions[:count]]
         with np.errstate(invalid="ignore"):
-            return self._dense(aim, point, np.diff(ends, axis=1)[:, 0] / np.diff(_ACROSS_DB))
+            return self._dense(aim, point, (ends - self.outputs(aim, point)) / _ACROSS_DB)
 
     def outputs(self, aim: Aim, point: Point) -> Outputs:
         """All that `measure` gives."""
-        if (id(aim), point.tobytes()) not in self._outputs:
+        if (key := self._key(aim, point)) not in self._outputs:
             if self.large:
                 self._record(aim, point)
             else:
                 self._push(aim, point, np.zeros((_FEW_DIRECTIONS, len(point))))
-        return self._outputs[id(aim), point.tobytes()][1]
+        return self._outputs[key].outputs
 
     def values(self, aim: Aim, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """The terms and the slack."""
@@ -208,21 +216,29 @@ class Problem:
         self.total_dbm = total_dbm
         self.limits = Limits.of([*self._bounds, *live], self.rows, total_dbm)
 
-    def _remember(self, aim: Aim, point: Point, outputs: Outputs) -> None:
+    def _key(self, aim: Aim, point: Point) -> tuple[int, bytes]:
+        """Points that the compiled code cannot tell apart are one."""
+        return id(aim), point.astype(self.given.gsnr_db.dtype).tobytes()
+
+    def _remember(self, point: Point, seen: _Seen) -> None:
         self.progress()
-        self._outputs[id(aim), point.tobytes()] = (aim, outputs)  # The aim keeps its id taken.
+        self._outputs[self._key(seen.aim, point)] = seen
         if len(self._outputs) > _REMEMBERED:
             del self._outputs[next(iter(self._outputs))]
 
     def _push(self, aim: Aim, point: Point, directions: Directions | None) -> Slopes:
+        seen = self._outputs.get(self._key(aim, point))
+        if seen and seen.slopes is not None and np.array_equal(seen.directions, directions):
+            return seen.slopes
         push = compiled(measuring.push, self._shape, aim.own)
         packed = np.asarray(push(aim.arguments, point, directions))
-        self._remember(aim, point, packed[0].astype(float))
+        few = (directions, packed[1:]) if len(packed) == 1 + _FEW_DIRECTIONS else ()
+        self._remember(point, _Seen(aim, packed[0].astype(float), *few))
         return packed[1:]
 
     def _record(self, aim: Aim, point: Point) -> measuring.Pullback:
         outputs, pullback = compiled(measuring.record, self._shape, aim.own)(aim.arguments, point)
-        self._remember(aim, point, np.asarray(outputs, float))
+        self._remember(point, _Seen(aim, np.asarray(outputs, float)))
         return pullback
 
     def _dense(self, aim: Aim, point: Point, slopes: Slopes) -> Local:

@@ -121,6 +121,7 @@ def _relaxed(program: Program) -> Program:
         scale=program.scale * _RESTORING_STRIDE,
         equalities=0,
         tolerance_db=FEASIBLE_DB / 5,
+        accuracy_db=FEASIBLE_DB / 25,
         enough=-FEASIBLE_DB / 2,
     )
 

@@ -60,6 +60,8 @@ class Program:
     """So many of the first limits must hold exactly."""
     tolerance_db: float = 2e-3
     """It has converged when a local model promises less than this."""
+    accuracy_db: float = 1e-4
+    """A solver need take no step that gains less. Along a shallow valley such steps add up."""
     enough: float = np.inf
     """A score at which the search may stop."""
 

@@ -8,12 +8,20 @@ from jaxtyping import Float
 from scipy.optimize import Bounds, minimize
 
 from linkopt.objectives.base import Goal
-from linkopt.search.solvers.program import Local, Point, Prices, Program, Solution, conclude
+from linkopt.search.solvers.program import (
+    FEASIBLE_DB,
+    Local,
+    Point,
+    Prices,
+    Program,
+    Solution,
+    conclude,
+)
 
 ITERATIONS = 1000
-_ACCURACY_DB = 1e-4
 # SLSQP holds the sum of all violations to its one accuracy, so each kind of row has a weight.
-_TERM_WEIGHT, _LIMIT_WEIGHT = 0.02, 0.3
+_TERM_WEIGHT = 0.02
+_MISSED_DB = 2 * FEASIBLE_DB / 3
 _FLOOR_SCALE_DB = 10.0
 _NEAR_DB = 3.0
 
@@ -31,6 +39,7 @@ class _Epigraph:
         self.program, self.start, self.size = program, start, len(start)
         first = program.at(start)
         self.limits = len(first.slack)
+        self.weight = program.accuracy_db / _MISSED_DB
         lone = len(first.terms) == 1 and program.goal is Goal.RAISE
         self.signs = program.goal.signs[: 0 if lone else None]
         self.floors = np.outer(self.signs, first.terms).min(1)
@@ -59,13 +68,13 @@ class _Epigraph:
         """The slack, and then how far each term lies above its floor."""
         local, floors = self.local(u), self.floors + _FLOOR_SCALE_DB * u[self.size :]
         above = np.outer(self.signs, local.terms) - floors[:, None]
-        return np.concatenate([_LIMIT_WEIGHT * local.slack, _TERM_WEIGHT * above.ravel()])
+        return np.concatenate([self.weight * local.slack, _TERM_WEIGHT * above.ravel()])
 
     def row_slopes(self, u: Unknowns) -> Float[np.ndarray, "rows unknowns"]:
         terms, slack = self.local(u).jacobians()
         limits, size, scale = self.limits, self.size, self.program.scale
         slopes = np.zeros((limits + len(self._floor_slopes), len(u)))
-        slopes[:limits, :size] = slack * (_LIMIT_WEIGHT * scale)
+        slopes[:limits, :size] = slack * (self.weight * scale)
         signed = self.signs[:, None, None] * (terms * (_TERM_WEIGHT * scale))
         slopes[limits:, :size] = signed.reshape(-1, size)
         slopes[limits:, size:] = -_TERM_WEIGHT * _FLOOR_SCALE_DB * self._floor_slopes
@@ -97,7 +106,7 @@ class _Epigraph:
             raise StopIteration
 
     def prices(self, multipliers: Float[np.ndarray, " rows"]) -> Prices:
-        limits, terms = _LIMIT_WEIGHT * multipliers[: self.limits], multipliers[self.limits :]
+        limits, terms = self.weight * multipliers[: self.limits], multipliers[self.limits :]
         if not len(self.signs):
             return Prices(np.ones((1, 1)), limits)
         terms = terms.reshape(len(self.signs), -1).clip(0) + np.finfo(float).tiny
@@ -115,7 +124,7 @@ def search(program: Program, start: Point, iterations: int, first: bool) -> Solu
         bounds=form.near_bounds() if first and form.size > 2 else Bounds(form.low, form.high),
         constraints=form.constraints(),
         callback=form.stop_if_done,
-        options={"ftol": min(_ACCURACY_DB, program.tolerance_db / 5), "maxiter": iterations},
+        options={"ftol": program.accuracy_db, "maxiter": iterations},
     )
     prices = form.prices(np.nan_to_num(found.multipliers))
     return conclude(program, form.point(np.nan_to_num(found.x)), prices, found.nit)
