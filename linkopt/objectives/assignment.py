@@ -43,11 +43,9 @@ _WIDER_DB = 0.01
 def assign_modes(climb: Climb, wishes: Wishes, seeds: list[Attempt]) -> Attempt:
     """The attempt with the most throughput found, and the widest margin that its modes allow."""
     search = _Assignment(climb, wishes, seeds)
-    for _ in range(_ROUNDS):
-        search.upgrade()
-        search.exchange()
-        if not search.settle():
-            break
+    search.improve()
+    if search.shed(seeds[0]):
+        search.improve()
     return search.best if search.levels.any() else seeds[0]
 
 
@@ -68,14 +66,42 @@ class _Assignment:
         self.best = max(seeds, key=lambda seed: self.rate_gbps(self._reached(seed)))
         self.levels = self._reached(self.best)
         self.tried: list[Attempt] = []
-        self.settle()
 
     def rate_gbps(self, levels: Levels) -> float:
         return float(self.rates_gbps[levels, self.channels].sum())
 
+    def improve(self) -> None:
+        self.settle()
+        for _ in range(_ROUNDS):
+            self.upgrade()
+            self.exchange()
+            if not self.settle():
+                break
+
+    def shed(self, fair: Attempt) -> bool:
+        """Put all channels one stair above `fair`, and let the dearest fall back until it holds.
+
+        That finds many channels on a low stair, where raising them in turn found few on a high one.
+        """
+        lower, found = self._reached(fair), fair
+        levels = np.maximum(self._next(lower), lower)
+        while found.feasible and self.rate_gbps(levels) > self.rate_gbps(self.levels):
+            found = self._margin(levels, found, quick=True)
+            if self._keep(found):
+                return True
+            raised = np.flatnonzero(levels > lower)
+            dearest = raised[np.argsort(-found.prices[raised])]
+            # At best the margin grows by the share of the price that is shed. Go half that way.
+            enough = found.prices[dearest].cumsum() > -found.score * NEPER_PER_DB / 2
+            fallen = dearest[: 1 + (~enough).sum()]
+            levels[fallen] = lower[fallen]
+            if not len(fallen):
+                break
+        return False
+
     def settle(self) -> bool:
         """Widen the margin with every variable free. If it grows, the earlier bounds lapse."""
-        found, before_db = self._margin(self.levels, quick=False), self.best.score
+        found, before_db = self._margin(self.levels, self.best, quick=False), self.best.score
         if self.rate_gbps(self._reached(found)) >= self.rate_gbps(self.levels):
             self.best, self.levels = found, self._reached(found)
         self.tried = [found]
@@ -88,9 +114,8 @@ class _Assignment:
         batch = -(-len(self.channels) // _BATCHES)
         while True:
             stair, channel = self._moves(up=True)
-            lowest = np.unique(channel, return_index=True)[1]
             keep = (failures[stair] < _FAILURES) & ~failed[stair, channel]
-            keep &= np.isin(np.arange(len(stair)), lowest)
+            keep &= stair == self._next(self.levels)[channel]
             stair, channel = stair[keep], channel[keep]
             if not len(stair):
                 return
@@ -122,19 +147,27 @@ class _Assignment:
     def _reached(self, attempt: Attempt) -> Levels:
         return self.wishes.stairs.levels(attempt.gsnr_db - self.spare_db) * self.wishes.counted
 
-    def _margin(self, levels: Levels, *, quick: bool) -> Attempt:
+    def _next(self, levels: Levels) -> Levels:
+        """Each channel's next stair that adds rate, or 0 if there is none."""
+        return (self.useful & (np.arange(len(self.useful))[:, None] > levels)).argmax(0)
+
+    def _margin(self, levels: Levels, start: Attempt, *, quick: bool) -> Attempt:
         wishes = self.wishes._replace(required_gsnr_db=self.needs_db[levels, self.channels])
-        return self.climb(MinGsnr(), wishes, self.best, quick=quick)
+        return self.climb(MinGsnr(), wishes, start, quick=quick)
 
     def _attempt(self, stair: np.ndarray, channel: np.ndarray) -> bool:
-        """Try these channels on these stairs, and keep the result if it carries more."""
+        """Try these channels on these stairs, unless a bound rules it out."""
         levels = self.levels.copy()
         levels[channel] = stair
         change_db = self.needs_db[stair, channel] - self.needs_db[self.levels[channel], channel]
         if self._bound_db(change_db[None], channel)[0] <= self.spare_db:
             return False
-        found = self._margin(levels, quick=True)
+        found = self._margin(levels, self.best, quick=True)
         self.tried.append(found)
+        return self._keep(found)
+
+    def _keep(self, found: Attempt) -> bool:
+        """Make it the best if it carries more."""
         reached = self._reached(found)
         better = found.feasible and self.rate_gbps(reached) > self.rate_gbps(self.levels)
         if better:

@@ -71,6 +71,15 @@ def test_missing_or_mistyped_modes_are_named(chain):
         Receiver(modes=[MODES[0], {"rate": 400, "required_gsnr_db": 17}])
 
 
+def test_where_not_all_channels_can_be_served_most_are(chain):
+    link = chain(launch={"total_dbm": 5})
+    need_db = optimize(link).summary["min_gsnr_db"] + 0.5
+    modes = [Mode(rate_gbps=200 + 100 * n, required_gsnr_db=need_db + 2 * n) for n in range(2)]
+    result = optimize(link.replace(receiver=Receiver(modes=modes)), "throughput")
+    served = int(24 / 10**0.05)  # They share the power of the rest.
+    assert result.summary["throughput_tbps"] >= 0.2 * served
+
+
 def test_coarse_steps_leave_throughput_ahead_of_the_other_objectives(chain):
     modes = [Mode(rate_gbps=100, required_gsnr_db=19), Mode(rate_gbps=200, required_gsnr_db=22.1)]
     link = with_steps(chain().replace(receiver=Receiver(modes=modes)), 1)
