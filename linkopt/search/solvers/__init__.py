@@ -39,9 +39,18 @@ def solve(program: Program, start: Point, max_iterations: int | None = None) -> 
     Where no point meets the limits, the solution's prices name those in conflict.
     """
     solver = _solver(start)
+    start = np.clip(start, program.lower, program.upper)
+    allowed = max_iterations or solver.ITERATIONS
     with one_thread():
-        start = np.clip(start, program.lower, program.upper)
-        return _persist(solver, program, start, max_iterations or solver.ITERATIONS)
+        best = _persist(solver, program, start, allowed)
+        # Corners and ridges that stop SLSQP are smooth to the other solver.
+        for point in (start, best.point) if solver is slsqp and best.feasible else ():
+            if best.converged or best.iterations >= allowed:
+                break
+            other = _persist(multipliers, program, point, allowed - best.iterations)
+            chosen = other if _beats(program, other, best) else best
+            best = chosen._replace(iterations=best.iterations + other.iterations)
+    return best
 
 
 def within_limits(program: Program, point: Point) -> Point | None:
@@ -69,14 +78,17 @@ def _persist(solver: Solver, program: Program, point: Point, iterations: int) ->
         best = best or standing(program, point)
         found = _run(solver, program, point, iterations - spent, first=run == 0)
         point, spent = found.point, spent + found.iterations
-        gain_db = found.score - best.score if found.feasible else -np.inf
-        if gain_db > (-program.tolerance_db if found.converged else 0):
-            best = found
-        stalled = run > 0 and found.feasible and gain_db < _STALLED_DB
+        stalled = run > 0 and found.feasible and found.score < best.score + _STALLED_DB
+        best = found if _beats(program, found, best) else best
         if best.converged or stalled or spent >= iterations:
             break
     assert best is not None
     return best._replace(iterations=spent)
+
+
+def _beats(program: Program, found: Solution, best: Solution) -> bool:
+    """One that has converged may even be a little worse."""
+    return found.feasible and found.score > best.score - found.converged * program.tolerance_db
 
 
 def _run(solver: Solver, program: Program, start: Point, iterations: int, first: bool) -> Solution:
