@@ -6,6 +6,7 @@ Every figure is a model's prediction, or simulated.
 import time
 from itertools import product
 from typing import Literal
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ from benchmarks.random_links import equalized_line, operator_link, uneven_link
 from edfa_jax.terminal import print_table
 from linkopt import Amplifier, Channels, Fiber, Launch, Link, Physics, Receiver, repeat
 from linkopt.search import solvers
+from linkopt.search.solvers import multipliers, slsqp
 
 HEADER = ("test", "figure")
 
@@ -44,21 +46,24 @@ def random_links(seed, count):
 
 
 def agreement(seed, count=200):
-    """Random links on each solver. A conflict scores 0, and a failure to converge NaN."""
+    """Random links on each solver. A conflict scores 0, and a failure to converge NaN.
 
-    def score(link, objective, many_variables):
-        usual, solvers.MANY_VARIABLES = solvers.MANY_VARIABLES, many_variables
+    Both take their slopes from the Jacobian's program, which links of other lengths share.
+    """
+
+    def score(link, objective, solver):
         try:
-            result = linkopt.optimize(link, objective)
+            with patch.object(solvers, "_solver", lambda x: solver if len(x) > 2 else slsqp):
+                result = linkopt.optimize(link, objective)
             return score_db(result) if result.converged else np.nan
         except edfa_jax.InputError as error:
             return 0 if "conflict" in str(error) else np.nan
-        finally:
-            solvers.MANY_VARIABLES = usual
 
-    scores = np.array([[score(*job, n) for n in (10**6, 2)] for job in random_links(seed, count)])
+    jobs = sorted(random_links(seed, count), key=lambda job: job[0].padded_layout.shape)
+    scores = np.array([[score(*job, one) for one in (slsqp, multipliers)] for job in jobs])
     return HEADER, [
         (f"Of {count} links, unsolved by SLSQP and by multipliers", np.isnan(scores).sum(0)),
+        ("In conflict", (scores == 0).sum(0)),
         ("Largest difference", f"{np.nanmax(np.ptp(scores, axis=1)):.4f} dB"),
     ]
 

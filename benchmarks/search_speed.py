@@ -1,0 +1,82 @@
+"""Searches in CPU time, side by side with a checkout of another release.
+
+    git worktree add ../first a8403c7 && python -m benchmarks.search_speed ../first
+
+`python -m benchmarks.fiber_physics speed` times a pumped line's search against GNPy.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from cyclopts import run
+
+import linkopt
+from benchmarks.random_links import AS_GNPY, equalized_line, uneven_link
+from edfa_jax.terminal import print_table
+
+_COMMAND = ("from linkopt.cli import main; main()", "optimize", "link.toml", "--json")
+_WARM = """
+import json, time, linkopt
+link, times = linkopt.load("link.toml"), []
+while len(times) < 2 or sum(times[1:]) < 1:
+    start = time.process_time()
+    result = linkopt.optimize(link.replace())
+    times.append(time.process_time() - start)
+print(json.dumps({"seconds": min(times), "summary": result.summary}))
+"""
+
+
+def jobs(random):
+    """By name: the link, the program, and how often it runs after one run that fills the caches."""
+    five, long = uneven_link(random, 5), equalized_line(random, 40)
+    unknown = uneven_link(random, 10, learned=True)
+    elements = [e.replace(unit=None) if e.type == "amplifier" else e for e in unknown.elements]
+    return {
+        "warm": (five, (_WARM,), 3),
+        "command": (five, _COMMAND, 5),
+        "1410-variables": (long.replace(physics=AS_GNPY), _COMMAND, 2),
+        "1410-default-physics": (long, _COMMAND, 2),
+        "robust": (unknown.replace(elements=elements), (_WARM,), 0),
+    }
+
+
+def run_in(checkout, text, program, folder):
+    """The CPU seconds that a checkout takes for a link file, and the worst GSNR that it reaches."""
+    if not (checkout / "linkopt/physics").is_dir():  # The first release had only GNPy's physics.
+        text = text.replace('conventions = "gnpy"\n', "")
+    Path(folder, "link.toml").write_text(text)
+    caches = {"PYTHONPYCACHEPREFIX": folder, "JAX_COMPILATION_CACHE_DIR": folder} | dict(os.environ)
+    environment = caches | {"PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": ""}
+    before = os.times()
+    printed = subprocess.check_output(
+        [sys.executable, "-c", *program], cwd=folder, env=environment, stderr=subprocess.DEVNULL
+    )
+    found, spent = json.loads(printed), np.subtract(os.times(), before)
+    return found.get("seconds", spent[2] + spent[3]), found["summary"]["min_gsnr_db"]
+
+
+def main(other: Path, /, *names: str, seed: int = 0):
+    """Print the best of alternating runs, for the named jobs or for all."""
+    checkouts, rows = (Path(__file__).parents[1], other.resolve()), []
+    known = jobs(np.random.default_rng(seed))
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names or known:
+            link, program, runs = known[name]
+            linkopt.save(link, saved := Path(folder, f"{name}.toml"))
+            found = [
+                [run_in(checkout, saved.read_text(), program, folder) for checkout in checkouts]
+                for _ in range(1 + runs)
+            ]
+            (ours_s, ours_db), (other_s, other_db) = np.min(found, 0)
+            figures = (ours_s, other_s, other_s / ours_s, ours_db - other_db)
+            rows.append((name, *(f"{figure:.4f}" for figure in figures)))
+    print_table(("job", "ours, s", "other, s", "times faster", "worst GSNR gained, dB"), rows)
+
+
+if __name__ == "__main__":
+    run(main)
