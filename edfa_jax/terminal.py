@@ -113,7 +113,8 @@ def main(app: App) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports make many objects and no garbage. Collecting them costs a sixth of a short command.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     status = run(app)
     gc.freeze()
     sys.exit(status)
