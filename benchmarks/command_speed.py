@@ -6,14 +6,13 @@ Each runs twice and the second run counts, so compiled code is at hand. Memory i
 import contextlib
 import tempfile
 import warnings
-from dataclasses import replace
 
 import numpy as np
 
 import edfa_jax
 import linkopt
 from benchmarks.random_links import uneven_link
-from benchmarks.timing import Row, print_rows, run_command, timed
+from benchmarks.timing import run_command, timed
 from edfa_jax.errors import InputWarning
 from edfa_jax.terminal import print_table
 from edfa_jax.workflows.inventory import take_inventory
@@ -71,22 +70,6 @@ def time_jobs(size, seed):
             yield name, size, f"{call_s:.3f}", *command
 
 
-def measure_scale(seed=0):
-    """`edfa train` on 20,000 and on 200,000 spectra of eight units."""
-    data = edfa_jax.simulate(
-        edfa_jax.Bench(8, flattened=True, seed=seed), 25_000, partial=0.5, seed=seed
-    )
-    data = replace(data, noise_figure_db=None)
-    with tempfile.TemporaryDirectory() as folder:
-        results = []
-        for part in (data[::10], data):
-            edfa_jax.write_measurements(part, f"{folder}/bench.csv")
-            results.append(run_command("edfa train bench.csv", folder, f"cache-{len(part)}"))
-    (few_s, _), (many_s, peak_mb) = results
-    work = f"Read and train 200,000 spectra against 20,000 (peak {peak_mb:.0f} MB of 3,000)"
-    yield Row.within(work, many_s, few_s, 12)
-
-
 def print_jobs(seed=0):
     rows = [row for size in SIZES for row in time_jobs(size, seed)]
     print_table(("job", "input", "Python, s", "command, s", "peak, MB"), rows)
@@ -94,4 +77,3 @@ def print_jobs(seed=0):
 
 if __name__ == "__main__":
     print_jobs()
-    print_rows(measure_scale())

@@ -118,7 +118,8 @@ def many_channels(count):
     link = uneven_link(RANDOM, 1, count, learned=True)
     amplifier = link.elements[1].replace(gain_db=18, tilt_db=-0.5)
     spans = [(Fiber(length_km=km), amplifier) for km in RANDOM.uniform(89, 91, 50)]
-    linkopt.save(link.replace(elements=list(chain(*spans))), "link.toml")
+    launch = linkopt.Launch(total_dbm=12)
+    linkopt.save(link.replace(elements=list(chain(*spans)), launch=launch), "link.toml")
 
 
 def example(extra):

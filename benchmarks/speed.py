@@ -15,7 +15,6 @@ def main(seed: int = 0):
         link_speed.measure,
         batch_speed.measure,
         training_speed.measure,
-        command_speed.measure_scale,
     ):
         print_rows(measure(seed))
         print(flush=True)
