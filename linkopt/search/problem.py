@@ -21,7 +21,14 @@ from linkopt.search.limits import Bound, Limits, element_bounds, live_bounds
 from linkopt.search.live import Hold
 from linkopt.search.measuring import Arguments, Rows, Setup
 from linkopt.search.solvers import is_large
-from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program, remembering
+from linkopt.search.solvers.program import (
+    FEASIBLE_DB,
+    Jacobians,
+    Local,
+    Point,
+    Program,
+    remembering,
+)
 from linkopt.search.variables import BINDING_DB, Variables
 
 Progress = Callable[[], None]
@@ -133,7 +140,10 @@ class Problem:
     def at(self, aim: Aim, point: Point, moves: np.ndarray | slice = slice(None)) -> Local:
         """The terms and the slack, with slopes against the variables that move."""
         if not self.large:
-            return self._dense(aim, point, self._push(aim, point, None)[moves])
+            jacobians = cache(lambda: self._split(aim, self._push(aim, point, None)[moves]))
+            if self.variables.is_launch.all():  # Then few points are tried and rejected.
+                jacobians()
+            return Local.dense(*self.values(aim, point), jacobians)
         picked = np.arange(len(point))[moves]
         if is_large(len(picked)):
             return self._reversed(aim, point, moves)
@@ -241,10 +251,12 @@ class Problem:
         self._remember(point, _Seen(aim, np.asarray(outputs, float)))
         return pullback
 
-    def _dense(self, aim: Aim, point: Point, slopes: Slopes) -> Local:
+    def _split(self, aim: Aim, slopes: Slopes) -> Jacobians:
         by_terms = slopes.T[self.rows.terms + aim.terms].astype(float) / aim.unit
-        by_slack = -self.limits.sides[:, None] * slopes.T[self.limits.rows]
-        return Local.dense(*self.values(aim, point), (by_terms, by_slack))
+        return by_terms, -self.limits.sides[:, None] * slopes.T[self.limits.rows]
+
+    def _dense(self, aim: Aim, point: Point, slopes: Slopes) -> Local:
+        return Local.dense(*self.values(aim, point), self._split(aim, slopes))
 
     def _reversed(self, aim: Aim, point: Point, moves: np.ndarray | slice) -> Local:
         pullback, limits = self._record(aim, point), self.limits

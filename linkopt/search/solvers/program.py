@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -29,17 +29,20 @@ class Local(NamedTuple):
     slack: Float[np.ndarray, " limits"]
     """Each limit is met where this is 0 or more."""
     pull: Pull
-    known: Jacobians | None = None
+    known: Callable[[], Jacobians] | None = None
 
     @classmethod
-    def dense(cls, terms: np.ndarray, slack: np.ndarray, jacobians: Jacobians) -> "Local":
-        by_terms, by_slack = jacobians
-        return cls(terms, slack, lambda one, other: one @ by_terms + other @ by_slack, jacobians)
+    def dense(
+        cls, terms: np.ndarray, slack: np.ndarray, jacobians: Jacobians | Callable[[], Jacobians]
+    ) -> "Local":
+        """A function for the Jacobians is called only if they are needed."""
+        known = cache(jacobians) if callable(jacobians) else lambda: jacobians
+        return cls(terms, slack, lambda one, other: one @ known()[0] + other @ known()[1], known)
 
     def jacobians(self) -> Jacobians:
         """The slopes of every term, and of every limit's slack."""
         if self.known:
-            return self.known
+            return self.known()
         count = len(self.terms)
         each = np.eye(count + len(self.slack))
         slopes = self.pull(each[:, :count], each[:, count:])
