@@ -65,11 +65,13 @@ def placed(state: State, rng: np.random.Generator) -> tuple[State, Places | None
 
 
 def _losses_db(state: State) -> Iterator[tuple[int, Float[np.ndarray, "losses elements"]]]:
-    """What fibers lost at first and at each step, with a row for each fiber that lost enough."""
-    problem, before_db = state.problem, 0.0
-    for since in sorted({term.since for term in problem.terms}):
-        now_db = problem.change(state.fit.best.shared, since)[LOSS].mean(1)
-        added_db, before_db = now_db - before_db, now_db
+    """What fibers lost at first and at each step, and never regained. Each loss has a row."""
+    problem = state.problem
+    moments = sorted({term.since for term in problem.terms})
+    curves_db = np.array([problem.change(state.fit.best.shared, at)[LOSS] for at in moments])
+    losses_db = problem.parts.link.grid.on_channels(curves_db).mean(-1)
+    lasting_db = np.minimum.accumulate(losses_db[::-1])[::-1]
+    for since, added_db in zip(moments, np.diff(lasting_db, axis=0, prepend=0), strict=True):
         yield since, np.diag(added_db)[problem.parts.fiber & (added_db > _LEAST_DB)]
 
 

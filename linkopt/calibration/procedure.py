@@ -33,7 +33,7 @@ round decides that."""
 _STEP_ODDS = 3.0
 
 
-class Change(NamedTuple):
+class Event(NamedTuple):
     """A step in time, and the terms that describe it."""
 
     step: faults.Step
@@ -46,7 +46,7 @@ class State(NamedTuple):
     problem: LineProblem
     readings: Readings
     strays: Bool[np.ndarray, "rows channels"]
-    changes: list[Change]
+    changes: list[Event]
     fit: Fit
     tick: Callable[[], None]
 
@@ -113,7 +113,7 @@ def _with_step(state: State, step: faults.Step | None) -> State | None:
     else:
         terms = [faults.tap_term(problem, step)]
     problem = problem.with_terms([*problem.terms, *terms])
-    return state._replace(problem=problem, changes=[*state.changes, Change(step, terms)])
+    return state._replace(problem=problem, changes=[*state.changes, Event(step, terms)])
 
 
 def _with_blurred_step(state: State) -> State | None:

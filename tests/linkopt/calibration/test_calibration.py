@@ -204,6 +204,14 @@ def test_a_change_is_found_in_time_and_place_and_a_broken_reading_is_named(timed
     assert miss_db(result.link, lossy(4, 0.7)) < 0.1
 
 
+def test_a_repaired_loss_leaves_no_doubt_of_its_place():
+    errors_db = np.random.default_rng(0).normal(0, 0.03, (12, 4))
+    days = [totals(lossy(4, 2.0 * (day < 6)), (2, 4, 6, 8), 1, errors_db[day]) for day in range(12)]
+    result = linkopt.calibrate(LINK, days)
+    assert [row["loss_db"] for row in result.changes] == pytest.approx([-2], abs=0.1)
+    assert "input_loss_db" not in result.corrections[4]
+
+
 def test_a_step_among_few_records_is_not_taken_for_a_response_to_the_launch():
     # The later launches are the stronger ones, so compression could explain much of the step.
     launch_dbm = np.array([1, 3, 2, 4, 2, 5])[:, None] + 0 * GRID_THZ
