@@ -17,7 +17,6 @@ from cyclopts import run
 
 import linkopt
 from benchmarks.random_links import AS_GNPY, equalized_line, uneven_link
-from edfa_jax.terminal import print_table
 
 _COMMAND = ("from linkopt.cli import main; main()", "optimize", "link.toml", "--json")
 _WARM = """
@@ -62,7 +61,7 @@ def run_in(checkout, text, program, folder):
 
 def main(other: Path, /, *names: str, seed: int = 0):
     """Print the best of alternating runs, for the named jobs or for all."""
-    checkouts, rows = (Path(__file__).parents[1], other.resolve()), []
+    checkouts = (Path(__file__).parents[1], other.resolve())
     known = jobs(np.random.default_rng(seed))
     with tempfile.TemporaryDirectory() as folder:
         for name in names or known:
@@ -73,9 +72,11 @@ def main(other: Path, /, *names: str, seed: int = 0):
                 for _ in range(1 + runs)
             ]
             (ours_s, ours_db), (other_s, other_db) = np.min(found, 0)
-            figures = (ours_s, other_s, other_s / ours_s, ours_db - other_db)
-            rows.append((name, *(f"{figure:.4f}" for figure in figures)))
-    print_table(("job", "ours, s", "other, s", "times faster", "worst GSNR gained, dB"), rows)
+            print(
+                f"{name}: {ours_s:.3f} s against {other_s:.3f} s, or {other_s / ours_s:.2f} times "
+                f"as fast; worst GSNR {ours_db - other_db:+.4f} dB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
