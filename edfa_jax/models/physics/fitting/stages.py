@@ -24,6 +24,8 @@ from edfa_jax.models.physics.model import DRAWS, Reader, scatter_db2
 from edfa_jax.models.physics.terms import GAIN
 from edfa_jax.splits import folds, loadings
 
+_KEPT_READINGS = 2_000_000
+"""Records times channels whose features are held in memory."""
 SAMPLE_RECORDS = 4000
 """Noise, scales and networks are learned on about this many records; the last pass takes all."""
 FOLDS = 5
@@ -126,8 +128,8 @@ class Stages:
     def _sampled(self, problem: Problem, useful: np.ndarray) -> Solver[Problem]:
         """A solver on a random sample of each unit's records, the useful ones first."""
         share = len(self.data)
-        if share > SAMPLE_RECORDS:
-            share = max(SAMPLE_RECORDS // len(self._rows), _LEAST_SAMPLE)
+        if share > (most := min(SAMPLE_RECORDS, _KEPT_READINGS // len(self.data.frequency_thz))):
+            share = max(most // len(self._rows), _LEAST_SAMPLE)
         shuffled = map(self.rng.permutation, self._rows)
         picked = [np.sort(own[np.argsort(~useful[own], kind="stable")[:share]]) for own in shuffled]
         return Solver(problem, self._records(picked, keep=True), self.tick)
