@@ -123,7 +123,7 @@ def fleet_rows(folder, seed):
         mae_db, inside = new_setting(unit, fixed, unseen)
         yield f"{unit} at a gain never measured on it: MAE, dB", mae_db
         yield INSIDE, inside
-    boosters = [new_unit_mae_db(unit, fixed, unseen, random, draws=3) for unit in unseen.units]
+    boosters = [new_unit_mae_db(unit, fixed, unseen, random) for unit in unseen.units]
     for name in boosters[0]:
         errors_db = [booster[name] for booster in boosters]
         words = f"A new booster from {name} (worst of 8: {max(errors_db):.2f}): MAE, dB"
