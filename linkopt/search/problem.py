@@ -72,8 +72,9 @@ class _Seen(NamedTuple):
     aim: Aim
     """It keeps its id taken."""
     outputs: Outputs
-    directions: Directions | None = None
+    directions: bytes = b""
     slopes: Slopes | None = None
+    """Along those directions. Whole Jacobians are not kept."""
 
 
 class Problem:
@@ -238,12 +239,13 @@ class Problem:
 
     def _push(self, aim: Aim, point: Point, directions: Directions | None) -> Slopes:
         seen = self._outputs.get(self._key(aim, point))
-        if seen and seen.slopes is not None and np.array_equal(seen.directions, directions):
+        along = b"" if directions is None or self.large else directions.tobytes()
+        if seen and seen.slopes is not None and seen.directions == along:
             return seen.slopes
         push = compiled(measuring.push, self._shape, aim.own)
         packed = np.asarray(push(aim.arguments, point, directions))
-        few = (directions, packed[1:]) if len(packed) == 1 + _FEW_DIRECTIONS else ()
-        self._remember(point, _Seen(aim, packed[0].astype(float), *few))
+        kept = packed[1:] if along else None
+        self._remember(point, _Seen(aim, packed[0].astype(float), along, kept))
         return packed[1:]
 
     def _record(self, aim: Aim, point: Point) -> measuring.Pullback:
