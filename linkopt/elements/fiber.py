@@ -15,7 +15,7 @@ from linkopt.elements.fiber_checks import omitted_coherence, omitted_mixing
 from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW
-from linkopt.elements.fiber_span import Span, is_fiber, span_places
+from linkopt.elements.fiber_span import Span, span_fibers, span_places
 from linkopt.elements.offers import (
     REFUSED_COST_DB,
     Entry,
@@ -219,21 +219,16 @@ class Fiber(Element):
             )
         if span_places(site)[-1] != site.place:
             return
-        fibers = _span_fibers(site)
+        fibers = span_fibers(site)
         if share and site.physics.whole_band and any(each.element.length_km for each in fibers):
             yield Pooled(omitted_coherence, (fibers, float(share)))
             yield Omission(
                 share * omitted_mixing(fibers),
                 "four-wave mixing among three channels that hardly walk off",
-                "State a channel's subcarriers as one channel, widen the spacing, or lower the "
-                "launch.",
+                "Widen their spacing, or lower the launch.",
             )
         if pumped:
             yield from _review_pumps(site, readings)
-
-
-def _span_fibers(site: Site) -> list[Site]:
-    return [site._replace(place=p) for p in span_places(site) if is_fiber(site.elements[p])]
 
 
 def _review_pumps(site: Site, readings: Readings) -> Iterator[Finding]:
@@ -242,7 +237,7 @@ def _review_pumps(site: Site, readings: Readings) -> Iterator[Finding]:
         key: site.grid.on_channels(readings[key]).astype(float)
         for key in ("on_off_gain_db", "effective_noise_figure_db")
     }
-    pumps = [pump for fiber in _span_fibers(site) for pump in fiber.element.pumps]
+    pumps = [pump for fiber in span_fibers(site) for pump in fiber.element.pumps]
     along = {
         "distance_km": readings["distance_km"].astype(float),
         "channels_mw": readings["channels_mw"].astype(float),

@@ -1,4 +1,4 @@
-"""Where the interference model does not hold: it leaves out some mixing, and coherence."""
+"""What self- and cross-channel interference leave out: other mixing, and coherence."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,8 +9,9 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB
 from linkopt.elements.block import Site
 from linkopt.elements.offers import Omission
+from linkopt.physics.arrays import PerBin
 from linkopt.physics.coherence import Sources, coherent_share
-from linkopt.physics.mixing import mixing_ratio
+from linkopt.physics.mixing import NARROW_GBD, mixing_ratio, mixing_thz2
 from linkopt.physics.sections import effective_km
 from linkopt.physics.silica import REFERENCE_NM, beta2_ps2_per_km
 from linkopt.physics.walkoff import dispersive
@@ -36,6 +37,18 @@ def check_dispersion(fibers: Sequence[Site]) -> None:
                 "slope, or keep the channels to one side of its zero. In [physics], `nonlinear = "
                 'false` leaves interference out, and `conventions = "gnpy"` takes a rough formula.'
             )
+
+
+def narrow_mixing(fibers: Sequence[Site]) -> dict[str, PerBin]:
+    """`mixing_thz2` in a span's narrow channels, if the plan has any."""
+    grid = fibers[0].grid
+    baud_gbd, area_thz2 = grid.on_channels(grid.baud_gbd), np.zeros(grid.channel_count)
+    narrow = np.flatnonzero(baud_gbd < NARROW_GBD)
+    if not len(narrow):
+        return {}
+    if any(site.element.length_km for site in fibers):
+        area_thz2[narrow] = mixing_thz2(grid.channel_thz, baud_gbd, _walk(fibers)[1], narrow)
+    return {"mixing_thz2": grid.on_bins(area_thz2) * grid.is_channel}
 
 
 def omitted_mixing(fibers: Sequence[Site]) -> float:

@@ -19,7 +19,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_db, to_linear
 from linkopt.elements.attenuator import Pad
 from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
-from linkopt.elements.fiber_checks import check_dispersion
+from linkopt.elements.fiber_checks import check_dispersion, narrow_mixing
 from linkopt.elements.fiber_effects.base import EFFECTS, Crossing, Design, Effect, Method
 from linkopt.elements.fiber_parts import Pump
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps, probe_count
@@ -68,6 +68,10 @@ def span_places(site: Site) -> range:
             return range(ends[0], places[count - 1] + 1)
         ends[0] = places[count]
     return range(ends[0], ends[1] + 1)
+
+
+def span_fibers(site: Site) -> list[Site]:
+    return [site._replace(place=p) for p in span_places(site) if is_fiber(site.elements[p])]
 
 
 @lru_cache(maxsize=8)
@@ -120,7 +124,9 @@ class Span(Block):
         if not is_fiber(fiber):
             return {}
         position_km, loss_db = fiber.lumps()
+        first = site.physics.whole_band and span_places(site)[0] == site.place
         return {
+            **(narrow_mixing(span_fibers(site)) if first and site.physics.nonlinear else {}),
             "loss_db": absent,
             "dispersion_slope_ps_nm2_km": 0.0,
             "pump_loss_db_per_km": 0.0,

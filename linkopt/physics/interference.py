@@ -32,6 +32,12 @@ class Kernel(NamedTuple):
     gamma2: Float[Array, "sections bins"]
     """The nonlinear coefficient, squared. The tables hold the interferer's; the victim's counts."""
 
+    @property
+    def matched(self) -> PerBin:
+        """The efficiency of mixing with no mismatch, per mW²."""
+        at_zero = walkoff.look_up(self.tables[walkoff.EVEN], 0 * self.extent_ps2[:, None])
+        return at_zero[:, 0] * SELF_WEIGHT / CROSS_WEIGHT
+
     def matrix(self, grid: Grid, anchors: int) -> Float[Array, "anchors*interferers victims"]:
         """The share of each victim that becomes noise, per mW² of each interferer."""
         xp, pairs = backend(self), plan_pairs(grid, anchors)

@@ -13,7 +13,6 @@ from edfa_jax.units import to_db, to_linear
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
 from linkopt.elements import fiber_span
 from linkopt.elements.fiber_effects.base import EFFECTS, Effect
-from linkopt.physics.mixing import mixing_ratio
 
 PLAN = Channels(first_thz=192, spacing_ghz=75, count=24, baud_gbd=64)
 LAUNCH = Launch(power_dbm=5 + 2 * np.sin(np.arange(24)))
@@ -89,39 +88,39 @@ def test_a_pad_behind_a_short_fiber_agrees_with_brute_force():
         assert errors_db(Link(PLAN, elements, LAUNCH), victims=1)[1] < 0.05
 
 
-@pytest.mark.parametrize(
-    ("spacing_thz", "baud_thz", "beta2", "length_km"),
-    [(0.0375, 0.032, 5.5, 80), (0.0375, 0.032, 5.5, 5), (0.0044, 0.004, 21, 80)],
-)
-def test_omitted_mixing_is_near_the_full_integral(spacing_thz, baud_thz, beta2, length_km):
-    count, alpha = 25, 0.046
-    offset_thz = spacing_thz * (np.arange(count) - count // 2)
-    x = (offset_thz[:, None] + baud_thz * (np.arange(40) / 40 - 0.4875)).reshape(-1, 1)
-    first, third = np.rint(x / spacing_thz), np.rint((x + x.T) / spacing_thz)
-    lit = (abs(x + x.T - third * spacing_thz) < baud_thz / 2) & (abs(third) <= count // 2)
-    decay = alpha - 4j * np.pi**2 * beta2 * x * x.T
-    efficiency = lit * abs(np.expm1(-decay * length_km) / decay) ** 2
-    modeled = (first == 0) & (third == first.T)
-    modeled |= modeled.T
-    walk_off_ps2 = np.full(count, beta2 * np.tanh(alpha * length_km / 2) / alpha)
-    ratio = mixing_ratio(offset_thz, np.full(count, 1e3 * baud_thz), walk_off_ps2)
-    assert 0.5 < ratio * efficiency[modeled].sum() / efficiency[~modeled].sum() < 2
+def full_integral(spacing_ghz, baud_gbd, dispersion, length_km, count=25):
+    """A link, and its middle channel's share per mW²: of all mixing, and of self and cross."""
+    plan = Channels(first_thz=193.4, spacing_ghz=spacing_ghz, count=count, baud_gbd=baud_gbd)
+    fiber = Fiber(length_km=length_km, dispersion_ps_nm_km=dispersion)
+    spacing, band = spacing_ghz / 1e3, baud_gbd / 1e3
+    centers = spacing * (np.arange(count) - count // 2)
+    x = (centers[:, None] + band * (np.arange(40) / 40 - 0.4875)).reshape(-1, 1)
+    first, third = np.rint(x / spacing), np.rint((x + x.T) / spacing)
+    lit = (abs(x + x.T - third * spacing) < band / 2) & (abs(third) <= count // 2)
+    decay = 0.04605 - 4j * np.pi**2 * 1.275 * dispersion * x * x.T
+    share = lit * abs(np.expm1(-decay * length_km) / decay * 1.27e-3 / 40) ** 2 * 16 / 27
+    cross = (first == 0) & (third == first.T)
+    link = Link(plan, [fiber], physics=Physics(raman=False))
+    return link, share.sum(), share[cross | cross.T].sum()
 
 
-def test_omitted_mixing_is_refused_or_named_by_what_it_costs():
-    def evaluate(plan, power_dbm, first_km=80):
-        lengths_km = (first_km, *[80] * 9)
-        spans = [
-            (Fiber(length_km=km), Amplifier(gain_db=km / 5, noise_figure_db=5)) for km in lengths_km
-        ]
-        return linkopt.evaluate(Link(plan, sum(spans, ()), Launch(power_dbm=power_dbm)))
+@pytest.mark.parametrize("plan", [(4.4, 4, 16.7), (18, 16, 4)])
+def test_narrow_channels_have_all_their_mixing(plan):
+    link, share, cross = full_integral(*plan, 80)
+    assert to_db(share / cross) > 1
+    assert link.propagate(-10).snr_nli_db[12] == pytest.approx(20 - to_db(share), abs=0.15)
 
-    subcarriers = PLAN.replace(spacing_ghz=4.4, baud_gbd=4)
-    with pytest.raises(InputError, match=r"element \d+ .*four-wave mixing.*as one channel"):
-        evaluate(subcarriers, -9)
-    (warning,) = evaluate(subcarriers, -13).warnings
-    assert "four-wave mixing" in warning
-    assert not evaluate(PLAN.replace(spacing_ghz=37.5, baud_gbd=32), 0, first_km=1).warnings
+
+def test_the_mixing_of_wide_channels_is_named_or_refused_by_what_it_costs():
+    link, share, cross = full_integral(34, 32, 3, 5)
+    (warning,) = linkopt.evaluate(link, -5).warnings
+    cost_db = float(re.search(r"four-wave mixing.* (\S+) dB", warning)[1])
+    assert cost_db == pytest.approx(to_db(share / cross), abs=0.4)
+    with pytest.raises(InputError, match=r"element 1 .*four-wave mixing.*lower the launch"):
+        linkopt.evaluate(link, 8)
+    spans = [Amplifier(gain_db=1, noise_figure_db=5), Fiber(length_km=80)]
+    line = link.replace(elements=[*link.elements, *spans, spans[0].replace(gain_db=16)])
+    assert not linkopt.evaluate(line, -5).warnings
 
 
 def test_compensated_spans_are_refused_or_named_by_what_adding_in_field_costs():
