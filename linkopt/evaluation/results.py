@@ -20,7 +20,9 @@ from linkopt.physics.light import Spectrum
 _DOUBTFUL_SNR_NLI_DB = 3.0
 _OTHER_TOTAL_DB = 0.1
 _SHORT_DB = 1e-3
-_INTERVAL_DRAWS = 512
+_INTERVAL_DRAWS, _FEWEST_DRAWS = 512, 100
+_MOST_DRAWN_COUPLINGS = 1.5e10
+"""Draws times stages times channels squared. Larger links take fewer draws."""
 _RECEIVED = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
 
 
@@ -142,8 +144,9 @@ class Result:
     @cached_property
     def _quantiles(self) -> dict[str, Float[np.ndarray, "quantiles ..."]]:
         def sample(link: Link) -> Spectrum:
-            seed = link.robust.seed
-            return sample_link(link, count=_INTERVAL_DRAWS, seed=seed, conditions=False)
+            affordable = _MOST_DRAWN_COUPLINGS / (link.layout.size * len(link.frequency_thz) ** 2)
+            count = int(np.clip(affordable, _FEWEST_DRAWS, _INTERVAL_DRAWS))
+            return sample_link(link, count=count, seed=link.robust.seed, conditions=False)
 
         link, spectra = self.link, sample(self.link)
         names = (name for name in _RECEIVED if name != "snr_nli_db")

@@ -120,7 +120,7 @@ def test_the_mixing_of_wide_channels_is_named_or_refused_by_what_it_costs():
         linkopt.evaluate(link, 8)
     spans = [Amplifier(gain_db=1, noise_figure_db=5), Fiber(length_km=80)]
     line = link.replace(elements=[*link.elements, *spans, spans[0].replace(gain_db=16)])
-    assert not linkopt.evaluate(line, -5).warnings
+    assert not linkopt.evaluate(line, -10).warnings
 
 
 def test_compensated_spans_are_refused_or_named_by_what_adding_in_field_costs():
