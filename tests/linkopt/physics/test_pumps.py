@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.constants import h, k
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize
 
 import linkopt
 from benchmarks.brute_force import BruteSpan
@@ -141,6 +141,23 @@ def test_free_pumps_stay_within_their_limits(tmp_path, command):
     gain_db = brute.solve(to_linear(link.launch_dbm), pump_mw).gain_db
     assert result["total_dbm"] == pytest.approx(6 + gain_db, abs=0.02)
     assert result["summary"]["min_gsnr_db"] > linkopt.evaluate(link).summary["min_gsnr_db"]
+
+
+def test_free_pumps_reach_the_optimum_that_scipy_finds():
+    """The last mW gain so little each that a search may stop 0.03 dB short, as if converged."""
+    start_mw = (200, 50, 50)
+    link = pumped(*start_mw, ranged=(0, 300), max_total_pump_mw=900)
+    link = link.replace(launch=Launch(power_dbm=10, min_dbm=10, max_dbm=10))
+
+    def cost_db(pump_mw):
+        changed = link.with_parameters({"fiber": {"pump_power_mw": pump_mw[None]}})
+        return -float(changed.propagate().gsnr_db.min())
+
+    options = {"eps": 1, "ftol": 1e-9, "maxiter": 30}
+    best = minimize(cost_db, start_mw, method="SLSQP", bounds=[(0, 300)] * 3, options=options)
+    result = linkopt.optimize(link)
+    assert result.converged
+    assert result.summary["min_gsnr_db"] > -best.fun - 0.002
 
 
 def test_the_limit_on_free_pumps_lies_just_short_of_a_gain_that_is_refused():

@@ -22,15 +22,15 @@ from linkopt.reporting.sheets import along_csv, settings_csv
 from linkopt.search.variables import Variables
 
 
-@pytest.fixture
-def equalized(chain):
-    link = chain(2, {"total_dbm": 12}, max_output_dbm=12.5)
+def equalized(link):
+    """The link twice, around an equalizer, with every setting free."""
     link = link.replace(elements=[*link.elements, Equalizer(name="=wss"), *link.elements])
     return free_settings(link, "gains", "tilts", "equalizers")
 
 
-def test_a_result_lies_on_its_steps_and_within_its_limits(equalized):
-    smooth, result = optimize(equalized), optimize(with_steps(equalized, 0.1))
+def test_a_result_lies_on_its_steps_and_within_its_limits(chain):
+    link = equalized(chain(2, {"total_dbm": 12}, max_output_dbm=12.5))
+    smooth, result = optimize(link), optimize(with_steps(link, 0.1))
     rows = list(csv.DictReader(io.StringIO(settings_csv(result))))
     tenths = np.array([10 * float(row["value"]) for row in rows])
     assert len(rows) == 24 + 4 * 2 + 24
@@ -40,6 +40,18 @@ def test_a_result_lies_on_its_steps_and_within_its_limits(equalized):
     assert not result.warnings
     assert result.summary == evaluate(result.link).summary
     assert result.summary["min_gsnr_db"] > smooth.summary["min_gsnr_db"] - 0.05
+
+
+def test_steps_cost_little_where_amplifiers_saturate(chain):
+    """No gain on a step makes up for these spans. Rounding in only one way costs 0.09 dB."""
+    costs_db = []
+    for length_km, total_dbm in ((90.1, 10), (90.6, 12), (91.3, 12), (91.4, 12)):
+        link = equalized(chain(2, {"total_dbm": total_dbm}, length_km, max_output_dbm=10))
+        smooth, result = optimize(link), optimize(with_steps(link, 0.1))
+        assert sum("saturation" in text for text in smooth.binding) >= 3
+        assert max(one["input_dbm"] + one["gain_db"] for one in result.amplifiers) < 10.0005
+        costs_db.append(smooth.summary["min_gsnr_db"] - result.summary["min_gsnr_db"])
+    assert np.mean(costs_db) < 0.078
 
 
 def test_the_light_after_every_element_is_in_the_json_and_a_table(chain):
