@@ -21,6 +21,8 @@ HINT_SIGMAS = 3.0
 """A fit to few records bends toward a step and blurs it, so one this clear is worth a trial."""
 _ALIKE, _TIE = 0.995, 4.0
 """Two causes are not told apart if their effects correlate so, or their χ² lie this close."""
+_SPILL = 0.1
+"""A step is of one band if the other channels moved by less than this share of it, or by noise."""
 _NEIGHBORS, _STRAY_SIGMAS = 5, 4.0
 _BROKEN_DB, _BROKEN_TIMES = 0.6, 8.0
 """A record is broken if it misses by this much, and by so many times the usual miss."""
@@ -134,6 +136,8 @@ class Step(NamedTuple):
     monitor: int | None
     """If there is no suspect: the monitor that alone has changed."""
     size_db: float
+    in_band: bool = False
+    """Whether the suspects are amplifiers of one band, and only their own channels moved."""
 
     @property
     def cause(self) -> tuple[int, bytes, int | None]:
@@ -181,20 +185,34 @@ def find_step(
     since = moments[clarity.argmax()]
     pull, precision = np.array([one.step(since) for one in series]).T
     causes = _causes(problem, weights, readings, series)
+    parts, count = problem.parts, len(problem.parts.fiber)
+    levels, _, bands = causes[: 3 * count].reshape(3, count, -1)
+    for place in range(count):
+        if not (parts.banded[place] and _spares(bands[place], levels[place], pull, precision)):
+            bands[place] = 0
     known = causes**2 @ precision + 1e-9
     size_db, score = causes @ pull / known, (causes @ pull) ** 2 / known
     best = int(score.argmax())
     if score[best] < sigmas**2 or abs(size_db[best] * causes[best]).max() < _LEAST_STEP_DB:
         return None
     alike = abs((causes * precision) @ causes[best]) > _ALIKE * np.sqrt(known * known[best])
-    parts, count = problem.parts, len(problem.parts.fiber)
     tied = alike | (score > score[best] - _TIE)
     suspects = tied[:count] | tied[count : 2 * count]
     if not suspects.any():
-        return Step(int(since), suspects, best - 2 * count, size_db[best])
+        if (amplifiers := tied[2 * count : 3 * count]).any():
+            return Step(int(since), amplifiers, None, size_db[best], in_band=True)
+        return Step(int(since), suspects, best - 3 * count, size_db[best])
     if (suspects & ~parts.amplifier).any():  # Connectors and cables change more often than gains.
         suspects &= ~parts.amplifier
     return Step(int(since), suspects, None, size_db[best])
+
+
+def _spares(band: np.ndarray, level: np.ndarray, pull: np.ndarray, precision: np.ndarray) -> bool:
+    """Whether a step left the channels outside a band alone, as a bend in a fiber would not."""
+    both = np.array([band, level - band])
+    covariance = np.linalg.pinv((both * precision) @ both.T)
+    inside_db, outside_db = abs(covariance @ both @ pull)
+    return outside_db < _SPILL * inside_db + HINT_SIGMAS * np.sqrt(abs(covariance[1, 1]))
 
 
 def _series(
@@ -223,13 +241,14 @@ def _series(
 def _causes(
     problem: LineProblem, weights: Weighting, readings: Readings, series: Sequence[_Series]
 ) -> Float[np.ndarray, "causes series"]:
-    """The effect of 1 dB of loss in each element, of a slope in it, and of a monitor's tap."""
+    """The effects of each element's loss, its slope and its loss in its band, and of each tap."""
     rows = np.array([one.row for one in series])
     cotangents = np.array([one.cotangent for one in series])
     loss = problem.monitors.gradients(problem.change(weights), readings, rows, cotangents)[LOSS]
     shapes = np.vstack([problem.parts.level, problem.parts.slope])
+    bands = (loss * problem.parts.band).sum(-1).T
     taps = readings.monitor[rows] == np.arange(len(problem.member))[:, None]
-    return np.vstack([*(loss @ shapes.T).T, -(taps * cotangents.sum(1))])
+    return np.vstack([*(loss @ shapes.T).T, bands, -(taps * cotangents.sum(1))])
 
 
 def tap_term(problem: LineProblem, step: Step) -> Term:

@@ -90,6 +90,8 @@ def changes(state: State, errors: np.ndarray) -> list[dict[str, Any]]:
     for step, terms in sorted(state.changes, key=lambda change: change.step.since):
         total_db: Any = sum(effect(term, weights[:, parts[id(term)]]).sum(-2) for term in terms)
         total_db = link.grid.on_channels(total_db) if step.monitor is None else total_db
+        if step.in_band:
+            total_db = total_db[:, (served := problem.parts.served[step.suspects].any(0))]
         loss_db, tilt_db = float(total_db[0].mean()), float(total_db[0, -1] - total_db[0, 0])
         record = survey.readings.record[survey.readings.moment.searchsorted(step.since)]
         time = str(survey.data.time[record].astype("datetime64[s]")) if survey.timed else None
@@ -100,6 +102,9 @@ def changes(state: State, errors: np.ndarray) -> list[dict[str, Any]]:
         if step.monitor is None:
             names = [link.elements[place].name or link.label(place) for place in places]
             subject = names[0] if len(names) == 1 else f"the line from {names[0]} to {names[-1]}"
+            if step.in_band:
+                low_thz, high_thz = link.frequency_thz[served][[0, -1]]
+                subject += f", for {low_thz:g} to {high_thz:g} THz,"
         else:
             subject = f"the monitor of {survey.monitors[step.monitor].label(link)}"
         found.append(row | {"text": _change_text(subject, row)})

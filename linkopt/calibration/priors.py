@@ -80,6 +80,13 @@ class Parts:
         self.level = np.ones((1, len(self._frequency_thz)))
         self.slope = self._frequency_thz[None] - np.mean(self._band_thz)
         self.slope /= max(np.ptp(self._band_thz) / 2, 2)
+        channel_thz = link.frequency_thz
+        served = [np.isin(channel_thz, own.channels_thz(channel_thz)) for own in link.elements]
+        self.served = np.array(served)
+        """The channels on which each element acts."""
+        self.banded = np.array([not own.all() for own in served])
+        self.band = self.served[:, abs(self._frequency_thz[:, None] - channel_thz).argmin(1)]
+        """The same for the bins."""
 
     def having(self, key: str) -> np.ndarray:
         """The elements in which a number is not 0."""
@@ -124,6 +131,9 @@ def _losses(parts: Parts, survey: Survey) -> Iterator[Term]:
     yield Term(LOSS, 0.15 * fiber[None], shape, 3, anchor=1)
     yield Term(LOSS, 0.15 * parts.each(passive), shape, anchor=1)
     yield Term(LOSS, 0.1 * parts.each(amplifier, _LEVELS), level)
+    for band in np.unique(parts.band[parts.banded], axis=0):
+        own = parts.each((parts.band == band).all(1), _LEVELS)
+        yield Term(LOSS, 0.3 * own, level * band, 8, anchor=_OPEN)
     yield Term(LOSS, 0.03 * amplifier[None], ripple, 6, anchor=_OPEN)
     if parts.stretch[-1] and survey.reads(Quantity.SPECTRUM):
         yield Term(LOSS, 0.03 * parts.each(amplifier, 1), ripple, 6, anchor=_OPEN)
@@ -219,12 +229,16 @@ def place_terms(
     ]
 
 
-def change_terms(parts: Parts, suspects: np.ndarray, size_db: float, since: int) -> list[Term]:
-    """A step in the loss of one or other of some elements."""
+def change_terms(
+    parts: Parts, suspects: np.ndarray, in_band: bool, size_db: float, since: int
+) -> list[Term]:
+    """A step in the loss of one or other of some elements, for all channels or for their own."""
+    band = parts.band[suspects].any(0) | (not in_band)
     scale_db = max(abs(size_db), 0.5) / np.sqrt(suspects.sum())
     spread = suspects[None] / suspects.sum()
+    each = scale_db * parts.each(suspects, _LEVELS)
     return [
-        Term(LOSS, scale_db * parts.each(suspects, _LEVELS), parts.level, 4, False, since=since),
-        Term(LOSS, 0.3 * spread, parts.slope, 10, since=since),
-        Term(LOSS, 0.1 * spread, parts.bumps(), 10, since=since),
+        Term(LOSS, each, band * parts.level, 4, False, since=since),
+        Term(LOSS, 0.3 * spread, band * parts.slope, 10, since=since),
+        Term(LOSS, 0.1 * spread, band * parts.bumps(), 10, since=since),
     ]

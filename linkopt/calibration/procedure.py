@@ -109,7 +109,7 @@ def _with_step(state: State, step: faults.Step | None) -> State | None:
     if step is None or step.cause in known or len(known) >= MAX_CHANGES:
         return None
     if step.monitor is None:
-        terms = change_terms(problem.parts, step.suspects, step.size_db, step.since)
+        terms = change_terms(problem.parts, step.suspects, step.in_band, step.size_db, step.since)
     else:
         terms = [faults.tap_term(problem, step)]
     problem = problem.with_terms([*problem.terms, *terms])

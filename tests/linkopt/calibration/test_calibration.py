@@ -17,7 +17,7 @@ from benchmarks.true_results import with_losses
 from edfa_jax import InputError, Measurements
 from edfa_jax.units import nm_to_thz, total_dbm
 from linkopt import Amplifier, Channels, Fiber, Link
-from linkopt.calibration import procedure
+from linkopt.calibration import fitting, procedure
 
 GRID_THZ = 191.4 + 0.1 * np.arange(48)
 LINK = Link(
@@ -202,6 +202,23 @@ def test_a_change_is_found_in_time_and_place_and_a_broken_reading_is_named(timed
     assert change["elements"] == [5] and moment in change["text"]
     assert change["loss_db"] == pytest.approx(0.7, abs=0.08) and result.left_out == ["row 14"]
     assert miss_db(result.link, lossy(4, 0.7)) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("loss_db", "first_day", "place"), [((1.5, 0), 0, 1), ((1.5, 0), 4, 1), ((1.5, 0.7), 4, 0)]
+)
+def test_a_loss_of_one_band_is_its_amplifiers(monkeypatch, loss_db, first_day, place):
+    monkeypatch.setattr(fitting, "find_learners", lambda *_: ())  # Models are slow to compile.
+    thz = np.r_[187:191, 192:196].astype(float)
+    bands = [Amplifier(gain_db=18, noise_figure_db=5, band_thz=(x, x + 5)) for x in (186, 191)]
+    physics = linkopt.Physics(raman=False, nonlinear=False)
+    link = Link(Channels(frequency_thz=thz), [Fiber(length_km=90), *bands], physics=physics)
+    lost_db = np.outer(np.arange(8) >= first_day, np.repeat(loss_db, 4))
+    read_dbm = np.random.default_rng(0).normal(0, 0.03, (8, 8)) - lost_db
+    result = linkopt.calibrate(link, Measurements.from_arrays(thz, np.zeros((8, 8)), read_dbm))
+    assert [row["elements"] for row in result.changes] == [[place + 1]] * (first_day > 0)
+    np.testing.assert_allclose(result.loss_db.sum(0), lost_db[-1], atol=0.1)
+    assert result.loss_db[place, :4].mean() > 1  # A loss that was always there is partly shared.
 
 
 def test_a_repaired_loss_leaves_no_doubt_of_its_place():
