@@ -5,15 +5,33 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from edfa_jax.errors import InputError
 from linkopt.cascade.link import Link
+from linkopt.evaluation.review import observe, review
 from linkopt.physics.light import Spectrum
+
+_LEAST_LIVE_SHARE = 0.25
+"""Fewer in `fixed_thz` are pinned in a new plan: no launch could hide the rest from them."""
 
 
 def before_adding(link: Link) -> Link | None:
     """The link as it is lit now, if it adds channels beside live ones."""
     if not link.loading.added.any():
         return None
-    return link.with_load(link.loading.lit_before)
+    before = link.with_load(link.loading.lit_before)
+    if is_pinned(link):
+        try:
+            review(before, observe(before))
+        except InputError:  # So few channels could not run alone, so they are not alone now.
+            return None
+    return before
+
+
+def is_pinned(link: Link) -> bool:
+    """Whether a few channels are fixed in a new plan, with no word that the rest are added."""
+    launch, loading = link.launch, link.loading
+    few = loading.live.sum() < _LEAST_LIVE_SHARE * loading.counted.sum()
+    return bool(few and not (launch.added_thz or launch.live_change_db))
 
 
 def survivors(before: Link, after: Link) -> Bool[np.ndarray, " channels"]:

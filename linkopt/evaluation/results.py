@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from edfa_jax.errors import located
 from edfa_jax.units import total_dbm
 from linkopt.cascade.draws import sample_link
 from linkopt.cascade.link import Link
@@ -192,7 +193,8 @@ def measure_result(link: Link, before: Link | None) -> Result:
     seen = observe(link)
     tables, warnings = review(link, seen)
     if before is not None:
-        earlier = review(before, observe(before)).warnings
+        with located("under the earlier load"):
+            earlier = review(before, observe(before)).warnings
         warnings += [f"under the earlier load, {text}" for text in earlier if text not in warnings]
     received = {name: on_lit(link, getattr(seen.received, name)) for name in _RECEIVED}
     result = Result(link, **received, along=seen.along, tables=tables, warnings=[], before=before)

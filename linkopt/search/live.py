@@ -6,13 +6,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from linkopt.cascade.link import Link
-from linkopt.evaluation.loads import before_adding
+from linkopt.evaluation.loads import before_adding, is_pinned
 from linkopt.evaluation.results import Result
 from linkopt.evaluation.review import observe
 
 DEFAULT_LIMIT_DB = 0.5
-_LEAST_LIVE_SHARE = 0.25
-"""Fewer in `fixed_thz` are pinned in a new plan: no launch could hide the rest from them."""
 _RESERVE = (0.1, 0.8)
 """The least and the most of the limit that goes to the models' errors."""
 
@@ -31,10 +29,7 @@ class Hold(NamedTuple):
     @classmethod
     def of(cls, link: Link) -> Self | None:
         launch, loading = link.launch, link.loading
-        asked = launch.added_thz or launch.live_change_db
-        many = loading.live.sum() >= _LEAST_LIVE_SHARE * loading.counted.sum()
-        before = before_adding(link)
-        if before is None or not (asked or many):
+        if is_pinned(link) or (before := before_adding(link)) is None:
             return None
         limit_db, was = launch.live_change_db or DEFAULT_LIMIT_DB, observe(before).received
         signal_dbm, gsnr_db = np.array([was.signal_dbm, was.gsnr_db], float)
