@@ -79,14 +79,20 @@ def _level(problem: Problem, request: Request) -> Outcome:
         return held
     released = _release_total(held, request)
     # With neither feasible both scores are -inf, and the stated limits are the conflict.
-    if released.best.score < held.best.score + _SAME_DB:
-        return held
+    return held if released.best.score < held.best.score + _SAME_DB else released
+
+
+def moved_notes(problem: Problem, launch_dbm: np.ndarray) -> list[str]:
+    """Say so if the total was released, and the launch that is handed out has another."""
+    if problem.objective.goal is not Goal.LEVEL or problem.total_dbm is not None:
+        return []
+    link = problem.link
+    given, moved = (total_dbm(one[link.loading.lit]) for one in (link.launch_dbm, launch_dbm))
     note = (
-        f"the total launch moved from the given {problem.total_dbm:.2f} to "
-        f"{total_dbm(released.launch_dbm):.2f} dBm, where the limits allow a more even result. "
-        "State `total_dbm` to hold it."
+        f"the total launch moved from the given {given:.2f} to {moved:.2f} dBm, where the limits "
+        "allow a more even result. State `total_dbm` to hold it."
     )
-    return released._replace(notes=(note,))
+    return [note] if abs(moved - given) > _SAME_DB else []
 
 
 def _release_total(held: Outcome, request: Request) -> Outcome:

@@ -16,7 +16,7 @@ from linkopt.objectives.base import Attempt
 from linkopt.objectives.registry import choose_objective
 from linkopt.physics.light import Spectrum
 from linkopt.search.drawn import fresh_judge
-from linkopt.search.level import Outcome, Request, search, search_at
+from linkopt.search.level import Outcome, Request, moved_notes, search, search_at
 from linkopt.search.live import unheld_notes
 from linkopt.search.optimum import Baseline, Optimum
 from linkopt.search.problem import Problem, Progress, Verdict
@@ -68,10 +68,15 @@ def optimize(
     if robust and outcome.best.feasible and is_uncertain(link):
         choice = _over_draws(outcome.problem, choice, max_iterations)
     choice = _no_worse_than_baselines(outcome, choice)
-    if kept := vouch(outcome.problem, choice.point, choice.judge):
+    kept = vouch(outcome.problem, choice.point, choice.judge)
+    if not kept and outcome.problem.variables.step.any():
+        # Rounding gives up part of the gain, and what is left must beat the errors too.
+        choice = _on_steps(outcome.problem, choice)
+        kept = vouch(outcome.problem, choice.point, choice.judge)
+    if kept:
         outcome = outcome._replace(notes=outcome.notes + kept.notes)
-        return _optimum(outcome, choice._replace(point=kept.point))
-    return _optimum(outcome, _on_steps(outcome.problem, choice))
+        choice = choice._replace(point=kept.point)
+    return _optimum(outcome, choice)
 
 
 def _start(problem: Problem, start_dbm: Any) -> Point | None:
@@ -143,8 +148,6 @@ def _no_worse_than_baselines(outcome: Outcome, choice: _Choice) -> _Choice:
 
 
 def _on_steps(problem: Problem, choice: _Choice) -> _Choice:
-    if not problem.variables.step.any():
-        return choice
     rounded = [_rounded(problem, *one) for one in [(choice.point, choice.program), *choice.rivals]]
     points = [point for point, misses_db in rounded if misses_db.max(initial=0) <= FEASIBLE_DB]
     if not points:
@@ -202,7 +205,8 @@ def _baseline(problem: Problem, point: Point) -> Baseline:
 
 
 def _notes(problem: Problem, choice: _Choice, result: Result) -> list[str]:
-    notes = [] if problem.hold else unheld_notes(result)
+    notes = moved_notes(problem, choice.point[problem.variables.is_launch])
+    notes += [] if problem.hold else unheld_notes(result)
     if not choice.converged:
         notes.append(
             f"the search stopped after {choice.iterations} iterations without converging. This "

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.optimize import brentq
 
 from edfa_jax.errors import InputError, located
 from edfa_jax.units import total_dbm
@@ -22,6 +23,7 @@ FLOOR_DBM, CEILING_DBM = -60.0, 25.0
 MAX_VARIABLES = 20_000
 BINDING_DB = 0.005
 """A limit that is nearer than this has been reached."""
+_EXACT_DB = 1e-5
 
 
 class Movable(NamedTuple):
@@ -69,11 +71,27 @@ class Variables:
     @property
     def stated(self) -> Point:
         """The given point, moved into the variables' limits and to any stated total."""
-        point, total = np.clip(self.given, self.lower, self.upper), self.link.launch.total_dbm
-        if total is not None:
-            shift_db = total - total_dbm(point[self.is_launch][self.link.loading.lit])
-            point = np.clip(point + shift_db * self.is_launch, self.lower, self.upper)
-        return point
+        return self.at_total(self.link.launch.total_dbm)
+
+    def at_total(self, total: float | None) -> Point:
+        """The given point within the variables' limits, with its launch shifted to any total."""
+        point, lit = np.clip(self.given, self.lower, self.upper), self.link.loading.lit
+        if total is None:
+            return point
+
+        def shifted(shift_db: float) -> Point:
+            return np.clip(point + shift_db * self.is_launch, self.lower, self.upper)
+
+        def excess_db(shift_db: float) -> float:
+            return float(total_dbm(shifted(shift_db)[self.is_launch][lit])) - total
+
+        # Channels that are held, or at a limit, leave their share of the shift to the others.
+        plain_db = -excess_db(0)
+        if abs(excess_db(plain_db)) < _EXACT_DB:
+            return shifted(plain_db)
+        far_db = np.copysign(CEILING_DBM - FLOOR_DBM, plain_db)
+        reachable = excess_db(far_db) * plain_db > 0
+        return shifted(brentq(excess_db, 0, far_db) if reachable else far_db)
 
     def within(self, point: Point) -> bool:
         """Whether every variable is within its limits."""

@@ -27,6 +27,8 @@ _STRAIGHT_DB = 0.05
 """A launch within this of a straight line has not been tuned channel by channel."""
 _CLEAR = 2.0
 """A spread of this many times the amplifiers' summed held-out errors is the line's own."""
+_NUDGES_DB = (0, -0.02, 0.02, -0.05, 0.05, -0.1, 0.1, -0.2, 0.2)
+"""A launch that was tuned up to a limit may lie just past it, as the models see it."""
 _UNJUDGED = "cannot judge the given launch, so the best one found may be worse"
 _AFRESH = " If the launch was not tuned on the line, start from a flat one, with flat equalizers."
 
@@ -45,37 +47,51 @@ def vouch(problem: Problem, point: Point, judge: Judge) -> Kept | None:
 
     A model with no structure is refused where the given point cannot be kept either.
     """
-    link, given = problem.link, snapped(problem.variables.stated, problem.variables.step)
+    link, variables = problem.link, problem.variables
+    stated = variables.at_total(problem.total_dbm)
+    given = snapped(stated, variables.step)
     if not (any(link.makes) or link.posterior) or np.array_equal(point, given):
         return None
     rough = [site for site in link.sites if site.make and not site.make.structured]
     shaped = _is_shaped(link)
     if not (rough or shaped or _is_nearly_level(problem, given)):
         return None
-    if not _may_stay(problem, given):
+    if (allowed := _within_limits(problem, stated)) is None:
         if rough and (reason := _UNJUDGED if shaped else _doubt(problem, given, point, judge)):
             raise InputError(
                 f"{link.where(rough[0].label)}: its model holds only on the input shapes that it "
                 f"was trained on, and {reason}. Train a `physics` or `mlp` model.{_AFRESH * shaped}"
             )
         return None
+    given = allowed
     if _gain_db(problem, given, point, judge) < _NO_GAIN_DB:
         return Kept(given)
     if reason := _doubt(problem, given, point, judge):
+        moved_db = abs(given - variables.given).max()
+        moved = f", but for up to {moved_db:.2f} dB to meet limits and steps"
         note = (
-            f"the given launch and settings are kept: {reason}. To gain more, read the far end at "
-            f"this launch and run `linkopt calibrate`.{_AFRESH * shaped}"
+            f"the given launch and settings are kept{moved * bool(moved_db >= _NO_GAIN_DB)}: "
+            f"{reason}. To gain more, read the far end at this launch and run `linkopt calibrate`."
+            f"{_AFRESH * shaped}"
         )
         return Kept(given, (note,))
     return None
 
 
-def _may_stay(problem: Problem, given: Point) -> bool:
-    """Whether it meets the limits. On steps, a total holds only as nearly as one step allows."""
-    aim = problem.aim(problem.objective, problem.wishes)
-    slack_db = problem.values(aim, given)[1][problem.limits.equalities :]
-    stated = problem.judge(aim, problem.variables.stated)
-    return stated.meets_limits and bool((slack_db > -FEASIBLE_DB).all())
+def _within_limits(problem: Problem, stated: Point) -> Point | None:
+    """The point on its steps, a little lower or higher if a limit needs that. None if that fails.
+
+    On steps, a total holds only as nearly as one step allows.
+    """
+    aim, variables = problem.aim(problem.objective, problem.wishes), problem.variables
+    for nudge_db in _NUDGES_DB if problem.total_dbm is None else (0,):
+        point = np.clip(stated + nudge_db * variables.is_launch, variables.lower, variables.upper)
+        stepped = snapped(point, variables.step)
+        if problem.judge(aim, point).meets_limits:
+            slack_db = problem.values(aim, stepped)[1][problem.limits.equalities :]
+            if (slack_db > -FEASIBLE_DB).all():
+                return stepped
+    return None
 
 
 def _score(problem: Problem, point: Point) -> float:

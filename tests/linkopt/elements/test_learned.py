@@ -91,9 +91,12 @@ def tuned_dbm():
     return launch_dbm
 
 
-def test_what_was_tuned_on_the_line_is_kept_and_a_poor_launch_is_not(flat_data, tuned_dbm):
-    plain = line(edfa_jax.train(flat_data))
+@pytest.fixture(scope="module")
+def plain(flat_data):
+    return line(edfa_jax.train(flat_data))
 
+
+def test_what_was_tuned_on_the_line_is_kept_and_a_poor_launch_is_not(plain, tuned_dbm):
     def optimized(launch_dbm, attenuation_db=0):
         elements = [linkopt.Equalizer(attenuation_db=attenuation_db), *plain.elements]
         best = linkopt.optimize(plain.replace(elements=elements).with_launch(launch_dbm), "flat")
@@ -105,6 +108,31 @@ def test_what_was_tuned_on_the_line_is_kept_and_a_poor_launch_is_not(flat_data, 
     launch_dbm, kept = optimized(4)
     assert 0.1 < np.ptp(line(BENCH).propagate(np.array(launch_dbm)).signal_dbm) < 1 and not kept
     assert optimized(launch_dbm) == (pytest.approx(launch_dbm), False)
+
+
+def test_a_tuned_launch_just_past_a_limit_is_moved_no_further_than_needed(plain, tuned_dbm):
+    total_dbm, top_dbm = 10 * np.log10(np.sum(10 ** (tuned_dbm / 10))), tuned_dbm.max()
+    link = plain.replace(elements=[linkopt.Equalizer(attenuation_db=0), *plain.elements])
+
+    def optimized(link, **limits):
+        best = linkopt.optimize(link.replace(launch=Launch(power_dbm=tuned_dbm, **limits)), "flat")
+        assert np.ptp(line(BENCH).propagate(best.launch_dbm).signal_dbm) < 0.1
+        return best.summary["total_launch_dbm"], " ".join(best.warnings)
+
+    floor_dbm = top_dbm - 20 * (tuned_dbm < top_dbm)
+    total, _ = optimized(link, total_dbm=total_dbm - 0.03, min_dbm=floor_dbm)
+    assert total == pytest.approx(total_dbm - 0.03, abs=1e-3)
+    total, said = optimized(link, max_dbm=top_dbm - 0.04)
+    assert "kept, but for up to 0.04 dB" in said
+    assert "moved from" not in said or f"to {total:.2f} dBm" in said
+
+
+def test_a_pinned_channel_is_not_refused_for_what_it_would_do_alone(plain):
+    pinned = Launch(power_dbm=4, fixed_thz=[GRID_THZ[3]])
+    result = linkopt.evaluate(plain.replace(launch=pinned))
+    np.testing.assert_allclose(result.gsnr_db, linkopt.evaluate(plain).gsnr_db, atol=1e-4)
+    with pytest.raises(InputError, match=r"under the earlier load.*breaks down"):
+        linkopt.evaluate(plain.replace(launch=pinned.replace(live_change_db=1)))
 
 
 def test_a_network_that_recorded_no_shapes_is_not_optimized():
