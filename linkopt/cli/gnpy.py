@@ -158,8 +158,9 @@ def export_gnpy_network(
         The network that the link was imported from, to put the settings into. Give the import's
         other options too. Left out, the network describes the link alone.
     """
+    loaded = linkopt.load(link)
     done = linkopt.export_gnpy_network(
-        linkopt.load(link),
+        loaded,
         output,
         topology,
         equipment=equipment,
@@ -168,9 +169,10 @@ def export_gnpy_network(
         insert_amplifiers=not no_insert_edfas,
         power_dbm=power_dbm,
     )
+    worst_db = done.gsnr_db[loaded.loading.counted[loaded.loading.lit]].min()
     report(
         json,
-        f"Wrote {output}. GNPy finds a worst GSNR of {done.gsnr_db.min():.2f} dB there, within "
+        f"Wrote {output}. GNPy finds a worst GSNR of {worst_db:.2f} dB there, within "
         f"{done.gnpy_difference_db:.2f} dB of the link under GNPy's conventions. To see it:\n"
         + shlex.join(done.command),
         output=str(output),

@@ -157,6 +157,10 @@ class Element(Part):
             if f"optimize_{key}" in fields
         }
 
+    def launch_settings(self, site: Site, launch_dbm: np.ndarray) -> dict[str, np.ndarray]:
+        """What an operator also sets for each channel, because it follows from the launch."""
+        return {}
+
     def setting_thz(self, site: Site, key: str) -> np.ndarray | None:
         """The frequency of each value of a setting that is a list."""
         return site.grid.channel_thz if self.is_curve(key) else None

@@ -89,6 +89,12 @@ class Equalizer(Element):
             del numbers["attenuation_db"]
         return numbers
 
+    def launch_settings(self, site: Site, launch_dbm: np.ndarray) -> dict[str, np.ndarray]:
+        if self.launch_reference_dbm is None:
+            return {}
+        reference_dbm = site.grid.on_channels(site.grid.sample(self.launch_reference_dbm))
+        return {"target_offset_db": launch_dbm - np.asarray(reference_dbm)}
+
     def search_notes(self) -> Iterator[str]:
         fixed = self.launch_reference_dbm is None and not self.optimize_target_dbm
         if self.target_dbm is not None and fixed:

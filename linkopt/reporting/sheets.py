@@ -46,6 +46,9 @@ def _settings(result: Result) -> Iterator[list[object]]:
             places = [""] if at_thz is None else at_thz.round(6).tolist()
             for place, value in zip(places, np.ravel(values), strict=True):
                 yield [*names, key, place, _cell(value)]
+        for key, values in site.element.launch_settings(site, result.launch_dbm).items():
+            for thz, value in zip(frequencies, values, strict=True):
+                yield [*names, key, thz, _cell(value)]
 
 
 def _elements(result: Result) -> list[list[object]]:

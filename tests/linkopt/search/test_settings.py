@@ -54,6 +54,18 @@ def test_steps_cost_little_where_amplifiers_saturate(chain):
     assert np.mean(costs_db) < 0.078
 
 
+def test_the_table_gives_the_targets_that_follow_the_launch(chain, plan):
+    link = chain(2, {"power_dbm": np.linspace(-2, 3, 24), "dark_thz": [193]})
+    roadm = Equalizer(target_dbm=-20, launch_reference_dbm=-1)
+    result = evaluate(link.replace(elements=[*link.elements, roadm, *link.elements]))
+    target_dbm = dict.fromkeys(plan.grid_thz().round(6), 0.0)
+    for row in csv.DictReader(io.StringIO(settings_csv(result))):
+        if row["type"] == "equalizer":
+            target_dbm[float(row["frequency_thz"])] += float(row["value"] or "nan")
+    leaving_dbm = result.to_dict()["along"]["total_dbm"][4]
+    np.testing.assert_allclose(list(target_dbm.values()), leaving_dbm, atol=1e-3)
+
+
 def test_the_light_after_every_element_is_in_the_json_and_a_table(chain):
     link = chain(2, {"dark_thz": [193]})
     result, spectra = evaluate(link), link.spectra()

@@ -144,3 +144,15 @@ def test_a_link_from_another_network_is_refused(kit, mesh):
     with pytest.raises(InputError, match=r"Fiber 1.*has no element of this name"):
         linkopt.export_gnpy_network(link, kit.folder / "out", mesh)
     assert not (kit.folder / "out").exists()
+
+
+def test_the_printed_worst_gsnr_leaves_out_idle_channels(chain, plan, tmp_path, command):
+    power_dbm = np.where(plan.grid_thz().round(3) == 194, -9.0, 0)
+    link = chain(2, {"power_dbm": power_dbm, "dark_thz": [193], "idle_thz": [194]})
+    link = link.replace(physics=linkopt.Physics(conventions="gnpy"))
+    linkopt.save(link, tmp_path / "link.toml")
+    _, text, _ = command(
+        "linkopt", "export-gnpy-network", tmp_path / "link.toml", "-o", tmp_path / "out"
+    )
+    printed_db = float(text.split("worst GSNR of ")[1].split()[0])
+    assert printed_db == pytest.approx(linkopt.evaluate(link).summary["min_gsnr_db"], abs=0.05)
