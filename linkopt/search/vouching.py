@@ -84,13 +84,15 @@ def _within_limits(problem: Problem, stated: Point) -> Point | None:
     On steps, a total holds only as nearly as one step allows.
     """
     aim, variables = problem.aim(problem.objective, problem.wishes), problem.variables
-    for nudge_db in _NUDGES_DB if problem.total_dbm is None else (0,):
+    held = problem.total_dbm is not None
+    if held and not problem.judge(aim, stated).meets_limits:
+        return None
+    # With the total held, a nudge only makes up for rounding upward.
+    for nudge_db in (one for one in _NUDGES_DB if one <= 0 or not held):
         point = np.clip(stated + nudge_db * variables.is_launch, variables.lower, variables.upper)
-        stepped = snapped(point, variables.step)
-        if problem.judge(aim, point).meets_limits:
-            slack_db = problem.values(aim, stepped)[1][problem.limits.equalities :]
-            if (slack_db > -FEASIBLE_DB).all():
-                return stepped
+        point = snapped(point, variables.step)
+        if (problem.values(aim, point)[1][problem.limits.equalities :] > -FEASIBLE_DB).all():
+            return point
     return None
 
 

@@ -127,6 +127,17 @@ def test_a_tuned_launch_just_past_a_limit_is_moved_no_further_than_needed(plain,
     assert "moved from" not in said or f"to {total:.2f} dBm" in said
 
 
+def test_a_tuned_launch_that_would_round_past_a_limit_is_rounded_down(flat_data, tuned_dbm):
+    plain = line(edfa_jax.train(flat_data[flat_data.total_input_dbm < -2]))
+    # Beyond the measured range the given launch is itself the limit, and all channels round up.
+    given_dbm = np.round(tuned_dbm, 1) - 0.04
+    elements = [linkopt.Equalizer(attenuation_db=0), *plain.elements]
+    link = plain.replace(elements=elements, launch=Launch(power_dbm=given_dbm, step_db=0.1))
+    best = linkopt.optimize(link, "flat")
+    assert any("above the measured range" in text for text in best.warnings)
+    np.testing.assert_allclose(best.launch_dbm, given_dbm - 0.06, atol=1e-4)
+
+
 def test_a_pinned_channel_is_not_refused_for_what_it_would_do_alone(plain):
     pinned = Launch(power_dbm=4, fixed_thz=[GRID_THZ[3]])
     result = linkopt.evaluate(plain.replace(launch=pinned))
