@@ -21,7 +21,7 @@ def check_elements(elements: Sequence[object]) -> None:
 
 
 def repeat(
-    group: Sequence[Element], *, count: int | None = None, units: Sequence[str] = ()
+    group: Sequence[Element], *, count: int | None = None, units: Sequence[str] | None = None
 ) -> list[Element]:
     """Repeat a group `count` times, or until `units` are used up.
 
@@ -37,7 +37,7 @@ def repeat(
         count = len(units) // sum(takers)
     if count < 1 or not 0 < count * len(group) <= MAX_ELEMENTS:
         raise InputError(f"a repeated group must give 1 to {MAX_ELEMENTS} elements.")
-    if len(units) > count * sum(takers):
+    if units and len(units) > count * sum(takers):
         raise InputError(f"`count` leaves some of the {len(units)} `units` unused. Raise it.")
     elements = list(group) * count
     if units:
