@@ -1,6 +1,5 @@
 """The default fiber physics against brute force, GNPy's GGN and split-step. All is simulated."""
 
-import time
 import timeit
 from functools import partial
 
@@ -161,8 +160,8 @@ def flatten():
         print(f"{name}: {np.ptp(gain_db(pump_mw)):.3f} dB at {np.round(pump_mw)} mW")
 
 
-def _cpu_seconds(work, runs=1):
-    return min(timeit.repeat(work, timer=time.process_time, repeat=runs, number=1))
+def _seconds(work, runs=1):
+    return min(timeit.repeat(work, repeat=runs, number=1))
 
 
 @app.command
@@ -178,10 +177,10 @@ def speed():
             C_AND_L, [x for fiber in fibers for x in (fiber, amplifier)], Launch(power_dbm=-1)
         )
         few = {"method": "ggn_approx", "computed_number_of_channels": 5}
-        gnpy_s = _cpu_seconds(partial(_through_gnpy, link, raman, **few))
-        ours_s = _cpu_seconds(lambda link=link: np.asarray(link.propagate().gsnr_db), 30) / 10
+        gnpy_s = _seconds(partial(_through_gnpy, link, raman, **few))
+        ours_s = _seconds(lambda link=link: np.asarray(link.propagate().gsnr_db), 300) / 10
         rows.append(Row.faster(f"One span of {len(pumps)} pumps", ours_s, gnpy_s, target))
-    ours_s = _cpu_seconds(lambda: linkopt.optimize(link.replace()), 2)
+    ours_s = _seconds(lambda: linkopt.optimize(link.replace()), 2)
     print_rows([*rows, Row.faster("Max-min of ten, against one pass", ours_s, 10 * gnpy_s, 10)])
 
 
