@@ -71,8 +71,11 @@ def time_jobs(size, seed):
 
 
 def print_jobs(seed=0):
-    rows = [row for size in SIZES for row in time_jobs(size, seed)]
-    print_table(("job", "input", "Python, s", "command, s", "peak, MB"), rows)
+    for size in SIZES:
+        print_table(
+            ("job", "input", "Python, s", "command, s", "peak, MB"), [*time_jobs(size, seed)]
+        )
+        print(flush=True)
 
 
 if __name__ == "__main__":
