@@ -16,6 +16,7 @@ from benchmarks.brute_force import BruteSpan
 from benchmarks.gnpy_line import gnpy_fiber
 from benchmarks.random_spans import errors_db, fiber_of, random_span, split_result
 from benchmarks.timing import Row, print_rows
+from benchmarks.whole_integral import noise_share
 from edfa_jax.terminal import print_table
 from edfa_jax.units import to_db, to_linear
 from linkopt import Amplifier, Channels, Fiber, Launch, Link, Physics, Pump
@@ -129,6 +130,41 @@ def simulation(draws: int = 6):
         cells = (f"{row.mean():+.2f} ({row.min():+.2f} to {row.max():+.2f})" for row in excess_db)
         rows.append((f"{spans} of 80 km, {kind}", *cells))
     print_table(("spans", "at the centers, dB", "matched filter, dB"), rows)
+
+
+@app.command
+def narrow(seed: int = 0, count: int = 24):
+    """The error against the whole integral, for subcarriers on random spans and loads."""
+    random, errors = np.random.default_rng(seed), []
+    for _ in range(count):
+        baud_gbd, size = random.choice([2, 4, 8, 16]), random.choice([4, 8, 16])
+        place = np.arange(size * random.integers(2, 16))
+        step_thz, gap = baud_gbd * random.uniform(1.02, 1.3) / 1e3, random.uniform(0, 4)
+        plan = Channels(
+            frequency_thz=192.5 + step_thz * (place + place // size * gap), baud_gbd=baud_gbd
+        )
+        fiber = fiber_of(random.choice(["standard", "NZDSF"]), 5 * 40 ** random.random())
+        launch = Launch(power_dbm=to_db(baud_gbd / 200) + random.uniform(-3, 3, len(place)))
+        lit = random.random(len(place)) < random.uniform(0.1, 1)
+        lit = lit[place // random.choice([1, size])]
+        lit[len(lit) // 2] = True
+        link = Link(plan, [fiber], launch, Physics(raman=False)).with_load(lit)
+        snr_db, victims = link.propagate().snr_nli_db, random.choice(np.flatnonzero(lit), 3)
+        errors += [snr_db[i] + to_db(noise_share(link, i, log2_points=20)) for i in victims]
+    print(f"RMS {np.sqrt(np.mean(np.square(errors))):.3f} dB, worst {np.abs(errors).max():.3f} dB")
+
+
+@app.command
+def coherence():
+    """How much more interference channels of 32 GBd have where the spans' fields add up."""
+    for count, spans, length_km in ((96, 10, 80), (24, 10, 80), (24, 10, 20), (1, 20, 80)):
+        plan = Channels(first_thz=193.4 - 0.025 * count, spacing_ghz=50, count=count)
+        stage = [Fiber(length_km=length_km), Amplifier(gain_db=0.2 * length_km)]
+        one, whole = (
+            noise_share(Link(plan, stage * n), count // 2, three=False, log2_points=20)
+            for n in (1, spans)
+        )
+        print(f"{count} on {spans} spans of {length_km} km: {to_db(whole / one / spans):.2f} dB")
 
 
 @app.command

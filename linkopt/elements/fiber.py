@@ -11,7 +11,7 @@ from edfa_jax.errors import Error, InputError
 from edfa_jax.units import thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import Readings, Site
-from linkopt.elements.fiber_checks import omitted_coherence, omitted_mixing
+from linkopt.elements.fiber_checks import omissions
 from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW
@@ -22,7 +22,6 @@ from linkopt.elements.offers import (
     Finding,
     Limit,
     Omission,
-    Pooled,
     Variable,
     conflict,
 )
@@ -221,12 +220,7 @@ class Fiber(Element):
             return
         fibers = span_fibers(site)
         if share and site.physics.whole_band and any(each.element.length_km for each in fibers):
-            yield Pooled(omitted_coherence, (fibers, float(share)))
-            yield Omission(
-                share * omitted_mixing(fibers),
-                "four-wave mixing among three channels that hardly walk off",
-                "Widen their spacing, or lower the launch.",
-            )
+            yield from omissions(fibers, float(share))
         if pumped:
             yield from _review_pumps(site, readings)
 

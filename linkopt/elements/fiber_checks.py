@@ -1,18 +1,19 @@
-"""What self- and cross-channel interference leave out: other mixing, and coherence."""
+"""Where the interference model does not hold, and what it leaves out."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB
 from linkopt.elements.block import Site
-from linkopt.elements.offers import Omission
-from linkopt.physics.arrays import PerBin
-from linkopt.physics.coherence import Sources, coherent_share
-from linkopt.physics.mixing import NARROW_GBD, mixing_ratio, mixing_thz2
-from linkopt.physics.sections import effective_km
+from linkopt.elements.offers import Omission, Pooled
+from linkopt.physics.coherence import coherent_shares
+from linkopt.physics.light import Spectrum
+from linkopt.physics.mixing import wide_mixing_ratio
+from linkopt.physics.outline import Outline
 from linkopt.physics.silica import REFERENCE_NM, beta2_ps2_per_km
 from linkopt.physics.walkoff import dispersive
 
@@ -20,7 +21,16 @@ _LEAST_DISPERSION_PS_NM_KM = 1.0
 _LONGEST_PATCH_KM = 1.0
 """So much of a span may have less dispersion than that."""
 _VICTIMS = 9
-"""Coherence is estimated at so many channels, since compensation may hold for only a few."""
+"""Coherence is worked out at so many channels, since compensation may hold for only a few."""
+_LEAST_GAIN_DB = 0.1
+
+
+class _Crossed(NamedTuple):
+    """A span, and the share of its worst channel that became noise."""
+
+    fibers: Sequence[Site]
+    outline: Outline
+    share: float
 
 
 def check_dispersion(fibers: Sequence[Site]) -> None:
@@ -39,71 +49,65 @@ def check_dispersion(fibers: Sequence[Site]) -> None:
             )
 
 
-def narrow_mixing(fibers: Sequence[Site]) -> dict[str, PerBin]:
-    """`mixing_thz2` in a span's narrow channels, if the plan has any."""
-    grid = fibers[0].grid
-    baud_gbd, area_thz2 = grid.on_channels(grid.baud_gbd), np.zeros(grid.channel_count)
-    narrow = np.flatnonzero(baud_gbd < NARROW_GBD)
-    if not len(narrow):
-        return {}
-    if any(site.element.length_km for site in fibers):
-        area_thz2[narrow] = mixing_thz2(grid.channel_thz, baud_gbd, _walk(fibers)[1], narrow)
-    return {"mixing_thz2": grid.on_bins(area_thz2) * grid.is_channel}
+def outline(fibers: Sequence[Site]) -> Outline:
+    """Of a span that has some length."""
+    rows = [
+        (fiber.length_km, grid.sample(fiber.loss_db_per_km).mean(), fiber.effective_area_um2)
+        for fiber, grid in ((site.element, site.grid) for site in fibers)
+    ]
+    length_km, loss_db_per_km, area_um2 = np.array(rows).T[..., None]
+    loss = length_km * loss_db_per_km * NEPER_PER_DB
+    beta2 = dispersive(np.array([site.element.beta2(site) for site in fibers]))
+    height = np.exp(loss - loss.cumsum(0)) / area_um2
+    return Outline(length_km, loss_db_per_km * NEPER_PER_DB, height, beta2)
 
 
-def omitted_mixing(fibers: Sequence[Site]) -> float:
-    """`mixing_ratio` for a span. Its mixing length is exact where the walk-off is fast."""
-    grid = fibers[0].grid
-    return mixing_ratio(grid.channel_thz, grid.on_channels(grid.baud_gbd), _walk(fibers)[1])
-
-
-def omitted_coherence(facts: Sequence[tuple[list[Site], float]]) -> Iterator[tuple[Site, Omission]]:
-    """What spans add in field because dispersion is undone between them, and a fiber to blame.
-
-    Each span is given as its fibers, and the share of its worst channel that became noise.
-    """
-    if len(facts) < 2:
-        return
-    spans, shares = zip(*facts, strict=True)
-    fibers = [site for span in spans for site in span]
-    length_km = np.array([site.element.length_km for site in fibers])
-    beta2 = np.array([site.element.beta2(site) for site in fibers])
-    usual = np.where(length_km @ np.sign(beta2) > 0, 1, -1)
-    undone_ps2 = length_km * np.maximum(-usual * beta2, 0).sum(1)
-    if not undone_ps2.any():
-        return
-    grid, share = fibers[0].grid, np.array(shares)
-    victims = np.unique(np.linspace(0, grid.channel_count - 1, _VICTIMS, dtype=int))
-
-    def added(signed: bool) -> np.ndarray:
-        center, width, whole = np.stack([_walk(span, signed) for span in spans], 2)
-        center += whole.cumsum(1) - whole
-        plan = grid.channel_thz, grid.on_channels(grid.baud_gbd)
-        return np.array(
-            [coherent_share(Sources(center[i], width[i], share), i, *plan) for i in victims]
-        )
-
-    excess = np.maximum(added(signed=True) - added(signed=False), 0)
-    omission = Omission(
-        np.interp(grid.channel_thz, grid.channel_thz[victims], excess),
-        "interference that adds in field between spans whose dispersion is compensated",
-        "Lower the launch, or leave more of each span's dispersion uncompensated.",
+def omissions(fibers: Sequence[Site], share: float) -> Iterator[Omission | Pooled]:
+    """What a span adds to the `share` of interference that the model gives it."""
+    span = _Crossed(fibers, outline(fibers), share)
+    yield Pooled(_coherence, span)
+    yield Omission(
+        share * wide_mixing_ratio(fibers[0].grid, span.outline),
+        "four-wave mixing among three channels that hardly walk off",
+        "Widen their spacing, or lower the launch.",
     )
-    yield fibers[undone_ps2.argmax()], omission
 
 
-def _walk(fibers: Sequence[Site], signed: bool = True) -> Float[np.ndarray, "3 channels"]:
-    """In ps² of a span's dispersion: where interference arises, over what width, and the whole."""
-    grid, passing, reach_km = fibers[0].grid, 1.0, 0.0
-    squared, moment, whole = np.zeros((3, grid.channel_count))
-    for site in fibers:
-        fiber, beta2 = site.element, dispersive(site.element.beta2(site))
-        beta2 = beta2 if signed else abs(beta2)
-        loss_per_km = grid.sample(fiber.loss_db_per_km).mean() * NEPER_PER_DB
-        own_km = effective_km(loss_per_km, fiber.length_km)
-        reach_km += passing * own_km
-        moment += passing * own_km * (whole + beta2 * own_km / 2)
-        squared += passing**2 * effective_km(2 * loss_per_km, fiber.length_km) / abs(beta2)
-        whole += beta2 * fiber.length_km
-        passing *= np.exp(-loss_per_km * fiber.length_km)
-    return np.array([moment / reach_km, reach_km**2 / squared / 2, whole])
+def _coherence(spans: Sequence[_Crossed], along: Spectrum) -> Iterator[tuple[Site, Omission]]:
+    """What spans add in field: as on any line, across a mere loss, and by compensation."""
+    if len(spans) < 2:
+        return
+    grid, lit = spans[0].fibers[0].grid, np.flatnonzero(along.lit[0])
+    shares, outlines = np.array([span.share for span in spans]), [span.outline for span in spans]
+    joined = np.array([False, *(_is_cut(*pair, along) for pair in pairwise(spans))])
+
+    def added(outlines: Sequence[Outline], victim: int) -> tuple[float, float]:
+        return coherent_shares(outlines, shares, joined, grid, along.lit[0], victim)
+
+    plain = [each._replace(beta2=abs(each.beta2)) for each in outlines]
+    usual, cut = added(plain, lit[len(lit) // 2])
+    cause = "interference that adds in field between spans"
+    yield spans[0].fibers[0], Omission(max(usual - cut, 0), f"{cause}, for Gaussian signals,", None)
+    if joined.any():
+        remedy = "State a fixed loss or filter as an `attenuator`, which is part of the span."
+        omission = Omission(max(cut, 0), f"{cause} with no amplifier between them", remedy)
+        yield spans[joined.argmax()].fibers[0], omission
+
+    length_km, _, _, beta2 = map(np.concatenate, zip(*outlines, strict=True))
+    sign = np.where((length_km * np.sign(beta2)).sum(0) > 0, 1, -1)
+    if (undone_ps2 := (length_km * np.maximum(-sign * beta2, 0)).sum(1)).any():
+        victims = np.unique(lit[np.linspace(0, len(lit) - 1, _VICTIMS, dtype=int)])
+        excess = [max(added(outlines, each)[0] - added(plain, each)[0], 0) for each in victims]
+        omission = Omission(
+            np.interp(grid.channel_thz, grid.channel_thz[victims], excess),
+            f"{cause} whose dispersion is compensated",
+            "Lower the launch, or leave more of each span's dispersion uncompensated.",
+        )
+        yield [site for span in spans for site in span.fibers][undone_ps2.argmax()], omission
+
+
+def _is_cut(first: _Crossed, second: _Crossed, along: Spectrum) -> bool:
+    """Whether nothing amplifies between the starts of two spans."""
+    rise_db = np.diff(along.signal_dbm[first.fibers[-1].place : second.fibers[0].place], axis=0)
+    pumped = any(site.element.pumps for site in first.fibers)
+    return not pumped and not (rise_db > _LEAST_GAIN_DB).any()

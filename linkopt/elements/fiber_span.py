@@ -16,21 +16,20 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_db, to_linear
+from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.elements.attenuator import Pad
 from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
-from linkopt.elements.fiber_checks import check_dispersion, narrow_mixing
-from linkopt.elements.fiber_effects.base import EFFECTS, Crossing, Design, Effect, Method
+from linkopt.elements.fiber_checks import check_dispersion, outline
+from linkopt.elements.fiber_effects.base import EFFECTS, Common, Crossing, Design, Effect, Method
 from linkopt.elements.fiber_parts import Pump
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps, probe_count
-from linkopt.elements.offers import TRANSCEIVER_NOISE
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
+from linkopt.physics.mixing import NARROW_GBD, Triples, narrow_triples
 from linkopt.physics.raman_gain import Glass, raman_matrix
 from linkopt.physics.sections import Sections
-from linkopt.physics.walkoff import cell_count
 
 MAX_SECTIONS = 1000
 _COUPLER_BAND_THZ = 1.0
@@ -38,8 +37,8 @@ _NARROW_BAND_THZ = 5.2
 _MOST_KEPT_COUPLINGS = 30_000_000
 _MOST_INTERFERENCE = 0.9
 """The share of a channel that one span may turn into noise, so that powers stay positive."""
-_LEAST_COST_DB = 0.01
-"""It keeps the logarithm of a cost smooth where that is far too small to matter."""
+_WALK_OFF_OCTAVES = 3.0
+"""Spans that walk off by so much less than the longest add little interference."""
 _FACTORS = frozenset({"raman_strength", "pump_efficiency", "pump_power_mw"})
 _OUTER_LOSSES = frozenset({"input_loss_db", "output_loss_db", "extra_loss_db"})
 
@@ -89,7 +88,7 @@ def _couplers(pumps: tuple[tuple[Pump, ...], ...]) -> list[int]:
 
 
 class Span(Block):
-    """Spans in linear units. `shared` holds the Raman matrix of each medium."""
+    """Spans in linear units. `shared` is their `Common`."""
 
     joins = True
 
@@ -106,8 +105,6 @@ class Span(Block):
     """Just inside the fiber."""
     pump_total: Float[Array, "*runs cells"] | None = None
     """As stated, in units of `PUMP_STEP_MW`."""
-    hidden: Float[Array, "*runs"] | None = None
-    """A pumped span's part of the transceiver's noise, against which omissions are weighed."""
     method: Method = static()
 
     @classmethod
@@ -124,9 +121,7 @@ class Span(Block):
         if not is_fiber(fiber):
             return {}
         position_km, loss_db = fiber.lumps()
-        first = site.physics.whole_band and span_places(site)[0] == site.place
         return {
-            **(narrow_mixing(span_fibers(site)) if first and site.physics.nonlinear else {}),
             "loss_db": absent,
             "dispersion_slope_ps_nm2_km": 0.0,
             "pump_loss_db_per_km": 0.0,
@@ -152,17 +147,17 @@ class Span(Block):
             for run in runs:
                 check_dispersion([site for site in run if is_fiber(site.element)])
         pumps = plan_pumps(cells, pieces, grid) if cls.kind(runs[0]) else None
-        span = cls(pumps=pumps, method=_choose_method(runs, cells, pumped=pumps is not None))
-        if pumps:
-            span = replace(span, hidden=np.full(len(runs), TRANSCEIVER_NOISE / len(runs)))
-        if not physics.raman:
-            return span
-        media = list(dict.fromkeys(fiber.medium for fiber in fibers))
-        medium = [[media.index(fiber.medium) if fiber else 0 for fiber in row] for row in cells]
-        return replace(
-            span,
-            shared=np.stack([raman_matrix(each, grid) for each in media]),
-            medium=np.repeat(medium, pieces, 1) if len(media) > 1 else None,
+        media = list(dict.fromkeys(fiber.medium for fiber in fibers if physics.raman))
+        raman = np.stack([raman_matrix(each, grid) for each in media]) if media else None
+        medium = None
+        if len(media) > 1:
+            rows = [[media.index(fiber.medium) if fiber else 0 for fiber in row] for row in cells]
+            medium = np.repeat(rows, pieces, 1)
+        return cls(
+            shared=Common(raman, _triples(runs), np.array(len(runs), float)),
+            medium=medium,
+            pumps=pumps,
+            method=_choose_method(runs, cells, pumped=pumps is not None),
         )
 
     @classmethod
@@ -179,49 +174,30 @@ class Span(Block):
         loss_db = input_db + along_db + numbers["lump_db"].sum(2, keepdims=True) + _exit_db(numbers)
         passing = to_linear(input_db[:, :1] - loss_db.cumsum(1))
         span = replace(self, entry=to_linear(-input_db[:, 0]), passing=passing)
-        if self.shared is not None:
+        if self.shared.raman is not None:
             span = replace(span, strength=xp.repeat(numbers["raman_strength"], pieces, 1))
         if self.pumps:
             total = numbers["pump_power_mw"].sum(2) / PUMP_STEP_MW
             span = replace(span, pump_mw=self.pumps.inside_mw(numbers), pump_total=total)
         if changed <= _FACTORS | (_OUTER_LOSSES if input_db.shape[1] == 1 else set()):
             return span
-        if xp is np and input_db.shape[1] * pieces > 1:
-            counts = rowwise(lambda own: cell_count(_cut_for_bins(own, grid)), dict(numbers))
-            span = replace(span, method=self.method._replace(resolution=int(counts.max())))
-        prepare = partial(_prepare, span.method, grid)
+        prepare = partial(_prepare, self.method, self.shared, grid)
         with jax.default_matmul_precision("highest"):
-            return replace(span, effects=rowwise(prepare, dict(numbers), self.pumps))
+            effects, counts = rowwise(prepare, dict(numbers), self.pumps)
+        method = self.method._replace(resolution=int(counts.max())) if xp is np else self.method
+        return replace(span, effects=effects, method=method)
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
-        light, glass = light.scaled(self.entry), Glass(self.shared, self.medium, self.strength)
+        light = light.scaled(self.entry)
+        glass = Glass(self.shared.raman, self.medium, self.strength)
         readings = {"pump_total": self.pump_total} if self.pumps else {}
-        crossing = Crossing(light, glass, self.pump_mw, self.passing, readings)
+        crossing = Crossing(light, self.shared, glass, self.pump_mw, self.passing, readings)
         with jax.default_matmul_precision("highest"):
             for effect in self.effects:
                 crossing = effect.act(crossing)
         gain = crossing.gain * (1 if self.aging is None else self.aging)
         powers = jax.vmap(partial(_leave, light))(gain, crossing.share, crossing.photons)
-        readings = crossing.readings
-        if self.hidden is not None:
-            readings = readings | {"echo_cost_db": _echo_cost_db(crossing, self.hidden)}
-        return light.with_powers(powers), readings
-
-
-def _echo_cost_db(crossing: Crossing, hidden: Float[Array, ""]) -> Float[Array, " cells"]:
-    """The GSNR that double Rayleigh scattering would cost on average in a line of such spans, as
-    dB of those dB. It leaves out the amplifiers' noise, and so errs on the high side."""
-    light, echo = crossing.light, crossing.readings["double_rayleigh"]
-    assert crossing.photons is not None
-    noise = hidden + (0 if crossing.share is None else crossing.share[-1])
-    noise += _spontaneous_mw(light, crossing.photons[-1]) / jnp.where(light.lit, light.inband_mw, 1)
-    cost_db = to_db(1 + echo / noise[None]) * light.lit[None]
-    return to_db(cost_db.sum(1) / jnp.maximum(light.lit.sum(), 1) + _LEAST_COST_DB)
-
-
-def _spontaneous_mw(light: Light, photons: PerBin) -> PerBin:
-    """Photons fill two polarizations."""
-    return 2 * photon_noise_mw(light.frequency_thz, light.grid.baud_gbd) * photons
+        return light.with_powers(powers), crossing.readings
 
 
 def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | None) -> Powers:
@@ -233,7 +209,7 @@ def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | N
         after = light.scaled(gain * (1 - lost))
         after = after._replace(nli_mw=after.nli_mw + gain * lost * light.inband_mw)
     if photons is not None:
-        after = after.with_ase(_spontaneous_mw(light, photons) * gain)
+        after = after.with_ase(light.photons_mw(photons) * gain)
     return after.powers
 
 
@@ -252,14 +228,25 @@ def _choose_method(runs: Sequence[Run], cells: list[list[Any]], *, pumped: bool)
     return Method(physics.nonlinear, not physics.whole_band, steps, probes, anchors, kept)
 
 
+def _triples(runs: Sequence[Run]) -> Triples | None:
+    """They are chosen for a walk-off among those of the spans, rounded so that links share them."""
+    *_, grid, physics = runs[0][0]
+    if not (physics.nonlinear and physics.whole_band and min(grid.plan.baud_gbd) < NARROW_GBD):
+        return None
+    spans = ([site for site in run if site.element.distance_km] for run in runs)
+    octaves = np.log2([outline(fibers).walk_off_ps2.mean() for fibers in spans if fibers] or [1])
+    middle = (octaves.max() + max(octaves.min(), octaves.max() - _WALK_OFF_OCTAVES)) / 2
+    return narrow_triples(grid, 2.0 ** round(middle))
+
+
 def _exit_db(numbers: Numbers) -> PerBin:
     return numbers["output_loss_db"] + numbers["loss_db"] + numbers["extra_loss_db"]
 
 
 def _prepare(
-    method: Method, grid: Grid, numbers: Numbers, plan: PumpPlan | None
-) -> tuple[Effect, ...]:
-    """One span, from the numbers of its cells."""
+    method: Method, common: Common, grid: Grid, numbers: Numbers, plan: PumpPlan | None
+) -> tuple[tuple[Effect, ...], int]:
+    """One span from the numbers of its cells, and the resolution that it took."""
     xp, pieces = backend(numbers), numbers["lump_db"].shape[-1] + 1
     slope, wavelength_nm = numbers["dispersion_slope_ps_nm2_km"][:, None], numbers["wavelength_nm"]
     dispersion = numbers["dispersion_ps_nm_km"] + slope * (wavelength_nm - silica.REFERENCE_NM)
@@ -269,18 +256,15 @@ def _prepare(
         at_pumps = _cut(numbers, plan.frequency_thz, *plan.losses(numbers, *_losses(numbers)))
         temperature_k = xp.repeat(xp.maximum(numbers["temperature_k"], 1), pieces)
         pumping = plan.pumps(at_pumps, grid, temperature_k), plan.nodes
-    design = Design(method, grid, numbers, _cut_for_bins(numbers, grid), beta2, pumping)
-    return tuple(filter(None, (effect.prepare(design) for effect in EFFECTS)))
+    sections = _cut(numbers, grid.frequency_thz, *_losses(numbers))
+    design = Design(method, common, grid, numbers, sections, beta2, pumping)
+    return tuple(filter(None, (effect.prepare(design) for effect in EFFECTS))), design.resolution
 
 
 def _losses(numbers: Numbers) -> tuple[PerBin, PerBin, PerBin]:
     """Along each cell, into it and out of it. The span's own entry is applied apart."""
     entry_db = numbers["input_loss_db"] * (np.arange(len(numbers["length_km"])) > 0)[:, None]
     return numbers["loss_db_per_km"], entry_db, _exit_db(numbers)
-
-
-def _cut_for_bins(numbers: Numbers, grid: Grid) -> Sections:
-    return _cut(numbers, grid.frequency_thz, *_losses(numbers))
 
 
 def _cut(

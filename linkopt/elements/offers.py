@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edfa_jax.errors import InputError
+from edfa_jax.units import to_db
+from linkopt.physics.arrays import Array
+from linkopt.physics.light import Spectrum
 
 REFUSED_COST_DB = 0.5
 """Omissions may cost this much GSNR on average, behind a transceiver with the noise below."""
@@ -63,18 +66,25 @@ class Omission(NamedTuple):
     share: np.ndarray | float
     """An estimate of it, over the signal of each channel."""
     cause: str
-    remedy: str
+    remedy: str | None
+    """None for what the model leaves out by definition. That is named, but never refused."""
 
 
 class Pooled(NamedTuple):
     """A fact that means something only beside those of other elements."""
 
-    judge: Callable[[Sequence[Any]], Iterator[tuple[Any, Omission]]]
-    """It is called once, with all its facts in order, and gives omissions with a site to blame."""
+    judge: Callable[[Sequence[Any], Spectrum], Iterator[tuple[Any, Omission]]]
+    """It is called once, with all its facts in order and the light after each element. It gives
+    omissions, each with a site to blame."""
     fact: Any
 
 
 Finding = Remark | Entry | Omission | Pooled
+
+
+def cost_db(share: Array, noise: Array) -> Array:
+    """The GSNR that more noise would cost. Both noises are over the signal."""
+    return to_db(1 + share / noise)
 
 
 def conflict(cause: str) -> InputError:

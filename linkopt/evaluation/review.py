@@ -8,12 +8,19 @@ import jax
 import numpy as np
 
 from edfa_jax.errors import InputError, located
-from edfa_jax.units import to_db, to_linear
+from edfa_jax.units import to_linear
 from linkopt.cascade.line import Line, along
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import run
 from linkopt.elements.block import Readings, Site
-from linkopt.elements.offers import REFUSED_COST_DB, TRANSCEIVER_NOISE, Entry, Omission, Pooled
+from linkopt.elements.offers import (
+    REFUSED_COST_DB,
+    TRANSCEIVER_NOISE,
+    Entry,
+    Omission,
+    Pooled,
+    cost_db,
+)
 from linkopt.physics.arrays import Array, PerChannel
 from linkopt.physics.light import Spectrum, emit
 
@@ -85,9 +92,10 @@ def review(link: Link, seen: Observation) -> Review:
                 found.warnings.append(f"{label}: {finding.text}")
     for (kind, text), sites in gathered.items():
         found.warnings.append(f"{len(sites)} {kind}(s), the first being {sites[0].label}, {text}")
-    omitted += [part for judge, facts in pools.items() for part in judge(facts)]
-    if omitted:
-        found.warnings.extend(_weigh(link, seen.received.gsnr_db, omitted))
+    omitted += [part for judge, facts in pools.items() for part in judge(facts, seen.along)]
+    for refusable in (True, False):
+        if parts := [part for part in omitted if bool(part[1].remedy) == refusable]:
+            found.warnings.extend(_weigh(link, seen.received.gsnr_db, parts))
     return found
 
 
@@ -97,9 +105,10 @@ def _weigh(link: Link, gsnr_db: PerChannel, omitted: list[tuple[Site, Omission]]
     shares = np.array([(part.share * counted)[counted] for _, part in omitted])
     site, largest = omitted[shares.sum(1).argmax()]
     noise, share = to_linear(-gsnr_db[counted].astype(float)), shares.sum(0)
-    cost_db = to_db(1 + share / (noise + 1e-12)).max()
-    text = f"{largest.cause} is not modeled, and would cost up to about {cost_db:.1f} dB of GSNR."
-    if to_db(1 + share / (noise + TRANSCEIVER_NOISE)).mean() > REFUSED_COST_DB:
+    worst_db = cost_db(share, noise + 1e-12).max()
+    text = f"{largest.cause} is not modeled, and would cost up to about {worst_db:.1f} dB of GSNR."
+    costly = cost_db(share, noise + TRANSCEIVER_NOISE).mean() > REFUSED_COST_DB
+    if costly and largest.remedy:
         raise InputError(f"{link.where(site.label)}: {text} {largest.remedy}")
-    if cost_db > _NOTABLE_COST_DB:
+    if costly or (largest.remedy and worst_db > _NOTABLE_COST_DB):
         yield f"{site.label}: {text}"

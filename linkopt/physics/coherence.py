@@ -1,46 +1,59 @@
-"""An estimate of the interference that adds in field between spans, which the model leaves out."""
+"""The interference that adds in field between spans. The model adds it in power."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-PerSpan = Float[np.ndarray, " spans"]
+from linkopt.physics import walkoff
+from linkopt.physics.grid import FixedGrid
+from linkopt.physics.outline import Outline
+from linkopt.physics.sections import effective_km
 
-
-class Sources(NamedTuple):
-    """Where each span's interference arises, on the axis of the dispersion gathered so far."""
-
-    center_ps2: PerSpan
-    width_ps2: PerSpan
-    share: PerSpan
-    """Of the channel, which each turns into noise."""
+_CELLS_PER_SPAN = 32
+_FEWEST_CELLS, _MOST_CELLS = 512, 16_384
 
 
-def coherent_share(
-    sources: Sources,
+def coherent_shares(
+    spans: Sequence[Outline],
+    shares: Float[np.ndarray, " spans"],
+    joined: Bool[np.ndarray, " spans"],
+    grid: FixedGrid,
+    lit: Bool[np.ndarray, " channels"],
     victim: int,
-    frequency_thz: Float[np.ndarray, " channels"],
-    baud_gbd: Float[np.ndarray, " channels"],
-) -> float:
-    """What the spans' correlation adds to the sum of their shares, to within a factor of two.
+) -> tuple[float, float]:
+    """What adding in field adds to the spans' shares of interference, for an even power density.
 
-    Two spans mix alike if they lie within their width of each other, or within the dispersion
-    that it takes the channels to walk off by a symbol. It is for an even power density.
+    The first figure is for the whole line. The second is only within runs of spans, of which each
+    is `joined` to the one before it.
     """
-    band_thz = baud_gbd / 1e3
-    offset_thz = np.maximum(abs(frequency_thz - frequency_thz[victim]), band_thz[victim] / 4)
-    blur_ps2 = 1 / (4 * np.pi * offset_thz * band_thz[victim])
-    width_ps2 = sources.width_ps2
-    weights = band_thz * blur_ps2 / (blur_ps2 + np.average(width_ps2, weights=sources.share))
-    weights[victim] /= 2
-    apart_ps2 = abs(sources.center_ps2[:, None] - sources.center_ps2)
-    alike = np.zeros_like(apart_ps2)
-    own = np.arange(len(weights)) == victim
-    for group in filter(np.any, (own, ~own)):
-        reach_ps2 = width_ps2 + np.average(blur_ps2[group], weights=weights[group])
-        both_ps2 = (reach_ps2[:, None] + reach_ps2) / 2
-        overlap = np.sqrt(np.outer(reach_ps2, reach_ps2)) / both_ps2
-        alike += weights[group].sum() * overlap * np.exp(-apart_ps2 / both_ps2)
-    field = np.sqrt(sources.share)
-    return float(field @ alike @ field / weights.sum() - sources.share.sum())
+    cells = min(max(_CELLS_PER_SPAN << len(spans).bit_length(), _FEWEST_CELLS), _MOST_CELLS)
+    gathered_ps2 = np.concatenate([span.length_km * span.beta2[:, [victim]] for span in spans])
+    start_ps2, (extent_ps2,) = walkoff.extent(gathered_ps2)
+    starts_ps2 = np.split(start_ps2, np.cumsum([len(span.beta2) for span in spans]))
+    edges_ps2 = np.linspace(0, extent_ps2, cells + 1)
+    weights = _line_weights(grid, lit, victim, extent_ps2, cells)
+    whole, run, within = 0, 0, 0.0
+    for span, start, share, is_joined in zip(spans, starts_ps2, shares, joined, strict=False):
+        beta2 = span.beta2[:, [victim]]
+        edges_km = np.clip((edges_ps2 - start) / beta2, 0, span.length_km)
+        covered = span.height * np.sign(beta2) * effective_km(span.loss_per_km, edges_km)
+        lines = walkoff.transform(np.diff(covered.sum(0)))
+        lines *= np.sqrt(share / (weights @ abs(lines) ** 2))
+        if is_joined:
+            within += 2 * weights @ (lines * np.conj(run)).real
+        whole, run = whole + lines, run * is_joined + lines
+    return float(weights @ abs(whole) ** 2 - shares.sum()), float(within)
+
+
+def _line_weights(
+    grid: FixedGrid, lit: Bool[np.ndarray, " channels"], victim: int, extent_ps2: float, cells: int
+) -> Float[np.ndarray, " lines"]:
+    """What each line of a profile's power spectrum adds to the victim's interference."""
+    band_thz = grid.on_channels(grid.baud_gbd) / 1e3
+    own_thz, others = band_thz[victim], lit & (np.arange(len(lit)) != victim)
+    offset_thz = abs(grid.channel_thz - grid.channel_thz[victim])[others]
+    rate = np.pi**2 * own_thz * extent_ps2
+    cross = walkoff.line_weights(cells, walkoff.EVEN, 2 * rate * offset_thz, 2 * band_thz[others])
+    own = np.array([[rate], [walkoff.OWN_AREA]]) * own_thz
+    return cross + walkoff.line_weights(cells, walkoff.OWN, *own)

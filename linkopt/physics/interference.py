@@ -15,9 +15,17 @@ from linkopt.physics.pairs import Pairs, plan_pairs
 from linkopt.physics.sections import Sections, effective_km
 
 SELF_WEIGHT, CROSS_WEIGHT = 16 / 27, 32 / 27
-_OWN_AREA = 3 / 4
-"""Of the region in which a channel mixes with itself, over its bandwidth squared."""
 _TINY = 1e-12
+
+
+class Efficiency(NamedTuple):
+    """How well three waves mix into each bin, per mW², by the product of two offsets from it."""
+
+    table: Float[Array, "bins phases"]
+    phase_per_thz2: PerBin
+
+    def at(self, product_thz2: Float[Array, "bins count"]) -> Float[Array, "bins count"]:
+        return walkoff.look_up(self.table, product_thz2 * self.phase_per_thz2[:, None])
 
 
 class Kernel(NamedTuple):
@@ -33,10 +41,9 @@ class Kernel(NamedTuple):
     """The nonlinear coefficient, squared. The tables hold the interferer's; the victim's counts."""
 
     @property
-    def matched(self) -> PerBin:
-        """The efficiency of mixing with no mismatch, per mW²."""
-        at_zero = walkoff.look_up(self.tables[walkoff.EVEN], 0 * self.extent_ps2[:, None])
-        return at_zero[:, 0] * SELF_WEIGHT / CROSS_WEIGHT
+    def efficiency(self) -> Efficiency:
+        table = walkoff.unaveraged(self.tables[walkoff.EVEN]) * SELF_WEIGHT / CROSS_WEIGHT
+        return Efficiency(table, 4 * np.pi**2 * self.extent_ps2)
 
     def matrix(self, grid: Grid, anchors: int) -> Float[Array, "anchors*interferers victims"]:
         """The share of each victim that becomes noise, per mW² of each interferer."""
@@ -76,4 +83,4 @@ def prepare_kernel(
     shares = arising / arising.sum(0, keepdims=True)
     cross = CROSS_WEIGHT * tables[: walkoff.OWN]
     kernel = Kernel(cross, extent_ps2, beta2, shares, gamma_per_mw_km**2)
-    return kernel, SELF_WEIGHT * _OWN_AREA * own[:, 0]
+    return kernel, SELF_WEIGHT * walkoff.OWN_AREA * own[:, 0]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool
 
 from edfa_jax.data.measurements import DARK_DBM
-from edfa_jax.units import to_db, to_linear
+from edfa_jax.units import photon_noise_mw, to_db, to_linear
 from linkopt.physics.arrays import Array, PerBin, PerChannel
 from linkopt.physics.grid import FixedGrid, Grid
 
@@ -69,6 +69,10 @@ class Light(NamedTuple):
         """The light with more white noise, given within each bin's `baud_gbd`."""
         counted_mw = ase_mw * self.lit if self.grid.fill is None else ase_mw
         return self._replace(ase_mw=self.ase_mw + counted_mw)
+
+    def photons_mw(self, photons: PerBin) -> PerBin:
+        """The power of so many photons in each mode of both polarizations."""
+        return 2 * photon_noise_mw(self.frequency_thz, self.grid.baud_gbd) * photons
 
     def _sum_mw(self, fill: PerBin | None) -> PerBin:
         if fill is None:

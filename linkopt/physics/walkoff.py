@@ -28,6 +28,8 @@ _KNEE = 4.0
 _ASYMPTOTIC_PHASE = 50.0
 EVEN, TAPERED, OWN = range(3)
 """The means: evenly weighted, tapering to the phase, and over a channel's own band."""
+OWN_AREA = 3 / 4
+"""Of the region in which a channel mixes with itself, over its bandwidth squared."""
 
 
 def dispersive(beta2: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -93,6 +95,21 @@ def look_up(
     scale = 1 / (phase + _KNEE)
     above, scale = (x.reshape((1,) * (low.ndim - 2) + x.shape) for x in (place - below, scale))
     return (low + (high - low) * above) * scale
+
+
+def line_weights(
+    cells: int, mean: int, phase: Float[np.ndarray, " count"], weight: Float[np.ndarray, " count"]
+) -> Float[np.ndarray, " lines"]:
+    """What each line of a power spectrum adds to a weighted sum of one mean at several phases."""
+    return _weights(cells)[mean] @ (look_up(np.eye(len(_PHASES)), phase[None]) @ weight)
+
+
+def unaveraged(even: Float[Array, "profiles phases"]) -> Float[Array, "profiles phases"]:
+    """The table of H itself, as the derivative of its integral."""
+    below, above = np.clip(np.arange(len(_PHASES)) + np.array([[-1], [1]]), 0, len(_PHASES) - 1)
+    integral = even * (_PHASES / (_PHASES + _KNEE))[None]
+    scale = (_PHASES + _KNEE) / (_PHASES[above] - _PHASES[below])
+    return (integral[:, above] - integral[:, below]) * scale[None]
 
 
 @cache

@@ -12,6 +12,7 @@ from linkopt.physics.arrays import Array, backend
 from linkopt.physics.forms import Forms, prepare_forms
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
+from linkopt.physics.mixing import Triples
 from linkopt.physics.pairs import plan_pairs
 from linkopt.physics.pumping import Nodes, Pumps
 from linkopt.physics.raman_gain import Glass
@@ -37,11 +38,22 @@ class Method(NamedTuple):
     resolution: int = LEAST_CELLS
 
 
+class Common(NamedTuple):
+    """What all spans of one kind in a link share."""
+
+    raman: Float[Array, "media bins bins"] | None
+    """The `raman_matrix` of each medium."""
+    triples: Triples | None
+    spans: Float[Array, ""]
+    """How many they are."""
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """One span, as effects are prepared from it. The first section has no entry loss."""
 
     method: Method
+    common: Common
     grid: Grid
     numbers: Numbers
     """Its elements' values by key, with a row for each."""
@@ -52,7 +64,9 @@ class Design:
     @cached_property
     def resolution(self) -> int:
         """How finely the profile is tabulated. Traced numbers take the finest of their link."""
-        return cell_count(self.sections) if backend(self.sections) is np else self.method.resolution
+        if backend(self.sections) is np and len(self.beta2) > 1:
+            return cell_count(self.sections)
+        return self.method.resolution
 
     @cached_property
     def shaping(self) -> tuple[Forms | None, Places]:
@@ -70,6 +84,7 @@ class Crossing(NamedTuple):
 
     light: Light
     """Just inside the first fiber."""
+    common: Common
     glass: Glass
     pump_mw: Float[Array, " pumps"] | None
     """Just inside the fiber."""

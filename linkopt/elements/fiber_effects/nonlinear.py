@@ -12,14 +12,14 @@ from linkopt.elements.fiber_effects.base import Crossing, Design, Effect, PerSec
 from linkopt.physics.analytic import ClosedForm, closed_form
 from linkopt.physics.arrays import Array, PerBin
 from linkopt.physics.forms import Forms, evaluate_forms
-from linkopt.physics.interference import Kernel, prepare_kernel
+from linkopt.physics.interference import Efficiency, Kernel, prepare_kernel
 from linkopt.physics.light import FAINT_MW, Light
+from linkopt.physics.mixing import Triples
 from linkopt.physics.pairs import plan_pairs
 from linkopt.physics.silica import gamma_per_mw_km
 
 BREAKDOWN_SHARE = 0.25
 """The Gaussian-noise model is a small correction. Past this share in one span it is not."""
-_BESIDE = ((0, 0), (2, 2))
 
 
 class Interference(Effect):
@@ -30,8 +30,8 @@ class Interference(Effect):
     cross: Float[Array, "anchors*bins bins"] | Kernel | ClosedForm
     own: PerBin | None
     """None where `cross` includes it, as under GNPy's conventions."""
-    mixed: PerBin | None
-    """By mixing among three, per (mW/THz)² of an even density. None with only wide channels."""
+    efficiency: Efficiency | None
+    """Of mixing among three. None where no narrow channels mix."""
     forms: Forms | None
     gathered: PerSection | None
     """How much of it has arisen by the end of each section; None for all of it."""
@@ -44,34 +44,34 @@ class Interference(Effect):
             return None
         gamma = gamma_per_mw_km(sections.per_um2, grid.frequency_thz[None])
         kernel: Kernel | ClosedForm
-        mixed = None
+        efficiency = None
         if method.analytic:
             kernel, own, gathered = closed_form(sections, beta2, gamma), None, None
         else:
             pairs = plan_pairs(grid, method.anchors)
             kernel, own = prepare_kernel(sections, beta2, gamma, pairs, design.resolution)
             gathered = kernel.shares.cumsum(0) if len(beta2) > 1 else None
-            if "mixing_thz2" in design.numbers:
-                mixed = kernel.matched * design.numbers["mixing_thz2"][0]
+            efficiency = kernel.efficiency if design.common.triples else None
         cross = kernel.matrix(grid, method.anchors) if method.keeps_matrices else kernel
         forms = design.shaping[0]
         return cls(
             cross=cross,
             own=own,
-            mixed=mixed,
+            efficiency=efficiency,
             forms=forms,
             gathered=gathered,
             anchors=method.anchors,
         )
 
     def act(self, crossing: Crossing) -> Crossing:
-        share = self._share(crossing.light, crossing.probed)[None]
+        share = self._share(crossing)[None]
         if self.gathered is not None:
             share *= crossing.by_cell(self.gathered)
         readings = jax.vmap(_read)(share * crossing.light.lit[None])
         return crossing._replace(share=share, readings=crossing.readings | readings)
 
-    def _share(self, light: Light, probed: Float[Array, "probes bins"]) -> PerBin:
+    def _share(self, crossing: Crossing) -> PerBin:
+        light, triples = crossing.light, crossing.common.triples
         cross, own, inband_mw2 = self.cross, self.own, light.inband_mw**2
         if isinstance(cross, Kernel | ClosedForm):
             cross = cross.matrix(light.grid, self.anchors)
@@ -81,28 +81,18 @@ class Interference(Effect):
         all_mw2 = inband_mw2 + light.ase_mw**2 * (light.grid.fill - 1)
         own_factor, factors = 1, [1] * self.anchors
         if self.forms is not None:
-            own_factor, *factors = evaluate_forms(self.forms, probed)
+            own_factor, *factors = evaluate_forms(self.forms, crossing.probed)
         share = own * own_factor * inband_mw2
-        if self.mixed is not None:
-            share += self.mixed * own_factor * _mixing_density2(light, cross, self.anchors)
+        if triples and self.efficiency:
+            share += own_factor * _mixed_share(light, triples, self.efficiency)
         return share + jnp.concatenate([all_mw2 * factor for factor in factors]) @ cross
 
 
-def _mixing_density2(light: Light, cross: Array, anchors: int) -> PerBin:
-    """What mixes most is a neighbor of the victim, any interferer, and a neighbor of that.
-
-    With distance, that falls off as the square of cross-channel interference.
-    """
-    grid, band_thz = light.grid, light.grid.baud_gbd / 1e3
-    density = light.inband_mw / band_thz
-    values = jnp.pad(jnp.stack([grid.on_channels(density), jnp.ones(grid.channel_count)]), _BESIDE)
-    total, count = values[:, :-4] + values[:, 1:-3] + values[:, 3:-1] + values[:, 4:]
-    beside = grid.on_bins(total / jnp.maximum(count, 1))
-    rows = jnp.stack([density * beside, jnp.ones_like(beside)])
-    rows *= (grid.baud_gbd**3 * grid.is_channel)[None]
-    pairs, weight = jnp.tile(rows, (1, anchors)) @ cross**2
-    share = light.lit * beside / jnp.where(density > FAINT_MW, density, 1)
-    return share * pairs / jnp.where(weight > 0, weight, 1)
+def _mixed_share(light: Light, triples: Triples, efficiency: Efficiency) -> PerBin:
+    """The share of each bin that mixing among three turns into noise."""
+    density = light.inband_mw / light.grid.baud_gbd * 1e3
+    mixed = triples.mixed(density, efficiency.at(triples.product_thz2))
+    return light.lit * mixed / jnp.where(density > FAINT_MW, density, 1)
 
 
 def _read(share: PerBin) -> Readings:

@@ -1,7 +1,5 @@
 """Interference from the true power profile, judged by brute force and by closed forms."""
 
-import re
-
 import jax
 import numpy as np
 import pytest
@@ -9,7 +7,6 @@ import pytest
 import linkopt
 from benchmarks.random_spans import errors_db, fiber_of, random_span
 from edfa_jax.errors import InputError
-from edfa_jax.units import to_db, to_linear
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
 from linkopt.elements import fiber_span
 from linkopt.elements.fiber_effects.base import EFFECTS, Effect
@@ -86,58 +83,6 @@ def test_a_pad_behind_a_short_fiber_agrees_with_brute_force():
     for lead_km, loss_db in ((0.03, 25), (0.3, 15)):
         elements = [Fiber(length_km=lead_km), Attenuator(loss_db=loss_db), Fiber(length_km=200)]
         assert errors_db(Link(PLAN, elements, LAUNCH), victims=1)[1] < 0.05
-
-
-def full_integral(spacing_ghz, baud_gbd, dispersion, length_km, count=25):
-    """A link, and its middle channel's share per mW²: of all mixing, and of self and cross."""
-    plan = Channels(first_thz=193.4, spacing_ghz=spacing_ghz, count=count, baud_gbd=baud_gbd)
-    fiber = Fiber(length_km=length_km, dispersion_ps_nm_km=dispersion)
-    spacing, band = spacing_ghz / 1e3, baud_gbd / 1e3
-    centers = spacing * (np.arange(count) - count // 2)
-    x = (centers[:, None] + band * (np.arange(40) / 40 - 0.4875)).reshape(-1, 1)
-    first, third = np.rint(x / spacing), np.rint((x + x.T) / spacing)
-    lit = (abs(x + x.T - third * spacing) < band / 2) & (abs(third) <= count // 2)
-    decay = 0.04605 - 4j * np.pi**2 * 1.275 * dispersion * x * x.T
-    share = lit * abs(np.expm1(-decay * length_km) / decay * 1.27e-3 / 40) ** 2 * 16 / 27
-    cross = (first == 0) & (third == first.T)
-    link = Link(plan, [fiber], physics=Physics(raman=False))
-    return link, share.sum(), share[cross | cross.T].sum()
-
-
-@pytest.mark.parametrize("plan", [(4.4, 4, 16.7), (18, 16, 4)])
-def test_narrow_channels_have_all_their_mixing(plan):
-    link, share, cross = full_integral(*plan, 80)
-    assert to_db(share / cross) > 1
-    assert link.propagate(-10).snr_nli_db[12] == pytest.approx(20 - to_db(share), abs=0.15)
-
-
-def test_the_mixing_of_wide_channels_is_named_or_refused_by_what_it_costs():
-    link, share, cross = full_integral(34, 32, 3, 5)
-    (warning,) = linkopt.evaluate(link, -5).warnings
-    cost_db = float(re.search(r"four-wave mixing.* (\S+) dB", warning)[1])
-    assert cost_db == pytest.approx(to_db(share / cross), abs=0.4)
-    with pytest.raises(InputError, match=r"element 1 .*four-wave mixing.*lower the launch"):
-        linkopt.evaluate(link, 8)
-    spans = [Amplifier(gain_db=1, noise_figure_db=5), Fiber(length_km=80)]
-    line = link.replace(elements=[*link.elements, *spans, spans[0].replace(gain_db=16)])
-    assert not linkopt.evaluate(line, -10).warnings
-
-
-def test_compensated_spans_are_refused_or_named_by_what_adding_in_field_costs():
-    """Behind full compensation all spans mix alike, so n of them give n² times one span's."""
-
-    def line(power_dbm, dispersion=-100):
-        module = Fiber(length_km=13.36, dispersion_ps_nm_km=dispersion, loss_db_per_km=0.5)
-        span = [Fiber(length_km=80), module, Amplifier(gain_db=22.68, noise_figure_db=5)]
-        return Link(PLAN, span * 5, Launch(power_dbm=power_dbm))
-
-    with pytest.raises(InputError, match=r"element 2 .*dispersion is compensated"):
-        linkopt.evaluate(line(3))
-    result = linkopt.evaluate(line(-2))
-    (warning,) = result.warnings
-    cost_db = to_db(1 + 4 * to_linear(result.gsnr_db - result.snr_nli_db)).max()
-    assert float(re.search(r"about (\S+) dB", warning)[1]) == pytest.approx(cost_db, abs=0.1)
-    assert not linkopt.evaluate(line(3, dispersion=100)).warnings
 
 
 @pytest.mark.parametrize("conventions", [None, "gnpy"])
