@@ -91,7 +91,7 @@ def _coherence(spans: Sequence[_Crossed], along: Spectrum) -> Iterator[tuple[Sit
     if joined.any():
         remedy = "State a fixed loss or filter as an `attenuator`, which is part of the span."
         omission = Omission(max(cut, 0), f"{cause} with no amplifier between them", remedy)
-        yield spans[joined.argmax()].fibers[0], omission
+        yield spans[int(joined.argmax())].fibers[0], omission
 
     length_km, _, _, beta2 = map(np.concatenate, zip(*outlines, strict=True))
     sign = np.where((length_km * np.sign(beta2)).sum(0) > 0, 1, -1)

@@ -1,5 +1,6 @@
 """What every effect in a span is: arrays that are prepared once, and a step for each launch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from linkopt.elements.block import Numbers, Readings, Tree
-from linkopt.physics.arrays import Array, backend
+from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.forms import Forms, prepare_forms
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
@@ -91,7 +92,7 @@ class Crossing(NamedTuple):
     gain: PerCell
     """It starts as what the losses leave."""
     readings: Readings
-    probed: Float[Array, "probes bins"] | None = None
+    probed: Sequence[PerBin] = ()
     """The Raman gain at the probes."""
     share: PerCell | None = None
     """Of the light, which has turned into interference."""
