@@ -6,6 +6,7 @@ Any mix of elements so compiles as one loop body, whatever the length of the lin
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -153,7 +154,10 @@ def _scan_first(count: Array, step: Callable[..., Any], carry: Any, values: Any)
 
     def body(index: Array, state: Any) -> Any:
         carry, seen = step(state[0], row(index))
-        return carry, jax.tree.map(lambda rows, new: rows.at[index].set(new), state[1], seen)
+        put = partial(
+            jax.lax.dynamic_update_index_in_dim, index=index, axis=0, allow_negative_indices=False
+        )
+        return carry, jax.tree.map(put, state[1], seen)
 
     def blank(leaf: jax.ShapeDtypeStruct) -> Array:
         return jnp.broadcast_to(zero.astype(leaf.dtype), (size, *leaf.shape))

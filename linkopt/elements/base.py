@@ -168,7 +168,7 @@ class Element(Part):
     def variables(self, site: Site) -> Iterator[Variable]:
         """What the optimizer may move: by default, each number with an `optimize_` range."""
         for key, is_curve in self.number_keys().items():
-            if limits := getattr(self, f"optimize_{key}", None):
+            if limits := vars(self).get(f"optimize_{key}"):
                 low, high = limits
                 given = np.asarray(self.numbers(site)[key])
                 given = site.grid.on_channels(given) if is_curve else given

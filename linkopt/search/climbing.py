@@ -94,12 +94,11 @@ class _LineClimber(Climber):
         super().__init__(problem, [start], _LINE_ITERATIONS)
         frequency_thz = problem.link.frequency_thz
         ramp = (frequency_thz - frequency_thz.mean()) / (np.ptp(frequency_thz) or 1)
-        self.shapes = np.array([np.ones(len(ramp)), ramp])
-        self.size = 1 + tilted
+        self.shapes = np.array([np.ones(len(ramp)), ramp])[: 1 + tilted]
         self.even_db = even_density_db(problem.link.baud_gbd)
 
     def _space(self, aim: Aim, start: Point, quick: bool) -> Space:
-        problem, variables, shapes = self.problem, self.problem.variables, self.shapes[: self.size]
+        problem, variables, shapes = self.problem, self.problem.variables, self.shapes
         size, channels = shapes.shape
         lower, upper = variables.lower[:channels], variables.upper[:channels]
 
@@ -108,10 +107,10 @@ class _LineClimber(Climber):
             return np.append(launch_dbm, variables.given[channels:])
 
         def at(line: Point) -> Local:
-            here, directions = point(line), np.zeros((len(self.shapes), len(start)))
+            here, directions = point(line), np.zeros((size, len(start)))
             uncut = (here[:channels] == self.even_db + line @ shapes) & (lower < upper)
-            directions[:, :channels] = self.shapes * uncut
-            return problem.along(aim, here, directions, size)
+            directions[:, :channels] = shapes * uncut
+            return problem.along(aim, here, directions)
 
         levels_db = (lower - self.even_db).min(), (upper - self.even_db).max()
         box = np.column_stack([levels_db, (-_MAX_TILT_DB, _MAX_TILT_DB)])[:, :size]
@@ -122,9 +121,7 @@ class _LineClimber(Climber):
     def _line_of(self, launch_dbm: Point, lower: Point, upper: Point) -> Point:
         uncut = (launch_dbm != lower) & (launch_dbm != upper)
         uncut |= not uncut.any()
-        return np.linalg.lstsq(
-            self.shapes.T[uncut, : self.size], (launch_dbm - self.even_db)[uncut]
-        )[0]
+        return np.linalg.lstsq(self.shapes.T[uncut], (launch_dbm - self.even_db)[uncut])[0]
 
 
 def best_lines(problem: Problem) -> dict[str, Point]:

@@ -14,7 +14,6 @@ from jaxtyping import Bool, Float, Int
 
 from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.layout import Layout
-from linkopt.cascade.programs import compiled, shape_of
 from linkopt.elements.block import Readings
 from linkopt.objectives.base import Objective
 from linkopt.objectives.registry import built_in_terms
@@ -23,6 +22,8 @@ from linkopt.physics.arrays import Array
 from linkopt.search.variables import Movable
 
 Outputs = Float[Array, " outputs"]
+Measure = Callable[..., Outputs]
+"""`measure` for one objective, compiled. Derivatives of it need not trace the line again."""
 Pullback = Callable[[Outputs], tuple[Float[Array, " variables"]]]
 
 
@@ -83,22 +84,19 @@ def measure(
 
 
 def push(
-    own: Objective | None,
+    measured: Measure,
     arguments: Arguments,
     point: Float[Array, " variables"],
     directions: Float[Array, "directions variables"] | None,
 ) -> Float[Array, "1+directions outputs"]:
     """The outputs, and below them their slopes along each direction, or else each variable."""
     directions = jnp.eye(len(point)) if directions is None else directions
-    along = compiled(_along, repr(shape_of(arguments)), own)  # All numbers of directions share it.
-    values, slopes = jax.vmap(along, (None, None, 0), (None, 0))(arguments, point, directions)
+
+    def along(direction: Array) -> tuple[Outputs, Outputs]:
+        return jax.jvp(partial(measured, *arguments), (point,), (direction,))
+
+    values, slopes = jax.vmap(along, out_axes=(None, 0))(directions)
     return jnp.concatenate([values[None], slopes])
-
-
-def _along(
-    own: Objective | None, arguments: Arguments, point: Array, direction: Array
-) -> tuple[Outputs, Outputs]:
-    return jax.jvp(partial(measure, own, *arguments), (point,), (direction,))
 
 
 def record(own: Objective | None, arguments: Arguments, point: Array) -> tuple[Outputs, Pullback]:

@@ -15,7 +15,7 @@ from linkopt.evaluation.review import observe, review
 from linkopt.objectives.base import Objective
 from linkopt.objectives.registry import OBJECTIVES, figures
 from linkopt.objectives.wishes import Wishes
-from linkopt.physics.arrays import to_device
+from linkopt.physics.arrays import Array, to_device
 from linkopt.search import measuring
 from linkopt.search.limits import Bound, Limits, element_bounds, live_bounds
 from linkopt.search.live import Hold
@@ -36,8 +36,6 @@ Directions = Float[np.ndarray, "directions variables"]
 Outputs = Float[np.ndarray, " outputs"]
 Slopes = Float[np.ndarray, "directions outputs"]
 
-_FEW_DIRECTIONS = 2
-"""Values alone come from the program that is compiled for a launch's level and tilt."""
 _ACROSS_DB = 0.02
 _PULLS_AT_ONCE = 32
 _REMEMBERED = 64
@@ -72,9 +70,6 @@ class _Seen(NamedTuple):
     aim: Aim
     """It keeps its id taken."""
     outputs: Outputs
-    directions: bytes = b""
-    slopes: Slopes | None = None
-    """Along those directions. Whole Jacobians are not kept."""
 
 
 class Problem:
@@ -141,24 +136,29 @@ class Problem:
     def at(self, aim: Aim, point: Point, moves: np.ndarray | slice = slice(None)) -> Local:
         """The terms and the slack, with slopes against the variables that move."""
         if not self.large:
-            jacobians = cache(lambda: self._split(aim, self._push(aim, point, None)[moves]))
+            lazy = cache(lambda: self._split(aim, self._push(aim, point, None)[moves]))
             if self.variables.is_launch.all():  # Then few points are tried and rejected.
-                jacobians()
-            return Local.dense(*self.values(aim, point), jacobians)
+                lazy()
+            return Local.dense(*self.values(aim, point), lazy)
         picked = np.arange(len(point))[moves]
         if is_large(len(picked)):
             return self._reversed(aim, point, moves)
         directions = 1.0 * (picked[:, None] == np.arange(len(point)))
-        return self._dense(aim, point, self._push(aim, point, directions))
+        jacobians = self._split(aim, self._push(aim, point, directions))
+        return Local.dense(*self.values(aim, point), jacobians)
 
-    def along(self, aim: Aim, point: Point, directions: Directions, count: int) -> Local:
-        """The same, with slopes along the first `count` of two directions."""
-        if not self.large:
-            return self._dense(aim, point, self._push(aim, point, directions)[:count])
-        # Differences spare compiling the line once more, and only baselines rest on them.
-        ends = [self.outputs(aim, point + _ACROSS_DB * one) for one in directions[:count]]
-        with np.errstate(invalid="ignore"):
-            return self._dense(aim, point, (ends - self.outputs(aim, point)) / _ACROSS_DB)
+    def along(self, aim: Aim, point: Point, directions: Directions) -> Local:
+        """The same, with slopes along a few directions.
+
+        Differences spare compiling the line once more, and only baselines rest on them.
+        """
+
+        def jacobians() -> Jacobians:
+            ends = [self.outputs(aim, point + _ACROSS_DB * one) for one in directions]
+            with np.errstate(invalid="ignore"):
+                return self._split(aim, (ends - self.outputs(aim, point)) / _ACROSS_DB)
+
+        return Local.dense(*self.values(aim, point), jacobians)
 
     def outputs(self, aim: Aim, point: Point) -> Outputs:
         """All that `measure` gives."""
@@ -166,7 +166,7 @@ class Problem:
             if self.large:
                 self._record(aim, point)
             else:
-                self._push(aim, point, np.zeros((_FEW_DIRECTIONS, len(point))))
+                self._remember(aim, point, self._measure(aim)(*aim.arguments, point))
         return self._outputs[key].outputs
 
     def values(self, aim: Aim, point: Point) -> tuple[np.ndarray, np.ndarray]:
@@ -231,34 +231,29 @@ class Problem:
         """Points that the compiled code cannot tell apart are one."""
         return id(aim), point.astype(self.given.gsnr_db.dtype).tobytes()
 
-    def _remember(self, point: Point, seen: _Seen) -> None:
+    def _remember(self, aim: Aim, point: Point, outputs: Array) -> None:
         self.progress()
-        self._outputs[self._key(seen.aim, point)] = seen
+        self._outputs[self._key(aim, point)] = _Seen(aim, np.asarray(outputs).astype(float))
         if len(self._outputs) > _REMEMBERED:
             del self._outputs[next(iter(self._outputs))]
 
+    def _measure(self, aim: Aim) -> measuring.Measure:
+        return compiled(measuring.measure, self._shape, aim.own)
+
     def _push(self, aim: Aim, point: Point, directions: Directions | None) -> Slopes:
-        seen = self._outputs.get(self._key(aim, point))
-        along = b"" if directions is None or self.large else directions.tobytes()
-        if seen and seen.slopes is not None and seen.directions == along:
-            return seen.slopes
-        push = compiled(measuring.push, self._shape, aim.own)
+        push = compiled(measuring.push, self._shape, self._measure(aim))
         packed = np.asarray(push(aim.arguments, point, directions))
-        kept = packed[1:] if along else None
-        self._remember(point, _Seen(aim, packed[0].astype(float), along, kept))
+        self._remember(aim, point, packed[0])
         return packed[1:]
 
     def _record(self, aim: Aim, point: Point) -> measuring.Pullback:
         outputs, pullback = compiled(measuring.record, self._shape, aim.own)(aim.arguments, point)
-        self._remember(point, _Seen(aim, np.asarray(outputs, float)))
+        self._remember(aim, point, outputs)
         return pullback
 
     def _split(self, aim: Aim, slopes: Slopes) -> Jacobians:
         by_terms = slopes.T[self.rows.terms + aim.terms].astype(float) / aim.unit
         return by_terms, -self.limits.sides[:, None] * slopes.T[self.limits.rows]
-
-    def _dense(self, aim: Aim, point: Point, slopes: Slopes) -> Local:
-        return Local.dense(*self.values(aim, point), self._split(aim, slopes))
 
     def _reversed(self, aim: Aim, point: Point, moves: np.ndarray | slice) -> Local:
         pullback, limits = self._record(aim, point), self.limits
