@@ -1,9 +1,10 @@
 """How Raman gain changes an interferer's effect: quadratic forms in its gain at a few probes.
 
-There is one form for the channel itself, and one for each anchor of `pairs`.
+There is one form for the channel itself, and one for each anchor of `pairs`. Under pumps, mixing
+among three has its own, one for each band of phase mismatch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import mul
 from typing import NamedTuple
 
@@ -71,20 +72,53 @@ def prepare_forms(
     the places' fractions are of their sections' effective lengths.
     """
     xp, beta2 = backend(sections), walkoff.dispersive(beta2)
-    envelope, places, values = _split_profile(sections, probes, pumped)
     extent_ps2 = walkoff.extent(sections.length_km[:, None] * beta2)[1][None]
     own_phase = pairs.own_phase_per_ps2[None] * extent_ps2
     phase = (pairs.anchor_phase_per_ps2 * extent_ps2).reshape(1, -1)
 
-    def forms_like(reference: int) -> Float[Array, "probes probes forms bins"]:
-        tables = envelope.tables(beta2[:, reference], probes, cells)
+    def read(tables: Array) -> Float[Array, "products forms bins"]:
         even, tapered = walkoff.look_up(tables[: walkoff.OWN], phase)
         means = [walkoff.look_up(tables[walkoff.OWN], own_phase), 2 * even + tapered]
-        return xp.concatenate(means, 1).reshape(probes, probes, -1, extent_ps2.size)
+        return xp.concatenate(means, 1).reshape(probes**2, -1, extent_ps2.size)
+
+    return _forms(read, sections, beta2, pairs, probes, cells, pumped)
+
+
+def prepare_mixing_forms(
+    sections: Sections,
+    beta2: Float[Array, "sections bins"],
+    pairs: Pairs,
+    probes: int,
+    cells: int,
+) -> Forms:
+    """Like `prepare_forms` for a pumped span, with a form for each of `walkoff.BANDS`."""
+
+    def read(tables: Array) -> Float[Array, "products forms 1"]:
+        return walkoff.by_band(tables[walkoff.EVEN])[..., None]
+
+    return _forms(read, sections, walkoff.dispersive(beta2), pairs, probes, cells, pumped=True)[0]
+
+
+def _forms(
+    read: Callable[[Array], Float[Array, "products forms #bins"]],
+    sections: Sections,
+    beta2: Float[Array, "sections bins"],
+    pairs: Pairs,
+    probes: int,
+    cells: int,
+    pumped: bool,
+) -> tuple[Forms, Places]:
+    """The forms of what `read` takes from the tables of each product of two polynomials."""
+    xp = backend(sections)
+    envelope, places, values = _split_profile(sections, probes, pumped)
+
+    def forms_like(reference: int) -> Float[Array, "probes probes forms #bins"]:
+        means = read(envelope.tables(beta2[:, reference], probes, cells))
+        return means.reshape(probes, probes, *means.shape[1:])
 
     # The sections' shares of the dispersion change across the band, unless there is only one.
     references = np.unique(
-        np.linspace(0, extent_ps2.size - 1, 1 if len(beta2) == 1 else 3, dtype=int)
+        np.linspace(0, beta2.shape[1] - 1, 1 if len(beta2) == 1 else 3, dtype=int)
     )
     knots_thz, hats = pairs.detuning_thz[references], np.eye(len(references))
     forms = sum(

@@ -24,6 +24,10 @@ class Efficiency(NamedTuple):
     table: Float[Array, "bins phases"]
     phase_per_thz2: PerBin
 
+    def scaled(self, factors: Float[Array, "bands bins"]) -> "Efficiency":
+        """With a factor for each of `walkoff.BANDS`."""
+        return self._replace(table=self.table * (factors.T @ walkoff.BANDS))
+
     def at(self, product_thz2: Float[Array, "bins count"]) -> Float[Array, "bins count"]:
         return walkoff.look_up(self.table, product_thz2 * self.phase_per_thz2[:, None])
 

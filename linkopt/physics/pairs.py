@@ -12,6 +12,9 @@ from linkopt.physics.grid import FixedGrid, Grid
 _ANCHORS = {1: (2.7,), 2: (1.3, 12.0), 3: (1.0, 2.5, 30.0)}
 """Victims at typical distances, in multiples of that to an interferer's nearest one. The effect of
 Raman gain is worked out for them, and interpolated for the others."""
+_LEAST_PHASE_PER_PS2 = 0.004
+"""Narrow channels hardly walk off from their nearest. Their distances count from this phase, so
+that the anchors reach the victims that do."""
 _NEIGHBORS = 2
 """On either side. They lie so close that the interferer's band is cut into parts for them."""
 _PARTS = 4
@@ -68,9 +71,11 @@ def _pairs(grid: Grid, anchors: int) -> Pairs:
     whole = (phase * (1 + _TAPER / 2) / (1 + _TAPER * reach))[:, :count]
     distances = np.array(_ANCHORS[anchors])
     nearest = xp.where(apart == 0, whole.max(), whole).min(1, keepdims=True)
-    shares = xp.stack([xp.interp(-nearest / whole, -1 / distances, hat) for hat in np.eye(anchors)])
+    lift = xp.maximum(_LEAST_PHASE_PER_PS2 - nearest, 0)
+    closeness = (nearest + lift) / (whole + lift)
+    shares = xp.stack([xp.interp(-closeness, -1 / distances, hat) for hat in np.eye(anchors)])
     own = (np.pi * grid.baud_gbd / 1e3) ** 2
-    anchored = distances[:, None] * nearest.T
+    anchored = distances[:, None] * (nearest + lift).T - lift.T
     return Pairs(victim, phase, weights, column, shares, anchored, own, grid.detuning_thz)
 
 

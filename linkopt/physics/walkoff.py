@@ -26,6 +26,11 @@ _PHASES = np.expm1(_PHASE_STEP * np.arange(72))
 _KNEE = 4.0
 """Means fall as 1 / phase beyond about this, so tables hold them times (phase + knee)."""
 _ASYMPTOTIC_PHASE = 50.0
+_BAND_CENTERS = np.log1p([0.5, 2.5, 6, 15, 100])
+BANDS = np.stack(
+    [np.interp(np.log1p(_PHASES), _BAND_CENTERS, hat) for hat in np.eye(len(_BAND_CENTERS))]
+)
+"""Overlapping ranges of the tables' phases, as weights that add up to 1."""
 EVEN, TAPERED, OWN = range(3)
 """The means: evenly weighted, tapering to the phase, and over a channel's own band."""
 OWN_AREA = 3 / 4
@@ -110,6 +115,11 @@ def unaveraged(even: Float[Array, "profiles phases"]) -> Float[Array, "profiles 
     integral = even * (_PHASES / (_PHASES + _KNEE))[None]
     scale = (_PHASES + _KNEE) / (_PHASES[above] - _PHASES[below])
     return (integral[:, above] - integral[:, below]) * scale[None]
+
+
+def by_band(even: Float[Array, "profiles phases"]) -> Float[Array, "profiles bands"]:
+    """The integral of H over each of `BANDS`."""
+    return unaveraged(even) @ (BANDS * np.gradient(_PHASES) / (_PHASES + _KNEE)).T
 
 
 @cache

@@ -11,7 +11,7 @@ from linkopt.elements.block import Readings, static
 from linkopt.elements.fiber_effects.base import Crossing, Design, Effect, PerSection
 from linkopt.physics.analytic import ClosedForm, closed_form
 from linkopt.physics.arrays import Array, PerBin
-from linkopt.physics.forms import Forms, evaluate_forms
+from linkopt.physics.forms import Forms, evaluate_forms, prepare_mixing_forms
 from linkopt.physics.interference import Efficiency, Kernel, prepare_kernel
 from linkopt.physics.light import FAINT_MW, Light
 from linkopt.physics.mixing import Triples
@@ -33,6 +33,8 @@ class Interference(Effect):
     efficiency: Efficiency | None
     """Of mixing among three. None where no narrow channels mix."""
     forms: Forms | None
+    mixing_forms: Forms | None
+    """None without pumps. Raman gain is then mild, and the farthest anchor's form serves."""
     gathered: PerSection | None
     """How much of it has arisen by the end of each section; None for all of it."""
     anchors: int = static()
@@ -44,7 +46,7 @@ class Interference(Effect):
             return None
         gamma = gamma_per_mw_km(sections.per_um2, grid.frequency_thz[None])
         kernel: Kernel | ClosedForm
-        efficiency = None
+        efficiency = mixing_forms = None
         if method.analytic:
             kernel, own, gathered = closed_form(sections, beta2, gamma), None, None
         else:
@@ -52,6 +54,10 @@ class Interference(Effect):
             kernel, own = prepare_kernel(sections, beta2, gamma, pairs, design.resolution)
             gathered = kernel.shares.cumsum(0) if len(beta2) > 1 else None
             efficiency = kernel.efficiency if design.common.triples else None
+            if efficiency and method.probes and design.pumping:
+                mixing_forms = prepare_mixing_forms(
+                    sections, beta2, pairs, method.probes, design.resolution
+                )
         cross = kernel.matrix(grid, method.anchors) if method.keeps_matrices else kernel
         forms = design.shaping[0]
         return cls(
@@ -59,6 +65,7 @@ class Interference(Effect):
             own=own,
             efficiency=efficiency,
             forms=forms,
+            mixing_forms=mixing_forms,
             gathered=gathered,
             anchors=method.anchors,
         )
@@ -83,8 +90,12 @@ class Interference(Effect):
         if self.forms is not None:
             own_factor, *factors = evaluate_forms(self.forms, crossing.probed)
         share = own * own_factor * inband_mw2
-        if triples and self.efficiency:
-            share += own_factor * _mixed_share(light, triples, self.efficiency)
+        if triples and (efficiency := self.efficiency):
+            factor = factors[-1]
+            if self.mixing_forms is not None:
+                by_band = evaluate_forms(self.mixing_forms, crossing.probed)
+                factor, efficiency = 1, efficiency.scaled(jnp.stack(by_band))
+            share += factor * _mixed_share(light, triples, efficiency)
         return share + jnp.concatenate([all_mw2 * factor for factor in factors]) @ cross
 
 

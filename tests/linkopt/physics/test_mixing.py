@@ -51,6 +51,22 @@ def test_narrow_channels_have_all_their_mixing(spacing_ghz, baud_gbd, length_km,
         )
 
 
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_narrow_channels_mix_by_the_profile_that_pumps_give(direction):
+    pump = {"frequency_thz": 206, "power_mw": 350, "direction": direction}
+    link = line(SPAN, -25, 4.4, 4).replace(
+        elements=[Fiber(length_km=80, pumps=[pump])], physics=Physics()
+    )
+    result = linkopt.evaluate(link)
+    # The gain follows the pump's decay. Gains between short fibers make the same profile.
+    decay = to_linear((-1 if direction == "forward" else 1) * np.arange(16.0))
+    gains_db = result.pumped_spans[0]["on_off_gain_db"][12] * decay / decay.sum()
+    half = Fiber(length_km=2.5)
+    steps = [each for gain_db in gains_db for each in (half, Amplifier(gain_db=gain_db), half)]
+    true_share = noise_share(link.replace(elements=steps), 12, log2_points=15)
+    assert result.snr_nli_db[12] == pytest.approx(-to_db(true_share), abs=0.1)
+
+
 def test_subcarriers_mix_into_a_wide_neighbor():
     plan = Channels(frequency_thz=[193, *(193.018 + 0.002 * PLACES)], baud_gbd=[32] + [2] * 24)
     link = Link(plan, SPAN[:1], Launch(power_dbm=-8), Physics(raman=False))
