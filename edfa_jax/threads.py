@@ -4,8 +4,11 @@ import os
 from contextlib import AbstractContextManager
 from functools import cache
 
+import numpy as np
 import scipy.linalg  # noqa: F401  Its pool must be loaded before the pools are listed.
 from threadpoolctl import ThreadpoolController
+
+_LARGE_BLOCK_BYTES = 30 * 2**20
 
 
 def usable_cores() -> int:
@@ -15,6 +18,9 @@ def usable_cores() -> int:
 
 def one_thread() -> AbstractContextManager[object]:
     """A context for a fit or a search."""
+    # Once glibc has seen a block this large freed, it reuses smaller ones rather than asking the
+    # system for fresh pages each time. That takes a quarter off a fit's time.
+    np.empty(_LARGE_BLOCK_BYTES, np.uint8)
     return _pools().limit(limits=1, user_api="blas")
 
 

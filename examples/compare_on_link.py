@@ -4,6 +4,7 @@ The same link is optimized on six kinds of model, and each launch is then sent t
 simulated amplifiers themselves.
 
     python examples/compare_on_link.py [--spans 5] [--spectra 100] [--channels 95] [--unflattened]
+        [--ripple-only]
 """
 
 import argparse
@@ -19,7 +20,10 @@ parser.add_argument("--spans", type=int, default=5)
 parser.add_argument("--spectra", type=int, default=100, help="measured on each unit")
 parser.add_argument("--channels", type=int, default=95)
 parser.add_argument("--unflattened", action="store_true")
+parser.add_argument("--ripple-only", action="store_true")
 options = parser.parse_args()
+goals = [("flat", "ripple_db", "ripple, dB"), ("min-gsnr", "min_gsnr_db", "worst GSNR, dB")]
+goals = goals[:1] if options.ripple_only else goals
 
 bench = edfa_jax.Bench(options.spans, flattened=not options.unflattened, channels=options.channels)
 data = edfa_jax.simulate(bench, options.spectra)
@@ -51,11 +55,11 @@ choices = {
 }
 
 truth = link_of(choices["the amplifiers themselves"])
-print(f"{'':28}{'ripple, dB':>20}{'worst GSNR, dB':>20}")
-print(f"{'optimized on':28}" + f"{'predicted':>12}{'true':>8}" * 2)
+print(f"{'':28}" + "".join(f"{title:>20}" for *_, title in goals))
+print(f"{'optimized on':28}" + f"{'predicted':>12}{'true':>8}" * len(goals))
 for name, amplifiers in choices.items():
     cells = ""
-    for objective, key in (("flat", "ripple_db"), ("min-gsnr", "min_gsnr_db")):
+    for objective, key, _ in goals:
         try:
             optimum = linkopt.optimize(link_of(amplifiers), objective)
         except edfa_jax.InputError:  # The model cannot promise a gain on this link.

@@ -40,9 +40,8 @@ def test_eight_planned_spectra_beat_eight_random_ones():
 
 def test_the_example_shows_what_ignoring_the_units_costs(monkeypatch, capsys):
     script = Path(__file__).parents[1] / "examples" / "compare_on_link.py"
-    monkeypatch.setattr(
-        sys, "argv", ["", "--spans=3", "--unflattened", "--channels", str(CHANNELS)]
-    )
+    options = ["--spans=3", "--unflattened", "--ripple-only", f"--channels={CHANNELS}"]
+    monkeypatch.setattr(sys, "argv", ["", *options])
     runpy.run_path(str(script))
     rows = capsys.readouterr().out.splitlines()[2:]
     true_ripple_db = {row[:28].strip(): float(row[28:].split()[1]) for row in rows}

@@ -32,7 +32,7 @@ class Stage(NamedTuple):
     @classmethod
     def of(cls, make: Make, unit: str | None, frequency_thz: np.ndarray) -> "Stage":
         terms = jax.tree.map(lambda leaf: leaf[0], make.terms(frequency_thz, [unit]))
-        return cls(make.response(frequency_thz), terms)
+        return jax.device_put(cls(make.response(frequency_thz), terms))
 
 
 class LinkCost(NamedTuple):

@@ -1,7 +1,7 @@
 """Running a comparison: all its fits, on several cores, and then its links."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
@@ -19,6 +19,8 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, InputWarning, check_range
 from edfa_jax.models import registry
 from edfa_jax.models.architecture import Progress
+from edfa_jax.models.physics.fitting.stages import sample_records
+from edfa_jax.models.survey import measured_band_thz
 from edfa_jax.threads import one_thread, usable_cores
 from edfa_jax.workflows import training
 
@@ -26,10 +28,14 @@ FOLDS = 4
 """Each model then learns from 75% of the loadings, next to the paper's 76%."""
 SPANS = 3
 MAX_SPANS = 50
+MAX_UNITS = 64
+MAX_READINGS = 20_000_000
+"""Records times channels."""
 MAX_THREADS = 8
-_UNITS_IN_MEMORY = 256
-_READINGS_IN_MEMORY = 20_000_000
-"""Fits that run side by side hold no more units and readings than these between them."""
+_MEMORY_BYTES = 3 * 10**9
+"""Fits that run side by side hold about this much between them."""
+_UNIT_BYTES, _SAMPLED_BYTES, _READING_BYTES = 8 * 10**6, 500, 80
+"""What one fit holds for each unit, for each reading of its sample, and for each of the rest."""
 
 
 def compare(
@@ -51,16 +57,16 @@ def compare(
     """
     names = _checked(architectures, options or {}, seed)
     check_range("the number of spans", spans, 0, MAX_SPANS)
+    _check_size([data] if test is None else [data, test])
     split = split_records(data, test, folds, seed)
     sound = split.screening.sound
     data = replace(sound.channels(sound.lit.any(0)), noise_figure_db=None)
-    training.check_unit_count(len(data.units))
     layout = lay_out(data, split.fold)
     notes = (*split.notes, *_unscored(data, layout))
     for note in notes:
         warnings.warn(note, InputWarning, stacklevel=2)
 
-    trainer = Trainer(data, training.measured_band_thz(data), Line.of(data), seed, options or {})
+    trainer = Trainer(data, measured_band_thz(data), Line.of(data), seed, options or {})
     knows_units = {name: registry.find(name).knows_units for name in names}
     todo = [job for name in names for fold in layout for job in jobs(fold, name, knows_units[name])]
     steps = len(todo) + bool(spans)
@@ -88,6 +94,20 @@ def _checked(
     return names
 
 
+def _check_size(parts: Sequence[Measurements]) -> None:
+    if (units := len(set().union(*(part.units for part in parts)))) > MAX_UNITS:
+        raise InputError(
+            f"there are {units} units, and a comparison takes at most {MAX_UNITS}. Compare a "
+            "sample of them. Records with no `unit` column take their file's name: give files of "
+            "one amplifier the same `unit`."
+        )
+    if (readings := sum(part.lit.size for part in parts)) > MAX_READINGS:
+        raise InputError(
+            f"records times channels come to {readings:,}, and a comparison takes at most "
+            f"{MAX_READINGS:,}. Compare a sample of the records."
+        )
+
+
 def _unscored(data: Measurements, layout: list[Fold]) -> list[str]:
     """A note on the units that cannot be scored. If that is all of them, a refusal."""
     lost = sorted(set(data.units).difference(*(fold.scored for fold in layout)))
@@ -97,21 +117,32 @@ def _unscored(data: Measurements, layout: list[Fold]) -> list[str]:
     return [note] if lost else []
 
 
+def _threads(data: Measurements) -> int:
+    sampled = min(len(data), sample_records(data)) * len(data.frequency_thz)
+    each = _UNIT_BYTES * len(data.units) + _SAMPLED_BYTES * sampled + _READING_BYTES * data.lit.size
+    return max(min(usable_cores(), MAX_THREADS, _MEMORY_BYTES // each), 1)
+
+
 def _run_all(trainer: Trainer, todo: list[Job], progress: Progress) -> list[Outcome]:
     """Each fit has its own seed and one BLAS thread, so the results do not depend on the order."""
-    data = trainer.data
-    room = min(_UNITS_IN_MEMORY // len(data.units), _READINGS_IN_MEMORY // data.lit.size)
-    pool = ThreadPoolExecutor(max(min(usable_cores(), MAX_THREADS, room), 1))
+    pool = ThreadPoolExecutor(_threads(trainer.data))
+    alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for index, job in enumerate(todo):
+        alike[job.fold.number, job.kind, job.learns, job.tested].append(index)
+    outcomes: dict[int, Outcome] = {}
     progress(0, len(todo))
     with one_thread():
         try:
-            futures = [pool.submit(trainer.run, job) for job in todo]
-            for done, future in enumerate(as_completed(futures), 1):
-                future.result()
-                progress(done, len(todo))
+            futures = {
+                pool.submit(trainer.run, [todo[index] for index in group]): group
+                for group in alike.values()
+            }
+            for future in as_completed(futures):
+                outcomes |= zip(futures[future], future.result(), strict=True)
+                progress(len(outcomes), len(todo))
         finally:
             pool.shutdown(cancel_futures=True)
-    return [future.result() for future in futures]
+    return [outcomes[index] for index in range(len(todo))]
 
 
 def _link_costs(
@@ -132,12 +163,14 @@ def _link_costs(
         stages[job.architecture, job.kind, job.fold.number] |= outcome.stages
     launches: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for (name, kind, number), own in stages.items():
-        for chain in (chain for chain in chains[number] if own.keys() >= set(chain)):
+        for chain, times in Counter(map(tuple, chains[number])).items():
+            if not own.keys() >= set(chain):
+                continue
             choices = {kind: [own[unit] for unit in chain]}
             if kind == "intra" and len(set(chain)) > 1 and line.in_one_mode(chain):
                 choices["inter"] = [own[chain[0]]] * spans
             for test, modeled in choices.items():
-                launches[name][test].append((chain, *line.flatten(chain, modeled)))
+                launches[name][test] += [(chain, *line.flatten(chain, modeled))] * times
 
     model = trainer.fit(reference, trainer.data)
     truth = {unit: Stage.of(model, unit, line.frequency_thz) for unit in set().union(*every)}

@@ -1,6 +1,6 @@
 """Training the model of one job, and trying it on the records that it was kept from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -42,7 +42,9 @@ class Trainer:
         info = training.describe(self.data, DEFAULT, self.band_thz)
         return {unit: info.band_of(unit) for unit in info.units}
 
-    def fit(self, architecture: str, data: Measurements) -> GainModel:
+    def fit(
+        self, architecture: str, data: Measurements, memo: dict[str, Any] | None = None
+    ) -> GainModel:
         info = training.describe(data, architecture, self.band_thz)
         # Every model is tested on every channel, even those that its own fold left dark.
         whole = {"band_thz": self.band_thz}
@@ -50,21 +52,26 @@ class Trainer:
         info = info.model_copy(update={"coverage": coverage})
         options = self.options.get(architecture, {})
         return training.fit(
-            data, info, self.seed, lambda done, total: None, validate=False, **options
+            data, info, self.seed, lambda done, total: None, validate=False, memo=memo, **options
         )
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """Jobs that differ only in their architecture, and so can share work."""
+        job = jobs[0]
         learned = self.data[np.sort(np.concatenate([job.fold.training[u] for u in job.learns]))]
         if job.kind == "joint":
             learned = replace(learned, unit=np.full(len(learned), "joint", object))
-        model = self.fit(job.architecture, learned)
         known = self._answerable(job, learned)
+        memo: dict[str, Any] = {}
+        return [self._try(job, self.fit(job.architecture, learned, memo), known) for job in jobs]
+
+    def _try(self, job: Job, model: GainModel, known: np.ndarray) -> Outcome:
         trials, stages = [], {}
-        for unit, own, name in self._answering(job, model, known):
-            if len(rows := job.fold.test[unit][known[job.fold.test[unit]]]):
-                trials.append(self._trial(job, unit, rows, own, name))
-            if unit in job.fold.scored and (job.kind != "intra" or unit in job.learns):
-                stages[unit] = Stage.of(own, name, self.line.frequency_thz)
+        for units, own, name in self._answering(job, model, known):
+            trials += self._trials(job, units, known, own, name)
+            staged = set(units) & set(job.learns if job.kind == "intra" else job.fold.scored)
+            if staged:
+                stages |= dict.fromkeys(staged, Stage.of(own, name, self.line.frequency_thz))
         return Outcome(trials, stages)
 
     def _answerable(self, job: Job, learned: Measurements) -> np.ndarray:
@@ -78,17 +85,31 @@ class Trainer:
 
     def _answering(
         self, job: Job, model: GainModel, known: np.ndarray
-    ) -> Iterator[tuple[str, GainModel, str]]:
-        """Each tested unit, the model that answers for it, and under which name."""
-        for unit in job.tested:
-            if job.kind != "adapted":
-                yield unit, model, unit if job.kind == "fleet" else model.info.units[0]
-            elif len(own := self.data[job.fold.training[unit][known[job.fold.training[unit]]]]):
-                yield unit, refit(model, own[own.fullest], self.seed), unit
+    ) -> Iterator[tuple[Sequence[str], GainModel, str]]:
+        """Tested units, the model that answers for them, and under which name."""
+        if job.kind == "fleet":
+            yield from (([unit], model, unit) for unit in job.tested)
+        elif job.kind == "adapted":
+            for unit in job.tested:
+                if len(own := self.data[_among(job.fold.training[unit], known)]):
+                    yield [unit], refit(model, own[own.fullest], self.seed), unit
+        else:
+            yield job.tested, model, model.info.units[0]
 
-    def _trial(self, job: Job, unit: str, rows: Rows, model: GainModel, name: str) -> Trial:
+    def _trials(
+        self, job: Job, units: Sequence[str], known: np.ndarray, model: GainModel, name: str
+    ) -> Iterator[Trial]:
+        """One model on the test records of some units, asked all at once."""
+        rows = {unit: own for unit in units if len(own := _among(job.fold.test[unit], known))}
+        if rows:
+            gain_db = model.read_gain_db(self.data[np.concatenate([*rows.values()])], name)
+            parts = np.split(gain_db, np.cumsum([*map(len, rows.values())])[:-1])
+            for (unit, own), part in zip(rows.items(), parts, strict=True):
+                yield self._trial(job, unit, own, part)
+
+    def _trial(self, job: Job, unit: str, rows: Rows, gain_db: np.ndarray) -> Trial:
         data = self.data[rows]
-        output_dbm = data.input_dbm + model.estimate(data, name).gain_db
+        output_dbm = data.input_dbm + gain_db
         if not np.isfinite(output_dbm[data.measured]).all():
             raise Error(
                 f"the `{job.architecture}` model for the {job.kind} test gives no finite gain for "
@@ -101,3 +122,7 @@ class Trainer:
         test = "inter" if job.kind == "intra" and unit != source else job.kind
         figures = sums, np.nansum(error_db**2, axis=0), output_dbm[data.fullest].copy()
         return Trial(job.architecture, test, source, unit, unit in job.fold.scored, rows, *figures)
+
+
+def _among(rows: Rows, known: np.ndarray) -> Rows:
+    return rows[known[rows]]

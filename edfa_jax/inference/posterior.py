@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.linalg import lapack
 
 from edfa_jax.inference.prior import Point, Prior, Scales
@@ -45,12 +45,10 @@ class Member:
     """One member's departure, given the shared coefficients."""
 
     def __init__(self, own: np.ndarray, rows: np.ndarray, scale: np.ndarray) -> None:
-        self.rows, self.root = rows, _covariance_root(rows[:, own], scale)
-
-    def absorbed(self) -> Normal:
-        """The part of its equations that the departure can answer, and so hides from the rest."""
-        whitened = self.root.T @ self.rows
-        return (whitened.T @ whitened)[:-1]
+        matrix = rows.take(own, 1)
+        self.rows, self.root = rows, covariance_root(matrix, scale)
+        self.precision = scale**-2 + _RIDGE * matrix.diagonal()
+        """The prior's, with the ridge."""
 
     def departure(self, shared: Float[np.ndarray, " size"]) -> Float[np.ndarray, " own"]:
         return self.root @ ((self.rows[:, -1] - self.rows[:, :-1] @ shared) @ self.root)
@@ -62,9 +60,50 @@ class Member:
         own = rng.standard_normal((len(shared), len(self.root)))
         return (own - shared @ self.rows[:, :-1].T @ self.root) @ self.root.T
 
-    def variance(self, shared_root: Float[np.ndarray, "size size"]) -> Float[np.ndarray, " own"]:
-        inherited = (self.root @ self.root.T) @ (self.rows[:, :-1] @ shared_root)
-        return (self.root**2).sum(1) + (inherited**2).sum(1)
+
+class Marginal(NamedTuple):
+    """The shared coefficients, with every member's departure integrated out."""
+
+    members: list[Member]
+    root: Float[np.ndarray, "size size"]
+    mean: Point
+    follows: list[Float[np.ndarray, "own size"]]
+    """How far each departure falls as the shared coefficients rise, in single precision."""
+
+    @classmethod
+    def of(cls, prior: Prior, equations: Equations, scales: Scales) -> "Marginal":
+        members = [Member(prior.own, rows, scales.departure) for rows in equations.rows]
+        left, follows = _eliminated(prior.own, equations.total, members)
+        root = covariance_root(left[:, :-1], scales.shared)
+        shared = root @ (left[:, -1] @ root)
+        departures = np.array([member.departure(shared) for member in members])
+        return cls(members, root, Point(shared, departures), follows)
+
+
+def _eliminated(
+    own: Int[np.ndarray, " own"], total: Normal, members: list[Member]
+) -> tuple[Normal, list[Float[np.ndarray, "own size"]]]:
+    """The equations less what the departures can answer, and `Marginal.follows`.
+
+    A coefficient in which members differ is seen only through their prior, so its rows need no
+    product of their own.
+    """
+    size, count = len(total), len(own)
+    rest = np.setdiff1d(np.arange(size + 1), own)
+    back = np.argsort(np.append(own, rest))
+    left = np.zeros((size + 1, size + 1))
+    left[count:-1, count:] = total.take(rest[:-1], 0).take(rest, 1)
+    follows = []
+    for member in members:
+        whitened = member.root.T @ member.rows.take(rest, 1)
+        left[count:, count:] -= whitened.T @ whitened
+        held = member.root @ member.root.T * member.precision
+        follow = np.hstack([np.eye(count) - held, member.root @ whitened])
+        follows.append(follow.astype(np.float32).take(back[:-1], 1))
+        follow *= member.precision[:, None]
+        left[:count] += follow
+    left[count:, :count] = left[:count, count:].T
+    return left.take(back[:-1], 0).take(back, 1), follows
 
 
 class Posterior:
@@ -72,14 +111,8 @@ class Posterior:
 
     def __init__(self, prior: Prior, equations: Equations, scales: Scales) -> None:
         self.prior, self.equations, self.scales = prior, equations, scales
-        self.members = [Member(prior.own, rows, scales.departure) for rows in equations.rows]
-        left = equations.total.copy()
-        for member in self.members:
-            left -= member.absorbed()
-        self.root = _covariance_root(left[:, :-1], scales.shared)
-        """Times its transpose, it is the covariance of the shared coefficients."""
-        shared = self.root @ (left[:, -1] @ self.root)
-        self.mean = Point(shared, np.array([member.departure(shared) for member in self.members]))
+        self.members, self.root, self.mean, _ = Marginal.of(prior, equations, scales)
+        """`root` times its transpose is the covariance of the shared coefficients."""
 
     @property
     def log_narrowing(self) -> float:
@@ -92,26 +125,17 @@ class Posterior:
         shared = rng.standard_normal((count, len(self.root))) @ self.root.T
         return Point(shared, np.array([member.errors(shared, rng) for member in self.members]))
 
-    def revised(self) -> tuple["Posterior", float]:
-        """The posterior under scales that suit the data better, and how much it determines."""
-        variances = np.array([member.variance(self.root) for member in self.members])
-        known = Scales(
-            1 - (self.root**2).sum(1) / self.scales.shared**2,
-            (1 - variances / self.scales.departure**2).sum(0),
-        )
-        squares = Scales(self.mean.shared**2, (self.mean.departures**2).sum(0))
-        scales = self.prior.revised(self.scales, squares, known)
-        return Posterior(self.prior, self.equations, scales), float(sum(map(np.sum, known)))
 
-
-def _covariance_root(matrix: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def covariance_root(
+    matrix: Float[np.ndarray, "size size"], scale: Float[np.ndarray, " size"]
+) -> Float[np.ndarray, "size size"]:
     """R such that R @ R.T is the inverse of `matrix` plus the prior's precision."""
     if not len(scale):
         return matrix
-    whitened = matrix * np.outer(scale, scale)
-    np.fill_diagonal(whitened, whitened.diagonal() * (1 + _RIDGE) + 1)
-    inverse, _ = lapack.dtrtri(np.linalg.cholesky(whitened), lower=True)
-    return scale[:, None] * inverse.T
+    summed = matrix.copy()
+    np.fill_diagonal(summed, matrix.diagonal() * (1 + _RIDGE) + scale**-2)
+    # Transposed, both are in LAPACK's order and need no copy.
+    return lapack.dtrtri(np.linalg.cholesky(summed.T).T, overwrite_c=True)[0]
 
 
 def blend(rng: np.random.Generator, count: int, stored: int) -> Float[np.ndarray, "count stored"]:

@@ -12,6 +12,8 @@ from jaxtyping import Float, Int
 MAX_PULL = 1.5
 """An unbounded pull would throw a shrunken scale back to its default, round after round."""
 _TINY = 1e-9
+_LEAST_DEPARTURE = 1e-4
+"""Of its default scale. A smaller one is lost to rounding beside its shared coefficient."""
 
 
 class Scales(NamedTuple):
@@ -68,6 +70,7 @@ class Prior(NamedTuple):
         anchors = self.anchor, np.broadcast_to(self.anchor, self.group.shape)[self.own]
         shared, departure = map(_revised, groups, squares, known, scales, self.default, anchors)
         bounds = (factor * self.default.shared for factor in (self.least, self.most))
+        departure = departure.clip(_LEAST_DEPARTURE * self.default.departure)
         return Scales(shared.clip(*bounds), departure)
 
 

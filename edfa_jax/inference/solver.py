@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 from jaxtyping import Float
 
+from edfa_jax.inference import evidence
 from edfa_jax.inference.noise import Misfit, Noise
 from edfa_jax.inference.posterior import Equations, Normal, Posterior
 from edfa_jax.inference.prior import Point, Prior, Scales
@@ -85,17 +86,17 @@ class Solver(NamedTuple, Generic[P]):
 
     def round(self, about: Point, noise: Noise, scales: Scales) -> tuple[Fit, Noise]:
         """A step under revised scales, shortened if it overshoots, and the noise that it leaves."""
-        posterior = self.step(about, noise, scales).posterior
+        prior, equations, revised = self.problem.prior, self._equations(about, noise), scales
         for _ in range(_REVISIONS):
-            posterior, determined = posterior.revised()
-        before = self.misfit(about, noise).cost + about.cost(posterior.scales)
+            revised, determined = evidence.revised(prior, equations, revised)
+        posterior = Posterior(prior, equations, revised)
+        before = self.misfit(about, noise).cost + about.cost(revised)
         for best, whole in self._trials(about, posterior, noise):  # noqa: B007
             misfit = self.misfit(best, noise)
-            if misfit.cost + best.cost(posterior.scales) <= before + _SLACK:
+            if misfit.cost + best.cost(revised) <= before + _SLACK:
                 break
         if not whole:  # The scales grew to fit a mean that the linear model had wrong.
-            held = Scales(*map(np.minimum, scales, posterior.scales))
-            posterior = Posterior(posterior.prior, posterior.equations, held)
+            posterior = Posterior(prior, equations, Scales(*map(np.minimum, scales, revised)))
         left = misfit.noise(determined)
         settled = best is posterior.mean and left.agrees_with(noise)
         return Fit(best, noise, posterior, about, settled), left
@@ -112,9 +113,7 @@ class Solver(NamedTuple, Generic[P]):
 
     def step(self, about: Point, noise: Noise, scales: Scales) -> Fit:
         """One full Gauss-Newton step."""
-        prior = self.problem.prior
-        equations = Equations.of(prior, self._normals(self.members, about, noise))
-        posterior = Posterior(prior, equations, scales)
+        posterior = Posterior(self.problem.prior, self._equations(about, noise), scales)
         return Fit(posterior.mean, noise, posterior, about)
 
     def without(self, fit: Fit, left_out: Sequence[Any]) -> Posterior:
@@ -135,6 +134,9 @@ class Solver(NamedTuple, Generic[P]):
     def misfit(self, point: Point, noise: Noise) -> Misfit:
         pairs = zip(self.members, self.problem.prior.combine(point), strict=True)
         return Misfit.total(part for pair in pairs for part in self.problem.misfits(*pair, noise))
+
+    def _equations(self, about: Point, noise: Noise) -> Equations:
+        return Equations.of(self.problem.prior, self._normals(self.members, about, noise))
 
     def _normals(self, members: Sequence[Any], about: Point, noise: Noise) -> Iterable[Normal]:
         for pair in zip(members, self.problem.prior.combine(about), strict=True):

@@ -186,6 +186,10 @@ class GainModel(Make):
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
         """What the bench's instruments would read for these inputs and settings on one unit."""
 
+    def read_gain_db(self, data: Measurements, unit: str | None) -> np.ndarray:
+        """The gain of `estimate` alone. A model may have a quicker way to it."""
+        return self.estimate(data, unit).gain_db
+
     def strangeness(self, data: Measurements) -> np.ndarray:
         """Per record, how far its input lies from the shapes that the model knows: up to 1."""
         return np.zeros(len(data))

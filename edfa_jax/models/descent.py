@@ -48,7 +48,7 @@ def descend(
     """Take one step per batch of `rows`, which index the first axis of each of `examples`."""
     steps = len(rows)
     state = jax.device_put((params, jax.jit(_adam(rate, 1).init)(params)))
-    examples = jax.device_put(jax.tree.map(_padded, examples))
+    examples = jax.device_put(jax.tree.map(padded, examples))
     for start in range(0, steps, BLOCK_STEPS):
         block = rows[start : start + BLOCK_STEPS]
         filled = np.resize(block, (BLOCK_STEPS, rows.shape[1]))
@@ -61,7 +61,8 @@ def descend(
     return params
 
 
-def _padded(leaf: np.ndarray) -> np.ndarray:
+def padded(leaf: np.ndarray) -> np.ndarray:
+    """With zeros after its records, up to their `room`."""
     more = room(len(leaf), _LEAST_ROOM) - len(leaf)
     return np.pad(leaf, [(0, more)] + [(0, 0)] * (leaf.ndim - 1))
 

@@ -13,12 +13,12 @@ from edfa_jax.models.base import Drive, Info, Make, Mode
 from edfa_jax.simulator import amplifier, giles
 from edfa_jax.simulator.amplifier import Amplifier, Unit
 from edfa_jax.simulator.inputs import RANGES, random_inputs
-from edfa_jax.units import to_linear
 
 MAX_UNITS = 1000
 MAX_CHANNELS = 1000
 
-_CHUNK = 128
+_CHUNK_RECORDS, _CHUNK_READINGS = 128, 16_000
+"""Spectra are solved this many at a time, so that one program serves any number of them."""
 _RIPPLE_PERIODS_THZ = np.array([7.0, 3.7, 2.3, 1.5, 1.0])
 _RIPPLE_WEIGHTS = np.tile([0.55, 0.55, 0.45, 0.35, 0.26], 2)  # their ripple has unit variance
 _TRAITS = 2 + len(_RIPPLE_WEIGHTS)
@@ -92,19 +92,17 @@ class Bench(Make):
         inputs.check_settings()
         if not np.isnan(inputs.pump_ma).all():
             raise InputError("the bench's pump is set in mW. Give `pump_mw`, not `pump_ma`.")
-        response = self.response(inputs.frequency_thz)
+        response = jax.device_put(self.response(inputs.frequency_thz))
         terms = jax.tree.map(lambda leaf: leaf[0], self.terms(inputs.frequency_thz, [unit]))
-        input_mw = np.where(inputs.lit, to_linear(inputs.input_dbm), 0)
         drive = Drive.of(inputs)
-        readings = np.random.default_rng(seed).standard_normal((2, *input_mw.shape), np.float32)
+        readings = np.random.default_rng(seed).standard_normal((2, *inputs.lit.shape), np.float32)
         readings *= noise_db
-        for start in range(0, len(inputs), _CHUNK):
-            rows = np.arange(start, start + _CHUNK)
-            chunk = Drive(
-                *(field.take(rows, 0, mode="clip") for field in (input_mw, *drive.settings))
-            )
-            answer = np.array(response.respond(terms, chunk))
-            readings[:, start : start + _CHUNK] += answer[:, : len(inputs) - start]
+        size = np.clip(_CHUNK_READINGS // len(inputs.frequency_thz), 1, _CHUNK_RECORDS)
+        for start in range(0, len(inputs), size):
+            rows = np.arange(start, start + size)
+            fields = (x.take(rows, 0, mode="clip") for x in (drive.input_mw, *drive.settings))
+            answer = np.array(response.respond(terms, Drive(*fields)))
+            readings[:, start : start + size] += answer[:, : len(inputs) - start]
         readings[0] += inputs.input_dbm
         readings[:, ~inputs.lit] = np.nan
         readings.round(3, out=readings)

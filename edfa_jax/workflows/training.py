@@ -14,11 +14,9 @@ from edfa_jax.data.screening import Screening, screen
 from edfa_jax.data.sketch import sketch
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.models import registry
-from edfa_jax.models.architecture import Progress as Progress
+from edfa_jax.models.architecture import Progress
 from edfa_jax.models.base import GainModel, Info
-from edfa_jax.models.survey import coverage, pump
-from edfa_jax.models.survey import measured_band_thz as measured_band_thz
-from edfa_jax.models.survey import ranges as ranges
+from edfa_jax.models.survey import coverage, measured_band_thz, pump, ranges
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.vetting import with_cautions
 
@@ -69,13 +67,14 @@ def fit(
     seed: int,
     progress: Progress,
     validate: bool = True,
+    memo: dict[str, Any] | None = None,
     **options: Any,
 ) -> GainModel:
     """Fit the described model to sound records, and the fixed-ripple baseline beside it."""
     architecture = registry.find(info.architecture).with_options(**options)
     info = info.model_copy(update={"options": architecture.options})
     with one_thread():
-        model = replace(architecture, validate=validate).fit(data, info, seed, progress)
+        model = replace(architecture, validate=validate, memo=memo).fit(data, info, seed, progress)
     ripple_db = np.array([fit_ripple_db(data[rows]) for rows in data.by_unit().values()])
     return replace(model, arrays=model.arrays | {"baseline_ripple_db": ripple_db})
 

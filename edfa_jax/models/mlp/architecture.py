@@ -47,18 +47,14 @@ class Network(Architecture):
         from edfa_jax.models.mlp.fitting import fit_network
         from edfa_jax.models.physics.fitting.stages import Stages
 
-        stages = Stages(data, info, seed, progress, more_steps=self.steps // BLOCK_STEPS + 3)
+        stages = Stages(self, data, info, seed, progress, more_steps=self.steps // BLOCK_STEPS + 3)
         return fit_network(stages, self.build(), self.steps, self.rate)
 
     def adapt(self, model: NetworkModel, data: Measurements, info: Info, seed: int) -> NetworkModel:
         """A new unit has the embedding of a typical one, and learns its departure from that."""
         from edfa_jax.models.physics.fitting.adaptation import adapt_loop
 
-        adapted = adapt_loop(model, data, info, seed)
-        embedding = model.rows(
-            "embedding", [u if u in model.info.units else None for u in info.units]
-        )
-        return replace(adapted, arrays=adapted.arrays | {"embedding": embedding})
+        return adapt_loop(model, data, info, seed)
 
     def open(self, info: Info, arrays: dict[str, np.ndarray]) -> NetworkModel:
         return NetworkModel(info, arrays, self.with_options(**info.options).build())

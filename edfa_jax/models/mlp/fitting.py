@@ -83,7 +83,7 @@ def fit_network(stages: Stages, module: nn.Module, steps: int, rate: float) -> N
     ensemble, embedding = _train(stages, module, examples, steps, rate)
     stages.readers = [unit_reader(stages.reader, ensemble, own) for own in embedding]
     fit = _fit_around(stages, solver, start, loud, scales)
-    if check is not None:
+    if check is not None and stages.validate:
         check = check._replace(
             residual_db=_held_out_db(ensemble, embedding, examples) + 0 * check.residual_db,
             doubt_db2=check.doubt_db2 * (fit.noise.channel_db.mean() / loud.channel_db.mean()) ** 2,
@@ -201,8 +201,8 @@ def _cost(
     precision: Float[Array, "records channels"],
     shared: Float[Array, "records 2 channels"],
 ) -> Float[Array, "records members"]:
-    absorbed = (shared[:, None] * error_db[:, :, None]).sum(-1)
-    return (precision[:, None] * error_db**2).sum(-1) - (absorbed**2).sum(-1)
+    absorbed = ((shared[:, None, part] * error_db).sum(-1) for part in range(shared.shape[1]))
+    return (precision[:, None] * error_db**2).sum(-1) - sum(part**2 for part in absorbed)
 
 
 def _held_out_db(

@@ -57,7 +57,8 @@ class Mlp(nn.Module):
         shape_db = head(CURVES, name="shape")(hidden) @ inputs.curves
         nearby = head(len(inputs.local) * _LOCAL_CURVES, name="local")(hidden)
         slopes_db = nearby.reshape(-1, _LOCAL_CURVES) @ inputs.curves[:_LOCAL_CURVES]
-        shape_db += _LOCAL_SCALE * (slopes_db * inputs.local).sum(0)
+        # XLA adds a few rows far faster than it reduces their axis.
+        shape_db += _LOCAL_SCALE * sum(jnp.unstack(slopes_db * inputs.local))
         return shape_db, 0.1 * head(1, name="total")(hidden)[0]
 
 

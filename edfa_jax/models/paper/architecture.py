@@ -22,7 +22,7 @@ class Paper(Architecture):
 
     def adapt(self, model: PaperModel, data: Measurements, info: Info, seed: int) -> PaperModel:
         """Refit the last layer's bias by least squares. That moves every unit."""
-        error_db = data.output_dbm - data.input_dbm - model.estimate(data, None).gain_db
+        error_db = data.output_dbm - data.input_dbm - model.read_gain_db(data, None)
         shift_db = np.nansum(error_db, axis=0) / np.maximum(data.measured.sum(0), 1)
         bias_db = model.arrays["Dense_2.bias"].copy()
         bias_db[model.columns(data.frequency_thz)] += shift_db

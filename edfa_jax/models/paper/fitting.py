@@ -29,10 +29,10 @@ BATCH = 64
 LEARNING_RATE = 1e-3
 EPOCHS = 300
 STEP_LIMITS = (6_000, 60_000)
+STEPS_PER_RECORD, _FEWEST_RECORDS = 50, 10
+"""A few records are learned by heart in this many steps each, and more steps change nothing."""
 _CHECKED_RECORDS = 1000
-_PASSED = (np.arange(COMPONENTS + 1) < np.array([0, 1, 2, 4, 8, COMPONENTS + 1])[:, None]).astype(
-    "f"
-)
+_PASSED = np.tri(COMPONENTS + 2, COMPONENTS + 1, -1, np.float32)[[0, 1, 2, 4, 8, -1]]
 """Held-out records choose how many axes of the shapes the network is told of in links."""
 
 
@@ -67,7 +67,8 @@ class Examples:
 
 
 def step_count(records: int) -> int:
-    return int(np.clip(EPOCHS * records / BATCH, *STEP_LIMITS))
+    steps = int(np.clip(EPOCHS * records / BATCH, *STEP_LIMITS))
+    return min(steps, STEPS_PER_RECORD * max(records, _FEWEST_RECORDS))
 
 
 def initial_params(channels: int, seed: int) -> Any:
@@ -102,8 +103,8 @@ def fit_paper(
     checked = data[training if training.all() else ~training]
     shapes = Shapes.of(data[training])
     layers |= named(shapes)
-    plain = PaperModel(info, layers | {"std_db": np.zeros(channels)})
-    error_db = checked.output_dbm - checked.input_dbm - plain.estimate(checked, None).gain_db
+    plain = PaperModel(info, dict(layers))
+    error_db = checked.output_dbm - checked.input_dbm - plain.read_gain_db(checked, None)
     score = Score.of(error_db)
     squares_db2 = np.nansum(error_db**2, axis=0) + score.mse_db2
     layers["std_db"] = np.sqrt(squares_db2 / (checked.measured.sum(0) + 1), dtype=np.float32)
@@ -121,7 +122,7 @@ def _errors_db(
     """The errors of the gain that the network gives for a part of each input's shape."""
     asked_dbm = shapes.filtered_db(data.input_dbm, data.lit, passed)
     asked_dbm += (data.total_input_dbm - total_dbm(asked_dbm, data.lit))[:, None]
-    gain_db = model.estimate(replace(data, input_dbm=asked_dbm), None).gain_db
+    gain_db = model.read_gain_db(replace(data, input_dbm=asked_dbm), None)
     surplus_db = total_dbm(data.input_dbm + gain_db, data.lit) - total_dbm(
         asked_dbm + gain_db, data.lit
     )

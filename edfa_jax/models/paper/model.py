@@ -164,15 +164,17 @@ class PaperModel(GainModel):
         errors_db = self.arrays["errors_db"][rows][:, None, self._nearest(frequency_thz)[0]]
         return self.terms(frequency_thz, units) + errors_db
 
-    def estimate(self, data: Measurements, unit: str | None) -> Estimate:
-        response = self.response(data.frequency_thz)
-        parts = []
+    def read_gain_db(self, data: Measurements, unit: str | None) -> np.ndarray:
+        response, parts = self.response(data.frequency_thz), []
         for chunk in data.chunks():
             rows = np.arange(CHUNK_RECORDS) % len(chunk)  # one shape, so one compile
             parts.append(np.asarray(_gain_db(response, 0.0, Drive.of(chunk[rows])))[: len(chunk)])
-        std_db = self.arrays["std_db"][response.columns]
+        return np.concatenate(parts)
+
+    def estimate(self, data: Measurements, unit: str | None) -> Estimate:
+        gain_db = self.read_gain_db(data, unit)
+        std_db = self.arrays["std_db"][self.columns(data.frequency_thz)]
         doubt_db = 0.1 * self.info.excursion_db(data)[:, None]
-        gain_db = np.concatenate(parts)
         # On a strange shape, all that the gain departs from flat may be error.
         departure_db2 = (shape_db(gain_db, data.lit) ** 2).sum(1) / data.lit.sum(1)
         strange_db = (self.strangeness(data) > STRANGE) * np.sqrt(departure_db2)

@@ -16,7 +16,7 @@ class Physics(Architecture):
         from edfa_jax.models.physics.fitting.stages import Stages
         from edfa_jax.models.physics.fitting.training import fit_physics
 
-        return fit_physics(Stages(data, info, seed, progress), self.validate)
+        return fit_physics(Stages(self, data, info, seed, progress))
 
     def adapt(self, model: PhysicsModel, data: Measurements, info: Info, seed: int) -> PhysicsModel:
         from edfa_jax.models.physics.fitting.adaptation import adapt_loop

@@ -158,14 +158,10 @@ def ideal_model(info: Info, reference: Reference, ripples: Coefficients) -> Phys
 
 def with_new_units(model: LoopModel, names: Sequence[str], rng: np.random.Generator) -> LoopModel:
     """The model with more units, each as uncertain as any unit of the make."""
-    arrays, count = dict(model.arrays), len(model.info.units)
-    for key, array in arrays.items():
-        if key.endswith((".units", ".unit_draws", "baseline_ripple_db", "embedding")):
-            room = np.zeros((len(names), *array.shape[1:]), array.dtype)
-            arrays[key] = np.concatenate([array, room])
-        if key.endswith(".unit_draws"):
-            scale = arrays[key.replace("_draws", "_scale")]
-            arrays[key][count:] = scale * rng.standard_normal(room.shape)
+    arrays = model.arrays_for(len(model.info.units) + len(names))
+    for key in (key for key in arrays if key.endswith(".unit_draws")):
+        new = arrays[key][len(model.info.units) :]
+        new[:] = arrays[key.replace("_draws", "_scale")] * rng.standard_normal(new.shape)
     info = model.info.model_copy(update={"units": (*model.info.units, *names)})
     return replace(model, info=info, arrays=arrays)
 
@@ -212,5 +208,5 @@ class Sampler:
         flat = gradients.reshape(-1, *gradients.shape[-2:])
         pulled = np.zeros((len(flat), GAIN.size), gradients.dtype)
         for index, part in enumerate(GAIN.slices[: GAIN.amplifier_count]):
-            pulled[:, part] = flat[:, index] @ self._functions[:, GAIN.column[part]]
+            pulled[:, part] = flat[:, index] @ self._functions[:, GAIN.columns[index]]
         return pulled.reshape(*gradients.shape[:-2], GAIN.size)

@@ -34,12 +34,14 @@ class State(NamedTuple):
 
 def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: Any) -> Any:
     """The sum of feature times curve over one place's terms, of those that have a feature."""
-    # The gradient of a split is one array. That of indexing is a padded one for every term.
-    each = namespace(curves).split(curves, curves.shape[-2], -2)
+    if isinstance(curves, np.ndarray):
+        each: Any = np.moveaxis(curves, -2, 0)[..., None, :]
+    else:  # The gradient of a split is one array. That of indexing is a padded one for every term.
+        each = jax.numpy.split(curves, curves.shape[-2], -2)
     rows = [
         (features[name], each[index][..., 0, : 1 if layout.level[index] else None])
-        for index, name in enumerate(layout.names)
-        if layout.place[index] == place and name in features
+        for index in np.flatnonzero(layout.place == place).tolist()
+        if (name := layout.names[index]) in features
     ]
     return sum(feature * curve for feature, curve in sorted(rows, key=lambda row: row[1].shape[-1]))
 

@@ -4,7 +4,7 @@ Uncertainty is kept as `DRAWS` joint samples of the coefficients' error, for the
 unit's departure from it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TYPICAL_NOISE_FIGU
 from edfa_jax.models.pump import PumpLaw
 
 DRAWS = 128
+_PER_UNIT = (".units", ".unit_draws", "baseline_ripple_db", "embedding")
 
 
 class Curves(NamedTuple):
@@ -181,6 +182,15 @@ class LoopModel(GainModel):
         named = np.array([unit is not None for unit in units], bool)
         return known[rows] * named.reshape(-1, *[1] * (known.ndim - 1))
 
+    def arrays_for(self, units: int) -> dict[str, np.ndarray]:
+        """Its arrays, with those that have a row per unit copied and filled up with zeros."""
+        more = units - len(self.info.units)
+        return self.arrays | {
+            name: np.pad(array, [(0, more)] + [(0, 0)] * (array.ndim - 1))
+            for name, array in self.arrays.items()
+            if name.endswith(_PER_UNIT)
+        }
+
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Any:
         return self._curves(frequency_thz, lambda name, layout: self._best(name, layout, units))
 
@@ -200,15 +210,13 @@ class LoopModel(GainModel):
         reader = self.reader(data.frequency_thz, unit)
         errors = self._errors("gain", GAIN, unit, np.eye(DRAWS), np.random.default_rng(0))
         error_curves = GAIN.curves(errors, reader.basis)
-        coefficients = self._best("gain", GAIN, [unit])[0].astype(float)
         channel_db = np.interp(
             data.frequency_thz, self.info.frequency_thz, self.arrays["gain.channel_db"]
         )
         position = reader.grid.position[:-ASE_BINS]
         noise_db2 = scatter_db2(channel_db, self.arrays["gain.record_db"], position)
         parts = []
-        for chunk in data.chunks():
-            state = reader.read(reader.see(chunk), coefficients, self.network)
+        for state in self._states(reader, data, unit):
             doubt_db2 = (Sensitivity.of_gain(state).shifts_db(error_curves) ** 2).mean(1)
             std_db = np.sqrt(doubt_db2[:, :-ASE_BINS] + self.arrays["widening"][1] ** 2 * noise_db2)
             fields = [state.gain_db[:, :-ASE_BINS], std_db]
@@ -218,6 +226,15 @@ class LoopModel(GainModel):
                 fields.append(noise_figure_db(state, curves)[:, :-ASE_BINS])
             parts.append([field.astype(np.float32) for field in fields])
         return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def read_gain_db(self, data: Measurements, unit: str | None) -> np.ndarray:
+        states = self._states(self.reader(data.frequency_thz, unit), data, unit)
+        return np.concatenate([state.gain_db[:, :-ASE_BINS].astype("f") for state in states])
+
+    def _states(self, reader: Reader, data: Measurements, unit: str | None) -> Iterator[State]:
+        coefficients = self._best("gain", GAIN, [unit])[0].astype(float)
+        for chunk in data.chunks():
+            yield reader.read(reader.see(chunk), coefficients, self.network)
 
     def _best(self, name: str, layout: Layout, units: Sequence[str | None]) -> np.ndarray:
         return layout.combine(self.arrays[f"{name}.make"], self.rows(f"{name}.units", units))

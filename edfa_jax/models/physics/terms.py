@@ -30,7 +30,7 @@ class Term(NamedTuple):
     name: str
     place: Place
     make_db: Sequence[float]
-    """Prior scale per tier. A tier with 0 is left out."""
+    """Prior scale per tier. Leading tiers with 0 are left out."""
     unit_db: Sequence[float] = ()
 
 
@@ -69,6 +69,8 @@ class Layout:
         self.own = np.flatnonzero(self.unit_db)
         """The coefficients in which units differ."""
         self.slices = [slice(*np.searchsorted(self.term, [k, k + 1])) for k in range(len(terms))]
+        self.columns = [slice(self.column[s][0], self.column[s][-1] + 1) for s in self.slices]
+        """Each term's functions in the `basis`."""
         self.amplifier_count = int((self.place != "monitor").sum())
         """How many terms describe the amplifier itself. They come first."""
 
@@ -87,7 +89,7 @@ class Layout:
         parts = self.slices[:count]
         curves = np.empty((len(flat), len(parts), len(on_grid)), coefficients.dtype)
         for index, part in enumerate(parts):
-            curves[:, index] = flat[:, part] @ on_grid[:, self.column[part]].T
+            curves[:, index] = flat[:, part] @ on_grid[:, self.columns[index]].T
         return curves.reshape(*coefficients.shape[:-1], *curves.shape[1:])
 
     def combine(

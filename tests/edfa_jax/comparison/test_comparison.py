@@ -162,6 +162,23 @@ def test_one_loading_cannot_be_compared():
         compare(replace(tilted([0, 1], 3), profile=np.full(6, "same", object)))
 
 
+def test_a_comparison_past_its_limits_is_refused(monkeypatch):
+    with pytest.raises(InputError, match=r"65 units.* at most 64"):
+        compare(tilted([0] * 65, 2))
+    monkeypatch.setattr("edfa_jax.comparison.running.MAX_READINGS", 16 * 12)
+    with pytest.raises(InputError, match=r"come to 256.* at most 192"):
+        compare(tilted([0, 1], 4), test=tilted([0, 1], 4, seed=1))
+
+
+def test_architectures_that_share_work_give_the_figures_that_they_give_alone():
+    data, options = toy.measure(12), {"mlp": {"steps": 50}}
+    both, alone = (
+        edfa_jax.compare(data[:9], test=data[9:], architectures=names, spans=0, options=options)
+        for names in (["physics", "mlp"], ["mlp"])
+    )
+    assert both.table["mlp"] == alone.table["mlp"] != both.table["physics"]
+
+
 def test_the_physics_model_gains_from_knowing_its_units():
     data = toy.measure(60, units=("a", "b", "c"))
     result = edfa_jax.compare(data[:45], test=data[45:], architectures=["physics"])

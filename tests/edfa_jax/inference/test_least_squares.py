@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
+from edfa_jax.inference import evidence
 from edfa_jax.inference.noise import Noise, Residuals
 from edfa_jax.inference.posterior import Equations, Posterior
 from edfa_jax.inference.prior import Prior, Scales
@@ -14,21 +15,31 @@ from edfa_jax.inference.solver import Solver
 POSITION = np.linspace(-1, 1, 30)
 
 
-def test_eliminating_members_gives_the_dense_posterior():
+@pytest.mark.parametrize("members", [1, 3])
+def test_eliminating_members_gives_the_dense_posterior_and_its_evidence(members):
     rng, own = np.random.default_rng(0), np.array([1, 3])
     prior = Prior(np.arange(4), own, Scales(np.array([1, 2, 0.5, 1]), np.array([0.3, 0.7])))
-    designs, readings = rng.normal(size=(3, 6, 4)), rng.normal(size=(3, 6))
+    designs, readings = rng.normal(size=(members, 6, 4)), rng.normal(size=(members, 6))
     normals = [a.T @ np.column_stack([a, y]) for a, y in zip(designs, readings, strict=True)]
     doubled = Equations.of(prior, [2 * normal for normal in normals])
     posterior = Posterior(prior, doubled.without(prior, normals), prior.default)
 
     dense = np.hstack([np.vstack(designs), block_diag(*designs[:, :, own])])
-    scale = np.append(prior.default.shared, np.tile(prior.default.departure, 3))
+    scale = np.append(prior.default.shared, np.tile(prior.default.departure, members))
     covariance = np.linalg.inv(dense.T @ dense + np.diag(scale**-2))
     mean = covariance @ dense.T @ readings.ravel()
     np.testing.assert_allclose(np.append(*posterior.mean), mean, atol=1e-7)
     shared, departures = posterior.errors(100_000, rng)
     np.testing.assert_allclose(np.cov(np.hstack([shared, *departures]).T), covariance, atol=0.004)
+
+    def summed(values):
+        return Scales(values[:4], values[4:].reshape(members, 2).sum(0))
+
+    known = 1 - covariance.diagonal() / scale**2
+    scales, determined = evidence.revised(prior, posterior.equations, prior.default)
+    expected = prior.revised(prior.default, summed(mean**2), summed(known))
+    np.testing.assert_allclose(np.append(*scales), np.append(*expected), rtol=1e-5)
+    assert determined == pytest.approx(known.sum(), rel=1e-5)
 
 
 class Curved(NamedTuple):

@@ -48,7 +48,7 @@ def test_its_gradient_is_finite_with_dark_channels(paper):
     def gain_db(input_mw):
         return response.gain_db(0.0, Drive(input_mw, 18.0, 0.0, False)).sum()
 
-    assert np.isfinite(jax.grad(gain_db)(0.1 * (np.arange(48) == 3))).all()
+    assert np.isfinite(jax.jit(jax.grad(gain_db))(0.1 * (np.arange(48) == 3))).all()
 
 
 def test_it_refuses_channels_off_its_grid(paper):

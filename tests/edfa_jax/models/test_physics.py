@@ -159,7 +159,8 @@ def test_draws_share_the_error_of_the_make_and_repeat_for_one_unit(fleet):
     data = toy.measure(1, 5)
     terms = fleet.draw_terms(data.frequency_thz, ["a", "a", None, None], 200, seed=0)
     response, drive = fleet.response(data.frequency_thz), Drive.of(data)
-    gains_db = np.asarray(jax.vmap(jax.vmap(lambda t: response.gain_db(t, drive)[0]))(terms))
+    gains_db = jax.jit(jax.vmap(jax.vmap(lambda t: response.gain_db(t, drive)[0])))(terms)
+    gains_db = np.asarray(gains_db)
     assert (gains_db[:, 0] == gains_db[:, 1]).all()
     assert gains_db[:, 2].std(0).mean() > 5 * gains_db[:, 0].std(0).mean()
     shifts_db = (gains_db - gains_db.mean(0))[:, 2:]

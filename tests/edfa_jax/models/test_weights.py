@@ -61,7 +61,7 @@ def test_optax_fits_the_physics_module_from_nothing_and_the_result_saves(fleet, 
 
 def test_the_module_starts_from_the_trained_weights(model):
     drive = Drive.of(toy.measure(1))
-    start = model.module(toy.GRID_THZ).init(jax.random.key(0), drive)["params"]
+    start = jax.jit(model.module(toy.GRID_THZ).init)(jax.random.key(0), drive)["params"]
     assert jax.tree.all(jax.tree.map(np.array_equal, start, model.params))
 
 

@@ -28,7 +28,7 @@ def test_the_fiber_agrees_with_a_boundary_value_solver(input_mw, pump_mw):
     beams = giles.Beams.on(channel_thz, hole_burning=0)
     ones = np.ones_like(beams.frequency_thz)
     control = giles.Control(1e4, ones, pump_mw)
-    ours = giles.solve(beams, length_m, 0 * ones, np.full(6, input_mw), control)
+    ours = jax.jit(giles.solve)(beams, length_m, 0 * ones, np.full(6, input_mw), control)
 
     # Giles's equations as printed, in mW: pump, channels, forward ASE, backward ASE.
     bins = len(giles.ASE_THZ)

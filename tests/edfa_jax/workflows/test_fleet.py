@@ -59,7 +59,7 @@ def test_a_fleet_that_agrees_on_level_expects_as_much_but_can_learn_otherwise():
     model, data = edfa_jax.train(toy.measure(160, units=[*"abcdefgh"])), full_load("d")
     terms = jax.tree.map(lambda leaf: leaf[:, 0], model.draw_terms(toy.GRID_THZ, [None], 64, 0))
     response, drive = model.response(toy.GRID_THZ), Drive.of(data)
-    gains_db = jax.vmap(lambda unit: response.gain_db(unit, drive)[0])(terms)
+    gains_db = jax.jit(jax.vmap(lambda unit: response.gain_db(unit, drive)[0]))(terms)
     assert total_dbm(data.input_dbm + np.asarray(gains_db)).std() < 0.02
 
     def lossy(records):

@@ -34,12 +34,7 @@ _NOISE_SCHEDULE = (10, 3, 1, 1)
 
 def adapt_loop(model: Model, data: Measurements, info: Info, seed: int) -> Model:
     """A new unit starts from its make. A known one starts from what the model knew of it."""
-    arrays = dict(model.arrays)
-    for key, array in arrays.items():
-        if key.endswith((".units", ".unit_draws")):
-            room = np.zeros((len(info.units) - len(array), *array.shape[1:]), array.dtype)
-            arrays[key] = np.concatenate([array, room])
-    rng = np.random.default_rng(seed)
+    arrays, rng = model.arrays_for(len(info.units)), np.random.default_rng(seed)
     for name, rows in data.by_unit().items():
         reader = model.reader(data.frequency_thz, name if name in model.info.units else None)
         index, records = info.units.index(name), Records(reader, data[rows], keep=False)

@@ -25,11 +25,14 @@ def normal_equations(
     spectra = np.stack([sensitivity.pull, precision * response, weights.pushes, *weights.shared])
     projected = _onto_coefficients(layout, on_grid, sensitivity, spectra)
     loop, through = projected[:, 0], projected[:, 1:]
-    cross = (through[:, 0] + precision @ response**2 / 2 * loop) @ loop.T
     absorbed = through[:, 2:].reshape(layout.size, -1)
-    matrix = _direct_part(layout, on_grid, sensitivity, precision)
-    matrix -= cross + cross.T + absorbed @ absorbed.T
-    return np.column_stack([matrix, through[:, 1].sum(1) + matrix @ coefficients])
+    half = _direct_half(layout, on_grid, sensitivity, precision)
+    half -= (through[:, 0] + precision @ response**2 / 2 * loop) @ loop.T
+    normal = np.empty((layout.size, layout.size + 1))
+    matrix = np.add(half, half.T, out=normal[:, :-1])
+    matrix -= np.matmul(absorbed, absorbed.T, out=half)
+    normal[:, -1] = through[:, 1].sum(1) + matrix @ coefficients
+    return normal
 
 
 def _onto_coefficients(
@@ -40,42 +43,45 @@ def _onto_coefficients(
 ) -> Float[np.ndarray, "size spectra records"]:
     """The first spectrum as the control loop senses it, and the rest through the Jacobian."""
     features, direct, sensed, response, _ = sensitivity
-    functions = on_grid[:, layout.column]
     plain, answers = _project(spectra, on_grid), spectra[1:] @ response
     projected = np.empty((layout.size, *spectra.shape[:2]))
-    for index, (part, feature) in enumerate(zip(layout.slices, features, strict=True)):
+    for part, columns, feature in zip(layout.slices, layout.columns, features, strict=True):
         if feature.shape[1] == 1:
-            own = plain[layout.column[part]] * feature[:, 0]
+            np.multiply(plain[columns], feature[:, 0], out=projected[part])
         else:
-            own = _project(spectra * feature, functions[:, part])
-        own[:, 0] *= sensed[:, index]
-        projected[part, 0] = own[:, 0]
-        projected[part, 1:] = direct[index] * own[:, 1:] - answers * own[:, :1]
+            projected[part] = _project(spectra * feature, on_grid[:, columns])
+    projected[:, 0] *= sensed.T[layout.term]
+    projected[~direct[layout.term], 1:] = 0
+    for index, answer in enumerate(answers, 1):
+        projected[:, index] -= answer * projected[:, 0]
     return projected
 
 
-def _direct_part(
+def _direct_half(
     layout: Layout,
     on_grid: Float[np.ndarray, "channels functions"],
     sensitivity: Sensitivity,
     precision: Float[np.ndarray, "records channels"],
 ) -> Float[np.ndarray, "size size"]:
-    """The matrix without the loop's answer. Two terms couple only on the same channel."""
-    features, direct = sensitivity.features, sensitivity.direct
-    terms, scale = np.flatnonzero(direct).tolist(), np.sqrt(precision)
-    by_channel = np.empty((len(terms), len(on_grid), len(precision)))
+    """With its transpose, the matrix without the loop's answer. Two terms couple only on the same
+    channel. Each is paired with those of fewer coefficients, on which the weights cost least."""
+    features, scale = sensitivity.features, np.sqrt(precision).T.copy()
+    terms = [index for index in np.flatnonzero(sensitivity.direct) if features[index].any()]
+    sizes = np.bincount(layout.term)
+    terms.sort(key=lambda index: -sizes[index])
+    by_channel = np.empty((len(terms), *scale.shape))
     for row, index in enumerate(terms):
-        np.multiply(features[index].T, scale.T, out=by_channel[row])
-    overlap = np.zeros((len(direct), len(direct), len(on_grid)))
-    products = by_channel.transpose(1, 0, 2) @ by_channel.transpose(1, 2, 0)
-    overlap[np.ix_(terms, terms)] = products.transpose(1, 2, 0)
-    matrix, functions = np.zeros((layout.size,) * 2), on_grid[:, layout.column].T.copy()
-    for index in terms:
-        part = layout.slices[index]
-        later = slice(part.start, None)
-        block = functions[part] @ (overlap[index, layout.term[later]] * functions[later]).T
-        matrix[part, later], matrix[later, part] = block, block.T
-    return matrix
+        np.multiply(features[index].T, scale, out=by_channel[row])
+    overlap = by_channel.transpose(1, 0, 2) @ by_channel.transpose(1, 2, 0)
+    overlap = overlap.transpose(1, 2, 0) * (1 - np.eye(len(terms)) / 2)[..., None]
+    order = np.concatenate([np.arange(layout.size)[layout.slices[index]] for index in terms])
+    functions, half = on_grid.T[layout.column[order]], np.zeros((layout.size,) * 2)
+    for row, index in enumerate(terms):
+        weighted = np.repeat(overlap[row, row:], sizes[terms[row:]], axis=0)
+        later = slice(-len(weighted), None)
+        weighted *= functions[later]
+        half[order[later], layout.slices[index]] = weighted @ on_grid[:, layout.columns[index]]
+    return half
 
 
 def _project(spectra: np.ndarray, functions: np.ndarray) -> np.ndarray:

@@ -31,7 +31,9 @@ def fit_remainder(
 
     The network is None unless it cuts the held-out loss by the share `worthwhile`.
     """
-    arrays = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (leftovers, on_grid))
+    # Records of no weight fill the arrays up, so that fits of similar size share one program.
+    filled = jax.tree.map(descent.padded, leftovers)
+    arrays = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (filled, on_grid))
     rng = np.random.default_rng(seed)
     batches = np.stack(
         [
@@ -39,13 +41,13 @@ def fit_remainder(
             for member in range(MEMBERS)
         ]
     )
-    key = descent.key(seed)
+    key, records, fold = descent.key(seed), len(fold), descent.padded(fold)
     history, losses = jax.device_get(_train(key, batches, fold, *arrays))
     best = losses.sum(0).argmin()
     if losses[:, best].sum() > (1 - worthwhile) * losses[:, 0].sum():
         return None, np.zeros_like(leftovers.weight)
     members = jax.tree.map(lambda leaf: leaf[:, best], history)
-    return merge(members), np.asarray(_held_out_say_db(members, fold, *arrays))
+    return merge(members), np.asarray(_held_out_say_db(members, fold, *arrays))[:records]
 
 
 def _say_db(params: Any, data: Leftovers, on_grid: Any) -> jax.Array:

@@ -1,7 +1,8 @@
 """The stages of fitting a control loop's terms: fit, cross-validate, complete and calibrate."""
 
+from collections.abc import Callable
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -10,7 +11,7 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
 from edfa_jax.inference.prior import Point
 from edfa_jax.inference.solver import Fit, Solver
-from edfa_jax.models.architecture import Progress
+from edfa_jax.models.architecture import Architecture, Progress
 from edfa_jax.models.base import Z90, Info
 from edfa_jax.models.physics.features import ASE_BINS, NO_LIMIT_DBM
 from edfa_jax.models.physics.fitting.problems import (
@@ -37,6 +38,8 @@ _DOUBT_RATIOS = (1, 1.2, 1.5, 2, 3)
 _LEAST_WIDENING = 0.5
 _HALF_TRUST_LOADINGS = 3
 
+T = TypeVar("T")
+
 
 class Check(NamedTuple):
     """Cross-validation, on the sample's records in unit order."""
@@ -47,15 +50,28 @@ class Check(NamedTuple):
     """The fit without each fold."""
     residual_db: Float[np.ndarray, "records channels"]
     doubt_db2: Float[np.ndarray, "records channels"]
-    """The variance that the coefficients' uncertainty gave each held-out reading."""
+    """The variance that the coefficients' uncertainty gave each held-out reading. It is 0 where
+    no intervals are wanted."""
+
+
+def sample_records(data: Measurements) -> int:
+    """How many of the records a fit holds the features of, at most."""
+    return min(SAMPLE_RECORDS, _KEPT_READINGS // len(data.frequency_thz))
 
 
 class Stages:
     """One training run on sound records. `info` lacks only what the fit finds out."""
 
     def __init__(
-        self, data: Measurements, info: Info, seed: int, progress: Progress, more_steps: int = 0
+        self,
+        architecture: Architecture,
+        data: Measurements,
+        info: Info,
+        seed: int,
+        progress: Progress,
+        more_steps: int = 0,
     ) -> None:
+        self.validate, self._memo = architecture.validate, architecture.memo
         self.data, self.info, self.seed, self.rng = data, info, seed, np.random.default_rng(seed)
         self.reader = Reader(
             data.frequency_thz, info.band_thz, reference(data, info), info.pump_law
@@ -63,11 +79,8 @@ class Stages:
         self.readers = [self.reader] * len(info.units)
         """How each unit's records are seen."""
         self._rows = list(data.by_unit().values())
-        self._progress, self._steps, self._expected = (
-            progress,
-            count(1),
-            _EXPECTED_STEPS + more_steps,
-        )
+        self._progress, self._steps = progress, count(1)
+        self._expected = _EXPECTED_STEPS + more_steps
 
     def tick(self) -> None:
         done = next(self._steps)
@@ -76,25 +89,11 @@ class Stages:
     def fit_gain(self) -> tuple[Solver[Problem], Fit]:
         """The gain's terms, on a sample of the records."""
         solver = self._sampled(GainProblem(self.reader, None), np.ones(len(self.data), bool))
-        return solver, solver.solve(solver.problem.loud)
+        return solver, self._once("gain", lambda: solver.solve(solver.problem.loud))
 
     def cross_validate(self, solver: Solver[Problem], fit: Fit) -> Check | None:
         """Errors on folds by loading, or None if all records share one."""
-        sample = Measurements.concatenate([unit.data for unit in solver.members])
-        fold = folds(sample, FOLDS, self.seed)
-        if not fold.any():
-            return None
-        ends = np.cumsum([len(unit.data) for unit in solver.members])
-        points, parts = [], []
-        for number in range(fold.max() + 1):
-            masks = np.split(fold == number, ends[:-1])
-            left_out = [unit.pick(mask) for unit, mask in zip(solver.members, masks, strict=True)]
-            point, errors = self._held_out(solver, fit, left_out)
-            points.append(point)
-            parts += errors
-        back = np.argsort(np.argsort(fold, kind="stable"))
-        by_record = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
-        return Check(loadings(sample).max() + 1, fold, points, *by_record)
+        return self._once("check", lambda: self._check(solver, fit))
 
     def completed(self, solver: Solver, fit: Fit) -> Fit:
         """The fit after one more step over all records, if the sample lacked any."""
@@ -108,7 +107,7 @@ class Stages:
     ) -> tuple[Info, dict[str, np.ndarray]]:
         """A `LoopModel`'s description and arrays, with noise figures if they were measured."""
         held_out, widening = {}, np.ones(2)
-        if check is not None:
+        if check is not None and self.validate:
             held_out = Score.of(check.residual_db)._asdict()
             widening = _widening(check, scatter_db2(*fit.noise, self.reader.grid.position))
         arrays = self._arrays(fit, "gain")
@@ -125,10 +124,34 @@ class Stages:
         found = {"held_out": held_out, "saturation_dbm": saturation_dbm}
         return self.info.model_copy(update=found), arrays
 
+    def _once(self, name: str, work: Callable[[], T]) -> T:
+        """What another architecture has already found on these records is not sought again."""
+        memo = {} if self._memo is None else self._memo
+        if name not in memo:
+            memo[name] = work()
+        return memo[name]
+
+    def _check(self, solver: Solver[Problem], fit: Fit) -> Check | None:
+        sample = Measurements.concatenate([unit.data for unit in solver.members])
+        fold = folds(sample, FOLDS, self.seed)
+        if not fold.any():
+            return None
+        ends = np.cumsum([len(unit.data) for unit in solver.members])
+        points, parts = [], []
+        for number in range(fold.max() + 1):
+            masks = np.split(fold == number, ends[:-1])
+            left_out = [unit.pick(mask) for unit, mask in zip(solver.members, masks, strict=True)]
+            point, errors = self._held_out(solver, fit, left_out)
+            points.append(point)
+            parts += errors
+        back = np.argsort(np.argsort(fold, kind="stable"))
+        by_record = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
+        return Check(loadings(sample).max() + 1, fold, points, *by_record)
+
     def _sampled(self, problem: Problem, useful: np.ndarray) -> Solver[Problem]:
         """A solver on a random sample of each unit's records, the useful ones first."""
         share = len(self.data)
-        if share > (most := min(SAMPLE_RECORDS, _KEPT_READINGS // len(self.data.frequency_thz))):
+        if share > (most := sample_records(self.data)):
             share = max(most // len(self._rows), _LEAST_SAMPLE)
         shuffled = map(self.rng.permutation, self._rows)
         picked = [np.sort(own[np.argsort(~useful[own], kind="stable")[:share]]) for own in shuffled]
@@ -143,15 +166,16 @@ class Stages:
     ) -> tuple[Point, list[tuple[np.ndarray, np.ndarray]]]:
         """The fit without some records, and per chunk of them its residuals and its doubt."""
         problem, posterior, parts = solver.problem, solver.without(fit, left_out), []
-        errors = GAIN.combine(*posterior.errors(_CHECK_DRAWS, self.rng)).astype(np.float32)
-        for records, best, error in zip(
-            left_out, GAIN.combine(*posterior.mean), errors, strict=True
-        ):
-            for chunk in records:
+        errors = posterior.errors(_CHECK_DRAWS, self.rng) if self.validate else None
+        for unit, best in enumerate(GAIN.combine(*posterior.mean)):
+            for chunk in left_out[unit]:
                 residual_db, state = problem.residual(chunk, best)
-                curves = GAIN.curves(error, self.reader.basis)
-                shifts_db = problem.sensitivity(state).shifts_db(curves)
-                parts.append((residual_db, (shifts_db**2).mean(1)))
+                doubt_db2 = np.zeros_like(residual_db)
+                if errors is not None:
+                    error = GAIN.combine(errors.shared, errors.departures[unit]).astype(np.float32)
+                    curves = GAIN.curves(error, self.reader.basis)
+                    doubt_db2 = (problem.sensitivity(state).shifts_db(curves) ** 2).mean(1)
+                parts.append((residual_db, doubt_db2))
         return posterior.mean, parts
 
     def _arrays(self, fit: Fit, name: str) -> dict[str, np.ndarray]:

@@ -20,9 +20,9 @@ WORTHWHILE = 0.03
 """The remainder is kept only if it cuts the held-out loss by this share."""
 
 
-def fit_physics(stages: Stages, validate: bool) -> PhysicsModel:
+def fit_physics(stages: Stages) -> PhysicsModel:
     solver, fit = stages.fit_gain()
-    wanted = validate or loadings(stages.data).max() + 1 >= REMAINDER_LOADINGS
+    wanted = stages.validate or loadings(stages.data).max() + 1 >= REMAINDER_LOADINGS
     check, network = stages.cross_validate(solver, fit) if wanted else None, None
     if check and check.loadings >= REMAINDER_LOADINGS and _smooth_share(check) > WORTHWHILE:
         network, say_db = _fit_remainder(solver, fit, check, stages.seed)
