@@ -45,6 +45,7 @@ def calibrate(
         write_file(page, linkopt.calibration_html(result))
     saved = linkopt.save_edited(result.link, output)
     beside = [output.with_name(path.name) for path in saved.files if path not in line.files]
+    beside.sort(key=lambda path: path.suffix)  # By name, their checksums would set the order.
     written = [str(path) for path in (output, *beside, *[page] * report)]
     for warning in result.warnings:
         note(f"warning: {warning}")
