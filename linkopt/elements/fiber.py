@@ -210,7 +210,7 @@ class Fiber(Element):
                 f"{site.label}: the powers of the pumps and the channels in this span did not "
                 "settle. Lower the pumps' power or the launch, and check the fiber's Raman gain."
             )
-        if share > BREAKDOWN_SHARE:
+        if np.max(share) > BREAKDOWN_SHARE:
             raise InputError(
                 "at this power the nonlinear interference model breaks down; over "
                 f"{BREAKDOWN_SHARE:.0%} of a channel would turn into noise in this one span. "
@@ -219,8 +219,9 @@ class Fiber(Element):
         if span_places(site)[-1] != site.place:
             return
         fibers = span_fibers(site)
-        if share and site.physics.whole_band and any(each.element.length_km for each in fibers):
-            yield from omissions(fibers, float(share))
+        has_length = any(each.element.length_km for each in fibers)
+        if np.any(share) and site.physics.whole_band and has_length:
+            yield from omissions(fibers, site.grid.on_channels(share).astype(float))
         if pumped:
             yield from _review_pumps(site, readings)
 

@@ -10,7 +10,8 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB
 from linkopt.elements.block import Site
 from linkopt.elements.offers import Omission, Pooled
-from linkopt.physics.coherence import coherent_shares
+from linkopt.physics.arrays import PerChannel
+from linkopt.physics.coherence import coherent_ratios
 from linkopt.physics.light import Spectrum
 from linkopt.physics.mixing import wide_mixing_ratio
 from linkopt.physics.outline import Outline
@@ -26,11 +27,11 @@ _LEAST_GAIN_DB = 0.1
 
 
 class _Crossed(NamedTuple):
-    """A span, and the share of its worst channel that became noise."""
+    """A span, and the share of each channel that became noise."""
 
     fibers: Sequence[Site]
     outline: Outline
-    share: float
+    share: PerChannel
 
 
 def check_dispersion(fibers: Sequence[Site]) -> None:
@@ -62,7 +63,7 @@ def outline(fibers: Sequence[Site]) -> Outline:
     return Outline(length_km, loss_db_per_km * NEPER_PER_DB, height, beta2)
 
 
-def omissions(fibers: Sequence[Site], share: float) -> Iterator[Omission | Pooled]:
+def omissions(fibers: Sequence[Site], share: PerChannel) -> Iterator[Omission | Pooled]:
     """What a span adds to the `share` of interference that the model gives it."""
     span = _Crossed(fibers, outline(fibers), share)
     yield Pooled(_coherence, span)
@@ -82,15 +83,17 @@ def _coherence(spans: Sequence[_Crossed], along: Spectrum) -> Iterator[tuple[Sit
     joined = np.array([False, *(_is_cut(*pair, along) for pair in pairwise(spans))])
 
     def added(outlines: Sequence[Outline], victim: int) -> tuple[float, float]:
-        return coherent_shares(outlines, shares, joined, grid, along.lit[0], victim)
+        return coherent_ratios(outlines, shares[:, victim], joined, grid, along.lit[0], victim)
 
+    total = shares.sum(0)
     plain = [each._replace(beta2=abs(each.beta2)) for each in outlines]
     usual, cut = added(plain, lit[len(lit) // 2])
     cause = "interference that adds in field between spans"
-    yield spans[0].fibers[0], Omission(max(usual - cut, 0), f"{cause}, for Gaussian signals,", None)
+    omission = Omission(total * max(usual - cut, 0), f"{cause}, for Gaussian signals,", None)
+    yield spans[0].fibers[0], omission
     if joined.any():
         remedy = "State a fixed loss or filter as an `attenuator`, which is part of the span."
-        omission = Omission(max(cut, 0), f"{cause} with no amplifier between them", remedy)
+        omission = Omission(total * max(cut, 0), f"{cause} with no amplifier between them", remedy)
         yield spans[int(joined.argmax())].fibers[0], omission
 
     length_km, _, _, beta2 = map(np.concatenate, zip(*outlines, strict=True))
@@ -99,7 +102,7 @@ def _coherence(spans: Sequence[_Crossed], along: Spectrum) -> Iterator[tuple[Sit
         victims = np.unique(lit[np.linspace(0, len(lit) - 1, _VICTIMS, dtype=int)])
         excess = [max(added(outlines, each)[0] - added(plain, each)[0], 0) for each in victims]
         omission = Omission(
-            np.interp(grid.channel_thz, grid.channel_thz[victims], excess),
+            total * np.interp(grid.channel_thz, grid.channel_thz[victims], excess),
             f"{cause} whose dispersion is compensated",
             "Lower the launch, or leave more of each span's dispersion uncompensated.",
         )

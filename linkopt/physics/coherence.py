@@ -7,14 +7,16 @@ from jaxtyping import Bool, Float
 
 from linkopt.physics import walkoff
 from linkopt.physics.grid import FixedGrid
+from linkopt.physics.mixing import NARROW_GBD
 from linkopt.physics.outline import Outline
 from linkopt.physics.sections import effective_km
 
 _CELLS_PER_SPAN = 32
 _FEWEST_CELLS, _MOST_CELLS = 512, 16_384
+_TINY = 1e-30
 
 
-def coherent_shares(
+def coherent_ratios(
     spans: Sequence[Outline],
     shares: Float[np.ndarray, " spans"],
     joined: Bool[np.ndarray, " spans"],
@@ -22,7 +24,7 @@ def coherent_shares(
     lit: Bool[np.ndarray, " channels"],
     victim: int,
 ) -> tuple[float, float]:
-    """What adding in field adds to the spans' shares of interference, for an even power density.
+    """What adding in field adds, over the sum of the victim's shares, for an even power density.
 
     The first figure is for the whole line. The second is only within runs of spans, of which each
     is `joined` to the one before it.
@@ -34,6 +36,7 @@ def coherent_shares(
     edges_ps2 = np.linspace(0, extent_ps2, cells + 1)
     weights = _line_weights(grid, lit, victim, extent_ps2, cells)
     whole, run, within = 0, 0, 0.0
+    shares = (shares + _TINY) / (shares + _TINY).sum()
     for span, start, share, is_joined in zip(spans, starts_ps2, shares, joined, strict=False):
         beta2 = span.beta2[:, [victim]]
         edges_km = np.clip((edges_ps2 - start) / beta2, 0, span.length_km)
@@ -43,7 +46,18 @@ def coherent_shares(
         if is_joined:
             within += 2 * weights @ (lines * np.conj(run)).real
         whole, run = whole + lines, run * is_joined + lines
-    return float(weights @ abs(whole) ** 2 - shares.sum()), float(within)
+    return float(weights @ abs(whole) ** 2 - 1), float(within)
+
+
+def _carrier(
+    grid: FixedGrid, lit: Bool[np.ndarray, " channels"], victim: int
+) -> Bool[np.ndarray, " channels"]:
+    """The victim and the narrow channels that adjoin it. They mix as one wide channel does."""
+    baud_gbd = grid.on_channels(grid.baud_gbd)
+    narrow = lit & (baud_gbd < NARROW_GBD)
+    near = np.diff(grid.channel_thz) * 1e3 < baud_gbd[1:] + baud_gbd[:-1]
+    group = np.r_[0, np.cumsum(~(near & narrow[1:] & narrow[:-1]))]
+    return group == group[victim]
 
 
 def _line_weights(
@@ -51,8 +65,9 @@ def _line_weights(
 ) -> Float[np.ndarray, " lines"]:
     """What each line of a profile's power spectrum adds to the victim's interference."""
     band_thz = grid.on_channels(grid.baud_gbd) / 1e3
-    own_thz, others = band_thz[victim], lit & (np.arange(len(lit)) != victim)
-    offset_thz = abs(grid.channel_thz - grid.channel_thz[victim])[others]
+    carrier = _carrier(grid, lit, victim)
+    own_thz, others = band_thz[carrier].sum(), lit & ~carrier
+    offset_thz = abs(grid.channel_thz - grid.channel_thz[carrier].mean())[others]
     rate = np.pi**2 * own_thz * extent_ps2
     cross = walkoff.line_weights(cells, walkoff.EVEN, 2 * rate * offset_thz, 2 * band_thz[others])
     own = np.array([[rate], [walkoff.OWN_AREA]]) * own_thz

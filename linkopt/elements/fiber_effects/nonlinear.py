@@ -107,7 +107,7 @@ def _mixed_share(light: Light, triples: Triples, efficiency: Efficiency) -> PerB
 
 
 def _read(share: PerBin) -> Readings:
-    """The worst share of a channel that became noise, and a smooth bound on it: the 4-norm."""
+    """The share of each bin that became noise, and a smooth bound on the worst: the 4-norm."""
     worst = jax.lax.stop_gradient(share.max()) + 1e-18
     norm_db = to_db(worst) + to_db(((share / worst) ** 4).sum() + 1e-9) / 4
-    return {"interference": worst, "interference_db": norm_db}
+    return {"interference": share, "interference_db": norm_db}

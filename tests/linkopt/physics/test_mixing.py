@@ -93,6 +93,18 @@ def test_compensated_spans_are_refused_or_named_by_what_adding_in_field_costs():
     assert not linkopt.evaluate(compensated(0, dispersion=100)).warnings
 
 
+def test_one_strong_channel_does_not_get_a_compensated_line_refused():
+    module = Fiber(length_km=13.36, dispersion_ps_nm_km=-100, loss_db_per_km=0.5)
+    stage = [SPAN[0], module, SPAN[1].replace(gain_db=22.68)]
+    (warning,) = linkopt.evaluate(line(stage * 2, np.where(PLACES == 0, 5, -6))).warnings
+    assert "compensated" in warning
+
+
+def test_adjoining_subcarriers_add_in_field_as_one_wide_channel_does():
+    link = line(SPAN * 10, -7, 4.4, 4)
+    assert_named(link, "for Gaussian signals", noise_share(link, 12))
+
+
 def test_uncompensated_spans_add_in_power_and_say_when_that_matters():
     assert not linkopt.evaluate(line(SPAN * 10, -1)).warnings
     lone = line(SPAN * 10, 4).with_load(PLACES == 12)
