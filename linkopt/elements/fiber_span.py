@@ -34,7 +34,7 @@ from linkopt.physics.sections import Sections
 MAX_SECTIONS = 1000
 _COUPLER_BAND_THZ = 1.0
 _NARROW_BAND_THZ = 5.2
-_MOST_KEPT_COUPLINGS = 30_000_000
+_MOST_KEPT_COUPLINGS = 60_000_000
 _MOST_INTERFERENCE = 0.9
 """The share of a channel that one span may turn into noise, so that powers stay positive."""
 _WALK_OFF_OCTAVES = 3.0

@@ -19,8 +19,10 @@ NARROW_GBD = 24.0
 """Narrower channels, such as subcarriers, are given this mixing. For others it is only weighed."""
 _FAST_MISMATCH = 20.0
 """In radians. Beyond it, mixing adds under 1% to the interference."""
-_POINTS, _STRIDE = 46_368, 28_657
-"""Fibonacci numbers, which make the most even lattice."""
+_FINE, _COARSE = (46_368, 28_657), (10_946, 6765)
+"""Points and strides. Fibonacci numbers make the most even lattice."""
+_MANY_CHANNELS = 500
+"""Beyond this, the triples that are kept are too few to need the fine one."""
 _PROBED = 16
 _NEGLIGIBLE = 0.005
 """Of a victim's interference."""
@@ -113,13 +115,14 @@ def _crowded(grid: FixedGrid) -> Int[np.ndarray, " victims"]:
 def _lattice(grid: FixedGrid, walk_off_ps2: float) -> _Lattice:
     """The points thin out with the distance from either axis."""
     band_thz, rate = grid.on_channels(grid.baud_gbd) / 1e3, 4 * np.pi**2 * walk_off_ps2
-    order = np.arange(_POINTS)
-    along, across = (order + 0.5) / _POINTS, (order * _STRIDE % _POINTS + 0.5) / _POINTS * 4 - 2
+    points, stride = _COARSE if len(band_thz) > _MANY_CHANNELS else _FINE
+    order = np.arange(points)
+    along, across = (order + 0.5) / points, (order * stride % points + 0.5) / points * 4 - 2
     x_thz, dx_thz = _spread(along, band_thz.min() / 2, np.ptp(grid.channel_thz) + band_thz.max())
     y_thz, dy_thz = _spread(abs(across) - 1, 1 / (rate * x_thz), x_thz)
     x_thz *= np.sign(across)
     efficiency = 1 / (1 + (rate * x_thz * y_thz) ** 2)
-    weight_thz2 = 8 * dx_thz * dy_thz / _POINTS * efficiency
+    weight_thz2 = 8 * dx_thz * dy_thz / points * efficiency
     return _Lattice(np.stack([x_thz, y_thz, x_thz + y_thz]), efficiency, weight_thz2)
 
 

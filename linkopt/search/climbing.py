@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from linkopt.objectives.base import Attempt, Objective
 from linkopt.objectives.wishes import Wishes
 from linkopt.search.problem import Aim, Problem
 from linkopt.search.solvers import solve
-from linkopt.search.solvers.program import Local, Point, Program, Solution
+from linkopt.search.solvers.program import Local, Point, Program, Solution, placed
 from linkopt.spec.sections import even_density_db
 
 _MAX_TILT_DB = 60.0
@@ -78,13 +79,8 @@ class Climber:
         base, moves = np.clip(start, variables.lower, variables.upper), variables.free
         if quick and self.problem.large:
             moves = moves & variables.is_launch
-
-        def point(values: Point) -> Point:
-            whole = base.copy()
-            whole[moves] = values
-            return whole
-
-        return Space(self.problem.moving(aim, base, moves), base[moves], point)
+        program = self.problem.moving(aim, base, moves)
+        return Space(program, base[moves], partial(placed, base, moves))
 
 
 class _LineClimber(Climber):

@@ -27,6 +27,7 @@ from linkopt.search.solvers.program import (
     Local,
     Point,
     Program,
+    placed,
     remembering,
 )
 from linkopt.search.variables import BINDING_DB, Variables
@@ -125,9 +126,7 @@ class Problem:
         """The program in which some variables move, and the others stay as in `base`."""
 
         def at(values: Point) -> Local:
-            point = base.copy()
-            point[moves] = values
-            return self.at(aim, point, moves)
+            return self.at(aim, placed(base, moves, values), moves)
 
         variables = self.variables
         box = (variables.lower[moves], variables.upper[moves], variables.scale[moves])

@@ -16,7 +16,7 @@ from linkopt.objectives.base import Goal
 from linkopt.search.drawn import SOFTNESS_DB, Sides, sloped_draws
 from linkopt.search.problem import Problem
 from linkopt.search.solvers import solve, within_limits
-from linkopt.search.solvers.program import Local, Point, Program, remembering, soft_least
+from linkopt.search.solvers.program import Local, Point, Program, placed, remembering, soft_least
 
 _SHARPNESS = 20
 """Of the percentile, while searching. A sharper one would fit the few draws next to it."""
@@ -86,9 +86,7 @@ class _Search:
         self._draws = sloped_draws(problem, aim)
 
     def whole(self, values: Point) -> Point:
-        point = self.expected.copy()
-        point[self.free] = values
-        return point
+        return placed(self.expected, self.free, values)
 
     def anchored(self, values: Point) -> "_Model":
         sides, slopes = self._draws(self.whole(values))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from linkopt.search.solvers import solve
-from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program, soft_least
+from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program, placed, soft_least
 
 _SOFTNESS_DB = 0.005
 """Of the least term, so that lifting one of several equally bad ones counts."""
@@ -79,20 +79,17 @@ def _holding(program: Program, point: Point, held: Bool[np.ndarray, " variables"
 
 def _make_up(program: Program, point: Point) -> Point:
     """Solve for the variables that can still move."""
-    moves, solved = program.lower < program.upper, point.copy()
+    moves = program.lower < program.upper
     if not moves.any():
         return point
 
     def at(values: Point) -> Local:
-        whole = point.copy()
-        whole[moves] = values
-        local = program.at(whole)
+        local = program.at(placed(point, moves, values))
         return Local(*local[:2], lambda *weights: local.pull(*weights)[..., moves])
 
     lower, upper, scale = (row[moves] for row in (program.lower, program.upper, program.scale))
     fewer = replace(program, at=at, lower=lower, upper=upper, scale=scale)
-    solved[moves] = solve(fewer, point[moves]).point
-    return solved
+    return placed(point, moves, solve(fewer, point[moves]).point)
 
 
 def _round(program: Program, point: Point, step: Point) -> Point:

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from linkopt.objectives.base import Goal
 
@@ -82,6 +82,13 @@ class Program:
         """What a step along `pull` would gain, were the curvature as `scale` says."""
         move = np.clip(pull * self.scale**2, self.lower - point, self.upper - point)
         return float(move @ (pull - move / (2 * self.scale**2)))
+
+
+def placed(base: Point, moves: Bool[np.ndarray, " variables"], values: Point) -> Point:
+    """A copy of a point, with other values for the variables that move."""
+    point = base.copy()
+    point[moves] = values
+    return point
 
 
 def remembering(at: Callable[[Point], Local]) -> Callable[[Point], Local]:
