@@ -18,6 +18,8 @@ SUMMARY_SIZE = MOMENTS + 5
 KNEE_DB = 0.15
 """How sharply the gain gives way at the pump's limit."""
 NO_LIMIT_DBM = 200.0
+_MARGIN = 4
+"""Nodes beyond each edge of the band."""
 _PUMP_WEIGHT = 2.0
 """A dB of pump beyond those measured adds as much doubt as this many dB of gain."""
 
@@ -46,7 +48,9 @@ class Grid(NamedTuple):
     ase_mw: Any
     """The ASE of the whole band, referred to the input."""
     sensors: Any
-    """Maps channel powers to the load near each position, at each hole width, and to moments."""
+    """Maps channel powers to the narrowest hole, to moments, and to a coarse view of the load."""
+    wide_holes: Any
+    """Maps that view to the other holes."""
 
     @staticmethod
     def positions(frequency_thz: np.ndarray, band_thz: tuple[float, float]) -> np.ndarray:
@@ -59,17 +63,34 @@ class Grid(NamedTuple):
         span_thz, center_thz = high_thz - low_thz, (low_thz + high_thz) / 2
         position = cls.positions(frequency_thz, band_thz)
         all_thz = center_thz + position * span_thz / 2
-        sensors = []
-        for width_thz in HOLE_WIDTHS_THZ:
+
+        def flat(width_thz: float) -> np.ndarray:
             reach_thz = np.sqrt(2) * width_thz
             inside = erf((high_thz - all_thz) / reach_thz) + erf((all_thz - low_thz) / reach_thz)
-            flat_load = inside * reach_thz * np.sqrt(np.pi) / (2 * span_thz)
-            near = np.exp(-((np.subtract.outer(frequency_thz, all_thz) / reach_thz) ** 2))
-            sensors.append(3 * (np.where(near > 1e-9, near, 0) - flat_load))
+            return inside * reach_thz * np.sqrt(np.pi) / (2 * span_thz)
+
+        # A wide Gaussian is the convolution of two narrower ones. Few nodes give that to 1e-4.
+        narrow_thz, *wide_thz = HOLE_WIDTHS_THZ
+        step_thz = min(wide_thz) / np.sqrt(2)
+        node_thz = low_thz + step_thz * np.arange(-_MARGIN, span_thz / step_thz + _MARGIN + 1)
+        wide_holes = []
+        for width_thz in wide_thz:
+            rest_thz = np.sqrt(width_thz**2 - step_thz**2)
+            near = _near(node_thz, all_thz, rest_thz) * width_thz / rest_thz - flat(width_thz)
+            wide_holes.append(3 * near / np.sqrt(2 * np.pi))
         angle = np.pi * (position[:-ASE_BINS] + 1) / 2
-        sensors.append(2 * np.cos(np.outer(angle, np.arange(1, MOMENTS + 1))))
+        sensors = [
+            3 * (_near(frequency_thz, all_thz, narrow_thz) - flat(narrow_thz)),
+            2 * np.cos(np.outer(angle, np.arange(1, MOMENTS + 1))),
+            _near(frequency_thz, node_thz, step_thz),
+        ]
         ase_mw = photon_noise_mw(center_thz, 1e3 * span_thz) * to_linear(TYPICAL_NOISE_FIGURE_DB)
-        return cls(position, np.asarray(ase_mw), np.hstack(sensors))
+        return cls(position, np.asarray(ase_mw), np.hstack(sensors), np.hstack(wide_holes))
+
+
+def _near(rows_thz: np.ndarray, columns_thz: np.ndarray, width_thz: float) -> np.ndarray:
+    near = np.exp(-((np.subtract.outer(rows_thz, columns_thz) / width_thz) ** 2) / 2)
+    return np.where(near > 1e-9, near, 0)
 
 
 class Load(NamedTuple):
@@ -117,8 +138,8 @@ def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | No
     share = xp.concatenate([input_mw / total_mw * (1 - idle), bins], axis=-1)
     output_mw = total_mw * to_linear(gain_db - droop)
     sensed = input_mw @ grid.sensors / (total_mw + grid.ase_mw)
-    holes = [sensed[..., k * size : (k + 1) * size] for k in range(len(HOLE_WIDTHS_THZ))]
-    moments = sensed[..., -MOMENTS:]
+    narrow, moments, coarse = xp.split(sensed, [size, size + MOMENTS], -1)
+    holes = [narrow, *xp.split(coarse @ grid.wide_holes, len(HOLE_WIDTHS_THZ) - 1, -1)]
     saturated = 1 - xp.exp(-droop / KNEE_DB)
     burning = output_mw / (output_mw + 10)
 

@@ -61,7 +61,7 @@ def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
     orders = xp.stack([xp.ones_like(response), response, response**2], -2)
     inversion_db, output = 0.0, share * to_linear(excess_db)
     for _ in range(_STEPS):
-        total, slope, bend = xp.moveaxis(_product(orders, output[..., None]), -2, 0)
+        total, slope, bend = xp.split(_product(output, orders), 3, -1)
         miss = xp.log(total / sensed)
         damping = xp.maximum(1 + miss * (1 - bend / slope * total / slope) / 2, 0.5)
         inversion_db = inversion_db - miss * total / (slope * damping * NEPER_PER_DB)
@@ -73,9 +73,9 @@ def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
     return State(gain_db, response, output / (output * response).sum(-1, keepdims=True), features)
 
 
-def _product(matrix: Any, column: Any) -> Any:
+def _product(vectors: Any, rows: Any) -> Any:
     with jax.default_matmul_precision("highest"):
-        return matrix @ column
+        return namespace(rows).einsum("...n,...kn->...k", vectors, rows)
 
 
 class Sensitivity(NamedTuple):

@@ -45,14 +45,15 @@ class LoopResponse:
     """The amplifier alone, on one channel plan."""
 
     grid: Grid
-    reference: Reference
+    reference: Any
+    """A `Reference` as one array, since each array adds to the time of a call."""
     pump: PumpLaw | None
 
     def load(self, terms: Any, drive: Drive) -> Load:
         """What the control loop starts from."""
         grid = jax.tree.map(jax.numpy.asarray, self.grid)
         with jax.default_matmul_precision("highest"):
-            return read_load(grid, self.reference, drive, self.pump)
+            return read_load(grid, Reference(*self.reference), drive, self.pump)
 
     def _settle(self, terms: Curves, drive: Drive) -> State:
         return settle(self.grid, self.load(terms, drive), terms.gain)
@@ -165,10 +166,11 @@ class LoopModel(GainModel):
         """The weights of the remainder, if the model has one."""
         return None
 
-    def loop(self, frequency_thz: np.ndarray) -> tuple[Grid, Reference, PumpLaw | None]:
+    def loop(self, frequency_thz: np.ndarray) -> tuple[Grid, np.ndarray, PumpLaw | None]:
         """The fields of a `LoopResponse`."""
         self.check_band(frequency_thz)
-        fields = Grid.of(frequency_thz, self.info.band_thz), self.reference, self.info.pump_law
+        grid = Grid.of(frequency_thz, self.info.band_thz)
+        fields = grid, self.arrays["reference"], self.info.pump_law
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), fields)
 
     def reader(self, frequency_thz: np.ndarray, unit: str | None) -> Reader:
