@@ -37,6 +37,13 @@ class Noise(NamedTuple):
     def agrees_with(self, other: "Noise") -> bool:
         return np.allclose(self._levels_db(), other._levels_db(), rtol=SETTLED)
 
+    def steadied(self, last: "Noise", earlier: "Noise") -> "Noise":
+        """This estimate or, if it swings back from `last` toward `earlier`, the swing's middle."""
+        forth, back = (abs(np.log(self._levels_db() / x._levels_db())) for x in (last, earlier))
+        if back.max() >= forth.max():
+            return self
+        return Noise(*(np.sqrt(own * other) for own, other in zip(self, last, strict=True)))
+
     def _levels_db(self) -> np.ndarray:
         own_db = self.channel_db.mean(-1, keepdims=True)
         return np.append(own_db, np.hypot(own_db, _RECORD_WEIGHT * self.record_db))

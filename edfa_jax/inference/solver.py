@@ -66,12 +66,13 @@ class Solver(NamedTuple, Generic[P]):
 
     def refine(self, best: Point, noise: Noise, scales: Scales) -> Fit:
         """Go on from a point until a full step leaves the estimate of the noise where it was."""
-        noise = self.misfit(best, noise).noise(0)
+        earlier = noise = self.misfit(best, noise).noise(0)
         for _ in range(self.max_rounds - 1):
-            fit, noise = self.round(best, noise, scales)
+            fit, left = self.round(best, noise, scales)
             if fit.settled or np.array_equal(fit.best.shared, best.shared):
                 return fit
             best, scales = fit.best, fit.posterior.scales
+            earlier, noise = noise, left.steadied(noise, earlier)
             del fit  # Its equations are large.
         return self.round(best, noise, scales)[0]
 
