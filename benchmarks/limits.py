@@ -1,8 +1,9 @@
 """Every size limit, run as a command at its edge and just past it, with nothing compiled yet.
 
-    python -m benchmarks.limits [WORDS...] [--cpu-s 60]
+    python -m benchmarks.limits [WORDS...] [--cpu-s 400]
 
 The inputs are made up from a seed. A job is stopped at 4 GB, or once it has had its CPU time.
+Commands that are joined by a semicolon share their inputs.
 """
 
 import json
@@ -25,7 +26,7 @@ from cyclopts import run
 import edfa_jax
 import linkopt
 from benchmarks.random_links import equalized_line, uneven_link
-from edfa_jax.data.measurements import MAX_RECORDS, most_records
+from edfa_jax.data.measurements import MAX_RECORDS
 from edfa_jax.files.text import MAX_FILE_BYTES
 from edfa_jax.formats import analyzer, cosmos, table, workbook
 from edfa_jax.simulator.inputs import random_inputs
@@ -157,11 +158,13 @@ def one_span(sections, pumps=0):
 
 
 def monitored(records):
-    link = line(3, 40, learned=False)
-    launches_dbm = link.launch_dbm + RANDOM.normal(0, 1, (1000, 40))
+    """Far-end spectra, on as many channels as the most records may have."""
+    channels = readings.MAX_VALUES // readings.MAX_RECORDS
+    link = line(3, channels, learned=False)
+    launches_dbm = link.launch_dbm + RANDOM.normal(0, 1, (1000, channels))
     read_dbm = np.asarray(link.propagate(launches_dbm).total_dbm) - 0.5
     rows = np.arange(records) % 1000
-    noisy_dbm = (x[rows] + RANDOM.normal(0, 0.05, (records, 40)) for x in (launches_dbm, read_dbm))
+    noisy_dbm = (RANDOM.normal(x[rows], 0.05) for x in (launches_dbm, read_dbm))
     data = edfa_jax.Measurements.from_arrays(link.frequency_thz, *noisy_dbm)
     edfa_jax.write_measurements(data, "field.csv")
 
@@ -192,9 +195,11 @@ def many_variables(count):
 TRAIN, INSPECT = "edfa train bench.csv", "edfa inspect bench"
 EVALUATE, OPTIMIZE = "linkopt evaluate link.toml", "linkopt optimize link.toml -o out"
 BATCH = "linkopt batch link.toml -o out --sweep robust.seed=1:{}:1"
+ALL_REFUSED = BATCH.replace("robust", "nothing") + " --json"
+"""It reaches the summary of a full batch in seconds."""
 IMPORT = "linkopt import-gnpy network.json v000000 z000000 -o link.toml"
 PREDICT = "edfa predict lumentum-roadm20 bench.csv -o out"
-MLP = TRAIN + " --architecture mlp --depth 8 --steps 200000 --width {}"
+MLP = TRAIN + " --architecture mlp --depth 8 --steps 1000 --width {}"
 SIMULATE = "edfa simulate -o out --channels 1000 --spectra 40 --units {}"
 PLAN = "edfa plan -o out --channels 1000 --spacing-ghz 4 --spectra {}"
 JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
@@ -203,15 +208,14 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
     (2000, "channels on 50 spans", EVALUATE, many_channels),
     (2000, "channels on 50 spans", OPTIMIZE, many_channels),
     (MAX_JOBS, "jobs", BATCH, lambda n: line(5, learned=False)),
+    (MAX_JOBS, "jobs that are each refused", ALL_REFUSED, lambda n: line(5, learned=False)),
     (MAX_UNITS, "units of 12 spectra", "edfa compare bench.csv", lambda n: bench(12 * n, units=n)),
     (20, "folds", "edfa compare bench.csv --spans 50 --folds {}", lambda n: bench(240, units=3)),
     (MAX_FILE_BYTES, "bytes of CSV", f"{INSPECT}.csv", long_table),
     (workbook.MAX_UNPACKED_BYTES, "bytes of xlsx", f"{INSPECT}.xlsx", long_workbook),
     (cosmos.MAX_JSON_BYTES, "bytes of JSON", f"{INSPECT}.json", long_json),
     (analyzer.MAX_TRACE_BYTES, "bytes of a trace", "edfa traces manifest.csv -o out", long_trace),
-    (most_records(95), "records of 95 channels", TRAIN, bench),
-    (most_records(95), "records of 95 channels", PREDICT, bench),
-    (MAX_RECORDS, "records of 40 channels", f"{INSPECT}.csv", lambda n: bench(n, 40)),
+    (MAX_RECORDS, "records", f"{INSPECT}.csv; {TRAIN}; {PREDICT}", lambda n: bench(n, 40)),
     (table.MAX_CHANNELS, "channels of 10,000 records", TRAIN, lambda n: bench(10_000, n)),
     (512, "wide", MLP, lambda n: bench(2000)),
     (1000, "simulated units", SIMULATE, lambda n: None),
@@ -223,7 +227,7 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
     (20_000, "variables", OPTIMIZE, many_variables),
     (100, "modes", f"{OPTIMIZE} --objective throughput", modes),
     (
-        readings.MAX_READINGS,
+        readings.MAX_RECORDS,
         "records of a line",
         "linkopt calibrate link.toml field.csv -o out.toml",
         monitored,
@@ -264,25 +268,31 @@ def watch(command, cpu_s):
     return status, np.array(samples).T
 
 
-def measure(command, write, size, cpu_s):
-    """One row's cells, and the command's last message."""
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        try:
-            write(size)
-        except edfa_jax.InputError as error:
-            return f"refused as it is built. {error}"
-        status, (wall_s, used_s, used_gb, spoken) = watch(command.format(size), cpu_s)
-        last = ["", *Path("log").read_text().splitlines()][-1][:160]
+def summary(command, cpu_s):
+    """A command's memory and times, and its last message."""
+    status, (wall_s, used_s, used_gb, spoken) = watch(command, cpu_s)
+    last = ["", *Path("log").read_text().splitlines()][-1][:160]
     first_s = wall_s[(spoken > 0).argmax() if spoken.any() else -1]
     half_gb = used_gb[used_s <= used_s.max() / 2].max()
-    ending = f"stopped, {half_gb:.1f} GB at half time" if status is None else f"status {status}"
+    ending = f"stopped, {half_gb:.2f} GB at half time" if status is None else f"status {status}"
     return (
-        f"{used_gb.max():.1f} GB; first sign at {first_s:.1f} s; {used_s.max():.0f} CPU-s in "
+        f"{used_gb.max():.2f} GB; first sign at {first_s:.1f} s; {used_s.max():.0f} CPU-s in "
         f"{wall_s[-1]:.0f} s; {ending}. {last}"
     )
 
 
-def main(*words: str, cpu_s: float = 60, edge: bool = True, past: bool = True):
+def measure(title, commands, write, size, cpu_s):
+    """Print a line for each of the commands."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        try:
+            write(size)
+        except edfa_jax.InputError as error:
+            return print(f"  {title}: refused as it is built. {error}", flush=True)
+        for command in commands.format(size).split(";"):
+            print(f"  {title}: {summary(command, cpu_s)}", flush=True)
+
+
+def main(*words: str, cpu_s: float = 400, edge: bool = True, past: bool = True):
     """Print each job's peak memory and times. Words pick the jobs in whose titles they stand."""
     for job in USUAL + JOBS:
         size, counted, command, write = job
@@ -290,9 +300,9 @@ def main(*words: str, cpu_s: float = 60, edge: bool = True, past: bool = True):
         if not words or any(word in title for word in words):
             print(title, flush=True)
             if edge:
-                print(f"  at this size: {measure(command, write, size, cpu_s)}", flush=True)
+                measure("at this size", command, write, size, cpu_s)
             if past and job in JOBS:
-                print(f"  past it: {measure(command, write, size + 1, cpu_s)}", flush=True)
+                measure("past it", command, write, size + 1, cpu_s)
 
 
 if __name__ == "__main__":

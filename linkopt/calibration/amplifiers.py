@@ -152,8 +152,7 @@ def _ideal(
     gain, level, tilt = (
         np.concatenate([own[key] for own in drives]) for key in ("gain_db", "input_dbm", "tilt_db")
     )
-    fullest = readings.lit.sum(1).argmax()
-    share_db = readings.launch_dbm[fullest][readings.lit[fullest]]
+    share_db = readings.launch_dbm[readings.fullest][readings.lit[readings.fullest]]
     channel_dbm = level.mean() + share_db.mean() - total_dbm(share_db)
     extents = [bound(values) for values in (gain, level, tilt) for bound in (np.min, np.max)]
     center = gain.mean(), level.mean(), tilt.mean(), channel_dbm

@@ -100,7 +100,7 @@ def gain_change_db(
 ) -> Float[np.ndarray, "2 elements channels"]:
     """How each element's gain changes at the fullest launch read, and its deviation over draws."""
     readings, count = problem.survey.readings, len(problem.parts.fiber)
-    fullest = readings.lit.sum(1).argmax()
+    fullest = readings.fullest
     launch_dbm = np.where(readings.lit[fullest], readings.launch_dbm[fullest], np.nan)
     along = problem.monitors.watching([Monitor(at, Quantity.SPECTRUM) for at in range(count)])
     rows = Readings.unread(np.tile(launch_dbm, (count, 1)), np.arange(count))

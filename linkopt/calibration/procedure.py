@@ -64,10 +64,11 @@ def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
         if _is_odd(wider.problem.change(wider.fit.best.shared)[APERTURE]):
             state = wider
     for _ in range(MAX_CHANGES + 2):
-        screened, again = _screened(state)
+        miss_db = state.problem.misses(state.fit.best, state.readings)
+        screened, again = _screened(state, miss_db)
         if again:
             state = refined(screened, state)
-        elif (stepped := _with_blurred_step(screened)) is not None:
+        elif (stepped := _with_blurred_step(screened, miss_db)) is not None:
             state = stepped
         else:
             return screened
@@ -81,20 +82,18 @@ def _is_odd(noise_db: np.ndarray) -> bool:
 def _first_fit(problem: LineProblem, tick: Callable[[], None]) -> State:
     readings = problem.survey.readings
     rows = _sample(problem, readings)
-    problem, start = faults.explain_levels(problem, readings.pick(rows))
+    problem, start = faults.explain_levels(problem, sample := readings.pick(rows))
     point = problem.prior.origin(len(problem.own_shapes))._replace(shared=start)
     strays = np.zeros(readings.lit.shape, bool)
-    sample = readings.pick(rows)
     strays[rows] = faults.stray(problem, sample, problem.misses(point, sample))
     loud = problem.noise(_LOUD_DB, _LOUD_RECORD_DB)
     fit = _solver(problem, readings, strays, tick).solve(loud, point)
     return State(problem, readings, strays, [], fit, tick)
 
 
-def _screened(state: State) -> tuple[State, bool]:
+def _screened(state: State, miss_db: faults.Misses) -> tuple[State, bool]:
     """The state with the step and the strays that its misses show, and whether they are news."""
     problem, readings, best = state.problem, state.readings, state.fit.best
-    miss_db = problem.misses(best, readings)
     step = faults.find_step(problem, best.shared, readings, miss_db)
     stepped = _with_step(state, step)
     state = stepped or state
@@ -116,10 +115,9 @@ def _with_step(state: State, step: faults.Step | None) -> State | None:
     return state._replace(problem=problem, changes=[*state.changes, Event(step, terms)])
 
 
-def _with_blurred_step(state: State) -> State | None:
+def _with_blurred_step(state: State, miss_db: faults.Misses) -> State | None:
     """The fit with a step that the misses only hint at, if that fit shows it clearly."""
     problem, readings, best = state.problem, state.readings, state.fit.best
-    miss_db = problem.misses(best, readings)
     hint = faults.find_step(problem, best.shared, readings, miss_db, faults.HINT_SIGMAS)
     if (trial := _with_step(state, hint)) is None:
         return None

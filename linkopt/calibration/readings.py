@@ -15,7 +15,9 @@ from linkopt.cascade.link import Link
 from linkopt.spec.parts import Table, sample
 from linkopt.spec.sections import Channels
 
-MAX_READINGS = 400_000
+MAX_RECORDS = 400_000
+MAX_VALUES = 20_000_000
+"""Rows of `Readings` times the link's channels. A fit takes about 100 bytes for each."""
 _SAME_SLOT_THZ = 0.004
 """Covers channels that were named by a wavelength to 0.05 nm."""
 
@@ -82,6 +84,11 @@ class Readings(NamedTuple):
     def size(self) -> int:
         return len(self.record)
 
+    @property
+    def fullest(self) -> int:
+        """The first row with the most lit channels."""
+        return int(self.lit.sum(1).argmax())
+
     def pick(self, rows: np.ndarray | slice) -> "Readings":
         return Readings(*(field[rows] for field in self))
 
@@ -107,12 +114,12 @@ class Survey(NamedTuple):
 
 def match(link: Link, data: Measurements, system: str | None) -> Survey:
     """Screen the records of one system, and find what each of them read."""
-    screening = screen(_one_system(data, system))
+    if len(data := _one_system(data, system)) > MAX_RECORDS:
+        raise InputError(f"there are over {MAX_RECORDS:,} records. Calibrate on the latest ones.")
+    screening = screen(data)
     data, notes = screening.sound, screening.describe()
     if not len(data):
         raise InputError(f"there is no sound record to calibrate on. {' '.join(notes)}")
-    if len(data) > MAX_READINGS:
-        raise InputError(f"there are over {MAX_READINGS:,} records. Calibrate on the latest ones.")
     data = data.channels(data.lit.any(0))
     columns = abs(data.frequency_thz[:, None] - link.frequency_thz).argmin(1)
     offset_thz = abs(link.frequency_thz[columns] - data.frequency_thz)
@@ -133,19 +140,23 @@ def match(link: Link, data: Measurements, system: str | None) -> Survey:
 def _readings(
     link: Link, data: Measurements, columns: np.ndarray, settings: np.ndarray
 ) -> tuple[Readings, list[Monitor]]:
-    def spread(values: np.ndarray, blank: float) -> np.ndarray:
+    def spread(values: np.ndarray, blank: float, columns: Any = columns) -> np.ndarray:
         spectra = np.full((len(values), len(link.frequency_thz)), blank, values.dtype)
         spectra[:, columns] = values
         return spectra
 
-    total_dbm = np.full((len(data), len(link.frequency_thz)), np.nan, np.float32)
-    total_dbm[:, 0] = data.total_out_dbm
-    values = {Quantity.SPECTRUM: spread(data.output_dbm, np.nan), Quantity.TOTAL: total_dbm}
-    for quantity, ratio_db in ((Quantity.OSNR, data.osnr_db), (Quantity.GSNR, data.gsnr_db)):
-        if ratio_db is not None:
-            values[quantity] = spread(ratio_db, np.nan)
+    values = _values(data)
     read = {quantity: np.flatnonzero(~np.isnan(db).all(1)) for quantity, db in values.items()}
     record = np.concatenate(list(read.values()))
+    if len(record) > (most := MAX_VALUES // len(link.frequency_thz)):
+        raise InputError(
+            f"there are {len(record):,} spectra, total powers and ratios, over the limit of "
+            f"{most:,} for {len(link.frequency_thz)} channels. Calibrate on the latest ones."
+        )
+    value_db = [
+        spread(values[quantity][rows], np.nan, [0] if quantity is Quantity.TOTAL else columns)
+        for quantity, rows in read.items()
+    ]
     quantities = np.repeat(list(read), list(map(len, read.values())))
 
     names, first, after = np.unique(data.after.astype(str), return_index=True, return_inverse=True)
@@ -157,7 +168,7 @@ def _readings(
     readings = Readings(
         launch_dbm=spread(data.input_dbm, 0.0)[record],
         lit=spread(data.lit, False)[record],
-        value_db=np.concatenate([values[quantity][rows] for quantity, rows in read.items()]),
+        value_db=np.concatenate(value_db),
         monitor=monitor.ravel(),
         settings=settings[record],
         launch=np.array([numbers[launch] for launch in launches])[record],
@@ -166,6 +177,13 @@ def _readings(
     )
     monitors = [Monitor(place, Quantity(quantity)) for place, quantity in points.tolist()]
     return readings.pick(np.lexsort((record, readings.moment))), monitors
+
+
+def _values(data: Measurements) -> dict[Quantity, Float[np.ndarray, "records width"]]:
+    """What was read of each quantity that the records have."""
+    total_dbm = data.total_out_dbm[:, None].astype(np.float32)
+    fields = zip(Quantity, (data.output_dbm, total_dbm, data.osnr_db, data.gsnr_db), strict=True)
+    return {quantity: values for quantity, values in fields if values is not None}
 
 
 def _moments(data: Measurements) -> np.ndarray:
