@@ -1,5 +1,6 @@
 """Fixtures that all tests share."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -11,7 +12,18 @@ os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
 )
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on other workers' cores.
+gc.set_threshold(100_000)  # As in the commands: tracing makes many objects, and little garbage.
 
+BRIEF_RUNS = (
+    "tests/linkopt/batch/",
+    "tests/linkopt/cli/",
+    "tests/linkopt/formats/",
+    "tests/linkopt/reporting/",
+    "tests/test_outputs.py",
+    "tests/test_slips.py",
+)
+"""Tests that compile many small links and hardly run them."""
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -22,6 +34,16 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+
+@pytest.fixture(autouse=True)
+def _quick_compiling(request):
+    """With no optimization, a program compiles in half the time and runs five times slower."""
+    import jax
+
+    brief = request.node.nodeid.startswith(BRIEF_RUNS)
+    jax.config.update("jax_disable_most_optimizations", brief)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(brief)  # For child processes.
 
 
 @pytest.fixture(scope="session")

@@ -38,10 +38,16 @@ def installed(seed=0, link=LINK):
     return with_losses(link, loss_db)
 
 
+def along_dbm(line, launch_dbm, lit=True):
+    """Signal and noise after each element. One launch at a time, so that one program serves."""
+    rows = zip(launch_dbm, np.broadcast_to(lit, launch_dbm.shape), strict=True)
+    return np.array([line.spectra(dbm, lit=own).total_dbm for dbm, own in rows])
+
+
 def measure(line, launches=1, noise_db=0.03, after=None, seed=0, lit=True):
     rng, thz = np.random.default_rng(seed), line.frequency_thz
     launch_dbm = rng.uniform(-2, 1, (launches, 1)) + rng.normal(0, 0.5, (launches, 1)) * (thz - 194)
-    total_dbm = line.spectra(launch_dbm, lit=lit).total_dbm[:, -1 if after is None else after - 1]
+    total_dbm = along_dbm(line, launch_dbm, lit)[:, -1 if after is None else after - 1]
     total_dbm += rng.normal(0, noise_db, total_dbm.shape)
     return Measurements.from_arrays(thz, launch_dbm, total_dbm, after=after or "", lit=lit)
 
@@ -112,7 +118,7 @@ def test_a_few_spectra_among_many_totals_are_fitted_in_full(monkeypatch):
 def totals(line, places, launches=2, taps_db=0):
     """Total powers after some elements, which are numbered from 1."""
     launch_dbm = np.linspace(-1, 0, launches)[:, None] + 0 * GRID_THZ
-    read_dbm = total_dbm(np.array(line.spectra(launch_dbm).total_dbm))[:, np.subtract(places, 1)]
+    read_dbm = total_dbm(along_dbm(line, launch_dbm))[:, np.subtract(places, 1)]
     return Measurements.from_arrays(
         GRID_THZ,
         launch_dbm.repeat(len(places), 0),
@@ -130,7 +136,7 @@ def test_total_powers_alone_find_a_loss_in_its_span_and_taps_stay_out(place, tap
     truth = lossy(place, 4.0)
     result = linkopt.calibrate(LINK, totals(truth, (2, 4, 6, 8), taps_db=taps_db))
     np.testing.assert_allclose([row["tap_db"] for row in result.monitors], taps_db, atol=0.6)
-    assert result.corrections[place]["loss_db"] == pytest.approx(4, abs=0.3)
+    assert result.converged and result.corrections[place]["loss_db"] == pytest.approx(4, abs=0.3)
     assert np.any(taps_db) or miss_db(result.link, truth, "gsnr_db") < 0.1
 
 
@@ -232,7 +238,7 @@ def test_a_repaired_loss_leaves_no_doubt_of_its_place():
 def test_a_step_among_few_records_is_not_taken_for_a_response_to_the_launch():
     # The later launches are the stronger ones, so compression could explain much of the step.
     launch_dbm = np.array([1, 3, 2, 4, 2, 5])[:, None] + 0 * GRID_THZ
-    before_dbm, after_dbm = (lossy(2, db).propagate(launch_dbm).total_dbm for db in (0, 1))
+    before_dbm, after_dbm = (along_dbm(lossy(2, db), launch_dbm)[:, -1] for db in (0, 1))
     read_dbm = np.vstack([before_dbm[:3], after_dbm[3:]])
     read_dbm += np.random.default_rng(0).normal(0, 0.03, read_dbm.shape)
     result = linkopt.calibrate(LINK, Measurements.from_arrays(GRID_THZ, launch_dbm, read_dbm))
@@ -341,6 +347,13 @@ def test_records_that_are_not_of_this_link_are_refused(changes, message):
         linkopt.calibrate(LINK, replace(measure(LINK, 2), **changes))
 
 
+def test_every_quantity_counts_toward_the_limit_on_all_the_links_channels(monkeypatch):
+    monkeypatch.setattr("linkopt.calibration.readings.MAX_VALUES", 3 * 48)
+    data = replace(measure(LINK, 2).channels(slice(4)), total_out_dbm=np.full(2, 15.0))
+    with pytest.raises(InputError, match="over the limit of 3 for 48 channels"):
+        linkopt.calibrate(LINK, data)
+
+
 def test_the_command_writes_a_new_link_and_never_replaces_an_input(command, tmp_path):
     link, table, new = (tmp_path / name for name in ("link.toml", "field.csv", "out/new.toml"))
     linkopt.save(LINK, link)
@@ -360,9 +373,9 @@ def test_the_command_writes_a_new_link_and_never_replaces_an_input(command, tmp_
 
 
 def test_one_system_of_a_dtu_whole_link_file_calibrates_a_link_on_another_grid(command, tmp_path):
-    bins = np.arange(152500, 157201, 47)
+    bins = 152586 + 81 * np.arange(56)  # As many are kept as `LINK` has, so they share programs.
     wide = installed(
-        link=LINK.replace(channels=Channels(frequency_thz=nm_to_thz(bins[6:89] / 100)))
+        link=LINK.replace(channels=Channels(frequency_thz=nm_to_thz(bins[3:51] / 100)))
     )
     data, rows = measure(wide, 2), []
     for system, profile in itertools.product(("east", "west"), (0, 1)):
@@ -370,7 +383,7 @@ def test_one_system_of_a_dtu_whole_link_file_calibrates_a_link_on_another_grid(c
         row = {"systemId": system, "profileId": profile, "targetPout": 15}
         for side, dbm in zip(("in", "out"), spectra, strict=True):
             row |= {f"measuredTotalP{side}EDFA{n}": total_dbm(dbm) for n in (1, 2, 3)}
-            raw_dbm = np.pad(dbm[::-1], (6, 12), constant_values=-70) - 7
+            raw_dbm = np.pad(dbm[::-1], (3, 5), constant_values=-70) - 7
             row |= {f"{side}at{nm}": value for nm, value in zip(bins, raw_dbm, strict=True)}
         rows.append(row)
     pd.DataFrame(rows).to_csv(table := tmp_path / "systems.csv", index=False)
