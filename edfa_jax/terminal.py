@@ -51,11 +51,8 @@ def run(app: App, arguments: Sequence[str] | None = None) -> int:
             _silence(sys.stdout)
             return 0
         except OSError as error:
-            note(
-                f"error: {error.filename}: {error.strerror}"
-                if error.filename
-                else f"error: {error}"
-            )
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error
+            note(f"error: {cause}")
             return InputError.exit_status
         except KeyboardInterrupt:
             note("interrupted")
@@ -70,12 +67,8 @@ def _dispatch(app: App, arguments: list[str]) -> int:
     command = " ".join([app.name[0], *app.parse_commands(arguments)[0]])
     given = dict(bound.arguments)
     output = given.pop("output", None)
-    values = [
-        v
-        for value in given.values()
-        for v in (value if isinstance(value, list | tuple) else [value])
-    ]
-    inputs = [value for value in values if isinstance(value, Path | str)]
+    listed = (value if isinstance(value, list | tuple) else [value] for value in given.values())
+    inputs = [value for values in listed for value in values if isinstance(value, Path | str)]
     with (
         _showing_progress(),
         guard.guarding(command, output, inputs),

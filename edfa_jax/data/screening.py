@@ -141,9 +141,8 @@ def _record_faults(
     data: Measurements, by_unit: dict[str, np.ndarray]
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The records that show each fault, and those that fall short for lack of pump power."""
-    starts = range(
-        0, max(len(data), 1), step := _READINGS_AT_ONCE // max(len(data.frequency_thz), 1)
-    )
+    step = _READINGS_AT_ONCE // max(len(data.frequency_thz), 1)
+    starts = range(0, max(len(data), 1), step)
     parts, starved, output_dbm = [], np.empty(len(data), bool), np.empty(len(data))
     for start in counted("Screening", starts, len(starts)):
         rows = slice(start, start + step)

@@ -1,5 +1,7 @@
 """Writing files so that no earlier result and no input is lost."""
 
+import csv
+import io
 import json
 import os
 import secrets
@@ -94,6 +96,13 @@ def spreadsheet_text(text: str) -> str:
 def plain_text(cell: str) -> str:
     """Undo `spreadsheet_text`."""
     return cell[1:] if cell.startswith("'") and spreadsheet_text(cell[1:]) == cell else cell
+
+
+def to_csv(rows: Iterable[Iterable[object]], **dialect: Any) -> str:
+    """Rows as text, with the options of `csv.writer`. Text cells are written as they are given."""
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return text.getvalue()
 
 
 def to_json(value: Any, indent: int | None = 2) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Container
 from itertools import filterfalse
 from pathlib import Path
 from typing import TextIO
@@ -11,6 +12,7 @@ from edfa_jax.errors import InputError
 MAX_FILE_BYTES = 10**9
 _ODD_BYTES = 0xDC00
 """Python adds this to each byte of a file name that it cannot decode."""
+_HIDDEN = (".", "~$")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE_BYTES = 2**22
 """The encoding is told from this much, since that takes several times its size in memory."""
@@ -44,6 +46,17 @@ def as_lines(content: bytes, path: Path) -> TextIO:
             raise InputError(f"{path}: this is not a text file. Save it as plain text in UTF-8.")
         encoding = min((match.encoding for match in matches), key=_ENCODINGS.index)
     return io.TextIOWrapper(io.BytesIO(content), encoding.replace("_8", "_8_sig"), "replace")
+
+
+def files_in(folder: Path, suffixes: Container[str]) -> list[Path]:
+    """The files below a folder with one of these suffixes in any case, but for hidden ones."""
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() in suffixes
+        and not any(part.startswith(_HIDDEN) for part in path.relative_to(folder).parts)
+        and (path.is_file() or not path.exists())  # A broken link is for its reader to name.
+    ]
 
 
 def spell_name(text: str) -> str:

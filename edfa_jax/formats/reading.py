@@ -17,7 +17,7 @@ from edfa_jax.data.measurements import Measurements, most_records
 from edfa_jax.data.mix_ups import refuse_mix_ups
 from edfa_jax.data.screening import refuse_twin_names
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.files.text import read_bytes, spell_name
+from edfa_jax.files.text import files_in, read_bytes, spell_name
 from edfa_jax.formats import dtu, table, times
 from edfa_jax.formats.block import Block, frame_block
 from edfa_jax.formats.cosmos import read_cosmos
@@ -51,16 +51,8 @@ def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
 
 def list_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """The files that `read_measurements` opens for these paths. Folders are searched in depth."""
-    files = []
-    for path in map(Path, paths):
-        if not path.is_dir():
-            files.append(path)
-            continue
-        for file in sorted(path.rglob("*")):
-            hidden = any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
-            if file.suffix.lower() in _SUFFIXES and not hidden and file.is_file():
-                files.append(file)
-    return files
+    found = (files_in(path, _SUFFIXES) if path.is_dir() else [path] for path in map(Path, paths))
+    return [file for files in found for file in files]
 
 
 def _flatten(sources: Iterable[Any]) -> Iterator[Any]:

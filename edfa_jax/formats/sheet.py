@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from edfa_jax.errors import InputError
+from edfa_jax.files.output import to_csv
 from edfa_jax.files.text import as_lines
 from edfa_jax.formats.block import MAX_COLUMNS, TEXT_COLUMNS, Block, column_name, column_names
 from edfa_jax.formats.workbook import ROW_END, worksheets
@@ -128,7 +129,7 @@ def _rows(
                     f"{name}, row {number}: the row has {count} of {width} cells. "
                     "Spaces cannot mark an empty cell: separate the cells by commas."
                 )
-            line = _join(cells[:width] + [""] * (width - len(cells)), separator)
+            line = to_csv([cells[:width] + [""] * (width - len(cells))], delimiter=separator)
         yield number, count, line
     if 0 < len(summaries) < min(total, 4):
         raise InputError(
@@ -141,9 +142,3 @@ def _split(lines: Iterable[str], separator: str) -> list[str]:
     if separator == " ":
         lines = (line.strip() for line in lines)
     return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
-
-
-def _join(cells: list[str], separator: str) -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerow(cells)
-    return text.getvalue()

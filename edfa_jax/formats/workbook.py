@@ -1,6 +1,5 @@
 """The worksheets of an xlsx file as lines of CSV, so that one reader serves both."""
 
-import csv
 import io
 import re
 import warnings
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from edfa_jax.errors import InputError
+from edfa_jax.files.output import to_csv
 
 MAX_UNPACKED_BYTES = 500 * 10**6
 ROW_END = ";\r\n"
@@ -44,10 +44,8 @@ def _lines(views: list[Any], path: Path) -> Iterator[str]:
             view.reset_dimensions()
         for rows in zip(*(view.values for view in views), strict=True):
             pairs = zip(rows[0], rows[-1], strict=True)
-            text = io.StringIO()
-            writer = csv.writer(text, delimiter=";")
-            writer.writerow(typed if value is None else value for value, typed in pairs)
-            yield text.getvalue().removesuffix("\r\n") + ROW_END
+            cells = (typed if value is None else value for value, typed in pairs)
+            yield to_csv([cells], delimiter=";", lineterminator="\r\n")[:-2] + ROW_END
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Writing the measurement table."""
 
 import csv
-import io
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.files.output import PathLike, replacing, spreadsheet_text
+from edfa_jax.files.output import PathLike, replacing, spreadsheet_text, to_csv
 from edfa_jax.formats.table import EXTRAS
 from edfa_jax.progress import counted
 
@@ -90,11 +89,11 @@ def _labels(data: Measurements) -> dict[str, list[str]]:
 
 def _label_cells(columns: list[list[str]]) -> Iterator[bytes]:
     for row in zip(*columns, strict=True):
-        text = io.StringIO()
         # A spreadsheet set to semicolons or tabs would start a new cell inside unquoted text.
         risky = any(mark in "".join(row) for mark in ";\t#")
-        csv.writer(text, quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL).writerow(row)
-        yield text.getvalue()[:-2].encode(errors="backslashreplace")
+        quoting = csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL
+        text = to_csv([row], quoting=quoting, lineterminator="\r\n")  # Either end is then quoted.
+        yield text[:-2].encode(errors="backslashreplace")
 
 
 def _number_cells(values: np.ndarray) -> list[bytes]:

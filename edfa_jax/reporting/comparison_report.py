@@ -1,7 +1,5 @@
 """The files of a comparison: its figures for print, its numbers, and a page that shows both."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 
@@ -10,7 +8,7 @@ from matplotlib.figure import Figure
 from edfa_jax import plots
 from edfa_jax.comparison import Comparison
 from edfa_jax.comparison.result import Errors
-from edfa_jax.files.output import spreadsheet_text, to_json
+from edfa_jax.files.output import spreadsheet_text, to_csv, to_json
 from edfa_jax.models.architecture import Progress
 from edfa_jax.reporting import comparison_wording as wording
 from edfa_jax.reporting import page
@@ -33,7 +31,7 @@ def comparison_files(
     """The contents of a result folder, by file name."""
     files: dict[str, str | bytes] = {
         "result.json": to_json(comparison.to_dict()),
-        "results.csv": _csv(comparison),
+        "results.csv": to_csv(_rows(comparison)),
     }
     pngs = {}
     for done, (name, figure) in enumerate(_figures(comparison)):
@@ -95,14 +93,11 @@ def _html(comparison: Comparison, pngs: dict[str, bytes], provenance: dict[str, 
     )
 
 
-def _csv(comparison: Comparison) -> str:
-    text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
+def _rows(comparison: Comparison) -> Iterator[list[str]]:
     ends = ("", "_low", "_high")
-    table.writerow(["architecture", "test", *(f + end for f in Errors._fields for end in ends)])
+    yield ["architecture", "test", *(field + end for field in Errors._fields for end in ends)]
     for name, tests in comparison.intervals.items():
         for test, figures in tests.items():
             numbers = (number for figure in figures.values() for number in figure)
             cells = ("" if number != number else f"{number:.6g}" for number in numbers)
-            table.writerow([spreadsheet_text(name), test, *cells])
-    return text.getvalue()
+            yield [spreadsheet_text(name), test, *cells]

@@ -5,7 +5,7 @@ import math
 from edfa_jax.comparison import TESTS, Comparison
 from edfa_jax.comparison.result import Choice, LinkCosts
 from edfa_jax.comparison.statistics import CONFIDENCE, Interval
-from edfa_jax.reporting.wording import Rows
+from edfa_jax.reporting import Rows
 
 _INTERVALS = f"{CONFIDENCE:.0%} intervals"
 

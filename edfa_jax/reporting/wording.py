@@ -4,13 +4,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from edfa_jax.data.scores import Score
+from edfa_jax.reporting import Rows
 
 if TYPE_CHECKING:
     from edfa_jax.models.base import Info
     from edfa_jax.workflows.evaluation import Evaluation
-
-Rows = tuple[list[str], list[list[str]]]
-"""A header, and the rows under it."""
 
 _NOTABLE_OFFSET_DB = 0.1
 _SCORES = ["MAE, dB", "MSE, dB²", "95th percentile, dB", "maximum, dB"]

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from edfa_jax.errors import InputError, located
+from edfa_jax.files.text import files_in
 from edfa_jax.models.base import GainModel, Info, Make
 from linkopt.batch.sweeps import MAX_JOBS, apply_changes
 from linkopt.cascade.link import SECTIONS, Link
-from linkopt.formats.link_file import from_document, read_document
+from linkopt.formats.link_file import OPTIMIZED_FILE, from_document, read_document
 
-OPTIMIZED_FILE = "optimized.toml"
 SUMMARY_FILE = "summary.csv"
 _KEPT_MODELS = 64
 
@@ -167,9 +167,8 @@ def _expand(sources: Iterable[Any], output: Path | None) -> Iterator[Link | Path
         elif Path(source).is_dir():
             found = [
                 path
-                for path in sorted(Path(source).rglob("*.[tT][oO][mM][lL]"))
-                if not any(part.startswith(".") for part in path.relative_to(source).parts)
-                and not (path.name == OPTIMIZED_FILE and _is_result(path, Path(source), output))
+                for path in files_in(Path(source), [".toml"])
+                if not (path.name == OPTIMIZED_FILE and _is_result(path, Path(source), output))
             ]
             if not found:
                 raise InputError(f"{source}: there is no .toml file in this folder.")

@@ -1,7 +1,6 @@
 """Running a batch: what is already done, who does the rest, and the files that it leaves."""
 
 import csv
-import io
 import json
 import sys
 import time
@@ -9,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from edfa_jax.errors import InputError
-from edfa_jax.files.output import PathLike, spreadsheet_text, write_file
+from edfa_jax.files.output import PathLike, spreadsheet_text, to_csv, write_file
 from linkopt.batch.dispatch import Workers, outcomes
 from linkopt.batch.jobs import SUMMARY_FILE, Job, Plan
 from linkopt.batch.store import Store, open_store
@@ -182,11 +182,9 @@ def _row(job: Job, result: Outcome | dict[str, Any]) -> dict[str, Any]:
 
 
 def _summary_csv(batch: Batch) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, batch.columns, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writeheader()
-    for row in batch.rows:
-        writer.writerow(
-            {k: spreadsheet_text(v) if isinstance(v, str) else v for k, v in row.items()}
-        )
-    return text.getvalue()
+    def cell(value: Any) -> Any:
+        return spreadsheet_text(value) if isinstance(value, str) else value
+
+    columns = batch.columns
+    rows = ([cell(row.get(key, "")) for key in columns] for row in batch.rows)
+    return to_csv(chain([columns], rows), quoting=csv.QUOTE_NONNUMERIC)

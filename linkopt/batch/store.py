@@ -14,9 +14,9 @@ from edfa_jax.files.guard import RESULT_FILE
 from edfa_jax.files.lock import locked
 from edfa_jax.files.output import encoded, write_file
 from edfa_jax.models.base import Make
-from linkopt.batch.jobs import OPTIMIZED_FILE, SUMMARY_FILE, Job, Plan
+from linkopt.batch.jobs import SUMMARY_FILE, Job, Plan
 from linkopt.batch.work import Outcome
-from linkopt.formats.link_file import to_toml
+from linkopt.formats.link_file import OPTIMIZED_FILE, to_toml
 from linkopt.spec.sections import Calibrated
 
 _COMMAND = "linkopt batch"

@@ -102,7 +102,7 @@ def batch(
         )
         tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
         earlier = f" ({done.reused} from an earlier run)" if done.reused else ""
-        print(f"\n{tally}{earlier}. All {len(done.rows)} are in {output / 'summary.csv'}.")
+        print(f"\n{tally}{earlier}. All {len(done.rows)} are in {output / running.SUMMARY_FILE}.")
     if counts[running.BAD_INPUT]:
         return InputError.exit_status
     return int(counts[running.DONE] < len(done.rows))

@@ -25,6 +25,7 @@ from linkopt.spec.sections import Calibrated
 
 MAX_FILE_BYTES = 20 * 10**6
 FORMAT = 1
+OPTIMIZED_FILE = "optimized.toml"
 _MAX_NESTING = 8
 
 _ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equaliser": "equalizer"}
@@ -235,11 +236,9 @@ def literal(value: Any, folder: Path) -> str:
 def _known(element: Element) -> Element:
     """The element as the class that its type stands for, which a subclass's defaults are not."""
     kind = KINDS[element.type]
-    if (type(element).__module__, type(element).__qualname__) == (
-        kind.__module__,
-        kind.__qualname__,
-    ):
+    own = type(element)
+    if (own.__module__, own.__qualname__) == (kind.__module__, kind.__qualname__):
         return element
     defaults = {key: field.default for key, field in kind.model_fields.items()}
-    with located(f"a link file holds `{type(element).__name__}` as a {element.type}"):
+    with located(f"a link file holds `{own.__name__}` as a {element.type}"):
         return kind(**{key: value for key, value in element if value != defaults.get(key)})

@@ -6,7 +6,7 @@ from edfa_jax.files import guard
 from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_folder
 from linkopt.cascade.link import Link
 from linkopt.evaluation.results import Result
-from linkopt.formats.link_file import to_toml
+from linkopt.formats.link_file import OPTIMIZED_FILE, to_toml
 from linkopt.reporting.report import report_html, spectra_png
 from linkopt.reporting.sheets import along_csv, launch_csv, settings_csv
 from linkopt.search.optimum import Optimum
@@ -16,8 +16,8 @@ _SHEETS = {"launch.csv": launch_csv, "settings.csv": settings_csv, "along.csv": 
 
 def check_folder(link: Link, folder: PathLike, *, optimizing: bool) -> None:
     """Raise, before the work, if its result would replace an input or what is not its own."""
-    names = [*_SHEETS, "result.json", "spectra.png", "report.html"]
-    names += ["optimized.toml"] * optimizing
+    names = [*_SHEETS, guard.RESULT_FILE, "spectra.png", "report.html"]
+    names += [OPTIMIZED_FILE] * optimizing
     refuse_overwrite([Path(folder, name) for name in names], link.files)
     guard.check_folder(folder, _command(optimizing), names)
 
@@ -31,11 +31,11 @@ def write_result(result: Result, folder: PathLike) -> list[Path]:
     folder = Path(folder)
     files: dict[str, str | bytes] = {
         **{name: sheet(result) for name, sheet in _SHEETS.items()},
-        "result.json": to_json(result.to_dict()) + "\n",
+        guard.RESULT_FILE: to_json(result.to_dict()) + "\n",
         "spectra.png": (along_png := spectra_png(result)),
         "report.html": report_html(result, along_png),
     }
     if isinstance(result, Optimum):
-        files["optimized.toml"] = to_toml(result.link, folder)
+        files[OPTIMIZED_FILE] = to_toml(result.link, folder)
     write_folder(folder, files, result.link.files, _command(isinstance(result, Optimum)))
     return [folder / name for name in files]

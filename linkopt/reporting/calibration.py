@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from edfa_jax.reporting import Rows
 from linkopt.calibration.result import Calibration
 
-Rows = tuple[list[str], list[list[str]]]
 _EXTRAS = {
     "raman_strength": "Raman strength",
     "pump_efficiency": "pump efficiency",

@@ -1,12 +1,11 @@
 """A result as CSV tables: the launch, the settings to apply, and the light along the line."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
-from edfa_jax.files.output import spreadsheet_text
+from edfa_jax.files.output import spreadsheet_text, to_csv
 from linkopt.evaluation.results import Result
 
 _ALONG = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
@@ -15,13 +14,13 @@ _ALONG = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
 def launch_csv(result: Result) -> str:
     """One row per channel: its frequency and its launch power, which is empty if it is dark."""
     rows = zip(_frequencies(result), map(_cell, result.launch_dbm), strict=True)
-    return _csv(["frequency_thz", "launch_dbm"], rows)
+    return to_csv([["frequency_thz", "launch_dbm"], *rows])
 
 
 def settings_csv(result: Result) -> str:
     """One row per value that an operator sets, whether or not the optimizer has moved it."""
     header = ["element", "type", "name", "setting", "frequency_thz", "value"]
-    return _csv(header, _settings(result))
+    return to_csv(chain([header], _settings(result)))
 
 
 def along_csv(result: Result) -> str:
@@ -33,7 +32,7 @@ def along_csv(result: Result) -> str:
         for element, spectrum in zip(_elements(result), spectra, strict=True)
         for channel in lit
     )
-    return _csv(["element", "type", "name", "frequency_thz", *_ALONG], rows)
+    return to_csv(chain([["element", "type", "name", "frequency_thz", *_ALONG]], rows))
 
 
 def _settings(result: Result) -> Iterator[list[object]]:
@@ -62,11 +61,3 @@ def _frequencies(result: Result) -> list[float]:
 
 def _cell(value: float) -> str:
     return f"{value:z.4f}" if abs(value) < np.inf else ""
-
-
-def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(rows)
-    return text.getvalue()

@@ -3,12 +3,11 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any, cast
 
+from edfa_jax.reporting import Rows
+
 if TYPE_CHECKING:
     from linkopt.evaluation.results import Result
     from linkopt.search.optimum import Optimum
-
-Cells = tuple[list[str], list[list[str]]]
-"""A header and its rows."""
 
 BASELINES = {
     "given": "given",
@@ -131,13 +130,12 @@ def remarks(result: "Result") -> list[str]:
         sentences.append(
             f"Over fresh draws, the objective's "
             f"{'mean' if share is None else f'percentile {share:g}'} is {ours}, "
-            f"against {nominal} at the best launch for the expected "
-            "link."
+            f"against {nominal} at the best launch for the expected link."
         )
     return sentences
 
 
-def channel_table(result: "Result") -> Cells:
+def channel_table(result: "Result") -> Rows:
     """One row per channel."""
     numbers = {label: getattr(result, key) for key, label in _PER_CHANNEL.items()}
     if change := result.load_change:
@@ -151,7 +149,7 @@ def channel_table(result: "Result") -> Cells:
     return list(cells), [list(row) for row in zip(*cells.values(), strict=True)]
 
 
-def pumps_table(result: "Result") -> Cells:
+def pumps_table(result: "Result") -> Rows:
     """One row per pumped span."""
     return ["span that ends with", "pumps", *_RAMAN.values()], [
         [
@@ -172,7 +170,7 @@ def _over_lit(result: "Result", rows: list[dict[str, Any]], key: str) -> str:
     return span(np.array([row[key][result.link.loading.lit] for row in rows]))
 
 
-def summary_table(result: "Result") -> Cells:
+def summary_table(result: "Result") -> Rows:
     """One row per baseline, and one for the result."""
     summaries = {
         BASELINES[name] + ("" if baseline.meets_limits else " (breaks a limit)"): baseline.summary
@@ -185,7 +183,7 @@ def summary_table(result: "Result") -> Cells:
     return ["launch", *(labels[key] for key in keys)], rows
 
 
-def settings_table(result: "Optimum") -> Cells:
+def settings_table(result: "Optimum") -> Rows:
     """One row per setting that was free to move."""
     return ["setting", "given", "optimized"], [
         [f"{found['label']}: {found['key']}", span(found["given"]), span(found["value"])]

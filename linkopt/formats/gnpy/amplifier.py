@@ -95,11 +95,12 @@ class _Probe:
         measured_thz = np.array(info.frequency_thz)
         self.frequency_thz = measured_thz[measured_thz == measured_thz.clip(*self.band_thz)]
         self._response = model.response(self.frequency_thz)
+        self._gain_db = jax.jit(lambda terms, drive: self._response.gain_db(terms, drive))
         self._terms = jax.tree.map(lambda leaf: leaf[0], model.terms(self.frequency_thz, [unit]))
 
     def gains_db(self, gain_db: float, tilt_db: float = 0.0) -> np.ndarray:
         """Each channel's gain at these settings."""
-        return np.asarray(self._response.gain_db(self._terms, self._drive(gain_db, tilt_db)), float)
+        return np.asarray(self._gain_db(self._terms, self._drive(gain_db, tilt_db)), float)
 
     def dynamic_tilt(self) -> np.ndarray:
         """How far each channel's gain moves as the inversion changes: GNPy's `dgt`."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from edfa_jax.units import to_db
 from linkopt.formats.gnpy.design import DEGREE_TARGETS, Design, amplifiers_of, design
 from linkopt.formats.gnpy.elements import impairment
 from linkopt.formats.gnpy.files import Document, Files
@@ -76,7 +77,7 @@ def _with_settings(
     for span in library["Span"]:
         span["power_mode"] = False
     reference, si = designed.library["SI"]["default"], _default(library["SI"])
-    si["power_dbm"] = round(float(10 * np.log10(designed.request.power * 1000)), 6)
+    si["power_dbm"] = round(float(to_db(designed.request.power * 1000)), 6)
     if lowered_db and not isinstance(path[1], elements.Roadm):
         sent_dbm = si["power_dbm"] if reference.tx_power_dbm is None else reference.tx_power_dbm
         si["tx_power_dbm"] = round(sent_dbm - lowered_db, 2)

@@ -189,9 +189,8 @@ class _Line:
         center_hz, point = self.center_hz, self.point
         spacing_hz = max(self.slot_hz.min(), np.ptp(center_hz) // max(len(center_hz) - 1, 1))
         power_dbm = round(float(total_dbm(point.launch_dbm) - to_db(len(center_hz))), 2)
-        margin_hz = (
-            0 if self.types else self.slot_hz.max() / 2
-        )  # With no amplifier, it is the band.
+        # With no amplifier, the reference load is what sets the band.
+        margin_hz = 0 if self.types else self.slot_hz.max() / 2
         load = {"f_min": center_hz[0] - margin_hz, "f_max": center_hz[-1] + margin_hz}
         load["spacing"] = spacing_hz
         load |= {"baud_rate": round(point.baud_gbd.min() * 1e9), "power_dbm": power_dbm}
