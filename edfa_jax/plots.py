@@ -142,9 +142,8 @@ def plot_matrix(comparison: Comparison, architecture: str, axes: Axes | None = N
     for row, column in np.argwhere(~np.isnan(mse_db2)):
         value = mse_db2[row, column]
         ink, size = "k" if norm(value) > 0.6 else "w", 8 if len(units) <= 12 else 6
-        axes.text(
-            column, row, f"{value:.2g}", ha="center", va="center", in_layout=False, c=ink, size=size
-        )
+        text = f"{value:#.2g}".removesuffix(".")
+        axes.text(column, row, text, ha="center", va="center", in_layout=False, c=ink, size=size)
     axes.set_xticks(range(len(units)), map(literal, units), rotation=45, ha="right", size="small")
     axes.set_yticks(range(len(cells)), map(literal, cells), size="small")
     axes.invert_yaxis()

@@ -32,7 +32,7 @@ _THOUSANDS = re.compile(r"[1-9]\d?(?=,\d{3}\.\d|\.\d{3},\d| \d{3}\b)(.)[\d.,]+")
 
 def column_name(cell: object) -> str:
     """One spelling for a header cell: "Gain (dB)" is `gain_db`, "In 191,35" is `in_191.35`."""
-    text = str(cell).lower().replace(",", ".")
+    text = unicodedata.normalize("NFC", str(cell)).lower().replace(",", ".")
     return re.sub(r"[\s_\-()\[\]#\"'\ufeff\u200b]+", "_", text).strip("_")
 
 

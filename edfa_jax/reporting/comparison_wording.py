@@ -20,7 +20,8 @@ def verdict(comparison: Comparison) -> str:
     )
     mse = f"an MSE of {_cell(comparison.intervals[best[0]][best[1]]['mse_db2'])} dB²"
     if comparison.winner:
-        outcome = f"The winner is {_name(best)}, with {mse}: it is clearly ahead of the others."
+        rivals = ", ".join(map(_name, comparison.ranking[1:]))
+        outcome = f"The winner is {_name(best)}, with {mse}: it is clearly ahead of {rivals}."
     elif tied:
         rivals = ", ".join(map(_name, tied))
         outcome = f"No clear winner: {_name(best)}, with {mse}, cannot be told from {rivals}."

@@ -50,8 +50,8 @@ def _monitors_table(result: Calibration) -> Rows:
     def mean(error: Any) -> str:
         return f"{error['mae_db']:.3f}" if error else ""
 
-    header = ["monitor", "records", "before, dB", "after, dB", "held out, dB", "tap, dB"]
-    return [*header, "own gain, dB RMS"], [
+    header = ["monitor", "records", "mean error before, dB", "after, dB", "held out, dB"]
+    return [*header, "tap, dB", "own gain, dB RMS"], [
         [
             row["label"],
             str(row["records"]),
@@ -88,7 +88,7 @@ def calibration_html(result: Calibration) -> str:
     elements = Picture(
         page.to_png(elements_figure(result)),
         "Above, each element's added loss. Below, the gains that changed most, at the fullest "
-        "launch read. Both have 90% intervals.",
+        "launch read. The bars, and the band of the largest change, are 90% intervals.",
     )
     pairs = zip(link.frequency_thz, result.next_launch_dbm, strict=True)
     launch = [[f"{thz:g}", "dark" if np.isnan(dbm) else f"{dbm:z.2f}"] for thz, dbm in pairs]

@@ -11,7 +11,7 @@ from linkopt.calibration.result import Calibration, Comparison
 from linkopt.plots import panels
 
 _COLORS = {"before": "#d98200", "after": "#0b6aa8", "held out": "#2e8b57"}
-_PLOTTED_POINTS, _PLOTTED_ELEMENTS = 4000, 8
+_PLOTTED_POINTS, _PLOTTED_ELEMENTS, _NAME_CHARACTERS = 4000, 8, 20
 
 
 def _panels(*labels: tuple[str, str]) -> tuple[Figure, list[Axes]]:
@@ -24,9 +24,11 @@ def _legend(axes: Axes) -> None:
     """Above the axes, where it is never taken for data."""
     axes.legend(
         frameon=False,
-        ncols=8,
+        ncols=4,
         fontsize=8,
         columnspacing=1,
+        labelspacing=0.2,
+        borderaxespad=0,
         loc="lower right",
         bbox_to_anchor=(1, 1),
     )
@@ -36,7 +38,7 @@ def readings_figure(comparison: Comparison) -> Figure:
     """One reading with its predictions, and the misses of all."""
     label, unit, frequency_thz, read_db, *misses_db = comparison
     totals = not np.isfinite(read_db[:, 1:]).any()
-    x_label = "Record" if totals else "Frequency, THz"
+    x_label = "Readings, in order of time" if totals else "Frequency, THz"
     figure, (upper, lower) = _panels(
         (x_label, f"Reading, {unit}"), (x_label, "Read less predicted, dB")
     )
@@ -71,11 +73,14 @@ def elements_figure(result: Calibration) -> Figure:
     upper.locator_params("x", integer=True)
     gains_db, stds_db = result.gain_change_db
     frequency_thz, lit = result.comparisons[0].frequency_thz, np.isfinite(gains_db[0])
-    for place in np.sort(abs(gains_db[:, lit]).max(1).argsort()[-_PLOTTED_ELEMENTS:]):
-        gain_db, reach_db = gains_db[place, lit], Z90 * stds_db[place, lit]
-        label = page.literal(f"{place + 1} {result.link.elements[place].name}")
+    places = abs(gains_db[:, lit]).max(1).argsort()[-_PLOTTED_ELEMENTS:]
+    for place in np.sort(places):
+        element, gain_db = result.link.elements[place], gains_db[place, lit]
+        label = page.literal(f"{place + 1} {(element.name or element.type)[:_NAME_CHARACTERS]}")
         (line,) = lower.plot(frequency_thz[lit], gain_db, label=label)
-        band = frequency_thz[lit], gain_db - reach_db, gain_db + reach_db
-        lower.fill_between(*band, color=line.get_color(), alpha=0.07, lw=0)
+        if place == places[-1]:
+            reach_db = Z90 * stds_db[place, lit]
+            band = frequency_thz[lit], gain_db - reach_db, gain_db + reach_db
+            lower.fill_between(*band, color=line.get_color(), alpha=0.15, lw=0)
     _legend(lower)
     return figure

@@ -17,7 +17,7 @@ from benchmarks.true_results import with_losses
 from edfa_jax import InputError, Measurements
 from edfa_jax.units import nm_to_thz, total_dbm
 from linkopt import Amplifier, Channels, Fiber, Link
-from linkopt.calibration import fitting, procedure
+from linkopt.calibration import fitting, procedure, readings
 
 GRID_THZ = 191.4 + 0.1 * np.arange(48)
 LINK = Link(
@@ -347,8 +347,16 @@ def test_records_that_are_not_of_this_link_are_refused(changes, message):
         linkopt.calibrate(LINK, replace(measure(LINK, 2), **changes))
 
 
+def test_a_monitors_element_is_found_however_its_accents_are_stored():
+    link = LINK.replace(
+        elements=[LINK.elements[0].replace(name="Zu\u0308rich"), *LINK.elements[1:]]
+    )
+    data = replace(measure(LINK), after=np.array(["Z\u00fcrich"], object))
+    assert readings.match(link, data, None).monitors[0].element == 0
+
+
 def test_every_quantity_counts_toward_the_limit_on_all_the_links_channels(monkeypatch):
-    monkeypatch.setattr("linkopt.calibration.readings.MAX_VALUES", 3 * 48)
+    monkeypatch.setattr(readings, "MAX_VALUES", 3 * 48)
     data = replace(measure(LINK, 2).channels(slice(4)), total_out_dbm=np.full(2, 15.0))
     with pytest.raises(InputError, match="over the limit of 3 for 48 channels"):
         linkopt.calibrate(LINK, data)
