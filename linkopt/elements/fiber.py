@@ -45,6 +45,8 @@ from linkopt.spec.parts import (
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
 _PUMP_POWER = "pump_power_mw"
 _MOST_ECHO_COST_DB = 0.9 * REFUSED_COST_DB
+_NOTABLE_GAIN_DB = 3.0
+"""With less, a span scatters back little more than any fiber does."""
 _PUMP_SCALE_MW = 400.0
 """One pump makes up for another, so an optimum is this wide although a few mW move the gain."""
 
@@ -241,8 +243,9 @@ def _review_pumps(site: Site, readings: Readings) -> Iterator[Finding]:
     rows = [pump.model_dump(exclude={"optimize_power_mw"}) for pump in pumps]
     first = span_places(site)[0] + 1
     yield Entry("pumped_spans", {"first_element": first, "pumps": rows, **figures, "along": along})
-    yield Omission(
-        site.grid.on_channels(readings["double_rayleigh"]),
-        "double Rayleigh scattering under high Raman gain",
-        "Lower the pumps' power, or the top of their `optimize_power_mw`.",
-    )
+    if figures["on_off_gain_db"].max() > _NOTABLE_GAIN_DB:
+        yield Omission(
+            site.grid.on_channels(readings["double_rayleigh"]),
+            "double Rayleigh scattering under high Raman gain",
+            "Lower the pumps' power, or the top of their `optimize_power_mw`.",
+        )

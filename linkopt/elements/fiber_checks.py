@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.units import NEPER_PER_DB
+from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.elements.block import Site
 from linkopt.elements.offers import Omission, Pooled
 from linkopt.physics.arrays import PerChannel
@@ -81,13 +81,14 @@ def _coherence(spans: Sequence[_Crossed], along: Spectrum) -> Iterator[tuple[Sit
     grid, lit = spans[0].fibers[0].grid, np.flatnonzero(along.lit[0])
     shares, outlines = np.array([span.share for span in spans]), [span.outline for span in spans]
     joined = np.array([False, *(_is_cut(*pair, along) for pair in pairwise(spans))])
+    power_mw = along.lit[0] * to_linear(along.signal_dbm[spans[0].fibers[0].place].astype(float))
 
     def added(outlines: Sequence[Outline], victim: int) -> tuple[float, float]:
-        return coherent_ratios(outlines, shares[:, victim], joined, grid, along.lit[0], victim)
+        return coherent_ratios(outlines, shares[:, victim], joined, grid, power_mw, victim)
 
     total = shares.sum(0)
     plain = [each._replace(beta2=abs(each.beta2)) for each in outlines]
-    usual, cut = added(plain, lit[len(lit) // 2])
+    usual, cut = added(plain, total.argmax())
     cause = "interference that adds in field between spans"
     omission = Omission(total * max(usual - cut, 0), f"{cause}, for Gaussian signals,", None)
     yield spans[0].fibers[0], omission

@@ -14,7 +14,7 @@ from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.grid import FixedGrid, Grid
 from linkopt.physics.pumping import Nodes, Pumps, node_count, place_nodes
 from linkopt.physics.raman_gain import SILICA, raman_gain
-from linkopt.physics.sections import Sections
+from linkopt.physics.sections import SLIVER_KM, Sections
 from linkopt.physics.silica import STANDARD_AREA_UM2
 
 MAX_PUMP_NODES = 3000
@@ -101,7 +101,8 @@ def _pieces_km(fiber: Any, pieces: int) -> np.ndarray:
     if fiber is None:
         return np.zeros(pieces)
     lengths_km = np.diff(np.r_[0, fiber.lumps()[0], fiber.length_km])
-    return np.r_[lengths_km[:-1], np.zeros(pieces - len(lengths_km)), lengths_km[-1]]
+    padding = np.zeros(pieces - len(lengths_km))
+    return np.r_[lengths_km[:-1], padding, max(lengths_km[-1], SLIVER_KM)]
 
 
 def _paced_km(fiber: Any, length_km: float) -> float:

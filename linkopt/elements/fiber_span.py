@@ -29,7 +29,7 @@ from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
 from linkopt.physics.mixing import NARROW_GBD, Triples, narrow_triples
 from linkopt.physics.raman_gain import Glass, raman_matrix
-from linkopt.physics.sections import Sections
+from linkopt.physics.sections import SLIVER_KM, Sections
 
 MAX_SECTIONS = 1000
 _COUPLER_BAND_THZ = 1.0
@@ -279,6 +279,8 @@ def _cut(
     rest_km = numbers["length_km"][:, None] - gap_km.sum(1, keepdims=True)
     inner = xp.zeros_like(entry_db)[:, None] + numbers["lump_db"][..., None]
     area_um2 = numbers["effective_area_um2"][:, None]
+    if xp is jnp:
+        rest_km += SLIVER_KM * ((area_um2 > 0) & (abs(rest_km) < SLIVER_KM / 2))
     area_um2 = xp.where(area_um2 > 0, area_um2, silica.STANDARD_AREA_UM2)
     pieces, waves = gap_km.shape[1] + 1, len(frequency_thz)
     return Sections(

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from linkopt.physics import walkoff
+from linkopt.physics.arrays import PerChannel
 from linkopt.physics.grid import FixedGrid
 from linkopt.physics.mixing import NARROW_GBD
 from linkopt.physics.outline import Outline
@@ -21,10 +22,10 @@ def coherent_ratios(
     shares: Float[np.ndarray, " spans"],
     joined: Bool[np.ndarray, " spans"],
     grid: FixedGrid,
-    lit: Bool[np.ndarray, " channels"],
+    power_mw: PerChannel,
     victim: int,
 ) -> tuple[float, float]:
-    """What adding in field adds, over the sum of the victim's shares, for an even power density.
+    """What adding in field adds, over the sum of the victim's shares.
 
     The first figure is for the whole line. The second is only within runs of spans, of which each
     is `joined` to the one before it.
@@ -34,7 +35,7 @@ def coherent_ratios(
     start_ps2, (extent_ps2,) = walkoff.extent(gathered_ps2)
     starts_ps2 = np.split(start_ps2, np.cumsum([len(span.beta2) for span in spans]))
     edges_ps2 = np.linspace(0, extent_ps2, cells + 1)
-    weights = _line_weights(grid, lit, victim, extent_ps2, cells)
+    weights = _line_weights(grid, power_mw, victim, extent_ps2, cells)
     whole, run, within = 0, 0, 0.0
     shares = (shares + _TINY) / (shares + _TINY).sum()
     for span, start, share, is_joined in zip(spans, starts_ps2, shares, joined, strict=False):
@@ -61,14 +62,15 @@ def _carrier(
 
 
 def _line_weights(
-    grid: FixedGrid, lit: Bool[np.ndarray, " channels"], victim: int, extent_ps2: float, cells: int
+    grid: FixedGrid, power_mw: PerChannel, victim: int, extent_ps2: float, cells: int
 ) -> Float[np.ndarray, " lines"]:
     """What each line of a profile's power spectrum adds to the victim's interference."""
-    band_thz = grid.on_channels(grid.baud_gbd) / 1e3
+    band_thz, lit = grid.on_channels(grid.baud_gbd) / 1e3, power_mw > 0
     carrier = _carrier(grid, lit, victim)
     own_thz, others = band_thz[carrier].sum(), lit & ~carrier
     offset_thz = abs(grid.channel_thz - grid.channel_thz[carrier].mean())[others]
     rate = np.pi**2 * own_thz * extent_ps2
-    cross = walkoff.line_weights(cells, walkoff.EVEN, 2 * rate * offset_thz, 2 * band_thz[others])
+    weight = 2 * (power_mw**2 / band_thz)[others] * (own_thz / power_mw[carrier].sum()) ** 2
+    cross = walkoff.line_weights(cells, walkoff.EVEN, 2 * rate * offset_thz, weight)
     own = np.array([[rate], [walkoff.OWN_AREA]]) * own_thz
     return cross + walkoff.line_weights(cells, walkoff.OWN, *own)

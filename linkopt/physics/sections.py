@@ -11,6 +11,8 @@ from linkopt.physics.arrays import Array, backend
 
 LEAST_LOSS_PER_KM = 1e-7
 """Stands in for no loss, by which effective lengths cannot be divided."""
+SLIVER_KM = 1e-3
+"""Stands in for no length where a gradient is taken, which would have nothing to hold on to."""
 
 
 class Sections(NamedTuple):

@@ -72,9 +72,11 @@ def cell_edges(
 ) -> tuple[Float[Array, "sections bins edges"], Float[Array, " bins"]]:
     """How far into each section the edges of the cells lie, and the range that the cells cover."""
     start_ps2, extent_ps2 = extent(length_km[:, None] * beta2)
-    steps = np.linspace(0, 1, count + 1)[None, None]
+    # The outer edges lie well outside, so that no gradient is split at a tie with a section's end.
+    steps = np.r_[-1, np.arange(1, count) / count, 2][None, None]
     edges_km = (extent_ps2[None] / beta2)[..., None] * steps - (start_ps2 / beta2)[..., None]
-    return backend(beta2).clip(edges_km, 0, length_km[:, None, None]), extent_ps2
+    xp = backend(beta2)
+    return xp.where(edges_km > 0, xp.minimum(edges_km, length_km[:, None, None]), 0), extent_ps2
 
 
 def transform(mass: Float[Array, "*profiles cells"]) -> Array:

@@ -109,6 +109,8 @@ def test_uncompensated_spans_add_in_power_and_say_when_that_matters():
     assert not linkopt.evaluate(line(SPAN * 10, -1)).warnings
     lone = line(SPAN * 10, 4).with_load(PLACES == 12)
     assert_named(lone, "for Gaussian signals", noise_share(lone, 12))
+    uneven = line(SPAN * 10, np.where(PLACES == 12, 4, -12)).with_load(abs(PLACES - 12) < 2)
+    assert_named(uneven.with_launch(uneven.launch_dbm + 4), "", noise_share(uneven, 12) * 10**0.8)
 
 
 def test_a_span_that_an_own_element_cuts_is_named_or_refused_by_what_it_costs():

@@ -113,3 +113,13 @@ def test_gradients_in_the_sections_match_links_built_anew():
         )
         change_db = float(high.snr_nli_db[1] - low.snr_nli_db[1]) / 2
         assert float(slopes[key].sum()) * step == pytest.approx(change_db, rel=0.03, abs=2e-4), key
+
+
+def test_a_fiber_of_no_length_has_the_gradient_of_its_span():
+    link = Link(PLAN, [Fiber(length_km=0), Fiber(length_km=60)], LAUNCH)
+
+    def snr_db(length_km):
+        return link.propagate(parameters={"fiber": {"length_km": length_km}}).snr_nli_db[0]
+
+    first, second = jax.jit(jax.jacfwd(snr_db))(np.array([0.0, 60.0]))
+    assert first == pytest.approx(float(second), abs=1e-3)
