@@ -1,6 +1,7 @@
 """Every command and its Python call, on small and large simulated inputs drawn from a seed.
 
 Each runs twice and the second run counts, so compiled code is at hand. Memory is the command's.
+`compare` runs once, on one split of 3 to 1, which is a quarter of the work of its four folds.
 """
 
 import contextlib
@@ -27,6 +28,9 @@ def jobs(spectra, spans, seed):
     bench = edfa_jax.Bench(flattened=True, seed=seed)
     data = edfa_jax.simulate(bench, spectra, seed=seed)
     edfa_jax.write_measurements(data, "bench.csv")
+    test = edfa_jax.folds(data, 4, seed) == 0
+    edfa_jax.write_measurements(data[~test], "learn.csv")
+    edfa_jax.write_measurements(data[test], "test.csv")
     model = edfa_jax.train(data)
     model.save("amp.safetensors")
     link = uneven_link(random, spans, learned=True)
@@ -48,7 +52,10 @@ def jobs(spectra, spans, seed):
         "adapt": (f"edfa adapt {both} -o new.safetensors", lambda: edfa_jax.adapt(model, data)),
         "predict": (f"edfa predict {both} -o new.csv", lambda: edfa_jax.predict(model, data)),
         "evaluate a model": (f"edfa evaluate {both}", lambda: edfa_jax.evaluate(model, data)),
-        "compare": ("edfa compare bench.csv", lambda: edfa_jax.compare(data)),
+        "compare": (
+            "edfa compare learn.csv --test test.csv",
+            lambda: edfa_jax.compare(data[~test], test=data[test]),
+        ),
         "evaluate a link": ("linkopt evaluate link.toml", lambda: linkopt.evaluate(link.replace())),
         "optimize": ("linkopt optimize link.toml", lambda: linkopt.optimize(link.replace())),
         "calibrate": (
@@ -63,7 +70,7 @@ def time_jobs(size, seed):
     warnings.simplefilter("ignore", InputWarning)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, (line, call) in jobs(*SIZES[size], seed).items():
-            runs = range(1 if name == "compare" else 2)  # it trains some 90 models
+            runs = range(1 if name == "compare" else 2)  # it trains some 25 models
             call_s = [timed(call)[0] for _ in runs][-1]
             command_s, peak_mb = [run_command(line, folder) for _ in runs][-1] if line else (0, 0)
             command = (f"{command_s:.2f}", f"{peak_mb:.0f}") if line else ("", "")

@@ -102,14 +102,14 @@ def field_loop(spans, flattened, seed=0, channels=95, rounds=3):
     return ripples_db
 
 
-def coverage(spans, flattened, seeds, links=6, known=True, channels=95):
+def coverage(spans, flattened, seeds, links=6, known=True, channels=95, measured=10):
     """The share of true received powers inside the 90% intervals, over drawn fleets and links."""
     inside = []
     for seed in seeds:
-        bench, model = trained(10, flattened, seed, channels)
-        # The first ten units of a larger bench are those that were measured.
+        bench, model = trained(measured, flattened, seed, channels)
+        # The first units of a larger bench are those that were measured.
         larger = Bench(200, flattened=flattened, channels=channels, seed=seed)
-        pool = bench.info.units if known else larger.info.units[10:]
+        pool = bench.info.units if known else larger.info.units[measured:]
         rng = np.random.default_rng([seed, spans])
         for _ in range(links):
             units = rng.choice(pool, spans, replace=False).tolist()

@@ -29,7 +29,8 @@ def test_the_field_loop_removes_the_ripple_of_unstated_losses():
 
 def test_link_intervals_are_not_too_narrow():
     # Three fleets are too few to tell 90% from 100%. The benchmark checks that side.
-    assert true_results.coverage(3, False, range(3), links=4, channels=CHANNELS) > 0.75
+    inside = true_results.coverage(3, False, range(3), links=4, channels=CHANNELS, measured=5)
+    assert inside > 0.75
 
 
 def test_eight_planned_spectra_beat_eight_random_ones():
@@ -40,7 +41,7 @@ def test_eight_planned_spectra_beat_eight_random_ones():
 
 def test_the_example_shows_what_ignoring_the_units_costs(monkeypatch, capsys):
     script = Path(__file__).parents[1] / "examples" / "compare_on_link.py"
-    options = ["--spans=3", "--unflattened", "--ripple-only", f"--channels={CHANNELS}"]
+    options = f"--spans=3 --spectra=30 --channels={CHANNELS} --unflattened --ripple-only".split()
     monkeypatch.setattr(sys, "argv", ["", *options])
     runpy.run_path(str(script))
     rows = capsys.readouterr().out.splitlines()[2:]

@@ -44,7 +44,7 @@ def test_the_bundled_model_fits_its_measurements_to_near_their_scatter(lumentum)
 
 def test_thirteen_spectra_learn_a_new_booster(lumentum):
     _, fixed, unseen = lumentum
-    random = np.random.default_rng(0)
-    errors_db = accuracy.new_unit_mae_db("rdm3-co1-booster", fixed, unseen, random, draws=2)
+    boosters, random = fixed[np.isin(fixed.unit, unseen.units)], np.random.default_rng(0)
+    errors_db = accuracy.new_unit_mae_db("rdm3-co1-booster", boosters, unseen, random, draws=2)
     assert errors_db["no spectrum"] > errors_db["1 at full load"] > errors_db["13 of any kind"]
     assert errors_db["13 of any kind"] <= 0.09
