@@ -26,6 +26,7 @@ from cyclopts import run
 import edfa_jax
 import linkopt
 from benchmarks.random_links import equalized_line, uneven_link
+from edfa_jax.comparison import running
 from edfa_jax.data.measurements import MAX_RECORDS
 from edfa_jax.files.text import MAX_FILE_BYTES
 from edfa_jax.formats import analyzer, cosmos, table, workbook
@@ -200,6 +201,7 @@ ALL_REFUSED = BATCH.replace("robust", "nothing") + " --json"
 IMPORT = "linkopt import-gnpy network.json v000000 z000000 -o link.toml"
 PREDICT = "edfa predict lumentum-roadm20 bench.csv -o out"
 MLP = TRAIN + " --architecture mlp --depth 8 --steps 1000 --width {}"
+COMPARE = "edfa compare bench.csv"
 SIMULATE = "edfa simulate -o out --channels 1000 --spectra 40 --units {}"
 PLAN = "edfa plan -o out --channels 1000 --spacing-ghz 4 --spectra {}"
 JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
@@ -209,8 +211,9 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
     (2000, "channels on 50 spans", OPTIMIZE, many_channels),
     (MAX_JOBS, "jobs", BATCH, lambda n: line(5, learned=False)),
     (MAX_JOBS, "jobs that are each refused", ALL_REFUSED, lambda n: line(5, learned=False)),
-    (MAX_UNITS, "units of 12 spectra", "edfa compare bench.csv", lambda n: bench(12 * n, units=n)),
-    (20, "folds", "edfa compare bench.csv --spans 50 --folds {}", lambda n: bench(240, units=3)),
+    (running.MAX_UNITS, "units of 12 spectra", COMPARE, lambda n: bench(12 * n, units=n)),
+    (running.MAX_READINGS // 95, "records of 95 channels", COMPARE, bench),
+    (20, "folds", COMPARE + " --spans 50 --folds {}", lambda n: bench(240, units=3)),
     (MAX_FILE_BYTES, "bytes of CSV", f"{INSPECT}.csv", long_table),
     (workbook.MAX_UNPACKED_BYTES, "bytes of xlsx", f"{INSPECT}.xlsx", long_workbook),
     (cosmos.MAX_JSON_BYTES, "bytes of JSON", f"{INSPECT}.json", long_json),
@@ -237,7 +240,7 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
 ]
 USUAL = [  # Large jobs within the limits.
     (256, "draws of 10 spans", OPTIMIZE, lambda n: example("")),
-    (30, "units of 12 spectra", "edfa compare bench.csv", lambda n: bench(12 * n, units=n)),
+    (30, "units of 12 spectra", COMPARE, lambda n: bench(12 * n, units=n)),
 ]
 
 
