@@ -98,10 +98,10 @@ def plain_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and spreadsheet_text(cell[1:]) == cell else cell
 
 
-def to_csv(rows: Iterable[Iterable[object]], **dialect: Any) -> str:
+def to_csv(rows: Iterable[Iterable[object]], lineterminator: str = "\n", **dialect: Any) -> str:
     """Rows as text, with the options of `csv.writer`. Text cells are written as they are given."""
     text = io.StringIO()
-    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    csv.writer(text, lineterminator=lineterminator, **dialect).writerows(rows)
     return text.getvalue()
 
 
