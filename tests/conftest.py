@@ -3,15 +3,18 @@
 import gc
 import os
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
 # Most of the suite's time is compiling. These halve it; `.ci/smoke` runs with the users' settings.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
-)
+_FLAGS = "--xla_backend_optimization_level=1"
+if Version(version("jaxlib")) < Version("0.11"):  # Later ones abort on this flag.
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on other workers' cores.
 gc.set_threshold(100_000)  # As in the commands: tracing makes many objects, and little garbage.
 
