@@ -1,7 +1,8 @@
 """Every command and its Python call, on small and large simulated inputs drawn from a seed.
 
-Each runs twice and the second run counts, so compiled code is at hand. Memory is the command's.
-`compare` runs once, on one split of 3 to 1, which is a quarter of the work of its four folds.
+Those of `WARMED` run twice and the second run counts, so compiled code is at hand. Memory is the
+command's. `compare` has one split of 3 to 1, which is a quarter of the work of its four folds;
+on the large input it runs only as a command.
 """
 
 import contextlib
@@ -20,6 +21,8 @@ from edfa_jax.workflows.inventory import take_inventory
 
 SIZES = {"small": (20, 3), "large": (2000, 20)}
 """Spectra for each of three units, and spans."""
+WARMED = ("simulate", "evaluate a link", "optimize", "calibrate")
+"""The jobs that spend most of a first run compiling."""
 
 
 def jobs(spectra, spans, seed):
@@ -70,11 +73,12 @@ def time_jobs(size, seed):
     warnings.simplefilter("ignore", InputWarning)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, (line, call) in jobs(*SIZES[size], seed).items():
-            runs = range(1 if name == "compare" else 2)  # it trains some 25 models
-            call_s = [timed(call)[0] for _ in runs][-1]
+            runs = range(2 if name in WARMED else 1)
+            in_python = (name, size) != ("compare", "large")
+            call_s = [f"{timed(call)[0]:.3f}" for _ in runs][-1] if in_python else ""
             command_s, peak_mb = [run_command(line, folder) for _ in runs][-1] if line else (0, 0)
             command = (f"{command_s:.2f}", f"{peak_mb:.0f}") if line else ("", "")
-            yield name, size, f"{call_s:.3f}", *command
+            yield name, size, call_s, *command
 
 
 def print_jobs(seed=0):
