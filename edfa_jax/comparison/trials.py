@@ -66,7 +66,8 @@ class Trainer:
         return [self._try(job, self.fit(job.architecture, learned, memo), known) for job in jobs]
 
     def _try(self, job: Job, model: GainModel, known: np.ndarray) -> Outcome:
-        trials, stages = [], {}
+        trials: list[Trial] = []
+        stages: dict[str, Stage] = {}
         for units, own, name in self._answering(job, model, known):
             trials += self._trials(job, units, known, own, name)
             staged = set(units) & set(job.learns if job.kind == "intra" else job.fold.scored)
