@@ -14,14 +14,16 @@ from jaxtyping import Float, Int
 from edfa_jax.inference.noise import Misfit, Noise, Residuals, Weights
 from edfa_jax.inference.posterior import Normal
 from edfa_jax.inference.prior import Point, Prior, Scales
-from linkopt.calibration.monitors import Change, Monitors
+from linkopt.calibration.monitors import BATCH, Change, Monitors
 from linkopt.calibration.priors import FACTORS, NEGLIGIBLE_DB, TAPS, Parts, Term, monitor_shapes
-from linkopt.calibration.readings import Quantity, Readings, Survey
+from linkopt.calibration.readings import MAX_VALUES, Quantity, Readings, Survey
 
 TYPICAL_DB, TYPICAL_RECORD_DB = 0.05, np.array([0.07, 0.025])
 """A monitor's noise, and its drift in level and slope. They count as these many records:"""
 _TYPICAL_READINGS, _TYPICAL_RECORDS = 2, 12
 _ROWS_AT_ONCE = 512
+_GRADIENT_VALUES = 1_000_000
+"""Rows times elements times bins, whose gradients are held at once."""
 
 Weighting = Float[np.ndarray, "*batch size"]
 """A member's own weights, and then those of the terms."""
@@ -147,7 +149,8 @@ class LineProblem:
     ) -> Float[np.ndarray, "count size"]:
         """For each of some rows, the gradient of a weighted sum of its predictions."""
         slopes = np.zeros((len(rows), len(weights)))
-        for moment, at in self._epochs(readings.moment[rows]):
+        most = BATCH * max(_GRADIENT_VALUES // (BATCH * self.parts.band.size), 1)
+        for moment, at in self._epochs(readings.moment[rows], most):
             change = self.change(weights, moment)
             found = dict(self.monitors.gradients(change, readings, rows[at], cotangents[at]))
             for key in change.keys() & self._room.keys():
@@ -197,11 +200,16 @@ class LineProblem:
         miss_db = readings.value_db - self.predict(coefficients, readings) - gain_db
         return Residuals(miss_db, self.position, Noise(*(levels[member] for levels in noise)))
 
-    def _epochs(self, moment: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """The rows between each change of the line and the next."""
+    def _epochs(
+        self, moment: np.ndarray, most: int = MAX_VALUES
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """The rows between each change of the line and the next, at most `most` at a time."""
         starts = np.unique([0, *(term.since for term in self.terms)])
         epoch = starts.searchsorted(moment, side="right") - 1
-        return ((starts[index], np.flatnonzero(epoch == index)) for index in np.unique(epoch))
+        for index in np.unique(epoch):
+            rows = np.flatnonzero(epoch == index)
+            for first in range(0, len(rows), most):
+                yield starts[index], rows[first : first + most]
 
 
 def effect(term: Term, weights: Weighting) -> Float[np.ndarray, "*batch members width"]:

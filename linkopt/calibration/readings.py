@@ -17,6 +17,9 @@ from linkopt.spec.sections import Channels
 
 MAX_RECORDS = 400_000
 MAX_VALUES = 20_000_000
+MAX_ELEMENT_CHANNELS = 50_000
+_FEWEST_BINS = 100
+"""Noise takes up to so many, however few the channels."""
 """Rows of `Readings` times the link's channels. A fit takes about 100 bytes for each."""
 _SAME_SLOT_THZ = 0.004
 """Covers channels that were named by a wavelength to 0.05 nm."""
@@ -116,6 +119,11 @@ def match(link: Link, data: Measurements, system: str | None) -> Survey:
     """Screen the records of one system, and find what each of them read."""
     if len(data := _one_system(data, system)) > MAX_RECORDS:
         raise InputError(f"there are over {MAX_RECORDS:,} records. Calibrate on the latest ones.")
+    if len(link.elements) * max(len(link.frequency_thz), _FEWEST_BINS) > MAX_ELEMENT_CHANNELS:
+        raise InputError(
+            f"{link.where()}: elements times channels, counted as at least {_FEWEST_BINS}, may be "
+            f"at most {MAX_ELEMENT_CHANNELS:,} in a calibration. Calibrate the line in parts."
+        )
     screening = screen(data)
     data, notes = screening.sound, screening.describe()
     if not len(data):
