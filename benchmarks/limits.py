@@ -31,7 +31,7 @@ from edfa_jax.data.measurements import MAX_RECORDS
 from edfa_jax.files.text import MAX_FILE_BYTES
 from edfa_jax.formats import analyzer, cosmos, table, workbook
 from edfa_jax.simulator.inputs import random_inputs
-from edfa_jax.workflows.training import MAX_UNITS
+from edfa_jax.workflows.training import MAX_UNIT_CHANNELS, MAX_UNITS
 from linkopt import Amplifier, Fiber
 from linkopt.batch.sweeps import MAX_JOBS
 from linkopt.calibration import readings
@@ -158,10 +158,10 @@ def one_span(sections, pumps=0):
     linkopt.save(link.replace(elements=[*fibers, Amplifier(gain_db=10)]), "link.toml")
 
 
-def monitored(records):
-    """Far-end spectra, on as many channels as the most records may have."""
-    channels = readings.MAX_VALUES // readings.MAX_RECORDS
-    link = line(3, channels, learned=False)
+def monitored(records, spans=3, channels=readings.MAX_VALUES // readings.MAX_RECORDS):
+    """Far-end spectra. Raman scattering would put out half the channels of a long line."""
+    link = line(spans, channels, learned=False).replace(physics=linkopt.Physics(raman=spans < 20))
+    linkopt.save(link, "link.toml")
     launches_dbm = link.launch_dbm + RANDOM.normal(0, 1, (1000, channels))
     read_dbm = np.asarray(link.propagate(launches_dbm).total_dbm) - 0.5
     rows = np.arange(records) % 1000
@@ -204,8 +204,10 @@ MLP = TRAIN + " --architecture mlp --depth 8 --steps 1000 --width {}"
 COMPARE = "edfa compare bench.csv"
 SIMULATE = "edfa simulate -o out --channels 1000 --spectra 40 --units {}"
 PLAN = "edfa plan -o out --channels 1000 --spacing-ghz 4 --spectra {}"
+CALIBRATE = "linkopt calibrate link.toml field.csv -o out.toml"
 JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
     (MAX_UNITS, "units of 12 spectra", TRAIN, lambda n: bench(12 * n, units=n)),
+    (MAX_UNIT_CHANNELS // 400, "units of 400 channels", TRAIN, lambda n: bench(50 * n, 400, n)),
     (4096, "draws of 10 spans", OPTIMIZE, lambda n: example(f"[robust]\ndraws = {n}")),
     (2000, "channels on 50 spans", EVALUATE, many_channels),
     (2000, "channels on 50 spans", OPTIMIZE, many_channels),
@@ -229,11 +231,12 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
     (250, "pumps on 12 nodes", OPTIMIZE, lambda n: one_span(1, n)),
     (20_000, "variables", OPTIMIZE, many_variables),
     (100, "modes", f"{OPTIMIZE} --objective throughput", modes),
+    (readings.MAX_RECORDS, "records of a line", CALIBRATE, monitored),
     (
-        readings.MAX_RECORDS,
-        "records of a line",
-        "linkopt calibrate link.toml field.csv -o out.toml",
-        monitored,
+        readings.MAX_ELEMENT_CHANNELS // 200,
+        "monitored spans",
+        CALIBRATE,
+        lambda n: monitored(4, n, 95),
     ),
     (gnpy_files.MAX_FILE_BYTES, "bytes of a network", IMPORT, lambda n: network(80, n)),
     (50_000, "km of GNPy fiber", IMPORT, network),

@@ -12,7 +12,7 @@ from edfa_jax.models.base import GainModel
 from edfa_jax.models.info import Coverage, Info
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.prediction import check_drives
-from edfa_jax.workflows.training import check_options, check_unit_count, provenance, usable
+from edfa_jax.workflows.training import check_options, check_size, provenance, usable
 from edfa_jax.workflows.vetting import name_units
 
 
@@ -41,7 +41,7 @@ def adapt(
 def refit(model: GainModel, data: Measurements, seed: int) -> GainModel:
     """Learn the units of sound records in the architecture's way, and their baselines too."""
     units = tuple(dict.fromkeys((*model.info.units, *data.units)))
-    check_unit_count(len(units))
+    check_size(len(units), data)
     simulated = model.info.simulated or bool(data.simulated.any())
     changes = {"units": units, "simulated": simulated, "coverage": _coverage(model.info, data)}
     info = model.info.model_copy(update=changes)

@@ -21,6 +21,7 @@ from edfa_jax.threads import one_thread
 from edfa_jax.workflows.vetting import with_cautions
 
 MAX_UNITS = 256
+MAX_UNIT_CHANNELS = 50_000
 
 
 def train(
@@ -46,7 +47,7 @@ def train(
 
 def describe(data: Measurements, architecture: str, band_thz: tuple[float, float]) -> Info:
     """What can be said of a model of these sound records before it is fitted."""
-    check_unit_count(len(data.units))
+    check_size(len(data.units), data)
     has_noise_figure = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
     return Info(
         architecture=architecture,
@@ -118,9 +119,15 @@ def check_options(seed: int, *architectures: str) -> None:
         raise InputError(f"the seed is {seed}. Give a whole number, 0 or more.")
 
 
-def check_unit_count(count: int) -> None:
+def check_size(count: int, data: Measurements) -> None:
+    """Raise unless a model of `count` units can take in these records."""
     if count > MAX_UNITS:
         raise InputError(
             f"there are {count} units, and a model holds at most {MAX_UNITS}. Records with no "
             "`unit` column take their file's name: give files of one amplifier the same `unit`."
+        )
+    if len(data.units) * len(data.frequency_thz) > MAX_UNIT_CHANNELS:
+        raise InputError(
+            f"{len(data.units)} units times {len(data.frequency_thz):,} channels are over the "
+            f"limit of {MAX_UNIT_CHANNELS:,}. Train on some of the units, and `adapt` to the rest."
         )
