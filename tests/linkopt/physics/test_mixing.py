@@ -16,7 +16,7 @@ LOADS = (PLACES >= 0, PLACES % 2 == 0, abs(PLACES - 12) < 2, PLACES % 7 > 3)
 SPAN = [Fiber(length_km=80), Amplifier(gain_db=16, noise_figure_db=5)]
 
 
-class Tap(Element):
+class Cutter(Element):
     loss_db: float = 0.5
 
     def transmit(self, light):
@@ -119,6 +119,6 @@ def test_a_span_that_an_own_element_cuts_is_named_or_refused_by_what_it_costs():
         return line(elements, power_dbm).with_load(abs(PLACES - 12) < 3)
 
     whole = linkopt.evaluate(cut(Attenuator(loss_db=0.5), 0))
-    assert_named(cut(Tap(), 0), "no amplifier", to_linear(-whole.snr_nli_db[12]))
+    assert_named(cut(Cutter(), 0), "no amplifier", to_linear(-whole.snr_nli_db[12]))
     with pytest.raises(InputError, match=r"element 3 .*as an `attenuator`"):
-        linkopt.evaluate(cut(Tap(), 10))
+        linkopt.evaluate(cut(Cutter(), 10))
