@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 
 from edfa_jax.errors import InputError, located
 from edfa_jax.progress import counted
+from edfa_jax.threads import one_thread
 from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import NEAR
@@ -77,7 +78,9 @@ def groups(link: Link, count: int, seed: int, *, conditions: bool = True) -> Ite
     size = max(1, min(count, _AT_ONCE, _MAX_VALUES // (link.layout.size * len(link.frequency_thz))))
     seeds = np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist()
     for own_seed in counted("Groups of draws", seeds, len(seeds)):
-        yield draw(link, size, own_seed, conditions=conditions)
+        with one_thread():
+            group = draw(link, size, own_seed, conditions=conditions)
+        yield group
 
 
 def send(line: Line, launch_dbm: PerChannel, one: Draws) -> Spectrum:
