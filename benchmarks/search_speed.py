@@ -1,4 +1,4 @@
-"""Searches in CPU time, side by side with a checkout of another release.
+"""Propagation and searches in CPU time, side by side with a checkout of another release.
 
     git worktree add ../first a8403c7 && python -m benchmarks.search_speed ../first
 
@@ -28,6 +28,14 @@ while len(times) < 2 or sum(times[1:]) < 1:
     times.append(time.process_time() - start)
 print(json.dumps({"seconds": min(times), "summary": result.summary}))
 """
+_PROPAGATION = """
+import json, time, timeit, numpy, linkopt
+link = linkopt.load("link.toml")
+launch_dbm = link.launch_dbm
+send = lambda: numpy.asarray(link.propagate(launch_dbm).gsnr_db)
+seconds = min(timeit.repeat(send, timer=time.process_time, repeat=50, number=100)) / 100
+print(json.dumps({"seconds": seconds, "summary": {"min_gsnr_db": float(send().min())}}))
+"""
 
 
 def jobs(random):
@@ -41,6 +49,7 @@ def jobs(random):
         "1410-variables": (long.replace(physics=AS_GNPY), _COMMAND, 2),
         "1410-default-physics": (long, _COMMAND, 2),
         "robust": (unknown.replace(elements=elements), (_WARM,), 0),
+        "propagation": (uneven_link(random, 20), (_PROPAGATION,), 3),
     }
 
 
@@ -73,7 +82,7 @@ def main(other: Path, /, *names: str, seed: int = 0):
             ]
             (ours_s, ours_db), (other_s, other_db) = np.min(found, 0)
             print(
-                f"{name}: {ours_s:.3f} s against {other_s:.3f} s, or {other_s / ours_s:.2f} times "
+                f"{name}: {ours_s:.3g} s against {other_s:.3g} s, or {other_s / ours_s:.2f} times "
                 f"as fast; worst GSNR {ours_db - other_db:+.4f} dB",
                 flush=True,
             )
