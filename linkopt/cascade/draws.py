@@ -23,7 +23,7 @@ from linkopt.physics.light import Spectrum
 
 _AT_ONCE = 64
 """Draws are made and run in groups of this size, which bounds memory."""
-_MAX_VALUES = 1_000_000
+_MAX_VALUES = 800_000
 """Draws times stages times channels in one group."""
 _SEED_STRIDE = 7919
 
