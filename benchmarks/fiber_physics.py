@@ -1,6 +1,7 @@
 """The default fiber physics against brute force, GNPy's GGN and split-step. All is simulated."""
 
 import timeit
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -14,9 +15,10 @@ import linkopt
 from benchmarks import split_step
 from benchmarks.brute_force import BruteSpan
 from benchmarks.gnpy_line import gnpy_fiber
-from benchmarks.random_spans import errors_db, fiber_of, random_span, split_result
+from benchmarks.random_spans import errors_db, fiber_of, random_span, split_result, steep_span
 from benchmarks.timing import Row, print_rows
 from benchmarks.whole_integral import noise_share
+from edfa_jax.errors import InputError
 from edfa_jax.terminal import print_table
 from edfa_jax.units import to_db, to_linear
 from linkopt import Amplifier, Channels, Fiber, Launch, Link, Physics, Pump
@@ -54,6 +56,17 @@ def brute_force(seed: int = 0, count: int = 8):
         (name, [errors_db(random_span(random, **sort)) for _ in range(count)])
         for name, sort in sorts.items()
     )
+
+
+@app.command
+def steep(seed: int = 0, count: int = 40):
+    """The worst errors under strong pumps, of the spans that `evaluate` does not refuse."""
+    random, found = np.random.default_rng(seed), []
+    for link in (steep_span(random) for _ in range(count)):
+        with suppress(InputError, RuntimeError):  # Nor does brute force always settle.
+            linkopt.evaluate(link)
+            found.append(errors_db(link, steps=1200))
+    _print_worst([("steep", found)])
 
 
 def _through_gnpy(link, raman, **interference):

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.brute_force import BruteSpan
 from edfa_jax.units import to_db, to_linear
-from linkopt import Channels, Fiber, Launch, Link, Pump, Table
+from linkopt import Channels, Fiber, Launch, Link, LumpedLoss, Pump, Table
 from linkopt.evaluation.review import observe
 
 FIBERS = {
@@ -65,6 +65,29 @@ def random_span(random, *, wide, pumps=0, sections=1, count=40):
     return Link(plan, fibers, Launch(power_dbm=launch_dbm))
 
 
+def steep_span(random):
+    """Up to 400 km in up to three fibers, with losses of up to 4 dB along them. Pumps of the first
+    or the second order enter at two places, with up to 1.6 W each."""
+    fibers = []
+    for length_km in 20 * 20 ** random.random() * random.dirichlet([1] * random.integers(1, 4)):
+        lumps = [
+            LumpedLoss(position_km=length_km * random.beta(0.5, 0.5), loss_db=random.uniform(0, 4))
+            for _ in range(random.integers(2))
+        ]
+        kind = random.choice(list(FIBERS))
+        losses = {"lumped_losses": lumps, "pump_loss_db_per_km": 1.25 * FIBERS[kind][0]}
+        fibers.append(fiber_of(kind, length_km, **losses))
+    for seed_thz in (204, 207):
+        mw, direction = random.uniform(300, 1600), random.choice(["forward", *["backward"] * 2])
+        waves = {seed_thz: mw / 2}
+        if random.random() < 0.5:
+            waves = {seed_thz: 100 ** random.random(), seed_thz + 13.2: mw}
+        pumps = [Pump(frequency_thz=f, power_mw=p, direction=direction) for f, p in waves.items()]
+        place = random.integers(len(fibers))
+        fibers[place] = fibers[place].replace(pumps=[*fibers[place].pumps, *pumps])
+    return Link(random_plan(random, False, 24), fibers, Launch(total_dbm=random.uniform(0, 15)))
+
+
 def split_result(spectrum, launch_dbm):
     """One span's gain in dB, the share that became interference, and its ASE in mW."""
     ratio = to_linear(-np.asarray(spectrum.snr_nli_db, float))
@@ -73,13 +96,14 @@ def split_result(spectrum, launch_dbm):
     return spectrum.signal_dbm - launch_dbm - to_db(1 - share), share, ase_mw
 
 
-def errors_db(link, victims=3):
+def errors_db(link, victims=3, **fineness):
     """The worst errors of a link of one span: in the signal, in interference, and in pump noise.
 
     Interference is judged on the weakest channel and on `victims` evenly spread ones.
     """
     launch_dbm = link.launch_dbm
-    brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd).solve(to_linear(launch_dbm))
+    brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd, **fineness)
+    brute.solve(to_linear(launch_dbm))
     gain_db, share, ase_mw = split_result(observe(link).received, launch_dbm)
     judged = [launch_dbm.argmin(), *np.linspace(0, len(launch_dbm) - 1, victims).astype(int)]
     return (

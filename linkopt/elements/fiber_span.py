@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, Self
 
 import jax
@@ -22,18 +23,21 @@ from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site,
 from linkopt.elements.fiber_checks import check_dispersion, outline
 from linkopt.elements.fiber_effects.base import EFFECTS, Common, Crossing, Design, Effect, Method
 from linkopt.elements.fiber_parts import Pump
-from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps, probe_count
+from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps
+from linkopt.elements.fiber_sampling import Cells
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
+from linkopt.physics.forms import Probes
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
 from linkopt.physics.mixing import NARROW_GBD, Triples, narrow_triples
 from linkopt.physics.raman_gain import Glass, raman_matrix
 from linkopt.physics.sections import SLIVER_KM, Sections
+from linkopt.physics.walkoff import LEAST_CELLS
 
 MAX_SECTIONS = 1000
 _COUPLER_BAND_THZ = 1.0
-_NARROW_BAND_THZ = 5.2
+_NARROW_BAND_THZ, _TWO_BANDS_THZ = 5.2, 12.0
 _MOST_KEPT_COUPLINGS = 60_000_000
 _MOST_INTERFERENCE = 0.9
 """The share of a channel that one span may turn into noise, so that powers stay positive."""
@@ -157,7 +161,7 @@ class Span(Block):
             shared=Common(raman, _triples(runs), np.array(len(runs), float)),
             medium=medium,
             pumps=pumps,
-            method=_choose_method(runs, cells, pumped=pumps is not None),
+            method=_choose_method(runs, cells, pumps),
         )
 
     @classmethod
@@ -213,19 +217,30 @@ def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | N
     return after.powers
 
 
-def _choose_method(runs: Sequence[Run], cells: list[list[Any]], *, pumped: bool) -> Method:
+def _choose_method(runs: Sequence[Run], cells: Sequence[Cells], pumps: PumpPlan | None) -> Method:
     """Wide bands exchange more power, and uneven loss moves where along the span they do."""
     *_, grid, physics = runs[0][0]
-    wide = np.ptp(grid.frequency_thz) >= _NARROW_BAND_THZ
+    band_thz = np.ptp(grid.frequency_thz)
+    wide = band_thz >= _NARROW_BAND_THZ
     uneven = any(np.ptp(grid.sample(f.loss_db_per_km)) for row in cells for f in row if f)
-    steps = (4 if wide else 1) * (3 if uneven else 1) if physics.raman and not pumped else 0
-    probes, anchors = 0, 1
+    steps = (8 if band_thz >= _TWO_BANDS_THZ else 4 if wide else 1) * (3 if uneven else 1)
+    steps = steps if physics.raman and not pumps else 0
+    probes, anchors, resolution = 0, 1, LEAST_CELLS
     if physics.raman and physics.nonlinear and physics.whole_band:
         probes, anchors = (
-            (max(map(probe_count, cells)), 3) if pumped else (3, 2) if wide else (2, 1)
+            (pumps.probes.series.shape[-1], 3) if pumps else (3, 2) if wide else (2, 1)
         )
+        if pumps and any(map(_is_hybrid, cells)):
+            anchors, resolution = 6, 8 * LEAST_CELLS
     kept = len(runs) * anchors * len(grid.frequency_thz) ** 2 <= _MOST_KEPT_COUPLINGS
-    return Method(physics.nonlinear, not physics.whole_band, steps, probes, anchors, kept)
+    analytic = not physics.whole_band
+    return Method(physics.nonlinear, analytic, steps, probes, anchors, kept, resolution)
+
+
+def _is_hybrid(cells: Cells) -> bool:
+    """Pumps may then move the interference into another fiber than losses alone would."""
+    glass = attrgetter("effective_area_um2", "dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
+    return len({glass(fiber) for fiber in cells if fiber and fiber.length_km}) > 1
 
 
 def _triples(runs: Sequence[Run]) -> Triples | None:
@@ -257,7 +272,10 @@ def _prepare(
         temperature_k = xp.repeat(xp.maximum(numbers["temperature_k"], 1), pieces)
         pumping = plan.pumps(at_pumps, grid, temperature_k), plan.nodes
     sections = _cut(numbers, grid.frequency_thz, *_losses(numbers))
-    design = Design(method, common, grid, numbers, sections, beta2, pumping)
+    probes = None
+    if method.probes:
+        probes = plan.probes if plan else Probes.unbroken(len(beta2), method.probes)
+    design = Design(method, common, grid, numbers, sections, beta2, pumping, probes)
     return tuple(filter(None, (effect.prepare(design) for effect in EFFECTS))), design.resolution
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from linkopt.physics import walkoff
 from linkopt.physics.arrays import Array, PerBin, backend
@@ -21,8 +21,7 @@ from linkopt.physics.sections import (
     Sections,
     distance_km,
     effective_km,
-    gauss_rule,
-    integral_series,
+    gauss_places,
     sum_series,
 )
 
@@ -34,8 +33,22 @@ Forms = Dense | list[list[PerBin]]
 """With few probes each term is an array of its own, since XLA then vectorizes their sum."""
 
 
+class Probes(NamedTuple):
+    """Gauss nodes in each stretch of sections, over which the Raman gain has no kink."""
+
+    stretch: Int[Array, " sections"]
+    places: Places
+    """By stretch, and by share of the envelope's integral over it."""
+    series: Float[Array, "terms probes"]
+
+    @classmethod
+    def unbroken(cls, sections: int, count: int) -> "Probes":
+        """For a span that is one stretch."""
+        return cls(np.zeros(sections, np.int32), *gauss_places([count], count, count + 1))
+
+
 class _Envelope(NamedTuple):
-    """The part of the profile that all channels share, scaled so that its integral is 1.
+    """The part of the profile that all channels share. Its integral over each stretch is 1.
 
     It has the steps of lumped losses and areas. Without pumps it also falls with the fiber's loss.
     """
@@ -45,31 +58,35 @@ class _Envelope(NamedTuple):
     height: Float[Array, " sections"]
     """At each section's start."""
     before: Float[Array, " sections"]
-    """Its integral up to there."""
+    """Its integral from the start of the stretch up to there."""
+    weight: Float[Array, "sections probes"]
+    """The stretch's share of the span, for the probes in it."""
 
-    def tables(self, beta2: Float[Array, " sections"], probes: int, cells: int) -> Array:
+    def tables(self, beta2: Float[Array, " sections"], probes: Probes, cells: int) -> Array:
         """`walkoff` tables for each pair of the probes' polynomials, times the envelope."""
         xp = backend(self)
         edges_km = walkoff.cell_edges(self.length_km, beta2[:, None], cells)[0][:, 0]
         covered_km = effective_km(self.loss_per_km[:, None], edges_km)
         reached = self.before[:, None] + self.height[:, None] * covered_km
-        covered = sum_series(integral_series(probes), reached) * xp.sign(beta2)[:, None, None]
+        signed = self.weight * xp.sign(beta2)[:, None]
+        covered = sum_series(probes.series, reached) * signed[:, None]
         lines = walkoff.transform(xp.diff(covered.sum(0).T))
-        return walkoff.tabulate((lines[:, None] * lines.conj()[None]).real.reshape(probes**2, -1))
+        products = (lines[:, None] * lines.conj()[None]).real
+        return walkoff.tabulate(products.reshape(len(lines) ** 2, -1))
 
 
 def prepare_forms(
     sections: Sections,
     beta2: Float[Array, "sections bins"],
     pairs: Pairs,
-    probes: int,
+    probes: Probes,
     cells: int,
     pumped: bool,
 ) -> tuple[Forms, Places]:
     """The forms, which give 1 where there is no Raman gain, and the places of their probes.
 
-    A profile is taken as the envelope times a polynomial in the envelope's integral. Without pumps,
-    the places' fractions are of their sections' effective lengths.
+    A profile is taken as the envelope times a polynomial in the envelope's integral, one for each
+    stretch. Without pumps, the places' fractions are of their sections' effective lengths.
     """
     xp, beta2 = backend(sections), walkoff.dispersive(beta2)
     extent_ps2 = walkoff.extent(sections.length_km[:, None] * beta2)[1][None]
@@ -79,16 +96,17 @@ def prepare_forms(
     def read(tables: Array) -> Float[Array, "products forms bins"]:
         even, tapered = walkoff.look_up(tables[: walkoff.OWN], phase)
         means = [walkoff.look_up(tables[walkoff.OWN], own_phase), 2 * even + tapered]
-        return xp.concatenate(means, 1).reshape(probes**2, -1, extent_ps2.size)
+        return xp.concatenate(means, 1).reshape(len(even), -1, extent_ps2.size)
 
-    return _forms(read, sections, beta2, pairs, probes, cells, pumped)
+    victim = xp.concatenate([pairs.anchor_victim[:1], pairs.anchor_victim])
+    return _forms(read, victim, sections, beta2, pairs, probes, cells, pumped)
 
 
 def prepare_mixing_forms(
     sections: Sections,
     beta2: Float[Array, "sections bins"],
     pairs: Pairs,
-    probes: int,
+    probes: Probes,
     cells: int,
 ) -> Forms:
     """Like `prepare_forms` for a pumped span, with a form for each of `walkoff.BANDS`."""
@@ -96,15 +114,17 @@ def prepare_mixing_forms(
     def read(tables: Array) -> Float[Array, "products forms 1"]:
         return walkoff.by_band(tables[walkoff.EVEN])[..., None]
 
-    return _forms(read, sections, walkoff.dispersive(beta2), pairs, probes, cells, pumped=True)[0]
+    victim, beta2 = pairs.anchor_victim[:1], walkoff.dispersive(beta2)
+    return _forms(read, victim, sections, beta2, pairs, probes, cells, pumped=True)[0]
 
 
 def _forms(
     read: Callable[[Array], Float[Array, "products forms #bins"]],
+    victim: Int[Array, "#forms bins"],
     sections: Sections,
     beta2: Float[Array, "sections bins"],
     pairs: Pairs,
-    probes: int,
+    probes: Probes,
     cells: int,
     pumped: bool,
 ) -> tuple[Forms, Places]:
@@ -114,24 +134,27 @@ def _forms(
 
     def forms_like(reference: int) -> Float[Array, "probes probes forms #bins"]:
         means = read(envelope.tables(beta2[:, reference], probes, cells))
-        return means.reshape(probes, probes, *means.shape[1:])
+        return means.reshape(len(values), len(values), *means.shape[1:])
 
     # The sections' shares of the dispersion change across the band, unless there is only one.
     references = np.unique(
         np.linspace(0, beta2.shape[1] - 1, 1 if len(beta2) == 1 else 3, dtype=int)
     )
     knots_thz, hats = pairs.detuning_thz[references], np.eye(len(references))
+    middle_thz = (pairs.detuning_thz[None] + pairs.detuning_thz[victim]) / 2
     forms = sum(
-        forms_like(reference) * xp.interp(pairs.detuning_thz, knots_thz, hat)[None, None, None]
+        forms_like(reference) * xp.interp(middle_thz, knots_thz, hat)[None, None]
         for reference, hat in zip(references, hats, strict=True)
     )
-    forms = xp.moveaxis(forms, 2, 0) * (values[:, None] * values[None])[None]
+    per_um2 = sections.per_um2[places.section]
+    values = (values / per_um2)[:, None] * per_um2[:, victim]
+    forms = xp.moveaxis(forms * (values[:, None] * values[None]), 2, 0)
     plain = forms.sum((1, 2), keepdims=True)
     return _pack(forms / xp.where(plain > 0, plain, 1)), places
 
 
 def _split_profile(
-    sections: Sections, probes: int, pumped: bool
+    sections: Sections, probes: Probes, pumped: bool
 ) -> tuple[_Envelope, Places, Float[Array, "probes bins"]]:
     """The envelope, the probes, and each bin's loss-only profile over the envelope at them."""
     xp, length_km = backend(sections), sections.length_km
@@ -142,17 +165,22 @@ def _split_profile(
     shared = level.mean(1) + spared.cumsum() - spared
     height = xp.exp(shared - shared[0])
     width = height * effective_km(slope_per_km, length_km)
-    total = width.sum() + _TINY
-    before, width, height = (width.cumsum() - width) / total, width / total, height / total
+    together = 1.0 * (probes.stretch[:, None] == probes.stretch[None])
+    total = together @ width + _TINY
+    holds = probes.stretch[:, None] == probes.places.section[None]
+    weight = holds * total[:, None] / (width.sum() + _TINY)
+    before, width, height = xp.tril(together, -1) @ width / total, width / total, height / total
 
-    nodes = gauss_rule(probes)[0]
-    section = ((before[None] < nodes[:, None]) * ((width > 0) * np.arange(len(width)))[None]).max(1)
+    nodes = probes.places.fraction
+    passed = holds * (before[:, None] < nodes[None])
+    section = (passed * ((width > 0) * np.arange(len(width)))[:, None]).max(0)
     fraction = xp.clip((nodes - before[section]) / (width[section] + _TINY), 0, 1 - 1e-6)
     into_km = distance_km(slope_per_km[section], length_km[section], fraction)[:, None]
     excess = (level - shared[:, None])[section]
     excess = excess - (sections.loss_per_km - slope_per_km[:, None])[section] * into_km
     values = xp.exp(excess - excess.max(0, keepdims=True))
-    return _Envelope(length_km, slope_per_km, height, before), Places(section, fraction), values
+    envelope = _Envelope(length_km, slope_per_km, height, before, weight)
+    return envelope, Places(section, fraction), values
 
 
 def _pack(forms: Float[Array, "forms probes probes bins"]) -> Forms:

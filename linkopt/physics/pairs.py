@@ -9,9 +9,10 @@ from jaxtyping import Float, Int
 from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.grid import FixedGrid, Grid
 
-_ANCHORS = {1: (2.7,), 2: (1.3, 12.0), 3: (1.0, 2.5, 30.0)}
+_ANCHORS = {1: (2.7,), 2: (1.3, 12.0), 3: (1.0, 2.5, 30.0), 6: (1.0, 2.0, 4.5, 12.0, 60.0)}
 """Victims at typical distances, in multiples of that to an interferer's nearest one. The effect of
-Raman gain is worked out for them, and interpolated for the others."""
+Raman gain is worked out for them, and interpolated for the others. An anchor that has no distance
+here lies at the band's far edge, with the dispersion and the effective area that hold there."""
 _LEAST_PHASE_PER_PS2 = 0.004
 """Narrow channels hardly walk off from their nearest. Their distances count from this phase, so
 that the anchors reach the victims that do."""
@@ -33,6 +34,8 @@ class Pairs(NamedTuple):
     """Where each victim is found, once the parts have been summed."""
     anchor_shares: Float[Array, "anchors bins bins"]
     anchor_phase_per_ps2: Float[Array, "anchors bins"]
+    anchor_victim: Int[Array, "anchors bins"]
+    """The bin whose fiber constants an anchor has."""
     own_phase_per_ps2: PerBin
     detuning_thz: PerBin
 
@@ -73,10 +76,23 @@ def _pairs(grid: Grid, anchors: int) -> Pairs:
     nearest = xp.where(apart == 0, whole.max(), whole).min(1, keepdims=True)
     lift = xp.maximum(_LEAST_PHASE_PER_PS2 - nearest, 0)
     closeness = (nearest + lift) / (whole + lift)
-    shares = xp.stack([xp.interp(-closeness, -1 / distances, hat) for hat in np.eye(anchors)])
+    shares = [xp.interp(-closeness, -1 / distances, hat) for hat in np.eye(len(distances))]
+    like = [rows[:, 0]] * len(distances)
+    if anchors > len(distances):
+        edge, toward = _far_edge(grid.detuning_thz)
+        shares, like = [*shares[:-1], shares[-1] - toward, toward], [*like, edge]
+        distances = distances[[*range(len(distances)), -1]]
     own = (np.pi * grid.baud_gbd / 1e3) ** 2
     anchored = distances[:, None] * (nearest + lift).T - lift.T
-    return Pairs(victim, phase, weights, column, shares, anchored, own, grid.detuning_thz)
+    of_anchors = xp.stack(shares), anchored, xp.stack(like)
+    return Pairs(victim, phase, weights, column, *of_anchors, own, grid.detuning_thz)
+
+
+def _far_edge(detuning_thz: PerBin) -> tuple[Int[Array, " bins"], Float[Array, "bins bins"]]:
+    """Each interferer's farthest bin, and what share of the way to there each victim lies."""
+    offset_thz = detuning_thz[None] - detuning_thz[:, None]
+    edge = abs(offset_thz).argmax(1)
+    return edge, offset_thz / (detuning_thz[edge] - detuning_thz + 1e-9)[:, None]
 
 
 _fixed_pairs = lru_cache(maxsize=2)(_pairs)

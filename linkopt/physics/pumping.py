@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from linkopt.physics.arrays import Array, backend
-from linkopt.physics.sections import Places, Sections, gauss_rule, integral_series, sum_series
+from linkopt.physics.sections import Places, Sections, gauss_places, sum_series
 
 _PLANCK_OVER_BOLTZMANN_K_PER_THZ = 47.99243
 _MARKS = 33
@@ -94,13 +94,7 @@ def node_count(length_km: float) -> int:
 
 def place_nodes(counts: Sequence[int], size: int, terms: int) -> Nodes:
     """`counts` nodes in each section, padded to `size` nodes and series of `terms`."""
-    section, fraction, series = np.zeros(size, np.int32), np.zeros(size), np.zeros((terms, size))
-    for index, (count, stop) in enumerate(zip(counts, np.cumsum(counts), strict=True)):
-        if count:
-            own = slice(stop - count, stop)
-            section[own], fraction[own] = index, gauss_rule(count)[0]
-            series[: count + 1, own] = integral_series(count)
-    nodes = Nodes(Places(section, fraction), series, np.eye(size))
+    nodes = Nodes(*gauss_places(counts, size, terms), np.eye(size))
     return nodes._replace(slopes=np.linalg.pinv(_unit_integral(nodes, nodes.places)))
 
 

@@ -1,5 +1,6 @@
 """A span as sections of uniform fiber, and places along it."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -80,6 +81,19 @@ def integral_series(count: int) -> Float[np.ndarray, "terms nodes"]:
     """For each Gauss node, the integral from 0 of its Lagrange polynomial, for `sum_series`."""
     lagrange = np.linalg.inv(chebyshev.chebvander(2 * gauss_rule(count)[0] - 1, count - 1))
     return chebyshev.chebint(lagrange, lbnd=-1) / 2
+
+
+def gauss_places(
+    counts: Sequence[int], size: int, terms: int
+) -> tuple[Places, Float[np.ndarray, "terms size"]]:
+    """`counts` Gauss nodes in each section, and their `integral_series`, padded with zeros."""
+    section, fraction, series = np.zeros(size, np.int32), np.zeros(size), np.zeros((terms, size))
+    for index, (count, stop) in enumerate(zip(counts, np.cumsum(counts), strict=True)):
+        if count:
+            own = slice(stop - count, stop)
+            section[own], fraction[own] = index, gauss_rule(count)[0]
+            series[: count + 1, own] = integral_series(count)
+    return Places(section, fraction), series
 
 
 def sum_series(

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from linkopt.elements.block import Numbers, Readings, Tree
 from linkopt.physics.arrays import Array, PerBin, backend
-from linkopt.physics.forms import Forms, prepare_forms
+from linkopt.physics.forms import Forms, Probes, prepare_forms
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
 from linkopt.physics.mixing import Triples
@@ -18,7 +18,7 @@ from linkopt.physics.pairs import plan_pairs
 from linkopt.physics.pumping import Nodes, Pumps
 from linkopt.physics.raman_gain import Glass
 from linkopt.physics.sections import Places, Sections
-from linkopt.physics.walkoff import LEAST_CELLS, cell_count
+from linkopt.physics.walkoff import cell_count
 
 PerSection = Float[Array, "sections bins"]
 PerCell = Float[Array, "cells bins"]
@@ -36,7 +36,8 @@ class Method(NamedTuple):
     anchors: int
     keeps_matrices: bool
     """If not, each span's matrix of interference is built again whenever light crosses it."""
-    resolution: int = LEAST_CELLS
+    resolution: int
+    """The cells in which a profile is tabulated: see `walkoff`."""
 
 
 class Common(NamedTuple):
@@ -61,22 +62,23 @@ class Design:
     sections: Sections
     beta2: PerSection
     pumping: tuple[Pumps, Nodes] | None
+    probes: Probes | None
 
     @cached_property
     def resolution(self) -> int:
         """How finely the profile is tabulated. Traced numbers take the finest of their link."""
         if backend(self.sections) is np and len(self.beta2) > 1:
-            return cell_count(self.sections)
+            return cell_count(self.sections, self.method.probes, self.method.resolution)
         return self.method.resolution
 
     @cached_property
     def shaping(self) -> tuple[Forms | None, Places]:
         """How interference follows the Raman gain, and the probes at which it takes that gain."""
-        if not self.method.probes:
+        if self.probes is None:
             return None, Places(np.zeros(0, np.int32), np.zeros(0))
-        pairs, probes = plan_pairs(self.grid, self.method.anchors), self.method.probes
+        pairs = plan_pairs(self.grid, self.method.anchors)
         return prepare_forms(
-            self.sections, self.beta2, pairs, probes, self.resolution, bool(self.pumping)
+            self.sections, self.beta2, pairs, self.probes, self.resolution, bool(self.pumping)
         )
 
 

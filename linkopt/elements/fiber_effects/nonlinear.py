@@ -54,9 +54,9 @@ class Interference(Effect):
             kernel, own = prepare_kernel(sections, beta2, gamma, pairs, design.resolution)
             gathered = kernel.shares.cumsum(0) if len(beta2) > 1 else None
             efficiency = kernel.efficiency if design.common.triples else None
-            if efficiency and method.probes and design.pumping:
+            if efficiency and design.probes and design.pumping:
                 mixing_forms = prepare_mixing_forms(
-                    sections, beta2, pairs, method.probes, design.resolution
+                    sections, beta2, pairs, design.probes, design.resolution
                 )
         cross = kernel.matrix(grid, method.anchors) if method.keeps_matrices else kernel
         forms = design.shaping[0]

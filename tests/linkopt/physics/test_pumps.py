@@ -10,7 +10,7 @@ from scipy.optimize import brentq, minimize
 
 import linkopt
 from benchmarks.brute_force import BruteSpan
-from benchmarks.random_spans import errors_db, random_span
+from benchmarks.random_spans import errors_db, fiber_of, random_span
 from edfa_jax.errors import Error, InputError
 from edfa_jax.units import to_db, to_linear
 from linkopt import Attenuator, Channels, Fiber, Launch, Link, Physics, Pump, RamanGain
@@ -67,6 +67,26 @@ def test_a_discrete_raman_amplifier_agrees_with_brute_force():
     assert interference_db < 0.1
 
 
+@pytest.mark.parametrize(
+    "fibers",
+    [
+        pytest.param([("standard", 300, {206: 5, 219.5: 1400})], id="second order"),
+        pytest.param([("standard", 70, {205: 500}), ("standard", 70, {207: 500})], id="mid-span"),
+        pytest.param([("large-area", 50, {}), ("NZDSF", 15, {204: 800})], id="hybrid"),
+    ],
+)
+def test_steep_and_kinked_profiles_agree_with_brute_force(fibers):
+    elements = [
+        fiber_of(kind, km, pumps=[Pump(frequency_thz=f, power_mw=mw) for f, mw in waves.items()])
+        for kind, km, waves in fibers
+    ]
+    plan = Channels(first_thz=191.4, spacing_ghz=300, count=16, baud_gbd=140)
+    link = Link(plan, elements, Launch(power_dbm=-5))
+    signal_db, interference_db, noise_db = errors_db(link, victims=2, steps=1200)
+    assert max(signal_db, noise_db) < 0.03
+    assert interference_db < 0.1
+
+
 def test_one_undepleted_pump_gives_the_textbook_gain_and_noise_figure():
     """At the gain peak, 13 THz below the pump, as GNPy's profile of standard fiber states it."""
     (span,) = linkopt.evaluate(pumped(300, 0, 0, launch_dbm=-40)).pumped_spans
@@ -117,11 +137,16 @@ def test_gradients_match_finite_differences_with_a_pump_at_zero():
 
 
 def test_a_solve_that_does_not_settle_is_never_a_number():
-    link = pumped(9000, 9000, 9000, raman_strength=10, pump_efficiency=10)
+    link = pumped(300, 300, 300, launch_dbm=40)
     with pytest.raises(Error, match=r"element 1 .*did not settle") as caught:
         linkopt.evaluate(link)
     assert caught.value.exit_status == 1
     assert np.isnan(link.propagate().signal_dbm).all()
+
+
+def test_pumps_too_strong_to_resolve_are_refused():
+    with pytest.raises(InputError, match=r"element 1 .*too strong"):
+        linkopt.evaluate(pumped(9000, 9000, 9000, raman_strength=10))
 
 
 def test_free_pumps_stay_within_their_limits(tmp_path, command):

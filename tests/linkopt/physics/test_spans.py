@@ -45,6 +45,14 @@ def test_a_span_is_the_same_in_any_number_of_sections(kind):
     assert (np.diff(parts.along.snr_nli_db, axis=0) < 1e-4).all()
 
 
+def test_three_bands_at_high_power_are_the_same_in_sections():
+    plan = Channels(first_thz=186.2, spacing_ghz=750, count=24, baud_gbd=140)
+    whole, parts = (
+        Link(plan, [Fiber(length_km=80 / n)] * n, Launch(total_dbm=26)).propagate() for n in (1, 5)
+    )
+    assert np.array(parts.signal_dbm) == pytest.approx(np.array(whole.signal_dbm), abs=0.01)
+
+
 def test_a_patch_cord_mixes_without_dispersion():
     """With no walk-off, a lone channel loses 4/9 of its nonlinear phase squared."""
     plan = Channels(frequency_thz=[193.414489], baud_gbd=32)
