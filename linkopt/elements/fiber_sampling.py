@@ -21,6 +21,8 @@ _AMPLE_KM = 80.0
 """The nodes of so long a section follow the gain that ordinary pumps give in any core."""
 _AMPLE_MW = 2000.0
 """A free pump's range counts up to here. A result is sampled afresh, for its own pumps."""
+_SECOND_ORDER_THZ = 18.0
+"""A pump so far above every channel acts only through other pumps."""
 _MILD_GAIN_PER_KM, _MILD_TRANSFER_PER_KM = 0.45, 0.3
 """The most that pumps give a channel, or each other, for which `node_count` is enough."""
 
@@ -86,11 +88,11 @@ def _stretches(cells: Cells) -> list[int]:
 def _steepness(cells: Cells, grid: FixedGrid) -> list[float]:
     """How much faster than is mild the pumps of one direction can amplify a wave in each cell.
 
-    One wave then takes over from another within a short way. Free pumps count as stated, with any
-    one of them at the top of its range.
+    One wave then takes over from another within a short way. Pumps count as stated, with any one of
+    them at the most that it may reach.
     """
     rows = [
-        (pump.frequency_thz, pump.direction == "backward", *_reach_mw(fiber, pump))
+        (pump.frequency_thz, pump.direction == "backward", *_reach_mw(fiber, pump, grid))
         for fiber in filter(None, cells)
         for pump in fiber.pumps
     ]
@@ -113,9 +115,12 @@ def _steepness(cells: Cells, grid: FixedGrid) -> list[float]:
     ]
 
 
-def _reach_mw(fiber: Any, pump: Pump) -> np.ndarray:
-    """Its stated power, and the most that a search is likely to give it."""
-    top_mw = min(max(pump.optimize_power_mw or [0]), fiber.max_total_pump_mw or np.inf, _AMPLE_MW)
+def _reach_mw(fiber: Any, pump: Pump, grid: FixedGrid) -> np.ndarray:
+    """Its stated power, and the most that a search or `parameters=` is likely to give it."""
+    top_mw = max(pump.optimize_power_mw or [0])
+    if pump.frequency_thz > grid.channel_thz.max() + _SECOND_ORDER_THZ:
+        top_mw = _AMPLE_MW
+    top_mw = min(top_mw, fiber.max_total_pump_mw or np.inf, _AMPLE_MW)
     return fiber.pump_efficiency * np.array([pump.power_mw, max(pump.power_mw, top_mw)])
 
 

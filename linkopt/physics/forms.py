@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from linkopt.physics import walkoff
-from linkopt.physics.arrays import Array, PerBin, backend
+from linkopt.physics.arrays import Array, PerBin, backend, rowwise
 from linkopt.physics.pairs import Pairs
 from linkopt.physics.sections import (
     Places,
@@ -26,6 +26,8 @@ from linkopt.physics.sections import (
 )
 
 _FEW_PROBES = 3
+_REFERENCES, _PUMPED_REFERENCES = 3, 9
+"""At so many frequencies forms are worked out, and interpolated for the bins between."""
 _TINY = 1e-12
 
 Dense = Float[Array, "bins forms*probes probes"]
@@ -132,20 +134,17 @@ def _forms(
     xp = backend(sections)
     envelope, places, values = _split_profile(sections, probes, pumped)
 
-    def forms_like(reference: int) -> Float[Array, "probes probes forms #bins"]:
-        means = read(envelope.tables(beta2[:, reference], probes, cells))
-        return means.reshape(len(values), len(values), *means.shape[1:])
-
     # The sections' shares of the dispersion change across the band, unless there is only one.
-    references = np.unique(
-        np.linspace(0, beta2.shape[1] - 1, 1 if len(beta2) == 1 else 3, dtype=int)
-    )
-    knots_thz, hats = pairs.detuning_thz[references], np.eye(len(references))
+    count = 1 if len(beta2) == 1 else _PUMPED_REFERENCES if pumped else _REFERENCES
+    references = np.unique(np.linspace(0, beta2.shape[1] - 1, count, dtype=int))
+    tables = rowwise(lambda own: envelope.tables(own, probes, cells), beta2.T[references])
+    knots_thz = pairs.detuning_thz[references]
     middle_thz = (pairs.detuning_thz[None] + pairs.detuning_thz[victim]) / 2
-    forms = sum(
-        forms_like(reference) * xp.interp(middle_thz, knots_thz, hat)[None, None]
-        for reference, hat in zip(references, hats, strict=True)
+    forms: Array = sum(
+        read(table) * xp.interp(middle_thz, knots_thz, hat)[None]
+        for table, hat in zip(tables, np.eye(len(references)), strict=True)
     )
+    forms = forms.reshape(len(values), len(values), *forms.shape[1:])
     per_um2 = sections.per_um2[places.section]
     values = (values / per_um2)[:, None] * per_um2[:, victim]
     forms = xp.moveaxis(forms * (values[:, None] * values[None]), 2, 0)

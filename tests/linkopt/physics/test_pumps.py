@@ -87,6 +87,28 @@ def test_steep_and_kinked_profiles_agree_with_brute_force(fibers):
     assert interference_db < 0.1
 
 
+def test_pumped_fibers_of_unlike_dispersion_slopes_agree_with_brute_force_on_two_bands():
+    last = pumped(200, 300, 400).elements[0].pumps
+    fibers = [
+        fiber_of("large-area", 70),
+        fiber_of("NZDSF", 10, dispersion_slope_ps_nm2_km=0.085, pumps=last),
+    ]
+    plan = Channels(first_thz=186.3, spacing_ghz=420, count=24, baud_gbd=140)
+    assert errors_db(Link(plan, fibers), victims=5)[1] < 0.1
+
+
+def test_a_second_order_pump_may_be_raised_through_parameters():
+    def link(mw):
+        pumps = [Pump(frequency_thz=206, power_mw=5), Pump(frequency_thz=219.5, power_mw=mw)]
+        fiber = Fiber(length_km=300, pumps=pumps)
+        return Link(PLAN, [fiber], Launch(power_dbm=0), Physics(nonlinear=False))
+
+    off, on = link(0), link(1400)
+    raised = off.propagate(parameters={"fiber": {"pump_power_mw": np.array([[5.0, 1400]])}})
+    brute = BruteSpan(on.elements, on.frequency_thz, on.baud_gbd, 1200).solve(np.ones(12))
+    assert np.array(raised.signal_dbm) == pytest.approx(brute.gain_db, abs=0.05)
+
+
 def test_one_undepleted_pump_gives_the_textbook_gain_and_noise_figure():
     """At the gain peak, 13 THz below the pump, as GNPy's profile of standard fiber states it."""
     (span,) = linkopt.evaluate(pumped(300, 0, 0, launch_dbm=-40)).pumped_spans
