@@ -158,6 +158,22 @@ def one_span(sections, pumps=0):
     linkopt.save(link.replace(elements=[*fibers, Amplifier(gain_db=10)]), "link.toml")
 
 
+def pumped_spans(count):
+    """Unlike fibers under a second-order pump, which need the largest tables."""
+    waves = [{"frequency_thz": thz, "power_mw": mw} for thz, mw in ((206, 20), (219, 600))]
+    spans = (
+        (
+            Fiber(length_km=km, effective_area_um2=150),
+            Fiber(length_km=40, pumps=waves),
+            Amplifier(output_power_dbm=22),
+            linkopt.Equalizer(target_dbm=-5),
+        )
+        for km in RANDOM.uniform(59, 61, count)
+    )
+    channels = linkopt.Channels(first_thz=191.35, spacing_ghz=50, count=96)
+    linkopt.save(linkopt.Link(channels, list(chain(*spans))), "link.toml")
+
+
 def monitored(records, spans=3, channels=readings.MAX_VALUES // readings.MAX_RECORDS):
     """Far-end spectra. Raman scattering would put out half the channels of a long line."""
     link = line(spans, channels, learned=False).replace(physics=linkopt.Physics(raman=spans < 20))
@@ -229,6 +245,7 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
     (link_file.MAX_FILE_BYTES, "bytes of a link", EVALUATE, lambda n: short_spans(4000, n)),
     (1000, "sections", OPTIMIZE, one_span),
     (250, "pumps on 12 nodes", OPTIMIZE, lambda n: one_span(1, n)),
+    (150, "pumped hybrid spans", f"{EVALUATE}; {OPTIMIZE}", pumped_spans),
     (20_000, "variables", OPTIMIZE, many_variables),
     (100, "modes", f"{OPTIMIZE} --objective throughput", modes),
     (readings.MAX_RECORDS, "records of a line", CALIBRATE, monitored),

@@ -36,6 +36,8 @@ from linkopt.physics.sections import SLIVER_KM, Sections
 from linkopt.physics.walkoff import LEAST_CELLS
 
 MAX_SECTIONS = 1000
+MAX_FORM_VALUES = 70_000_000
+"""Of all spans together. Only pumps need enough probes to reach it."""
 _COUPLER_BAND_THZ = 1.0
 _NARROW_BAND_THZ, _TWO_BANDS_THZ = 5.2, 12.0
 _MOST_KEPT_COUPLINGS = 60_000_000
@@ -232,6 +234,11 @@ def _choose_method(runs: Sequence[Run], cells: Sequence[Cells], pumps: PumpPlan 
         )
         if pumps and any(map(_is_hybrid, cells)):
             anchors, resolution = 6, 8 * LEAST_CELLS
+    if len(runs) * len(grid.frequency_thz) * (1 + anchors) * probes**2 > MAX_FORM_VALUES:
+        raise InputError(
+            f"{len(runs)} such pumped spans are too many for this many channels. Split the link at "
+            "an amplifier, or take fewer and wider channels."
+        )
     kept = len(runs) * anchors * len(grid.frequency_thz) ** 2 <= _MOST_KEPT_COUPLINGS
     analytic = not physics.whole_band
     return Method(physics.nonlinear, analytic, steps, probes, anchors, kept, resolution)

@@ -171,6 +171,13 @@ def test_pumps_too_strong_to_resolve_are_refused():
         linkopt.evaluate(pumped(9000, 9000, 9000, raman_strength=10))
 
 
+def test_too_many_pumped_spans_for_their_channels_are_refused():
+    plan = Channels(first_thz=191.4, spacing_ghz=5, count=900, baud_gbd=4)
+    span = [*pumped(100, 100, 100).elements, linkopt.Amplifier(gain_db=10)]
+    with pytest.raises(InputError, match="200 such pumped spans are too many"):
+        Link(plan, span * 200).propagate()
+
+
 def test_free_pumps_stay_within_their_limits(tmp_path, command):
     link = pumped(100, 100, 100, ranged=(20, 400), max_total_pump_mw=330, launch_dbm=6)
     linkopt.save(
