@@ -203,14 +203,13 @@ class LoopModel(GainModel):
         mix = blend(rng, count, DRAWS)
 
         def drawn(name: str, layout: Layout) -> np.ndarray:
-            errors = [self._errors(name, layout, unit, mix, rng) for unit in units]
-            return self._best(name, layout, units) + np.stack(errors, axis=1)
+            return self._best(name, layout, units) + self._errors(name, layout, units, mix, rng)
 
         return self._curves(frequency_thz, drawn)
 
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
         reader = self.reader(data.frequency_thz, unit)
-        errors = self._errors("gain", GAIN, unit, np.eye(DRAWS), np.random.default_rng(0))
+        errors = self._errors("gain", GAIN, [unit], np.eye(DRAWS), np.random.default_rng(0))[:, 0]
         error_curves = GAIN.curves(errors, reader.basis)
         channel_db = np.interp(
             data.frequency_thz, self.info.frequency_thz, self.arrays["gain.channel_db"]
@@ -242,18 +241,26 @@ class LoopModel(GainModel):
         return layout.combine(self.arrays[f"{name}.make"], self.rows(f"{name}.units", units))
 
     def _errors(
-        self, name: str, layout: Layout, unit: str | None, mix: np.ndarray, rng: np.random.Generator
+        self,
+        name: str,
+        layout: Layout,
+        units: Sequence[str | None],
+        mix: np.ndarray,
+        rng: np.random.Generator,
     ) -> np.ndarray:
-        """Errors of one unit's coefficients: each row of `mix` blends the stored draws."""
+        """Errors of coefficients, as (draws, units, size): `mix` blends the stored draws."""
         mix = mix.astype(np.float32) * self.arrays["widening"][0]
         make = mix @ self.arrays[f"{name}.make_draws"].astype(np.float32)
-        if unit is None:
+
+        def own(unit: str | None) -> np.ndarray:
+            if unit is not None:
+                return mix @ self.arrays[f"{name}.unit_draws"][self.unit_index(unit)].astype("f")
             scale = self.arrays[f"{name}.unit_scale"]
-            own, free = np.zeros((len(mix), len(scale)), np.float32), scale > 0
-            own[:, free] = scale[free] * rng.standard_normal((len(mix), free.sum()), "f")
-            return layout.combine(make, own)
-        own = self.arrays[f"{name}.unit_draws"][self.unit_index(unit)]
-        return layout.combine(make, mix @ own.astype(np.float32))
+            drawn, free = np.zeros((len(mix), len(scale)), np.float32), scale > 0
+            drawn[:, free] = scale[free] * rng.standard_normal((len(mix), free.sum()), "f")
+            return drawn
+
+        return layout.combine(make[:, None], np.stack([own(unit) for unit in units], 1))
 
     def _curves(self, frequency_thz: np.ndarray, coefficients: Any) -> Curves:
         on_grid = basis(Grid.positions(frequency_thz, self.info.band_thz)).astype(np.float32)
