@@ -8,7 +8,6 @@ from collections.abc import Hashable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from functools import lru_cache, partial
-from operator import attrgetter
 from typing import Any, Self
 
 import jax
@@ -20,31 +19,23 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.elements.attenuator import Pad
 from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
-from linkopt.elements.fiber_checks import check_dispersion, outline
+from linkopt.elements.fiber_checks import check_dispersion
 from linkopt.elements.fiber_effects.base import EFFECTS, Common, Crossing, Design, Effect, Method
+from linkopt.elements.fiber_method import choose_method, choose_triples
 from linkopt.elements.fiber_parts import Pump
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps
-from linkopt.elements.fiber_sampling import Cells
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
 from linkopt.physics.forms import Probes
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
-from linkopt.physics.mixing import NARROW_GBD, Triples, narrow_triples
 from linkopt.physics.raman_gain import Glass, raman_matrix
 from linkopt.physics.sections import SLIVER_KM, Sections
-from linkopt.physics.walkoff import LEAST_CELLS
 
 MAX_SECTIONS = 1000
-MAX_FORM_VALUES = 70_000_000
-"""Of all spans together. Only pumps need enough probes to reach it."""
 _COUPLER_BAND_THZ = 1.0
-_NARROW_BAND_THZ, _TWO_BANDS_THZ = 5.2, 12.0
-_MOST_KEPT_COUPLINGS = 60_000_000
 _MOST_INTERFERENCE = 0.9
 """The share of a channel that one span may turn into noise, so that powers stay positive."""
-_WALK_OFF_OCTAVES = 3.0
-"""Spans that walk off by so much less than the longest add little interference."""
 _FACTORS = frozenset({"raman_strength", "pump_efficiency", "pump_power_mw"})
 _OUTER_LOSSES = frozenset({"input_loss_db", "output_loss_db", "extra_loss_db"})
 
@@ -160,10 +151,10 @@ class Span(Block):
             rows = [[media.index(fiber.medium) if fiber else 0 for fiber in row] for row in cells]
             medium = np.repeat(rows, pieces, 1)
         return cls(
-            shared=Common(raman, _triples(runs), np.array(len(runs), float)),
+            shared=Common(raman, choose_triples(runs), np.array(len(runs), float)),
             medium=medium,
             pumps=pumps,
-            method=_choose_method(runs, cells, pumps),
+            method=choose_method(runs, cells, pumps),
         )
 
     @classmethod
@@ -217,48 +208,6 @@ def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | N
     if photons is not None:
         after = after.with_ase(light.photons_mw(photons) * gain)
     return after.powers
-
-
-def _choose_method(runs: Sequence[Run], cells: Sequence[Cells], pumps: PumpPlan | None) -> Method:
-    """Wide bands exchange more power, and uneven loss moves where along the span they do."""
-    *_, grid, physics = runs[0][0]
-    band_thz = np.ptp(grid.frequency_thz)
-    wide = band_thz >= _NARROW_BAND_THZ
-    uneven = any(np.ptp(grid.sample(f.loss_db_per_km)) for row in cells for f in row if f)
-    steps = (8 if band_thz >= _TWO_BANDS_THZ else 4 if wide else 1) * (3 if uneven else 1)
-    steps = steps if physics.raman and not pumps else 0
-    probes, anchors, resolution = 0, 1, LEAST_CELLS
-    if physics.raman and physics.nonlinear and physics.whole_band:
-        probes, anchors = (
-            (pumps.probes.series.shape[-1], 3) if pumps else (3, 2) if wide else (2, 1)
-        )
-        if pumps and any(map(_is_hybrid, cells)):
-            anchors, resolution = 6, 8 * LEAST_CELLS
-    if len(runs) * len(grid.frequency_thz) * (1 + anchors) * probes**2 > MAX_FORM_VALUES:
-        raise InputError(
-            f"{len(runs)} such pumped spans are too many for this many channels. Split the link at "
-            "an amplifier, or take fewer and wider channels."
-        )
-    kept = len(runs) * anchors * len(grid.frequency_thz) ** 2 <= _MOST_KEPT_COUPLINGS
-    analytic = not physics.whole_band
-    return Method(physics.nonlinear, analytic, steps, probes, anchors, kept, resolution)
-
-
-def _is_hybrid(cells: Cells) -> bool:
-    """Pumps may then move the interference into another fiber than losses alone would."""
-    glass = attrgetter("effective_area_um2", "dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
-    return len({glass(fiber) for fiber in cells if fiber and fiber.length_km}) > 1
-
-
-def _triples(runs: Sequence[Run]) -> Triples | None:
-    """They are chosen for a walk-off among those of the spans, rounded so that links share them."""
-    *_, grid, physics = runs[0][0]
-    if not (physics.nonlinear and physics.whole_band and min(grid.plan.baud_gbd) < NARROW_GBD):
-        return None
-    spans = ([site for site in run if site.element.distance_km] for run in runs)
-    octaves = np.log2([outline(fibers).walk_off_ps2.mean() for fibers in spans if fibers] or [1])
-    middle = (octaves.max() + max(octaves.min(), octaves.max() - _WALK_OFF_OCTAVES)) / 2
-    return narrow_triples(grid, 2.0 ** round(middle))
 
 
 def _exit_db(numbers: Numbers) -> PerBin:

@@ -8,7 +8,7 @@ import linkopt
 from benchmarks.random_spans import errors_db, fiber_of, random_span
 from edfa_jax.errors import InputError
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
-from linkopt.elements import fiber_span
+from linkopt.elements import fiber_method
 from linkopt.elements.fiber_effects.base import EFFECTS, Effect
 
 PLAN = Channels(first_thz=192, spacing_ghz=75, count=24, baud_gbd=64)
@@ -100,7 +100,7 @@ def test_matrices_too_large_to_keep_give_the_same(monkeypatch, conventions):
         return Link(PLAN, elements, LAUNCH, Physics(conventions=conventions)).propagate().gsnr_db
 
     kept = received()
-    monkeypatch.setattr(fiber_span, "_MOST_KEPT_COUPLINGS", 0)
+    monkeypatch.setattr(fiber_method, "_MOST_KEPT_COUPLINGS", 0)
     assert abs(received() - kept).max() < 1e-3
 
 
