@@ -11,7 +11,7 @@ from edfa_jax.errors import Error, InputError
 from edfa_jax.units import thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import Readings, Site
-from linkopt.elements.fiber_checks import omissions
+from linkopt.elements.fiber_checks import check_stokes, omissions
 from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
 from linkopt.elements.fiber_pumps import PUMP_STEP_MW
@@ -240,6 +240,7 @@ def _review_pumps(site: Site, readings: Readings) -> Iterator[Finding]:
         "channels_mw": readings["channels_mw"].astype(float),
         "pumps_mw": readings["pumps_mw"][: len(pumps)].astype(float),
     }
+    check_stokes(span_fibers(site), along["distance_km"], along["pumps_mw"])
     rows = [pump.model_dump(exclude={"optimize_power_mw"}) for pump in pumps]
     first = span_places(site)[0] + 1
     yield Entry("pumped_spans", {"first_element": first, "pumps": rows, **figures, "along": along})

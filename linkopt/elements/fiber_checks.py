@@ -24,6 +24,8 @@ _LONGEST_PATCH_KM = 1.0
 _VICTIMS = 9
 """Coherence is worked out at so many channels, since compensation may hold for only a few."""
 _LEAST_GAIN_DB = 0.1
+_STOKES_THRESHOLD = 16.0
+"""In nepers of Raman gain. Spontaneous light then grows as strong as its pump (Smith, 1972)."""
 
 
 class _Crossed(NamedTuple):
@@ -47,6 +49,19 @@ def check_dispersion(fibers: Sequence[Site]) -> None:
                 "then outweighs the interference that is modeled. Check the dispersion and its "
                 "slope, or keep the channels to one side of its zero. In [physics], `nonlinear = "
                 'false` leaves interference out, and `conventions = "gnpy"` takes a rough formula.'
+            )
+
+
+def check_stokes(fibers: Sequence[Site], distance_km: np.ndarray, pumps_mw: np.ndarray) -> None:
+    """Raise if a pump, given its power along the span, would drain into a wave of its own."""
+    pumps = [(site.element, pump) for site in fibers for pump in site.element.pumps]
+    reach_mw_km = np.sqrt(pumps_mw[:, 1:] * pumps_mw[:, :-1]) @ np.diff(distance_km)
+    for (fiber, pump), mw_km in zip(pumps, reach_mw_km, strict=True):
+        peak = 1e-3 * max(fiber.medium.gain) * fiber.raman_strength / fiber.effective_area_um2
+        if peak * mw_km > _STOKES_THRESHOLD:
+            raise InputError(
+                f"the pump at {pump.frequency_thz:g} THz would drain into its own spontaneous "
+                "Stokes light, which is not modeled. Lower it, or add a seed pump 13 THz below it."
             )
 
 

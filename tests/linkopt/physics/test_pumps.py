@@ -166,6 +166,16 @@ def test_a_solve_that_does_not_settle_is_never_a_number():
     assert np.isnan(link.propagate().signal_dbm).all()
 
 
+def test_a_pump_past_its_stokes_threshold_is_refused_unless_seeded():
+    def link(seed_mw):
+        pumps = [Pump(frequency_thz=206, power_mw=seed_mw), Pump(frequency_thz=219, power_mw=2200)]
+        return Link(Channels(frequency_thz=[187, 188]), [Fiber(length_km=200, pumps=pumps)])
+
+    with pytest.raises(InputError, match=r"element 1 .*219 THz would drain"):
+        linkopt.evaluate(link(0))
+    assert linkopt.evaluate(link(5)).pumped_spans[0]["on_off_gain_db"].min() > 10
+
+
 def test_pumps_too_strong_to_resolve_are_refused():
     with pytest.raises(InputError, match=r"element 1 .*too strong"):
         linkopt.evaluate(pumped(9000, 9000, 9000, raman_strength=10))
