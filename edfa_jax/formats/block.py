@@ -11,19 +11,10 @@ import pandas as pd
 
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import plain_text
-from edfa_jax.formats import times
+from edfa_jax.formats.time_columns import is_time_column
 
 MAX_COLUMNS = 16_384
-TEXT_COLUMNS = {
-    "unit",
-    "profile",
-    "origin",
-    "after",
-    "edfaid",
-    "systemid",
-    "profileid",
-    *times.COLUMNS,
-}
+_TEXT_COLUMNS = {"unit", "profile", "origin", "after", "edfaid", "systemid", "profileid"}
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "\u2013", "\u2014"}
 _SPELLING = str.maketrans({",": ".", "\u2212": "-", "\u2013": "-", "'": None, "\u200b": None})
 _UNIT = re.compile(r"(?<=[\d.])\s*(dbm?|thz)$")
@@ -34,6 +25,11 @@ def column_name(cell: object) -> str:
     """One spelling for a header cell: "Gain (dB)" is `gain_db`, "In 191,35" is `in_191.35`."""
     text = unicodedata.normalize("NFC", str(cell)).lower().replace(",", ".")
     return re.sub(r"[\s_\-()\[\]#\"'\ufeff\u200b]+", "_", text).strip("_")
+
+
+def holds_text(column: str) -> bool:
+    """Whether a column's cells are kept as they were typed, even where they look like numbers."""
+    return column in _TEXT_COLUMNS or is_time_column(column)
 
 
 @dataclass(frozen=True)
@@ -119,7 +115,7 @@ class Block:
 
 def frame_block(frame: pd.DataFrame, name: str) -> Block:
     """A DataFrame as one block, with rows numbered from 1."""
-    if TEXT_COLUMNS & {column_name(level) for level in frame.index.names}:
+    if any(holds_text(column_name(level)) for level in frame.index.names):
         frame = frame.reset_index()
     frame = frame.set_axis(column_names(frame.columns, name), axis=1)
     frame = frame.set_axis(range(1, len(frame) + 1)).dropna(how="all")

@@ -1,4 +1,4 @@
-"""The columns that describe a row of a table: its unit, settings, losses, origin and time."""
+"""The columns that describe a row of a table: its unit, settings, losses and origin."""
 
 import difflib
 import re
@@ -11,7 +11,6 @@ import pandas as pd
 
 from edfa_jax.data.measurements import SETTINGS
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.formats import times
 from edfa_jax.formats.block import Block
 
 LABELS = (*SETTINGS, "tilt_db", "unit", "profile", "origin", "after", "gain_as_read")
@@ -76,20 +75,6 @@ def _read_words(block: Block, column: str) -> np.ndarray:
     )
     block.refuse(~yes & ~no, [column], advice)
     return yes
-
-
-def time_cells(block: Block) -> np.ndarray:
-    """Each row's time as text. A date may stand in a column of its own."""
-    date, *moments = (block.texts(column) for column in times.COLUMNS)
-    moment = next((cells for cells in moments if cells.any()), moments[0])
-    if not date.any():
-        return moment
-    days = (re.sub(r"[ T]00:00:00$", "", day) for day in date)
-    joined = [
-        f"{day} {clock}".strip() if times.lacks_date(clock) else clock
-        for day, clock in zip(days, moment, strict=True)
-    ]
-    return np.array(joined, object)
 
 
 def _read_names(block: Block, column: str, required: bool = False) -> np.ndarray:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.mix_ups import refuse_mix_ups
@@ -23,7 +24,7 @@ from edfa_jax.data.traces import (
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import read_bytes, spell_name, spelt_path
-from edfa_jax.formats import table, times
+from edfa_jax.formats import table
 from edfa_jax.formats.analyzer import TraceOptions, read_trace
 from edfa_jax.formats.block import Block
 from edfa_jax.formats.labels import (
@@ -32,10 +33,11 @@ from edfa_jax.formats.labels import (
     check_columns,
     read_labels,
     read_loss_db,
-    time_cells,
 )
 from edfa_jax.formats.reading import with_times
 from edfa_jax.formats.sheet import read_blocks
+from edfa_jax.formats.time_columns import is_time_column
+from edfa_jax.formats.times import time_cells
 from edfa_jax.progress import counted
 from edfa_jax.units import is_optical, to_linear
 
@@ -76,7 +78,7 @@ def read_traces(
     if not range_db > 0 or not (spacing_ghz is None or 1 <= spacing_ghz <= 1000):
         raise InputError("--range-db must be positive, and --spacing-ghz from 1 to 1000.")
     blocks = _read_manifest(Path(manifest))
-    check_columns(blocks[0], [c for c in blocks[0].frame if c not in times.COLUMNS], _COLUMNS)
+    check_columns(blocks[0], [c for c in blocks[0].frame if not is_time_column(c)], _COLUMNS)
     options = TraceOptions(resolution_nm, air, level_unit)
     rows = [row for block in blocks for row in _rows(block, Path(manifest), options)]
     files = dict.fromkeys(row[0] for row in rows)
@@ -98,7 +100,7 @@ def read_traces(
         for key in labels[0]
     }
     data = Measurements.from_arrays(grid_thz, spectra[0], spectra[1], **joined)
-    (data,) = with_times([data], np.concatenate([time_cells(block) for block in blocks]))
+    (data,) = with_times([data], pd.concat(map(time_cells, blocks)))
     refuse_mix_ups(data, str(manifest))
     return replace(data, noise_figure_db=_plausible(spectra[2], data))
 

@@ -18,11 +18,11 @@ from edfa_jax.data.mix_ups import refuse_mix_ups
 from edfa_jax.data.screening import refuse_twin_names
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.text import files_in, read_bytes, spell_name
-from edfa_jax.formats import dtu, table, times
+from edfa_jax.formats import dtu, table
 from edfa_jax.formats.block import Block, frame_block
 from edfa_jax.formats.cosmos import read_cosmos
-from edfa_jax.formats.labels import time_cells
 from edfa_jax.formats.sheet import read_blocks
+from edfa_jax.formats.times import read_times, time_cells
 from edfa_jax.progress import progress_bar
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}
@@ -135,7 +135,7 @@ class _Reader:
             cells.append(time_cells(block))
             if block is first:
                 refuse_mix_ups(parts[0], first.name)
-        return with_times(parts, np.concatenate(cells))
+        return with_times(parts, pd.concat(cells))
 
     def _counted(self, part: Measurements) -> Measurements:
         if not len(part):
@@ -156,12 +156,12 @@ class _Reader:
         return part
 
 
-def with_times(parts: list[Measurements], cells: np.ndarray) -> list[Measurements]:
+def with_times(parts: list[Measurements], cells: pd.DataFrame) -> list[Measurements]:
     """A link's times must be readable. An amplifier's only order its records, so need not be."""
-    if not cells.any():
+    if (cells["text"] == "").all():
         return parts
     try:
-        moments = times.read_times(cells, np.concatenate([part.source for part in parts]))
+        moments = read_times(cells, np.concatenate([part.source for part in parts]))
     except InputError as error:
         if np.isnan(parts[0].setting_db).all():
             raise

@@ -13,7 +13,7 @@ import pandas as pd
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import to_csv
 from edfa_jax.files.text import as_lines
-from edfa_jax.formats.block import MAX_COLUMNS, TEXT_COLUMNS, Block, column_name, column_names
+from edfa_jax.formats.block import MAX_COLUMNS, Block, column_name, column_names, holds_text
 from edfa_jax.formats.workbook import ROW_END, worksheets
 
 MAX_TITLE_LINES = 200
@@ -30,7 +30,7 @@ def read_blocks(
     content: bytes, path: Path, marks_header: Recognizer, text_columns: Iterable[str] = ()
 ) -> Iterator[Block]:
     """The rows under the header of each table in a file. A file with no header yields nothing."""
-    texts = TEXT_COLUMNS.union(text_columns)
+    texts = set(text_columns)
     for name, lines in _sheets(content, path):
         try:
             yield from _blocks(name, enumerate(lines, 1), marks_header, texts)
@@ -80,7 +80,7 @@ def _blocks(
             sep=separator,
             decimal="," if comma else ".",
             names=names,
-            dtype=dict.fromkeys(texts, str),
+            dtype=dict.fromkeys([*texts, *filter(holds_text, names)], str),
             keep_default_na=False,
             na_values=[""],
             skip_blank_lines=False,

@@ -10,7 +10,6 @@ import numpy as np
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ, Measurements
 from edfa_jax.data.misorder import MISORDER_ADVICE, misorder
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.formats import times
 from edfa_jax.formats.block import Block
 from edfa_jax.formats.labels import (
     ELEMENT_SETTING,
@@ -22,6 +21,7 @@ from edfa_jax.formats.labels import (
     read_labels,
     read_loss_db,
 )
+from edfa_jax.formats.time_columns import is_time_column
 from edfa_jax.units import is_optical, nm_to_thz
 
 MAX_CHANNELS = 4000
@@ -64,8 +64,11 @@ class Layout:
     def of(cls, block: Block, outputs: bool) -> Self:
         """Read the header of a table."""
         matches = [match for column in block.frame if (match := CHANNEL.fullmatch(column))]
-        apart = (*times.COLUMNS, TRACE_COLUMN)
-        others = [c for c in block.frame if not is_channel(c) and c not in apart]
+        others = [
+            column
+            for column in block.frame
+            if not (is_channel(column) or is_time_column(column) or column == TRACE_COLUMN)
+        ]
         of_link = link_columns(block, others)
         check_columns(block, [c for c in others if c not in of_link], (*LABELS, *LOSSES))
         inputs = [match for match in matches if match[1] == "in"]

@@ -1,12 +1,9 @@
 """Pump settings, and what a line's monitors give: times, totals, ratios and elements' settings."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from edfa_jax import InputError, read_measurements, screen, write_measurements
-from edfa_jax.errors import InputWarning
-from edfa_jax.formats import sheet
 
 LINE = """\
 time,after,Amp-2.Gain (dB),3.loss_db,total_out_dbm,in_193,in_194,out_193,out_194,gsnr_194
@@ -16,39 +13,11 @@ time,after,Amp-2.Gain (dB),3.loss_db,total_out_dbm,in_193,in_194,out_193,out_194
 2026-03-02T10:00:00.250,,,,,0,-1,,,18.5
 ,,,,,0,-1,,,
 """
-MOMENTS = np.array(["2026-03-04T08:00", "2026-03-14T17:30"], "datetime64[ms]")
-TIMES = [
-    ("2026-03-04T08:00:00", "2026-03-14 17:30"),
-    ("2026/3/4 8:00", "2026/3/14 17:30"),
-    ("2026-03-04T09:00+01:00", "2026-03-14T17:30:00Z"),
-    ("2026-03-04 09:00 UTC+1", "2026-03-14 17:30 UTC"),
-    ("04/03/2026 08:00", "14/03/2026 17:30"),
-    ("3/4/26 8:00 AM", "3/14/26 5:30 PM"),
-    ("4.3.2026, 08:00:00", "14.3.2026, 17:30:00"),
-    ("4 March 2026 8:00", "Mar 14, 2026 5:30 pm"),
-    ("04-Mar-26 08:00", "Sat Mar 14 17:30:00 2026"),
-    ("20260304T080000", "20260314173000"),
-    ("46085.3333333333", "46095,7291666667"),
-    ("1772611200", "1773509400"),
-    ("1772611200000", "1773509400000"),
-]
-REFUSED = {
-    "whether the day or the month": ("04/03/2026", "05/03/2026"),
-    "in other rows the day": ("14/03/2026", "03/15/2026"),
-    "date is missing": ("08:00", "09:00"),
-    "with its year": ("4 March", "5 March"),
-    "zone on every row": ("2026-03-04T08:00Z", "2026-03-04T09:00"),
-    "no date and time": ("2026-02-28", "2026-02-30"),
-}
 
 
 def read(tmp_path, text):
     (tmp_path / "line.csv").write_text(text)
     return read_measurements(tmp_path / "line.csv")
-
-
-def timed(tmp_path, cells, header="time"):
-    return read(tmp_path, f"{header};in_193;out_193\n" + "".join(f"{c};0;-1\n" for c in cells)).time
 
 
 def test_a_line_table_keeps_every_kind_of_reading_through_writing(tmp_path):
@@ -64,30 +33,6 @@ def test_a_line_table_keeps_every_kind_of_reading_through_writing(tmp_path):
         joined.element_settings,
         {"amp_2.gain_db": [20, 21, np.nan], "3.loss_db": [np.nan, 1.5, np.nan]},
     )
-
-
-@pytest.mark.parametrize("cells", TIMES, ids=[cells[0] for cells in TIMES])
-def test_times_read_as_they_were_meant(cells, tmp_path):
-    np.testing.assert_equal(timed(tmp_path, cells), MOMENTS)
-
-
-@pytest.mark.parametrize("cause", REFUSED)
-def test_a_doubtful_time_is_refused_by_cause(cause, tmp_path):
-    with pytest.raises(InputError, match=rf"line\.csv, row \d, column time.*{cause}"):
-        timed(tmp_path, REFUSED[cause])
-
-
-def test_dates_come_from_their_own_column_a_frame_or_a_later_block(tmp_path, monkeypatch):
-    frame = pd.DataFrame({"in_193": 0, "out_193": -1}, pd.Index(MOMENTS, name="time"))
-    np.testing.assert_equal(read_measurements(frame).time, MOMENTS)
-    monkeypatch.setattr(sheet, "_CELLS_PER_BLOCK", 4)
-    cells = ("04/03/2026;8:00", "14/03/2026;17:30")
-    np.testing.assert_equal(timed(tmp_path, cells, "Date;Time"), MOMENTS)
-
-
-def test_a_bench_table_does_without_times_that_cannot_be_read(tmp_path):
-    with pytest.warns(InputWarning, match="times are not used"):
-        assert len(read(tmp_path, "time,gain_db,in_193,out_193\n08:00,18,-20,-2")) == 1
 
 
 @pytest.mark.parametrize(
