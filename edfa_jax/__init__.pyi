@@ -1,3 +1,4 @@
+from . import plots as plots
 from .comparison import compare as compare
 from .data.measurements import Measurements as Measurements
 from .data.screening import screen as screen

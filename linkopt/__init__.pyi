@@ -1,3 +1,4 @@
+from . import plots as plots
 from .batch.running import Batch as Batch
 from .batch.running import run_batch as run_batch
 from .calibration.fitting import calibrate as calibrate
