@@ -11,8 +11,8 @@ RangeOption = Annotated[
     str | None,
     Parameter(
         name="--range",
-        help="The WaveShaper's range: C, L, or its ends in THz, as in 191.1:196.46. "
-        "The default is whichever of C and L holds the channels.",
+        help="The WaveShaper's range: its ends in THz, as in 191.1:196.46. "
+        "The default is that of the C-band instrument, 191.25:196.275.",
     ),
 ]
 

@@ -16,7 +16,9 @@ Channels = Float[np.ndarray, " channels"]
 CALIBRATED_DB = 30.0
 BLOCKING_DB = 40.0
 """The instrument blocks a frequency that asks for more than this."""
-RANGES_THZ = {"C": (191.25, 196.275), "L": (186.35, 191.0)}
+C_BAND_THZ = (191.25, 196.275)
+"""The range of the C-band instrument. That of any other must be stated."""
+_ADVICE = "State its ends in THz, from its data sheet, as in --range 191.1:196.46."
 
 
 class Shaper(NamedTuple):
@@ -32,16 +34,27 @@ class Shaper(NamedTuple):
         width_ghz: ArrayLike = 0.0,
         stated: str | tuple[float, float] | None = None,
     ) -> "Shaper":
-        """The stated range, or the preset with most of the channels. All must lie inside it."""
-        shapers = [cls(*_range_thz(choice)) for choice in ([stated] if stated else RANGES_THZ)]
-        outside = {s: s.room_ghz(frequency_thz) < np.maximum(width_ghz, 1) for s in shapers}
-        shaper = min(shapers, key=lambda candidate: outside[candidate].sum())
-        if outside[shaper].any():
+        """The instrument that is to pass some channels.
+
+        Args:
+            frequency_thz: The channels' centers.
+            width_ghz: Their widths, as one number or one per channel.
+            stated: The instrument's ends in THz, as a pair or as "191.1:196.46". "C" or None
+                stands for the C-band instrument.
+
+        Returns:
+            The instrument.
+
+        Raises:
+            InputError: If the range cannot be read, or a channel does not lie within it.
+        """
+        shaper = cls(*_range_thz(stated or "C"))
+        outside = shaper.room_ghz(frequency_thz) < np.maximum(width_ghz, 1)
+        if outside.any():
             raise InputError(
-                f"{outside[shaper].sum()} channel(s), the first at "
-                f"{frequency_thz[outside[shaper]][0]:g} THz, do not lie within the WaveShaper's "
-                f"range of {shaper.low_thz:g} to {shaper.high_thz:g} THz. Leave them out, or state "
-                "your instrument's range, as in --range 191.1:196.46."
+                f"{outside.sum()} channel(s), the first at {frequency_thz[outside][0]:g} THz, do "
+                f"not lie within the WaveShaper's range of {shaper.low_thz:g} to "
+                f"{shaper.high_thz:g} THz. Does yours have another range? {_ADVICE}"
             )
         return shaper
 
@@ -68,21 +81,18 @@ class Shaper(NamedTuple):
 
 
 def _range_thz(stated: str | tuple[float, float]) -> tuple[float, float]:
+    if str(stated).upper() == "C":
+        return C_BAND_THZ
+    if str(stated).upper() == "L":
+        raise InputError(f"the range of an L-band WaveShaper is not built in. {_ADVICE}")
     try:
-        ends = (
-            RANGES_THZ.get(stated.upper()) or re.split("[:-]", stated)
-            if isinstance(stated, str)
-            else stated
-        )
+        ends = re.split("[:-]", stated) if isinstance(stated, str) else stated
         low_thz, high_thz = map(float, ends)
         if low_thz < high_thz and is_optical(low_thz) and is_optical(high_thz):
             return low_thz, high_thz
     except (ValueError, TypeError):
         pass
-    raise InputError(
-        f"`{stated}` is not a WaveShaper's range. Give {' or '.join(RANGES_THZ)}, or its ends in "
-        "THz, as in 191.1:196.46."
-    )
+    raise InputError(f"`{stated}` is not a WaveShaper's range. {_ADVICE}")
 
 
 def _check_depth(frequency_thz: Channels, attenuation_db: Channels) -> None:

@@ -40,11 +40,24 @@ def export_wsp(
 ) -> Shaping:
     """Write the profile that turns a source into the link's launch, or that is one `equalizer`.
 
-    `source` is what reaches the start of the link with the WaveShaper at 0 dB: a trace or table,
-    or dBm per channel. `equalizer` is a name, or an element's number from 1. With `shape_only`, or
-    where the source is too weak, the profile gives the shape at the least loss, and the level is
-    left to an amplifier or attenuator. `range_thz` is the instrument's: "C", "L" or its ends.
-    `trace_options` are those of `read_trace`.
+    Args:
+        link: The link whose launch or equalizer the WaveShaper is to make.
+        path: The `.wsp` file to write.
+        source: What reaches the start of the link with the WaveShaper at 0 dB: a trace or table,
+            or dBm per channel.
+        equalizer: In place of a source: an equalizer's name, or its element number from 1.
+        shape_only: Give the shape at the least loss, and leave the level to an amplifier or
+            attenuator. The same is done, with a warning, where the source is too weak.
+        range_thz: The instrument's ends in THz. The default is the C-band instrument's, 191.25 to
+            196.275 THz; any other band needs its range stated.
+        **trace_options: Those of `read_trace`.
+
+    Returns:
+        Each channel's attenuation, and the flat gain that must follow the WaveShaper, in dB.
+
+    Raises:
+        InputError: If a channel lies outside the range, is dark in the source, or needs more
+            attenuation than the instrument has.
     """
     if (source is None) == (equalizer is None):
         raise InputError("give one of --source, --source-dbm and --equalizer.")

@@ -50,7 +50,7 @@ def test_a_wsp_profile_fills_the_instruments_range_and_never_leaves_it(tmp_path)
     path = tmp_path / "a.wsp"
     for channels_thz, stated, ends_thz in [
         ([191.275, 194, 196.25], None, [191.25, 196.275]),
-        ([187, 190.9], None, [186.35, 191]),
+        ([187, 190.9], (186.5, 191.05), [186.5, 191.05]),
         ([191.15, 196.4], "191.1:196.46", [191.1, 196.46]),
     ]:
         linkopt.export_wsp(shaped_link(frequency_thz=channels_thz), path, 3, range_thz=stated)
@@ -58,9 +58,11 @@ def test_a_wsp_profile_fills_the_instruments_range_and_never_leaves_it(tmp_path)
         assert thz[[0, -1]].tolist() == ends_thz
         assert np.isin(channels_thz, passed).all()
         assert len(passed) <= 200 * len(channels_thz)
-    for channels_thz, stated in [([194, 196.27], None), ([190, 194], None), ([194], "l")]:
+    for channels_thz, stated in [([194, 196.27], None), ([190, 194], None), ([188], None)]:
         with pytest.raises(InputError, match=r"1 channel.* not lie within"):
             linkopt.export_wsp(shaped_link(frequency_thz=channels_thz), path, 3, range_thz=stated)
+    with pytest.raises(InputError, match=r"L-band .* State its ends"):
+        linkopt.export_wsp(shaped_link(frequency_thz=[188]), path, 3, range_thz="l")
 
 
 def test_a_source_off_the_plan_is_refused_and_a_denser_comb_is_thinned(tmp_path):
