@@ -1,5 +1,6 @@
 """What the `edfa` and `linkopt` commands share: exit status, output streams and progress."""
 
+import functools
 import gc
 import io
 import os
@@ -16,7 +17,7 @@ from typing import Annotated, Any, NoReturn, TextIO
 from cyclopts import App, CycloptsError, Parameter
 
 from edfa_jax.errors import Error, InputError, InputWarning
-from edfa_jax.files import compile_cache, guard
+from edfa_jax.files import compile_cache, guard, streams
 from edfa_jax.files.text import spell_name
 from edfa_jax.interrupts import INTERRUPTED
 from edfa_jax.progress import Stage, watching
@@ -38,9 +39,10 @@ OptionalOutput = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 
 def run(app: App, arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A command may return a status of its own."""
+    note_once = functools.cache(note)  # A sweep reads its link, with its warnings, for every job.
     with warnings.catch_warnings():
         warnings.simplefilter("always", InputWarning)
-        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: note_once(f"warning: {message}")
         compile_cache.heal_cache()
         try:
             return _dispatch(app, sys.argv[1:] if arguments is None else list(arguments))
@@ -67,6 +69,12 @@ def _dispatch(app: App, arguments: list[str]) -> int:
     command = " ".join([app.name[0], *app.parse_commands(arguments)[0]])
     given = dict(bound.arguments)
     output = given.pop("output", None)
+    piped = output is not None and streams.is_standard_output(output)
+    if piped and given.get("json"):
+        raise InputError(
+            f"--json and -o {output} would both write to standard output. Leave out --json, or "
+            "give a file as the output."
+        )
     listed = (value if isinstance(value, list | tuple) else [value] for value in given.values())
     inputs = [value for values in listed for value in values if isinstance(value, Path | str)]
     with (
@@ -75,7 +83,7 @@ def _dispatch(app: App, arguments: list[str]) -> int:
         redirect_stdout(io.StringIO()) as printed,
     ):
         status = function(*bound.args, **bound.kwargs) or 0
-    _emit(printed.getvalue(), sys.stdout)
+    _emit(printed.getvalue(), sys.stderr if piped else sys.stdout)
     return status
 
 

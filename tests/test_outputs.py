@@ -243,6 +243,57 @@ def test_a_closed_pipe_loses_no_file_and_a_damaged_cache_heals(folder):
     assert max(entry.stat().st_size for entry in entries if entry.exists()) > 50
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME moves the cache on Linux")
+def test_the_cache_stays_within_its_bound_even_if_it_had_none_before(folder):
+    code = (
+        "from edfa_jax.files import compile_cache as cache\n"
+        "cache.MAX_CACHE_BYTES = 100_000; cache.use_cache(); cache.heal_cache()\n"
+        "import jax\n"
+        "for size in (1, 2, 3): jax.jit(jax.numpy.sin)(jax.numpy.ones(size))"
+    )
+    (cache := folder / "edfa-jax" / "jax").mkdir(parents=True)
+    for number in range(5):
+        (cache / f"jit_earlier-{number}-cache").write_bytes(bytes(40_000))
+    environment = {key: value for key, value in os.environ.items() if "_CACHE_" not in key}
+    environment |= {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(folder)}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert list(cache.glob("jit_sin-*-cache"))
+    assert sum(entry.stat().st_size for entry in cache.glob("*-cache")) <= 100_000
+
+
+def test_standard_output_gets_the_file_alone_wherever_it_leads():
+    linkopt.export_wsp(LINK, "expected.wsp", 5)
+    expected = Path("expected.wsp").read_bytes()
+    line = [sys.executable, "-c", "from linkopt.cli import main; main()", "export-wsp", "link.toml"]
+    line += ["--source-dbm", "5", "-o", "/dev/stdout"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    piped = subprocess.run(line, env=environment, capture_output=True, check=True)
+    assert piped.stdout == expected
+    assert b"Wrote the launch" in piped.stderr
+    with Path("log").open("wb", buffering=0) as log:
+        log.write(b"before\n")
+        subprocess.run(line, env=environment, stdout=log, check=True)
+        log.write(b"after\n")
+    assert Path("log").read_bytes() == b"before\n" + expected + b"after\n"
+
+
+def test_a_pipe_or_device_takes_one_file_and_is_never_replaced(command):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:  # noqa: PTH123
+        assert command("linkopt", "export-gnpy", "link.toml", "-o", "pipe")[0] == 0
+        assert "spectrum" in json.loads(reader.read())
+    assert command("linkopt", "export-gnpy", "link.toml", "-o", os.devnull)[0] == 0
+    for line, cause in [
+        ("optimize link.toml -o pipe", "writes several files"),
+        ("calibrate link.toml absent.csv -o /dev/stdout", "writes several files"),
+        ("export-gnpy link.toml -o /dev/stdout --json", "both write to standard output"),
+    ]:
+        status, _, errors = command("linkopt", *line.split())
+        assert (status, cause in errors) == (2, True)
+    assert Path("pipe").is_fifo()
+    assert sorted(path.name for path in Path().iterdir()) == ["link.toml", "pipe"]
+
+
 def test_file_names_need_not_be_utf8(command):
     home = Path(os.fsdecode(b"mesur\xe9"))
     edfa_jax.write_measurements(replace(toy.measure(3), named=np.zeros(3, bool)), home / home)

@@ -10,21 +10,29 @@ from typing import Any
 
 import platformdirs
 
+MAX_CACHE_BYTES = 100 * 10**6
+"""Room for several hundred programs. JAX looks at every entry whenever it adds one."""
+
 _FOLDER_VARIABLE = "JAX_COMPILATION_CACHE_DIR"
 _TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '([^']*)'"
 
 
 def use_cache() -> None:
-    """Turn the cache on for this process and its children. JAX must not have been imported."""
-    os.environ.setdefault(_FOLDER_VARIABLE, str(platformdirs.user_cache_path("edfa-jax") / "jax"))
+    """Turn the cache on for this process and its children. JAX must not have been imported.
+
+    A folder that the user names may hold other programs' entries, so its bound is the user's too.
+    """
+    if _FOLDER_VARIABLE not in os.environ:
+        os.environ[_FOLDER_VARIABLE] = str(platformdirs.user_cache_path("edfa-jax") / "jax")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MAX_CACHE_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def heal_cache() -> None:
-    """From now on, delete an entry that JAX warns it cannot read or write, and say nothing.
+    """From now on, mend the cache where JAX warns that it cannot use it, and say nothing.
 
-    JAX then compiles the program and stores it anew. It never replaces an entry by itself, so one
-    that a kill or a full disk cut short would slow every later run.
+    JAX never mends it by itself, so one entry that a kill or a full disk cut short would slow
+    every later run.
     """
     show = warnings.showwarning
 
@@ -34,8 +42,25 @@ def heal_cache() -> None:
             show(message, *details, **more)
         elif folder := os.environ.get(_FOLDER_VARIABLE):
             with suppress(OSError):
-                for entry in Path(folder).glob(f"{glob.escape(trouble[2])}-*-cache"):
-                    entry.unlink(missing_ok=True)
+                if "-atime" in str(message):
+                    _add_access_times(Path(folder))
+                else:
+                    _delete_entries(Path(folder), program=trouble[2])
 
     warnings.filterwarnings("always", _TROUBLE)
     warnings.showwarning = heal_or_show
+
+
+def _add_access_times(folder: Path) -> None:
+    """A bounded cache stores nothing while any entry lacks the file with its time of last use.
+
+    Entries that were stored without a bound have none. An empty one counts as the oldest.
+    """
+    for entry in folder.glob("*-cache"):
+        entry.with_name(f"{entry.name.removesuffix('-cache')}-atime").touch()
+
+
+def _delete_entries(folder: Path, program: str) -> None:
+    for suffix in ("cache", "atime"):
+        for entry in folder.glob(f"{glob.escape(program)}-*-{suffix}"):
+            entry.unlink(missing_ok=True)

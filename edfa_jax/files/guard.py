@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edfa_jax.errors import InputError
-from edfa_jax.files import kinds
+from edfa_jax.files import kinds, streams
+from edfa_jax.files.streams import PathLike as PathLike
 
-PathLike = str | os.PathLike[str]
 CONTENTS_FILE = ".edfa-jax.json"
 LEDGER_FILE = ".edfa-jax.written"
 RESULT_FILE = "result.json"
@@ -36,7 +36,14 @@ class Contents(NamedTuple):
 @contextmanager
 def guarding(command: str, output: Path | None, inputs: Iterable[PathLike]) -> Iterator[None]:
     """Run a command. An output that it will not be able to write is refused before any work."""
-    if output is not None:
+    if output is not None and streams.is_stream(output):
+        refuse_overwrite([output], inputs)
+        if command not in kinds.STREAM_COMMANDS:
+            raise InputError(
+                f"{output}: `{command}` writes several files, which a pipe or a device cannot "
+                "take. Give a path on disk; --json prints the result."
+            )
+    elif output is not None:
         refuse_overwrite([output], inputs)
         check_writable(output, folder=command not in kinds.FILE_COMMANDS)
         if output.is_dir():
@@ -64,7 +71,8 @@ def check_writable(path: PathLike, *, folder: bool = False) -> None:
     """Raise unless a file, or with `folder` either a file or a folder, can be written here."""
     target = Path(os.path.realpath(path))
     nearest = next(place for place in (target, *target.parents) if place.exists())
-    if nearest == target and not (target.is_file() or (folder and target.is_dir())):
+    plain = target.is_file() or (folder and target.is_dir())
+    if streams.is_stream(path) or (nearest == target and not plain):
         raise InputError(f"{path}: this is not a plain file. Give the name of a file to write.")
     if nearest != target and not nearest.is_dir():
         raise InputError(
@@ -91,6 +99,11 @@ def enter(path: PathLike, command: str) -> None:
     if _kind_in_place(target).command != command:
         with suppress(OSError), target.with_name(LEDGER_FILE).open("ab") as ledger:
             ledger.write(_entry(target) + command.encode() + b"\n")
+
+
+def written_by(path: Path, command: str) -> bool:
+    """Whether its folder's ledger says that `command` wrote a file as it now stands."""
+    return _entered_command(path) == command
 
 
 def _entry(path: Path) -> bytes:

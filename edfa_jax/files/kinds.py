@@ -37,6 +37,11 @@ FILE_COMMANDS = {kind.command for kind in (MODEL, ADAPTED_MODEL, PREDICTIONS, SI
     "linkopt import-gnpy",
 }
 """Slow ones whose output is one file, so that a wrong one is refused at once."""
+STREAM_COMMANDS = FILE_COMMANDS - {"linkopt calibrate"} | {
+    "linkopt export-gnpy",
+    "linkopt export-wsp",
+}
+"""Those that write nothing beside their output, which may therefore be a pipe or /dev/stdout."""
 
 _LATER_MODELS = {b"adapted": ADAPTED_MODEL, b"calibrated": Kind("a model", "linkopt calibrate")}
 """By the last of these keys in a model's provenance."""

@@ -7,14 +7,14 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.files import guard, kinds
+from edfa_jax.files import guard, kinds, streams
 from edfa_jax.files.guard import PathLike as PathLike
 from edfa_jax.files.guard import refuse_overwrite as refuse_overwrite
 from edfa_jax.files.text import spell_name
@@ -37,9 +37,14 @@ def replacing(path: PathLike) -> Iterator[Path]:
         guard.enter(path, command)
 
 
+def writing(path: PathLike) -> AbstractContextManager[Path]:
+    """Like `replacing`, for an output with no file beside it, which may also be a stream."""
+    return streams.sending(path) if streams.is_stream(path) else replacing(path)
+
+
 def write_file(path: PathLike, content: str | bytes, *, checked: bool = False) -> None:
     """Write bytes, or text as UTF-8, atomically. `checked`: what is there is known to be ours."""
-    with (_staging if checked else replacing)(path) as scratch:
+    with (_staging if checked else writing)(path) as scratch:
         scratch.write_bytes(encoded(content))
 
 

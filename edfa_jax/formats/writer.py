@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.files.output import PathLike, replacing, spreadsheet_text, to_csv
+from edfa_jax.files.output import PathLike, spreadsheet_text, to_csv, writing
 from edfa_jax.formats.table import EXTRAS
 from edfa_jax.progress import counted
 
@@ -30,7 +30,7 @@ def write_measurements(
     """
     if str(path).lower().endswith((".xlsx", ".xls")):
         raise InputError(f"{path}: tables are written as CSV. Give a name that ends in .csv.")
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with writing(path) as scratch, scratch.open("wb") as file:
         file.writelines(table_lines(data, std_db, notes))
 
 

@@ -14,7 +14,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike, write_file
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
-from linkopt.formats.link_file import from_text, literal, read_text, to_toml
+from linkopt.formats.link_file import folder_of, from_text, literal, read_text, to_toml
 from linkopt.formats.side_files import with_side_files
 
 Table = MutableMapping[str, Any]
@@ -27,9 +27,9 @@ def save_edited(link: Link, path: PathLike) -> Link:
     made to say the same. Gives the link as it was saved."""
     path = Path(path)
     link = with_side_files(link, path)
-    text = to_toml(link, path.parent)
+    text = to_toml(link, folder_of(path))
     with suppress(InputError, TOMLKitError):
-        edited = _edited(link, path.parent)
+        edited = _edited(link, folder_of(path))
         if from_text(edited, path) == from_text(text, path):
             text = edited
     write_file(path, text)

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.files.output import PathLike, write_file
+from edfa_jax.files.streams import is_stream
 from edfa_jax.files.text import as_lines, read_bytes
 from edfa_jax.models.base import Make
 from linkopt.cascade.link import SECTIONS, Link
@@ -88,6 +89,7 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
             raise InputError(
                 "[channels] is missing. `linkopt example` prints a file to start from."
             )
+    folder = folder_of(path)
     sections: dict[str, Any] = {}
     for name, kind in SECTIONS.items():
         with located(f"{path}, [{name}]"):
@@ -95,8 +97,8 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
                 raise InputError(f"write this section once, under the heading [{name}].")
             sections[name] = kind(**document.get(name, {}))
     if isinstance(posterior := sections["calibration"].posterior, str) and "\0" not in posterior:
-        sections["calibration"] = Calibrated(posterior=(Path(path).parent / posterior).resolve())
-    elements = _elements(document.get("element"), str(path), Path(path).parent, 0)
+        sections["calibration"] = Calibrated(posterior=(folder / posterior).resolve())
+    elements = _elements(document.get("element"), str(path), folder, 0)
     return Link(elements=elements, source=str(path), **sections)
 
 
@@ -192,7 +194,12 @@ def _hint(text: str, error: Exception) -> str:
 def save(link: Link, path: PathLike) -> None:
     """Write a link file. Model paths become relative to it, and what a calibration learned is
     written beside it."""
-    write_file(path, to_toml(with_side_files(link, Path(path)), Path(path).parent))
+    write_file(path, to_toml(with_side_files(link, Path(path)), folder_of(path)))
+
+
+def folder_of(path: PathLike) -> Path:
+    """Where the paths in a link file start. For a pipe, that is the working folder."""
+    return Path() if is_stream(path) else Path(path).parent
 
 
 def to_toml(link: Link, folder: Path) -> str:

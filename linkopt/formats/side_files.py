@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from edfa_jax.files.guard import check_writable
 from edfa_jax.files.kinds import digest
 from edfa_jax.files.output import write_file
 from edfa_jax.models.base import GainModel
@@ -17,6 +18,7 @@ def with_side_files(link: Link, path: Path) -> Link:
     posterior = link.calibration.posterior
     if not isinstance(posterior, Posterior):
         return link
+    check_writable(path)  # Nothing can lie beside a pipe.
 
     def written(content: bytes, suffix: str) -> Path:
         side = path.resolve().with_name(f"{path.stem}.{digest(content)[:8]}{suffix}")
