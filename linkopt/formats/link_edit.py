@@ -45,12 +45,15 @@ def _edited(link: Link, folder: Path) -> str:
         return text
     pairs = zip(stated.elements, link.elements, strict=True)
     changes = [_differences(old, new, folder) for old, new in pairs]
-    places = iter(range(len(changes)))
+    start = 0
     for table in document[_key(document, "element")]:
         if _key(table, "element") in table:
-            _edit_repeat(table, [changes[next(places)] for _ in range(_size(table, text, source))])
+            size = _size(table, text, source)
+            _edit_repeat(table, changes[start : start + size], first=start + 1)
+            start += size
         else:
-            _assign(table, changes[next(places)])
+            _assign(table, changes[start])
+            start += 1
     if link.calibration.posterior is not None:
         section = document.setdefault(_key(document, "calibration"), tomlkit.table())
         _assign(section, {"posterior": literal(link.calibration.posterior, folder)})
@@ -91,24 +94,36 @@ def _differences(old: Element, new: Element, folder: Path) -> dict[str, str | No
     return written | dict.fromkeys(before.keys() - after.keys())
 
 
-def _edit_repeat(table: Table, changes: list[dict[str, str | None]]) -> None:
-    """What all its members of one kind share goes into their table, and the rest after them."""
+def _edit_repeat(table: Table, changes: list[dict[str, str | None]], first: int) -> None:
+    """What all its members of one kind share goes into their table, and the rest after them.
+
+    `first` is the number in the link of the repeat's first element.
+    """
     leaves = list(_leaves(table))
     if leaves == list(table[_key(table, "element")]):
         for index, leaf in enumerate(leaves):
-            first, *others = copies = changes[index :: len(leaves)]
-            shared = {k: v for k, v in first.items() if all(x.get(k, "") == v for x in others)}
+            one, *others = copies = changes[index :: len(leaves)]
+            shared = {k: v for k, v in one.items() if all(x.get(k, "") == v for x in others)}
             shared.pop("unit", None)
             _assign(leaf, shared)
             for own in copies:
                 for key in shared:
                     del own[key]
-    for number, own in enumerate(changes, 1):
+    for number, own in enumerate(changes, first):
         if values := {key: value for key, value in own.items() if value is not None}:
-            rows = table.setdefault(_key(table, "change"), tomlkit.aot())
-            if not any(row.get("number") == number for row in rows):
-                rows.append({"number": number})
-            _assign(next(row for row in rows if row["number"] == number), values)
+            _assign(_change_of(table, number, first), values)
+
+
+def _change_of(table: Table, number: int, first: int) -> Table:
+    """The repeat's change for the element with this number in the link. It is added if need be."""
+    rows = table.setdefault(_key(table, "change"), tomlkit.aot())
+    for row in reversed(rows):
+        if row.get(_key(row, "element")) == number:
+            return row
+        if row.get(_key(row, "number")) == number - first + 1:
+            return row
+    rows.append({"element": number})
+    return rows[-1]
 
 
 def _leaves(table: Table) -> Iterator[Table]:
@@ -121,7 +136,8 @@ def _size(table: Any, text: str, source: Path) -> int:
     document = {
         key: value for key, value in tomllib.loads(text).items() if key.lower() != "element"
     }
-    return len(from_text(tomlkit.dumps(document | {"element": [table.unwrap()]}), source).elements)
+    alone = {key: value for key, value in table.unwrap().items() if key.lower() != "change"}
+    return len(from_text(tomlkit.dumps(document | {"element": [alone]}), source).elements)
 
 
 def _assign(table: Table, values: dict[str, Any]) -> None:

@@ -20,6 +20,7 @@ from linkopt.cascade.posterior import Posterior
 from linkopt.elements.base import KINDS, Element
 from linkopt.elements.makes import model_reference
 from linkopt.elements.repeats import MAX_ELEMENTS, repeat
+from linkopt.formats.link_changes import warn_of_numbering, with_changes
 from linkopt.formats.side_files import with_side_files
 from linkopt.spec.parts import Part
 from linkopt.spec.sections import Calibrated
@@ -37,7 +38,7 @@ class _Repeat(Part):
     units: tuple[str, ...] = ()
     element: Any
     change: Any = ()
-    """Tables that each state other values for one of the repeated elements, by its `number`."""
+    """Tables that each state other values for one of the repeated elements, by its `element`."""
 
 
 def load(path: PathLike) -> Link:
@@ -98,18 +99,20 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
             sections[name] = kind(**document.get(name, {}))
     if isinstance(posterior := sections["calibration"].posterior, str) and "\0" not in posterior:
         sections["calibration"] = Calibrated(posterior=(folder / posterior).resolve())
-    elements = _elements(document.get("element"), str(path), folder, 0)
+    elements = _elements(document.get("element"), str(path), folder, depth=0, first=1)
     return Link(elements=elements, source=str(path), **sections)
 
 
-def _elements(tables: Any, place: str, folder: Path, depth: int) -> list[Element]:
+def _elements(tables: Any, place: str, folder: Path, depth: int, first: int) -> list[Element]:
+    """The elements of some tables, of which the first has the number `first` in the link."""
     if not isinstance(tables, list) or not tables or not all(isinstance(t, dict) for t in tables):
         heading = ".".join(["element"] * (depth + 1))
         raise InputError(f"{place}: found no elements. Give each under a heading [[{heading}]].")
     if depth > _MAX_NESTING:
         raise InputError(f"{place}: repeats may be nested at most {_MAX_NESTING} deep.")
     elements: list[Element] = []
-    for number, table in enumerate(tables, 1):
+    for table in tables:
+        number = first + len(elements)
         here, values = f"{place}, element {number}", _with_model(table, folder)
         with located(here):
             name = kind_name(values.pop("type", None))
@@ -119,10 +122,13 @@ def _elements(tables: Any, place: str, folder: Path, depth: int) -> list[Element
                 **{"element": None} | values if name == "repeat" else values
             )
         if isinstance(part, _Repeat):
-            group = _elements(values.get("element"), here, folder, depth + 1)
+            group = _elements(values.get("element"), here, folder, depth + 1, number)
+            changes = _changes(part.change, folder)
             with located(here):
                 repeated = repeat(group, count=part.count, units=part.units)
-                elements += _changed(repeated, part.change, folder)
+                elements += with_changes(repeated, changes, number, nested=depth > 0)
+            if depth == 0:
+                warn_of_numbering(changes, number, len(repeated), here)
         else:
             elements.append(part)
         if len(elements) > MAX_ELEMENTS:
@@ -138,15 +144,9 @@ def _with_model(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     return values
 
 
-def _changed(elements: list[Element], changes: Any, folder: Path) -> list[Element]:
-    for change in changes if isinstance(changes, tuple) else [changes]:
-        values = _with_model(change, folder) if isinstance(change, dict) else {}
-        number = values.pop("number", None)
-        if type(number) is not int or not 0 < number <= len(elements):
-            raise InputError(f"each `change` needs a `number` from 1 to {len(elements)}.")
-        with located(f"the change of number {number}"):
-            elements[number - 1] = elements[number - 1].replace(**values)
-    return elements
+def _changes(stated: Any, folder: Path) -> list[dict[str, Any]]:
+    tables = stated if isinstance(stated, tuple) else [stated]
+    return [_with_model(table, folder) if isinstance(table, dict) else {} for table in tables]
 
 
 def kind_name(stated: Any) -> str:

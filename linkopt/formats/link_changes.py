@@ -1,0 +1,119 @@
+"""The `[[element.change]]` tables of a link file: other values for one element of a repeat."""
+
+import unicodedata
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from edfa_jax.errors import InputError, InputWarning, located, suggest
+from linkopt.elements.base import Element
+
+
+def with_changes(
+    elements: Sequence[Element], changes: Sequence[Mapping[str, Any]], first: int, nested: bool
+) -> list[Element]:
+    """Apply a repeat's changes, in their order.
+
+    Args:
+        elements: The repeat, written out.
+        changes: Tables of new values. Each says which element it is for: by `element`, which is a
+            number in the whole link or a name, or by `number`, which counts within the repeat.
+        first: The number in the whole link of the repeat's first element.
+        nested: Whether the repeat lies in another, so that its elements stand at several numbers.
+
+    Returns:
+        The elements, changed.
+
+    Raises:
+        InputError: If a change does not pick one element of the repeat, or has a bad value.
+    """
+    changed = list(elements)
+    for change in changes:
+        values = dict(change)
+        if "number" in values and "element" not in values:
+            index = _within_repeat(values.pop("number"), len(changed))
+        elif "number" in values or "element" not in values:
+            raise InputError(
+                f"each `change` needs `element`, and then no `number`. {_choices(changed, first)}"
+            )
+        elif nested:
+            raise InputError(
+                "this repeat lies in another. Give the change to the outermost one, under the "
+                "heading [[element.change]]."
+            )
+        else:
+            index = _find(changed, first, values.pop("element"), values.pop("copy", None))
+        with located(f"the change of element {first + index} ({changed[index].type})"):
+            changed[index] = changed[index].replace(**values)
+    return changed
+
+
+def warn_of_numbering(
+    changes: Sequence[Mapping[str, Any]], first: int, count: int, place: str
+) -> None:
+    """Warn if every `number` of a repeat could also have been meant as a number in the link.
+
+    Args:
+        changes: The repeat's changes, which have been applied without error.
+        first: The number in the whole link of the repeat's first element.
+        count: How many elements the repeat stands for.
+        place: The file and the repeat, to begin the message with.
+    """
+    numbers = [change["number"] for change in changes if "number" in change]
+    if first > 1 and numbers and all(first <= number < first + count for number in numbers):
+        meant = first + numbers[0] - 1
+        warnings.warn(
+            f"{place}: `number = {numbers[0]}` counts from the start of the repeat, so it changes "
+            f"element {meant} of the link. Write `element = {meant}` if you mean that one, or "
+            f"else `element = {numbers[0]}`.",
+            InputWarning,
+            stacklevel=2,
+        )
+
+
+def _within_repeat(number: Any, count: int) -> int:
+    if type(number) is not int or not 0 < number <= count:
+        raise InputError(
+            f"`number` counts from the start of the repeat, and must be from 1 to {count}. For a "
+            "number in the whole link, or a name, write `element` in its place."
+        )
+    return number - 1
+
+
+def _find(elements: list[Element], first: int, wanted: Any, copy: Any) -> int:
+    """The index in the repeat that a change's `element` and `copy` pick."""
+    if type(wanted) is int:
+        found = [wanted - first] if first <= wanted < first + len(elements) else []
+    else:
+        found = _called(elements, "name", wanted) or _called(elements, "unit", wanted)
+    if not found:
+        names = {element.name for element in elements} - {""}
+        hint = f" {suggest(wanted, names)}" if names and isinstance(wanted, str) else ""
+        raise InputError(
+            f"a change is for element `{wanted}`, which is not in this repeat. "
+            f"{_choices(elements, first)}{hint}"
+        )
+    if copy is None and len(found) == 1:
+        return found[0]
+    if type(copy) is not int or not 0 < copy <= len(found):
+        raise InputError(
+            f"{len(found)} element(s) of this repeat are `{wanted}`. Say which one the change is "
+            f"for, with `copy` from 1 to {len(found)}."
+        )
+    return found[copy - 1]
+
+
+def _called(elements: list[Element], key: str, wanted: Any) -> list[int]:
+    """The elements with this `name` or `unit`, in any letter case."""
+    if not isinstance(wanted, str) or not wanted:
+        return []
+    names = [_folded(getattr(element, key, None) or "") for element in elements]
+    return [index for index, name in enumerate(names) if name == _folded(wanted)]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _choices(elements: list[Element], first: int) -> str:
+    return f"Give a name, or a number in the link from {first} to {first + len(elements) - 1}."
