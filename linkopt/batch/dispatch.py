@@ -16,6 +16,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.files.compile_cache import heal_cache
 from edfa_jax.threads import usable_cores
 from linkopt.batch.jobs import Job
+from linkopt.batch.versions import VERSION, mismatch
 from linkopt.batch.work import Outcome, solve
 
 _IN_FLIGHT = 1024
@@ -96,6 +97,8 @@ def outcomes(
             future = finished.get()
             try:
                 outcome = future.result()
+                if outcome.version != VERSION:  # Any worker may have joined since the start.
+                    outcome = Outcome(error=mismatch(outcome.version))
             except Exception as error:
                 outcome = Outcome(error=f"{type(error).__name__}: {error}")
             yield running.pop(future), outcome

@@ -1,6 +1,5 @@
 """Running a batch: what is already done, who does the rest, and the files that it leaves."""
 
-import csv
 import json
 import sys
 import time
@@ -8,15 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from edfa_jax.errors import InputError
-from edfa_jax.files.output import PathLike, spreadsheet_text, to_csv, write_file
+from edfa_jax.files.output import PathLike
 from linkopt.batch.dispatch import Workers, outcomes
-from linkopt.batch.jobs import SUMMARY_FILE, Job, Plan
+from linkopt.batch.jobs import Job, Plan
 from linkopt.batch.store import Store, open_store
+from linkopt.batch.summary import clear_summaries, finish_summary, summary_csv, update_summary
 from linkopt.batch.sweeps import combinations
 from linkopt.batch.work import Outcome
 from linkopt.objectives.registry import choose_objective
@@ -39,6 +38,8 @@ class Batch:
     """The launch of each job that has a result."""
     reused: int
     """How many results an earlier run had already finished."""
+    summary_file: Path | None = None
+    """Where the rows were written: summary.csv or, if that was locked, a file beside it."""
 
     def count(self, status: str) -> int:
         """How many jobs are "done", "not converged", "bad input" or "failed"."""
@@ -68,11 +69,26 @@ def run_batch(
 ) -> Batch:
     """Optimize many links, or with `objective=None` evaluate them. A bad link spoils no other.
 
-    `links` holds links, files and folders, or maps names to them. `sweep` maps keys such as
-    "launch.total_dbm" to values: every combination is run, or with `together` the values in step.
-    Each result is saved in `output` as it arrives, and is reused for as long as the link, its
-    models and the options stay the same. Without an `executor`, `workers` processes do the work;
-    None lets their number grow with it. Without `keep_launches`, `Batch.launch_dbm` stays empty.
+    Args:
+        links: Links, files and folders, or a mapping from names to links and files.
+        output: A folder in which each result is saved as it arrives. A result is reused for as
+            long as the link, its models, the options and the release stay the same.
+        objective: What `optimize` takes, or None to evaluate each link's own launch.
+        sweep: Values to try, by keys such as "launch.total_dbm". Every combination is run.
+        together: Step through the sweeps side by side instead.
+        intervals: Add the models' 90% intervals to each result.
+        executor: Runs the jobs. A job fails if its worker has another release of edfa-jax.
+        workers: How many processes do the work without an executor. None lets their number grow
+            with the work.
+        keep_launches: Whether to fill `Batch.launch_dbm`.
+        progress: Called with the number of jobs done, and of all jobs.
+
+    Returns:
+        A row for each job, with its status and figures.
+
+    Raises:
+        InputError: If the options or the sweep are wrong, or the folder holds other results, is
+            in use by another batch or cannot be written.
     """
     if objective is not None:
         choose_objective(objective)
@@ -83,7 +99,7 @@ def run_batch(
             stack.enter_context(open_store(folder, plan, objective, intervals)) if folder else None
         )
         run = _Run(plan, store, keep_launches, progress)
-        stack.callback(run.write_summary)
+        stack.callback(run.close)
         crew = stack.enter_context(closing(Workers(executor, workers)))
         arriving = outcomes(run.pending(crew), crew, objective, intervals)
         for job, outcome in stack.enter_context(closing(arriving)):
@@ -107,6 +123,9 @@ class _Run:
         self.launches: dict[str, list[float]] = {}
         self.reused = 0
         self.summary_due_s = 0.0
+        self.summary_file: Path | None = None
+        if store:
+            clear_summaries(store.folder)
         progress(0, len(plan))
 
     def pending(self, workers: Workers) -> Iterator[Job]:
@@ -121,19 +140,28 @@ class _Run:
     def finish(self, job: Job, outcome: Outcome) -> None:
         """Save and record a job's outcome."""
         if self.store and outcome.result:
-            self.store.save(job, outcome)
+            outcome = self.store.save(job, outcome)
         elif self.store:
             self.store.set_aside(job.name)
         self._record(job, json.loads(outcome.result) if outcome.result else outcome)
 
     def batch(self) -> Batch:
         rows = [self.rows[name] for name in self.plan.names if name in self.rows]
-        return Batch(rows, self.launches, self.reused)
+        return Batch(rows, self.launches, self.reused, self.summary_file)
 
-    def write_summary(self) -> None:
-        start_s = time.monotonic()
+    def close(self) -> None:
+        """Write the last summary, also of a batch that was interrupted."""
         if self.store and self.rows:
-            write_file(self.store.folder / SUMMARY_FILE, _summary_csv(self.batch()), checked=True)
+            self.summary_file = finish_summary(self.store.folder, self._summary())
+
+    def _summary(self) -> str:
+        batch = self.batch()
+        return summary_csv(batch.columns, batch.rows)
+
+    def _update_summary(self) -> None:
+        start_s = time.monotonic()
+        if self.store:
+            update_summary(self.store.folder, self._summary())
         took_s = time.monotonic() - start_s
         self.summary_due_s = start_s + max(_SUMMARY_EVERY_S, took_s / _SUMMARY_SHARE)
 
@@ -156,7 +184,7 @@ class _Run:
         if self.keep_launches and isinstance(result, dict):
             self.launches[job.name] = result["launch_dbm"]
         if time.monotonic() > self.summary_due_s:
-            self.write_summary()
+            self._update_summary()
         self.progress(len(self.rows), len(self.plan))
 
 
@@ -179,12 +207,3 @@ def _row(job: Job, result: Outcome | dict[str, Any]) -> dict[str, Any]:
         row[f"{name}_min_gsnr_db"] = baseline["summary"]["min_gsnr_db"]
     row["message"] = sys.intern(" ".join(result["warnings"]))
     return {sys.intern(key): value for key, value in row.items()}  # Rows then share their text.
-
-
-def _summary_csv(batch: Batch) -> str:
-    def cell(value: Any) -> Any:
-        return spreadsheet_text(value) if isinstance(value, str) else value
-
-    columns = batch.columns
-    rows = ([cell(row.get(key, "")) for key in columns] for row in batch.rows)
-    return to_csv(chain([columns], rows), quoting=csv.QUOTE_NONNUMERIC)

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,12 @@ from edfa_jax.files.lock import locked
 from edfa_jax.files.output import encoded, write_file
 from edfa_jax.models.base import Make
 from linkopt.batch.jobs import SUMMARY_FILE, Job, Plan
+from linkopt.batch.versions import VERSION
 from linkopt.batch.work import Outcome
 from linkopt.formats.link_file import OPTIMIZED_FILE, to_toml
 from linkopt.spec.sections import Calibrated
 
-_COMMAND = "linkopt batch"
+COMMAND = "linkopt batch"
 _FILES = (RESULT_FILE, OPTIMIZED_FILE)
 _OLD = ".old"
 _OPENING = '{"fingerprint": "'
@@ -32,7 +32,7 @@ _SUMMARY_OPENING = "name,source,"
 def open_store(folder: Path, plan: Plan, objective: Any, intervals: bool) -> Iterator["Store"]:
     """The folder, held against other batches, with all that is not of this run set aside."""
     guard.check_writable(folder, folder=True)
-    guard.check_folder(folder, _COMMAND)
+    guard.check_folder(folder, COMMAND)
     _check_summary(folder / SUMMARY_FILE)
     for path in plan.files:
         if path.name == OPTIMIZED_FILE and path.resolve().parent.parent == folder.resolve():
@@ -51,17 +51,16 @@ class Store:
 
     def __init__(self, folder: Path, objective: Any, intervals: bool) -> None:
         self.folder, self.objective = folder, objective
-        options = (version("edfa-jax"), "own" if callable(objective) else objective, intervals)
+        options = (VERSION, "own" if callable(objective) else objective, intervals)
         self.opening = f"{_OPENING}{kinds.digest(repr(options).encode())}-"
 
     def begin(self, plan: Plan) -> None:
-        """Set aside the results of other links and options, and the summary that lists them."""
+        """Set aside the results of other links and options."""
         homes = list(self.folder.iterdir())
         if self.objective is None:
             self._refuse_optimized(homes)
-        record = guard.Contents(_COMMAND, {}).to_bytes()
+        record = guard.Contents(COMMAND, {}).to_bytes()
         write_file(self.folder / guard.CONTENTS_FILE, record, checked=True)
-        (self.folder / SUMMARY_FILE).unlink(missing_ok=True)
         names = set(plan.names)
         for home in homes:
             opening = _opening(home / RESULT_FILE)
@@ -101,30 +100,40 @@ class Store:
         _check_home(home)
         return None
 
-    def save(self, job: Job, outcome: Outcome) -> None:
-        """Replace the job's files with its result."""
+    def save(self, job: Job, outcome: Outcome) -> Outcome:
+        """Replace the job's files with its result. Gives that, or a failure if they are locked."""
         assert job.link
         home = self.folder / job.name
         replacing = home.exists()
-        if replacing:
-            self.set_aside(job.name)
+        if replacing and (held := self.set_aside(job.name)):
+            advice = "Close the program that holds it, and run the batch again."
+            return Outcome(error=f"{held}: cannot replace this file. {advice}")
         if self._has_link_file(job):
             link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
             if not isinstance(link.calibration.posterior, Path):  # No file can name one in memory.
                 link = link.replace(calibration=Calibrated())
-            text = kinds.stamped(encoded(to_toml(link, home)), _COMMAND)
+            text = kinds.stamped(encoded(to_toml(link, home)), COMMAND)
             write_file(home / OPTIMIZED_FILE, text, checked=True)
         write_file(home / RESULT_FILE, f"{self._stamp(job)}{outcome.result[1:]}\n", checked=True)
         for name in _FILES if replacing else ():
-            (home / f"{name}{_OLD}").unlink(missing_ok=True)
+            with suppress(OSError):
+                (home / f"{name}{_OLD}").unlink()
+        return outcome
 
-    def set_aside(self, name: str) -> None:
-        """Rename a job's files so that they do not mislead, unless they are the user's by now."""
+    def set_aside(self, name: str) -> Path | None:
+        """Rename a job's files so that they do not mislead, unless they are the user's by now.
+
+        Gives the file that could not be renamed, if another program holds one.
+        """
         home = self.folder / name
         with suppress(InputError):
             _check_home(home)
             for path in filter(Path.is_file, (home / file for file in _FILES)):
-                path.replace(f"{path}{_OLD}")
+                try:
+                    path.replace(f"{path}{_OLD}")
+                except OSError:
+                    return path
+        return None
 
     def _stamp(self, job: Job) -> str:
         return f'{self.opening}{job.fingerprint()}", '
@@ -140,22 +149,21 @@ def _check_home(home: Path) -> None:
     """Raise unless what a job's folder holds is a batch's own, unchanged and not read-only."""
     if not home.exists():
         return
-    guard.check_folder(home, _COMMAND)
+    guard.check_folder(home, COMMAND)
     result, optimized = (home / name for name in _FILES)
     for path in (result, optimized):
         guard.check_writable(path)
     opening = _opening(result)
-    writer = kinds.kind_of(optimized).command if optimized.is_file() else _COMMAND
+    writer = kinds.kind_of(optimized).command if optimized.is_file() else COMMAND
     for path, own in (
         (result, _OPENING.startswith(opening[: len(_OPENING)])),
-        (optimized, writer == _COMMAND or _UNSTAMPED.match(opening)),
+        (optimized, writer == COMMAND or _UNSTAMPED.match(opening)),
     ):
         if not own:
             raise InputError(f"{path}: this is not as a batch wrote it. Move it, or delete it.")
 
 
 def _check_summary(path: Path) -> None:
-    guard.check_writable(path)
     opening = _opening(path).replace('"', "")
     if opening and not opening.startswith(_SUMMARY_OPENING):
         raise InputError(f"{path}: this is not a batch's summary. Choose another output.")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import to_json
 from linkopt.batch.jobs import unpickle_model
+from linkopt.batch.versions import VERSION
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
 from linkopt.evaluation.results import evaluate
@@ -20,6 +21,8 @@ class Outcome(NamedTuple):
     elements: tuple[Element, ...] = ()
     error: str = ""
     bad_input: bool = False
+    version: str = ""
+    """The release that solved the job. Early ones leave it empty."""
 
 
 def solve(link: Link, models: dict[int, bytes], objective: Any, intervals: bool) -> Outcome:
@@ -43,8 +46,7 @@ def solve(link: Link, models: dict[int, bytes], objective: Any, intervals: bool)
                 zip(result.link.elements, link.elements, strict=True)
             )
         )
-        return Outcome(
-            to_json(result.to_dict(along=False), indent=None), result.link.launch, solved
-        )
+        text = to_json(result.to_dict(along=False), indent=None)
+        return Outcome(text, result.link.launch, solved, version=VERSION)
     except InputError as error:
-        return Outcome(error=str(error), bad_input=True)
+        return Outcome(error=str(error), bad_input=True, version=VERSION)

@@ -88,9 +88,8 @@ def batch(
     if warned := sum(row["status"] == running.DONE and bool(row["message"]) for row in done.rows):
         note(f"warning: {warned} result(s) carry warnings; see the summary's `message` column.")
     if json:
-        print_json(
-            {"output": str(output), "counts": counts, "reused": done.reused, "links": done.rows}
-        )
+        files = {"output": str(output), "summary_file": str(done.summary_file)}
+        print_json(files | {"counts": counts, "reused": done.reused, "links": done.rows})
     else:
         keys = [key for key in _FIGURES if key in done.columns]
         print_table(
@@ -102,7 +101,7 @@ def batch(
         )
         tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
         earlier = f" ({done.reused} from an earlier run)" if done.reused else ""
-        print(f"\n{tally}{earlier}. All {len(done.rows)} are in {output / running.SUMMARY_FILE}.")
+        print(f"\n{tally}{earlier}. All {len(done.rows)} are in {done.summary_file}.")
     if counts[running.BAD_INPUT]:
         return InputError.exit_status
     return int(counts[running.DONE] < len(done.rows))
@@ -110,6 +109,8 @@ def batch(
 
 @contextmanager
 def _dask(address: str | None) -> Iterator[Executor | None]:
+    from linkopt.batch.versions import check_cluster
+
     if address is None:
         yield None
         return
@@ -126,6 +127,7 @@ def _dask(address: str | None) -> Iterator[Executor | None]:
             f"--scheduler {address}: no Dask scheduler answers ({error}). Expected tcp://HOST:PORT."
         ) from None
     with client:
+        check_cluster(client)
         if not client.nthreads():
             note(f"Waiting for a worker to join {address}.")
         yield client.get_executor(pure=False)

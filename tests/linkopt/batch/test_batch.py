@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -16,7 +17,7 @@ import edfa_jax
 import linkopt
 from edfa_jax import InputError
 from linkopt import Amplifier, Channels, Fiber, Link, run_batch
-from linkopt.batch import jobs
+from linkopt.batch import jobs, versions, work
 from linkopt.batch.sweeps import parse_sweeps
 
 CHANNELS = Channels(first_thz=193, spacing_ghz=100, count=8)
@@ -119,6 +120,49 @@ def test_a_batch_replaces_only_what_a_batch_wrote(folder, tmp_path, command):
         run_batch(folder, tmp_path)
 
 
+def hold(monkeypatch, *held):
+    """As on Windows, a file that another program has open cannot be deleted, moved or replaced."""
+
+    def guarded(method):
+        def call(*paths, **options):
+            if set(map(Path, paths)) & set(held):
+                raise PermissionError(13, "Permission denied")
+            return method(*paths, **options)
+
+        return call
+
+    for name in ("unlink", "replace"):
+        monkeypatch.setattr(Path, name, guarded(getattr(Path, name)))
+
+
+def test_locked_files_do_not_end_a_batch(folder, tmp_path, command, monkeypatch):
+    out = tmp_path / "out"
+    run_batch(folder / "060.toml", out)
+    (out / "summary-2.csv").write_bytes(earlier := (out / "summary.csv").read_bytes())
+    with monkeypatch.context() as patch:
+        hold(patch, out / "summary.csv")
+        status, text, errors = command("linkopt", "batch", folder, "-o", out)
+        assert (status, "summary-3.csv" in text, "out of date" in errors) == (0, True, True)
+        assert len((out / "summary-3.csv").read_text().splitlines()) == 4
+        assert (out / "summary.csv").read_bytes() == earlier
+    linkopt.save(link_of(61), folder / "060.toml")
+    hold(monkeypatch, out / "060/optimized.toml")
+    batch = run_batch(folder, out)
+    assert [row["status"] for row in batch.rows] == ["failed", "done", "done"]
+    assert "optimized.toml: cannot replace" in batch.rows[0]["message"]
+    assert sorted(out.glob("*.csv")) == [out / "summary-2.csv", batch.summary_file]
+
+
+@pytest.mark.parametrize("release", ["0.3.0", ""])
+def test_the_result_of_another_release_is_not_taken(release, tmp_path, monkeypatch):
+    monkeypatch.setattr(work, "VERSION", release)
+    with ThreadPoolExecutor(1) as worker:
+        (row,) = run_batch(link_of(80), tmp_path, objective=None, executor=worker).rows
+    assert row["status"] == "failed"
+    assert f"Install edfa-jax {versions.VERSION} on every worker" in row["message"]
+    assert results(tmp_path) == []
+
+
 def test_a_long_sweep_saves_its_first_result_before_it_builds_the_rest(tmp_path, monkeypatch):
     built, build = [], jobs.from_document
     monkeypatch.setattr(jobs, "from_document", lambda *given: built.append(1) or build(*given))
@@ -206,7 +250,7 @@ def test_threads_and_processes_agree_with_single_runs():
             run_batch(links, executor=forked)
 
 
-def test_a_dask_cluster_outlives_a_killed_worker(folder, tmp_path, command):
+def test_a_dask_cluster_outlives_a_killed_worker(folder, tmp_path, command, monkeypatch):
     links = [link_of(length_km) for length_km in range(50, 110, 3)]
     local = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     with (
@@ -231,3 +275,6 @@ def test_a_dask_cluster_outlives_a_killed_worker(folder, tmp_path, command):
         assert victim not in client.run(os.getpid).values()
         remote = ("--scheduler", cluster.scheduler_address)
         assert command("linkopt", "batch", folder, "-o", tmp_path / "out", *remote)[0] == 0
+        monkeypatch.setattr(versions, "VERSION", "9.0")
+        status, _, errors = command("linkopt", "batch", folder, "-o", tmp_path / "new", *remote)
+        assert (status, "do not have edfa-jax 9.0: tcp://127.0.0.1" in errors) == (2, True)
