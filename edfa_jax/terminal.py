@@ -67,6 +67,8 @@ def _dispatch(app: App, arguments: list[str]) -> int:
     if function.__module__.startswith("cyclopts"):  # Help, or the version.
         return function(*bound.args, **bound.kwargs) or 0
     command = " ".join([app.name[0], *app.parse_commands(arguments)[0]])
+    if bound.arguments.get("output") == Path("-"):
+        bound.arguments["output"] = Path("/dev/stdout")
     given = dict(bound.arguments)
     output = given.pop("output", None)
     piped = output is not None and streams.is_standard_output(output)

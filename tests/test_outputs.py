@@ -287,6 +287,7 @@ def test_a_pipe_or_device_takes_one_file_and_is_never_replaced(command):
         ("optimize link.toml -o pipe", "writes several files"),
         ("calibrate link.toml absent.csv -o /dev/stdout", "writes several files"),
         ("export-gnpy link.toml -o /dev/stdout --json", "both write to standard output"),
+        ("export-gnpy link.toml -o - --json", "both write to standard output"),
     ]:
         status, _, errors = command("linkopt", *line.split())
         assert (status, cause in errors) == (2, True)
