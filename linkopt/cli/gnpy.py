@@ -68,6 +68,8 @@ def import_gnpy(
         Compute as GNPy does: its analytic interference, and Raman scattering only if the
         simulation settings ask for it. The default is the accurate physics.
     """
+    import numpy as np
+
     from edfa_jax.files.output import refuse_overwrite
     from linkopt.formats.gnpy.design import design
     from linkopt.formats.gnpy.files import read_files
@@ -81,9 +83,11 @@ def import_gnpy(
     linkopt.save(link, output)
     spans_km = [part.distance_km for part in link.elements if isinstance(part, linkopt.Fiber)]
     channels, library = len(link.frequency_thz), equipment[0] if equipment else "GNPy's default"
+    launch: Any = link.launch
     lines = [
         f"Wrote {output}: {len(spans_km)} span(s), {sum(spans_km):.0f} km, {channels} channels.",
-        f"Equipment: {library}.",
+        f"Equipment: {library}. Transmitters may be set from {np.min(launch.min_dbm):g} to "
+        f"{np.max(launch.max_dbm):g} dBm.",
         f"Under GNPy's conventions: worst GSNR {theirs.gsnr_db.min():.2f} dB, and every channel "
         f"within {miss_db:.2f} dB of GNPy.",
         physics,
@@ -146,6 +150,7 @@ def export_gnpy_network(
     sim_params: SimParams = None,
     no_insert_edfas: NoInsertion = False,
     power_dbm: DesignPower = None,
+    keep_settings: Flag = False,
     json: JsonFlag = False,
 ) -> None:
     """Write a link's launch and settings as a GNPy network that GNPy's design leaves alone.
@@ -157,6 +162,9 @@ def export_gnpy_network(
     topology
         The network that the link was imported from, to put the settings into. Give the import's
         other options too. Left out, the network describes the link alone.
+    keep_settings
+        Write the link's settings as they are. By default the topology takes only as much of them
+        as costs no service over 0.1 dB.
     """
     loaded = linkopt.load(link)
     done = linkopt.export_gnpy_network(
@@ -168,16 +176,24 @@ def export_gnpy_network(
         sim_params=sim_params,
         insert_amplifiers=not no_insert_edfas,
         power_dbm=power_dbm,
+        keep_settings=keep_settings,
     )
-    worst_db = done.gsnr_db[loaded.loading.counted[loaded.loading.lit]].min()
-    report(
-        json,
-        f"Wrote {output}. GNPy finds a worst GSNR of {worst_db:.2f} dB there, within "
-        f"{done.gnpy_difference_db:.2f} dB of the link under GNPy's conventions. To see it:\n"
-        + shlex.join(done.command),
-        output=str(output),
-        **done._asdict(),
-    )
+    counted = loaded.loading.counted[loaded.loading.lit]
+    lines = [
+        f"Wrote {output}. GNPy finds a worst GSNR of {done.gsnr_db[counted].min():.2f} dB there. "
+        f"The link has {done.link_gsnr_db[counted].min():.2f} dB under GNPy's conventions, and "
+        f"every channel is within {done.gnpy_difference_db:.2f} dB of it."
+    ]
+    if done.planner_gsnr_db:
+        before_db, after_db = done.planner_gsnr_db
+        lines.append(
+            "GNPy's planner reads no spectrum file. With the library's reference load, this "
+            f"path's worst GSNR goes from {before_db:.2f} to {after_db:.2f} dB."
+        )
+    if done.service_loss_db is not None:
+        lines.append(f"No other service loses over {done.service_loss_db:.2f} dB on any channel.")
+    lines += ["To see the link's channels:", shlex.join(done.command)]
+    report(json, "\n".join(lines), output=str(output), **done._asdict())
 
 
 def export_gnpy_amplifier(

@@ -16,11 +16,13 @@ from edfa_jax.progress import progress_bar
 from edfa_jax.units import to_linear
 from linkopt.formats.gnpy.files import Files, blame
 from linkopt.formats.gnpy.installed import (
+    FrequencyBand,
     SimParams,
     automatic_nch,
     compute_constrained_path,
     designed_network,
     elements,
+    find_band_name,
     json_io,
     networkx,
     propagate,
@@ -70,7 +72,7 @@ class Design:
 
     def route(self, source: str | None, destination: str | None, via: Sequence[str]) -> list[Any]:
         """The elements from one transceiver to another, by the shortest way through `via`."""
-        with blame(self.files.topology.path), _simulation({}):
+        with blame(self.files.topology.path), simulation({}):
             first, last = _ends(self.network, source, destination)
             if via:
                 stops = [_named(name, list(self.network), "element") for name in via]
@@ -91,7 +93,7 @@ class Design:
         if not raman["flag"] and any(map(is_pumped, path)):  # GNPy's own command stops here.
             raman = {"flag": True, **converged_raman(np.zeros(1), pumped=True)}
         crossed = copy.deepcopy(path)
-        with blame(self.files.topology.path), _simulation({"raman_params": raman}):
+        with blame(self.files.topology.path), simulation({"raman_params": raman}):
             spectrum = propagate(crossed, self.request, self.library)
         return Transmission(path, crossed, spectrum, bool(raman["flag"]))
 
@@ -150,11 +152,23 @@ def amplifiers_of(node: Any) -> list[Any]:
     return [node] if isinstance(node, elements.Edfa) else []
 
 
+def band_of(edfa: Any) -> str:
+    """GNPy's name for an amplifier's band."""
+    return find_band_name(FrequencyBand(edfa.params.f_min, edfa.params.f_max))
+
+
+def operational_of(edfa: Any) -> dict[str, float]:
+    """A designed amplifier's settings, as a topology states them for gain mode."""
+    values = {"gain_target": edfa.effective_gain, "tilt_target": edfa.tilt_target}
+    values |= {"in_voa": edfa.in_voa, "out_voa": edfa.out_voa}
+    return {key: round(float(value), 6) + 0.0 for key, value in values.items()}
+
+
 def design(
     files: Files, *, insert_amplifiers: bool = True, power_dbm: float | None = None
 ) -> Design:
     """Design a network as `gnpy-transmission-example` does."""
-    with progress_bar("GNPy designs the network"), _simulation({}) as log:
+    with progress_bar("GNPy designs the network"), simulation({}) as log:
         if files.sim_params:
             with blame(files.sim_params.path):
                 SimParams.set_params(files.sim_params.content)
@@ -262,7 +276,7 @@ def _through(network: Any, stops: list[Any]) -> list[Any]:
 
 
 @contextmanager
-def _simulation(settings: dict[str, Any]) -> Iterator[list[logging.LogRecord]]:
+def simulation(settings: dict[str, Any]) -> Iterator[list[logging.LogRecord]]:
     """Apply simulation settings and collect GNPy's log. Both are global, so both are restored."""
     earlier = dict(SimParams._shared_dict)
     logger, handler = logging.getLogger("gnpy"), BufferingHandler(10**9)

@@ -20,10 +20,13 @@ from linkopt.formats.gnpy.design import (
     pump_powers_mw,
 )
 from linkopt.formats.gnpy.installed import DEFAULT_RAMAN_COEFFICIENT, elements
+from linkopt.formats.gnpy.roadms import impairment, overlooked_noise, roadm_noise
 from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
 from linkopt.spec.sections import Channels, Launch, Physics, Receiver
 
+TRANSMITTER_RANGE_DBM = (-10.0, 1.0)
+"""What high-power 400G ZR+ pluggables can be set to. It stands in where a library states none."""
 _NOISE_FIGURE_LIMIT_DB = 100.0
 _NOISELESS_OSNR_DB = 200.0
 _LOWEST_DBM, _HIGHEST_DBM = -80.0, 40.0
@@ -72,18 +75,15 @@ _GNPY_KEYS = {
 }
 
 
-def to_link(sent: Transmission) -> Link:
-    """The path under GNPy's own conventions."""
+def to_link(sent: Transmission, library: dict[str, Any]) -> Link:
+    """The path under GNPy's own conventions. The library gives the transmitters' range."""
     light, path = sent.spectrum, sent.crossed
     parts: list[Element] = []
-    add_drop_noise = np.zeros(light.number_of_channels)
     for index, node in enumerate(path[1:-1], 1):
         with _in_gnpy_words(f"`{node.uid}`: "):
             if isinstance(node, elements.Roadm):
                 way = (path[index - 1].uid, path[index + 1].uid)
                 parts.append(_equalizer(node, way, light))
-                osnr_db = impairment(node, "roadm-osnr", way, light.frequency, np.inf)
-                add_drop_noise += to_linear(-osnr_db)
             elif isinstance(node, elements.Fiber):
                 parts.append(_fiber(node))
             elif isinstance(node, elements.Fused):
@@ -94,23 +94,36 @@ def to_link(sent: Transmission) -> Link:
     with _in_gnpy_words(""):
         receiver = Receiver(
             transceiver_osnr_db=_osnr_db(to_linear(-light.tx_osnr.astype(float))),
-            add_drop_osnr_db=_osnr_db(add_drop_noise),
+            add_drop_osnr_db=_osnr_db(roadm_noise(path, light.frequency)),
         )
-        launch = _launch(path, light)
+        launch = _launch(path, light, library)
         back_to_back = [Attenuator(loss_db=0)]
         physics = Physics(raman=sent.raman, conventions="gnpy")
         return Link(_channels(light), parts or back_to_back, launch, physics, receiver)
 
 
-def impairment(roadm: Any, key: str, way: tuple[str, str], center_hz: Any, default: float) -> Any:
-    """A ROADM's figure for each channel, on the way from one neighbor to another."""
-    values = np.full(len(center_hz), default, float)
-    for band in reversed(roadm.get_roadm_path(*way).impairment.impairments):
-        edges = band["frequency-range"]
-        low_hz, high_hz = edges["lower-frequency"] or 0, edges["upper-frequency"] or np.inf
-        if band.get(key) is not None:
-            values[(low_hz <= center_hz) & (center_hz <= high_hz)] = band[key]
-    return values
+def with_real_equipment(link: Link, sent: Transmission) -> Link:
+    """An imported link with the accurate physics, and without what GNPy assumes in its favor.
+
+    Add and drop noise counts wherever the transceivers stand, and a fiber with one figure for its
+    loss no longer has that loss at its pumps too.
+    """
+    center_hz = sent.spectrum.frequency
+    noise = roadm_noise(sent.path, center_hz) + sum(overlooked_noise(sent.path, center_hz).values())
+    unstated = [node.uid for node in sent.path if assumes_pump_loss(node)]
+    return link.replace(
+        elements=[
+            part.replace(pump_loss_db_per_km=None) if part.name in unstated else part
+            for part in link.elements
+        ],
+        physics=Physics(),
+        receiver=link.receiver.replace(add_drop_osnr_db=_osnr_db(noise)),
+    )
+
+
+def assumes_pump_loss(node: Any) -> bool:
+    """Whether an element has pumps, and GNPy gives them the one loss that is stated for signals."""
+    return is_pumped(node) and node.params.loss_coef.size == 1
 
 
 @contextmanager
@@ -132,15 +145,33 @@ def _channels(light: Any) -> Channels:
     return Channels(frequency_thz=frequency_thz, **widths)
 
 
-def _launch(path: list[Any], light: Any) -> Launch:
-    """Within the most that the first ROADM's add ports take, unless it is above that already."""
-    power_dbm, max_dbm = _launch_dbm(light), None
+def _launch(path: list[Any], light: Any, library: dict[str, Any]) -> Launch:
+    """Within what transmitters give and add ports take, unless it is outside that already."""
+    power_dbm = _launch_dbm(light)
+    min_dbm, max_dbm = np.transpose([_transmitter_range_dbm(library, b) for b in light.baud_rate])
     if isinstance(path[1], elements.Roadm):
         way = (path[0].uid, path[2].uid)
-        limit_dbm = impairment(path[1], "roadm-pmax", way, light.frequency, _HIGHEST_DBM)
-        if limit_dbm.min() < _HIGHEST_DBM:
-            max_dbm = _short(np.maximum(limit_dbm.clip(max=_HIGHEST_DBM), power_dbm))
-    return Launch(power_dbm=_short(power_dbm), max_dbm=max_dbm)
+        max_dbm = np.minimum(
+            max_dbm, impairment(path[1], "roadm-pmax", way, light.frequency, np.inf)
+        )
+    return Launch(
+        power_dbm=_short(power_dbm),
+        min_dbm=_short(np.minimum(min_dbm, power_dbm)),
+        max_dbm=_short(np.maximum(max_dbm, power_dbm)),
+    )
+
+
+def _transmitter_range_dbm(library: dict[str, Any], baud_hz: float) -> tuple[float, float]:
+    """The range common to the library's modes of the nearest symbol rate, where they state one."""
+    modes = [mode for kind in library.get("Transceiver", {}).values() for mode in kind.mode]
+    gap_hz = min((abs(mode["baud_rate"] - baud_hz) for mode in modes), default=0)
+    nearest = [mode for mode in modes if abs(mode["baud_rate"] - baud_hz) == gap_hz]
+    lows_dbm, highs_dbm = (
+        [mode[key] for mode in nearest if mode[key] is not None]
+        for key in ("tx_channel_power_min_dbm", "tx_channel_power_max_dbm")
+    )
+    low_dbm, high_dbm = TRANSMITTER_RANGE_DBM
+    return max(lows_dbm, default=low_dbm), min(highs_dbm, default=high_dbm)
 
 
 def _launch_dbm(light: Any) -> np.ndarray:
@@ -185,6 +216,8 @@ def _fiber(fiber: Any) -> Fiber:
     if is_pumped(fiber):
         pumps = zip(fiber.raman_pumps, pump_powers_mw(fiber), strict=True)
         extras |= {"pumps": [_pump(*pair) for pair in pumps], "temperature_k": fiber.temperature}
+        if not np.ptp(params.loss_coef):
+            extras["pump_loss_db_per_km"] = _short(params.loss_coef * 1000)
     # GNPy states dispersion and area at a reference wavelength of its own; ours is 1550 nm.
     ratio = REFERENCE_NM / thz_to_nm(params.ref_frequency / 1e12)
     dispersion, slope = params.dispersion * 1e6, params.dispersion_slope

@@ -8,9 +8,10 @@ from edfa_jax.files.output import PathLike
 from linkopt.cascade.link import Link
 from linkopt.formats.gnpy.agreement import compare
 from linkopt.formats.gnpy.design import ANALYTIC, Design, Transmission, design
-from linkopt.formats.gnpy.elements import to_link
+from linkopt.formats.gnpy.elements import assumes_pump_loss, to_link, with_real_equipment
 from linkopt.formats.gnpy.files import read_files, warn
 from linkopt.formats.gnpy.replaced import Replaced, describe, replaced_values
+from linkopt.formats.gnpy.roadms import overlooked_noise
 from linkopt.physics.light import Spectrum
 from linkopt.spec.sections import Physics
 
@@ -43,9 +44,27 @@ def import_gnpy(
 ) -> Link:
     """The link between two transceivers, after GNPy's automatic design.
 
-    `equipment` is the library, or the library followed by extra ones; it defaults to GNPy's own.
-    The link has the accurate physics, or with `conventions="gnpy"` what GNPy itself computes.
     Warnings name each stated value that the design replaces, and any difference from GNPy.
+
+    Args:
+        topology: GNPy's network file.
+        source: The first transceiver, or a part of its name. A network with only two needs none.
+        destination: The last transceiver.
+        equipment: The library, or the library followed by extra ones. The default is GNPy's own.
+        configs: Amplifier configurations that do not lie beside a library.
+        spectrum: GNPy's spectrum file. The default is the library's reference load.
+        sim_params: GNPy's simulation settings.
+        via: Elements that the path must cross, in this order.
+        insert_amplifiers: Whether the design may add amplifiers and split fibers.
+        power_dbm: The design's reference power per channel, in place of the library's.
+        conventions: With "gnpy", the link computes what GNPy does. The default is the accurate
+            physics.
+
+    Returns:
+        The link. Its launch is limited to the transmitters' range, widened to hold the stated one.
+
+    Raises:
+        InputError: If GNPy cannot use a file, or no such path exists.
     """
     files = read_files(topology, equipment, configs, spectrum, sim_params)
     designed = design(files, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
@@ -60,15 +79,17 @@ def import_path(
     conventions: Conventions,
 ) -> Imported:
     """One path of a designed network."""
-    physics, topology = Physics(conventions=conventions), designed.files.topology.path
+    Physics(conventions=conventions)  # Refuses any other name.
+    topology = designed.files.topology.path
     sent = designed.transmit(designed.route(source, destination, via))
     with located(str(topology)):
-        link = to_link(sent)
+        link = to_link(sent, designed.library)
         ours = link.propagate()
         miss_db, difference = compare(ours, designed, sent)
-        link = link if conventions else link.replace(physics=physics)
+        link = link if conventions else with_real_equipment(link, sent)
     replaced = replaced_values(designed, sent)
     notes = [*designed.notes(sent.path), *describe(replaced), *_left_out(designed, sent)]
+    notes += _favorable_assumptions(sent, conventions)
     if conventions and (method := designed.settings["nli_params"]["method"]) != ANALYTIC:
         notes.append(
             f"GNPy's conventions here mean `{ANALYTIC}`. The `{method}` that the simulation "
@@ -77,6 +98,29 @@ def import_path(
     for note in filter(None, [*notes, difference]):
         warn(f"{topology}: {note}")
     return Imported(link, replaced, miss_db, ours)
+
+
+def _favorable_assumptions(sent: Transmission, conventions: Conventions) -> list[str]:
+    """Where GNPy is too hopeful about the equipment, and whether the link follows it."""
+    notes = []
+    for kind, uid in overlooked_noise(sent.path, sent.spectrum.frequency):
+        ours = (
+            "So does this link, under GNPy's conventions" if conventions else "The link counts it"
+        )
+        notes.append(
+            f"GNPy leaves out the noise of the {kind} path of `{uid}`, since other elements lie "
+            f"between that ROADM and the transceiver. {ours}."
+        )
+    if fibers := [f"`{node.uid}`" for node in sent.path if assumes_pump_loss(node)]:
+        ours = (
+            "So does this link" if conventions else "In the link, they follow silica's loss curve"
+        )
+        notes.append(
+            f"GNPy gives the pumps of {', '.join(fibers)} the signals' `loss_coef`, though real "
+            f"fiber loses more at their frequencies. {ours}. To settle it, state `loss_coef` by "
+            "frequency."
+        )
+    return notes
 
 
 def _left_out(designed: Design, sent: Transmission) -> list[str]:

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,28 +14,43 @@ from linkopt.elements import Amplifier, Equalizer, Fiber
 from linkopt.formats.gnpy.agreement import compare
 from linkopt.formats.gnpy.design import (
     Design,
-    Transmission,
     amplifiers_of,
-    converged_raman,
     design,
     is_pumped,
 )
 from linkopt.formats.gnpy.fibers import pump_operational
-from linkopt.formats.gnpy.files import Document, Files, as_text, check, read_files, warn
+from linkopt.formats.gnpy.files import Files, as_text, read_files, warn
 from linkopt.formats.gnpy.installed import elements
-from linkopt.formats.gnpy.pinning import pinned
+from linkopt.formats.gnpy.lines import is_only_line
+from linkopt.formats.gnpy.rehearsal import MAX_LOSS_DB, Rehearsal
 from linkopt.formats.gnpy.settings import OperatingPoint, Settings
 from linkopt.formats.gnpy.stand_alone import ENDS, stand_alone
 
 
 class ExportedNetwork(NamedTuple):
-    """How to run what was written, and what GNPy then finds."""
+    """How to run what was written, and what GNPy then finds.
+
+    Attributes:
+        command: `gnpy-transmission-example` and its arguments.
+        gsnr_db: What that command finds for each lit channel, in the signal's bandwidth.
+        gnpy_difference_db: How far that lies from the link under GNPy's conventions. Where the
+            link is written as it is, the signal's difference counts too.
+        link_gsnr_db: The link's own GSNR under GNPy's conventions.
+        limited: The elements that took only a part of the link's change, for other services' sake.
+        service_loss_db: The most GSNR that any channel of any service can lose under GNPy's
+            planner. It is None without a topology.
+        planner_gsnr_db: The worst GSNR that the planner finds on the link's path with the library's
+            reference load, before and after. It is None without a topology, or if the path does
+            not carry that load's band.
+    """
 
     command: list[str]
-    """`gnpy-transmission-example` and its arguments."""
     gsnr_db: np.ndarray
     gnpy_difference_db: float
-    """How far that lies from the link under GNPy's conventions, in signal or GSNR."""
+    link_gsnr_db: np.ndarray
+    limited: list[str]
+    service_loss_db: float | None
+    planner_gsnr_db: tuple[float, float] | None
 
 
 def export_gnpy_network(
@@ -49,11 +63,31 @@ def export_gnpy_network(
     sim_params: PathLike | None = None,
     insert_amplifiers: bool = True,
     power_dbm: float | None = None,
+    keep_settings: bool = False,
 ) -> ExportedNetwork:
     """Write a network, a library, a spectrum and simulation settings into a folder.
 
-    With the `topology` and options that the link was imported with, they are the user's own files
-    with the link's settings in them. Without, they describe the link alone.
+    With the `topology` and options that the link was imported with, they are the user's own files.
+    They take as much of the link's settings as costs no service over 0.1 dB of GSNR under GNPy's
+    planner. Without a topology, they describe the link alone.
+
+    Args:
+        link: The link, with the launch and settings to write.
+        folder: Where to write the files.
+        topology: The network that the link was imported from.
+        equipment: Its library, or the library followed by extra ones. The default is GNPy's own.
+        configs: Amplifier configurations that do not lie beside a library.
+        sim_params: GNPy's simulation settings.
+        insert_amplifiers: Whether GNPy's design may add amplifiers and split fibers.
+        power_dbm: The design's reference power per channel, in place of the library's.
+        keep_settings: Write the link's settings as they are, whatever other services lose.
+
+    Returns:
+        The command that runs the files, and what GNPy finds in them.
+
+    Raises:
+        InputError: If GNPy cannot use a file, the link is not a path of the topology, or the
+            folder holds files that may not be overwritten.
     """
     point, inputs = OperatingPoint(link), link.files
     if topology is None:
@@ -67,28 +101,45 @@ def export_gnpy_network(
         designed = design(files, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
         path, inputs = _path_of(link, designed), [*inputs, *files.paths]
         settings = _settings(point, path, files)
-    files = replace(_renamed(files), sim_params=_sim_params(link, path))
-    files, lowered_db = pinned(replace(designed, files=files), path, settings, point)
-    alone = topology is None
-    spectrum = point.document(lowered_db * bool(settings.degrees), add_drop_noise=alone)
-    files = replace(files, spectrum=Document(Path("spectrum.json"), spectrum))
-    final, sent, via = _rehearse(files, [node.uid for node in path], insert_amplifiers)
-    miss_db, difference = compare(point.received, final, sent)
-    if difference:
-        hint = " The network's equipment is not the link's; without --topology it would be."
-        warn(f"{link.where()}: {difference}{hint * (not alone)}")
+    rehearsal = Rehearsal(point, designed, path, insert_amplifiers)
+    as_it_is = topology is None or keep_settings or is_only_line(path, designed.network)
+    written = rehearsal.as_it_is(settings) if as_it_is else rehearsal.harmless(settings)
+
+    sent = written.design.transmit(written.path)
+    miss_db, difference = compare(point.received, written.design, sent, signal=as_it_is)
+    if limited := written.limited:
+        warn(
+            f"{link.where()}: other services would lose by the link's settings, so {len(limited)} "
+            "element(s) took a part of their change or none. --keep-settings writes them all."
+        )
+    elif difference:
+        hint = (
+            " The network's equipment is not the link's, or GNPy's design cuts a gain. Without "
+            "--topology, the files would give the link itself."
+        )
+        warn(f"{link.where()}: {difference}{hint * (topology is not None)}")
+    loss_db = planner_db = None
+    if topology is not None:
+        loss_db = max(rehearsal.losses_db(written).values(), default=0.0)
+        planner_db = rehearsal.planner_gsnr_db(written)
+        if loss_db > MAX_LOSS_DB:
+            warn(f"{topology}: in the exported network, a service loses up to {loss_db:.2f} dB.")
 
     def command(place: Path) -> list[str]:
-        return _command(files, place, [path[0].uid, path[-1].uid], via, insert_amplifiers)
+        ends = [path[0].uid, path[-1].uid]
+        return _command(written.files, place, ends, written.via, insert_amplifiers)
 
-    contents = {document.path.name: as_text(document) for document in files.documents}
+    contents = {document.path.name: as_text(document) for document in written.files.documents}
     write_folder(
         folder,
         contents | {"command.txt": shlex.join(command(Path())) + "\n"},
         inputs,
         "linkopt export-gnpy-network",
     )
-    return ExportedNetwork(command(Path(folder)), sent.gsnr_db, miss_db)
+    link_db = point.received.gsnr_db
+    return ExportedNetwork(
+        command(Path(folder)), sent.gsnr_db, miss_db, link_db, limited, loss_db, planner_db
+    )
 
 
 def _path_of(link: Link, designed: Design) -> list[Any]:
@@ -132,38 +183,6 @@ def _settings(point: OperatingPoint, path: list[Any], files: Files) -> Settings:
                 if edfa.params.f_min <= own_hz <= edfa.params.f_max:
                     settings.operational[element.name, band] = point.amplifier(index)
     return settings
-
-
-def _renamed(files: Files) -> Files:
-    """The same contents under the names that they are written with."""
-    names = ["equipment", *(f"equipment-{n}" for n in range(2, len(files.equipment) + 1))]
-    pairs = zip(names, files.equipment, strict=True)
-    return Files(
-        Document(Path("network.json"), files.topology.content),
-        [Document(Path(f"{name}.json"), library.content) for name, library in pairs],
-        [Document(Path(config.path.name), config.content) for config in files.configs],
-    )
-
-
-def _sim_params(link: Link, path: list[Any]) -> Document:
-    pumped = any(map(is_pumped, path))
-    raman = {"flag": link.physics.raman, **converged_raman(link.frequency_thz, pumped=pumped)}
-    return Document(Path("sim_params.json"), {"raman_params": raman})
-
-
-def _rehearse(
-    files: Files, uids: list[str], insert_amplifiers: bool
-) -> tuple[Design, Transmission, list[str]]:
-    """Run the files as GNPy will. Also gives the ROADMs to name where the path is a detour."""
-    for document in filter(None, (files.topology, files.equipment[0], files.spectrum)):
-        check(document)
-    designed = design(files, insert_amplifiers=insert_amplifiers)
-    path, via = designed.route(uids[0], uids[-1], ()), []
-    if [node.uid for node in path] != uids:
-        roadms = {node.uid for node in designed.network if isinstance(node, elements.Roadm)}
-        via = [uid for uid in uids if uid in roadms]
-        path = designed.route(uids[0], uids[-1], via)
-    return designed, designed.transmit(path), via
 
 
 def _command(

@@ -1,17 +1,26 @@
 """Writing a design and a link's settings into GNPy's files, so that its design keeps them."""
 
 import copy
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from edfa_jax.units import to_db
-from linkopt.formats.gnpy.design import DEGREE_TARGETS, Design, amplifiers_of, design
-from linkopt.formats.gnpy.elements import impairment
+from linkopt.formats.gnpy.design import (
+    DEGREE_TARGETS,
+    Design,
+    amplifiers_of,
+    band_of,
+    design,
+    operational_of,
+)
 from linkopt.formats.gnpy.files import Document, Files
 from linkopt.formats.gnpy.installed import elements
+from linkopt.formats.gnpy.lines import is_only_line, lines_of
 from linkopt.formats.gnpy.replaced import whole_uid
+from linkopt.formats.gnpy.roadms import impairment
 from linkopt.formats.gnpy.settings import SAME_DB, Degree, Settings
 from linkopt.formats.gnpy.spectrum import Load
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ
@@ -23,39 +32,54 @@ _TARGET_DIGITS = dict(zip(DEGREE_TARGETS, (4, 10, 10), strict=True))
 
 
 def pinned(
+    designed: Design, path: list[Any], settings: Settings, load: Load, lowered_db: float = 0
+) -> tuple[Files, float]:
+    """The files with the design and these settings in them, and the gain that GNPy would cut.
+
+    Even in gain mode, GNPy cuts any gain at which its reference load would pass `p_max`. There it
+    overlooks `in_voa`, and so may cut gains anywhere that power mode allowed. Such a network stays
+    in power mode.
+    """
+    files = _with_settings(designed, path, settings, load, lowered_db)
+    network = design(files, insert_amplifiers=False).network
+    nodes, cuts_db = {node.uid: node for node in network}, _cuts_db(network)
+    for element in files.topology.content["elements"]:
+        pairs = zip(_amplifier_records(element), _designed(nodes[element["uid"]]), strict=False)
+        for record, edfa in pairs:  # With this, power mode arrives at the same gain.
+            record["operational"]["delta_p"] = round(float(edfa._delta_p + cuts_db[edfa]), 6)
+    if designed.power_mode and any(edfa.in_voa and db > SAME_DB for edfa, db in cuts_db.items()):
+        for span in files.equipment[0].content["Span"]:
+            span["power_mode"] = True
+    on_path = (edfa for node in path for edfa in amplifiers_of(nodes[node.uid]))
+    return files, max((cuts_db[edfa] for edfa in on_path), default=0)
+
+
+def pinned_uncut(
     designed: Design, path: list[Any], settings: Settings, load: Load
 ) -> tuple[Files, float]:
     """The files, and by how much the path's targets were lowered, for the offsets to make up.
 
-    Even in gain mode, GNPy cuts any gain at which its reference load would pass `p_max`. That
-    load follows the targets and not the offsets, so lowering the one and raising the other leaves
-    the real channels as they are and the gains uncut.
+    GNPy's reference load follows the targets and not the offsets, so lowering the one and raising
+    the other leaves the link's channels as they are and the gains uncut. Other services lose by it.
     """
     lowered_db = 0.0
     for _ in range(_ROUNDS):
-        files = _with_settings(designed, path, settings, load, lowered_db)
-        redesigned = design(files, insert_amplifiers=False)
-        nodes = {node.uid: node for node in redesigned.network}
-        cut_db = _largest_cut_db([nodes[node.uid] for node in path])
+        files, cut_db = pinned(designed, path, settings, load, lowered_db)
         if cut_db < SAME_DB:
             break
         lowered_db = round(lowered_db + cut_db + _MARGIN_DB, 2)
-    for element in files.topology.content["elements"]:
-        pairs = zip(_amplifier_records(element), _designed(nodes[element["uid"]]), strict=False)
-        for record, edfa in pairs:  # With this, power mode arrives at the same gain.
-            record["operational"]["delta_p"] = round(float(edfa._delta_p), 6)
     return files, lowered_db
 
 
-def _largest_cut_db(path: list[Any]) -> float:
-    """Cuts add up from one ROADM to the next."""
-    cuts_db = [0.0]
-    for node in path:
-        if isinstance(node, elements.Roadm):
-            cuts_db.append(0.0)
-        cuts = (edfa.operational.gain_target - edfa.effective_gain for edfa in amplifiers_of(node))
-        cuts_db[-1] += max(cuts, default=0)
-    return max(cuts_db)
+def _cuts_db(network: Any) -> dict[Any, float]:
+    """For each amplifier, the gain that the design cut from it and earlier on its line."""
+    cuts_db: dict[Any, float] = defaultdict(float)
+    for line in lines_of(network):
+        by_band_db: dict[str, float] = defaultdict(float)
+        for edfa in (edfa for node in line.parts for edfa in _designed(node)):
+            by_band_db[band_of(edfa)] += edfa.operational.gain_target - edfa.effective_gain
+            cuts_db[edfa] = by_band_db[band_of(edfa)]
+    return cuts_db
 
 
 def _with_settings(
@@ -71,14 +95,18 @@ def _with_settings(
             record, way = records[roadm.uid], (before.uid, after.uid)
             _set_target(record.setdefault("params", {}), after.uid, degree.lowered(lowered_db))
             given_db = impairment(roadm, "roadm-maxloss", way, load.center_hz, 0)
-            if abs(given_db - degree.loss_db).max() > SAME_DB:
+            if degree.loss_db is not None and abs(given_db - degree.loss_db).max() > SAME_DB:
                 library["Roadm"].append(_own_variety(designed, roadm, record))
-                _set_profile(library["Roadm"][-1], roadm, record, way, _by_channel(load, degree))
+                _set_profile(
+                    library["Roadm"][-1], roadm, record, way, _by_channel(load, degree.loss_db)
+                )
     for span in library["Span"]:
         span["power_mode"] = False
     reference, si = designed.library["SI"]["default"], _default(library["SI"])
     si["power_dbm"] = round(float(to_db(designed.request.power * 1000)), 6)
-    if lowered_db and not isinstance(path[1], elements.Roadm):
+    if is_only_line(path, designed.network):  # The planner launches what the library states.
+        si["tx_power_dbm"] = round(float(load.launch_dbm.mean()) - lowered_db, 2)
+    elif lowered_db and not isinstance(path[1], elements.Roadm):
         sent_dbm = si["power_dbm"] if reference.tx_power_dbm is None else reference.tx_power_dbm
         si["tx_power_dbm"] = round(sent_dbm - lowered_db, 2)
     equipment = [Document(files.equipment[0].path, library), *files.equipment[1:]]
@@ -125,9 +153,7 @@ def _piece(whole: dict[str, Any], fiber: Any) -> dict[str, Any]:
 
 
 def _amplifier_record(edfa: Any) -> dict[str, Any]:
-    values = {"gain_target": edfa.effective_gain, "delta_p": edfa._delta_p}
-    values |= {"tilt_target": edfa.tilt_target, "in_voa": edfa.in_voa, "out_voa": edfa.out_voa}
-    operational = {key: round(float(value), 6) + 0.0 for key, value in values.items()}
+    operational = operational_of(edfa) | {"delta_p": round(float(edfa._delta_p), 6) + 0.0}
     return {"type_variety": edfa.params.type_variety, "operational": operational}
 
 
@@ -155,10 +181,10 @@ def _own_variety(designed: Design, roadm: Any, record: dict[str, Any]) -> dict[s
     return copy.deepcopy(vars(varieties[roadm.type_variety])) | {"type_variety": name}
 
 
-def _by_channel(load: Load, degree: Degree) -> list[dict[str, Any]]:
+def _by_channel(load: Load, loss_db: np.ndarray) -> list[dict[str, Any]]:
     center_hz, slot_hz = load.center_hz, load.slot_hz
-    rows = np.c_[center_hz - slot_hz / 2, center_hz + slot_hz / 2, degree.loss_db.round(4)].tolist()
-    return [_between(low, high) | {"roadm-maxloss": loss_db} for low, high, loss_db in rows]
+    rows = np.c_[center_hz - slot_hz / 2, center_hz + slot_hz / 2, loss_db.round(4)].tolist()
+    return [_between(low, high) | {"roadm-maxloss": db} for low, high, db in rows]
 
 
 def _between(low_hz: float, high_hz: float) -> dict[str, Any]:

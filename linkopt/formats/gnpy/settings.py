@@ -1,5 +1,6 @@
 """A link's settings in GNPy's terms, at the operating point that GNPy's conventions give it."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +24,8 @@ class Degree(NamedTuple):
     key: str
     """The one of `DEGREE_TARGETS` that `target` is stated as."""
     target: float
-    loss_db: np.ndarray
-    """GNPy's `roadm-maxloss`, for each channel."""
+    loss_db: np.ndarray | None = None
+    """GNPy's `roadm-maxloss`, for each channel. Left out, it stays as it is."""
 
     def lowered(self, by_db: float) -> "Degree":
         """The same with a lower target."""
@@ -56,6 +57,12 @@ class OperatingPoint(Load):
         self.power_dbm = np.vstack([self.launch_dbm, spectra.total_dbm])
         self.osnr_db = np.vstack([np.full(len(self.launch_dbm), np.inf), spectra.osnr_db])
 
+    @cached_property
+    def offset_db(self) -> np.ndarray:
+        """Without their mean. That goes into the targets, where GNPy's planner reads it too."""
+        offset_db = super().offset_db
+        return offset_db - offset_db.mean()
+
     def own(self, amplifier: Amplifier) -> np.ndarray:
         """Which of the channels an amplifier acts on."""
         return np.isin(self.frequency_thz, amplifier.channels_thz(self.frequency_thz))
@@ -84,15 +91,24 @@ class OperatingPoint(Load):
         settings = {"gain_target": round(gain_db, 6), "tilt_target": round(element.tilt_db, 6)}
         return settings | {"in_voa": in_db, "out_voa": out_db}
 
+    def target_dbm(self, index: int) -> np.ndarray:
+        """The power that an equalizer is set to give each channel, with the launch's offsets."""
+        element = self.link.elements[index]
+        assert isinstance(element, Equalizer)
+        if element.target_dbm is None:
+            return self.power_dbm[index + 1]
+        target_dbm = self.sample(element.target_dbm)
+        if element.launch_reference_dbm is None:
+            return target_dbm
+        return target_dbm + self.launch_dbm - self.sample(element.launch_reference_dbm)
+
     def equalizer(self, index: int) -> Degree | None:
         """An equalizer as one target, if that and the channels' offsets describe it."""
         element = self.link.elements[index]
         assert isinstance(element, Equalizer)
         if element.target_dbm is None or element.extra_loss_db:
             return None
-        target_dbm = self.sample(element.target_dbm) - self.offset_db
-        if element.launch_reference_dbm is not None:
-            target_dbm += self.launch_dbm - self.sample(element.launch_reference_dbm)
+        target_dbm = self.target_dbm(index) - self.offset_db
         loss_db = self.sample(element.insertion_loss_db)
         if np.ptp(target_dbm) < SAME_DB:
             return Degree(DEGREE_TARGETS[0], float(target_dbm.mean()), loss_db)

@@ -30,7 +30,8 @@ def export_gnpy_spectrum(link: Link, path: PathLike) -> None:
                 stacklevel=2,
             )
             break
-    write_file(path, to_json(Load(link).document()) + "\n")
+    load = Load(link)
+    write_file(path, to_json(load.document(load.offset_db)) + "\n")
 
 
 def _may_move(part: Part) -> bool:
@@ -65,17 +66,24 @@ class Load:
                 return self.launch_dbm - self.sample(element.launch_reference_dbm)
         return np.zeros(len(self.launch_dbm))
 
-    def document(self, raised_db: float = 0, *, add_drop_noise: bool = False) -> dict[str, Any]:
-        """A spectrum with one partition for each channel, since a partition has one power."""
+    def document(self, offset_db: np.ndarray, roadm_noise: Any = np.inf) -> dict[str, Any]:
+        """A spectrum with one partition for each channel, since a partition has one power.
+
+        Args:
+            offset_db: Each channel's `delta_pdb`.
+            roadm_noise: The add and drop noise that GNPy counts itself, over the signal in 0.1 nm.
+                What the link has beyond that joins `tx_osnr`.
+        """
         receiver, baud_gbd = self.link.receiver, self.baud_gbd
         noise = np.full(len(baud_gbd), to_linear(-_NOISELESS_OSNR_DB))
         for ratio_db, share in (
             (receiver.transceiver_osnr_db, 1),
-            (receiver.add_drop_osnr_db, add_drop_noise),
             (receiver.transceiver_snr_db, OSNR_BANDWIDTH_GHZ / baud_gbd),
         ):
             if ratio_db is not None:
                 noise += share * to_linear(-self.sample(ratio_db))
+        if receiver.add_drop_osnr_db is not None:
+            noise += (to_linear(-self.sample(receiver.add_drop_osnr_db)) - roadm_noise).clip(0)
         columns = {
             "f_min": self.center_hz,
             "f_max": self.center_hz,
@@ -84,7 +92,7 @@ class Load:
             "roll_off": np.full(len(baud_gbd), _ROLL_OFF),
             "tx_osnr": -to_db(noise).round(2),
             "tx_power_dbm": self.launch_dbm.round(2),
-            "delta_pdb": (self.offset_db + raised_db).round(2),
+            "delta_pdb": offset_db.round(2) + 0.0,
             "label": np.array([f"{rate:g}GBd" for rate in baud_gbd]),
         }
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)

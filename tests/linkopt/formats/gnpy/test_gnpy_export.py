@@ -36,7 +36,8 @@ def moved(link, gains_db=(-1, 1), targets_db=(0, 0)):
 
 
 def assert_kept(kit, link, *arguments, **options):
-    done = linkopt.export_gnpy_network(link, kit.folder / "out", *arguments, **options)
+    out = kit.folder / "out"
+    done = linkopt.export_gnpy_network(link, out, *arguments, keep_settings=True, **options)
     kit.assert_same(kit.as_in_gnpy(link).propagate(), kit.run(*done.command[1:]))
     assert done.gnpy_difference_db < 0.02
     return done

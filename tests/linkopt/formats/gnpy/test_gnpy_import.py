@@ -120,8 +120,54 @@ def test_the_librarys_ranges_come_along(kit):
     link = linkopt.import_gnpy(kit.network(roadm, kit.edfa(), kit.fiber(), kit.edfa(), roadm))
     add, booster, *_, drop = link.elements
     assert (booster.gain_range_db, booster.max_output_dbm) == ((15, 26), 23)
-    assert (link.launch.max_dbm, add.target_range_dbm) == (2.5, None)
+    assert add.target_range_dbm is None
     assert drop.target_range_dbm == (-13.5, -9.5)
+
+
+def transceiver(baud_gbd, low_dbm, high_dbm):
+    mode = {"format": "only", "baud_rate": baud_gbd * 1e9, "OSNR": 12, "bit_rate": 1e11}
+    mode |= {"roll_off": 0.1, "tx_osnr": 40, "min_spacing": 150e9, "cost": 1}
+    mode |= {"tx-channel-power-min-dbm": low_dbm, "tx-channel-power-max-dbm": high_dbm}
+    band = {"min": 191.35e12, "max": 196.1e12}
+    return {"type_variety": f"{baud_gbd} GBd", "frequency": band, "mode": [mode]}
+
+
+@pytest.mark.parametrize(
+    ("baud_gbd", "stated_dbm", "range_dbm"),
+    [
+        (32, 0, (-10, 1)),
+        (32, 4, (-10, 4)),
+        (32, -20, (-20, 1)),
+        (96, -8, (-9, -6)),
+        (130, 0, (-3, 2.5)),
+    ],
+    ids=["none stated", "a launch above", "a launch below", "the mode's", "the add port's"],
+)
+def test_transmitters_have_a_range_that_holds_the_launch(baud_gbd, stated_dbm, range_dbm, kit):
+    library = kit.library(Transceiver=[transceiver(95, -9, -6), transceiver(130, -3, 5)])
+    network = kit.network(kit.roadm("detailed_impairments"), kit.fiber(), kit.roadm())
+    spectrum = kit.spectrum((193.4, 2, 150, baud_gbd, {"tx_power_dbm": stated_dbm}))
+    launch = linkopt.import_gnpy(network, equipment=library, spectrum=spectrum).launch
+    assert (launch.min_dbm, launch.max_dbm, launch.power_dbm) == (*range_dbm, stated_dbm)
+
+
+@pytest.mark.parametrize("case", ["fiber first", "amplifier first", "fiber last", "detailed"])
+def test_add_and_drop_noise_counts_wherever_the_transceivers_stand(case, kit):
+    roadm = kit.roadm("detailed_impairments" if case == "detailed" else "default")
+    line, tail = [roadm, kit.fiber(), roadm], kit.fiber(12)
+    parts = {"amplifier first": [kit.edfa(), *line], "fiber last": [*line, tail]}
+    network = kit.network(*parts.get(case, [tail, *line]))
+    link, notes = notes_of(network, spectrum=kit.spectrum((193.4, 3, 50, 32)))
+    assert link.receiver.add_drop_osnr_db == pytest.approx(38, abs=0.02)
+    assert f"leaves out the noise of the {'drop' if 'last' in case else 'add'} path" in notes
+
+    done = linkopt.export_gnpy_network(link, kit.folder / "out", network)
+    ours = kit.as_in_gnpy(link).propagate()
+    assert kit.run(*done.command[1:]).gsnr_db == pytest.approx(np.asarray(ours.gsnr_db), abs=0.02)
+
+    link, notes = notes_of(network, conventions="gnpy")
+    kit.assert_same(link.propagate(), kit.run(network))
+    assert "So does this link" in notes
 
 
 def test_the_physics_is_accurate_unless_gnpys_is_asked_for(kit, command):

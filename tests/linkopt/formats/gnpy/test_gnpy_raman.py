@@ -45,6 +45,14 @@ def test_a_pumped_fiber_goes_there_and_back(kit, spectrum):
     assert done.gnpy_difference_db < 0.02
 
 
+def test_pumps_have_the_signals_loss_only_under_gnpys_conventions(kit, spectrum):
+    network = pumped(kit)
+    assert kit.imported(network, spectrum=spectrum).elements[0].pump_loss_db_per_km == 0.22
+    with pytest.warns(match="real fiber loses more"):
+        link = linkopt.import_gnpy(network, spectrum=spectrum)
+    assert link.elements[0].pump_loss_db_per_km is None
+
+
 def test_what_calibration_finds_in_a_fiber_is_exported(kit):
     lumps = [{"position_km": km, "loss_db": 0.5} for km in (0, 20, 20, 40)]
     found = {"raman_strength": 1.3, "pump_efficiency": 0.8, "pump_loss_db_per_km": 0.3}

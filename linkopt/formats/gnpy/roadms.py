@@ -1,0 +1,62 @@
+"""What a ROADM's type states for each way through it, and the noise of adding and dropping."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from edfa_jax.units import to_linear
+from linkopt.formats.gnpy.lines import is_roadm
+
+Way = tuple[str, str]
+"""The neighbors that light comes from and goes to, by their `uid`."""
+
+
+def impairment(roadm: Any, key: str, way: Way, center_hz: Any, default: float) -> Any:
+    """A ROADM's figure for each channel, on the way from one neighbor to another."""
+    return _by_channel(roadm.get_roadm_path(*way).impairment, key, center_hz, default)
+
+
+def roadm_noise(path: list[Any], center_hz: np.ndarray) -> np.ndarray:
+    """The noise that GNPy counts for a path's ROADMs, over each channel's signal in 0.1 nm."""
+    noise = np.zeros(len(center_hz))
+    for roadm, way in _crossings(path):
+        noise += to_linear(-impairment(roadm, "roadm-osnr", way, center_hz, np.inf))
+    return noise
+
+
+def overlooked_noise(path: list[Any], center_hz: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
+    """The add and drop noise that GNPy leaves out, by "add" or "drop" and the ROADM's `uid`.
+
+    GNPy takes a way for an express path unless a transceiver is the ROADM's very neighbor. Yet the
+    first ROADM of a path adds its channels, and the last drops them.
+    """
+    crossings, found = list(_crossings(path)), {}
+    for kind, (roadm, way) in zip(("add", "drop"), crossings[:1] + crossings[-1:], strict=False):
+        crossing = roadm.get_roadm_path(*way)
+        if crossing.path_type != "express" or crossing.impairment.path_type in ("add", "drop"):
+            continue
+        profiles = [it for it in roadm.roadm_path_impairments.values() if it.path_type == kind]
+        if profiles:
+            noise = to_linear(-_by_channel(profiles[0], "roadm-osnr", center_hz, np.inf))
+        else:  # That figure is for adding and dropping together.
+            noise = np.full(len(center_hz), to_linear(-roadm.params.add_drop_osnr) / 2)
+        if noise.any():
+            found[kind, roadm.uid] = noise
+    return found
+
+
+def _crossings(path: list[Any]) -> Iterator[tuple[Any, Way]]:
+    for before, node, after in zip(path, path[1:], path[2:], strict=False):
+        if is_roadm(node):
+            yield node, (before.uid, after.uid)
+
+
+def _by_channel(profile: Any, key: str, center_hz: Any, default: float) -> np.ndarray:
+    values = np.full(len(center_hz), default, float)
+    for band in reversed(profile.impairments):
+        edges = band["frequency-range"]
+        low_hz, high_hz = edges["lower-frequency"] or 0, edges["upper-frequency"] or np.inf
+        if band.get(key) is not None:
+            values[(low_hz <= center_hz) & (center_hz <= high_hz)] = band[key]
+    return values
