@@ -13,7 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edfa_jax.units import to_db, to_linear
-from linkopt.formats.gnpy.design import Design, converged_raman, is_pumped, simulation
+from linkopt.formats.gnpy.design import (
+    Design,
+    amplifiers_of,
+    converged_raman,
+    is_pumped,
+    simulation,
+)
 from linkopt.formats.gnpy.files import blame
 from linkopt.formats.gnpy.installed import (
     automatic_nch,
@@ -23,6 +29,7 @@ from linkopt.formats.gnpy.installed import (
     is_in_band,
 )
 from linkopt.formats.gnpy.lines import REACH_LINES, Line, Routes, copied, is_roadm
+from linkopt.formats.gnpy.roadms import impairment
 
 _SPARSE_SPACING_HZ = 200e9
 """At this spacing a comb has little interference, so it loses most where a power is lowered."""
@@ -100,7 +107,8 @@ class Services:
         new_route = [changed.get(line.name, line) for line in route]
         before, after = self._send(comb, route)[-1], self._send(comb, new_route)[-1]
         loss_db = to_db((after.noise + _NEGLIGIBLE_NOISE) / (before.noise + _NEGLIGIBLE_NOISE))
-        yield float(np.nanmax(loss_db, initial=-np.inf))
+        loss_db[np.isnan(after.noise)] = np.inf  # At powers far too high, GNPy finds no GSNR.
+        yield float(loss_db[~np.isnan(before.noise)].max(initial=-np.inf))
         if not is_roadm(route[-1].end):
             if (_is_received(comb, before) & ~_is_received(comb, after)).any():
                 yield np.inf
@@ -124,14 +132,14 @@ class Services:
     def _equalize(self, comb: Comb, ingress: str, line: Line, arriving: bytes) -> bytes:
         """The powers that the node at the start of a line sends into it."""
         power_dbm = np.frombuffer(arriving).copy()
-        lit = ~np.isnan(power_dbm)
-        if is_roadm(line.start) and lit.any():
-            light = spectral_information(comb, power_dbm)
-            try:
-                light = line.start(light, degree=line.egress, from_degree=ingress)
-                power_dbm[lit] = light.pch_dbm
-            except (TypeError, ValueError):  # The ROADM's profile does not cover this comb.
-                power_dbm[lit] = np.nan
+        if is_roadm(line.start):
+            way = (ingress, line.egress)
+            for key in ("roadm-pmd", "roadm-pdl"):  # GNPy takes no channel that lacks these.
+                stated = impairment(line.start, key, way, comb.center_hz, np.nan)
+                power_dbm[np.isnan(stated)] = np.nan
+            if (lit := ~np.isnan(power_dbm)).any():
+                light = spectral_information(comb, power_dbm)
+                power_dbm[lit] = line.start(light, degree=line.egress, from_degree=ingress).pch_dbm
         return power_dbm.round(_POWER_DIGITS).tobytes()
 
     def _carry(self, comb: Comb, parts: tuple[Any, ...], launched: bytes) -> _Light:
@@ -149,11 +157,17 @@ class Services:
                 power_dbm[lit], noise[lit] = light.pch_dbm, to_linear(-light.gsnr_db)
         return _Light(power_dbm, noise)
 
-    def _in_band(self, comb: Comb, parts: tuple[Any, ...]) -> Any:
-        if not any(isinstance(n, elements.Edfa | elements.Multiband_amplifier) for n in parts):
-            return True
-        bands = find_elements_common_range(parts, self._designed.library)
-        return np.any([is_in_band(comb.center_hz, comb.slot_hz, band) for band in bands], axis=0)
+    def _in_band(self, comb: Comb, parts: tuple[Any, ...]) -> np.ndarray:
+        """Which channels lie within every amplifier's band and every fiber's table of loss."""
+        inside = np.ones(len(comb.center_hz), bool)
+        if any(map(amplifiers_of, parts)):
+            bands = find_elements_common_range(parts, self._designed.library)
+            inside &= np.any([is_in_band(comb.center_hz, comb.slot_hz, b) for b in bands], axis=0)
+        for node in parts:
+            if isinstance(node, elements.Fiber) and node.params.loss_coef.size > 1:
+                known_hz = node.params.f_loss_ref
+                inside &= (known_hz.min() <= comb.center_hz) & (comb.center_hz <= known_hz.max())
+        return inside
 
 
 def spectral_information(comb: Comb, power_dbm: np.ndarray) -> Any:

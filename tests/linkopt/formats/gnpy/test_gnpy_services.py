@@ -152,6 +152,19 @@ def test_a_receiver_keeps_the_power_that_its_mode_needs(kit):
     assert linkopt.export_gnpy_network(link, kit.folder / "out", network).limited == []
 
 
+def test_equipment_that_covers_only_a_part_of_a_modes_band_is_judged_there(kit):
+    loss = {"frequency": [191.3e12, 195.2e12], "value": [0.21, 0.22]}
+    network = star(kit, fiber_AB=kit.fiber(80, loss_coef=loss), roadm_A=kit.roadm("narrow"))
+    add = {"frequency-range": {"lower-frequency": 191.3e12, "upper-frequency": 195.5e12}}
+    add |= {"roadm-pmd": 0, "roadm-pdl": 0}
+    narrow = json.loads(kit.library().read_text())["Roadm"][1] | {"type_variety": "narrow"}
+    narrow["roadm-path-impairments"] = [{"roadm-path-impairments-id": 0, "roadm-add-path": [add]}]
+    library = kit.library(Roadm=[narrow])
+    link = changed(kit.imported(network, "A", "B", equipment=library), 0, {"booster_AB": -1})
+    done = linkopt.export_gnpy_network(link, kit.folder / "out", network, equipment=library)
+    assert "booster_AB" in done.limited
+
+
 def test_gain_mode_cuts_no_gain_elsewhere(kit):
     network = star(kit, booster_DB=kit.edfa(delta_p=3, in_voa=3))
     _, changes_db = exported(kit, kit.imported(network, "A", "C"), network)
