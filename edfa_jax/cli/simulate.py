@@ -12,6 +12,7 @@ def simulate(
     spectra: int = 200,
     channels: int = 95,
     flattened: bool = False,
+    two_stage: bool = False,
     mode: Literal["gain", "power", "pump"] | None = None,
     partial: float = 0.0,
     noise_db: float = 0.05,
@@ -34,6 +35,8 @@ def simulate(
         How many channels to spread from 191.35 to 196.05 THz.
     flattened
         Give the amplifiers a gain-flattening filter.
+    two_stage
+        Give them that filter, and two stages with a pump each, as most line amplifiers have.
     mode
         Constant gain, output power or pump. The default is gain with a filter, power without.
     partial
@@ -51,7 +54,9 @@ def simulate(
 
     import edfa_jax
 
-    bench = edfa_jax.Bench(units, flattened=flattened, channels=channels, spread=spread, seed=seed)
+    bench = edfa_jax.Bench(
+        units, flattened=flattened, two_stage=two_stage, channels=channels, spread=spread, seed=seed
+    )
     with terminal.progress_bar("Simulating") as progress:
         data = edfa_jax.simulate(
             bench,

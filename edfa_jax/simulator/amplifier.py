@@ -21,6 +21,9 @@ ATTENUATION_PER_TILT = 1.15
 """Opening the attenuator lowers the inversion, which tilts the gain toward low frequencies."""
 EXPECTED_ASE_MW = photon_noise_mw(193.7, 5000.0) * to_linear(5.0)
 """The input-referred ASE that the constant-gain loop allows for in its output monitor."""
+FIRST_STAGE_SHARE = 0.35
+"""Of the erbium fiber, in a two-stage amplifier."""
+FIRST_STAGE_PUMP_MW = 120.0
 _OUT_OF_REACH = 0.7
 
 
@@ -76,15 +79,43 @@ class Amplifier(NamedTuple):
             monitor=jnp.append(jnp.ones_like(input_mw), jnp.full(len(giles.ASE_THZ), counts_ase)),
             max_pump_mw=jnp.where(drive.constant_pump, pump_mw, MAX_PUMP_MW),
         )
-        solution = giles.solve(
-            self.beams,
-            unit.length_m,
-            (unit.filter_db + attenuation_db) * NEPER_PER_DB,
-            input_mw * to_linear(-unit.input_loss_db),
-            control,
+        middle_loss = (unit.filter_db + attenuation_db) * NEPER_PER_DB
+        input_mw *= to_linear(-unit.input_loss_db)
+        log_gain, noise_photons = self._amplify(unit.length_m, middle_loss, input_mw, control)
+        inner_db = log_gain / NEPER_PER_DB - unit.input_loss_db
+        return inner_db - OUTPUT_LOSS_DB, to_db(noise_photons) - inner_db
+
+    def _amplify(
+        self, length_m: Any, middle_loss: Any, input_mw: Any, control: giles.Control
+    ) -> tuple[Any, Any]:
+        """The gain in nepers and the ASE in photons per mode, where one pump crosses both coils."""
+        solution = giles.solve(self.beams, length_m, middle_loss, input_mw, control)
+        return solution.log_gain, solution.noise_photons
+
+
+class TwoStageAmplifier(Amplifier):
+    """Two coils with a pump each, and an isolator, the filter and the attenuator between them.
+
+    The first pump is fixed, so the first stage's gain falls as the input rises. The second stage
+    then adds more of the noise, and most of all at a low gain setting.
+    """
+
+    def _amplify(
+        self, length_m: Any, middle_loss: Any, input_mw: Any, control: giles.Control
+    ) -> tuple[Any, Any]:
+        first_m, no_loss = FIRST_STAGE_SHARE * length_m, jnp.zeros_like(middle_loss)
+        fixed_pump = control._replace(
+            target_mw=input_mw.sum() + _OUT_OF_REACH * FIRST_STAGE_PUMP_MW,
+            max_pump_mw=FIRST_STAGE_PUMP_MW,
         )
-        inner_db = solution.log_gain / NEPER_PER_DB - unit.input_loss_db
-        return inner_db - OUTPUT_LOSS_DB, to_db(solution.noise_photons) - inner_db
+        first = giles.solve(self.beams, first_m, no_loss, input_mw, fixed_pump)
+        channel_loss, ase_loss = jnp.split(middle_loss, [len(input_mw)])
+        middle_mw = input_mw * jnp.exp(first.log_gain - channel_loss)
+        middle_ase_mw = first.ase_mw * jnp.exp(-ase_loss)
+        second_m = length_m - first_m
+        second = giles.solve(self.beams, second_m, no_loss, middle_mw, control, middle_ase_mw)
+        onward = second.log_gain - channel_loss
+        return first.log_gain + onward, first.noise_photons * jnp.exp(onward) + second.noise_photons
 
 
 def flattening_filter_db(frequency_thz: np.ndarray) -> np.ndarray:

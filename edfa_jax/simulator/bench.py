@@ -11,7 +11,7 @@ from edfa_jax.data.measurements import Measurements, most_records
 from edfa_jax.errors import InputError, check_range
 from edfa_jax.models.base import Drive, Info, Make, Mode
 from edfa_jax.simulator import amplifier, giles
-from edfa_jax.simulator.amplifier import Amplifier, Unit
+from edfa_jax.simulator.amplifier import Amplifier, TwoStageAmplifier, Unit
 from edfa_jax.simulator.inputs import RANGES, random_inputs
 
 MAX_UNITS = 1000
@@ -28,8 +28,9 @@ class Bench(Make):
     """Simulated amplifiers of one make, named `sim-1`, `sim-2` and so on.
 
     A link can use a bench wherever it would use a learned model. `flattened` adds a
-    gain-flattening filter; `spread` scales the differences between units, and `hole_burning` the
-    depth of spectral holes. The same `seed` gives the same units.
+    gain-flattening filter. `two_stage` has that filter too, and gives each of the two coils a pump
+    of its own, as in most line amplifiers. `spread` scales the differences between units, and
+    `hole_burning` the depth of spectral holes. The same `seed` gives the same units.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Bench(Make):
         units: int = 3,
         *,
         flattened: bool = False,
+        two_stage: bool = False,
         channels: int = 95,
         spread: float = 1.0,
         hole_burning: float = 1.0,
@@ -47,7 +49,8 @@ class Bench(Make):
         check_range("spread", spread, 0, 10)
         check_range("hole_burning", hole_burning, 0, 5)
         check_range("seed", seed, 0, 2**63)
-        self.flattened, self.spread, self.hole_burning = flattened, spread, hole_burning
+        self.flattened, self.two_stage = flattened or two_stage, two_stage
+        self.spread, self.hole_burning = spread, hole_burning
         names = tuple(f"sim-{index + 1}" for index in range(units))
         traits = np.random.default_rng([seed, 1]).standard_normal((units + 1, _TRAITS))
         self._filter_error, self._traits = traits[0, 2:], dict(zip(names, traits[1:], strict=True))
@@ -64,7 +67,8 @@ class Bench(Make):
 
     def response(self, frequency_thz: np.ndarray) -> Amplifier:
         self.check_band(frequency_thz)
-        return Amplifier(giles.Beams.on(frequency_thz, self.hole_burning), np.bool(self.flattened))
+        kind = TwoStageAmplifier if self.two_stage else Amplifier
+        return kind(giles.Beams.on(frequency_thz, self.hole_burning), np.bool(self.flattened))
 
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Unit:
         return self._build(frequency_thz, units, np.zeros((len(units), _TRAITS)))
@@ -111,6 +115,7 @@ class Bench(Make):
             output_dbm=readings[0],
             noise_figure_db=readings[1],
             unit=np.full(len(inputs), unit, object),
+            named=np.ones(len(inputs), bool),
             simulated=np.ones(len(inputs), bool),
         )
 

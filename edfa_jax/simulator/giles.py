@@ -70,20 +70,32 @@ class Solution(NamedTuple):
 
     log_gain: Any
     noise_photons: Any
-    """Forward ASE at each channel, in photons per mode over both polarizations."""
+    """The forward ASE that it adds at each channel, in photons per mode over both polarizations."""
+    ase_mw: Any
+    """All forward ASE that leaves it, in the bins of `ASE_THZ`."""
     pump_mw: Any
     inversion: Any
     """The share of excited ions in each segment."""
 
 
 def solve(
-    beams: Beams, length_m: Any, middle_loss: Any, input_mw: Any, control: Control
+    beams: Beams,
+    length_m: Any,
+    middle_loss: Any,
+    input_mw: Any,
+    control: Control,
+    input_ase_mw: Any = 0.0,
 ) -> Solution:
-    """Solve one spectrum. `middle_loss` is the loss between the coils, for each beam."""
+    """Solve one spectrum.
+
+    `middle_loss` is the loss between the coils, for each beam. `input_ase_mw` is the ASE that
+    enters with the channels, in the bins of `ASE_THZ`.
+    """
     channels, bins = slice(len(input_mw)), slice(len(input_mw), None)
     slope = beams.absorption_per_m + beams.emission_per_m
     position_m = length_m * _POSITION
     launched = jnp.asarray(input_mw) / beams.frequency_thz[channels]
+    launched_ase = input_ase_mw / beams.frequency_thz[bins]
     weight = control.monitor * beams.frequency_thz
     # Spontaneous emission into the fiber's mode is part of the decay, so it is not counted twice.
     decay = erbium.DECAY_PER_M - 2 * _ASE_QUANTUM * beams.emission_per_m[bins].sum()
@@ -108,14 +120,15 @@ def solve(
         total_mw = reading_mw.sum()
         return jnp.log(control.target_mw / total_mw) * total_mw / (reading_mw * slope).sum()
 
-    def sweep(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
-        excited_m, hole, _ = state
+    def sweep(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        excited_m, hole, *_ = state
         start, end = (launched[None] * jnp.exp(x) for x in log_gains(excited_m, hole, channels))
         before, after = log_gains(excited_m, 0.0, bins)
         added = _ASE_QUANTUM * spontaneous(excited_m, before, after, bins)
         gain_in, gain_out = jnp.exp(before), jnp.exp(after)
         center = jnp.sqrt(gain_in * gain_out)
-        seeds, echoes = _dot(_UP_TO, added / center), _dot(_UP_TO.T, added * center)
+        seeds = launched_ase[None] + _dot(_UP_TO, added / center)
+        echoes = _dot(_UP_TO.T, added * center)
         forward, backward = seeds * gain_out, echoes / gain_in
         ase_gained = forward - (seeds - added / center) * gain_in
         ase_gained += backward - (echoes - added * center) / gain_out
@@ -139,24 +152,25 @@ def solve(
         step_m = step_m.at[-1].set(jnp.where(needed < limit, wanted_m, step_m[-1]))
 
         hole = _dot(beams.hole_kernel, _dot(1 / stiffness, end - start))
-        return jnp.clip(excited_m + step_m, 0, position_m[1:]), hole, pump
+        return jnp.clip(excited_m + step_m, 0, position_m[1:]), hole, pump, forward[-1]
 
     def first_guess(total_m: Any) -> Any:
         log_gain = slope * total_m - beams.absorption_per_m * length_m - middle_loss
-        seeds = jnp.pad(launched, (0, len(ASE_THZ)), constant_values=2 * _ASE_QUANTUM)
+        seeds = jnp.append(launched, launched_ase + 2 * _ASE_QUANTUM)
         step_m = control_step_m(seeds * jnp.exp(log_gain))
         return jnp.clip(total_m + step_m, 0.2 * length_m, 0.8 * length_m)
 
     total_m = _repeat(first_guess, 3, jnp.asarray(0.6 * length_m, launched.dtype))
     excited_m = position_m[1:] - (length_m - total_m) * _POSITION[1:] ** 1.5
-    state = excited_m, jnp.zeros_like(launched), jnp.zeros_like(total_m)
-    excited_m, hole, pump = _repeat(sweep, SWEEPS, state)
+    state = excited_m, jnp.zeros_like(launched), jnp.zeros_like(total_m), launched_ase
+    excited_m, hole, pump, ase = _repeat(sweep, SWEEPS, state)
 
     start, end = log_gains(excited_m, hole, channels)
     added = spontaneous(excited_m, start, end, channels)
     return Solution(
         log_gain=end[-1],
         noise_photons=2 * (added * jnp.exp(end[-1:] - (start + end) / 2)).sum(0),
+        ase_mw=ase * beams.frequency_thz[bins],
         pump_mw=pump * erbium.PUMP_THZ,
         inversion=jnp.diff(excited_m, prepend=0) * SEGMENTS / length_m,
     )

@@ -1,6 +1,7 @@
 """The simulated bench, against an independent solver, conservation laws and real spectra."""
 
 import json
+from functools import partial
 
 import jax
 import numpy as np
@@ -92,6 +93,30 @@ def test_noise_figures_respect_the_quantum_limit_and_rise_with_attenuation():
     data = simulate(Bench(1, flattened=True), 100, noise_db=0)
     assert data.noise_figure_db.min() > 3
     assert np.corrcoef(data.gain_db, data.noise_figure_db.mean(1))[0, 1] < -0.8
+
+
+def test_two_stages_add_their_noise_by_friis_and_hold_the_gain():
+    """At one input the first stage is fixed, so the noise factor is linear in the attenuation."""
+    bench, gains_db = Bench(1, two_stage=True), np.array([16.0, 18.0, 20.0, 22.0])
+    inputs = Measurements.from_arrays(GRID_THZ, np.full((4, 95), -25.0), gain_db=gains_db)
+    data = bench.measure(inputs, "sim-1", noise_db=0)
+    np.testing.assert_allclose(data.total_gain_db, gains_db, atol=0.03)
+    factor, attenuation = to_linear(data.noise_figure_db[:, 40]), to_linear(-gains_db)
+    line = np.polyval(np.polyfit(attenuation, factor, 1), attenuation)
+    np.testing.assert_allclose(factor, line, rtol=0.01)
+    assert factor[0] > 1.1 * factor[-1]
+
+
+def test_ase_that_enters_a_coil_loads_it_like_channels():
+    beams = giles.Beams.on(giles.ASE_THZ, hole_burning=0)
+    ones, power_mw = np.ones_like(beams.frequency_thz), np.full(len(giles.ASE_THZ), 0.02)
+    solve = partial(
+        jax.jit(giles.solve), beams, 8.0, 0 * ones, control=giles.Control(1e4, ones, 80)
+    )
+    as_channels, as_ase = solve(power_mw), solve(power_mw / 2, input_ase_mw=power_mw / 2)
+    np.testing.assert_allclose(as_ase.log_gain, as_channels.log_gain, atol=0.002)
+    carried_mw = power_mw / 2 * np.exp(as_ase.log_gain)
+    np.testing.assert_allclose(as_ase.ase_mw, as_channels.ase_mw + carried_mw, rtol=0.003)
 
 
 def test_noise_has_the_stated_size_and_the_seed_fixes_everything_else():
