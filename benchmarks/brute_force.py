@@ -10,6 +10,7 @@ import numpy as np
 from scipy.constants import h, k
 
 from benchmarks.gnpy_line import gnpy_fiber
+from linkopt import Attenuator, Channels, Link
 from linkopt.spec.parts import sample
 
 NEPER = np.log(10) / 10
@@ -42,6 +43,8 @@ class BruteSpan:
         ]
         self.beta2 = np.array([peer.beta2(self.frequency) for peer in peers])
         self.gamma = np.array([peer.gamma(self.frequency) for peer in peers])
+        channels = Channels(frequency_thz=frequency_thz, baud_gbd=baud_gbd)
+        self.site = Link(channels, [Attenuator(loss_db=0)]).sites[0]
         step_km = sum(fiber.length_km for fiber in self.fibers) / steps
         self.cells, self.origin = [], [0] * self.channels
         for element in elements:
@@ -58,11 +61,11 @@ class BruteSpan:
 
     def _add_fiber(self, fiber, step_km):
         index = len({cell.fiber for cell in self.cells if cell.length})
-        loss = sample(fiber.loss_db_per_km, self.wave_thz) * NEPER
-        if fiber.pump_loss_db_per_km is not None:
-            loss[self.channels :] = (
-                sample(fiber.pump_loss_db_per_km, self.wave_thz[self.channels :]) * NEPER
-            )
+        loss = fiber.loss_curve(self.site)
+        loss = np.resize(loss, len(self.wave_thz)) if isinstance(loss, tuple) else loss
+        loss = sample(loss, self.wave_thz) * NEPER
+        at_pumps = fiber.loss_at_pumps(self.wave_thz[self.channels :], self.site)
+        loss[self.channels :] = (fiber.pump_loss_db_per_km or at_pumps) * NEPER
         start, done_km = len(self.cells), 0
         self._add_loss(fiber.input_loss_db)
         stops = sorted((lump.position_km, lump.loss_db) for lump in fiber.lumped_losses)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from edfa_jax.errors import Error, InputError
-from edfa_jax.units import thz_to_nm, to_db
+from edfa_jax.units import nm_to_thz, thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import Readings, Site
 from linkopt.elements.fiber_checks import check_stokes, omissions
@@ -22,12 +22,12 @@ from linkopt.elements.offers import (
     Finding,
     Limit,
     Omission,
+    Remark,
     Variable,
     conflict,
 )
 from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin, PerChannel
-from linkopt.physics.grid import FixedGrid
 from linkopt.physics.raman_gain import SILICA, Medium
 from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.parts import (
@@ -39,10 +39,12 @@ from linkopt.spec.parts import (
     number,
     record,
     records,
-    sample,
 )
 
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
+_FLAT_LOSS_THZ = (184.5, 197.0)
+"""The widest C and L bands in use. Silica's loss stays within 8% of its least across them."""
+_REFERENCE_THZ = nm_to_thz(REFERENCE_NM)
 _PUMP_POWER = "pump_power_mw"
 _MOST_ECHO_COST_DB = 0.9 * REFUSED_COST_DB
 _NOTABLE_GAIN_DB = 3.0
@@ -59,6 +61,7 @@ class Fiber(Element):
 
     length_km: Annotated[float, number(0, 1000)]
     loss_db_per_km: Annotated[Curve, curve(0.001, 1000), PER_CHANNEL] = 0.2
+    """Left out, it is 0.2 in the C and L bands, and follows silica's loss curve beyond them."""
     dispersion_ps_nm_km: Annotated[Curve, curve(-500, 500), PER_CHANNEL] = 16.7
     """A number holds at 1550 nm."""
     dispersion_slope_ps_nm2_km: Annotated[float | None, number(-5, 5)] = None
@@ -76,7 +79,7 @@ class Fiber(Element):
     pump_efficiency: Annotated[float, number(0, 10)] = 1.0
     """A factor on the power of its pumps."""
     pump_loss_db_per_km: Annotated[float | None, number(0.01, 1000)] = None
-    """Left out, it is `loss_db_per_km` at each pump."""
+    """Left out, it follows silica's loss curve from `loss_db_per_km`."""
     max_total_pump_mw: Annotated[float | None, number(0, 10 * MAX_PUMP_MW)] = None
     """The most that the optimizer gives its pumps together."""
     pump_power_step_mw: Step = None
@@ -109,11 +112,38 @@ class Fiber(Element):
         pairs = sorted((lump.position_km, lump.loss_db) for lump in self.lumped_losses)
         return np.reshape(pairs, (-1, 2)).T
 
-    def excess_loss(self, pump_thz: np.ndarray, grid: FixedGrid, bins: np.ndarray) -> np.ndarray:
-        """The dB/km at pumps, above that in some bins. Only a table tells them apart."""
-        if not isinstance(self.loss_db_per_km, Table):
-            return np.zeros(len(pump_thz))
-        return sample(self.loss_db_per_km, pump_thz) - grid.sample(self.loss_db_per_km)[bins]
+    def loss_curve(self, site: Site) -> Curve:
+        """`loss_db_per_km` or, where that is left out, the loss of standard fiber."""
+        channel_thz = site.grid.channel_thz
+        nearest_thz = channel_thz.clip(*_FLAT_LOSS_THZ)
+        if self.is_loss_stated or not site.physics.whole_band or (nearest_thz == channel_thz).all():
+            return self.loss_db_per_km
+        return tuple(self.loss_db_per_km * silica.loss_ratio(channel_thz, nearest_thz))
+
+    def loss_at_pumps(self, pump_thz: np.ndarray, site: Site) -> np.ndarray:
+        """The dB/km at pumps, unless `pump_loss_db_per_km` states it.
+
+        Beyond the frequencies at which the loss is stated, it follows silica's loss curve. One
+        number holds at 1550 nm, unless the channels lie outside the C and L bands. Under GNPy's
+        conventions the loss stays level instead.
+        """
+        loss, channel_thz = self.loss_db_per_km, site.grid.channel_thz
+        if isinstance(loss, Table):
+            points = loss.points()
+        elif isinstance(loss, tuple):
+            points = channel_thz, np.array(loss)
+        else:
+            low_thz, high_thz = _FLAT_LOSS_THZ
+            outside = channel_thz[0] > high_thz or channel_thz[-1] < low_thz
+            known_thz = channel_thz.mean() if outside and self.is_loss_stated else _REFERENCE_THZ
+            points = np.array([known_thz]), np.array([loss])
+        nearest_thz = pump_thz.clip(points[0][0], points[0][-1])
+        ratio = silica.loss_ratio(pump_thz, nearest_thz) if site.physics.whole_band else 1
+        return np.interp(pump_thz, *points) * ratio
+
+    @property
+    def is_loss_stated(self) -> bool:
+        return "loss_db_per_km" in self.model_fields_set
 
     def dispersion_wavelength_nm(self, site: Site) -> PerBin:
         """The wavelength at which each bin's dispersion holds."""
@@ -144,6 +174,7 @@ class Fiber(Element):
 
     def numbers(self, site: Site) -> dict[str, Any]:
         numbers = super().numbers(site)
+        numbers["loss_db_per_km"] = site.grid.sample(self.loss_curve(site))
         for key in ("max_total_pump_mw", "pump_power_step_mw"):
             numbers.pop(key, None)
         if self.pumps:
@@ -164,6 +195,20 @@ class Fiber(Element):
         return super().assigned(values)
 
     def shifted(self, site: Site, offsets: Mapping[str, np.ndarray]) -> Self:
+        """The pumps' loss moves in proportion to that of the bin nearest to each."""
+        fiber = self._shifted_dispersion(site, offsets)
+        if not (self.pumps and "loss_db_per_km" in offsets):
+            return fiber
+        bin_thz, pump_thz = site.grid.frequency_thz, self.setting_thz(site, _PUMP_POWER)
+        old, new = (each.numbers(site)["loss_db_per_km"] for each in (self, fiber))
+        at_pumps = self.loss_at_pumps(pump_thz, site) * np.interp(pump_thz, bin_thz, new / old)
+        if np.allclose(at_pumps, fiber.loss_at_pumps(pump_thz, site)):
+            return fiber
+        points = dict(zip(np.r_[pump_thz, bin_thz], np.r_[at_pumps, new].round(7), strict=True))
+        table = Table(frequency_thz=tuple(points), value=tuple(points.values()))
+        return fiber.replace(loss_db_per_km=table)
+
+    def _shifted_dispersion(self, site: Site, offsets: Mapping[str, np.ndarray]) -> Self:
         """Dispersion that now varies by channel becomes the table that gives the same β2."""
         if not np.ptp(offsets.get(_DISPERSION[0], 0)):
             return super().shifted(site, offsets)
@@ -218,6 +263,7 @@ class Fiber(Element):
                 f"{BREAKDOWN_SHARE:.0%} of a channel would turn into noise in this one span. "
                 f"Lower the launch, or the {'pumps' if pumped else 'gains before it'}."
             )
+        yield from self._review_loss(site)
         if span_places(site)[-1] != site.place:
             return
         fibers = span_fibers(site)
@@ -226,6 +272,15 @@ class Fiber(Element):
             yield from omissions(fibers, site.grid.on_channels(share).astype(float))
         if pumped:
             yield from _review_pumps(site, readings)
+
+    def _review_loss(self, site: Site) -> Iterator[Remark]:
+        level = self.pump_loss_db_per_km is None and not isinstance(self.loss_db_per_km, Table)
+        if self.pumps and level and not site.physics.whole_band:
+            yield Remark(
+                "give their pumps the channels' loss, as GNPy does. Real fiber loses about a "
+                "quarter more there, and gains less: state `pump_loss_db_per_km`.",
+                gathered=True,
+            )
 
 
 def _review_pumps(site: Site, readings: Readings) -> Iterator[Finding]:

@@ -24,11 +24,11 @@ _WALK_OFF_OCTAVES = 3.0
 
 def choose_method(runs: Sequence[Run], cells: Sequence[Cells], pumps: PumpPlan | None) -> Method:
     """Wide bands exchange more power, and uneven loss moves where along the span they do."""
-    *_, grid, physics = runs[0][0]
+    *_, grid, physics = site = runs[0][0]
     band_thz, bins = np.ptp(grid.frequency_thz), len(grid.frequency_thz)
     wide, steps = band_thz >= _NARROW_BAND_THZ, 0
     if physics.raman and not pumps:
-        uneven = any(np.ptp(grid.sample(f.loss_db_per_km)) for row in cells for f in row if f)
+        uneven = any(np.ptp(grid.sample(f.loss_curve(site))) for row in cells for f in row if f)
         steps = (8 if band_thz >= _TWO_BANDS_THZ else 4 if wide else 1) * (3 if uneven else 1)
 
     resolution = LEAST_CELLS

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from edfa_jax.units import to_linear
-from linkopt.elements.block import Numbers
+from linkopt.elements.block import Numbers, Site
 from linkopt.elements.fiber_sampling import Cells, sample_spans
 from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.forms import Probes
-from linkopt.physics.grid import FixedGrid, Grid
+from linkopt.physics.grid import Grid
 from linkopt.physics.pumping import Nodes, Pumps
 from linkopt.physics.raman_gain import SILICA, raman_gain
 from linkopt.physics.sections import Sections
@@ -34,8 +34,8 @@ class PumpPlan(NamedTuple):
     frequency_thz: Float[Array, "*runs pumps"]
     nearest: Int[Array, "*runs pumps"]
     """The bin whose lumped losses it has."""
-    excess_db_per_km: Float[Array, "*runs cells pumps"]
-    """The loss curve at the pump, less that at the nearest bin."""
+    loss_ratio: Float[Array, "*runs cells pumps"]
+    """The loss per km at the pump, over that at the nearest bin."""
     raman: Float[Array, "*runs cells pumps waves"]
     nodes: Nodes
     probes: Probes
@@ -52,7 +52,7 @@ class PumpPlan(NamedTuple):
     ) -> tuple[PerPump, PerPump, PerPump]:
         """One span's losses at the pumps, from those in the bins."""
         stated = numbers["pump_loss_db_per_km"][:, None]
-        followed = loss_db_per_km[:, self.nearest] + self.excess_db_per_km
+        followed = loss_db_per_km[:, self.nearest] * self.loss_ratio
         along = backend(numbers).where(stated > 0, stated, followed)
         return along, entry_db[:, self.nearest], exit_db[:, self.nearest]
 
@@ -69,15 +69,16 @@ class PumpPlan(NamedTuple):
         )
 
 
-def plan_pumps(spans: Sequence[Cells], pieces: int, grid: FixedGrid) -> PumpPlan:
-    """The plans of all spans, stacked."""
+def plan_pumps(spans: Sequence[Cells], pieces: int, site: Site) -> PumpPlan:
+    """The plans of all spans, stacked. `site` is any of their link's."""
     pumps = max(sum(len(fiber.pumps) for fiber in cells if fiber) for cells in spans)
-    pairs = zip(spans, sample_spans(spans, pieces, pumps, grid), strict=True)
-    plans = [_plan(cells, pumps, grid, *sampled) for cells, sampled in pairs]
+    pairs = zip(spans, sample_spans(spans, pieces, pumps, site.grid), strict=True)
+    plans = [_plan(cells, pumps, site, *sampled) for cells, sampled in pairs]
     return jax.tree.map(lambda *rows: np.stack(rows), *plans)
 
 
-def _plan(cells: Cells, size: int, grid: FixedGrid, nodes: Nodes, probes: Probes) -> PumpPlan:
+def _plan(cells: Cells, size: int, site: Site, nodes: Nodes, probes: Probes) -> PumpPlan:
+    grid = site.grid
     found = [
         (cell, index, pump.direction == "backward", pump.frequency_thz)
         for cell, fiber in enumerate(cells)
@@ -87,10 +88,12 @@ def _plan(cells: Cells, size: int, grid: FixedGrid, nodes: Nodes, probes: Probes
     cell, index, backward, pump_thz = map(np.array, zip(*padded, strict=True))
     nearest = abs(pump_thz[:, None] - grid.frequency_thz).argmin(1)
     wave_thz = np.r_[grid.frequency_thz, pump_thz]
-    excess = [
-        fiber.excess_loss(pump_thz, grid, nearest) if fiber else 0 * pump_thz for fiber in cells
-    ]
+    ratios = np.ones((len(cells), size))
+    for row, fiber in zip(ratios, cells, strict=True):
+        if fiber:
+            in_bins = grid.sample(fiber.loss_curve(site))[nearest]
+            row[:] = fiber.loss_at_pumps(pump_thz, site) / in_bins
     raman = [raman_gain(fiber.medium if fiber else SILICA, pump_thz, wave_thz) for fiber in cells]
     present = np.arange(size) < len(found)
-    by_cell = np.array(excess), np.array(raman)
+    by_cell = ratios, np.array(raman)
     return PumpPlan(present, cell, index, backward, pump_thz, nearest, *by_cell, nodes, probes)

@@ -143,7 +143,7 @@ class Span(Block):
         if physics.nonlinear and physics.whole_band:
             for run in runs:
                 check_dispersion([site for site in run if is_fiber(site.element)])
-        pumps = plan_pumps(cells, pieces, grid) if cls.kind(runs[0]) else None
+        pumps = plan_pumps(cells, pieces, runs[0][0]) if cls.kind(runs[0]) else None
         media = list(dict.fromkeys(fiber.medium for fiber in fibers if physics.raman))
         raman = np.stack([raman_matrix(each, grid) for each in media]) if media else None
         medium = None

@@ -62,14 +62,17 @@ def pump_operational(fiber: Fiber, load: Load, con_out_db: Any) -> dict[str, Any
 
 def _loss_coefficient(fiber: Fiber, load: Load) -> Any:
     """A table reaches over all frequencies, since GNPy also looks outside the channels."""
-    loss, at_pumps = fiber.loss_db_per_km, fiber.pump_loss_db_per_km
-    if isinstance(loss, float) and at_pumps is None:
+    site, pump_thz = load.link.sites[0], np.array([pump.frequency_thz for pump in fiber.pumps])
+    loss, at_pumps = fiber.loss_curve(site), fiber.loss_at_pumps(pump_thz, site).round(6)
+    if fiber.pump_loss_db_per_km is not None:
+        at_pumps[:] = fiber.pump_loss_db_per_km
+    if isinstance(loss, float) and (at_pumps == loss).all():
         return loss
     known_thz = loss.points()[0] if isinstance(loss, Table) else load.link.frequency_thz
     known = (known_thz, sample(loss, known_thz))
     points_thz = np.union1d(known_thz, [LOWEST_THZ, HIGHEST_THZ, *load.frequency_thz[[0, -1]]])
     table = dict(zip(points_thz.tolist(), np.interp(points_thz, *known).tolist(), strict=True))
-    table |= {pump.frequency_thz: at_pumps for pump in fiber.pumps if at_pumps}
+    table |= dict(zip(pump_thz.tolist(), at_pumps.tolist(), strict=True))
     frequency_thz, values = zip(*sorted(table.items()), strict=True)
     return {"frequency": [round(thz * 1e12) for thz in frequency_thz], "value": values}
 

@@ -111,7 +111,9 @@ def test_a_second_order_pump_may_be_raised_through_parameters():
 
 def test_one_undepleted_pump_gives_the_textbook_gain_and_noise_figure():
     """At the gain peak, 13 THz below the pump, as GNPy's profile of standard fiber states it."""
-    (span,) = linkopt.evaluate(pumped(300, 0, 0, launch_dbm=-40)).pumped_spans
+    (span,) = linkopt.evaluate(
+        pumped(300, 0, 0, launch_dbm=-40, pump_loss_db_per_km=0.2)
+    ).pumped_spans
     area_m2 = np.mean([1e-12 / (1 / 83 + np.log(f / 193.4145) / 55.418) for f in (187, 200)])
     gain_per_km = 3.313e-14 * 200 / 206.185 / area_m2 * 300 * 10**-0.05
     alpha, z = 0.2 / 4.3429, np.linspace(0, 80, 4001)
@@ -169,7 +171,8 @@ def test_a_solve_that_does_not_settle_is_never_a_number():
 def test_a_pump_past_its_stokes_threshold_is_refused_unless_seeded():
     def link(seed_mw):
         pumps = [Pump(frequency_thz=206, power_mw=seed_mw), Pump(frequency_thz=219, power_mw=2200)]
-        return Link(Channels(frequency_thz=[187, 188]), [Fiber(length_km=200, pumps=pumps)])
+        fiber = Fiber(length_km=200, pumps=pumps, pump_loss_db_per_km=0.2)
+        return Link(Channels(frequency_thz=[187, 188]), [fiber])
 
     with pytest.raises(InputError, match=r"element 1 .*219 THz would drain"):
         linkopt.evaluate(link(0))
