@@ -130,6 +130,28 @@ def fleet_rows(folder, seed):
         yield words, np.mean(errors_db)
 
 
+def other_make_rows(folder, seed, draws=8):
+    """A model adapted to an amplifier of another make, beside training on those spectra anew."""
+    random, fixed = np.random.default_rng(seed), read_lumentum(folder)[1]
+    booster = fixed[fixed.unit == "rdm1-co1-booster"]
+    simulated = edfa_jax.simulate(edfa_jax.Bench(1, two_stage=True, seed=seed), 60, seed=seed)
+    pairs = {
+        "Lumentum to a simulated unit": (edfa_jax.load("lumentum-roadm20"), simulated),
+        "A simulated make to a Lumentum booster": (edfa_jax.train(simulated), booster),
+    }
+    for words, (model, data) in pairs.items():
+        full = np.flatnonzero(data.lit.sum(1) >= FULL_LOAD)
+        for count in (1, 3):
+            figures = []
+            for _ in range(draws):
+                given = np.isin(np.arange(len(data)), random.choice(full, count, replace=False))
+                adapted = edfa_jax.evaluate(edfa_jax.adapt(model, data[given]), data[~given])
+                anew = edfa_jax.evaluate(edfa_jax.train(data[given]), data[~given])
+                figures.append((adapted.mae_db, adapted.coverage_90, anew.mae_db))
+            names = f"{words}, {count} spectra: MAE, dB", INSIDE, "  trained anew"
+            yield from zip(names, np.mean(figures, 0), strict=True)
+
+
 def mode_rows(folder, _):
     yield "Constant pump, leaving one spectrum out: MAE, dB", pump_mae_db(folder)
     yield "A setpoint above the readings, simulated: MAE, dB", setpoint_mae_db(folder)
@@ -151,12 +173,13 @@ PARTS = {
     "lumentum": lumentum_rows,
     "modes": mode_rows,
     "fleet": fleet_rows,
+    "makes": other_make_rows,
     "protocol": protocol_rows,
 }
 
 
 def main(*parts: str, data: Path = PUBLIC_DATA, seed: int = 0):
-    """Print the figures of some of dtu, lumentum, modes, fleet and protocol, or of all."""
+    """Print the figures of some of dtu, lumentum, modes, fleet, makes and protocol, or of all."""
     warnings.simplefilter("ignore", InputWarning)
     for part in parts or PARTS:
         cells = [(name, f"{figure:.4f}") for name, figure in PARTS[part](data, seed)]

@@ -74,7 +74,7 @@ def measure(seed=0, spectra=16_000):
     rows = descent.batches(len(training), paper.step_count(len(training)), paper.BATCH, random)
     params = jax.device_get(paper.initial_params(83, seed))
     torch_s, theirs = torch_descend(params, examples.arrays, rows)
-    ours_s, ours = timed(lambda: paper.descend(params, examples, rows, lambda *_: None))
+    ours_s, ours = timed(lambda: paper.descend(params, examples, rows, lambda *_: None)[0])
 
     def held_out_db2(params):
         layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")

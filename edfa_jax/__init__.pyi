@@ -18,6 +18,7 @@ from .simulator.bench import simulate as simulate
 from .splits import folds as folds
 from .workflows.adaptation import adapt as adapt
 from .workflows.evaluation import evaluate as evaluate
+from .workflows.learning_curve import learning_curve as learning_curve
 from .workflows.planning import plan as plan
 from .workflows.prediction import predict as predict
 from .workflows.training import train as train

@@ -1,4 +1,4 @@
-"""Figures of evaluations and comparisons. Each takes axes, or makes some, and returns them."""
+"""Figures of models and comparisons. Each takes axes, or makes some, and returns them."""
 
 from typing import Any
 
@@ -9,11 +9,12 @@ from matplotlib.ticker import MaxNLocator
 
 from edfa_jax.comparison import TESTS, Comparison
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.models.base import Z90
+from edfa_jax.models.base import Z90, GainModel
 from edfa_jax.reporting.canvas import prepare
 from edfa_jax.reporting.page import literal
 from edfa_jax.reporting.wording import span
 from edfa_jax.workflows.evaluation import Evaluation
+from edfa_jax.workflows.learning_curve import LearningCurve
 
 MATRIX_UNITS = 32
 _MSE = "MSE, dB²"
@@ -59,6 +60,41 @@ def plot_error(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
     axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.legend(frameon=False)
     return axes
+
+
+def plot_learning_curve(curve: LearningCurve, axes: Axes | None = None) -> Axes:
+    """The held-out MAE of the gain and of the noise figure, against the records learned from."""
+    axes = prepare(axes, "Records learned from", "Held-out MAE, dB")
+    for label, scores in (("gain", curve.gain), ("noise figure", curve.noise_figure)):
+        if any(scores):
+            mae_db = [score.mae_db if score else np.nan for score in scores]
+            axes.semilogx(curve.records, mae_db, "o-", label=label)
+    axes.set_xticks(curve.records, map(str, curve.records))
+    axes.minorticks_off()
+    axes.set_ylim(0)
+    return _legend(axes)
+
+
+def plot_held_out_error(curve: LearningCurve, axes: Axes | None = None) -> Axes:
+    """The root-mean-square error per channel of the last model on a learning curve."""
+    axes = prepare(axes, "Frequency, THz", "Held-out RMS error, dB")
+    errors_db = {"gain": curve.gain_error_db, "noise figure": curve.noise_figure_error_db}
+    for label, error_db in errors_db.items():
+        if error_db is not None:
+            rms_db = np.sqrt(_mean(np.nansum(error_db**2, 0), np.isfinite(error_db).sum(0)))
+            axes.plot(curve.held_out.frequency_thz, rms_db, ".-", markersize=3, label=label)
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+    return _legend(axes)
+
+
+def plot_descent(model: GainModel, axes: Axes | None = None) -> Axes:
+    """A network's MSE of the gain against the steps of its training."""
+    axes = prepare(axes, "Step", _MSE)
+    curves = dict(model.info.descent)
+    steps = curves.pop("step", ())
+    for name, mse_db2 in curves.items():
+        axes.loglog(steps, mse_db2, label=name.replace("_", " "))
+    return _legend(axes)
 
 
 def plot_summary(comparison: Comparison, axes: Axes | None = None) -> Axes:

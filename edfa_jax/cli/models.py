@@ -1,10 +1,12 @@
 """`edfa train`, `adapt`, `predict` and `models`: making models and using them."""
 
+from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edfa_jax import terminal
+from edfa_jax.errors import InputError
 from edfa_jax.models import registry
 from edfa_jax.terminal import JsonFlag, OptionalOutput, Output
 
@@ -17,6 +19,7 @@ def train(
     /,
     *,
     output: OptionalOutput = None,
+    report: Path | None = None,
     architecture: str = registry.DEFAULT,
     seed: int = 0,
     width: int | None = None,
@@ -33,6 +36,8 @@ def train(
         Tables (CSV or xlsx), COSMOS JSON, DTU CSV, or folders of them.
     output
         The model file to write. The default is model.safetensors, numbered if that exists.
+    report
+        Also write this HTML page, with the learning curve and the held-out errors by frequency.
     architecture
         `physics`; `mlp`, a Flax network that assumes little about the amplifier; or `paper`, the
         published 85-256-128-83 network, for comparison.
@@ -54,7 +59,9 @@ def train(
     names = chain(["model"], (f"model-{number}" for number in count(2)))
     paths = (Path(f"{name}.safetensors") for name in names)
     output = output or next(path for path in paths if not path.exists())
-    refuse_overwrite([output], list_files(files))
+    refuse_overwrite(filter(None, [output, report]), list_files(files))
+    if report and report.resolve() == output.resolve():
+        raise InputError(f"{report}: this is the model's file too. Give the report another name.")
     stated = {"width": width, "depth": depth, "steps": steps, "rate": rate}
     options = {name: value for name, value in stated.items() if value is not None}
     data = read_measurements(files)
@@ -62,7 +69,20 @@ def train(
         model = training.train(
             data, seed=seed, architecture=architecture, progress=progress, **options
         )
-    _save(model, output, model.info.provenance, json)
+    model.save(output)
+    if report:
+        from edfa_jax.files.output import write_file
+        from edfa_jax.reporting.report import training_html
+        from edfa_jax.workflows.learning_curve import NothingHeldOut, learning_curve
+
+        curve = None
+        with terminal.progress_bar("Learning curve") as progress, suppress(NothingHeldOut):
+            curve = learning_curve(
+                data, seed=seed, architecture=architecture, progress=progress, **options
+            )
+        sources = {"Measurements": ", ".join(file.resolve().name for file in files)}
+        write_file(report, training_html(model, curve, {"Model": output.name, **sources}))
+    _describe(model, output, model.info.provenance, json)
 
 
 def adapt(
@@ -86,7 +106,7 @@ def adapt(
     output
         The model file to write. The other units answer in it as before.
     unit
-        The unit of records that name none. The default is the model's only unit.
+        The unit of records that name none: a new name adds a unit, and a known one refreshes it.
     seed
         The same seed gives the same file.
     """
@@ -98,11 +118,12 @@ def adapt(
     refuse_overwrite([output], [storage.locate(model), *list_files(files)])
     original = storage.load(model)
     adapted = adaptation.adapt(original, read_measurements(files), unit=unit, seed=seed)
+    adapted.save(output)
     learned = adapted.info.provenance["adapted"][-1]
     if not json:
         for name in learned["records"]:
             print(f"{'Refreshed' if name in original.info.units else 'Added'} {name}.")
-    _save(adapted, output, learned, json)
+    _describe(adapted, output, learned, json)
 
 
 def predict(model: str, files: list[Path], /, *, output: Output, json: JsonFlag = False) -> None:
@@ -150,10 +171,9 @@ def models(*names: str, json: JsonFlag = False) -> None:
         print(name, *notes, *wording.model_lines(info), sep="\n  ")
 
 
-def _save(model: "GainModel", path: Path, learned: dict, json: bool) -> None:
+def _describe(model: "GainModel", path: Path, learned: dict, json: bool) -> None:
     from edfa_jax.reporting import wording
 
-    model.save(path)
     used = sum(learned["records"].values())
     if json:
         counts = {"records": used, "left_out": learned["left_out"]}

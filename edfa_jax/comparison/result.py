@@ -48,6 +48,8 @@ class Trial(NamedTuple):
     """The sum of error² per channel."""
     example_dbm: Float[np.ndarray, " channels"]
     """The prediction for the first of the records with the most readings."""
+    noise_figure_sums: Float[np.ndarray, "rows 2"]
+    """The noise figures that were both read and predicted, and the sum of their |error|."""
 
 
 class Errors(NamedTuple):
@@ -129,6 +131,16 @@ class Comparison:
             for name, tests in self.intervals.items()
         }
 
+    @cached_property
+    def noise_figure(self) -> dict[str, dict[str, Interval]]:
+        """The noise figure's MAE in dB, by architecture and test, where it was read and learned."""
+        found: dict[str, dict[str, Interval]] = defaultdict(dict)
+        for name, test in self._means:
+            (mean,) = self._by_record(self.select(name, test), "noise_figure_sums")
+            if mean.counts.any():
+                found[name][test] = mean_interval(mean, (self.loading, self.fold))
+        return dict(found)
+
     def difference(self, first: Choice, second: Choice) -> Difference:
         """Compare any two choices, such as `("mlp", "fleet")`, record by record."""
         one, other = (self._means[choice][1] for choice in (first, second))
@@ -185,6 +197,9 @@ class Comparison:
             "results": by_choice(self.table, Errors._asdict),
             "confidence": CONFIDENCE,
             "intervals": by_choice(self.intervals, lambda row: {k: x[1:] for k, x in row.items()}),
+            "noise_figure": by_choice(
+                self.noise_figure, lambda mae: {"mae_db": mae.value, "interval": mae[1:]}
+            ),
             "winner": self.winner,
             "leaders": self.leaders,
             "differences": [
@@ -212,17 +227,21 @@ class Comparison:
 
     @cached_property
     def _means(self) -> dict[Choice, list[Mean]]:
-        """Each of `Errors` by record. A record that several models were tried on counts once."""
-        found = {}
-        for choice in ((name, test) for name in self.architectures for test in TESTS):
-            if trials := self.select(*choice):
-                sums, tries = np.zeros((len(self.test_data), 4)), np.zeros(len(self.test_data))
-                for trial in trials:
-                    sums[trial.rows] += trial.sums
-                    tries[trial.rows] += 1
-                counts, *errors = sums.T / np.maximum(tries, 1)
-                found[choice] = [Mean(error, counts) for error in errors]
-        return found
+        """Each of `Errors` by record."""
+        choices = ((name, test) for name in self.architectures for test in TESTS)
+        selected = {choice: self.select(*choice) for choice in choices}
+        return {choice: self._by_record(own, "sums") for choice, own in selected.items() if own}
+
+    def _by_record(self, trials: list[Trial], field: str) -> list[Mean]:
+        """The means of a field whose first column counts readings. A record that several models
+        were tried on counts once."""
+        sums = np.zeros((len(self.test_data), getattr(trials[0], field).shape[1]))
+        tries = np.zeros(len(self.test_data))
+        for trial in trials:
+            sums[trial.rows] += getattr(trial, field)
+            tries[trial.rows] += 1
+        counts, *errors = sums.T / np.maximum(tries, 1)
+        return [Mean(error, counts) for error in errors]
 
 
 def _matrix_order(trial: Trial) -> tuple[int, str, str]:

@@ -60,7 +60,7 @@ def compare(
     _check_size([data] if test is None else [data, test])
     split = split_records(data, test, folds, seed)
     sound = split.screening.sound
-    data = replace(sound.channels(sound.lit.any(0)), noise_figure_db=None)
+    data = sound.channels(sound.lit.any(0))
     layout = lay_out(data, split.fold)
     notes = (*split.notes, *_unscored(data, layout))
     for note in notes:
@@ -172,7 +172,7 @@ def _link_costs(
             for test, modeled in choices.items():
                 launches[name][test] += [(chain, *line.flatten(chain, modeled))] * times
 
-    model = trainer.fit(reference, trainer.data)
+    model = trainer.fit(reference, replace(trainer.data, noise_figure_db=None))
     truth = {unit: Stage.of(model, unit, line.frequency_thz) for unit in set().union(*every)}
     table = {
         name: {test: line.cost(tests[test], truth) for test in TESTS if test in tests}

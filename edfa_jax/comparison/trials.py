@@ -103,12 +103,17 @@ class Trainer:
         """One model on the test records of some units, asked all at once."""
         rows = {unit: own for unit in units if len(own := _among(job.fold.test[unit], known))}
         if rows:
-            gain_db = model.read_gain_db(self.data[np.concatenate([*rows.values()])], name)
-            parts = np.split(gain_db, np.cumsum([*map(len, rows.values())])[:-1])
-            for (unit, own), part in zip(rows.items(), parts, strict=True):
-                yield self._trial(job, unit, own, part)
+            data = self.data[np.concatenate([*rows.values()])]
+            gain_db = model.read_gain_db(data, name)
+            figure_error_db = model.noise_figure_error_db(data, name)
+            ends = np.cumsum([*map(len, rows.values())])
+            for (unit, own), end in zip(rows.items(), ends, strict=True):
+                part = slice(end - len(own), end)
+                yield self._trial(job, unit, own, gain_db[part], figure_error_db[part])
 
-    def _trial(self, job: Job, unit: str, rows: Rows, gain_db: np.ndarray) -> Trial:
+    def _trial(
+        self, job: Job, unit: str, rows: Rows, gain_db: np.ndarray, figure_error_db: np.ndarray
+    ) -> Trial:
         data = self.data[rows]
         output_dbm = data.input_dbm + gain_db
         if not np.isfinite(output_dbm[data.measured]).all():
@@ -121,7 +126,9 @@ class Trainer:
         sums = np.nansum([data.measured, np.abs(error_db), error_db**2, normalized_db**2], axis=2).T
         source = job.learns[0] if job.kind == "intra" else job.kind
         test = "inter" if job.kind == "intra" and unit != source else job.kind
-        figures = sums, np.nansum(error_db**2, axis=0), output_dbm[data.fullest].copy()
+        figure_sums = np.nansum([np.isfinite(figure_error_db), np.abs(figure_error_db)], axis=2).T
+        example_dbm = output_dbm[data.fullest].copy()
+        figures = sums, np.nansum(error_db**2, axis=0), example_dbm, figure_sums
         return Trial(job.architecture, test, source, unit, unit in job.fold.scored, rows, *figures)
 
 

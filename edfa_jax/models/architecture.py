@@ -23,7 +23,7 @@ class Architecture(ABC):
     """Whether each unit has terms of its own."""
     learns_noise_figure: ClassVar[bool] = True
     validate: bool = field(default=True, repr=False, kw_only=True)
-    """If not, only the gain is wanted: a fit may skip its held-out error and its intervals."""
+    """If not, a fit may skip its held-out error and its intervals."""
     memo: dict[str, Any] | None = field(default=None, repr=False, kw_only=True, compare=False)
     """Where given, fits of any architecture to the same records and seed share their work in it."""
 

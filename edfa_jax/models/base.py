@@ -108,6 +108,10 @@ class Make(ABC):
             raise InputError("the make has no weights to change.")
         return self
 
+    def make_of(self, unit: str | None) -> "Make":
+        """The make that answers for a unit: this one, unless `adapt` found the unit of another."""
+        return self
+
     def module(self, frequency_thz: ArrayLike) -> "GainModule":
         """The make as a Flax module: `apply({"params": make.params}, drive, unit)` is its gain."""
         from edfa_jax.models.module import GainModule
@@ -186,9 +190,16 @@ class GainModel(Make):
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
         """What the bench's instruments would read for these inputs and settings on one unit."""
 
+    def make_of(self, unit: str | None) -> "GainModel":
+        return self
+
     def read_gain_db(self, data: Measurements, unit: str | None) -> np.ndarray:
         """The gain of `estimate` alone. A model may have a quicker way to it."""
         return self.estimate(data, unit).gain_db
+
+    def noise_figure_error_db(self, data: Measurements, unit: str | None) -> np.ndarray:
+        """Its noise figure less the one read, with NaN where either is missing."""
+        return np.full(data.lit.shape, np.nan, np.float32)
 
     def strangeness(self, data: Measurements) -> np.ndarray:
         """Per record, how far its input lies from the shapes that the model knows: up to 1."""

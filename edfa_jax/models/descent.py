@@ -15,9 +15,14 @@ BLOCK_STEPS = 500
 """Steps per compiled call. No Python runs between them."""
 _LEAST_ROOM = 1024
 
-Loss = Callable[[PyTree, PyTree], jax.Array]
-"""From weights and a batch of examples to a number. It is a pytree itself, such as a
-`jax.tree_util.Partial`, so that fits of one shape share one compiled program."""
+_CURVE_POINTS = 50
+
+Loss = Callable[[PyTree, PyTree], tuple[jax.Array, jax.Array]]
+"""From weights and a batch of examples to the loss, and to an array (2, 2): the summed squared
+error in dB² and the number of readings, of the training records and of the held-out ones.
+
+It is a pytree itself, such as a `jax.tree_util.Partial`, so that fits of one shape share one
+compiled program."""
 
 
 def key(seed: int) -> jax.Array:
@@ -44,21 +49,36 @@ def descend(
     rows: Int[np.ndarray, "steps size"],
     rate: float,
     progress: Progress,
-) -> PyTree:
-    """Take one step per batch of `rows`, which index the first axis of each of `examples`."""
-    steps = len(rows)
+) -> tuple[PyTree, dict[str, tuple[float, ...]]]:
+    """Take one step per batch of `rows`, which index the first axis of each of `examples`.
+
+    It returns the weights, and the errors along the way as `Info.descent` holds them.
+    """
+    steps, sums = len(rows), []
     state = jax.device_put((params, jax.jit(_adam(rate, 1).init)(params)))
     examples = jax.device_put(jax.tree.map(padded, examples))
     for start in range(0, steps, BLOCK_STEPS):
         block = rows[start : start + BLOCK_STEPS]
         filled = np.resize(block, (BLOCK_STEPS, rows.shape[1]))
-        state = _block(loss, state, examples, filled, len(block), rate, steps)
-        jax.block_until_ready(state)
+        state, block_sums = _block(loss, state, examples, filled, len(block), rate, steps)
+        sums.append(np.asarray(block_sums)[: len(block)])
         progress(start + len(block), steps)
     params = jax.device_get(state[0])
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
         raise InputError(f"training diverged at a rate of {rate:g}. Give a lower `rate`.")
-    return params
+    return params, _curve(np.concatenate(sums))
+
+
+def _curve(sums: np.ndarray) -> dict[str, tuple[float, ...]]:
+    """The MSE over stretches of steps, which are short at first, where it falls fastest."""
+    ends = np.unique(np.geomspace(1, len(sums), _CURVE_POINTS).round().astype(int))
+    stretches = np.add.reduceat(sums.astype(float), np.append(0, ends[:-1]))
+    curve = {"step": tuple(ends.tolist())}
+    for index, name in enumerate(("training", "held_out")):
+        squares_db2, readings = stretches[:, index].T
+        if readings.all():
+            curve[name] = tuple((squares_db2 / readings).round(7).tolist())
+    return curve
 
 
 def padded(leaf: np.ndarray) -> np.ndarray:
@@ -76,10 +96,11 @@ def _adam(rate: Any, steps: Any) -> optax.GradientTransformation:
 def _block(
     loss: Loss, state: Any, examples: PyTree, rows: jax.Array, count: int, rate: float, steps: int
 ) -> Any:
-    def step(index: jax.Array, state: Any) -> Any:
-        params, moments = state
-        gradient = jax.grad(loss)(params, jax.tree.map(lambda leaf: leaf[rows[index]], examples))
+    def step(index: jax.Array, carry: Any) -> Any:
+        (params, moments), sums = carry
+        batch = jax.tree.map(lambda leaf: leaf[rows[index]], examples)
+        gradient, batch_sums = jax.grad(loss, has_aux=True)(params, batch)
         updates, moments = _adam(rate, steps).update(gradient, moments)
-        return optax.apply_updates(params, updates), moments
+        return (optax.apply_updates(params, updates), moments), sums.at[index].set(batch_sums)
 
-    return jax.lax.fori_loop(0, count, step, state)
+    return jax.lax.fori_loop(0, count, step, (state, jax.numpy.zeros((len(rows), 2, 2))))

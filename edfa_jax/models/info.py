@@ -11,7 +11,7 @@ from edfa_jax.data.scores import Score
 from edfa_jax.models.pump import PumpLaw
 from edfa_jax.units import to_db, to_linear
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 UNIT_SLACK_DB = 0.5
 """A unit leans on its fleet once it is this much further from its own ranges than from theirs."""
 UNIT_SLACK_THZ = 0.25
@@ -114,16 +114,32 @@ class Info(Record):
     simulated: bool = False
     """Whether any of the training data was simulated."""
     held_out: dict[str, float] = {}
+    """The gain's error on held-out loadings, as the fields of a `Score`."""
+    noise_figure_held_out: dict[str, float] = {}
+    """The same for the noise figure."""
+    descent: dict[str, tuple[float, ...]] = {}
+    """For a network: its MSE in dB² on the `training` and `held_out` records, at each `step`."""
+    makes: tuple["Info", ...] = ()
+    """Where the units are of several makes: the description of each. The band, the ranges and
+    the errors here are then those of the first."""
+    make_index: dict[str, int] = {}
+    """Each unit's place in `makes`."""
     provenance: dict[str, Any] = {}
 
     @model_validator(mode="after")
     def _is_whole(self) -> "Info":
         if not (self.units and self.ranges and 0 < self.band_thz[0] < self.band_thz[1]):
             raise ValueError("it needs a unit, a control mode and a band")
-        if self.held_out and self.held_out.keys() != set(Score._fields):
-            raise ValueError(f"held_out needs {', '.join(Score._fields)}")
+        for errors in (self.held_out, self.noise_figure_held_out):
+            if errors and errors.keys() != set(Score._fields):
+                raise ValueError(f"a held-out error needs {', '.join(Score._fields)}")
         if "pump" in self.ranges and not (self.ranges["pump"].pump and self.pump_setting):
             raise ValueError("constant pump needs its setting and its range")
+        units_of = dict(enumerate(make.units for make in self.makes))
+        if self.makes and any(
+            u not in units_of.get(self.make_index.get(u, -1), ()) for u in self.units
+        ):
+            raise ValueError("each unit needs a make that holds it")
         return self
 
     @property

@@ -32,7 +32,7 @@ class GainModule(nn.Module):
         return response.noise_figure_db(terms, drive)
 
     def _parts(self, unit: str | None) -> tuple[Any, Any]:
-        make = self.make.with_params(nn.FrozenDict(self.weights).unfreeze())
+        make = self.make.with_params(nn.FrozenDict(self.weights).unfreeze()).make_of(unit)
         grid_thz = np.array(self.frequency_thz)
         terms = jax.tree.map(lambda leaf: leaf[0], make.terms(grid_thz, [unit]))
         return make.response(grid_thz), terms

@@ -12,6 +12,7 @@ from edfa_jax.files.output import PathLike
 from edfa_jax.models import registry
 from edfa_jax.models.base import METADATA_KEY, GainModel
 from edfa_jax.models.info import FORMAT_VERSION, Info
+from edfa_jax.models.mixed import MixedModel
 
 BUNDLED_FOLDER = Path(__file__).parents[1] / "bundled"
 MAX_BYTES = 256 * 2**20
@@ -77,12 +78,13 @@ def load(model: PathLike) -> GainModel:
     try:
         arrays = architecture.migrate(info.format_version, arrays)
         current = info.model_copy(update={"format_version": FORMAT_VERSION})
-        opened = architecture.open(current, arrays)
+        opened = MixedModel(current, arrays) if info.makes else architecture.open(current, arrays)
+        shapes = opened.shapes()
     except InputError as error:
         raise refusal(error) from None
     except (KeyError, ValueError):
         raise refusal("an array is missing or damaged") from None
-    for name, shape in opened.shapes().items():
+    for name, shape in shapes.items():
         if name not in arrays or arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
             raise refusal(f"its array `{name}` is missing or damaged")
     return opened

@@ -1,5 +1,6 @@
 """The files of a comparison: its figures for print, its numbers, and a page that shows both."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -95,9 +96,12 @@ def _html(comparison: Comparison, pngs: dict[str, bytes], provenance: dict[str, 
 
 def _rows(comparison: Comparison) -> Iterator[list[str]]:
     ends = ("", "_low", "_high")
-    yield ["architecture", "test", *(field + end for field in Errors._fields for end in ends)]
+    fields = [*Errors._fields, *["noise_figure_mae_db"] * bool(comparison.noise_figure)]
+    yield ["architecture", "test", *(field + end for field in fields for end in ends)]
     for name, tests in comparison.intervals.items():
         for test, figures in tests.items():
-            numbers = (number for figure in figures.values() for number in figure)
+            numbers = [number for figure in figures.values() for number in figure]
+            if comparison.noise_figure:
+                numbers += comparison.noise_figure.get(name, {}).get(test, [math.nan] * len(ends))
             cells = ("" if number != number else f"{number:.6g}" for number in numbers)
             yield [spreadsheet_text(name), test, *cells]

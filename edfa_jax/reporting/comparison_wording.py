@@ -60,11 +60,17 @@ def matrix_table(comparison: Comparison, architecture: str) -> Rows:
 
 def _error_table(comparison: Comparison) -> Rows:
     header = ["architecture", "test", "MAE, dB", "MSE, dB²", "MSE below peak, dB²"]
-    return header, [
+    rows = [
         [name, test, *map(_cell, figures.values())]
         for name, tests in comparison.intervals.items()
         for test, figures in tests.items()
     ]
+    if comparison.noise_figure:
+        header.append("noise figure MAE, dB")
+        for row in rows:
+            mae_db = comparison.noise_figure.get(row[0], {}).get(row[1])
+            row.append(_cell(mae_db, 3) if mae_db else "")
+    return header, rows
 
 
 def _difference_table(comparison: Comparison) -> Rows:

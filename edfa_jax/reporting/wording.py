@@ -1,6 +1,6 @@
 """Models and evaluations in words and tables, for the terminal and for pages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from edfa_jax.data.scores import Score
@@ -16,11 +16,20 @@ _SCORES = ["MAE, dB", "MSE, dB²", "95th percentile, dB", "maximum, dB"]
 
 def model_lines(info: "Info") -> list[str]:
     """What a model covers, and how well it did on records held out of its training."""
+    if not info.makes:
+        return _make_lines(info, info.units)
+    lines = [f"It holds {len(info.makes)} makes."]
+    for index, make in enumerate(info.makes):
+        lines += _make_lines(make, [unit for unit in info.units if info.make_index[unit] == index])
+    return lines
+
+
+def _make_lines(info: "Info", units: Sequence[str]) -> list[str]:
     low_thz, high_thz = info.band_thz
     lines = [
-        f"{info.architecture.capitalize()} model of {len(info.units)} unit(s), from {low_thz:.3f} "
+        f"{info.architecture.capitalize()} model of {len(units)} unit(s), from {low_thz:.3f} "
         f"to {high_thz:.3f} THz{', with noise figures' * info.has_noise_figure}.",
-        f"Units: {', '.join(info.units)}.",
+        f"Units: {', '.join(units)}.",
     ]
     for mode, ranges in info.ranges.items():
         pump = f"`{info.pump_setting}` {span(ranges.pump)}, " if ranges.pump else ""
@@ -41,23 +50,31 @@ def model_lines(info: "Info") -> list[str]:
     lines += [f"Caution, {caution}" for caution in info.provenance.get("cautions", [])]
     if not info.held_out:
         return [*lines, "No held-out error: all records share one loading."]
-    figures = ", ".join(
-        f"{name.partition(',')[0]} {cell} {name.partition(', ')[2]}"
-        for name, cell in zip(_SCORES, _cells(Score(**info.held_out)), strict=True)
-    )
     origin = "simulated" if info.simulated else "measured"
-    return [*lines, f"On held-out loadings ({origin} data): {figures}."]
+    lines.append(f"On held-out loadings ({origin} data): {_in_words(info.held_out)}.")
+    if info.noise_figure_held_out:
+        lines.append(f"The noise figure on those: {_in_words(info.noise_figure_held_out)}.")
+    return lines
+
+
+def _in_words(errors: dict[str, float]) -> str:
+    return ", ".join(
+        f"{name.partition(',')[0]} {cell} {name.partition(', ')[2]}"
+        for name, cell in zip(_SCORES, _cells(Score(**errors)), strict=True)
+    )
 
 
 def evaluation_verdict(evaluation: "Evaluation") -> str:
     data = evaluation.screening.sound
     share = evaluation.training_share
     seen = f", {max(share, 0.01):.0%} of them training data," if share else ""
+    figure = evaluation.noise_figure
+    noise = f" Its noise figure is off by {figure.mae_db:.3f} dB on average." if figure else ""
     return (
         f"On {len(data)} {data.origin} records{seen} the model is off by "
         f"{evaluation.mae_db:.3f} dB on average, against "
         f"{evaluation.baselines['fixed_ripple'].mae_db:.3f} dB for a fixed ripple. "
-        f"Its 90% intervals hold {evaluation.coverage_90:.0%} of the readings."
+        f"Its 90% intervals hold {evaluation.coverage_90:.0%} of the readings.{noise}"
     )
 
 

@@ -1,19 +1,38 @@
 """Adding a unit to a model, or refreshing one, with the make and other units left as they are."""
 
+import warnings
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import fit_ripple_db
-from edfa_jax.errors import InputError
-from edfa_jax.models import registry, survey
+from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.models import mixed, registry, survey
 from edfa_jax.models.base import GainModel
 from edfa_jax.models.info import Coverage, Info
+from edfa_jax.models.physics.fitting.adaptation import same_make_log_odds
+from edfa_jax.models.physics.model import LoopModel
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.prediction import check_drives
-from edfa_jax.workflows.training import check_options, check_size, provenance, usable
+from edfa_jax.workflows.training import (
+    check_options,
+    check_size,
+    describe,
+    provenance,
+    train,
+    usable,
+)
 from edfa_jax.workflows.vetting import name_units
+
+_EVIDENCE_RECORDS = 32
+"""This many of a unit's records are ample to tell whether it is of a make."""
+_OTHER_MAKE = (
+    "the readings of `{}` do not fit the model's make, so the unit was learned as another make, "
+    "from its {} record(s) alone. Its intervals are wide at other settings and loads. To narrow "
+    "them, measure there too, and adapt with all of its spectra."
+)
 
 
 def adapt(
@@ -21,8 +40,22 @@ def adapt(
 ) -> GainModel:
     """Learn each unit in the measurements, from as little as one spectrum.
 
-    A new unit starts from its make. A known one starts from what the model knew of it.
-    Records that name no unit are of `unit`, or else of the model's only one.
+    A new unit starts from its make, and a known one from what the model knew of it. A unit whose
+    readings are likelier under erbium's generic prior is of another make. It is then learned from
+    that prior, as `train` would, with an `InputWarning`. Units that the records do not name answer
+    as before.
+
+    Args:
+        model: A `physics` or `mlp` model. It is not changed.
+        data: Records in the model's band and control modes.
+        unit: The name of the unit, for records that name none.
+        seed: The same seed gives the same model.
+
+    Returns:
+        A new model, with any new units after the known ones.
+
+    Raises:
+        InputError: If a record names no unit, or lies outside the model's band or modes.
     """
     if not registry.find(model.info.architecture).knows_units:
         raise InputError(
@@ -33,15 +66,57 @@ def adapt(
     screening = usable(name_units(data, model.info.units, unit))
     data = screening.sound.channels(screening.sound.lit.any(0))
     check_drives(model, data)
+    check_size(len({*model.info.units, *data.units}), data)
+    makes, make_index = mixed.split(model)
+    for name, rows in data.by_unit().items():
+        own = data[rows].channels(data.lit[rows].any(0))
+        index = make_index[name] = _likeliest_make(makes, own)
+        if index < len(makes):
+            _warn_of_unused_noise_figures(makes[index], own)
+            makes[index] = refit(makes[index], own, seed)
+        else:
+            warnings.warn(_OTHER_MAKE.format(name, len(own)), InputWarning, stacklevel=2)
+            makes.append(train(own, seed=seed))
+    adapted = mixed.join(makes, make_index)
     history = [*model.info.provenance.get("adapted", []), {"seed": seed, **provenance(screening)}]
-    changes = {"provenance": model.info.provenance | {"adapted": history}}
-    return refit(replace(model, info=model.info.model_copy(update=changes)), data, seed)
+    changes = {"provenance": adapted.info.provenance | {"adapted": history}}
+    return replace(adapted, info=adapted.info.model_copy(update=changes))
+
+
+def _likeliest_make(makes: list[GainModel], data: Measurements) -> int:
+    """The place of the make that one unit's records are of, or the next free one if none fits."""
+    sample = data[:: len(data) // _EVIDENCE_RECORDS + 1]
+    alone = describe(sample, registry.DEFAULT, survey.measured_band_thz(sample))
+    with one_thread():
+        log_odds = [
+            same_make_log_odds(make, sample, alone) if _can_answer(make, data) else -np.inf
+            for make in makes
+        ]
+    return int(np.argmax([*log_odds, 0.0]))
+
+
+def _warn_of_unused_noise_figures(make: GainModel, data: Measurements) -> None:
+    read = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
+    if read and not make.info.has_noise_figure:
+        warnings.warn(
+            f"the noise figures of `{data.unit[0]}` are not used, since the model has none. To "
+            "learn them, train a new model.",
+            InputWarning,
+            stacklevel=3,
+        )
+
+
+def _can_answer(make: GainModel, data: Measurements) -> TypeGuard[LoopModel]:
+    try:
+        check_drives(make, data)
+    except InputError:
+        return False
+    return isinstance(make, LoopModel)
 
 
 def refit(model: GainModel, data: Measurements, seed: int) -> GainModel:
     """Learn the units of sound records in the architecture's way, and their baselines too."""
     units = tuple(dict.fromkeys((*model.info.units, *data.units)))
-    check_size(len(units), data)
     simulated = model.info.simulated or bool(data.simulated.any())
     changes = {"units": units, "simulated": simulated, "coverage": _coverage(model.info, data)}
     info = model.info.model_copy(update=changes)

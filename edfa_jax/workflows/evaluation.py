@@ -73,9 +73,10 @@ def evaluate(model: GainModel, data: Measurements) -> Evaluation:
     rows, known = data.by_unit(), known_units(model, data)
     ripple_db, offset_db = np.empty_like(error_db), np.zeros(len(data))
     for name, unit in known.items():
-        stored_db = model.arrays["baseline_ripple_db"]
-        own_db = stored_db.mean(0) if unit is None else stored_db[model.unit_index(unit)]
-        ripple_db[rows[name]] = np.interp(data.frequency_thz, model.info.frequency_thz, own_db)
+        make = model.make_of(unit)
+        stored_db = make.arrays["baseline_ripple_db"]
+        own_db = stored_db.mean(0) if unit is None else stored_db[make.unit_index(unit)]
+        ripple_db[rows[name]] = np.interp(data.frequency_thz, make.info.frequency_thz, own_db)
         offset_db[rows[name]] = model.info.covered(unit).setpoint_offset_db or 0
     noise_figure = None
     if data.noise_figure_db is not None and prediction.records.noise_figure_db is not None:

@@ -34,21 +34,28 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     A unit that the model does not know is answered as an unmeasured unit of the same make.
     """
     check_drives(model, data)
-    used = np.flatnonzero(data.lit.any(0))
     output_dbm, std_db = np.full((2, *data.lit.shape), np.nan, np.float32)
-    noise_figure_db = output_dbm.copy() if model.info.has_noise_figure else None
-    units = known_units(model, data)
-    notes = _notes(model.info, data, units) + _shape_notes(model, data) + _blind_notes(model, data)
+    units, makes = known_units(model, data), _by_make(model, data)
+    noise_figure_db = output_dbm.copy() if any(x.info.has_noise_figure for x in makes) else None
+    notes = []
+    for make, own in makes.items():
+        notes += _notes(make.info, own, units) + _shape_notes(make, own) + _blind_notes(make, own)
+    if strangers := [name for name, unit in units.items() if unit is None]:
+        notes.append(
+            f"the model has no unit {', '.join(strangers)}: answering for an unmeasured unit of "
+            f"the same make, with wider deviations. Its units: {', '.join(model.info.units)}."
+        )
     for name, rows in data.by_unit().items():
         rows = rows[data.lit[rows].any(1)]
         if not len(rows):
             continue
+        used = np.flatnonzero(data.lit[rows].any(0))
         part, cells = data[rows].channels(used), np.ix_(rows, used)
         estimate = model.estimate(part, units[name])
         dark = np.where(part.lit, np.float32(0), np.nan)
         output_dbm[cells] = part.input_dbm + estimate.gain_db + dark
         std_db[cells] = estimate.std_db + dark
-        if noise_figure_db is not None:
+        if noise_figure_db is not None and estimate.noise_figure_db is not None:
             noise_figure_db[cells] = estimate.noise_figure_db + dark
     if (lost := (data.lit & ~np.isfinite(output_dbm + std_db)).any(1)).any():
         raise InputError(
@@ -70,11 +77,6 @@ def _notes(info: Info, data: Measurements, units: dict[str, str | None]) -> list
         notes.append(
             f"{outside.sum()} record(s) lie outside the measured powers or settings, by up to "
             f"{excursion_db[worst]:.1f} dB ({data.source[worst]}). Their deviations are wider."
-        )
-    if strangers := [name for name, unit in units.items() if unit is None]:
-        notes.append(
-            f"the model has no unit {', '.join(strangers)}: answering for an unmeasured unit of "
-            f"the same make, with wider deviations. Its units: {', '.join(info.units)}."
         )
     leaning = np.zeros(len(data), bool)
     for name, rows in data.by_unit().items():
@@ -124,7 +126,23 @@ def known_units(model: GainModel, data: Measurements) -> dict[str, str | None]:
 def check_drives(model: GainModel, data: Measurements) -> None:
     """Raise where the model has no answer: outside its band, or in a mode that it never saw."""
     data.check_settings()
-    info, units, by_unit = model.info, known_units(model, data), data.by_unit()
+    units = known_units(model, data)
+    for make, own in _by_make(model, data).items():
+        _check_make(make, own, units)
+
+
+def _by_make(model: GainModel, data: Measurements) -> dict[GainModel, Measurements]:
+    """The records that each of a model's makes answers for."""
+    names: dict[GainModel, list[str]] = {}
+    for name, unit in known_units(model, data).items():
+        names.setdefault(model.make_of(unit), []).append(name)
+    if len(names) == 1:
+        return dict.fromkeys(names, data)
+    return {make: data[np.isin(data.unit, own)] for make, own in names.items()}
+
+
+def _check_make(model: GainModel, data: Measurements, units: dict[str, str | None]) -> None:
+    info, by_unit = model.info, data.by_unit()
     for name, rows in by_unit.items():
         outside = data.lit[rows] & (past(data.frequency_thz, info.band_of(units[name])) > 0)[None]
         if outside.any():

@@ -17,11 +17,12 @@ FAIR_MAE_DB = 0.2
 POOR_MAE_DB = 1.0
 """One above this always is. In between, it is poor at `POOR_RATIO` times the noise."""
 POOR_RATIO = 5.0
+POOR_NOISE_FIGURE_DB = 0.5
+"""A held-out error of the noise figure this large costs a line about as much margin."""
 
 
 def name_units(data: Measurements, units: Sequence[str], unit: str | None) -> Measurements:
-    """Give records that name no unit to `unit`, to the one that their file is named after, or to
-    the model's only one."""
+    """Give records that name no unit to `unit`, or else to the one that their file names."""
     if unit is not None:
         if stated := sorted(set(data.unit[data.named]) - {unit}):
             raise InputError(
@@ -31,15 +32,13 @@ def name_units(data: Measurements, units: Sequence[str], unit: str | None) -> Me
         data = replace(data, unit=np.full(len(data), unit, object), named=np.ones(len(data), bool))
     refuse_twin_names(data, units)
     nameless = ~data.named & ~np.isin(data.unit, units)
-    if not nameless.any():
-        return data
-    if len(units) > 1 or len(data.units) > 1:
+    if nameless.any():
         raise InputError(
             f"{data.source[nameless.argmax()]}: which unit is this? Name it with `--unit` or in a "
             f"`unit` column: a new name adds a unit, and a known one ({', '.join(units)}) "
             "refreshes it."
         )
-    return replace(data, unit=np.full(len(data), units[0], object))
+    return data
 
 
 def with_cautions(model: GainModel, data: Measurements) -> GainModel:
@@ -47,6 +46,11 @@ def with_cautions(model: GainModel, data: Measurements) -> GainModel:
     if not model.info.held_out:
         return model
     cautions = list(_cautions(model.info.held_out["mae_db"], data))
+    if (figure_db := model.info.noise_figure_held_out.get("mae_db", 0)) >= POOR_NOISE_FIGURE_DB:
+        cautions.append(
+            f"poor fit of the noise figure: its held-out error is {figure_db:.2f} dB. Measure it "
+            "at more gains and input powers."
+        )
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=3)
     provenance = model.info.provenance | ({"cautions": cautions} if cautions else {})

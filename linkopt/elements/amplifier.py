@@ -146,7 +146,8 @@ class Amplifier(Element):
         return figure if type(figure) is Table and figure.axis != "frequency_thz" else None
 
     def load_make(self) -> Make | None:
-        return makes.load_reference(self.model)
+        model = makes.load_reference(self.model)
+        return model and model.make_of(self.unit)
 
     def unit_of(self, make: Make) -> str | None:
         """The unit's name, or None for an unknown one."""

@@ -16,6 +16,7 @@ from edfa_jax.models.architecture import Architecture, Progress
 from edfa_jax.models.base import Info
 from edfa_jax.models.mlp import network
 from edfa_jax.models.mlp.model import NetworkModel, weight_shapes
+from edfa_jax.models.physics import migration
 
 LIMITS = {"width": (1, 512), "depth": (0, 8), "steps": (1, 200_000), "rate": (1e-6, 1)}
 _PROBE_CHANNELS = 7
@@ -55,6 +56,9 @@ class Network(Architecture):
         from edfa_jax.models.physics.fitting.adaptation import adapt_loop
 
         return adapt_loop(model, data, info, seed)
+
+    def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return migration.migrate(version, arrays)
 
     def open(self, info: Info, arrays: dict[str, np.ndarray]) -> NetworkModel:
         return NetworkModel(info, arrays, self.with_options(**info.options).build())

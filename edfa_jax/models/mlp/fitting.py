@@ -80,7 +80,7 @@ def fit_network(stages: Stages, module: nn.Module, steps: int, rate: float) -> N
     examples = jax.tree.map(_joined, *_examples(solver, first, check))
     start, loud, scales = first.best, first.noise, first.posterior.scales
     del first  # Its equations are large.
-    ensemble, embedding = _train(stages, module, examples, steps, rate)
+    ensemble, embedding, curve = _train(stages, module, examples, steps, rate)
     stages.readers = [unit_reader(stages.reader, ensemble, own) for own in embedding]
     fit = _fit_around(stages, solver, start, loud, scales)
     if check is not None and stages.validate:
@@ -91,7 +91,7 @@ def fit_network(stages: Stages, module: nn.Module, steps: int, rate: float) -> N
     info, arrays = stages.finish(fit, check, None)
     arrays |= traverse_util.flatten_dict({"network": ensemble.weights}, sep=".")
     arrays |= {"embedding": embedding, "center": ensemble.center, "sieve": ensemble.sieve}
-    return NetworkModel(info, arrays, module)
+    return NetworkModel(info.model_copy(update={"descent": curve}), arrays, module)
 
 
 def _fit_around(stages: Stages, first: Solver, start: Point, noise: Noise, scales: Scales) -> Fit:
@@ -152,7 +152,7 @@ def _through(shape_db: Any, total_db: Any, response: Any, pull: Any) -> Any:
 
 def _train(
     stages: Stages, module: nn.Module, examples: Examples, steps: int, rate: float
-) -> tuple[Ensemble, Float[np.ndarray, "units members size"]]:
+) -> tuple[Ensemble, Float[np.ndarray, "units members size"], dict[str, tuple[float, ...]]]:
     drives, units = examples.sensed.drive, len(stages.readers)
     variance, axes = np.linalg.eigh(np.cov(drives, rowvar=False, bias=True))
     sieve = (axes * variance / (variance + LEAST_SPREAD**2)) @ axes.T
@@ -163,10 +163,10 @@ def _train(
     start = _initialize(module, descent.key(stages.seed)), np.zeros(room, np.float32)
     rows = descent.batches(len(drives), steps, BATCH, stages.rng)
     loss = jax.tree_util.Partial(_loss, ensemble, np.float32(len(drives)))
-    weights, embedding = descent.descend(
+    (weights, embedding), curve = descent.descend(
         loss, start, examples, rows, rate, lambda *_: stages.tick()
     )
-    return replace(ensemble, weights=weights), embedding[:units]
+    return replace(ensemble, weights=weights), embedding[:units], curve
 
 
 @partial(jax.jit, static_argnums=0)
@@ -183,8 +183,8 @@ def _errors_db(
     return examples.goal_db - _through(shape_db, total_db[..., None], *loop)
 
 
-def _loss(ensemble: Ensemble, records: Any, params: Any, batch: Examples) -> jax.Array:
-    """Twice the negative log of the posterior, per record."""
+def _loss(ensemble: Ensemble, records: Any, params: Any, batch: Examples) -> tuple[jax.Array, ...]:
+    """Twice the negative log of the posterior, per record, and the sums of a `descent.Loss`."""
     weights, embedding = params
     error_db = _errors_db(replace(ensemble, weights=weights), embedding, batch)
     cost = _cost(error_db, batch.precision, batch.shared)
@@ -193,7 +193,11 @@ def _loss(ensemble: Ensemble, records: Any, params: Any, batch: Examples) -> jax
     left = ((unseen * cost).sum() + 1) / ((unseen * batch.linear_cost[:, None]).sum() + 1)
     hold = jax.lax.stop_gradient(left**_EASING).clip(_LEAST_HOLD, 1)
     squares = sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
-    return (batch.learns * cost).mean(0).sum() + hold * squares / (records * WEIGHT_SCALE**2)
+    loss = (batch.learns * cost).mean(0).sum() + hold * squares / (records * WEIGHT_SCALE**2)
+    read = batch.precision[:, None] > 0
+    figures = (read * error_db**2).sum(-1), read.sum(-1)
+    sums = [[(side * figure).sum() for figure in figures] for side in (batch.learns, unseen)]
+    return loss, jax.numpy.array(sums)
 
 
 def _cost(

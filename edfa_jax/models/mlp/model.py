@@ -82,8 +82,8 @@ class NetworkModel(LoopModel):
         }  # fmt: skip
 
     def response(self, frequency_thz: np.ndarray) -> NetworkResponse:
-        grid, reference, pump = self.loop(frequency_thz)
-        return NetworkResponse(grid, reference, pump, self._ensemble(basis(grid.position)))
+        loop = self.loop(frequency_thz)
+        return NetworkResponse(*loop, self._ensemble(basis(loop[0].position)))
 
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> UnitTerms:
         curves: Curves = super().terms(frequency_thz, units)

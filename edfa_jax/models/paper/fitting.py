@@ -76,7 +76,7 @@ def initial_params(channels: int, seed: int) -> Any:
 
 
 def descend(params: Any, examples: Examples, rows: np.ndarray, progress: Progress) -> Any:
-    """Run Adam over the batches."""
+    """Run Adam over the batches. It returns the weights, and the errors along the way."""
     loss = jax.tree_util.Partial(_loss)
     return descent.descend(loss, params, examples.arrays, rows, LEARNING_RATE, progress)
 
@@ -84,10 +84,11 @@ def descend(params: Any, examples: Examples, rows: np.ndarray, progress: Progres
 _initialize = jax.jit(PaperNetwork().init)
 
 
-def _loss(params: Any, batch: tuple[Any, ...]) -> jax.Array:
+def _loss(params: Any, batch: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
     inputs, targets_db, read = batch
     error_db = PaperNetwork().apply({"params": params}, inputs) - targets_db
-    return (read * error_db**2).sum() / read.sum()
+    squares_db2 = (read * error_db**2).sum()
+    return squares_db2 / read.sum(), jax.numpy.array([[squares_db2, read.sum()], [0, 0]])
 
 
 def fit_paper(
@@ -97,7 +98,7 @@ def fit_paper(
     rng, training = np.random.default_rng(seed), split(data, seed) | (not validate)
     examples, (records, channels) = Examples(data[training], info), data.lit[training].shape
     rows = descent.batches(records, step_count(records), BATCH, rng)
-    params = descend(initial_params(channels, seed), examples, rows, progress)
+    params, curve = descend(initial_params(channels, seed), examples, rows, progress)
     layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")
 
     checked = data[training if training.all() else ~training]
@@ -113,7 +114,7 @@ def fit_paper(
     layers["passed"], error_db = min(trials, key=lambda trial: np.nanmean(trial[1] ** 2))
     layers["errors_db"] = np.nan_to_num(rng.choice(error_db, ERROR_SAMPLES)).astype(np.float32)
     held_out = {} if training.all() else score._asdict()
-    return PaperModel(info.model_copy(update={"held_out": held_out}), layers)
+    return PaperModel(info.model_copy(update={"held_out": held_out, "descent": curve}), layers)
 
 
 def _errors_db(

@@ -5,7 +5,7 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.architecture import Architecture, Progress
 from edfa_jax.models.base import Info
-from edfa_jax.models.physics.migration import from_format_1
+from edfa_jax.models.physics import migration
 from edfa_jax.models.physics.model import PhysicsModel
 
 
@@ -24,7 +24,7 @@ class Physics(Architecture):
         return adapt_loop(model, data, info, seed)
 
     def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return from_format_1(arrays) if version == 1 else arrays
+        return migration.migrate(version, arrays)
 
     def open(self, info: Info, arrays: dict[str, np.ndarray]) -> PhysicsModel:
         return PhysicsModel(info, arrays)

@@ -15,6 +15,8 @@ ASE_BINS = 8
 HOLE_WIDTHS_THZ = (0.12, 0.4, 1.0)
 MOMENTS = 8
 SUMMARY_SIZE = MOMENTS + 5
+GAIN_STEP_DB, INPUT_STEP_DB = 5.0, 10.0
+"""The units of the features `gain` and `input`."""
 KNEE_DB = 0.15
 """How sharply the gain gives way at the pump's limit."""
 NO_LIMIT_DBM = 200.0
@@ -143,9 +145,9 @@ def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | No
     saturated = 1 - xp.exp(-droop / KNEE_DB)
     burning = output_mw / (output_mw + 10)
 
-    gain = (gain_db - reference.gain_db) / 5
+    gain = (gain_db - reference.gain_db) / GAIN_STEP_DB
     tilt = tilt_db - reference.tilt_db
-    level = (input_dbm - reference.input_dbm) / 10
+    level = (input_dbm - reference.input_dbm) / INPUT_STEP_DB
     output = xp.tanh((output_mw / to_linear(reference.input_dbm + reference.gain_db) - 1) / 2)
 
     def past(value: Any, low: Any, high: Any) -> Any:
@@ -167,7 +169,7 @@ def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | No
         "gain_squared": gain**2 / (1 + gain**2 / 9),
         **{f"hole_{k}": hole * burning for k, hole in enumerate(holes)},
         "weak_hole": holes[1],
-        **{f"moment_{k}": moments[..., k : k + 1] for k in range(4)},
+        **{f"moment_{k}": moments[..., k : k + 1] for k in range(MOMENTS)},
         "beyond": beyond,
         "tap": at_gain,
         "tap_gain": at_gain * gain,

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.models.info import Info
-from edfa_jax.models.physics.features import ASE_BINS, Grid, Reference
+from edfa_jax.models.physics.features import ASE_BINS, GAIN_STEP_DB, Grid, Reference
 from edfa_jax.models.physics.model import LoopModel, PhysicsModel
 from edfa_jax.models.physics.terms import GAIN, TIER_EDGES, basis
 
@@ -72,8 +72,6 @@ UNFLATTENED = 30.0
 _GROWTH, _UNIT_GROWTH = 4.0, 2.0
 _MEASURED_SHARE = 0.3
 """A make known from a bench may move by this share of what an unknown one may."""
-_GAIN_STEP_DB = 5.0
-"""The unit of the feature `gain`."""
 _ERBIUM_GAIN_DB = 20.0
 _SAMPLES = 200
 _RIDGE = 1e-3
@@ -148,9 +146,9 @@ def ideal_model(info: Info, reference: Reference, ripples: Coefficients) -> Phys
     """A model of amplifiers that are flat but for each unit's stated ripple, with no doubt."""
     shapes = PhysicsModel(info, {}).shapes()
     arrays = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-    arrays["reference"][:], arrays["widening"][:] = reference, 1
+    arrays["reference"][:], arrays["gain.widening"][:] = reference, 1
     # The loop would otherwise make a constant power's gain by inversion, which tilts it.
-    arrays["gain.make"][_of("gain_at_power")] = _GAIN_STEP_DB
+    arrays["gain.make"][_of("gain_at_power")] = GAIN_STEP_DB
     arrays["gain.units"][:] = ripples[:, GAIN.own]
     arrays["gain.unit_scale"][:] = (GAIN.unit_db * (GAIN.term < GAIN.amplifier_count))[GAIN.own]
     return PhysicsModel(info, arrays)
@@ -171,7 +169,7 @@ def doubts(model: LoopModel) -> Float[np.ndarray, "draws rows size"]:
     make, units = model.arrays["gain.make_draws"], model.arrays["gain.unit_draws"]
     stacked = np.zeros((len(make), 1 + len(units), GAIN.size), np.float32)
     stacked[:, 0], stacked[:, 1:, GAIN.own] = make, units.swapaxes(0, 1)
-    return stacked * model.arrays["widening"][0] / np.sqrt(len(make), dtype=np.float32)
+    return stacked * model.arrays["gain.widening"][0] / np.sqrt(len(make), dtype=np.float32)
 
 
 def moved(
@@ -182,7 +180,7 @@ def moved(
     `known` holds any other arrays that are to be replaced.
     """
     arrays = model.arrays | dict(known)
-    widening = arrays["widening"]
+    widening = arrays["gain.widening"]
     arrays |= {
         "gain.make": (arrays["gain.make"] + change[0]).astype(np.float32),
         "gain.units": (arrays["gain.units"] + change[1:, GAIN.own]).astype(np.float32),

@@ -26,7 +26,8 @@ from edfa_jax.models.physics.features import (
     read_load,
 )
 from edfa_jax.models.physics.loop import Sensitivity, State, add_terms, settle
-from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TYPICAL_NOISE_FIGURE_DB, Layout, basis
+from edfa_jax.models.physics.noise_figure import SecondStage, noise_figure_db
+from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, Layout, basis
 from edfa_jax.models.pump import PumpLaw
 
 DRAWS = 128
@@ -48,6 +49,8 @@ class LoopResponse:
     reference: Any
     """A `Reference` as one array, since each array adds to the time of a call."""
     pump: PumpLaw | None
+    second_stage: Any
+    """A `SecondStage` as one array, or None in a model with no noise figures."""
 
     def load(self, terms: Any, drive: Drive) -> Load:
         """What the control loop starts from."""
@@ -62,7 +65,8 @@ class LoopResponse:
         return self._settle(terms, drive).gain_db[..., :-ASE_BINS]
 
     def noise_figure_db(self, terms: Curves, drive: Drive) -> Any:
-        return noise_figure_db(self._settle(terms, drive), terms.noise_figure)[..., :-ASE_BINS]
+        features = SecondStage(*self.second_stage).features(self._settle(terms, drive).features)
+        return noise_figure_db(features, terms.noise_figure)[..., :-ASE_BINS]
 
 
 @struct.dataclass
@@ -76,12 +80,6 @@ class PhysicsResponse(LoopResponse):
             return load
         extra_db = remainder.remainder_db(self.network, load.summary, self.smooth_basis)
         return load._replace(start_db=load.start_db + extra_db)
-
-
-def noise_figure_db(state: State, curves: Any) -> Any:
-    """The noise figure of a settled amplifier."""
-    curves = curves[(None,) * (state.gain_db.ndim + 1 - curves.ndim)]
-    return TYPICAL_NOISE_FIGURE_DB + add_terms(NOISE_FIGURE, "shape", state.features, curves)
 
 
 class Seen(NamedTuple):
@@ -154,23 +152,32 @@ class LoopModel(GainModel):
                 f"{name}.unit_scale": (own,),
                 f"{name}.channel_db": (channels,),
                 f"{name}.record_db": (2,),
+                f"{name}.widening": (2,),
             }
-        return shapes | {"widening": (2,)}
+        if info.has_noise_figure:
+            shapes["noise_figure.second_stage"] = (len(SecondStage._fields),)
+        return shapes
 
     @cached_property
     def reference(self) -> Reference:
         return Reference(*self.arrays["reference"])
 
     @property
+    def second_stage(self) -> SecondStage:
+        """The numbers of Friis's formula, in a model with noise figures."""
+        return SecondStage(*self.arrays["noise_figure.second_stage"])
+
+    @property
     def network(self) -> Any | None:
         """The weights of the remainder, if the model has one."""
         return None
 
-    def loop(self, frequency_thz: np.ndarray) -> tuple[Grid, np.ndarray, PumpLaw | None]:
+    def loop(self, frequency_thz: np.ndarray) -> tuple[Grid, np.ndarray, PumpLaw | None, Any]:
         """The fields of a `LoopResponse`."""
         self.check_band(frequency_thz)
         grid = Grid.of(frequency_thz, self.info.band_thz)
-        fields = grid, self.arrays["reference"], self.info.pump_law
+        second_stage = self.arrays.get("noise_figure.second_stage")
+        fields = grid, self.arrays["reference"], self.info.pump_law, second_stage
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), fields)
 
     def reader(self, frequency_thz: np.ndarray, unit: str | None) -> Reader:
@@ -203,7 +210,13 @@ class LoopModel(GainModel):
         mix = blend(rng, count, DRAWS)
 
         def drawn(name: str, layout: Layout) -> np.ndarray:
-            return self._best(name, layout, units) + self._errors(name, layout, units, mix, rng)
+            errors = self._errors(name, layout, units, mix, rng)
+            if layout is NOISE_FIGURE:
+                # No fit can tell whether the offset and slope left in each record are the
+                # instrument's or the amplifier's, so links count them as the make's error.
+                unexplained_db = self.arrays["noise_figure.record_db"]
+                errors[..., :2] += unexplained_db * rng.standard_normal((count, 1, 2), "f")
+            return self._best(name, layout, units) + errors
 
         return self._curves(frequency_thz, drawn)
 
@@ -216,17 +229,30 @@ class LoopModel(GainModel):
         )
         position = reader.grid.position[:-ASE_BINS]
         noise_db2 = scatter_db2(channel_db, self.arrays["gain.record_db"], position)
+        noise_db2 *= self.arrays["gain.widening"][1] ** 2
         parts = []
         for state in self._states(reader, data, unit):
             doubt_db2 = (Sensitivity.of_gain(state).shifts_db(error_curves) ** 2).mean(1)
-            std_db = np.sqrt(doubt_db2[:, :-ASE_BINS] + self.arrays["widening"][1] ** 2 * noise_db2)
+            std_db = np.sqrt(doubt_db2[:, :-ASE_BINS] + noise_db2)
             fields = [state.gain_db[:, :-ASE_BINS], std_db]
             if self.info.has_noise_figure:
-                best = self._best("noise_figure", NOISE_FIGURE, [unit])[0]
-                curves = NOISE_FIGURE.curves(best, reader.basis)
-                fields.append(noise_figure_db(state, curves)[:, :-ASE_BINS])
+                fields.append(self._noise_figure_db(reader, state, unit))
             parts.append([field.astype(np.float32) for field in fields])
         return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def noise_figure_error_db(self, data: Measurements, unit: str | None) -> np.ndarray:
+        if not self.info.has_noise_figure or data.noise_figure_db is None:
+            return super().noise_figure_error_db(data, unit)
+        reader = self.reader(data.frequency_thz, unit)
+        states = self._states(reader, data, unit)
+        figures_db = [self._noise_figure_db(reader, state, unit) for state in states]
+        return np.concatenate(figures_db) - data.noise_figure_db
+
+    def _noise_figure_db(self, reader: Reader, state: State, unit: str | None) -> np.ndarray:
+        best = self._best("noise_figure", NOISE_FIGURE, [unit])[0]
+        curves = NOISE_FIGURE.curves(best, reader.basis)
+        figure_db = noise_figure_db(self.second_stage.features(state.features), curves)
+        return figure_db[:, :-ASE_BINS].astype(np.float32)
 
     def read_gain_db(self, data: Measurements, unit: str | None) -> np.ndarray:
         states = self._states(self.reader(data.frequency_thz, unit), data, unit)
@@ -249,7 +275,7 @@ class LoopModel(GainModel):
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Errors of coefficients, as (draws, units, size): `mix` blends the stored draws."""
-        mix = mix.astype(np.float32) * self.arrays["widening"][0]
+        mix = mix.astype(np.float32) * self.arrays[f"{name}.widening"][0]
         make = mix @ self.arrays[f"{name}.make_draws"].astype(np.float32)
 
         def own(unit: str | None) -> np.ndarray:
@@ -290,9 +316,9 @@ class PhysicsModel(LoopModel):
         return None if isinstance(last, np.ndarray) and not last.any() else nested
 
     def response(self, frequency_thz: np.ndarray) -> PhysicsResponse:
-        grid, reference, pump = self.loop(frequency_thz)
-        smooth_basis = basis(grid.position)[:, : remainder.CURVE_SIZE].astype(np.float32)
-        return PhysicsResponse(grid, reference, pump, self.network, smooth_basis)
+        loop = self.loop(frequency_thz)
+        smooth_basis = basis(loop[0].position)[:, : remainder.CURVE_SIZE].astype(np.float32)
+        return PhysicsResponse(*loop, self.network, smooth_basis)
 
 
 def scatter_db2(channel_db: np.ndarray, record_db: np.ndarray, position: np.ndarray) -> np.ndarray:

@@ -167,6 +167,26 @@ GAIN = Layout(
     Term("flat_jitter", "monitor", [0.1], [0.03]),
 )
 
+_WAVE_PERIODS_DB = (
+    (32, 0),
+    (16, 0),
+    (10, 0),
+    (7, 0),
+    (4.5, 0),
+    (0, 40),
+    (0, 20),
+    (28, 40),
+    (28, -40),
+)
+"""Each wave's period along the gain and along the total output, or 0 where it is level. The
+longest are wider than any amplifier's range, so that no two settings look alike."""
+WAVES = {
+    f"wave_{index}_{name}": (*(2 * np.pi / period if period else 0.0 for period in periods), phase)
+    for index, periods in enumerate(_WAVE_PERIODS_DB)
+    for name, phase in (("cos", 0.0), ("sin", np.pi / 2))
+}
+"""By term: radians per dB of gain and per dB of output, and the phase."""
+
 NOISE_FIGURE = Layout(
     Term("ripple", "shape", [3, 1, 0.3, 0.1, 0.03], [0.2, 0.1, 0.03, 0.02]),
     Term("inversion", "shape", [0.2, 0.1, 0.03, 0.01], [0.01, 0.01]),
@@ -177,7 +197,26 @@ NOISE_FIGURE = Layout(
     Term("output", "shape", [0.3, 0.1, 0.03], [0.05]),
     Term("hole_1", "shape", [0.05, 0.05]),
     *(Term(f"moment_{order}", "shape", [0.05, 0.03]) for order in range(2)),
+    # The second stage's part in Friis's formula, and how that may differ from the fitted one.
+    Term("friis", "shape", [1, 0.3, 0.1, 0.03], [0.05, 0.03, 0.02]),
+    Term("friis_share", "shape", [1, 0.5, 0.2, 0.05], [0.2, 0.05]),
+    Term("friis_gain", "shape", [1, 0.3, 0.1], [0.1]),
+    Term("friis_input", "shape", [1, 0.5, 0.2, 0.05], [0.1]),
+    Term("friis_tilt", "shape", [0.3, 0.1, 0.03]),
+    Term("friis_knee", "shape", [1, 0.5, 0.1]),
+    Term("friis_mode", "shape", [1, 0.5, 0.2]),
+    Term("friis_bend", "shape", [0.1, 0.1, 0.05]),
+    Term("friis_inversion", "shape", [0.3, 0.1]),
+    *(Term(f"friis_{hole}", "shape", [0.2, 0.1, 0.05]) for hole in ("hole_1", "weak_hole")),
+    *(Term(f"friis_moment_{order}", "shape", [0.5, 0.1]) for order in range(2)),
+    *(Term(f"friis_moment_{order}", "shape", [0.1]) for order in range(2, 8)),
+    Term("other_mode", "shape", [0.5, 0.2, 0.1], [0.05]),
+    Term("starved", "shape", [0.2, 0.1]),
+    *(Term(name, "shape", [0.04, 0.01]) for name in WAVES),
+    # Zero on every training record, so they keep their priors: the doubt beyond what was measured.
+    Term("beyond", "shape", [0.06, 0.03]),
+    Term("friis_beyond", "shape", [0.3, 0.1]),
 )
-"""The noise figure's departure from `TYPICAL_NOISE_FIGURE_DB`. It uses the gain's features."""
+"""The noise figure's departure from `TYPICAL_NOISE_FIGURE_DB`. `noise_figure` has its features."""
 
 TYPICAL_NOISE_FIGURE_DB = 6.0

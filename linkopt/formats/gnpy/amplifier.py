@@ -51,6 +51,7 @@ def export_gnpy_amplifier(
     """
     if Path(path).name in _BUILT_IN_CONFIGS:
         raise InputError(f"{path}: GNPy would take its built-in file of this name. Choose another.")
+    model = model.make_of(unit)
     probe = _Probe(model, unit, gain_db, input_dbm)
     spectrum_db = probe.gains_db(probe.gain_db)
     mean_db = float(total_dbm(spectrum_db) - to_db(len(spectrum_db)))

@@ -27,7 +27,9 @@ def test_a_saved_model_predicts_as_before(name, request, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["physics-1", "paper-1", "physics-2", "mlp-2", "paper-2"])
+@pytest.mark.parametrize(
+    "name", ["physics-1", "paper-1", "physics-2", "mlp-2", "paper-2", "two-makes-3"]
+)
 def test_models_of_released_formats_predict_what_they_did(name):
     """Never remake these files: a change that breaks this test needs a migration."""
     then = edfa_jax.read_measurements(RELEASED / f"{name}.csv")

@@ -164,11 +164,13 @@ def test_a_fit_far_worse_than_its_noise_is_named_and_mere_noise_is_not():
     assert "cautions" not in edfa_jax.train(toy.measure(20, noise_db=0.4)).info.provenance
 
 
-def test_records_with_no_unit_refresh_a_lone_unit_or_are_asked_about(fleet, tmp_path):
+def test_records_with_no_unit_are_asked_about(fleet, tmp_path):
     model = edfa_jax.train(unnamed(toy.measure(12), "bench"))
     edfa_jax.write_measurements(unnamed(moved(toy.measure(3, 1), 0, -1), "x"), tmp_path / "old.csv")
     aged = edfa_jax.read_measurements(tmp_path / "old.csv")
-    refreshed = edfa_jax.adapt(model, aged)
+    with pytest.raises(InputError, match=r"which unit.*bench"):
+        edfa_jax.adapt(model, aged)
+    refreshed = edfa_jax.adapt(model, aged, unit="bench")
     assert refreshed.info.units == ("bench",)
     assert edfa_jax.evaluate(refreshed, unnamed(moved(toy.measure(9, 2), 0, -1), "y")).mae_db < 0.1
     with pytest.raises(InputError, match=r"which unit.*a, b, c"):

@@ -1,14 +1,14 @@
-"""Fitting one unit's departure from its make, with the make and other units left as they are."""
+"""Fitting one unit's departure from its make, and weighing whether it is of that make at all."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.inference.noise import Noise
 from edfa_jax.inference.posterior import Member
-from edfa_jax.inference.solver import Solver
+from edfa_jax.inference.solver import Fit, Solver
 from edfa_jax.models.base import Info
 from edfa_jax.models.physics.features import ASE_BINS
 from edfa_jax.models.physics.fitting.problems import (
@@ -18,7 +18,9 @@ from edfa_jax.models.physics.fitting.problems import (
     Problem,
     Records,
 )
-from edfa_jax.models.physics.model import LoopModel
+from edfa_jax.models.physics.fitting.reference import reference
+from edfa_jax.models.physics.fitting.second_stage import fit_second_stage
+from edfa_jax.models.physics.model import LoopModel, Reader
 from edfa_jax.models.physics.terms import GAIN
 
 Model = TypeVar("Model", bound=LoopModel)
@@ -28,6 +30,11 @@ AGING_TERMS = ("ripple", "tap", "setpoint", "pump", "offset", "calibration")
 AGING_SHARE = 0.3
 LEAST_SHARE = 0.25
 """However alike a fleet is, a unit may depart from it by this share of the default prior."""
+SAME_MAKE_ODDS = 20.0
+"""Before any reading, a unit given to `adapt` is this much likelier of the make than of another."""
+SCALE_SPREAD = 0.5
+"""The standard deviation of the logarithm of a prior scale, above its default. With it, measured
+Lumentum units stay with their make, and the measured DTU booster leaves a simulated one."""
 _NOISE_SCHEDULE = (10, 3, 1, 1)
 """Early rounds assume loud noise, so that a large change is not taken for outliers."""
 
@@ -35,47 +42,86 @@ _NOISE_SCHEDULE = (10, 3, 1, 1)
 def adapt_loop(model: Model, data: Measurements, info: Info, seed: int) -> Model:
     """A new unit starts from its make. A known one starts from what the model knew of it."""
     arrays, rng = model.arrays_for(len(info.units)), np.random.default_rng(seed)
-    for name, rows in data.by_unit().items():
-        reader = model.reader(data.frequency_thz, name if name in model.info.units else None)
-        index, records = info.units.index(name), Records(reader, data[rows], keep=False)
-        _fit_unit(model, arrays, "gain", GainProblem(reader, model.network), records, index, rng)
-        if info.has_noise_figure and (
-            data.noise_figure_db is not None or name not in model.info.units
-        ):
-            gain = GAIN.combine(arrays["gain.make"], arrays["gain.units"][index].astype(float))
-            problem = NoiseFigureProblem(reader, model.network, {name: gain})
-            _fit_unit(model, arrays, "noise_figure", problem, records, index, rng)
+    for unit, rows in data.by_unit().items():
+        for name, (solver, fit) in _fit_departures(model, data[rows], keep=False).items():
+            departure, (records,) = solver.problem, solver.members
+            layout, index = departure.problem.layout, info.units.index(unit)
+            arrays[f"{name}.units"][index] += fit.best.shared
+            best = layout.combine(departure.held, fit.best.shared)
+            normal = departure.problem.normal(records, best, fit.noise)[layout.own]
+            member = Member(layout.own, normal, fit.posterior.scales.shared)
+            make_errors = arrays[f"{name}.make_draws"].astype(float)
+            arrays[f"{name}.unit_draws"][index] = member.errors(make_errors, rng)
     return replace(model, info=info, arrays=arrays)
 
 
-def _fit_unit(
-    model: LoopModel,
-    arrays: dict[str, np.ndarray],
-    prefix: str,
-    problem: Problem,
-    records: Records,
-    index: int,
-    rng: np.random.Generator,
-) -> None:
-    """Fit one unit's departure from the make, into its row of `arrays`."""
-    layout = problem.layout
-    start = arrays[f"{prefix}.units"][index].astype(float)
-    default = np.maximum(arrays[f"{prefix}.unit_scale"], LEAST_SHARE * layout.unit_db[layout.own])
-    if index < len(model.info.units):
-        ages = np.isin(np.array(layout.names)[layout.term[layout.own]], AGING_TERMS)
-        doubt = arrays[f"{prefix}.unit_draws"][index].astype(float).std(0)
-        default = np.where(ages, default, np.hypot(AGING_SHARE * default, doubt))
-    channel_db = np.interp(
-        problem.reader.frequency_thz, model.info.frequency_thz, arrays[f"{prefix}.channel_db"]
-    )
-    channel_db, record_db = np.pad(channel_db, (0, ASE_BINS), "edge"), arrays[f"{prefix}.record_db"]
+def same_make_log_odds(model: LoopModel, data: Measurements, alone: Info) -> float:
+    """How much likelier one unit's records are under a model's make than under erbium's prior.
 
-    base = layout.combine(arrays[f"{prefix}.make"], start)
-    departure = Departure(problem, base, default)
-    noise = Noise(channel_db, record_db.astype(float))
-    fit = Solver(departure, [records]).anneal([noise.louder(times) for times in _NOISE_SCHEDULE])
-    arrays[f"{prefix}.units"][index] = start + fit.best.shared
-    rows = problem.normal(records, layout.combine(base, fit.best.shared), noise)[layout.own]
-    unit = Member(layout.own, rows, fit.posterior.scales.shared)
-    make_errors = arrays[f"{prefix}.make_draws"].astype(float)
-    arrays[f"{prefix}.unit_draws"][index] = unit.errors(make_errors, rng)
+    Args:
+        model: The make.
+        data: Sound records of one unit.
+        alone: The description of a model of these records alone.
+
+    Returns:
+        The natural logarithm of the posterior odds. It is positive where the make fits.
+    """
+    departures = _fit_departures(model, data, keep=True)
+    reader = Reader(data.frequency_thz, model.info.band_thz, reference(data, alone), alone.pump_law)
+    records = Records(reader, data, keep=True)
+    generic = [_anneal(model, "gain", GainProblem(reader, None), records)]
+    log_odds = np.log(SAME_MAKE_ODDS) + _log_evidence(*departures["gain"])
+    if model.info.has_noise_figure and alone.has_noise_figure:
+        gain = {data.unit[0]: GAIN.combine(*generic[0][1].best)[0]}
+        problem = NoiseFigureProblem(reader, None, gain, fit_second_stage([records]))
+        generic.append(_anneal(model, "noise_figure", problem, records))
+        log_odds += _log_evidence(*departures["noise_figure"])
+    return float(log_odds - sum(_log_evidence(*pair) for pair in generic))
+
+
+def _fit_departures(
+    model: LoopModel, data: Measurements, keep: bool
+) -> dict[str, tuple[Solver[Departure], Fit]]:
+    """One unit's change of gain and, where there is something to learn, of noise figure."""
+    unit = data.unit[0] if data.unit[0] in model.info.units else None
+    reader = model.reader(data.frequency_thz, unit)
+    records = Records(reader, data, keep)
+    gain = _departure(model, "gain", GainProblem(reader, model.network), unit)
+    fits = {"gain": _anneal(model, "gain", gain, records)}
+    if model.info.has_noise_figure and (data.noise_figure_db is not None or unit is None):
+        best = {data.unit[0]: GAIN.combine(gain.held, fits["gain"][1].best.shared)}
+        problem = NoiseFigureProblem(reader, model.network, best, model.second_stage)
+        figure = _departure(model, "noise_figure", problem, unit)
+        fits["noise_figure"] = _anneal(model, "noise_figure", figure, records)
+    return fits
+
+
+def _departure(model: LoopModel, name: str, problem: Problem, unit: str | None) -> Departure:
+    """The problem in a unit's own coefficients, with the prior of a new unit or of an aged one."""
+    layout, arrays = problem.layout, model.arrays
+    scale = np.maximum(arrays[f"{name}.unit_scale"], LEAST_SHARE * layout.unit_db[layout.own])
+    if unit is not None:
+        ages = np.isin(np.array(layout.names)[layout.term[layout.own]], AGING_TERMS)
+        doubt = arrays[f"{name}.unit_draws"][model.unit_index(unit)].astype(float).std(0)
+        scale = np.where(ages, scale, np.hypot(AGING_SHARE * scale, doubt))
+    start = model.rows(f"{name}.units", [unit])[0].astype(float)
+    return Departure(problem, layout.combine(arrays[f"{name}.make"], start), scale)
+
+
+def _anneal(model: LoopModel, name: str, problem: Any, records: Records) -> tuple[Solver, Fit]:
+    """Fit records under the noise that the model's own readings had."""
+    channel_db = np.interp(
+        records.data.frequency_thz, model.info.frequency_thz, model.arrays[f"{name}.channel_db"]
+    )
+    record_db = model.arrays[f"{name}.record_db"].astype(float)
+    noise = Noise(np.pad(channel_db, (0, ASE_BINS), "edge"), record_db)
+    solver = Solver(problem, [records])
+    return solver, solver.anneal([noise.louder(times) for times in _NOISE_SCHEDULE])
+
+
+def _log_evidence(solver: Solver, fit: Fit) -> float:
+    """A fit's evidence, less the log-normal cost of each prior scale that had to grow."""
+    prior = solver.problem.prior
+    groups = np.unique(prior.group, return_index=True)[1]
+    growth = np.log(fit.posterior.scales.shared / prior.default.shared)[groups].clip(0)
+    return solver.log_evidence(fit) - ((growth / SCALE_SPREAD) ** 2).sum() / 2

@@ -14,12 +14,15 @@ from edfa_jax.inference.prior import Prior, Scales
 from edfa_jax.models.physics.features import ASE_BINS
 from edfa_jax.models.physics.fitting.normal import normal_equations
 from edfa_jax.models.physics.loop import Sensitivity, State
-from edfa_jax.models.physics.model import Reader, Seen, noise_figure_db
+from edfa_jax.models.physics.model import Reader, Seen
+from edfa_jax.models.physics.noise_figure import SecondStage, noise_figure_db
 from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, Layout
 from edfa_jax.splits import loadings
 
 REPEAT_CORRELATION = 0.3
 """How far the errors of records with one unit, loading and setting go together."""
+_NOISE_FIGURE_ANCHOR = 3.0
+"""Its terms hold few coefficients each, so their default scales count for more than the gain's."""
 _LOUD_DB, _LOUD_RECORD_DB = 0.5, 0.1
 
 
@@ -108,11 +111,22 @@ class GainProblem(Problem):
 class NoiseFigureProblem(Problem):
     layout = NOISE_FIGURE
     gain_coefficients: dict[str, np.ndarray]
+    second_stage: SecondStage
+
+    @property
+    def prior(self) -> Prior:
+        layout = self.layout
+        # The waves make up one smooth function, so their sizes are revised together.
+        wave = np.char.startswith(layout.names, "wave")[layout.term]
+        group = np.where(wave, layout.group[wave.argmax()] + (layout.column > 0), layout.group)
+        return super().prior._replace(group=group, anchor=_NOISE_FIGURE_ANCHOR)
 
     def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, State]:
         data = chunk.data
         state = self.reader.read(chunk.seen, self.gain_coefficients[data.unit[0]], self.network)
-        modeled_db = noise_figure_db(state, NOISE_FIGURE.curves(coefficients, self.reader.basis))
+        state = state._replace(features=self.second_stage.features(state.features))
+        curves = NOISE_FIGURE.curves(coefficients, self.reader.basis)
+        modeled_db = noise_figure_db(state.features, curves)
         measured_db = np.nan if data.noise_figure_db is None else _on_grid(data.noise_figure_db)
         return measured_db - modeled_db, state
 

@@ -21,6 +21,7 @@ from edfa_jax.models.physics.fitting.problems import (
     Records,
 )
 from edfa_jax.models.physics.fitting.reference import reference
+from edfa_jax.models.physics.fitting.second_stage import fit_second_stage
 from edfa_jax.models.physics.model import DRAWS, Reader, scatter_db2
 from edfa_jax.models.physics.terms import GAIN
 from edfa_jax.splits import folds, loadings
@@ -88,7 +89,8 @@ class Stages:
 
     def fit_gain(self) -> tuple[Solver[Problem], Fit]:
         """The gain's terms, on a sample of the records."""
-        solver = self._sampled(GainProblem(self.reader, None), np.ones(len(self.data), bool))
+        units = self._sample(np.ones(len(self.data), bool))
+        solver: Solver[Problem] = Solver(GainProblem(self.reader, None), units, self.tick)
         return solver, self._once("gain", lambda: solver.solve(solver.problem.loud))
 
     def cross_validate(self, solver: Solver[Problem], fit: Fit) -> Check | None:
@@ -106,23 +108,27 @@ class Stages:
         self, fit: Fit, check: Check | None, remainder: Any | None
     ) -> tuple[Info, dict[str, np.ndarray]]:
         """A `LoopModel`'s description and arrays, with noise figures if they were measured."""
-        held_out, widening = {}, np.ones(2)
-        if check is not None and self.validate:
-            held_out = Score.of(check.residual_db)._asdict()
-            widening = _widening(check, scatter_db2(*fit.noise, self.reader.grid.position))
-        arrays = self._arrays(fit, "gain")
-        arrays |= {"reference": np.array(self.reader.reference), "widening": widening.astype("f")}
+        arrays = self._arrays(fit, check, "gain") | {"reference": np.array(self.reader.reference)}
+        found: dict[str, Any] = {"held_out": self._score(check)}
         if self.data.noise_figure_db is not None and self.info.has_noise_figure:
+            read = np.isfinite(self.data.noise_figure_db).any(1)
+            units = self._sample(read)
             gains = dict(zip(self.info.units, GAIN.combine(*fit.best), strict=True))
-            problem = NoiseFigureProblem(self.reader, remainder, gains)
-            solver = self._sampled(problem, np.isfinite(self.data.noise_figure_db).any(1))
-            arrays |= self._arrays(
-                self.completed(solver, solver.solve(problem.loud)), "noise_figure"
-            )
+            second_stage = fit_second_stage(units)
+            problem = NoiseFigureProblem(self.reader, remainder, gains, second_stage)
+            solver: Solver[Problem] = Solver(problem, units, self.tick)
+            fit = solver.solve(problem.loud)
+            can_split = self.validate and loadings(self.data[read]).any()
+            check = self._check(solver, fit) if can_split else None
+            arrays |= self._arrays(self.completed(solver, fit), check, "noise_figure")
+            arrays["noise_figure.second_stage"] = np.array(second_stage)
+            found["noise_figure_held_out"] = self._score(check)
         limit_dbm = float(self.reader.reference.saturation_dbm)
-        saturation_dbm = round(limit_dbm, 3) if limit_dbm < NO_LIMIT_DBM else None
-        found = {"held_out": held_out, "saturation_dbm": saturation_dbm}
+        found["saturation_dbm"] = round(limit_dbm, 3) if limit_dbm < NO_LIMIT_DBM else None
         return self.info.model_copy(update=found), arrays
+
+    def _score(self, check: Check | None) -> dict[str, float]:
+        return Score.of(check.residual_db)._asdict() if check and self.validate else {}
 
     def _once(self, name: str, work: Callable[[], T]) -> T:
         """What another architecture has already found on these records is not sought again."""
@@ -148,14 +154,14 @@ class Stages:
         by_record = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
         return Check(loadings(sample).max() + 1, fold, points, *by_record)
 
-    def _sampled(self, problem: Problem, useful: np.ndarray) -> Solver[Problem]:
-        """A solver on a random sample of each unit's records, the useful ones first."""
+    def _sample(self, useful: np.ndarray) -> list[Records]:
+        """A random sample of each unit's records, the useful ones first."""
         share = len(self.data)
         if share > (most := sample_records(self.data)):
             share = max(most // len(self._rows), _LEAST_SAMPLE)
         shuffled = map(self.rng.permutation, self._rows)
         picked = [np.sort(own[np.argsort(~useful[own], kind="stable")[:share]]) for own in shuffled]
-        return Solver(problem, self._records(picked, keep=True), self.tick)
+        return self._records(picked, keep=True)
 
     def _records(self, rows: list[np.ndarray], keep: bool) -> list[Records]:
         pairs = zip(self.readers, rows, strict=True)
@@ -167,19 +173,23 @@ class Stages:
         """The fit without some records, and per chunk of them its residuals and its doubt."""
         problem, posterior, parts = solver.problem, solver.without(fit, left_out), []
         errors = posterior.errors(_CHECK_DRAWS, self.rng) if self.validate else None
-        for unit, best in enumerate(GAIN.combine(*posterior.mean)):
+        layout = problem.layout
+        for unit, best in enumerate(layout.combine(*posterior.mean)):
             for chunk in left_out[unit]:
                 residual_db, state = problem.residual(chunk, best)
                 doubt_db2 = np.zeros_like(residual_db)
                 if errors is not None:
-                    error = GAIN.combine(errors.shared, errors.departures[unit]).astype(np.float32)
-                    curves = GAIN.curves(error, self.reader.basis)
+                    error = layout.combine(errors.shared, errors.departures[unit])
+                    curves = layout.curves(error.astype(np.float32), self.reader.basis)
                     doubt_db2 = (problem.sensitivity(state).shifts_db(curves) ** 2).mean(1)
                 parts.append((residual_db, doubt_db2))
         return posterior.mean, parts
 
-    def _arrays(self, fit: Fit, name: str) -> dict[str, np.ndarray]:
+    def _arrays(self, fit: Fit, check: Check | None, name: str) -> dict[str, np.ndarray]:
         """What a saved model keeps of a fit."""
+        widening = np.ones(2)
+        if check and self.validate:
+            widening = _widening(check, scatter_db2(*fit.noise, self.reader.grid.position))
         make_draws, unit_draws = fit.posterior.errors(DRAWS, self.rng)
         exact = {
             "make": fit.best.shared,
@@ -187,6 +197,7 @@ class Stages:
             "unit_scale": fit.posterior.scales.departure,
             "channel_db": fit.noise.channel_db[:-ASE_BINS],
             "record_db": fit.noise.record_db,
+            "widening": widening,
         }
         arrays = {key: value.astype(np.float32) for key, value in exact.items()}
         arrays["make_draws"] = make_draws.astype(np.float16)

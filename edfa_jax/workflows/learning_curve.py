@@ -1,0 +1,114 @@
+"""How the held-out error falls as a model is given more spectra."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.scores import Score
+from edfa_jax.data.screening import screen
+from edfa_jax.errors import InputError
+from edfa_jax.models import registry, survey
+from edfa_jax.models.architecture import Progress
+from edfa_jax.models.info import modes
+from edfa_jax.splits import balanced_folds
+from edfa_jax.workflows import training
+
+FOLDS = 4
+"""One of this many parts of the loadings is held out."""
+FEWEST_SPECTRA = 3
+GROWTH = 3
+"""Each model on the curve learns from this many times the spectra of the one before."""
+MAX_RECORDS = 4000
+"""The curve ends once a model has learned from this many records. No more are scored."""
+
+
+class NothingHeldOut(InputError):
+    """The measurements have too few loadings to hold any out."""
+
+
+class LearningCurve(NamedTuple):
+    """The errors of models that learned from ever more records, all on the same held-out ones."""
+
+    records: list[int]
+    """How many records each model learned from."""
+    gain: list[Score]
+    """Each model's error of the gain."""
+    noise_figure: list[Score | None]
+    """Each model's error of the noise figure, or None where it has none."""
+    held_out: Measurements
+    """The records that were scored."""
+    gain_error_db: np.ndarray
+    """The last model's errors on those records, (records, channels), with NaN where unread."""
+    noise_figure_error_db: np.ndarray | None
+    """The same for the noise figure."""
+
+
+def learning_curve(
+    data: Measurements,
+    *,
+    seed: int = 0,
+    architecture: str = registry.DEFAULT,
+    progress: Progress = lambda done, total: None,
+    **options: Any,
+) -> LearningCurve:
+    """Train on 3, 9, 27 and so on spectra of each unit, and score a quarter of the loadings.
+
+    Args:
+        data: Measurements of one make. Records that are not sound are left out.
+        seed: Picks the held-out loadings and the order in which the others are added.
+        architecture: As in `train`.
+        progress: Called with the models trained so far, and the number in all.
+        **options: Those of the architecture.
+
+    Returns:
+        The errors, from the fewest records to the most.
+
+    Raises:
+        InputError: If no unit was measured with two loadings in one control mode.
+    """
+    training.check_options(seed, architecture)
+    data.check_settings()
+    sound = screen(data).sound
+    sound = sound.channels(sound.lit.any(0))
+    pool, held_out, rank = _split(sound, seed)
+    sizes = [FEWEST_SPECTRA]
+    while sizes[-1] <= rank.max() and (rank < sizes[-1]).sum() < MAX_RECORDS:
+        sizes.append(sizes[-1] * GROWTH)
+    band_thz, records, gain, noise_figure = survey.measured_band_thz(sound), [], [], []
+    for done, size in enumerate(sizes):
+        progress(done, len(sizes))
+        learned = pool[rank < size]
+        info = training.describe(learned, architecture, band_thz)
+        model = training.fit(learned, info, seed, lambda *_: None, validate=False, **options)
+        gain_db, figure_db = np.full((2, *held_out.lit.shape), np.nan)
+        for unit, rows in held_out.by_unit().items():
+            own = held_out[rows]
+            gain_db[rows] = own.input_dbm + model.read_gain_db(own, unit) - own.output_dbm
+            figure_db[rows] = model.noise_figure_error_db(own, unit)
+        records.append(len(learned))
+        gain.append(Score.of(gain_db))
+        noise_figure.append(Score.of(figure_db) if np.isfinite(figure_db).any() else None)
+    return LearningCurve(
+        records, gain, noise_figure, held_out, gain_db, figure_db if noise_figure[-1] else None
+    )
+
+
+def _split(data: Measurements, seed: int) -> tuple[Measurements, Measurements, np.ndarray]:
+    """Records to learn from, held-out ones, and the turn at which each of the former is added.
+
+    Each unit takes its turns in each control mode, so the smallest model knows them all.
+    """
+    rng = np.random.default_rng(seed)
+    kept = balanced_folds(data, FOLDS, seed) > 0
+    scored, rank = np.zeros(len(data), bool), np.zeros(len(data), int)
+    for unit_rows in data.by_unit().values():
+        for in_mode in modes(data).values():
+            rows = unit_rows[in_mode[unit_rows]]
+            learned = rows[kept[rows]]
+            rank[learned] = rng.permutation(len(learned))
+            scored[rows] = ~kept[rows] & (len(learned) > 0)
+    if not scored.any():
+        raise NothingHeldOut("a learning curve needs a unit measured with several loadings.")
+    held_out = data[scored]
+    return data[kept], held_out[:: len(held_out) // MAX_RECORDS + 1], rank[kept]
