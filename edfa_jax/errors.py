@@ -1,8 +1,10 @@
-"""Expected failures and warnings, shared by both packages."""
+"""Expected failures and diagnostics, shared by both packages."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 
 class Error(Exception):
@@ -17,8 +19,28 @@ class InputError(Error, ValueError):
     exit_status = 2
 
 
+class Diagnostic(NamedTuple):
+    """Something that the user should know about a result, although the work goes on."""
+
+    code: str
+    """A fixed name for its kind, such as "saturated". Programs match this, not the wording."""
+    message: str
+    """What was found and what to do about it, in words."""
+    elements: tuple[int, ...] = ()
+    """The link's elements that it concerns, if any, by their numbers from 1."""
+
+
 class InputWarning(UserWarning):
-    """The work goes on, but the user should know something about the input."""
+    """A `Diagnostic` as a Python warning. Its text is the message."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.diagnostic = Diagnostic(code, message)
+
+
+def warn(code: str, message: str) -> None:
+    """Issue a diagnostic as an `InputWarning`. A command prints it, and lists it in its JSON."""
+    warnings.warn(InputWarning(message, code), stacklevel=3)
 
 
 @contextmanager

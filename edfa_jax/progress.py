@@ -1,4 +1,8 @@
-"""How far long work has come. Nothing is printed here: a command watches, and shows it."""
+"""How far long work has come.
+
+Work names each of its tasks with `task` or `counted`. Nothing is printed here: a command watches
+the tasks under way and shows them, and a Python caller may pass a `Progress` function.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -8,51 +12,63 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
+Progress = Callable[[int, int], None]
+"""Called with the steps done and the steps in all, which are 0 where that is not known."""
+
 
 @dataclass(eq=False)
-class Stage:
-    """A part of the work. A total of 0 is unknown."""
+class Task:
+    """A part of the work, and how many of its steps are done. A total of 0 is unknown."""
 
     title: str
     done: int = 0
     total: int = 0
+    listener: Progress | None = None
 
     def update(self, done: int, total: int) -> None:
+        """State how far it has come."""
         self.done, self.total = done, total
+        if self.listener:
+            self.listener(done, total)
+
+    def advance(self) -> None:
+        """Count one more step. A total that was only an estimate stays ahead of the count."""
+        done = self.done + 1
+        self.update(done, self.total and max(self.total, done + 1))
 
     def __str__(self) -> str:
         count = f": {self.done} of {self.total}" if self.total else f": {self.done}"
         return self.title + (count if self.done or self.total else "")
 
 
-_stages: ContextVar[list[Stage]] = ContextVar("stages")
+_tasks: ContextVar[list[Task]] = ContextVar("tasks")
 
 
 @contextmanager
-def watching() -> Iterator[list[Stage]]:
-    """Yield a list that holds the stages under way, the outermost first."""
-    stages: list[Stage] = []
-    token = _stages.set(stages)
+def watching() -> Iterator[list[Task]]:
+    """Yield a list that holds the tasks under way, the outermost first."""
+    tasks: list[Task] = []
+    token = _tasks.set(tasks)
     try:
-        yield stages
+        yield tasks
     finally:
-        _stages.reset(token)
+        _tasks.reset(token)
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Name a stage. Yields a function of (done, total)."""
-    stages = _stages.get([])
-    stages.append(stage := Stage(title))
+def task(title: str, total: int = 0, listener: Progress | None = None) -> Iterator[Task]:
+    """Name a task for as long as the block runs. `listener` hears of each of its updates."""
+    tasks = _tasks.get([])
+    tasks.append(current := Task(title, total=total, listener=listener))
     try:
-        yield stage.update
+        yield current
     finally:
-        stages.remove(stage)
+        tasks.remove(current)
 
 
 def counted(title: str, items: Iterable[Item], total: int = 0) -> Iterator[Item]:
-    """The items, as a stage that counts them."""
-    with progress_bar(title) as progress:
+    """The items, as a task that counts them."""
+    with task(title) as current:
         for done, item in enumerate(items):
-            progress(done, total)
+            current.update(done, total)
             yield item

@@ -1,6 +1,5 @@
 """What the `edfa` and `linkopt` commands share: exit status, output streams and progress."""
 
-import functools
 import gc
 import io
 import os
@@ -16,12 +15,11 @@ from typing import Annotated, Any, NoReturn, TextIO
 
 from cyclopts import App, CycloptsError, Parameter
 
-from edfa_jax.errors import Error, InputError, InputWarning
+from edfa_jax.errors import Diagnostic, Error, InputError, InputWarning
 from edfa_jax.files import compile_cache, guard, streams
 from edfa_jax.files.text import spell_name
 from edfa_jax.interrupts import INTERRUPTED
-from edfa_jax.progress import Stage, watching
-from edfa_jax.progress import progress_bar as progress_bar
+from edfa_jax.progress import Task, watching
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\u202a-\u202e\u2066-\u2069]")
 _FIRST_LINE_S, _NEXT_LINE_S = 2.5, 15.0
@@ -36,13 +34,16 @@ OutputFile = Annotated[Path, Parameter(name=["--output", "-o"], help="The file t
 Flag = Annotated[bool, Parameter(negative="")]
 OptionalOutput = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 
+_issued: list[Diagnostic] = []
+"""The warnings of the command that is running."""
+
 
 def run(app: App, arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A command may return a status of its own."""
-    note_once = functools.cache(note)  # A sweep reads its link, with its warnings, for every job.
+    _issued.clear()
     with warnings.catch_warnings():
         warnings.simplefilter("always", InputWarning)
-        warnings.showwarning = lambda message, *_, **__: note_once(f"warning: {message}")
+        warnings.showwarning = lambda warning, *_, **__: _show_warning(warning)
         compile_cache.heal_cache()
         try:
             return _dispatch(app, sys.argv[1:] if arguments is None else list(arguments))
@@ -59,6 +60,18 @@ def run(app: App, arguments: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             note("interrupted")
             return INTERRUPTED
+
+
+def _show_warning(warning: Warning | str) -> None:
+    show_diagnostics([getattr(warning, "diagnostic", Diagnostic("library", str(warning)))])
+
+
+def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    """Print each as a warning, and keep it for the JSON. A sweep may repeat one for every job."""
+    for diagnostic in diagnostics:
+        if diagnostic not in _issued:
+            _issued.append(diagnostic)
+            note(f"warning: {diagnostic.message}")
 
 
 def _dispatch(app: App, arguments: list[str]) -> int:
@@ -128,11 +141,12 @@ def note(text: str) -> None:
     _emit(f"{text}\n", sys.stderr)
 
 
-def print_json(value: Any) -> None:
-    """Print one strict JSON object."""
+def print_json(fields: dict[str, Any], *, diagnostics: bool = True) -> None:
+    """Print one strict JSON object. With `diagnostics`, it lists all that the command warned of."""
     from edfa_jax.files.output import to_json
 
-    print(to_json(value))
+    listed = {"diagnostics": [diagnostic._asdict() for diagnostic in _issued]}
+    print(to_json(fields | listed if diagnostics else fields))
 
 
 def report(json: bool, text: str, /, **fields: object) -> None:
@@ -160,12 +174,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 @contextmanager
 def _showing_progress() -> Iterator[None]:
-    """Show the stages of the work on standard error, unless it is soon done."""
+    """Show the tasks of the work on standard error, unless it is soon done."""
     finished, target = threading.Event(), _draw if sys.stderr.isatty() else _log
     if sys.stderr is not sys.__stderr__:  # A caller that captures it wants the messages alone.
         finished.set()
-    with watching() as stages:
-        show = threading.Thread(target=target, args=(stages, finished), daemon=True)
+    with watching() as tasks:
+        show = threading.Thread(target=target, args=(tasks, finished), daemon=True)
         show.start()
         try:
             yield
@@ -174,18 +188,18 @@ def _showing_progress() -> Iterator[None]:
             show.join()
 
 
-def _under_way(stages: list[Stage]) -> list[Stage]:
-    return stages.copy() or [Stage("Working")]
+def _under_way(tasks: list[Task]) -> list[Task]:
+    return tasks.copy() or [Task("Working")]
 
 
-def _log(stages: list[Stage], finished: threading.Event) -> None:
+def _log(tasks: list[Task], finished: threading.Event) -> None:
     start_s, wait_s = time.monotonic(), _FIRST_LINE_S
     while not finished.wait(wait_s):
-        note(f"{'; '.join(map(str, _under_way(stages)))} ({time.monotonic() - start_s:.0f} s)")
+        note(f"{'; '.join(map(str, _under_way(tasks)))} ({time.monotonic() - start_s:.0f} s)")
         wait_s = min(2 * wait_s, _NEXT_LINE_S)
 
 
-def _draw(stages: list[Stage], finished: threading.Event) -> None:
+def _draw(tasks: list[Task], finished: threading.Event) -> None:
     if finished.wait(_FIRST_BAR_S):
         return
     from rich.console import Console
@@ -196,9 +210,9 @@ def _draw(stages: list[Stage], finished: threading.Event) -> None:
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
         while not finished.is_set():
-            title = _under_way(stages)[0].title
+            title = _under_way(tasks)[0].title
             task = bar.add_task(title, total=None)
-            while not finished.wait(_REDRAW_S) and (now := _under_way(stages))[0].title == title:
+            while not finished.wait(_REDRAW_S) and (now := _under_way(tasks))[0].title == title:
                 text = "; ".join(map(str, now))
                 bar.update(
                     task, description=text, completed=now[0].done, total=now[0].total or None

@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from edfa_jax import terminal
+from edfa_jax.progress import task
 from edfa_jax.terminal import JsonFlag, OptionalOutput
 
 _SETS = {"all": [], "both": ["physics", "paper"]}
@@ -87,7 +88,7 @@ def compare(
     typed = ",".join(architecture or []).replace(",", " ").split()
     names = [name for word in typed for name in _SETS.get(word, [word])]
     data, held_out = read_measurements(files), read_measurements(test) if test else None
-    with terminal.progress_bar("Training") as progress:
+    with task("Training") as work:
         result = comparison.compare(
             data,
             architectures=names,
@@ -95,15 +96,15 @@ def compare(
             test=held_out,
             spans=spans,
             seed=seed,
-            progress=progress,
+            progress=work.update,
         )
     if output:
         from edfa_jax.files.output import write_folder
         from edfa_jax.reporting.comparison_report import comparison_files
 
         sources = [*files, *(test or [])]
-        with terminal.progress_bar("Drawing") as progress:
-            contents = comparison_files(result, _sources(sources), progress)
+        with task("Drawing") as work:
+            contents = comparison_files(result, _sources(sources), work.update)
         write_folder(output, contents, list_files(sources))
     if json:
         return terminal.print_json(result.to_dict())

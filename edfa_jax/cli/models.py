@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from edfa_jax import terminal
 from edfa_jax.errors import InputError
 from edfa_jax.models import registry
+from edfa_jax.progress import task
 from edfa_jax.terminal import JsonFlag, OptionalOutput, Output
 
 if TYPE_CHECKING:
@@ -65,9 +66,9 @@ def train(
     stated = {"width": width, "depth": depth, "steps": steps, "rate": rate}
     options = {name: value for name, value in stated.items() if value is not None}
     data = read_measurements(files)
-    with terminal.progress_bar("Training") as progress:
+    with task("Training") as work:
         model = training.train(
-            data, seed=seed, architecture=architecture, progress=progress, **options
+            data, seed=seed, architecture=architecture, progress=work.update, **options
         )
     model.save(output)
     if report:
@@ -76,9 +77,9 @@ def train(
         from edfa_jax.workflows.learning_curve import NothingHeldOut, learning_curve
 
         curve = None
-        with terminal.progress_bar("Learning curve") as progress, suppress(NothingHeldOut):
+        with task("Learning curve") as work, suppress(NothingHeldOut):
             curve = learning_curve(
-                data, seed=seed, architecture=architecture, progress=progress, **options
+                data, seed=seed, architecture=architecture, progress=work.update, **options
             )
         sources = {"Measurements": ", ".join(file.resolve().name for file in files)}
         write_file(report, training_html(model, curve, {"Model": output.name, **sources}))
@@ -163,7 +164,9 @@ def models(*names: str, json: JsonFlag = False) -> None:
 
     infos = {name: storage.load(name).info for name in names or storage.bundled_models()}
     if json:
-        return terminal.print_json({name: info.model_dump() for name, info in infos.items()})
+        return terminal.print_json(
+            {name: info.model_dump() for name, info in infos.items()}, diagnostics=False
+        )
     for name, info in infos.items():
         notes = [
             info.provenance[key] for key in ("description", "credit") if key in info.provenance

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from edfa_jax import terminal
+from edfa_jax.progress import task
 
 
 def simulate(
@@ -57,7 +58,7 @@ def simulate(
     bench = edfa_jax.Bench(
         units, flattened=flattened, two_stage=two_stage, channels=channels, spread=spread, seed=seed
     )
-    with terminal.progress_bar("Simulating") as progress:
+    with task("Simulating") as work:
         data = edfa_jax.simulate(
             bench,
             spectra,
@@ -65,7 +66,7 @@ def simulate(
             partial=partial,
             noise_db=noise_db,
             seed=seed,
-            progress=progress,
+            progress=work.update,
         )
     if not noise_figure:
         data = replace(data, noise_figure_db=None)

@@ -23,7 +23,7 @@ from edfa_jax.formats.block import Block, frame_block
 from edfa_jax.formats.cosmos import read_cosmos
 from edfa_jax.formats.sheet import read_blocks
 from edfa_jax.formats.times import read_times, time_cells
-from edfa_jax.progress import progress_bar
+from edfa_jax.progress import task
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}
 _JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)?\{[\s\0]*["}]')
@@ -39,8 +39,8 @@ def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
     Nothing is screened out here. With `outputs=False`, outputs and noise figures are not read.
     """
     flat = list(_flatten(sources))
-    with progress_bar("Records read") as progress:
-        reader = _Reader(outputs, progress)
+    with task("Records read") as work:
+        reader = _Reader(outputs, work.update)
         parts = [part for source in flat for part in reader.read(source) if len(part)]
     if not parts:
         names = [str(s) for s in flat if isinstance(s, str | os.PathLike)]

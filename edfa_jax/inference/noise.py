@@ -17,6 +17,8 @@ HUBER = 2.5
 SETTLED = 0.03
 """Two estimates of the noise agree if they differ by less than this share."""
 _LEAST_DB = 0.003
+_NO_READINGS = 1e-9
+"""Stands for a count of 0, as of the noise figures of a unit that was adapted without any."""
 _POOLED_READINGS = 20
 """A channel's noise is drawn toward that of all channels, as by this many readings."""
 _MOST_USED = 0.8
@@ -65,10 +67,12 @@ class Misfit(NamedTuple):
 
     def noise(self, determined: float) -> Noise:
         """The noise that the misfit shows, where the fit has used up `determined` readings."""
-        mean_db2 = self.own_db2.sum(-1, keepdims=True) / self.readings.sum(-1, keepdims=True)
+        mean_db2 = self.own_db2.sum(-1, keepdims=True) / np.maximum(
+            self.readings.sum(-1, keepdims=True), _NO_READINGS
+        )
         pooled_db2 = self.own_db2 + _POOLED_READINGS * mean_db2
         channel_db2 = pooled_db2 / (self.readings + _POOLED_READINGS)
-        channel_db2 /= 1 - min(determined / self.readings.sum(), _MOST_USED)
+        channel_db2 /= 1 - min(determined / max(self.readings.sum(), _NO_READINGS), _MOST_USED)
         record_db2 = (self.shared_db2 + mean_db2) / (self.records + 1)
         return Noise(*(np.sqrt(x + _LEAST_DB**2) for x in (channel_db2, record_db2)))
 

@@ -136,8 +136,3 @@ def covariance_root(
     np.fill_diagonal(summed, matrix.diagonal() * (1 + _RIDGE) + scale**-2)
     # Transposed, both are in LAPACK's order and need no copy.
     return lapack.dtrtri(np.linalg.cholesky(summed.T).T, overwrite_c=True)[0]
-
-
-def blend(rng: np.random.Generator, count: int, stored: int) -> Float[np.ndarray, "count stored"]:
-    """Weights that make new draws of stored ones. Equal seeds keep joint draws joint."""
-    return rng.standard_normal((count, stored), np.float32) / np.float32(np.sqrt(stored))

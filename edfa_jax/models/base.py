@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.files.output import PathLike, write_file
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.info import Info as Info
 from edfa_jax.models.info import Mode as Mode
 from edfa_jax.models.info import Ranges as Ranges
@@ -132,9 +133,9 @@ class Make(ABC):
 
     @abstractmethod
     def draw_terms(
-        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> Terms:
-        """Plausible versions of `terms`. Leaves have the leading axes (`count`, `units`).
+        """Plausible versions of `terms`. Leaves have the leading axes (draws, `units`).
 
         Within one draw the error of the make is common to all units, a repeated name is the same
         unit, and each None is another one.

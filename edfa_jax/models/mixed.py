@@ -7,6 +7,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models import registry
 from edfa_jax.models.base import Estimate, GainModel, Response, Terms
 
@@ -59,7 +60,7 @@ class MixedModel(GainModel):
         raise _ask_one_make()
 
     def draw_terms(
-        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> Terms:
         raise _ask_one_make()
 

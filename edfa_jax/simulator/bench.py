@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from edfa_jax.data.measurements import Measurements, most_records
 from edfa_jax.errors import InputError, check_range
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive, Info, Make, Mode
 from edfa_jax.simulator import amplifier, giles
 from edfa_jax.simulator.amplifier import Amplifier, TwoStageAmplifier, Unit
@@ -74,10 +75,10 @@ class Bench(Make):
         return self._build(frequency_thz, units, np.zeros((len(units), _TRAITS)))
 
     def draw_terms(
-        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> Unit:
         """The bench knows its own units exactly, so only the unnamed ones vary."""
-        traits = np.random.default_rng([seed, 2]).standard_normal((count, len(units), _TRAITS))
+        traits = sampler.rng.standard_normal((sampler.count, len(units), _TRAITS))
         return self._build(frequency_thz, units, traits)
 
     def measure(

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.models.base import Make
-from edfa_jax.models.physics.field import Sampler
+from edfa_jax.models.physics.field import CurveBasis
 from edfa_jax.units import to_db, to_linear
 from linkopt.calibration.readings import Monitor, Readings, Survey
 from linkopt.cascade.line import BySlot, Line
@@ -47,7 +47,7 @@ class _Seats(NamedTuple):
     """The amplifiers of one model in one slot of the line."""
 
     model: Any
-    sampler: Sampler
+    sampler: CurveBasis
     slot: int
     stages: list[int]
     rows: list[int]
@@ -164,7 +164,7 @@ def _seats(link: Link, model: Any) -> Iterator[_Seats]:
     for slot, stack in enumerate(link.layout.stacks):
         sites = [run[0] for run in stack.runs if run[0].make is model]
         if sites:
-            sampler = Sampler(model, link.grid.frequency_thz[sites[0].element.bins(sites[0])])
+            sampler = CurveBasis(model, link.grid.frequency_thz[sites[0].element.bins(sites[0])])
             stages = [link.layout.cells[site.place][1] for site in sites]
             rows = [1 + model.unit_index(site.element.unit_of(model)) for site in sites]
             yield _Seats(model, sampler, slot, stages, rows)

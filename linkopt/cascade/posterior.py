@@ -17,7 +17,7 @@ from jaxtyping import Float
 
 from edfa_jax.errors import InputError
 from edfa_jax.files.text import read_bytes
-from edfa_jax.inference.posterior import blend
+from edfa_jax.inference.sampling import Sampler
 from linkopt.elements.block import Site
 from linkopt.physics.light import Spectrum
 
@@ -99,8 +99,8 @@ class Posterior:
                 "the link has other elements than when it was calibrated. Calibrate it again, or "
                 "remove [calibration] to do without its intervals."
             )
-        draws, rng = len(next(iter(self.errors.values()))), np.random.default_rng(seed)
-        weights, picks = blend(rng, count, draws), rng.integers(draws, size=count)
+        draws, sampler = len(next(iter(self.errors.values()))), Sampler(count, seed)
+        weights, picks = sampler.weights(self, draws), sampler.rng.integers(draws, size=count)
         drawn = {key: np.tensordot(weights, x.astype("f"), 1) for key, x in self.errors.items()}
         drawn |= {key: drawn.get(key, 0) + x[picks].astype("f") for key, x in self.skews.items()}
         columns, indices, start = [], {}, 0

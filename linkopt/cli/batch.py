@@ -9,7 +9,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from edfa_jax.errors import Error, InputError
-from edfa_jax.terminal import Flag, JsonFlag, Output, note, print_json, print_table, progress_bar
+from edfa_jax.progress import task
+from edfa_jax.terminal import Flag, JsonFlag, Output, note, print_json, print_table
 from linkopt.cli.links import ObjectiveName
 
 _SHOWN_ROWS = 40
@@ -65,7 +66,7 @@ def batch(
 
     if workers is not None and (scheduler or not 1 <= workers <= 1024):
         raise InputError("give either --scheduler, or --workers from 1 to 1024.")
-    with _dask(scheduler) as executor, progress_bar("Links") as progress:
+    with _dask(scheduler) as executor, task("Links") as work:
         done = running.run_batch(
             links,
             output,
@@ -76,7 +77,7 @@ def batch(
             executor=executor,
             workers=workers,
             keep_launches=False,
-            progress=progress,
+            progress=work.update,
         )
     statuses = (running.DONE, running.UNCONVERGED, running.BAD_INPUT, running.FAILED)
     counts = {status: done.count(status) for status in statuses}

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import linkopt
-from edfa_jax.terminal import JsonFlag, Output, note, print_json, print_table, progress_bar
+from edfa_jax.progress import task
+from edfa_jax.terminal import JsonFlag, Output, note, print_json, print_table
 
 
 def calibrate(
@@ -39,8 +40,8 @@ def calibrate(
 
     line, page = linkopt.load(link), output.with_suffix(".report.html")
     refuse_overwrite([output, page], [*line.files, *list_files(files)])
-    with progress_bar("Calibrating") as progress:
-        result = linkopt.calibrate(line, *files, system=system, taps=taps, progress=progress)
+    with task("Calibrating") as work:
+        result = linkopt.calibrate(line, *files, system=system, taps=taps, progress=work.update)
     if report:
         write_file(page, linkopt.calibration_html(result))
     saved = linkopt.save_edited(result.link, output)

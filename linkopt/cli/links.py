@@ -2,7 +2,6 @@
 
 from functools import partial
 from importlib.resources import files
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
@@ -11,7 +10,8 @@ from cyclopts import Parameter
 import linkopt
 from edfa_jax.errors import InputError
 from edfa_jax.interrupts import interruptible
-from edfa_jax.terminal import Flag, JsonFlag, note, print_json, print_table, progress_bar
+from edfa_jax.progress import task
+from edfa_jax.terminal import Flag, JsonFlag, note, print_json, print_table
 from linkopt.objectives import NAMES
 from linkopt.reporting import wording
 
@@ -110,11 +110,8 @@ def optimize(
     line = line if extrapolate_db is None else linkopt.set_all(line, extrapolate_db=extrapolate_db)
     if percentile is not None:
         line = line.replace(robust=line.robust.replace(percentile=percentile))
-    with progress_bar("Points tried") as show:
-        tried = count(1)
-        search = partial(
-            linkopt.optimize, robust=not nominal, progress=lambda: show(next(tried), 0)
-        )
+    with task("Points tried") as work:
+        search = partial(linkopt.optimize, robust=not nominal, progress=work.advance)
         result = interruptible(lambda: search(line, objective))
         interruptible(lambda: result.intervals)
     if percentile is not None and result.robust is None:

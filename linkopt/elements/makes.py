@@ -11,6 +11,7 @@ import numpy as np
 
 import edfa_jax
 from edfa_jax.files.text import spelt_path
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Make, Response, Terms
 from linkopt.elements.block import Lottery
 from linkopt.physics.arrays import backend
@@ -84,7 +85,9 @@ def draw_terms(members: Sequence[Member], frequency_thz: np.ndarray, lottery: Lo
     """Plausible terms, with the leading axes (draws, members)."""
 
     def draw(make: Make, units: list[str | None]) -> Terms:
-        return make.draw_terms(frequency_thz, units, lottery.draws, next(lottery.model_seeds))
+        return make.draw_terms(
+            frequency_thz, units, Sampler(lottery.draws, next(lottery.model_seeds))
+        )
 
     return _stack(members, draw, 1)
 

@@ -15,6 +15,7 @@ from flax import struct, traverse_util
 from jaxtyping import Float
 
 from edfa_jax.data.measurements import CHUNK_RECORDS
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Array, Drive
 from edfa_jax.models.mlp import network
 from edfa_jax.models.mlp.network import DRIVE_SIZE, EMBEDDING_SIZE, MEMBERS, Ensemble, Sensed
@@ -90,10 +91,10 @@ class NetworkModel(LoopModel):
         return UnitTerms(*curves, self.rows("embedding", units))
 
     def draw_terms(
-        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> UnitTerms:
-        embedding = self.rows("embedding", units)[None].repeat(count, 0)
-        curves: Curves = super().draw_terms(frequency_thz, units, count, seed)
+        embedding = self.rows("embedding", units)[None].repeat(sampler.count, 0)
+        curves: Curves = super().draw_terms(frequency_thz, units, sampler)
         return UnitTerms(*curves, embedding)
 
     def reader(self, frequency_thz: np.ndarray, unit: str | None) -> Reader:

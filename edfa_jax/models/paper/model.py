@@ -16,6 +16,7 @@ from jaxtyping import Float
 
 from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
 from edfa_jax.errors import InputError
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import STRANGE, Array, Drive, Estimate, GainModel, Info
 from edfa_jax.models.paper.guarded import GuardedResponse
 from edfa_jax.models.pump import PumpLaw
@@ -158,9 +159,9 @@ class PaperModel(GainModel):
         return np.zeros((len(units), len(frequency_thz)), np.float32)
 
     def draw_terms(
-        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> np.ndarray:
-        rows = np.random.default_rng(seed).integers(ERROR_SAMPLES, size=count)
+        rows = sampler.rng.integers(ERROR_SAMPLES, size=sampler.count)
         errors_db = self.arrays["errors_db"][rows][:, None, self._nearest(frequency_thz)[0]]
         return self.terms(frequency_thz, units) + errors_db
 

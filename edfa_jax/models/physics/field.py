@@ -192,7 +192,7 @@ def moved(
     return replace(model, arrays=arrays)
 
 
-class Sampler:
+class CurveBasis:
     """Turns coefficients into the curves of `Make.terms` at some frequencies, and back."""
 
     def __init__(self, model: LoopModel, frequency_thz: np.ndarray) -> None:

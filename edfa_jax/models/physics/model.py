@@ -14,7 +14,7 @@ import numpy as np
 from flax import struct, traverse_util
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.inference.posterior import blend
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive, Estimate, GainModel, Info
 from edfa_jax.models.physics import remainder
 from edfa_jax.models.physics.features import (
@@ -204,10 +204,9 @@ class LoopModel(GainModel):
         return self._curves(frequency_thz, lambda name, layout: self._best(name, layout, units))
 
     def draw_terms(
-        self, frequency_thz: np.ndarray, units: Sequence[str | None], count: int, seed: int
+        self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> Any:
-        rng = np.random.default_rng(seed)
-        mix = blend(rng, count, DRAWS)
+        rng, mix = sampler.rng, sampler.weights(self, DRAWS)
 
         def drawn(name: str, layout: Layout) -> np.ndarray:
             errors = self._errors(name, layout, units, mix, rng)
@@ -215,7 +214,7 @@ class LoopModel(GainModel):
                 # No fit can tell whether the offset and slope left in each record are the
                 # instrument's or the amplifier's, so links count them as the make's error.
                 unexplained_db = self.arrays["noise_figure.record_db"]
-                errors[..., :2] += unexplained_db * rng.standard_normal((count, 1, 2), "f")
+                errors[..., :2] += unexplained_db * rng.standard_normal((len(mix), 1, 2), "f")
             return self._best(name, layout, units) + errors
 
         return self._curves(frequency_thz, drawn)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from edfa_jax.errors import InputError, suggest
-from edfa_jax.progress import progress_bar
+from edfa_jax.progress import task
 from edfa_jax.units import to_linear
 from linkopt.formats.gnpy.files import Files, blame
 from linkopt.formats.gnpy.installed import (
@@ -168,7 +168,7 @@ def design(
     files: Files, *, insert_amplifiers: bool = True, power_dbm: float | None = None
 ) -> Design:
     """Design a network as `gnpy-transmission-example` does."""
-    with progress_bar("GNPy designs the network"), simulation({}) as log:
+    with task("GNPy designs the network"), simulation({}) as log:
         if files.sim_params:
             with blame(files.sim_params.path):
                 SimParams.set_params(files.sim_params.content)

@@ -41,7 +41,7 @@ class RippleModel(GainModel):
         on_plan = [np.interp(frequency_thz, self.info.frequency_thz, self.arrays[u]) for u in units]
         return np.array(on_plan, np.float32)
 
-    def draw_terms(self, frequency_thz, units, count, seed):
+    def draw_terms(self, frequency_thz, units, sampler):
         raise NotImplementedError
 
     def estimate(self, data, unit):

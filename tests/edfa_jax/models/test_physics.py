@@ -9,6 +9,7 @@ import pytest
 import edfa_jax
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.inference.noise import Noise
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive
 from edfa_jax.models.physics.fitting.problems import GainProblem, Records
 from edfa_jax.models.physics.model import Reader
@@ -157,7 +158,7 @@ def test_noise_figures_are_learned_where_the_table_has_them():
 
 def test_draws_share_the_error_of_the_make_and_repeat_for_one_unit(fleet):
     data = toy.measure(1, 5)
-    terms = fleet.draw_terms(data.frequency_thz, ["a", "a", None, None], 200, seed=0)
+    terms = fleet.draw_terms(data.frequency_thz, ["a", "a", None, None], Sampler(200, 0))
     response, drive = fleet.response(data.frequency_thz), Drive.of(data)
     gains_db = jax.jit(jax.vmap(jax.vmap(lambda t: response.gain_db(t, drive)[0])))(terms)
     gains_db = np.asarray(gains_db)

@@ -11,6 +11,7 @@ from scipy.integrate import solve_bvp
 import edfa_jax
 from benchmarks import erbium as erbium_benchmark
 from edfa_jax import Bench, InputError, Measurements, simulate
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive
 from edfa_jax.simulator import amplifier, erbium, giles
 from edfa_jax.units import NEPER_PER_DB, photon_noise_mw, to_db, to_linear, total_dbm
@@ -127,7 +128,7 @@ def test_noise_has_the_stated_size_and_the_seed_fixes_everything_else():
 
 
 def test_named_units_are_exact_and_unnamed_ones_vary():
-    drawn = Bench().draw_terms(GRID_THZ, ["sim-2", None], 5, seed=0)
+    drawn = Bench().draw_terms(GRID_THZ, ["sim-2", None], Sampler(5, 0))
     np.testing.assert_array_equal(drawn.length_m[:, 0], Bench().terms(GRID_THZ, ["sim-2"])[0][0])
     assert len(set(drawn.length_m[:, 1])) == 5
     difference = np.subtract(*(gain_db(Bench(), -20, u, gain_db=18) for u in ("sim-1", "sim-2")))

@@ -8,6 +8,7 @@ import pytest
 
 import edfa_jax
 from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive
 from edfa_jax.units import total_dbm
 from tests.edfa_jax import toy
@@ -57,7 +58,9 @@ def test_the_papers_network_cannot_adapt(paper):
 
 def test_a_fleet_that_agrees_on_level_expects_as_much_but_can_learn_otherwise():
     model, data = edfa_jax.train(toy.measure(160, units=[*"abcdefgh"])), full_load("d")
-    terms = jax.tree.map(lambda leaf: leaf[:, 0], model.draw_terms(toy.GRID_THZ, [None], 64, 0))
+    terms = jax.tree.map(
+        lambda leaf: leaf[:, 0], model.draw_terms(toy.GRID_THZ, [None], Sampler(64, 0))
+    )
     response, drive = model.response(toy.GRID_THZ), Drive.of(data)
     gains_db = jax.jit(jax.vmap(lambda unit: response.gain_db(unit, drive)[0]))(terms)
     assert total_dbm(data.input_dbm + np.asarray(gains_db)).std() < 0.02
