@@ -44,7 +44,7 @@ class BruteSpan:
         self.beta2 = np.array([peer.beta2(self.frequency) for peer in peers])
         self.gamma = np.array([peer.gamma(self.frequency) for peer in peers])
         channels = Channels(frequency_thz=frequency_thz, baud_gbd=baud_gbd)
-        self.site = Link(channels, [Attenuator(loss_db=0)]).sites[0]
+        self.context = Link(channels, [Attenuator(loss_db=0)]).contexts[0]
         step_km = sum(fiber.length_km for fiber in self.fibers) / steps
         self.cells, self.origin = [], [0] * self.channels
         for element in elements:
@@ -61,10 +61,10 @@ class BruteSpan:
 
     def _add_fiber(self, fiber, step_km):
         index = len({cell.fiber for cell in self.cells if cell.length})
-        loss = fiber.loss_curve(self.site)
+        loss = fiber.loss_curve(self.context)
         loss = np.resize(loss, len(self.wave_thz)) if isinstance(loss, tuple) else loss
         loss = sample(loss, self.wave_thz) * NEPER
-        at_pumps = fiber.loss_at_pumps(self.wave_thz[self.channels :], self.site)
+        at_pumps = fiber.loss_at_pumps(self.wave_thz[self.channels :], self.context)
         loss[self.channels :] = (fiber.pump_loss_db_per_km or at_pumps) * NEPER
         start, done_km = len(self.cells), 0
         self._add_loss(fiber.input_loss_db)

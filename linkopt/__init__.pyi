@@ -15,9 +15,9 @@ from .elements import Element as Element
 from .elements import Equalizer as Equalizer
 from .elements import Fiber as Fiber
 from .elements import Filter as Filter
-from .elements.fiber_parts import LumpedLoss as LumpedLoss
-from .elements.fiber_parts import Pump as Pump
-from .elements.fiber_parts import RamanGain as RamanGain
+from .elements.fiber.parts import LumpedLoss as LumpedLoss
+from .elements.fiber.parts import Pump as Pump
+from .elements.fiber.parts import RamanGain as RamanGain
 from .elements.offers import Limit as Limit
 from .elements.repeats import repeat as repeat
 from .evaluation.results import Result as Result

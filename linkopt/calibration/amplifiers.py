@@ -17,8 +17,8 @@ from edfa_jax.units import total_dbm
 from linkopt.calibration.monitors import Change
 from linkopt.calibration.readings import Survey
 from linkopt.cascade.link import Link
-from linkopt.elements.amplifier import IDEAL_KEYS
-from linkopt.elements.block import Numbers, Site
+from linkopt.elements.amplifier.element import IDEAL_KEYS
+from linkopt.elements.block import ElementContext, Numbers
 from linkopt.physics.amplification import tilt_ramp
 from linkopt.physics.grid import Band
 
@@ -48,17 +48,21 @@ def find_learners(
 
     `totals_dbm` is the power at the start and after every element, for the extreme launches.
     """
-    groups: dict[Any, list[Site]] = {}
-    for site in survey.link.sites:
-        if amplifies(site.element.numbers(site)) and isinstance(site.make, LoopModel | None):
-            edges_thz = [site.element.emits_thz(x.frequency_thz, None) for x in (link, survey.link)]
+    groups: dict[Any, list[ElementContext]] = {}
+    for context in survey.link.contexts:
+        if amplifies(context.element.numbers(context)) and isinstance(
+            context.make, LoopModel | None
+        ):
+            edges_thz = [
+                context.element.emits_thz(x.frequency_thz, None) for x in (link, survey.link)
+            ]
             band_thz = float(np.min(edges_thz)), float(np.max(edges_thz))
-            groups.setdefault(site.make or band_thz, []).append(site)
-    for key, sites in groups.items():
+            groups.setdefault(context.make or band_thz, []).append(context)
+    for key, contexts in groups.items():
         if isinstance(key, LoopModel):
-            yield _measured(key, sites)
+            yield _measured(key, contexts)
         else:
-            yield _ideal(key, sites, survey, totals_dbm)
+            yield _ideal(key, contexts, survey, totals_dbm)
 
 
 def with_models(link: Link, learners: Sequence[Learner]) -> Link:
@@ -112,39 +116,43 @@ def erbium_freedoms(band_thz: Band) -> Iterator[field.Freedom]:
         yield field.Freedom(shapes, False, growth)
 
 
-def _names(sites: Sequence[Site], taken: Sequence[str]) -> dict[int, str]:
+def _names(contexts: Sequence[ElementContext], taken: Sequence[str]) -> dict[int, str]:
     """Units are named after their elements, or else after their places."""
-    names, used = {}, [site.element.name for site in sites] + list(taken)
-    for site in sites:
-        name = site.element.name
+    names, used = {}, [context.element.name for context in contexts] + list(taken)
+    for context in contexts:
+        name = context.element.name
         if not name or used.count(name) > 1:
-            name = f"element-{site.place + 1}"
+            name = f"element-{context.position + 1}"
             while name in used:
                 name += "+"
-        names[site.place] = name
+        names[context.position] = name
     return names
 
 
-def _measured(model: LoopModel, sites: Sequence[Site]) -> Learner:
-    units = {site.place: site.element.unit_of(model) for site in sites}
-    fresh = _names([site for site in sites if units[site.place] is None], model.info.units)
+def _measured(model: LoopModel, contexts: Sequence[ElementContext]) -> Learner:
+    units = {context.position: context.element.unit_of(model) for context in contexts}
+    fresh = _names(
+        [context for context in contexts if units[context.position] is None], model.info.units
+    )
     model = field.with_new_units(model, list(fresh.values()), np.random.default_rng(0))
     return Learner(model, units | fresh, False)
 
 
 def _ideal(
-    band_thz: Band, sites: Sequence[Site], survey: Survey, totals_dbm: np.ndarray
+    band_thz: Band, contexts: Sequence[ElementContext], survey: Survey, totals_dbm: np.ndarray
 ) -> Learner:
-    units, readings = _names(sites, ()), survey.readings
-    drives = [_drives(site, survey, totals_dbm) for site in sites]
-    modes: list[Mode] = ["power" if site.element.constant_power else "gain" for site in sites]
+    units, readings = _names(contexts, ()), survey.readings
+    drives = [_drives(context, survey, totals_dbm) for context in contexts]
+    modes: list[Mode] = [
+        "power" if context.element.constant_power else "gain" for context in contexts
+    ]
     ranges: dict[Mode, Ranges] = {}
-    for mode, site, own in zip(modes, sites, drives, strict=True):
-        trusted = _trusted(site, own)
+    for mode, context, own in zip(modes, contexts, drives, strict=True):
+        trusted = _trusted(context, own)
         ranges[mode] = trusted.joined(ranges.get(mode, trusted))
     info = Info(
         architecture="physics",
-        frequency_thz=tuple(sites[0].element.channels_thz(survey.link.frequency_thz).tolist()),
+        frequency_thz=tuple(contexts[0].element.channels_thz(survey.link.frequency_thz).tolist()),
         band_thz=band_thz,
         units=tuple(units.values()),
         ranges=ranges,
@@ -157,29 +165,31 @@ def _ideal(
     extents = [bound(values) for values in (gain, level, tilt) for bound in (np.min, np.max)]
     center = gain.mean(), level.mean(), tilt.mean(), channel_dbm
     reference = Reference._make([*center, *extents, NO_LIMIT_DBM])
-    ripples = np.array([_stated_ripple(site, band_thz) for site in sites])
+    ripples = np.array([_stated_ripple(context, band_thz) for context in contexts])
     return Learner(field.ideal_model(info, reference, ripples), units, True)
 
 
-def _drives(site: Site, survey: Survey, totals_dbm: np.ndarray) -> dict[str, np.ndarray]:
+def _drives(
+    context: ElementContext, survey: Survey, totals_dbm: np.ndarray
+) -> dict[str, np.ndarray]:
     """Some values of each quantity that drove an amplifier, the extreme ones among them."""
-    amplifier, numbers = site.element, site.element.numbers(site)
+    amplifier, numbers = context.element, context.element.numbers(context)
 
     def stated(key: str) -> np.ndarray:
-        columns = [setting[:2] == (site.place, key) for setting in survey.settings]
+        columns = [setting[:2] == (context.position, key) for setting in survey.settings]
         offsets = np.append(survey.readings.settings[:, columns], 0)
         return numbers[key] + np.array([offsets.min(), offsets.max()])
 
-    input_dbm = totals_dbm[:, site.place] - numbers["input_loss_db"].mean()
+    input_dbm = totals_dbm[:, context.position] - numbers["input_loss_db"].mean()
     setting_db = stated(amplifier.setting)[:, None]
     gain_db = setting_db - input_dbm * amplifier.constant_power
     drives = {"input_dbm": input_dbm, "gain_db": gain_db, "output_dbm": input_dbm + gain_db}
     return {key: values.ravel() for key, values in drives.items()} | {"tilt_db": stated("tilt_db")}
 
 
-def _trusted(site: Site, drives: dict[str, np.ndarray]) -> Ranges:
+def _trusted(context: ElementContext, drives: dict[str, np.ndarray]) -> Ranges:
     """What was seen, with room for other launches and for all that the optimizer may try."""
-    amplifier, extents = site.element, {}
+    amplifier, extents = context.element, {}
     for key, values in drives.items():
         setting = "output_power_dbm" if key == "output_dbm" else key
         is_set = setting in (amplifier.setting, "tilt_db")
@@ -189,12 +199,12 @@ def _trusted(site: Site, drives: dict[str, np.ndarray]) -> Ranges:
     return Ranges(**extents)
 
 
-def _stated_ripple(site: Site, band_thz: Band) -> field.Coefficients:
+def _stated_ripple(context: ElementContext, band_thz: Band) -> field.Coefficients:
     """An ideal amplifier's ripple, and the part of its tilt that a model counts otherwise."""
-    amplifier, window = site.element, site.element.bins(site)
-    frequency_thz = site.grid.frequency_thz[window]
-    channel_thz = amplifier.channels_thz(site.grid.channel_thz)
+    amplifier, window = context.element, context.element.bins(context)
+    frequency_thz = context.grid.frequency_thz[window]
+    channel_thz = amplifier.channels_thz(context.grid.channel_thz)
     ramp = tilt_ramp(frequency_thz, channel_thz, amplifier.tilt_band_thz or amplifier.band_thz)
     ramp += frequency_thz / (band_thz[1] - band_thz[0])
-    ripple_db = site.grid.sample(amplifier.gain_ripple_db)[window] + amplifier.tilt_db * ramp
+    ripple_db = context.grid.sample(amplifier.gain_ripple_db)[window] + amplifier.tilt_db * ramp
     return field.nearest("ripple", frequency_thz, ripple_db - ripple_db.mean(), band_thz)

@@ -39,16 +39,22 @@ def corrections(
     """Each element's, from a change and draws of its error on the link's own bins."""
     loss_db, errors_db = added_loss_db(link, change), added_loss_db(link, errors)
     rows = []
-    for site in link.sites:
-        mean_db, numbers = float(loss_db[site.place].mean()), site.element.numbers(site)
-        row: dict[Any, Any] = {"element": site.place + 1, "label": site.label, "loss_db": mean_db}
-        row["loss_interval_db"] = _interval(mean_db, errors_db[:, site.place].mean(-1))
-        row["shape_db"] = float(np.ptp(loss_db[site.place]))
+    for context in link.contexts:
+        mean_db, numbers = float(loss_db[context.position].mean()), context.element.numbers(context)
+        row: dict[Any, Any] = {
+            "element": context.position + 1,
+            "label": context.label,
+            "loss_db": mean_db,
+        }
+        row["loss_interval_db"] = _interval(mean_db, errors_db[:, context.position].mean(-1))
+        row["shape_db"] = float(np.ptp(loss_db[context.position]))
         for key in (key for key in change if key != LOSS and key in numbers):
-            if (drawn := errors[key][:, site.place].mean(-1)).any():
-                value = change[key][site.place].mean() + (numbers[key] if key in FACTORS else 0)
+            if (drawn := errors[key][:, context.position].mean(-1)).any():
+                value = change[key][context.position].mean() + (
+                    numbers[key] if key in FACTORS else 0
+                )
                 row |= {key: float(value), f"{key}_interval": _interval(value, drawn)}
-        if places and (start_db := places.start_db[:, site.place]).any():
+        if places and (start_db := places.start_db[:, context.position]).any():
             row.setdefault(AT_START, 0.0)
             low_db, high_db = row.get(f"{AT_START}_interval", (0.0, 0.0))
             row[f"{AT_START}_interval"] = [low_db, high_db + float(np.quantile(start_db, 0.95))]

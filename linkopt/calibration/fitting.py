@@ -123,14 +123,14 @@ def _on_bins(link: Link, fitted: Link, change: Change) -> Change:
 
 def _corrected(link: Link, change: Change) -> Link:
     elements = []
-    for site in link.sites:
-        numbers = site.element.numbers(site)
+    for context in link.contexts:
+        numbers = context.element.numbers(context)
         offsets = {
-            str(key): values[site.place].reshape(np.shape(numbers[key])).round(4)
+            str(key): values[context.position].reshape(np.shape(numbers[key])).round(4)
             for key, values in change.items()
-            if key in numbers and values[site.place].any()
+            if key in numbers and values[context.position].any()
         }
-        elements.append(site.element.shifted(site, offsets))
+        elements.append(context.element.shifted(context, offsets))
     return link.replace(elements=elements)
 
 
@@ -169,7 +169,7 @@ def _result(
     learners = [learned(own, change, spread, scatter_db, survey) for own in learners]
     shift, doubt = (_on_bins(link, twin, values) for values in (change, spread))
     skews = _on_bins(link, twin, places.errors) if places else {}
-    posterior = Posterior.of(link.sites, doubt, skews, twin.frequency_thz, scatter_db)
+    posterior = Posterior.of(link.contexts, doubt, skews, twin.frequency_thz, scatter_db)
     calibrated = with_models(_corrected(link, shift), learners)
     calibrated = calibrated.replace(calibration=Calibrated(posterior=posterior))
 

@@ -17,8 +17,8 @@ from edfa_jax.models.base import Make
 from edfa_jax.models.physics.field import CurveBasis
 from edfa_jax.units import to_db, to_linear
 from linkopt.calibration.readings import Monitor, Readings, Survey
-from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
+from linkopt.cascade.loop import BySlot, Line
 from linkopt.cascade.programs import compiled, shape_of
 from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.physics.light import FAINT_MW, emit, read_spectrum
@@ -64,7 +64,7 @@ class Monitors:
         self.shapes: dict[Hashable, tuple[int, int]] = {}
         """Of each array of a `Change`."""
         self._starts: dict[str, int] = {}
-        numbers = [site.element.numbers(site) for site in link.sites]
+        numbers = [context.element.numbers(context) for context in link.contexts]
         self.shapes[APERTURE], self._starts[APERTURE] = (1, 1), 0
         indices, self._count = {}, 1
         for key in sorted({*keys, *(setting.key for setting in survey.settings)}):
@@ -162,11 +162,13 @@ def _batches(count: int) -> Iterator[np.ndarray]:
 
 def _seats(link: Link, model: Any) -> Iterator[_Seats]:
     for slot, stack in enumerate(link.layout.stacks):
-        sites = [run[0] for run in stack.runs if run[0].make is model]
-        if sites:
-            sampler = CurveBasis(model, link.grid.frequency_thz[sites[0].element.bins(sites[0])])
-            stages = [link.layout.cells[site.place][1] for site in sites]
-            rows = [1 + model.unit_index(site.element.unit_of(model)) for site in sites]
+        contexts = [run[0] for run in stack.runs if run[0].make is model]
+        if contexts:
+            sampler = CurveBasis(
+                model, link.grid.frequency_thz[contexts[0].element.bins(contexts[0])]
+            )
+            stages = [link.layout.cells[context.position][1] for context in contexts]
+            rows = [1 + model.unit_index(context.element.unit_of(model)) for context in contexts]
             yield _Seats(model, sampler, slot, stages, rows)
 
 

@@ -69,7 +69,7 @@ class Parts:
     def __init__(self, link: Link, survey: Survey) -> None:
         self.link = link
         self.fiber = np.array([element.distance_km > 0 for element in link.elements])
-        self.numbers = [site.element.numbers(site) for site in link.sites]
+        self.numbers = [context.element.numbers(context) for context in link.contexts]
         self.amplifier = np.array([amplifies(own) for own in self.numbers])
         self.last = np.arange(len(self.fiber)) == len(self.fiber) - 1
         places = np.unique([monitor.element for monitor in survey.monitors])

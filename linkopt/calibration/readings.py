@@ -214,26 +214,26 @@ def _settings(link: Link, data: Measurements) -> Iterator[tuple[Setting, np.ndar
         source = data.source[np.isnan(values).argmin()]
         name, _, key = column.rpartition(".")
         owner, _, pump = name.partition(".pumps_")
-        site = link.sites[_find(link, owner, source, f"the column `{column}` names")]
+        context = link.contexts[_find(link, owner, source, f"the column `{column}` names")]
         key, index = (f"pump_{key}", (int(pump.strip("_") or 0),)) if pump else (key, ())
-        numbers = site.element.numbers(site)
+        numbers = context.element.numbers(context)
         if key not in numbers or (index and index[0] >= len(numbers[key])):
             raise InputError(
-                f"{source}: the column `{column}` is no setting of {site.label}. "
+                f"{source}: the column `{column}` is no setting of {context.label}. "
                 f"{suggest(key, numbers)}"
             )
         own = np.asarray(numbers[key])[index]
         if np.ptp(own):
             raise InputError(
-                f"{source}: `{key}` of {site.label} differs by channel in the link, so the one "
+                f"{source}: `{key}` of {context.label} differs by channel in the link, so the one "
                 f"number in `{column}` cannot replace it. Remove the column."
             )
         for value in (np.nanmin(values), np.nanmax(values)):
             offset = np.zeros_like(numbers[key])
             offset[index] = value - own.mean()
             with located(f"{data.source[values == value][0]}, `{column}`"):
-                site.element.shifted(site, {key: offset})
-        yield Setting(site.place, key, index), np.nan_to_num(values - own.mean())
+                context.element.shifted(context, {key: offset})
+        yield Setting(context.position, key, index), np.nan_to_num(values - own.mean())
 
 
 def _one_system(data: Measurements, system: str | None) -> Measurements:

@@ -13,8 +13,8 @@ from jaxtyping import Bool, Float
 from edfa_jax.errors import InputError, located
 from edfa_jax.progress import counted
 from edfa_jax.threads import one_thread
-from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
+from linkopt.cascade.loop import BySlot, Line
 from linkopt.cascade.posterior import NEAR
 from linkopt.cascade.programs import run
 from linkopt.elements.block import Lottery
@@ -41,7 +41,7 @@ class Draws(NamedTuple):
 def is_uncertain(link: Link) -> bool:
     """Whether the link is calibrated, has unknown units, or must cope with aging or part loads."""
     unknown = link.posterior is not None or any(
-        site.element.is_unknown(site) for site in link.sites
+        context.element.is_unknown(context) for context in link.contexts
     )
     return unknown or link.robust.aging_db > 0 or link.robust.min_load < 1
 
@@ -67,7 +67,7 @@ def _shift(link: Link, count: int, seed: int) -> tuple[Array, BySlot, BySlot] | 
     if link.posterior is None:
         return None
     with located(link.where()):
-        offsets, indices = link.posterior.offsets(link.sites, count, seed)
+        offsets, indices = link.posterior.offsets(link.contexts, count, seed)
     wiring = link.layout.wires(indices), [slot.numbers for slot in link.layout.shiftable_line.slots]
     wires, numbers = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), wiring)
     return offsets, wires, numbers

@@ -8,7 +8,7 @@ import numpy as np
 from edfa_jax.errors import InputError, located, suggest
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
-from linkopt.elements.amplifier import IDEAL_KEYS
+from linkopt.elements.amplifier.element import IDEAL_KEYS
 from linkopt.elements.base import sibling_key
 from linkopt.elements.repeats import repeat
 
@@ -43,25 +43,25 @@ def free_settings(link: Link, *groups: str) -> Link:
         if group not in _GROUPS:
             raise InputError(f"cannot free `{group}`. {suggest(group, _GROUPS)}")
         found = [
-            (site, key, value)
-            for site in link.sites
-            for key, value in site.element.settings(site).items()
+            (context, key, value)
+            for context in link.contexts
+            for key, value in context.element.settings(context).items()
             if key in _GROUPS[group]
         ]
         if not found:
             raise InputError(f"{link.where()}: this link has no {group} to free.")
-        for site, key, value in found:
-            if getattr(site.element, f"optimize_{key}") is None:
-                changes[site.place][f"optimize_{key}"] = _range(site.element, key, value)
+        for context, key, value in found:
+            if getattr(context.element, f"optimize_{key}") is None:
+                changes[context.position][f"optimize_{key}"] = _range(context.element, key, value)
     return _edited(link, changes)
 
 
 def with_steps(link: Link, step_db: float) -> Link:
     """The link with this step on the launch and on each setting in dB, unless it has its own."""
     changes = []
-    for site in link.sites:
-        keys = [sibling_key(key, "step") for key in site.element.settings(site)]
-        unset = (key for key in keys if getattr(site.element, key, 0) is None)
+    for context in link.contexts:
+        keys = [sibling_key(key, "step") for key in context.element.settings(context)]
+        unset = (key for key in keys if getattr(context.element, key, 0) is None)
         changes.append({key: step_db for key in unset if key.endswith("_db")})
     with located("the step"):
         launch = link.launch.replace(step_db=link.launch.step_db or step_db)

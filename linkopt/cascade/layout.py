@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from edfa_jax.errors import located
-from linkopt.cascade.line import BySlot, Line, Slot
+from linkopt.cascade.loop import BySlot, Line, Slot
 from linkopt.cascade.programs import shape_of
-from linkopt.elements.block import Block, Numbers, Readings, Run, Site
+from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run
 from linkopt.physics.arrays import to_device
 from linkopt.physics.grid import FixedGrid
 
@@ -35,14 +35,14 @@ class Stack(NamedTuple):
         return max(map(len, self.runs))
 
 
-def stack_sites(sites: Sequence[Site], where: Callable[[str], str]) -> list[Stack]:
+def stack_elements(contexts: Sequence[ElementContext], where: Callable[[str], str]) -> list[Stack]:
     """Cut a link into runs, and give each the next free slot of its kind."""
     slots: dict[Hashable, int] = {}
     members: list[list[tuple[Run, int]]] = []
     start, stage, last = 0, 0, -1
-    while start < len(sites):
-        block = sites[start].element.block
-        run = sites[start : start + block.reach(sites, start)]
+    while start < len(contexts):
+        block = contexts[start].element.block
+        run = contexts[start : start + block.reach(contexts, start)]
         slot = slots.setdefault((block, block.kind(run)), len(slots))
         stage, last, start = stage + (slot <= last), slot, start + len(run)
         if slot == len(members):
@@ -60,12 +60,14 @@ def _stack(runs: list[Run], stages: np.ndarray) -> Stack:
     kind, width = runs[0][0].element.block, max(map(len, runs))
     cells: list[Numbers] = []
     for run in runs:
-        cells += [{**kind.facts(site), **site.element.numbers(site)} for site in run]
+        cells += [
+            {**kind.constants(context), **context.element.numbers(context)} for context in run
+        ]
         cells += [{}] * (width - len(run))
     numbers = stack_numbers(cells)
     if kind.joins:
         numbers = {k: v.reshape(len(runs), width, *v.shape[1:]) for k, v in numbers.items()}
-    block = kind.stack(runs).tuned(numbers, numbers.keys(), runs[0][0].grid)
+    block = kind.stack(runs).with_numbers(numbers, numbers.keys(), runs[0][0].grid)
     return Stack(runs, stages, block, numbers)
 
 
@@ -138,7 +140,7 @@ class Layout:
         cells: dict[int, tuple[int, int]] = {}
         for slot, stack in enumerate(self.stacks):
             for run, first in zip(stack.runs, (stack.stages * stack.width).tolist(), strict=True):
-                cells |= {site.place: (slot, cell) for cell, site in enumerate(run, first)}
+                cells |= {context.position: (slot, cell) for cell, context in enumerate(run, first)}
         return dict(sorted(cells.items()))
 
     @cached_property

@@ -14,13 +14,13 @@ import numpy as np
 from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import Make
 from edfa_jax.units import to_linear
-from linkopt.cascade.layout import Layout, stack_sites
-from linkopt.cascade.line import Line, along
+from linkopt.cascade.layout import Layout, stack_elements
+from linkopt.cascade.loop import Line, along
 from linkopt.cascade.parameters import Catalog, Change, Parameters
 from linkopt.cascade.posterior import Posterior
 from linkopt.cascade.programs import compiled
 from linkopt.elements import Element
-from linkopt.elements.block import Site
+from linkopt.elements.block import ElementContext
 from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
 from linkopt.physics.arrays import Array, PerBin, PerChannel
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
@@ -76,8 +76,8 @@ class Link:
             _ = self.loading
         elements = self._each(lambda index, element: element.in_order(order))
         object.__setattr__(self, "elements", elements)
-        sites = self.sites
-        self._each(lambda index, element: element.check(sites[index]))
+        contexts = self.contexts
+        self._each(lambda index, element: element.check(contexts[index]))
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
@@ -146,15 +146,17 @@ class Link:
         return self._grid(frozenset(filter(None, bands)))
 
     @cached_property
-    def sites(self) -> tuple[Site, ...]:
+    def contexts(self) -> tuple[ElementContext, ...]:
         """Each element in its place."""
         grid, places = self.grid, enumerate(self.makes)
-        return tuple(Site(self.elements, index, make, grid, self.physics) for index, make in places)
+        return tuple(
+            ElementContext(self.elements, index, make, grid, self.physics) for index, make in places
+        )
 
     @cached_property
     def layout(self) -> Layout:
         """The link as arrays."""
-        stacks = stack_sites(self.sites, self.where)
+        stacks = stack_elements(self.contexts, self.where)
         return Layout(stacks, self.grid, self._receiver_noise(), padded=False)
 
     @cached_property
@@ -246,7 +248,7 @@ class Link:
 
     @cached_property
     def _catalog(self) -> Catalog:
-        return Catalog(self.sites)
+        return Catalog(self.contexts)
 
     @cached_property
     def _widened(self) -> dict[FixedGrid, Self]:

@@ -12,9 +12,9 @@ import numpy as np
 from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.models.base import Make
 from linkopt.cascade.layout import Layout, Stack, stack_numbers
-from linkopt.cascade.line import BySlot, Line
+from linkopt.cascade.loop import BySlot, Line
 from linkopt.elements import Element
-from linkopt.elements.block import Site
+from linkopt.elements.block import ElementContext
 from linkopt.physics.arrays import Array, to_device
 
 MODELS = "models"
@@ -41,20 +41,22 @@ class Change(NamedTuple):
 class Catalog:
     """The parameters of a link, and where each of them lies."""
 
-    def __init__(self, sites: Sequence[Site]) -> None:
-        self._sites = sites
-        self._numbers = [site.element.numbers(site) for site in sites]
+    def __init__(self, contexts: Sequence[ElementContext]) -> None:
+        self._contexts = contexts
+        self._numbers = [context.element.numbers(context) for context in contexts]
         self._wires: dict[Any, BySlot] = {}
-        self.groups: dict[str, list[Site]] = {}
-        for site in sites:
-            self.groups.setdefault(site.element.type, []).append(site)
+        self.groups: dict[str, list[ElementContext]] = {}
+        for context in contexts:
+            self.groups.setdefault(context.element.type, []).append(context)
 
     @cached_property
     def models(self) -> dict[str, Make]:
         """Each model under its bundled name or its file's, numbered where two share one."""
         models: dict[str, Make] = {}
-        for make, site in {site.make: site for site in self._sites if site.make}.items():
-            reference = site.element.model
+        for make, context in {
+            context.make: context for context in self._contexts if context.make
+        }.items():
+            reference = context.element.model
             stem = "model" if isinstance(reference, Make) else Path(reference).stem
             names = (stem, *(f"{stem}-{number + 2}" for number in range(len(models))))
             models[next(name for name in names if name not in models)] = make
@@ -64,13 +66,13 @@ class Catalog:
     def arrays(self) -> dict[str, dict[str, jax.Array]]:
         """The elements' numbers, with curves on the channels."""
 
-        def on_channels(site: Site) -> dict[str, Any]:
+        def on_channels(context: ElementContext) -> dict[str, Any]:
             return {
-                key: site.grid.on_channels(value) if site.element.is_curve(key) else value
-                for key, value in self._numbers[site.place].items()
+                key: context.grid.on_channels(value) if context.element.is_curve(key) else value
+                for key, value in self._numbers[context.position].items()
             }
 
-        rows = {name: list(map(on_channels, sites)) for name, sites in self.groups.items()}
+        rows = {name: list(map(on_channels, contexts)) for name, contexts in self.groups.items()}
         return to_device({name: stack_numbers(numbers) for name, numbers in rows.items()})
 
     def parameters(self) -> dict[str, dict[str, Any]]:
@@ -86,7 +88,7 @@ class Catalog:
             self._wires[layout, names] = to_device(layout.wires(self._indices(names)))
 
         def learned(stack: Stack) -> dict[str, Any]:
-            if not any(site.make in makes for run in stack.runs for site in run):
+            if not any(context.make in makes for run in stack.runs for context in run):
                 return {}
             runs = [[s._replace(make=makes.get(s.make, s.make)) for s in run] for run in stack.runs]
             return stack.block.learned(runs)
@@ -102,7 +104,7 @@ class Catalog:
             np.subtract(x, self.arrays[g][key], dtype=float) for (g, key), x in values.items()
         ]
         offsets = np.concatenate([[], *map(np.ravel, changes)])
-        shifts: list[dict[str, np.ndarray]] = [{} for _ in self._sites]
+        shifts: list[dict[str, np.ndarray]] = [{} for _ in self._contexts]
         for (place, key), index in self._indices(tuple(values)).items():
             if offsets[index].any():
                 shifts[place][key] = offsets[index]
@@ -112,11 +114,11 @@ class Catalog:
             if not jax.tree.all(jax.tree.map(np.array_equal, make.params, changed.params))
         }
         elements = []
-        for site, shift in zip(self._sites, shifts, strict=True):
-            with located(f"{source}, {site.label}"):
-                element = site.element.shifted(site, shift) if shift else site.element
+        for context, shift in zip(self._contexts, shifts, strict=True):
+            with located(f"{source}, {context.label}"):
+                element = context.element.shifted(context, shift) if shift else context.element
             elements.append(
-                element.replace(model=makes[site.make]) if site.make in makes else element
+                element.replace(model=makes[context.make]) if context.make in makes else element
             )
         return elements
 
@@ -153,11 +155,11 @@ class Catalog:
         for group, key in names:
             given = self.arrays[group][key]
             rows, start = start + np.arange(given.size).reshape(given.shape), start + given.size
-            for site, row in zip(self.groups[group], rows, strict=True):
-                if (value := self._numbers[site.place].get(key)) is not None:
+            for context, row in zip(self.groups[group], rows, strict=True):
+                if (value := self._numbers[context.position].get(key)) is not None:
                     own = row[*map(slice, np.shape(value)), ...]
-                    indices[site.place, key] = (
-                        site.grid.on_bins(row) if site.element.is_curve(key) else own
+                    indices[context.position, key] = (
+                        context.grid.on_bins(row) if context.element.is_curve(key) else own
                     )
         return indices
 

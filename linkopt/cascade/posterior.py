@@ -18,7 +18,7 @@ from jaxtyping import Float
 from edfa_jax.errors import InputError
 from edfa_jax.files.text import read_bytes
 from edfa_jax.inference.sampling import Sampler
-from linkopt.elements.block import Site
+from linkopt.elements.block import ElementContext
 from linkopt.physics.light import Spectrum
 
 NEAR = 0.1
@@ -45,16 +45,16 @@ class Posterior:
     @classmethod
     def of(
         cls,
-        sites: Sequence[Site],
+        contexts: Sequence[ElementContext],
         errors: Mapping[Hashable, np.ndarray],
         skews: Mapping[Hashable, np.ndarray],
         scatter_thz: np.ndarray,
         scatter_db: np.ndarray,
     ) -> Self:
-        """From errors on the sites' bins."""
-        bins_thz = sites[0].grid.frequency_thz
+        """From errors on the contexts' bins."""
+        bins_thz = contexts[0].grid.frequency_thz
         scatter_db = _resampled(scatter_db, scatter_thz, bins_thz)
-        return cls(_types(sites), bins_thz, _compact(errors), _compact(skews), scatter_db)
+        return cls(_types(contexts), bins_thz, _compact(errors), _compact(skews), scatter_db)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -91,10 +91,10 @@ class Posterior:
         return f"Posterior({hashlib.sha256(self.content).hexdigest()[:12]})"
 
     def offsets(
-        self, sites: Sequence[Site], count: int, seed: int
+        self, contexts: Sequence[ElementContext], count: int, seed: int
     ) -> tuple[Float[np.ndarray, "count offsets"], dict[tuple[int, str], np.ndarray]]:
         """Draws that go with the models' under this seed, and indices for `Layout.wires`."""
-        if _types(sites) != self.types:
+        if _types(contexts) != self.types:
             raise InputError(
                 "the link has other elements than when it was calibrated. Calibrate it again, or "
                 "remove [calibration] to do without its intervals."
@@ -104,13 +104,13 @@ class Posterior:
         drawn = {key: np.tensordot(weights, x.astype("f"), 1) for key, x in self.errors.items()}
         drawn |= {key: drawn.get(key, 0) + x[picks].astype("f") for key, x in self.skews.items()}
         columns, indices, start = [], {}, 0
-        for site in sites:
-            numbers = site.element.numbers(site)
+        for context in contexts:
+            numbers = context.element.numbers(context)
             for key in sorted(drawn.keys() & numbers.keys()):
-                errors, shape = drawn[key][:, site.place], np.shape(numbers[key])
+                errors, shape = drawn[key][:, context.position], np.shape(numbers[key])
                 if shape:
-                    errors = _resampled(errors, self.frequency_thz, site.grid.frequency_thz)
-                indices[site.place, key] = start + np.arange(errors.shape[1]).reshape(shape)
+                    errors = _resampled(errors, self.frequency_thz, context.grid.frequency_thz)
+                indices[context.position, key] = start + np.arange(errors.shape[1]).reshape(shape)
                 columns.append(errors)
                 start += errors.shape[1]
         return np.hstack(columns), indices
@@ -135,8 +135,8 @@ def _named(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarra
     return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
 
-def _types(sites: Sequence[Site]) -> tuple[str, ...]:
-    return tuple(site.element.type for site in sites)
+def _types(contexts: Sequence[ElementContext]) -> tuple[str, ...]:
+    return tuple(context.element.type for context in contexts)
 
 
 def _resampled(rows: np.ndarray, old_thz: np.ndarray, new_thz: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """What a line is made of. Each kind has one file, and importing it makes it known to link files."""
 
-from linkopt.elements.amplifier import Amplifier as Amplifier
+from linkopt.elements.amplifier.element import Amplifier as Amplifier
 from linkopt.elements.attenuator import Attenuator as Attenuator
 from linkopt.elements.attenuator import Filter as Filter
 from linkopt.elements.base import Element as Element
 from linkopt.elements.equalizer import Equalizer as Equalizer
-from linkopt.elements.fiber import Fiber as Fiber
+from linkopt.elements.fiber.element import Fiber as Fiber

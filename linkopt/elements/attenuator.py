@@ -12,12 +12,12 @@ from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
 
 
-class Pad(Block):
+class LossBlock(Block):
     """The block of a fixed loss."""
 
     passing: PerBin = None
 
-    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+    def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         return replace(self, passing=to_linear(-numbers["loss_db"] - numbers["extra_loss_db"]))
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
@@ -28,7 +28,7 @@ class Attenuator(Element):
     """A fixed loss."""
 
     type = "attenuator"
-    block = Pad
+    block = LossBlock
 
     loss_db: Loss
 

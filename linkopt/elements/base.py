@@ -8,9 +8,9 @@ import numpy as np
 
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import Make
-from linkopt.elements.block import Block, Readings, Site
+from linkopt.elements.block import Block, ElementContext, Readings
+from linkopt.elements.custom import CustomBlock
 from linkopt.elements.offers import Finding, Limit, Variable, channel_scale, conflict
-from linkopt.elements.plain import Plain
 from linkopt.physics.arrays import PerBin
 from linkopt.physics.grid import Band
 from linkopt.physics.light import Light
@@ -36,7 +36,7 @@ class Element(Part):
 
     type: ClassVar[str] = "element"
     """Its name in link files and in `Link.parameters`. It defaults to that of the class."""
-    block: ClassVar[builtins.type[Block]] = Plain
+    block: ClassVar[builtins.type[Block]] = CustomBlock
 
     name: str = ""
     extra_loss_db: Offset = 0.0
@@ -44,7 +44,7 @@ class Element(Part):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        if "type" not in vars(cls) and cls.block is Plain:
+        if "type" not in vars(cls) and cls.block is CustomBlock:
             cls.type = cls.__name__.lower()
         if "type" in vars(cls) and not _is_built_in(cls.type):
             KINDS[cls.type] = cls
@@ -79,7 +79,7 @@ class Element(Part):
         """Its learned model."""
         return None
 
-    def is_unknown(self, site: Site) -> bool:
+    def is_unknown(self, context: ElementContext) -> bool:
         """Whether it is so uncertain that the optimizer should search over draws of it."""
         return False
 
@@ -87,19 +87,19 @@ class Element(Part):
         """The band in which it adds noise."""
         return None
 
-    def check(self, site: Site) -> None:
+    def check(self, context: ElementContext) -> None:
         """Raise `InputError` if it cannot stand in this link."""
         kind = builtins.type(self)
-        if (self.block is Plain) == (kind.transmit is Element.transmit):
+        if (self.block is CustomBlock) == (kind.transmit is Element.transmit):
             raise InputError(
                 f"`{kind.__name__}` has no `transmit(self, light)`. Define it."
-                if self.block is Plain
+                if self.block is CustomBlock
                 else f"a {self.type} does not call the `transmit` of `{kind.__name__}`. Derive "
                 "that class from `linkopt.Element`, and put it beside a plain one."
             )
-        if self.block is Plain:
+        if self.block is CustomBlock:
             self._check_own()
-        check_tables(self, self.channels_thz(site.grid.channel_thz))
+        check_tables(self, self.channels_thz(context.grid.channel_thz))
 
     def _check_own(self) -> None:
         kind = builtins.type(self)
@@ -123,10 +123,10 @@ class Element(Part):
         """The channels that it acts on."""
         return channel_thz
 
-    def numbers(self, site: Site) -> dict[str, Any]:
+    def numbers(self, context: ElementContext) -> dict[str, Any]:
         """Its values that take gradients. Curves are sampled on the bins."""
         return {
-            key: site.grid.sample(value) if is_curve else float(value)
+            key: context.grid.sample(value) if is_curve else float(value)
             for key, is_curve in self.number_keys().items()
             if (value := getattr(self, key)) is not None
         }
@@ -135,45 +135,47 @@ class Element(Part):
         """A copy that states other values for some of its numbers."""
         return self.replace(**values)
 
-    def shifted(self, site: Site, offsets: Mapping[str, np.ndarray]) -> Self:
+    def shifted(self, context: ElementContext, offsets: Mapping[str, np.ndarray]) -> Self:
         """A copy with offsets added to some of its numbers."""
-        numbers, values = self.numbers(site), {}
+        numbers, values = self.numbers(context), {}
         for key, offset in offsets.items():
             value = numbers[key] + offset
             if self.is_curve(key):
-                values[key] = as_curve(site, value, numbers[key])
+                values[key] = as_curve(context, value, numbers[key])
             else:
                 values[key] = _as_typed(
                     value, np.maximum(abs(value), np.abs(numbers[key])), _DIGITS
                 )
         return self.assigned(values)
 
-    def settings(self, site: Site) -> dict[str, np.ndarray]:
+    def settings(self, context: ElementContext) -> dict[str, np.ndarray]:
         """What an operator sets: by default, each number that could have an `optimize_` range."""
         fields = builtins.type(self).model_fields
         return {
-            key: site.grid.on_channels(value) if self.is_curve(key) else np.asarray(value)
-            for key, value in self.numbers(site).items()
+            key: context.grid.on_channels(value) if self.is_curve(key) else np.asarray(value)
+            for key, value in self.numbers(context).items()
             if f"optimize_{key}" in fields
         }
 
-    def launch_settings(self, site: Site, launch_dbm: np.ndarray) -> dict[str, np.ndarray]:
+    def launch_settings(
+        self, context: ElementContext, launch_dbm: np.ndarray
+    ) -> dict[str, np.ndarray]:
         """What an operator also sets for each channel, because it follows from the launch."""
         return {}
 
-    def setting_thz(self, site: Site, key: str) -> np.ndarray | None:
+    def setting_thz(self, context: ElementContext, key: str) -> np.ndarray | None:
         """The frequency of each value of a setting that is a list."""
-        return site.grid.channel_thz if self.is_curve(key) else None
+        return context.grid.channel_thz if self.is_curve(key) else None
 
-    def variables(self, site: Site) -> Iterator[Variable]:
+    def variables(self, context: ElementContext) -> Iterator[Variable]:
         """What the optimizer may move: by default, each number with an `optimize_` range."""
         for key, is_curve in self.number_keys().items():
             if limits := vars(self).get(f"optimize_{key}"):
                 low, high = limits
-                given = np.asarray(self.numbers(site)[key])
-                given = site.grid.on_channels(given) if is_curve else given
+                given = np.asarray(self.numbers(context)[key])
+                given = context.grid.on_channels(given) if is_curve else given
                 scale = channel_scale(given.size) if is_curve else _SCALAR_SCALE
-                name = f"{site.label}: `{key}`"
+                name = f"{context.label}: `{key}`"
                 texts = (f"{name} at least {low:g}", f"{name} at most {high:g}")
                 step = getattr(self, sibling_key(key, "step"), None) or 0.0
                 variable = Variable(key, given, low, high, scale, texts, step)
@@ -198,7 +200,7 @@ class Element(Part):
             raise conflict(f"{low_text}, against{high_text.removeprefix(name)}")
         return variable._replace(lower=low, upper=high, texts=(low_text, high_text))
 
-    def limits(self, site: Site) -> Iterator[Limit]:
+    def limits(self, context: ElementContext) -> Iterator[Limit]:
         """The bounds that the optimizer keeps on its readings."""
         return iter(())
 
@@ -206,7 +208,7 @@ class Element(Part):
         """Warnings for whoever optimizes a link that holds it, each to follow its label."""
         return iter(())
 
-    def review(self, site: Site, readings: Readings) -> Iterator[Finding]:
+    def review(self, context: ElementContext, readings: Readings) -> Iterator[Finding]:
         """What a result should say of it. Raises `InputError` where that result would be false."""
         return iter(())
 
@@ -221,13 +223,13 @@ def sibling_key(key: str, word: str) -> str:
     return f"{stem}_{word}_{'db' if (word, unit) == ('step', 'dbm') else unit}"
 
 
-def as_curve(site: Site, values: PerBin, given: PerBin | float = 0.0) -> Curve:
+def as_curve(context: ElementContext, values: PerBin, given: PerBin | float = 0.0) -> Curve:
     """Values on the bins as a link file states them."""
     size = max(np.abs(values).max(), np.abs(given).max())
     values = _as_typed(values, size, _CURVE_DIGITS)
     if not np.ptp(values):
         return float(values[0])
-    return Table(frequency_thz=tuple(site.grid.frequency_thz), value=values)
+    return Table(frequency_thz=tuple(context.grid.frequency_thz), value=values)
 
 
 def _as_typed(values: Any, sizes: Any, digits: int) -> Any:

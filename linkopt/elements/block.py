@@ -20,11 +20,11 @@ Readings: TypeAlias = dict[str, Array]
 """What can be seen in an element, by name."""
 
 
-class Site(NamedTuple):
+class ElementContext(NamedTuple):
     """An element in its link."""
 
     elements: Sequence[Any]
-    place: int
+    position: int
     """Its index among `elements`."""
     make: Make | None
     grid: FixedGrid
@@ -32,14 +32,14 @@ class Site(NamedTuple):
 
     @property
     def element(self) -> Any:
-        return self.elements[self.place]
+        return self.elements[self.position]
 
     @property
     def label(self) -> str:
-        return self.element.label(self.place)
+        return self.element.label(self.position)
 
 
-Run: TypeAlias = Sequence[Site]
+Run: TypeAlias = Sequence[ElementContext]
 """Neighbors that act as one. Most runs hold a single element."""
 
 
@@ -59,17 +59,18 @@ def static(default: Any = None) -> Any:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-class Tree:
+class PyTreeRecord:
     """Subclasses are frozen dataclasses, and pytrees."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_dataclass(dataclass(frozen=True, kw_only=True, eq=False)(cls))
 
 
-class Block(Tree):
-    """All the runs of one kind in a link. Each leaf but those of `shared` has a row for each run.
+class Block(PyTreeRecord):
+    """The arrays of all elements of one kind in a link, and the code that acts on light with them.
 
-    A link calls `stack` and then `tuned`, on NumPy arrays. Its loop calls the block with one row.
+    Each array but those of `shared` has a row for each run of elements. A link builds its blocks
+    with `stack` and then `with_numbers`, on NumPy arrays. Its loop calls a block with one row.
     """
 
     joins: ClassVar[bool] = False
@@ -79,7 +80,7 @@ class Block(Tree):
     shared: Any = None
 
     @classmethod
-    def reach(cls, sites: Sequence[Site], start: int) -> int:
+    def reach(cls, contexts: Sequence[ElementContext], start: int) -> int:
         """How many elements the run that begins at `start` holds."""
         return 1
 
@@ -89,8 +90,8 @@ class Block(Tree):
         return None
 
     @classmethod
-    def facts(cls, site: Site) -> Numbers:
-        """What `tuned` needs besides the element's numbers, and stand-ins for any that it lacks."""
+    def constants(cls, context: ElementContext) -> Numbers:
+        """What `with_numbers` needs besides the element's numbers, and defaults for absent ones."""
         return {}
 
     @classmethod
@@ -100,7 +101,7 @@ class Block(Tree):
 
     @classmethod
     def learned(cls, runs: Sequence[Run]) -> dict[str, Any]:
-        """The fields that depend on the weights of the sites' makes, which may be traced."""
+        """The fields that depend on the weights of the contexts' makes, which may be traced."""
         return {}
 
     @classmethod
@@ -108,7 +109,7 @@ class Block(Tree):
         """The fields that are uncertain, with the leading axes (draws, runs)."""
         return {}
 
-    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+    def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         """The block for these numbers. What depends on none of those `changed` may be kept."""
         raise NotImplementedError
 

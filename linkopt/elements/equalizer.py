@@ -12,7 +12,7 @@ from pydantic import model_validator
 
 from edfa_jax.units import to_linear
 from linkopt.elements.base import Element, Loss
-from linkopt.elements.block import Block, Numbers, Readings, Run, Site
+from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run
 from linkopt.physics.arrays import Array, PerBin
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
@@ -21,7 +21,7 @@ from linkopt.spec.parts import PER_CHANNEL, Curve, Interval, Step, curve, interv
 _NO_TARGET_DBM = 150.0
 
 
-class Switch(Block):
+class EqualizerBlock(Block):
     """The block of an equalizer, in linear units. It passes the lit channels alone."""
 
     entry: PerBin = None
@@ -31,16 +31,16 @@ class Switch(Block):
     """Where this is true, `target_mw` is per mW launched."""
 
     @classmethod
-    def facts(cls, site: Site) -> Numbers:
+    def constants(cls, context: ElementContext) -> Numbers:
         stand_ins = {"attenuation_db": 0, "target_dbm": _NO_TARGET_DBM, "launch_reference_dbm": 0}
-        return {key: site.grid.sample(float(value)) for key, value in stand_ins.items()}
+        return {key: context.grid.sample(float(value)) for key, value in stand_ins.items()}
 
     @classmethod
     def stack(cls, runs: Sequence[Run]) -> Self:
-        references = [site.element.launch_reference_dbm for (site,) in runs]
+        references = [context.element.launch_reference_dbm for (context,) in runs]
         return cls(follows_launch=np.array([value is not None for value in references]))
 
-    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+    def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         return replace(
             self,
             entry=to_linear(-numbers["insertion_loss_db"] - numbers["attenuation_db"]),
@@ -58,7 +58,7 @@ class Equalizer(Element):
     """A wavelength-selective switch, set by attenuation or by target power. It never amplifies."""
 
     type = "equalizer"
-    block = Switch
+    block = EqualizerBlock
 
     insertion_loss_db: Loss = 0.0
     attenuation_db: Loss = 0.0
@@ -83,16 +83,18 @@ class Equalizer(Element):
             raise ValueError("set it either by `attenuation_db` or by `target_dbm`.")
         return self
 
-    def numbers(self, site: Site) -> dict[str, Any]:
-        numbers = super().numbers(site)
+    def numbers(self, context: ElementContext) -> dict[str, Any]:
+        numbers = super().numbers(context)
         if self.target_dbm is not None:
             del numbers["attenuation_db"]
         return numbers
 
-    def launch_settings(self, site: Site, launch_dbm: np.ndarray) -> dict[str, np.ndarray]:
+    def launch_settings(
+        self, context: ElementContext, launch_dbm: np.ndarray
+    ) -> dict[str, np.ndarray]:
         if self.launch_reference_dbm is None:
             return {}
-        reference_dbm = site.grid.on_channels(site.grid.sample(self.launch_reference_dbm))
+        reference_dbm = context.grid.on_channels(context.grid.sample(self.launch_reference_dbm))
         return {"target_offset_db": launch_dbm - np.asarray(reference_dbm)}
 
     def search_notes(self) -> Iterator[str]:

@@ -53,14 +53,14 @@ class Remark(NamedTuple):
     """Say it once, after a count of the elements that it holds for."""
 
 
-class Entry(NamedTuple):
+class TableRow(NamedTuple):
     """An element's row in one of a result's tables, such as `amplifiers`."""
 
     table: str
     fields: dict[str, Any]
 
 
-class Omission(NamedTuple):
+class NeglectedNoise(NamedTuple):
     """Noise that an element's model leaves out. A result is refused if it would cost much."""
 
     share: np.ndarray | float
@@ -73,13 +73,13 @@ class Omission(NamedTuple):
 class Pooled(NamedTuple):
     """A fact that means something only beside those of other elements."""
 
-    judge: Callable[[Sequence[Any], Spectrum], Iterator[tuple[Any, Omission]]]
-    """It is called once, with all its facts in order and the light after each element. It gives
-    omissions, each with a site to blame."""
+    judge: Callable[[Sequence[Any], Spectrum], Iterator[tuple[Any, NeglectedNoise]]]
+    """It is called once, with all its constants in order and the light after each element. It gives
+    omissions, each with a context to blame."""
     fact: Any
 
 
-Finding = Remark | Entry | Omission | Pooled
+Finding = Remark | TableRow | NeglectedNoise | Pooled
 
 
 def cost_db(share: Array, noise: Array) -> Array:

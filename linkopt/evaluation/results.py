@@ -129,7 +129,7 @@ class Result:
         fields = {name: getattr(self, name) for name in names} | self.modes | self.tables
         fields["simulated_models"] = self.simulated_models
         if along:
-            labels = [site.label for site in self.link.sites]
+            labels = [context.label for context in self.link.contexts]
             spectra = {name: on_lit(self.link, getattr(self.along, name)) for name in _RECEIVED}
             fields["along"] = {"label": labels, **spectra}
         return fields

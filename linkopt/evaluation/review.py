@@ -9,16 +9,16 @@ import numpy as np
 
 from edfa_jax.errors import InputError, located
 from edfa_jax.units import to_linear
-from linkopt.cascade.line import Line, along
 from linkopt.cascade.link import Link
+from linkopt.cascade.loop import Line, along
 from linkopt.cascade.programs import run
-from linkopt.elements.block import Readings, Site
+from linkopt.elements.block import ElementContext, Readings
 from linkopt.elements.offers import (
     REFUSED_COST_DB,
     TRANSCEIVER_NOISE,
-    Entry,
-    Omission,
+    NeglectedNoise,
     Pooled,
+    TableRow,
     cost_db,
 )
 from linkopt.physics.arrays import Array, PerChannel
@@ -66,32 +66,37 @@ def review(link: Link, seen: Observation) -> Review:
     lost = ~((seen.along.signal_dbm > LOST_DBM) & (seen.along.total_dbm < -LOST_DBM))
     lost &= seen.along.lit
     found = Review({"amplifiers": [], "excursions": []}, [])
-    gathered: dict[tuple[str, str], list[Site]] = defaultdict(list)
-    omitted: list[tuple[Site, Omission]] = []
+    gathered: dict[tuple[str, str], list[ElementContext]] = defaultdict(list)
+    omitted: list[tuple[ElementContext, NeglectedNoise]] = []
     pools: dict[Any, list[Any]] = defaultdict(list)
-    for site, gone in zip(link.sites, lost, strict=True):
-        label, readings = site.label, link.padded_layout.readings(seen.readings, site.place)
+    for context, gone in zip(link.contexts, lost, strict=True):
+        label, readings = (
+            context.label,
+            link.padded_layout.readings(seen.readings, context.position),
+        )
         with located(link.where(label)):
-            findings = list(site.element.review(site, readings))
+            findings = list(context.element.review(context, readings))
             if gone.any():
                 raise InputError(
                     f"by here the power at {link.frequency_thz[gone][0]:g} THz is beyond "
                     f"±{-LOST_DBM:g} dBm. Check the lengths, losses and gains before it."
                 )
         for finding in findings:
-            if isinstance(finding, Entry):
-                row = {"element": site.place + 1, "label": label, **finding.fields}
+            if isinstance(finding, TableRow):
+                row = {"element": context.position + 1, "label": label, **finding.fields}
                 found.tables.setdefault(finding.table, []).append(row)
-            elif isinstance(finding, Omission):
-                omitted.append((site, finding))
+            elif isinstance(finding, NeglectedNoise):
+                omitted.append((context, finding))
             elif isinstance(finding, Pooled):
                 pools[finding.judge].append(finding.fact)
             elif finding.gathered:
-                gathered[site.element.type, finding.text].append(site)
+                gathered[context.element.type, finding.text].append(context)
             else:
                 found.warnings.append(f"{label}: {finding.text}")
-    for (kind, text), sites in gathered.items():
-        found.warnings.append(f"{len(sites)} {kind}(s), the first being {sites[0].label}, {text}")
+    for (kind, text), contexts in gathered.items():
+        found.warnings.append(
+            f"{len(contexts)} {kind}(s), the first being {contexts[0].label}, {text}"
+        )
     omitted += [part for judge, facts in pools.items() for part in judge(facts, seen.along)]
     for refusable in (True, False):
         if parts := [part for part in omitted if bool(part[1].remedy) == refusable]:
@@ -99,16 +104,18 @@ def review(link: Link, seen: Observation) -> Review:
     return found
 
 
-def _weigh(link: Link, gsnr_db: PerChannel, omitted: list[tuple[Site, Omission]]) -> Iterator[str]:
+def _weigh(
+    link: Link, gsnr_db: PerChannel, omitted: list[tuple[ElementContext, NeglectedNoise]]
+) -> Iterator[str]:
     """Say what the noise that is left out would cost, or refuse. The largest part is named."""
     counted = link.loading.counted
     shares = np.array([(part.share * counted)[counted] for _, part in omitted])
-    site, largest = omitted[shares.sum(1).argmax()]
+    context, largest = omitted[shares.sum(1).argmax()]
     noise, share = to_linear(-gsnr_db[counted].astype(float)), shares.sum(0)
     worst_db = cost_db(share, noise + 1e-12).max()
     text = f"{largest.cause} is not modeled, and would cost up to about {worst_db:.1f} dB of GSNR."
     costly = cost_db(share, noise + TRANSCEIVER_NOISE).mean() > REFUSED_COST_DB
     if costly and largest.remedy:
-        raise InputError(f"{link.where(site.label)}: {text} {largest.remedy}")
+        raise InputError(f"{link.where(context.label)}: {text} {largest.remedy}")
     if costly or (largest.remedy and worst_db > _NOTABLE_COST_DB):
-        yield f"{site.label}: {text}"
+        yield f"{context.label}: {text}"

@@ -17,8 +17,8 @@ from edfa_jax.files.text import as_lines, read_bytes
 from edfa_jax.models.base import Make
 from linkopt.cascade.link import SECTIONS, Link
 from linkopt.cascade.posterior import Posterior
+from linkopt.elements.amplifier.models import model_reference
 from linkopt.elements.base import KINDS, Element
-from linkopt.elements.makes import model_reference
 from linkopt.elements.repeats import MAX_ELEMENTS, repeat
 from linkopt.formats.link_changes import warn_of_numbering, with_changes
 from linkopt.formats.side_files import with_side_files

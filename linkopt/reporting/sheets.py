@@ -39,13 +39,13 @@ def _settings(result: Result) -> Iterator[list[object]]:
     link, frequencies = result.link, _frequencies(result)
     for thz, dbm in zip(frequencies, result.launch_dbm, strict=True):
         yield [0, "launch", "", "power_dbm", thz, _cell(dbm)]
-    for names, site in zip(_elements(result), link.sites, strict=True):
-        for key, values in site.element.settings(site).items():
-            at_thz = site.element.setting_thz(site, key)
+    for names, context in zip(_elements(result), link.contexts, strict=True):
+        for key, values in context.element.settings(context).items():
+            at_thz = context.element.setting_thz(context, key)
             places = [""] if at_thz is None else at_thz.round(6).tolist()
             for place, value in zip(places, np.ravel(values), strict=True):
                 yield [*names, key, place, _cell(value)]
-        for key, values in site.element.launch_settings(site, result.launch_dbm).items():
+        for key, values in context.element.launch_settings(context, result.launch_dbm).items():
             for thz, value in zip(frequencies, values, strict=True):
                 yield [*names, key, thz, _cell(value)]
 

@@ -53,13 +53,13 @@ def element_bounds(
     link: Link, layout: Layout, rows: Rows, given: Callable[[], Float[np.ndarray, " outputs"]]
 ) -> Iterator[Bound]:
     """The elements' limits. One that `yields` reaches at least as far as the `given` outputs."""
-    for site in link.sites:
-        slot, cell = layout.cells[site.place]
-        for limit in site.element.limits(site):
+    for context in link.contexts:
+        slot, cell = layout.cells[context.position]
+        for limit in context.element.limits(context):
             if (slot, limit.reading) not in rows.readings:
                 raise InputError(
-                    f"{site.label} limits `{limit.reading}`, but its `transmit` gives no reading "
-                    "of that name that is one number."
+                    f"{context.label} limits `{limit.reading}`, but its `transmit` gives no "
+                    "reading of that name that is one number."
                 )
             row = rows.readings[slot, limit.reading] + cell
             if limit.yields and limit.side * ((value := given()[row]) - limit.bound) > 0:

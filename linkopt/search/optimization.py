@@ -214,7 +214,7 @@ def _notes(problem: Problem, choice: _Choice, result: Result) -> list[str]:
             f"{problem.objective.hint}".strip()
         )
     first: dict[str, str] = {}
-    for site in problem.link.sites:
-        for text in site.element.search_notes():
-            first.setdefault(text, f"{site.label} {text}")
+    for context in problem.link.contexts:
+        for text in context.element.search_notes():
+            first.setdefault(text, f"{context.label} {text}")
     return notes + list(first.values())

@@ -10,8 +10,8 @@ from scipy.optimize import brentq
 from edfa_jax.errors import InputError, located
 from edfa_jax.units import total_dbm
 from linkopt.cascade.layout import Layout
-from linkopt.cascade.line import BySlot, Line
 from linkopt.cascade.link import Link
+from linkopt.cascade.loop import BySlot, Line
 from linkopt.elements.offers import Variable, channel_scale, conflict
 from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.search.solvers.program import FEASIBLE_DB, Point
@@ -48,7 +48,7 @@ class Variables:
     def __init__(self, link: Link) -> None:
         self.link = link
         with located(link.where()):
-            offers = [(s.place, v) for s in link.sites for v in s.element.variables(s)]
+            offers = [(s.position, v) for s in link.contexts for v in s.element.variables(s)]
             self._places = [place for place, _ in offers]
             curves = [link.elements[place].is_curve(block.key) for place, block in offers]
             blocks = zip((block for _, block in offers), curves, strict=True)

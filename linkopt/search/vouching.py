@@ -52,7 +52,7 @@ def vouch(problem: Problem, point: Point, judge: Judge) -> Kept | None:
     given = snapped(stated, variables.step)
     if not (any(link.makes) or link.posterior) or np.array_equal(point, given):
         return None
-    rough = [site for site in link.sites if site.make and not site.make.structured]
+    rough = [context for context in link.contexts if context.make and not context.make.structured]
     shaped = _is_shaped(link)
     if not (rough or shaped or _is_nearly_level(problem, given)):
         return None
@@ -123,7 +123,9 @@ def _is_shaped(link: Link) -> bool:
     density_db = (link.launch_dbm - even_density_db(link.baud_gbd))[link.loading.lit]
     line = np.vander(link.frequency_thz[link.loading.lit] - link.frequency_thz.mean(), 2)
     bend_db = density_db - line @ np.linalg.lstsq(line, density_db, rcond=None)[0]
-    settings = (value for site in link.sites for value in site.element.settings(site).values())
+    settings = (
+        value for context in link.contexts for value in context.element.settings(context).values()
+    )
     return any(value.size > 1 and np.ptp(value) > _STRAIGHT_DB for value in (bend_db, *settings))
 
 

@@ -12,7 +12,7 @@ from edfa_jax.files.output import PathLike, replacing, to_json, write_file
 from edfa_jax.models.base import Drive, Make, Ranges
 from edfa_jax.models.info import Mode
 from edfa_jax.units import to_db, to_linear, total_dbm
-from linkopt.elements.amplifier import DEFAULT_NOISE_FIGURE_DB
+from linkopt.elements.amplifier.element import DEFAULT_NOISE_FIGURE_DB
 
 _GRID_THZ = 0.0125
 _BUILT_IN_CONFIGS = ("std_medium_gain_advanced_config.json", "Juniper-BoosterHG.json")

@@ -62,8 +62,11 @@ def pump_operational(fiber: Fiber, load: Load, con_out_db: Any) -> dict[str, Any
 
 def _loss_coefficient(fiber: Fiber, load: Load) -> Any:
     """A table reaches over all frequencies, since GNPy also looks outside the channels."""
-    site, pump_thz = load.link.sites[0], np.array([pump.frequency_thz for pump in fiber.pumps])
-    loss, at_pumps = fiber.loss_curve(site), fiber.loss_at_pumps(pump_thz, site).round(6)
+    context, pump_thz = (
+        load.link.contexts[0],
+        np.array([pump.frequency_thz for pump in fiber.pumps]),
+    )
+    loss, at_pumps = fiber.loss_curve(context), fiber.loss_at_pumps(pump_thz, context).round(6)
     if fiber.pump_loss_db_per_km is not None:
         at_pumps[:] = fiber.pump_loss_db_per_km
     if isinstance(loss, float) and (at_pumps == loss).all():

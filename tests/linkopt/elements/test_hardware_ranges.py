@@ -7,8 +7,8 @@ from linkopt import Amplifier, Channels, Equalizer, Link
 
 
 def limits(element):
-    (site,) = Link(Channels(frequency_thz=[193, 194]), [element]).sites
-    return {item.key: (item.lower, item.upper) for item in element.variables(site)}
+    (context,) = Link(Channels(frequency_thz=[193, 194]), [element]).contexts
+    return {item.key: (item.lower, item.upper) for item in element.variables(context)}
 
 
 def test_a_range_bounds_a_freed_setting_and_frees_none():

@@ -173,8 +173,8 @@ def test_a_line_at_constant_pump_is_predicted_and_its_leaning_unit_named(pumped)
 
 
 def test_a_pump_may_move_to_half_a_db_beyond_what_was_measured(pumped):
-    site = line(pumped, pump_mw=100, optimize_pump_mw=(1, 1000)).sites[1]
-    (pump,) = site.element.variables(site)
+    context = line(pumped, pump_mw=100, optimize_pump_mw=(1, 1000)).contexts[1]
+    (pump,) = context.element.variables(context)
     low_mw, high_mw = pumped.info.ranges["pump"].pump
     assert (pump.lower, pump.upper) == pytest.approx((low_mw / 10**0.05, high_mw * 10**0.05))
 

@@ -23,9 +23,9 @@ class Tap(Element):
     def transmit(self, light):
         return light.attenuated(self.loss_db), {"tapped_dbm": to_db(light.total_mw.sum())}
 
-    def limits(self, site):
+    def limits(self, context):
         if self.most_dbm is not None:
-            yield Limit("tapped_dbm", 1, self.most_dbm, f"{site.label}: the tap's rating")
+            yield Limit("tapped_dbm", 1, self.most_dbm, f"{context.label}: the tap's rating")
 
 
 def spans(middle):

@@ -232,8 +232,8 @@ def test_the_limit_on_free_pumps_lies_just_short_of_a_gain_that_is_refused():
         return pumped(0, pump_mw, pump_mw, launch_dbm=-10, ranged=(0, 900))
 
     def excess_db(link):
-        site = link.sites[0]
-        (limit,) = (each for each in site.element.limits(site) if "Rayleigh" in each.text)
+        context = link.contexts[0]
+        (limit,) = (each for each in context.element.limits(context) if "Rayleigh" in each.text)
         return link.padded_layout.readings(observe(link).readings, 0)[limit.reading] - limit.bound
 
     most_mw = brentq(lambda pump_mw: excess_db(link(pump_mw)), 100, 900, xtol=1)

@@ -9,7 +9,7 @@ from benchmarks.random_spans import errors_db, fiber_of, random_span
 from edfa_jax.errors import InputError
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
 from linkopt.elements import fiber_method
-from linkopt.elements.fiber_effects.base import EFFECTS, Effect
+from linkopt.elements.fiber.effects.base import EFFECTS, Effect
 
 PLAN = Channels(first_thz=192, spacing_ghz=75, count=24, baud_gbd=64)
 LAUNCH = Launch(power_dbm=5 + 2 * np.sin(np.arange(24)))

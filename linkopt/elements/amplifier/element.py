@@ -11,12 +11,12 @@ from pydantic import PlainValidator, model_validator
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import Make
 from edfa_jax.models.info import SETTING_MODES
-from linkopt.elements import learned, makes
+from linkopt.elements.amplifier import coverage, models
+from linkopt.elements.amplifier.block import AmplifierBlock
+from linkopt.elements.amplifier.ranges import NOTICEABLE_DB, MeasuredRange, measured_ranges
 from linkopt.elements.base import Element, Offset
-from linkopt.elements.block import Readings, Site
-from linkopt.elements.offers import Entry, Limit, Remark, Variable
-from linkopt.elements.ranges import NOTICEABLE_DB, Range, measured_ranges
-from linkopt.elements.stage import Stage
+from linkopt.elements.block import ElementContext, Readings
+from linkopt.elements.offers import Limit, Remark, TableRow, Variable
 from linkopt.physics import amplification
 from linkopt.physics.arrays import Array, Scalar
 from linkopt.physics.grid import Band, within
@@ -51,9 +51,9 @@ class Amplifier(Element):
     """An amplifier at constant gain, output power or pump. With no model it is ideal."""
 
     type = "amplifier"
-    block = Stage
+    block = AmplifierBlock
 
-    model: Annotated[Any, PlainValidator(lambda model: makes.model_reference(model))] = None
+    model: Annotated[Any, PlainValidator(lambda model: models.model_reference(model))] = None
     """A `Make`, the name of a bundled model, or the path of a model file."""
     unit: str | None = None
     """Left out, it is the model's only unit, or else an unknown unit of the make."""
@@ -146,7 +146,7 @@ class Amplifier(Element):
         return figure if type(figure) is Table and figure.axis != "frequency_thz" else None
 
     def load_make(self) -> Make | None:
-        model = makes.load_reference(self.model)
+        model = models.load_reference(self.model)
         return model and model.make_of(self.unit)
 
     def unit_of(self, make: Make) -> str | None:
@@ -154,8 +154,8 @@ class Amplifier(Element):
         units = make.info.units
         return units[0] if self.unit is None and len(units) == 1 else self.unit
 
-    def is_unknown(self, site: Site) -> bool:
-        return site.make is not None and self.unit_of(site.make) is None
+    def is_unknown(self, context: ElementContext) -> bool:
+        return context.make is not None and self.unit_of(context.make) is None
 
     def learns_noise(self, make: Make | None) -> bool:
         """Whether its noise figure is its model's."""
@@ -180,55 +180,55 @@ class Amplifier(Element):
         low_thz, high_thz = np.clip(self.band_thz, *measured_thz or reach_thz)
         return float(low_thz), float(high_thz)
 
-    def bins(self, site: Site) -> slice:
+    def bins(self, context: ElementContext) -> slice:
         """The bins that it acts on."""
-        return site.grid.within(self.emits_thz(site.grid.channel_thz, site.make))
+        return context.grid.within(self.emits_thz(context.grid.channel_thz, context.make))
 
-    def check(self, site: Site) -> None:
-        if make := site.make:
+    def check(self, context: ElementContext) -> None:
+        if make := context.make:
             if self.unit is not None:
                 make.check_unit(self.unit)
-            make.check_band(self.channels_thz(site.grid.channel_thz), self.unit)
-            learned.check_setting(make, self.setting)
-        super().check(site)
-        bands = _bands_side_by_side(site)
+            make.check_band(self.channels_thz(context.grid.channel_thz), self.unit)
+            coverage.check_setting(make, self.setting)
+        super().check(context)
+        bands = _bands_side_by_side(context)
         if len(bands) > 1 and np.ptp(counts := np.sum(bands, axis=0)):
             odd = counts.argmax() if counts.min() else counts.argmin()
             raise InputError(
-                f"the channel at {site.grid.channel_thz[odd]:g} THz lies in {counts[odd]} of the "
-                "bands of the amplifiers here. Set `band_thz` so that each channel lies in one."
+                f"the channel at {context.grid.channel_thz[odd]:g} THz lies in {counts[odd]} of "
+                "the bands of the amplifiers here. Set `band_thz` so that each channel lies in one."
             )
 
-    def numbers(self, site: Site) -> dict[str, Any]:
+    def numbers(self, context: ElementContext) -> dict[str, Any]:
         """A noise figure that is learned reads 0 dB, and one that is tabulated its first value."""
         table = self.noise_table
         plain = self.model_copy(update={"noise_figure_db": None}) if table else self
-        numbers = Element.numbers(plain, site)
+        numbers = Element.numbers(plain, context)
         if "noise_figure_db" not in numbers:
-            assumed_db = 0.0 if self.learns_noise(site.make) else DEFAULT_NOISE_FIGURE_DB
+            assumed_db = 0.0 if self.learns_noise(context.make) else DEFAULT_NOISE_FIGURE_DB
             figure_db = table.points()[1][0] if table else assumed_db
-            numbers["noise_figure_db"] = site.grid.sample(figure_db)
-        if site.make is not None:
+            numbers["noise_figure_db"] = context.grid.sample(figure_db)
+        if context.make is not None:
             del numbers["gain_ripple_db"]
         return numbers
 
-    def shifted(self, site: Site, offsets: Mapping[str, np.ndarray]) -> Self:
+    def shifted(self, context: ElementContext, offsets: Mapping[str, np.ndarray]) -> Self:
         """The change of a learned or tabulated noise figure goes to its ripple."""
         offsets = dict(offsets)
-        if "noise_figure_db" in offsets and (self.noise_table or self.learns_noise(site.make)):
+        if "noise_figure_db" in offsets and (self.noise_table or self.learns_noise(context.make)):
             ripple_db = offsets.get("noise_figure_ripple_db", 0)
             offsets["noise_figure_ripple_db"] = ripple_db + offsets.pop("noise_figure_db")
-        return super().shifted(site, offsets)
+        return super().shifted(context, offsets)
 
-    def variables(self, site: Site) -> Iterator[Variable]:
+    def variables(self, context: ElementContext) -> Iterator[Variable]:
         """A setting moves no further beyond its measured range than it is stated."""
-        moving = {variable.key: variable for variable in super().variables(site)}
-        for measured in self._trusted(site):
+        moving = {variable.key: variable for variable in super().variables(context)}
+        for measured in self._trusted(context):
             if variable := moving.get(measured.quantity):
-                moving[variable.key] = measured.narrowed(variable, site.label)
+                moving[variable.key] = measured.narrowed(variable, context.label)
             elif measured.is_setting:
-                measured.check(getattr(self, measured.quantity), site.label)
-        if site.make and "tilt" in site.make.blind_to:
+                measured.check(getattr(self, measured.quantity), context.label)
+        if context.make and "tilt" in context.make.blind_to:
             moving.pop("tilt_db", None)
         scales = {"tilt_db": _TILT_SCALE_DB}
         if self.constant_pump:
@@ -236,65 +236,69 @@ class Amplifier(Element):
         for key, variable in moving.items():
             yield variable._replace(scale=scales.get(key, variable.scale))
 
-    def limits(self, site: Site) -> Iterator[Limit]:
-        for measured in self._trusted(site):
-            yield from measured.limits(site.label)
-        if site.make:
-            yield from learned.shape_limits(site.make, site.label)
-        if (bound_dbm := self.saturation_dbm(site.make)) is not None:
-            text = f"{site.label}: saturation at {bound_dbm:.2f} dBm"
+    def limits(self, context: ElementContext) -> Iterator[Limit]:
+        for measured in self._trusted(context):
+            yield from measured.limits(context.label)
+        if context.make:
+            yield from coverage.shape_limits(context.make, context.label)
+        if (bound_dbm := self.saturation_dbm(context.make)) is not None:
+            text = f"{context.label}: saturation at {bound_dbm:.2f} dBm"
             yield Limit("demand_dbm", 1, bound_dbm, text)
 
-    def review(self, site: Site, readings: Readings) -> Iterator[Remark | Entry]:
+    def review(self, context: ElementContext, readings: Readings) -> Iterator[Remark | TableRow]:
         totals = {key: float(readings[key]) for key in ("input_dbm", "output_dbm")}
         settings = {self.setting: getattr(self, self.setting), "tilt_db": self.tilt_db}
-        yield Entry("amplifiers", totals | settings)
-        for measured in measured_ranges(site.make, self.setting):
+        yield TableRow("amplifiers", totals | settings)
+        for measured in measured_ranges(context.make, self.setting):
             yield from measured.review((totals | settings)[measured.quantity])
-        if site.make:
-            yield from self._review_model(site, site.make, {**readings, **totals, **settings})
-        yield from self._review_saturation(site, readings["demand_dbm"])
-        yield from self._review_noise(site)
-        bands = _bands_side_by_side(site)
+        if context.make:
+            yield from self._review_model(context, context.make, {**readings, **totals, **settings})
+        yield from self._review_saturation(context, readings["demand_dbm"])
+        yield from self._review_noise(context)
+        bands = _bands_side_by_side(context)
         if bands and (missed := np.count_nonzero(np.sum(bands, axis=0) == 0)):
             yield Remark(f"let {missed} channel(s) pass by unamplified.", gathered=True)
 
-    def _trusted(self, site: Site) -> list[Range]:
-        ranges = measured_ranges(site.make, self.setting)
-        strict = site.make is not None and not site.make.structured
+    def _trusted(self, context: ElementContext) -> list[MeasuredRange]:
+        ranges = measured_ranges(context.make, self.setting)
+        strict = context.make is not None and not context.make.structured
         return [one._replace(extra_db=self.extrapolate_db, strict=strict) for one in ranges]
 
-    def _review_model(self, site: Site, make: Make, values: Readings) -> Iterator[Remark | Entry]:
-        unit, channel_thz = self.unit_of(make), self.channels_thz(site.grid.channel_thz)
-        yield from learned.review_model(make, unit, values, bool(self.optimize_tilt_db))
+    def _review_model(
+        self, context: ElementContext, make: Make, values: Readings
+    ) -> Iterator[Remark | TableRow]:
+        unit, channel_thz = self.unit_of(make), self.channels_thz(context.grid.channel_thz)
+        yield from coverage.review_model(make, unit, values, bool(self.optimize_tilt_db))
         if unit is not None and "unit" not in make.blind_to:
-            yield from learned.review_unit(make, unit, self.setting, values, channel_thz)
+            yield from coverage.review_unit(make, unit, self.setting, values, channel_thz)
 
-    def _review_saturation(self, site: Site, demand_dbm: Scalar) -> Iterator[Remark]:
-        saturation_dbm = self.saturation_dbm(site.make)
+    def _review_saturation(self, context: ElementContext, demand_dbm: Scalar) -> Iterator[Remark]:
+        saturation_dbm = self.saturation_dbm(context.make)
         if saturation_dbm is not None and demand_dbm > saturation_dbm + NOTICEABLE_DB:
             yield Remark(
                 f"it saturates at {saturation_dbm:.2f} dBm, which is "
                 f"{demand_dbm - saturation_dbm:.2f} dB less than its setting asks for."
             )
 
-    def _review_noise(self, site: Site) -> Iterator[Remark]:
+    def _review_noise(self, context: ElementContext) -> Iterator[Remark]:
         figure_db = self.noise_figure_db
-        if figure_db is None and not self.learns_noise(site.make):
+        if figure_db is None and not self.learns_noise(context.make):
             text = f"have no stated or learned noise figure, so {DEFAULT_NOISE_FIGURE_DB:g} dB is"
             yield Remark(f"{text} assumed. State `noise_figure_db`.", gathered=True)
         if isinstance(figure_db, float) and _NOISELESS_DB < figure_db < 0:
             yield Remark(f"state what no EDFA has: a noise figure of {figure_db:g} dB.", True)
 
 
-def _bands_side_by_side(site: Site) -> list[Bool[Array, " channels"]]:
+def _bands_side_by_side(context: ElementContext) -> list[Bool[Array, " channels"]]:
     """For the first of neighboring amplifiers that state a band: the channels of each of them."""
 
     def banded(element: Element) -> bool:
         return isinstance(element, Amplifier) and element.band_thz is not None
 
-    if not banded(site.element) or (site.place and banded(site.elements[site.place - 1])):
+    if not banded(context.element) or (
+        context.position and banded(context.elements[context.position - 1])
+    ):
         return []
-    channel_thz = site.grid.channel_thz
-    group = takewhile(banded, site.elements[site.place :])
+    channel_thz = context.grid.channel_thz
+    group = takewhile(banded, context.elements[context.position :])
     return [np.isin(channel_thz, amplifier.channels_thz(channel_thz)) for amplifier in group]

@@ -13,8 +13,8 @@ from jaxtyping import Bool, Float, Int
 from edfa_jax.models.base import Drive, Terms
 from edfa_jax.models.info import SETTING_MODES
 from edfa_jax.units import photon_noise_mw, to_db, to_linear
-from linkopt.elements import makes
-from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
+from linkopt.elements.amplifier import models
+from linkopt.elements.block import Block, ElementContext, Lottery, Numbers, Readings, Run, static
 from linkopt.physics import amplification
 from linkopt.physics.arrays import Array, PerBin
 from linkopt.physics.grid import Grid
@@ -24,7 +24,7 @@ _UNLIMITED_DBM = 200.0
 _FLOOR_MW = 1e-12
 
 
-class Stage(Block):
+class AmplifierBlock(Block):
     """The block of an amplifier. A field that no amplifier of the kind needs is None."""
 
     band: PerBin = None
@@ -55,32 +55,32 @@ class Stage(Block):
 
     @classmethod
     def kind(cls, run: Run) -> Hashable:
-        (site,) = run
-        if site.make is None:
+        (context,) = run
+        if context.make is None:
             return None
-        window = site.element.bins(site)
-        return window.start, window.stop, makes.family(site.make, _asked_thz(site))
+        window = context.element.bins(context)
+        return window.start, window.stop, models.family(context.make, _asked_thz(context))
 
     @classmethod
-    def facts(cls, site: Site) -> Numbers:
-        amplifier, grid = site.element, site.grid
-        facts = dict.fromkeys(SETTING_MODES, 0.0) | {"max_output_dbm": _UNLIMITED_DBM}
-        if site.make is not None:
-            return facts
+    def constants(cls, context: ElementContext) -> Numbers:
+        amplifier, grid = context.element, context.grid
+        constants = dict.fromkeys(SETTING_MODES, 0.0) | {"max_output_dbm": _UNLIMITED_DBM}
+        if context.make is not None:
+            return constants
         tilted_thz = amplifier.tilt_band_thz or amplifier.band_thz
         channel_thz = amplifier.channels_thz(grid.channel_thz)
         ramp = amplification.tilt_ramp(grid.frequency_thz, channel_thz, tilted_thz)
-        return facts | {"ramp": ramp, "dynamic_gain_tilt": grid.sample(1.0)}
+        return constants | {"ramp": ramp, "dynamic_gain_tilt": grid.sample(1.0)}
 
     @classmethod
     def stack(cls, runs: Sequence[Run]) -> Self:
-        sites = [site for (site,) in runs]
-        amplifiers, first = [site.element for site in sites], sites[0]
-        band = np.zeros((len(sites), len(first.grid.baud_gbd)))
-        for row, site in zip(band, sites, strict=True):
-            row[site.element.bins(site)] = 1
+        contexts = [context for (context,) in runs]
+        amplifiers, first = [context.element for context in contexts], contexts[0]
+        band = np.zeros((len(contexts), len(first.grid.baud_gbd)))
+        for row, context in zip(band, contexts, strict=True):
+            row[context.element.bins(context)] = 1
         tables = [amplifier.noise_table for amplifier in amplifiers]
-        stage = cls(
+        block = cls(
             band=band,
             constant_power=_if_any([amplifier.constant_power for amplifier in amplifiers]),
             constant_pump=_if_any([amplifier.constant_pump for amplifier in amplifiers]),
@@ -88,35 +88,37 @@ class Stage(Block):
         )
         if first.make is None:
             dynamic = any(amplifier.dynamic_gain_tilt for amplifier in amplifiers)
-            return replace(stage, channels=band * first.grid.is_channel) if dynamic else stage
+            return replace(block, channels=band * first.grid.is_channel) if dynamic else block
         window = first.element.bins(first)
-        learned_noise = _if_any([site.element.learns_noise(site.make) for site in sites])
-        stage = replace(stage, window=(window.start, window.stop), learned_noise=learned_noise)
-        stage = replace(stage, structured=first.make.structured)
+        learned_noise = _if_any(
+            [context.element.learns_noise(context.make) for context in contexts]
+        )
+        block = replace(block, window=(window.start, window.stop), learned_noise=learned_noise)
+        block = replace(block, structured=first.make.structured)
         with jax.ensure_compile_time_eval():  # A link may first be built under `jit`.
-            return replace(stage, **cls.learned(runs))
+            return replace(block, **cls.learned(runs))
 
     @classmethod
     def learned(cls, runs: Sequence[Run]) -> dict[str, Any]:
         if runs[0][0].make is None:
             return {}
         members, frequency_thz = _members(runs), _asked_thz(runs[0][0])
-        shared, make = makes.stack_responses(members, frequency_thz)
-        return {"shared": shared, "make": make, "terms": makes.stack_terms(members, frequency_thz)}
+        shared, make = models.stack_responses(members, frequency_thz)
+        return {"shared": shared, "make": make, "terms": models.stack_terms(members, frequency_thz)}
 
     @classmethod
     def draw(cls, runs: Sequence[Run], lottery: Lottery) -> dict[str, Any]:
         if runs[0][0].make is None:
             return {}
-        return {"terms": makes.draw_terms(_members(runs), _asked_thz(runs[0][0]), lottery)}
+        return {"terms": models.draw_terms(_members(runs), _asked_thz(runs[0][0]), lottery)}
 
-    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+    def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         figure_db = numbers["noise_figure_db"] + numbers["noise_figure_ripple_db"]
         photons_mw = photon_noise_mw(grid.frequency_thz, grid.baud_gbd)[None]
         setting_db = numbers["gain_db"] + numbers["output_power_dbm"]
         if self.constant_pump is not None:
             setting_db += to_db(numbers["pump_mw"] + numbers["pump_ma"] + ~self.constant_pump)
-        stage = replace(
+        block = replace(
             self,
             entry=to_linear(-numbers["input_loss_db"] * self.band),
             exit=to_linear(-numbers["output_loss_db"] * self.band - numbers["extra_loss_db"]),
@@ -125,14 +127,14 @@ class Stage(Block):
             noise_mw=self.band * photons_mw * to_linear(figure_db),
         )
         if self.window:
-            return replace(stage, tilt_db=numbers["tilt_db"])
+            return replace(block, tilt_db=numbers["tilt_db"])
         tilt_shape = numbers["ramp"]
         if self.channels is not None:
             dynamic = numbers["dynamic_gain_tilt"]
             tilt_shape = amplification.dynamic_tilt_shape(tilt_shape, dynamic, self.channels)
-            stage = replace(stage, dynamic_tilt=dynamic)
+            block = replace(block, dynamic_tilt=dynamic)
         shape_db = numbers["gain_ripple_db"] + numbers["tilt_db"][:, None] * tilt_shape
-        return replace(stage, shape_db=shape_db * self.band)
+        return replace(block, shape_db=shape_db * self.band)
 
     def unclamped(self) -> Self:
         return replace(self, max_output_dbm=None)
@@ -197,11 +199,13 @@ def _if_any(flags: Sequence[bool]) -> np.ndarray | None:
     return np.array(flags) if any(flags) else None
 
 
-def _asked_thz(site: Site) -> np.ndarray:
-    return site.grid.frequency_thz[site.element.bins(site)]
+def _asked_thz(context: ElementContext) -> np.ndarray:
+    return context.grid.frequency_thz[context.element.bins(context)]
 
 
-def _members(runs: Sequence[Run]) -> list[makes.Member]:
+def _members(runs: Sequence[Run]) -> list[models.UnitOfMake]:
     return [
-        makes.Member(site.make, site.element.unit_of(site.make)) for (site,) in runs if site.make
+        models.UnitOfMake(context.make, context.element.unit_of(context.make))
+        for (context,) in runs
+        if context.make
     ]

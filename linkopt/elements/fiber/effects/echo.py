@@ -5,7 +5,7 @@ from typing import Self
 import jax.numpy as jnp
 
 from edfa_jax.units import to_db
-from linkopt.elements.fiber_effects.base import Crossing, Design, Effect
+from linkopt.elements.fiber.effects.base import Crossing, Design, Effect
 from linkopt.elements.offers import TRANSCEIVER_NOISE, cost_db
 
 _LEAST_COST_DB = 0.01

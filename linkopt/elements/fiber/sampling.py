@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edfa_jax.errors import InputError
-from linkopt.elements.fiber_parts import Pump
+from linkopt.elements.fiber.parts import Pump
 from linkopt.physics.forms import Probes
 from linkopt.physics.grid import FixedGrid
 from linkopt.physics.pumping import Nodes, node_count, place_nodes

@@ -7,10 +7,10 @@ import numpy as np
 
 from edfa_jax.errors import InputError
 from linkopt.elements.block import Run
-from linkopt.elements.fiber_checks import outline
-from linkopt.elements.fiber_effects.base import Method
-from linkopt.elements.fiber_pumps import PumpPlan
-from linkopt.elements.fiber_sampling import Cells
+from linkopt.elements.fiber.checks import outline
+from linkopt.elements.fiber.effects.base import Method
+from linkopt.elements.fiber.pumps import PumpPlan
+from linkopt.elements.fiber.sampling import Cells
 from linkopt.physics.mixing import NARROW_GBD, Triples, narrow_triples
 from linkopt.physics.walkoff import LEAST_CELLS
 
@@ -24,11 +24,11 @@ _WALK_OFF_OCTAVES = 3.0
 
 def choose_method(runs: Sequence[Run], cells: Sequence[Cells], pumps: PumpPlan | None) -> Method:
     """Wide bands exchange more power, and uneven loss moves where along the span they do."""
-    *_, grid, physics = site = runs[0][0]
+    *_, grid, physics = context = runs[0][0]
     band_thz, bins = np.ptp(grid.frequency_thz), len(grid.frequency_thz)
     wide, steps = band_thz >= _NARROW_BAND_THZ, 0
     if physics.raman and not pumps:
-        uneven = any(np.ptp(grid.sample(f.loss_curve(site))) for row in cells for f in row if f)
+        uneven = any(np.ptp(grid.sample(f.loss_curve(context))) for row in cells for f in row if f)
         steps = (8 if band_thz >= _TWO_BANDS_THZ else 4 if wide else 1) * (3 if uneven else 1)
 
     resolution = LEAST_CELLS
@@ -60,7 +60,7 @@ def choose_triples(runs: Sequence[Run]) -> Triples | None:
     *_, grid, physics = runs[0][0]
     if not (physics.nonlinear and physics.whole_band and min(grid.plan.baud_gbd) < NARROW_GBD):
         return None
-    spans = ([site for site in run if site.element.distance_km] for run in runs)
+    spans = ([context for context in run if context.element.distance_km] for run in runs)
     octaves = np.log2([outline(fibers).walk_off_ps2.mean() for fibers in spans if fibers] or [1])
     middle = (octaves.max() + max(octaves.min(), octaves.max() - _WALK_OFF_OCTAVES)) / 2
     return narrow_triples(grid, 2.0 ** round(middle))

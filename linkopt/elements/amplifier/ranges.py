@@ -8,7 +8,7 @@ import numpy as np
 from edfa_jax.models.base import Make
 from edfa_jax.models.info import SETTING_MODES
 from edfa_jax.units import to_db, to_linear
-from linkopt.elements.offers import Entry, Limit, Remark, Variable, conflict
+from linkopt.elements.offers import Limit, Remark, TableRow, Variable, conflict
 
 POWER_MARGIN_DB = 1.0
 SETTING_MARGIN_DB = 0.5
@@ -20,7 +20,7 @@ _WORDS = _TOTALS | {"gain_db": "gain", "tilt_db": "tilt", "output_power_dbm": "o
 _PUMP_UNITS = {"pump_mw": "mW", "pump_ma": "mA"}
 
 
-class Range(NamedTuple):
+class MeasuredRange(NamedTuple):
     """What was measured of one quantity, over a whole make or on one unit."""
 
     quantity: str
@@ -90,11 +90,11 @@ class Range(NamedTuple):
                 limits[end], texts[end] = bound, text
         return variable._replace(lower=limits[0], upper=limits[1], texts=(texts[0], texts[1]))
 
-    def review(self, value: float) -> Iterator[Remark | Entry]:
+    def review(self, value: float) -> Iterator[Remark | TableRow]:
         """An excursion for a value outside the range, and a warning if it is past the margin."""
         low, high, excess_db = self.low, self.high, self.excess_db(value)
         if abs(excess_db) > NOTICEABLE_DB:
-            yield Entry("excursions", self.fields(value))
+            yield TableRow("excursions", self.fields(value))
         if abs(excess_db) > self.margin_db + NOTICEABLE_DB:
             yield Remark(
                 f"its {self.words} of {value:.2f} {self.unit} is {abs(excess_db):.2f} dB "
@@ -111,7 +111,9 @@ class Range(NamedTuple):
         return f"{label}: {self.words} at {most} {value} {self.unit}"
 
 
-def measured_ranges(make: Make | None, setting: str, unit: str | None = None) -> list[Range]:
+def measured_ranges(
+    make: Make | None, setting: str, unit: str | None = None
+) -> list[MeasuredRange]:
     """The ranges of a make, or of a unit, in a setting's mode. An ideal amplifier has none."""
     if make is None:
         return []
@@ -121,4 +123,4 @@ def measured_ranges(make: Make | None, setting: str, unit: str | None = None) ->
         spans[setting] = ranges.output_dbm
     else:
         spans |= {"output_dbm": ranges.output_dbm, setting: ranges.pump or ranges.gain_db}
-    return [Range(quantity, *span) for quantity, span in spans.items()]
+    return [MeasuredRange(quantity, *span) for quantity, span in spans.items()]

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from edfa_jax.units import to_db
 from linkopt.elements.block import Readings, static
-from linkopt.elements.fiber_effects.base import Crossing, Design, Effect, PerSection
+from linkopt.elements.fiber.effects.base import Crossing, Design, Effect, PerSection
 from linkopt.physics.analytic import ClosedForm, closed_form
 from linkopt.physics.arrays import Array, PerBin
 from linkopt.physics.forms import Forms, evaluate_forms, prepare_mixing_forms

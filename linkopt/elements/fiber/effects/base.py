@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from linkopt.elements.block import Numbers, Readings, Tree
+from linkopt.elements.block import Numbers, PyTreeRecord, Readings
 from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.forms import Forms, Probes, prepare_forms
 from linkopt.physics.grid import Grid
@@ -106,7 +106,7 @@ class Crossing(NamedTuple):
         return values.reshape(len(self.gain), -1, values.shape[-1])[:, -1]
 
 
-class Effect(Tree):
+class Effect(PyTreeRecord):
     """A subclass is a pytree of one span's arrays. Defining it adds it to `EFFECTS`."""
 
     turn: ClassVar[int] = 2

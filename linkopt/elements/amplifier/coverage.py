@@ -8,8 +8,8 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.models.base import STRANGE, Make
 from edfa_jax.models.info import SETTING_MODES, UNIT_SLACK_DB, UNIT_SLACK_THZ, past
-from linkopt.elements.offers import Entry, Limit, Remark
-from linkopt.elements.ranges import measured_ranges
+from linkopt.elements.amplifier.ranges import measured_ranges
+from linkopt.elements.offers import Limit, Remark, TableRow
 
 _LISTED_UNITS = 6
 _BETTER = "train a `physics` or `mlp` model"
@@ -65,7 +65,7 @@ def review_model(
 
 def review_unit(
     make: Make, unit: str, setting: str, values: Mapping[str, Any], channel_thz: np.ndarray
-) -> Iterator[Remark | Entry]:
+) -> Iterator[Remark | TableRow]:
     """Where a unit is used as only other units of its make were measured."""
     own, mode, words = make.info.covered(unit), SETTING_MODES[setting], []
     if mode not in own.ranges:
@@ -79,7 +79,7 @@ def review_unit(
             value = values[measured.quantity]
             if abs(measured.excess_db(value)) - abs(fleet.excess_db(value)) > UNIT_SLACK_DB:
                 words.append(measured.words)
-                yield Entry("leaning", measured.fields(value))
+                yield TableRow("leaning", measured.fields(value))
     if past(channel_thz, own.band_thz).max() > UNIT_SLACK_THZ:
         words.append("channels")
     if words:

@@ -17,13 +17,13 @@ from jaxtyping import Float, Int
 
 from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB, to_linear
-from linkopt.elements.attenuator import Pad
-from linkopt.elements.block import Block, Lottery, Numbers, Readings, Run, Site, static
-from linkopt.elements.fiber_checks import check_dispersion
-from linkopt.elements.fiber_effects.base import EFFECTS, Common, Crossing, Design, Effect, Method
-from linkopt.elements.fiber_method import choose_method, choose_triples
-from linkopt.elements.fiber_parts import Pump
-from linkopt.elements.fiber_pumps import PUMP_STEP_MW, PumpPlan, plan_pumps
+from linkopt.elements.attenuator import LossBlock
+from linkopt.elements.block import Block, ElementContext, Lottery, Numbers, Readings, Run, static
+from linkopt.elements.fiber.checks import check_dispersion
+from linkopt.elements.fiber.effects.base import EFFECTS, Common, Crossing, Design, Effect, Method
+from linkopt.elements.fiber.method import choose_method, choose_triples
+from linkopt.elements.fiber.parts import Pump
+from linkopt.elements.fiber.pumps import PUMP_STEP_MW, PumpPlan, plan_pumps
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
 from linkopt.physics.forms import Probes
@@ -44,30 +44,35 @@ def is_fiber(element: Any) -> bool:
     return element.block is Span
 
 
-def span_places(site: Site) -> range:
+def span_places(context: ElementContext) -> range:
     """The elements that make one span with a fiber: its neighbors, and attenuators between them.
 
     A coupler cannot pass the light that it injects, so the span ends at a pump that a like one
     would have to cross. That cuts an all-Raman line into its spans.
     """
-    elements, ends = site.elements, []
-    if not site.physics.whole_band:
-        return range(site.place, site.place + 1)
+    elements, ends = context.elements, []
+    if not context.physics.whole_band:
+        return range(context.position, context.position + 1)
     for step in (-1, 1):
-        place = end = site.place
-        while 0 <= (place := place + step) < len(elements) and elements[place].block in (Span, Pad):
+        place = end = context.position
+        while 0 <= (place := place + step) < len(elements) and elements[place].block in (
+            Span,
+            LossBlock,
+        ):
             end = place if is_fiber(elements[place]) else end
         ends.append(end)
     places = [place for place in range(ends[0], ends[1] + 1) if is_fiber(elements[place])]
     for count in _couplers(tuple(elements[place].pumps for place in places)):
-        if places[count] > site.place:
+        if places[count] > context.position:
             return range(ends[0], places[count - 1] + 1)
         ends[0] = places[count]
     return range(ends[0], ends[1] + 1)
 
 
-def span_fibers(site: Site) -> list[Site]:
-    return [site._replace(place=p) for p in span_places(site) if is_fiber(site.elements[p])]
+def span_fibers(context: ElementContext) -> list[ElementContext]:
+    return [
+        context._replace(position=p) for p in span_places(context) if is_fiber(context.elements[p])
+    ]
 
 
 @lru_cache(maxsize=8)
@@ -105,16 +110,16 @@ class Span(Block):
     method: Method = static()
 
     @classmethod
-    def reach(cls, sites: Sequence[Site], start: int) -> int:
-        return len(span_places(sites[start]))
+    def reach(cls, contexts: Sequence[ElementContext], start: int) -> int:
+        return len(span_places(contexts[start]))
 
     @classmethod
     def kind(cls, run: Run) -> Hashable:
-        return any(site.element.pumps for site in run if is_fiber(site.element))
+        return any(context.element.pumps for context in run if is_fiber(context.element))
 
     @classmethod
-    def facts(cls, site: Site) -> Numbers:
-        fiber, absent = site.element, site.grid.sample(0.0)
+    def constants(cls, context: ElementContext) -> Numbers:
+        fiber, absent = context.element, context.grid.sample(0.0)
         if not is_fiber(fiber):
             return {}
         position_km, loss_db = fiber.lumps()
@@ -122,7 +127,7 @@ class Span(Block):
             "loss_db": absent,
             "dispersion_slope_ps_nm2_km": 0.0,
             "pump_loss_db_per_km": 0.0,
-            "wavelength_nm": fiber.dispersion_wavelength_nm(site),
+            "wavelength_nm": fiber.dispersion_wavelength_nm(context),
             "lump_gap_km": np.diff(position_km, prepend=0),
             "lump_db": loss_db,
         }
@@ -130,7 +135,10 @@ class Span(Block):
     @classmethod
     def stack(cls, runs: Sequence[Run]) -> Self:
         *_, grid, physics = runs[0][0]
-        cells = [[site.element if is_fiber(site.element) else None for site in run] for run in runs]
+        cells = [
+            [context.element if is_fiber(context.element) else None for context in run]
+            for run in runs
+        ]
         width = max(map(len, cells))
         cells = [row + [None] * (width - len(row)) for row in cells]
         fibers = [fiber for row in cells for fiber in row if fiber]
@@ -142,7 +150,7 @@ class Span(Block):
             )
         if physics.nonlinear and physics.whole_band:
             for run in runs:
-                check_dispersion([site for site in run if is_fiber(site.element)])
+                check_dispersion([context for context in run if is_fiber(context.element)])
         pumps = plan_pumps(cells, pieces, runs[0][0]) if cls.kind(runs[0]) else None
         media = list(dict.fromkeys(fiber.medium for fiber in fibers if physics.raman))
         raman = np.stack([raman_matrix(each, grid) for each in media]) if media else None
@@ -164,7 +172,7 @@ class Span(Block):
         shape = (lottery.draws, len(runs))
         return {"aging": to_linear(-lottery.random.uniform(0, lottery.conditions.aging_db, shape))}
 
-    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+    def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         xp, pieces = backend(numbers), numbers["lump_db"].shape[-1] + 1
         input_db = numbers["input_loss_db"]
         along_db = numbers["length_km"][..., None] * numbers["loss_db_per_km"]

@@ -46,7 +46,7 @@ def _load(reference: str | Path, _version: object) -> Make:
     return edfa_jax.load(reference)
 
 
-class Member(NamedTuple):
+class UnitOfMake(NamedTuple):
     """One amplifier: a make and its unit, or None for an unknown one."""
 
     make: Make
@@ -67,7 +67,7 @@ def _family(make: Make, frequencies: bytes) -> Hashable:
 
 
 def stack_responses(
-    members: Sequence[Member], frequency_thz: np.ndarray
+    members: Sequence[UnitOfMake], frequency_thz: np.ndarray
 ) -> tuple[Response, np.ndarray]:
     """The responses of a family's makes along a leading axis, and each member's place on it."""
     makes = list(dict.fromkeys(member.make for member in members))
@@ -76,12 +76,12 @@ def stack_responses(
     return stacked, np.array([makes.index(member.make) for member in members], np.int32)
 
 
-def stack_terms(members: Sequence[Member], frequency_thz: np.ndarray) -> Terms:
+def stack_terms(members: Sequence[UnitOfMake], frequency_thz: np.ndarray) -> Terms:
     """The best estimate of each member's terms, along a leading axis."""
     return _stack(members, lambda make, units: make.terms(frequency_thz, units), 0)
 
 
-def draw_terms(members: Sequence[Member], frequency_thz: np.ndarray, lottery: Lottery) -> Terms:
+def draw_terms(members: Sequence[UnitOfMake], frequency_thz: np.ndarray, lottery: Lottery) -> Terms:
     """Plausible terms, with the leading axes (draws, members)."""
 
     def draw(make: Make, units: list[str | None]) -> Terms:
@@ -93,7 +93,7 @@ def draw_terms(members: Sequence[Member], frequency_thz: np.ndarray, lottery: Lo
 
 
 def _stack(
-    members: Sequence[Member], ask: Callable[[Make, list[str | None]], Terms], axis: int
+    members: Sequence[UnitOfMake], ask: Callable[[Make, list[str | None]], Terms], axis: int
 ) -> Terms:
     """Ask each make once. A named unit is asked for once, but each unknown one on its own."""
     keys = [(make, row if unit is None else unit) for row, (make, unit) in enumerate(members)]

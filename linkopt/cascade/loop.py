@@ -57,7 +57,9 @@ class Line(NamedTuple):
             assert slot.numbers is not None
             moved = {key: slot.numbers[key] + offsets[index] for key, index in indices.items()}
             numbers = {**slot.numbers, **moved}
-            return Slot(slot.block.tuned(numbers, moved.keys(), self.grid), slot.present, numbers)
+            return Slot(
+                slot.block.with_numbers(numbers, moved.keys(), self.grid), slot.present, numbers
+            )
 
         return self._replace(slots=tuple(map(shift, self.slots, wires)))
 

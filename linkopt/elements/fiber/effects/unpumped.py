@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from linkopt.elements.fiber_effects.base import Crossing, Design, Effect
+from linkopt.elements.fiber.effects.base import Crossing, Design, Effect
 from linkopt.physics.scattering import Steps, prepare_steps, scatter
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from edfa_jax.units import to_linear
-from linkopt.elements.block import Numbers, Site
-from linkopt.elements.fiber_sampling import Cells, sample_spans
+from linkopt.elements.block import ElementContext, Numbers
+from linkopt.elements.fiber.sampling import Cells, sample_spans
 from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.forms import Probes
 from linkopt.physics.grid import Grid
@@ -69,16 +69,18 @@ class PumpPlan(NamedTuple):
         )
 
 
-def plan_pumps(spans: Sequence[Cells], pieces: int, site: Site) -> PumpPlan:
-    """The plans of all spans, stacked. `site` is any of their link's."""
+def plan_pumps(spans: Sequence[Cells], pieces: int, context: ElementContext) -> PumpPlan:
+    """The plans of all spans, stacked. `context` is any of their link's."""
     pumps = max(sum(len(fiber.pumps) for fiber in cells if fiber) for cells in spans)
-    pairs = zip(spans, sample_spans(spans, pieces, pumps, site.grid), strict=True)
-    plans = [_plan(cells, pumps, site, *sampled) for cells, sampled in pairs]
+    pairs = zip(spans, sample_spans(spans, pieces, pumps, context.grid), strict=True)
+    plans = [_plan(cells, pumps, context, *sampled) for cells, sampled in pairs]
     return jax.tree.map(lambda *rows: np.stack(rows), *plans)
 
 
-def _plan(cells: Cells, size: int, site: Site, nodes: Nodes, probes: Probes) -> PumpPlan:
-    grid = site.grid
+def _plan(
+    cells: Cells, size: int, context: ElementContext, nodes: Nodes, probes: Probes
+) -> PumpPlan:
+    grid = context.grid
     found = [
         (cell, index, pump.direction == "backward", pump.frequency_thz)
         for cell, fiber in enumerate(cells)
@@ -91,8 +93,8 @@ def _plan(cells: Cells, size: int, site: Site, nodes: Nodes, probes: Probes) -> 
     ratios = np.ones((len(cells), size))
     for row, fiber in zip(ratios, cells, strict=True):
         if fiber:
-            in_bins = grid.sample(fiber.loss_curve(site))[nearest]
-            row[:] = fiber.loss_at_pumps(pump_thz, site) / in_bins
+            in_bins = grid.sample(fiber.loss_curve(context))[nearest]
+            row[:] = fiber.loss_at_pumps(pump_thz, context) / in_bins
     raman = [raman_gain(fiber.medium if fiber else SILICA, pump_thz, wave_thz) for fiber in cells]
     present = np.arange(size) < len(found)
     by_cell = ratios, np.array(raman)

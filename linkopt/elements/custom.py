@@ -17,7 +17,7 @@ from linkopt.physics.light import Light, Powers
 from linkopt.physics.snapshot import take_snapshot
 
 
-class Plain(Block):
+class CustomBlock(Block):
     """It calls `transmit` on a copy of the element whose numbers are arrays."""
 
     numbers: Any = None
@@ -36,14 +36,16 @@ class Plain(Block):
 
     @classmethod
     def stack(cls, runs: Sequence[Run]) -> Self:
-        site = runs[0][0]
-        ones = np.ones(len(site.grid.baud_gbd))
-        light = Light(ones, ones, ones, ones, site.grid.as_leaves)
-        numbers = {key: np.asarray(value) for key, value in site.element.numbers(site).items()}
+        context = runs[0][0]
+        ones = np.ones(len(context.grid.baud_gbd))
+        light = Light(ones, ones, ones, ones, context.grid.as_leaves)
+        numbers = {
+            key: np.asarray(value) for key, value in context.element.numbers(context).items()
+        }
         for run in runs:
             _check_private(run[0].element)
         try:
-            act = partial(_act, site.element)
+            act = partial(_act, context.element)
             snapshot, constants = take_snapshot(act, cls.kind(runs[0]), numbers, light)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             if isinstance(error, AttributeError) and _is_hidden(error.name or ""):
@@ -58,7 +60,7 @@ class Plain(Block):
             ) from error
         return cls(snapshot=snapshot, shared=constants)
 
-    def tuned(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+    def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         return replace(self, numbers=dict(numbers))
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:

@@ -10,19 +10,19 @@ from pydantic import model_validator
 from edfa_jax.errors import Error, InputError
 from edfa_jax.units import nm_to_thz, thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
-from linkopt.elements.block import Readings, Site
-from linkopt.elements.fiber_checks import check_stokes, omissions
-from linkopt.elements.fiber_effects.nonlinear import BREAKDOWN_SHARE
-from linkopt.elements.fiber_parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
-from linkopt.elements.fiber_pumps import PUMP_STEP_MW
-from linkopt.elements.fiber_span import Span, span_fibers, span_places
+from linkopt.elements.block import ElementContext, Readings
+from linkopt.elements.fiber.checks import check_stokes, omissions
+from linkopt.elements.fiber.effects.nonlinear import BREAKDOWN_SHARE
+from linkopt.elements.fiber.parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
+from linkopt.elements.fiber.pumps import PUMP_STEP_MW
+from linkopt.elements.fiber.span import Span, span_fibers, span_places
 from linkopt.elements.offers import (
     REFUSED_COST_DB,
-    Entry,
     Finding,
     Limit,
-    Omission,
+    NeglectedNoise,
     Remark,
+    TableRow,
     Variable,
     conflict,
 )
@@ -112,22 +112,26 @@ class Fiber(Element):
         pairs = sorted((lump.position_km, lump.loss_db) for lump in self.lumped_losses)
         return np.reshape(pairs, (-1, 2)).T
 
-    def loss_curve(self, site: Site) -> Curve:
+    def loss_curve(self, context: ElementContext) -> Curve:
         """`loss_db_per_km` or, where that is left out, the loss of standard fiber."""
-        channel_thz = site.grid.channel_thz
+        channel_thz = context.grid.channel_thz
         nearest_thz = channel_thz.clip(*_FLAT_LOSS_THZ)
-        if self.is_loss_stated or not site.physics.whole_band or (nearest_thz == channel_thz).all():
+        if (
+            self.is_loss_stated
+            or not context.physics.whole_band
+            or (nearest_thz == channel_thz).all()
+        ):
             return self.loss_db_per_km
         return tuple(self.loss_db_per_km * silica.loss_ratio(channel_thz, nearest_thz))
 
-    def loss_at_pumps(self, pump_thz: np.ndarray, site: Site) -> np.ndarray:
+    def loss_at_pumps(self, pump_thz: np.ndarray, context: ElementContext) -> np.ndarray:
         """The dB/km at pumps, unless `pump_loss_db_per_km` states it.
 
         Beyond the frequencies at which the loss is stated, it follows silica's loss curve. One
         number holds at 1550 nm, unless the channels lie outside the C and L bands. Under GNPy's
         conventions the loss stays level instead.
         """
-        loss, channel_thz = self.loss_db_per_km, site.grid.channel_thz
+        loss, channel_thz = self.loss_db_per_km, context.grid.channel_thz
         if isinstance(loss, Table):
             points = loss.points()
         elif isinstance(loss, tuple):
@@ -138,53 +142,53 @@ class Fiber(Element):
             known_thz = channel_thz.mean() if outside and self.is_loss_stated else _REFERENCE_THZ
             points = np.array([known_thz]), np.array([loss])
         nearest_thz = pump_thz.clip(points[0][0], points[0][-1])
-        ratio = silica.loss_ratio(pump_thz, nearest_thz) if site.physics.whole_band else 1
+        ratio = silica.loss_ratio(pump_thz, nearest_thz) if context.physics.whole_band else 1
         return np.interp(pump_thz, *points) * ratio
 
     @property
     def is_loss_stated(self) -> bool:
         return "loss_db_per_km" in self.model_fields_set
 
-    def dispersion_wavelength_nm(self, site: Site) -> PerBin:
+    def dispersion_wavelength_nm(self, context: ElementContext) -> PerBin:
         """The wavelength at which each bin's dispersion holds."""
         if self.dispersion_slope_ps_nm2_km is None and isinstance(self.dispersion_ps_nm_km, Real):
-            return site.grid.sample(REFERENCE_NM)
-        return thz_to_nm(site.grid.frequency_thz)
+            return context.grid.sample(REFERENCE_NM)
+        return thz_to_nm(context.grid.frequency_thz)
 
-    def beta2(self, site: Site) -> PerChannel:
+    def beta2(self, context: ElementContext) -> PerChannel:
         """Each channel's group-velocity dispersion in ps²/km."""
-        held_nm = self.dispersion_wavelength_nm(site)
+        held_nm = self.dispersion_wavelength_nm(context)
         sloped = (self.dispersion_slope_ps_nm2_km or 0) * (held_nm - REFERENCE_NM)
-        dispersion = site.grid.sample(self.dispersion_ps_nm_km) + sloped
-        return site.grid.on_channels(silica.beta2_ps2_per_km(dispersion, held_nm))
+        dispersion = context.grid.sample(self.dispersion_ps_nm_km) + sloped
+        return context.grid.on_channels(silica.beta2_ps2_per_km(dispersion, held_nm))
 
-    def check(self, site: Site) -> None:
-        super().check(site)
-        if self.pumps and not site.physics.raman:
+    def check(self, context: ElementContext) -> None:
+        super().check(context)
+        if self.pumps and not context.physics.raman:
             raise InputError("`pumps` need Raman scattering. Remove `raman = false` in [physics].")
         for pump in self.pumps:
             hit = (
-                abs(site.grid.channel_thz - pump.frequency_thz)
-                < site.grid.on_channels(site.grid.baud_gbd) / 2e3
+                abs(context.grid.channel_thz - pump.frequency_thz)
+                < context.grid.on_channels(context.grid.baud_gbd) / 2e3
             )
             if hit.any():
                 raise InputError(
                     f"the pump at {pump.frequency_thz:g} THz lies in a channel. Move it."
                 )
 
-    def numbers(self, site: Site) -> dict[str, Any]:
-        numbers = super().numbers(site)
-        numbers["loss_db_per_km"] = site.grid.sample(self.loss_curve(site))
+    def numbers(self, context: ElementContext) -> dict[str, Any]:
+        numbers = super().numbers(context)
+        numbers["loss_db_per_km"] = context.grid.sample(self.loss_curve(context))
         for key in ("max_total_pump_mw", "pump_power_step_mw"):
             numbers.pop(key, None)
         if self.pumps:
             numbers[_PUMP_POWER] = np.array([pump.power_mw for pump in self.pumps])
         return numbers
 
-    def settings(self, site: Site) -> dict[str, np.ndarray]:
-        return {_PUMP_POWER: self.numbers(site)[_PUMP_POWER]} if self.pumps else {}
+    def settings(self, context: ElementContext) -> dict[str, np.ndarray]:
+        return {_PUMP_POWER: self.numbers(context)[_PUMP_POWER]} if self.pumps else {}
 
-    def setting_thz(self, site: Site, key: str) -> np.ndarray:
+    def setting_thz(self, context: ElementContext, key: str) -> np.ndarray:
         return np.array([pump.frequency_thz for pump in self.pumps])
 
     def assigned(self, values: Mapping[str, Any]) -> Self:
@@ -194,67 +198,71 @@ class Fiber(Element):
             values["pumps"] = [pump.replace(power_mw=max(mw, 0.0)) for pump, mw in pairs]
         return super().assigned(values)
 
-    def shifted(self, site: Site, offsets: Mapping[str, np.ndarray]) -> Self:
+    def shifted(self, context: ElementContext, offsets: Mapping[str, np.ndarray]) -> Self:
         """The pumps' loss moves in proportion to that of the bin nearest to each."""
-        fiber = self._shifted_dispersion(site, offsets)
+        fiber = self._shifted_dispersion(context, offsets)
         if not (self.pumps and "loss_db_per_km" in offsets):
             return fiber
-        bin_thz, pump_thz = site.grid.frequency_thz, self.setting_thz(site, _PUMP_POWER)
-        old, new = (each.numbers(site)["loss_db_per_km"] for each in (self, fiber))
-        at_pumps = self.loss_at_pumps(pump_thz, site) * np.interp(pump_thz, bin_thz, new / old)
-        if np.allclose(at_pumps, fiber.loss_at_pumps(pump_thz, site)):
+        bin_thz, pump_thz = context.grid.frequency_thz, self.setting_thz(context, _PUMP_POWER)
+        old, new = (each.numbers(context)["loss_db_per_km"] for each in (self, fiber))
+        at_pumps = self.loss_at_pumps(pump_thz, context) * np.interp(pump_thz, bin_thz, new / old)
+        if np.allclose(at_pumps, fiber.loss_at_pumps(pump_thz, context)):
             return fiber
         points = dict(zip(np.r_[pump_thz, bin_thz], np.r_[at_pumps, new].round(7), strict=True))
         table = Table(frequency_thz=tuple(points), value=tuple(points.values()))
         return fiber.replace(loss_db_per_km=table)
 
-    def _shifted_dispersion(self, site: Site, offsets: Mapping[str, np.ndarray]) -> Self:
+    def _shifted_dispersion(
+        self, context: ElementContext, offsets: Mapping[str, np.ndarray]
+    ) -> Self:
         """Dispersion that now varies by channel becomes the table that gives the same β2."""
         if not np.ptp(offsets.get(_DISPERSION[0], 0)):
-            return super().shifted(site, offsets)
-        numbers, held_nm = self.numbers(site), self.dispersion_wavelength_nm(site)
+            return super().shifted(context, offsets)
+        numbers, held_nm = self.numbers(context), self.dispersion_wavelength_nm(context)
         dispersion, slope = (numbers.get(key, 0) + offsets.get(key, 0) for key in _DISPERSION)
         dispersion = dispersion + slope * (held_nm - REFERENCE_NM)
-        table = as_curve(site, dispersion * (held_nm / thz_to_nm(site.grid.frequency_thz)) ** 2)
+        table = as_curve(
+            context, dispersion * (held_nm / thz_to_nm(context.grid.frequency_thz)) ** 2
+        )
         others = {key: offset for key, offset in offsets.items() if key not in _DISPERSION}
         values = dict(zip(_DISPERSION, (table, None), strict=True))
-        return super().shifted(site, others).replace(**values)
+        return super().shifted(context, others).replace(**values)
 
-    def variables(self, site: Site) -> Iterator[Variable]:
-        yield from super().variables(site)
+    def variables(self, context: ElementContext) -> Iterator[Variable]:
+        yield from super().variables(context)
         if not self._has_free_pumps():
             return
-        given = self.numbers(site)[_PUMP_POWER]
+        given = self.numbers(context)[_PUMP_POWER]
         low, high = np.array([p.optimize_power_mw or (p.power_mw,) * 2 for p in self.pumps]).T
         if self.max_total_pump_mw is not None and low.sum() > self.max_total_pump_mw:
             raise conflict(
-                f"{site.label}: its pumps take at least {low.sum():g} mW, against "
+                f"{context.label}: its pumps take at least {low.sum():g} mW, against "
                 f"`max_total_pump_mw` = {self.max_total_pump_mw:g}"
             )
-        name, step_mw = f"{site.label}: a pump at the", self.pump_power_step_mw or 0.0
+        name, step_mw = f"{context.label}: a pump at the", self.pump_power_step_mw or 0.0
         texts = f"{name} bottom of its range", f"{name} top of its range"
         yield Variable(_PUMP_POWER, given, low, high, _PUMP_SCALE_MW, texts, step_mw)
 
-    def limits(self, site: Site) -> Iterator[Limit]:
-        if site.physics.nonlinear and span_places(site)[-1] == site.place:
-            text = f"{site.label}: powers low enough for the interference model to hold"
+    def limits(self, context: ElementContext) -> Iterator[Limit]:
+        if context.physics.nonlinear and span_places(context)[-1] == context.position:
+            text = f"{context.label}: powers low enough for the interference model to hold"
             yield Limit("interference_db", 1, to_db(BREAKDOWN_SHARE), text)
         if not self._has_free_pumps():
             return
-        text = f"{site.label}: Raman gain low enough to leave out double Rayleigh scattering"
+        text = f"{context.label}: Raman gain low enough to leave out double Rayleigh scattering"
         yield Limit("echo_cost_db", 1, to_db(_MOST_ECHO_COST_DB), text, f"{text}, as given")
         if self.max_total_pump_mw is not None:
-            text = f"{site.label}: pumps of at most {self.max_total_pump_mw:g} mW in all"
+            text = f"{context.label}: pumps of at most {self.max_total_pump_mw:g} mW in all"
             yield Limit("pump_total", 1, self.max_total_pump_mw / PUMP_STEP_MW, text)
 
     def _has_free_pumps(self) -> bool:
         return any(pump.optimize_power_mw for pump in self.pumps)
 
-    def review(self, site: Site, readings: Readings) -> Iterator[Finding]:
+    def review(self, context: ElementContext, readings: Readings) -> Iterator[Finding]:
         pumped, share = "pumps_mw" in readings, readings.get("interference", 0)
         if pumped and not np.isfinite(readings["pumps_mw"]).all():
             raise Error(
-                f"{site.label}: the powers of the pumps and the channels in this span did not "
+                f"{context.label}: the powers of the pumps and the channels in this span did not "
                 "settle. Lower the pumps' power or the launch, and check the fiber's Raman gain."
             )
         if np.max(share) > BREAKDOWN_SHARE:
@@ -263,19 +271,19 @@ class Fiber(Element):
                 f"{BREAKDOWN_SHARE:.0%} of a channel would turn into noise in this one span. "
                 f"Lower the launch, or the {'pumps' if pumped else 'gains before it'}."
             )
-        yield from self._review_loss(site)
-        if span_places(site)[-1] != site.place:
+        yield from self._review_loss(context)
+        if span_places(context)[-1] != context.position:
             return
-        fibers = span_fibers(site)
+        fibers = span_fibers(context)
         has_length = any(each.element.length_km for each in fibers)
-        if np.any(share) and site.physics.whole_band and has_length:
-            yield from omissions(fibers, site.grid.on_channels(share).astype(float))
+        if np.any(share) and context.physics.whole_band and has_length:
+            yield from omissions(fibers, context.grid.on_channels(share).astype(float))
         if pumped:
-            yield from _review_pumps(site, readings)
+            yield from _review_pumps(context, readings)
 
-    def _review_loss(self, site: Site) -> Iterator[Remark]:
+    def _review_loss(self, context: ElementContext) -> Iterator[Remark]:
         level = self.pump_loss_db_per_km is None and not isinstance(self.loss_db_per_km, Table)
-        if self.pumps and level and not site.physics.whole_band:
+        if self.pumps and level and not context.physics.whole_band:
             yield Remark(
                 "give their pumps the channels' loss, as GNPy does. Real fiber loses about a "
                 "quarter more there, and gains less: state `pump_loss_db_per_km`.",
@@ -283,25 +291,27 @@ class Fiber(Element):
             )
 
 
-def _review_pumps(site: Site, readings: Readings) -> Iterator[Finding]:
+def _review_pumps(context: ElementContext, readings: Readings) -> Iterator[Finding]:
     """A pumped span's row in a result, given at its last fiber."""
     figures = {
-        key: site.grid.on_channels(readings[key]).astype(float)
+        key: context.grid.on_channels(readings[key]).astype(float)
         for key in ("on_off_gain_db", "effective_noise_figure_db")
     }
-    pumps = [pump for fiber in span_fibers(site) for pump in fiber.element.pumps]
+    pumps = [pump for fiber in span_fibers(context) for pump in fiber.element.pumps]
     along = {
         "distance_km": readings["distance_km"].astype(float),
         "channels_mw": readings["channels_mw"].astype(float),
         "pumps_mw": readings["pumps_mw"][: len(pumps)].astype(float),
     }
-    check_stokes(span_fibers(site), along["distance_km"], along["pumps_mw"])
+    check_stokes(span_fibers(context), along["distance_km"], along["pumps_mw"])
     rows = [pump.model_dump(exclude={"optimize_power_mw"}) for pump in pumps]
-    first = span_places(site)[0] + 1
-    yield Entry("pumped_spans", {"first_element": first, "pumps": rows, **figures, "along": along})
+    first = span_places(context)[0] + 1
+    yield TableRow(
+        "pumped_spans", {"first_element": first, "pumps": rows, **figures, "along": along}
+    )
     if figures["on_off_gain_db"].max() > _NOTABLE_GAIN_DB:
-        yield Omission(
-            site.grid.on_channels(readings["double_rayleigh"]),
+        yield NeglectedNoise(
+            context.grid.on_channels(readings["double_rayleigh"]),
             "double Rayleigh scattering under high Raman gain",
             "Lower the pumps' power, or the top of their `optimize_power_mw`.",
         )

@@ -1,0 +1,1 @@
+"""Amplifiers, ideal and learned: their keys, their gain and noise, and their limits."""

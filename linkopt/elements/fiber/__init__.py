@@ -1,0 +1,1 @@
+"""Fibers: their keys, the spans that they join into, and the effects along those."""
