@@ -56,7 +56,7 @@ def compare_with_experiment(folder=FOLDER, lowest_loss_db=0.0):
 
         def one(input_dbm, pump_mw):
             # A target out of reach leaves the pump at its limit.
-            control = giles.Control(1e4, ones, pump_mw * to_linear(PUMP_DB - pump_loss_db))
+            control = giles.PumpControl(1e4, ones, pump_mw * to_linear(PUMP_DB - pump_loss_db))
             input_mw = to_linear(input_dbm + INPUT_DB - input_loss_db)
             fiber = giles.solve(beams, length_m, 0 * ones, input_mw, control)
             ase_mw = fiber.noise_photons * photon_noise_mw(frequency_thz, 12.5)

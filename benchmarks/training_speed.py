@@ -23,6 +23,7 @@ from benchmarks.timing import Row, print_rows
 from edfa_jax.errors import InputWarning
 from edfa_jax.models import descent
 from edfa_jax.models.paper import fitting as paper
+from edfa_jax.progress import Task
 
 
 def timed(work):
@@ -70,11 +71,11 @@ def measure(seed=0, spectra=16_000):
     training, test = replace(data[learns], noise_figure_db=None), data[~learns]
 
     shell = edfa_jax.train(training[:3], architecture="paper")
-    random, examples = np.random.default_rng(seed), paper.Examples(training, shell.info)
+    random, examples = np.random.default_rng(seed), paper.PaperExamples(training, shell.info)
     rows = descent.batches(len(training), paper.step_count(len(training)), paper.BATCH, random)
     params = jax.device_get(paper.initial_params(83, seed))
     torch_s, theirs = torch_descend(params, examples.arrays, rows)
-    ours_s, ours = timed(lambda: paper.descend(params, examples, rows, lambda *_: None)[0])
+    ours_s, ours = timed(lambda: paper.descend(params, examples, rows, Task("Training"))[0])
 
     def held_out_db2(params):
         layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")

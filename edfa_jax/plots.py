@@ -10,8 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from edfa_jax.comparison import TESTS, Comparison
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.base import Z90, GainModel
-from edfa_jax.reporting.canvas import prepare
-from edfa_jax.reporting.page import literal
+from edfa_jax.reporting.drawing import literal, prepare
 from edfa_jax.reporting.wording import span
 from edfa_jax.workflows.evaluation import Evaluation
 from edfa_jax.workflows.learning_curve import LearningCurve

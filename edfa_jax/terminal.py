@@ -18,8 +18,8 @@ from cyclopts import App, CycloptsError, Parameter
 from edfa_jax.errors import Diagnostic, Error, InputError, InputWarning
 from edfa_jax.files import compile_cache, guard, streams
 from edfa_jax.files.text import spell_name
-from edfa_jax.interrupts import INTERRUPTED
 from edfa_jax.progress import Task, watching
+from edfa_jax.threads import INTERRUPTED
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\u202a-\u202e\u2066-\u2069]")
 _FIRST_LINE_S, _NEXT_LINE_S = 2.5, 15.0

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from edfa_jax.reporting.canvas import prepare
+from edfa_jax.reporting.drawing import prepare
 from edfa_jax.units import to_db, total_dbm
 from linkopt.evaluation.results import Result
 from linkopt.reporting.wording import BASELINES

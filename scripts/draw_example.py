@@ -4,7 +4,7 @@ from pathlib import Path
 
 import linkopt
 from edfa_jax.files.output import write_file
-from edfa_jax.reporting.page import to_png
+from edfa_jax.reporting.drawing import to_png
 from linkopt import plots
 
 ROOT = Path(__file__).parents[1]

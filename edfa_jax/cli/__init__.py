@@ -4,9 +4,9 @@ from cyclopts import App
 
 from edfa_jax import terminal
 from edfa_jax.cli.inspect import inspect
-from edfa_jax.cli.judging import compare, evaluate
 from edfa_jax.cli.models import adapt, models, predict, train
 from edfa_jax.cli.plan import plan
+from edfa_jax.cli.scoring import compare, evaluate
 from edfa_jax.cli.simulate import simulate
 from edfa_jax.cli.traces import traces
 

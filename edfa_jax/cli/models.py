@@ -3,12 +3,11 @@
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edfa_jax import terminal
 from edfa_jax.errors import InputError
 from edfa_jax.models import registry
-from edfa_jax.progress import task
 from edfa_jax.terminal import JsonFlag, OptionalOutput, Output
 
 if TYPE_CHECKING:
@@ -64,12 +63,9 @@ def train(
     if report and report.resolve() == output.resolve():
         raise InputError(f"{report}: this is the model's file too. Give the report another name.")
     stated = {"width": width, "depth": depth, "steps": steps, "rate": rate}
-    options = {name: value for name, value in stated.items() if value is not None}
+    options: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
     data = read_measurements(files)
-    with task("Training") as work:
-        model = training.train(
-            data, seed=seed, architecture=architecture, progress=work.update, **options
-        )
+    model = training.train(data, seed=seed, architecture=architecture, **options)
     model.save(output)
     if report:
         from edfa_jax.files.output import write_file
@@ -77,10 +73,8 @@ def train(
         from edfa_jax.workflows.learning_curve import NothingHeldOut, learning_curve
 
         curve = None
-        with task("Learning curve") as work, suppress(NothingHeldOut):
-            curve = learning_curve(
-                data, seed=seed, architecture=architecture, progress=work.update, **options
-            )
+        with suppress(NothingHeldOut):
+            curve = learning_curve(data, seed=seed, architecture=architecture, **options)
         sources = {"Measurements": ", ".join(file.resolve().name for file in files)}
         write_file(report, training_html(model, curve, {"Model": output.name, **sources}))
     _describe(model, output, model.info.provenance, json)

@@ -63,7 +63,7 @@ def plan(
     import numpy as np
 
     from edfa_jax.files.output import write_folder
-    from edfa_jax.formats.waveshaper import Shaper
+    from edfa_jax.formats.waveshaper import WaveShaper
     from edfa_jax.formats.writer import table_lines
     from edfa_jax.units import slot_widths_ghz
     from edfa_jax.workflows import planning
@@ -80,7 +80,7 @@ def plan(
         unit=unit,
     )
     grid_thz, table = records.frequency_thz, output / "plan.csv"
-    shaper, slot_ghz = Shaper.holding(grid_thz, stated=range_thz), slot_widths_ghz(grid_thz)
+    shaper, slot_ghz = WaveShaper.holding(grid_thz, stated=range_thz), slot_widths_ghz(grid_thz)
     files = {
         f"{name}.wsp": shaper.profile(grid_thz, np.nanmax(input_dbm) - input_dbm, slot_ghz)
         for name, input_dbm in zip(records.profile, records.input_dbm, strict=True)

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from edfa_jax import terminal
-from edfa_jax.progress import task
 
 
 def simulate(
@@ -58,16 +57,9 @@ def simulate(
     bench = edfa_jax.Bench(
         units, flattened=flattened, two_stage=two_stage, channels=channels, spread=spread, seed=seed
     )
-    with task("Simulating") as work:
-        data = edfa_jax.simulate(
-            bench,
-            spectra,
-            mode=mode,
-            partial=partial,
-            noise_db=noise_db,
-            seed=seed,
-            progress=work.update,
-        )
+    data = edfa_jax.simulate(
+        bench, spectra, mode=mode, partial=partial, noise_db=noise_db, seed=seed
+    )
     if not noise_figure:
         data = replace(data, noise_figure_db=None)
     edfa_jax.write_measurements(data, output)

@@ -39,7 +39,7 @@ class Fold(NamedTuple):
     """The units on which every test is run, and whose records make up the figures."""
 
 
-class Job(NamedTuple):
+class TrainingJob(NamedTuple):
     """One model to train."""
 
     architecture: str
@@ -72,20 +72,20 @@ def lay_out(data: Measurements, fold_of: Int[np.ndarray, " records"]) -> list[Fo
     ]
 
 
-def jobs(fold: Fold, architecture: str, knows_units: bool) -> Iterator[Job]:
+def jobs(fold: Fold, architecture: str, knows_units: bool) -> Iterator[TrainingJob]:
     """The models of one architecture in one fold, the longest fits first."""
     units = tuple(fold.training)
     tested = tuple(unit for unit in fold.test if unit in fold.training)
     if len(units) > 1:
         for kind in ("fleet", "joint") if knows_units else ("joint",):
-            yield Job(architecture, fold, kind, units, tested)
+            yield TrainingJob(architecture, fold, kind, units, tested)
         count = len(units) if len(units) <= _SMALL_FLEET else 2
         for group in (units[start::count] for start in range(count)):
             if newcomers := tuple(unit for unit in group if unit in fold.scored):
                 others = tuple(unit for unit in units if unit not in group)
                 others = others[:: -(-len(others) // _MOST_OTHERS)]
-                yield Job(architecture, fold, "adapted", others, newcomers)
+                yield TrainingJob(architecture, fold, "adapted", others, newcomers)
     for unit in fold.scored:
         start = fold.scored.index(unit)
         nearest = dict.fromkeys((*fold.scored[start:], *fold.scored, *fold.test))
-        yield Job(architecture, fold, "intra", (unit,), tuple(nearest)[:MAX_PARTNERS])
+        yield TrainingJob(architecture, fold, "intra", (unit,), tuple(nearest)[:MAX_PARTNERS])

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from edfa_jax.comparison.cascade import LinkCost
+from edfa_jax.comparison.chains import LinkCost
 from edfa_jax.comparison.design import TESTS, Rows
 from edfa_jax.comparison.statistics import (
     CONFIDENCE,
     Interval,
-    Mean,
+    RecordMean,
     mean_interval,
     ratio_interval,
 )
@@ -52,7 +52,7 @@ class Trial(NamedTuple):
     """The noise figures that were both read and predicted, and the sum of their |error|."""
 
 
-class Errors(NamedTuple):
+class MeanErrors(NamedTuple):
     mae_db: float
     mse_db2: float
     normalized_mse_db2: float
@@ -116,18 +116,20 @@ class Comparison:
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, dict[str, Interval]]]:
-        """By architecture, test and field of `Errors`."""
+        """By architecture, test and field of `MeanErrors`."""
         found: dict[str, dict[str, dict[str, Interval]]] = defaultdict(dict)
         for (name, test), means in self._means.items():
             intervals = (mean_interval(mean, (self.loading, self.fold)) for mean in means)
-            found[name][test] = dict(zip(Errors._fields, intervals, strict=True))
+            found[name][test] = dict(zip(MeanErrors._fields, intervals, strict=True))
         return dict(found)
 
     @property
-    def table(self) -> dict[str, dict[str, Errors]]:
+    def table(self) -> dict[str, dict[str, MeanErrors]]:
         """Errors by architecture and test."""
         return {
-            name: {test: Errors(*(x.value for x in row.values())) for test, row in tests.items()}
+            name: {
+                test: MeanErrors(*(x.value for x in row.values())) for test, row in tests.items()
+            }
             for name, tests in self.intervals.items()
         }
 
@@ -194,7 +196,7 @@ class Comparison:
             "table": by_choice(self.link.table, LinkCost._asdict),
         }
         return {
-            "results": by_choice(self.table, Errors._asdict),
+            "results": by_choice(self.table, MeanErrors._asdict),
             "confidence": CONFIDENCE,
             "intervals": by_choice(self.intervals, lambda row: {k: x[1:] for k, x in row.items()}),
             "noise_figure": by_choice(
@@ -226,13 +228,13 @@ class Comparison:
         }
 
     @cached_property
-    def _means(self) -> dict[Choice, list[Mean]]:
-        """Each of `Errors` by record."""
+    def _means(self) -> dict[Choice, list[RecordMean]]:
+        """Each of `MeanErrors` by record."""
         choices = ((name, test) for name in self.architectures for test in TESTS)
         selected = {choice: self.select(*choice) for choice in choices}
         return {choice: self._by_record(own, "sums") for choice, own in selected.items() if own}
 
-    def _by_record(self, trials: list[Trial], field: str) -> list[Mean]:
+    def _by_record(self, trials: list[Trial], field: str) -> list[RecordMean]:
         """The means of a field whose first column counts readings. A record that several models
         were tried on counts once."""
         sums = np.zeros((len(self.test_data), getattr(trials[0], field).shape[1]))
@@ -241,7 +243,7 @@ class Comparison:
             sums[trial.rows] += getattr(trial, field)
             tries[trial.rows] += 1
         counts, *errors = sums.T / np.maximum(tries, 1)
-        return [Mean(error, counts) for error in errors]
+        return [RecordMean(error, counts) for error in errors]
 
 
 def _matrix_order(trial: Trial) -> tuple[int, str, str]:

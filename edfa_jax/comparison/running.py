@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edfa_jax.comparison.cascade import Line, Stage
-from edfa_jax.comparison.design import TESTS, Fold, Job, jobs, lay_out
+from edfa_jax.comparison.chains import ChainAmplifier, ChainSetup
+from edfa_jax.comparison.design import TESTS, Fold, TrainingJob, jobs, lay_out
 from edfa_jax.comparison.result import Comparison, LinkCosts
 from edfa_jax.comparison.splitting import split_records
-from edfa_jax.comparison.trials import Outcome, Trainer
+from edfa_jax.comparison.trials import ScoredModel, Trainer
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, InputWarning, check_range
 from edfa_jax.models import registry
-from edfa_jax.models.architecture import Progress
-from edfa_jax.models.physics.fitting.stages import sample_records
-from edfa_jax.models.survey import measured_band_thz
+from edfa_jax.models.coverage import measured_band_thz
+from edfa_jax.models.physics.fitting.run import sample_records
+from edfa_jax.progress import Progress, Task, task
 from edfa_jax.threads import one_thread, usable_cores
 from edfa_jax.workflows import training
 
@@ -47,7 +47,7 @@ def compare(
     spans: int = SPANS,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     seed: int = 0,
-    progress: Progress = lambda done, total: None,
+    progress: Progress | None = None,
 ) -> Comparison:
     """Run each of `TESTS` that the units allow, on every registered architecture or those named.
 
@@ -66,20 +66,27 @@ def compare(
     for note in notes:
         warnings.warn(note, InputWarning, stacklevel=2)
 
-    trainer = Trainer(data, measured_band_thz(data), Line.of(data), seed, options or {})
+    trainer = Trainer(data, measured_band_thz(data), ChainSetup.of(data), seed, options or {})
     knows_units = {name: registry.find(name).knows_units for name in names}
     todo = [job for name in names for fold in layout for job in jobs(fold, name, knows_units[name])]
-    steps = len(todo) + bool(spans)
-    outcomes = _run_all(trainer, todo, lambda done, _: progress(done, steps))
-    trials = tuple(trial for outcome in outcomes for trial in outcome.trials)
-    result = Comparison(
-        trials, data, split.loading, split.fold, split.words, None, split.screening, seed, notes
-    )
-    if spans:
-        reference = next((n for n, _ in result.ranking if knows_units[n]), registry.DEFAULT)
-        done = list(zip(todo, outcomes, strict=True))
-        result = replace(result, link=_link_costs(trainer, layout, done, reference, spans))
-    progress(steps, steps)
+    with task("Training", len(todo) + bool(spans), progress) as work:
+        scored = _run_all(trainer, todo, work)
+        result = Comparison(
+            trials=tuple(trial for model in scored for trial in model.trials),
+            test_data=data,
+            loading=split.loading,
+            fold=split.fold,
+            split=split.words,
+            link=None,
+            screening=split.screening,
+            seed=seed,
+            warnings=notes,
+        )
+        if spans:
+            ranked = (name for name, _ in result.ranking if knows_units[name])
+            reference, done = next(ranked, registry.DEFAULT), list(zip(todo, scored, strict=True))
+            result = replace(result, link=_link_costs(trainer, layout, done, reference, spans))
+        work.update(work.total, work.total)
     return result
 
 
@@ -123,14 +130,14 @@ def _threads(data: Measurements) -> int:
     return max(min(usable_cores(), MAX_THREADS, _MEMORY_BYTES // each), 1)
 
 
-def _run_all(trainer: Trainer, todo: list[Job], progress: Progress) -> list[Outcome]:
+def _run_all(trainer: Trainer, todo: list[TrainingJob], work: Task) -> list[ScoredModel]:
     """Each fit has its own seed and one BLAS thread, so the results do not depend on the order."""
     pool = ThreadPoolExecutor(_threads(trainer.data))
     alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for index, job in enumerate(todo):
         alike[job.fold.number, job.kind, job.learns, job.tested].append(index)
-    outcomes: dict[int, Outcome] = {}
-    progress(0, len(todo))
+    outcomes: dict[int, ScoredModel] = {}
+    work.update(0, work.total)
     with one_thread():
         try:
             futures = {
@@ -139,7 +146,7 @@ def _run_all(trainer: Trainer, todo: list[Job], progress: Progress) -> list[Outc
             }
             for future in as_completed(futures):
                 outcomes |= zip(futures[future], future.result(), strict=True)
-                progress(len(outcomes), len(todo))
+                work.update(len(outcomes), work.total)
         finally:
             pool.shutdown(cancel_futures=True)
     return [outcomes[index] for index in range(len(todo))]
@@ -148,7 +155,7 @@ def _run_all(trainer: Trainer, todo: list[Job], progress: Progress) -> list[Outc
 def _link_costs(
     trainer: Trainer,
     layout: list[Fold],
-    done: list[tuple[Job, Outcome]],
+    done: list[tuple[TrainingJob, ScoredModel]],
     reference: str,
     spans: int,
 ) -> LinkCosts | None:
@@ -158,7 +165,7 @@ def _link_costs(
     every = [chain for own in chains.values() for chain in own]
     if not every or len(line.frequency_thz) < 2:
         return None
-    stages: dict[tuple[str, str, int], dict[str, Stage]] = defaultdict(dict)
+    stages: dict[tuple[str, str, int], dict[str, ChainAmplifier]] = defaultdict(dict)
     for job, outcome in done:
         stages[job.architecture, job.kind, job.fold.number] |= outcome.stages
     launches: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
@@ -173,7 +180,9 @@ def _link_costs(
                 launches[name][test] += [(chain, *line.flatten(chain, modeled))] * times
 
     model = trainer.fit(reference, replace(trainer.data, noise_figure_db=None))
-    truth = {unit: Stage.of(model, unit, line.frequency_thz) for unit in set().union(*every)}
+    truth = {
+        unit: ChainAmplifier.of(model, unit, line.frequency_thz) for unit in set().union(*every)
+    }
     table = {
         name: {test: line.cost(tests[test], truth) for test in TESTS if test in tests}
         for name, tests in launches.items()

@@ -28,7 +28,7 @@ class Interval(NamedTuple):
     high: float
 
 
-class Mean(NamedTuple):
+class RecordMean(NamedTuple):
     """A mean over readings, kept by record. A record that was not scored has a count of 0."""
 
     sums: PerRecord
@@ -43,15 +43,15 @@ class Mean(NamedTuple):
         """Each record's pull on the logarithm of the mean."""
         return self.sums / max(self.sums.sum(), _TINY) - self.counts / self.counts.sum()
 
-    def only(self, kept: np.ndarray) -> "Mean":
-        return Mean(self.sums * kept, self.counts * kept)
+    def only(self, kept: np.ndarray) -> "RecordMean":
+        return RecordMean(self.sums * kept, self.counts * kept)
 
 
-def mean_interval(mean: Mean, clusterings: Clusterings) -> Interval:
+def mean_interval(mean: RecordMean, clusterings: Clusterings) -> Interval:
     return _interval(mean.value, mean.influence, mean.counts > 0, clusterings)
 
 
-def ratio_interval(first: Mean, second: Mean, clusterings: Clusterings) -> Interval:
+def ratio_interval(first: RecordMean, second: RecordMean, clusterings: Clusterings) -> Interval:
     """The first mean over the second, on the records that both scored."""
     shared = (first.counts > 0) & (second.counts > 0)
     if not shared.any():

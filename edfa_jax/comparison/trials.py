@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edfa_jax.comparison.cascade import Line, Stage
-from edfa_jax.comparison.design import Job, Rows
+from edfa_jax.comparison.chains import ChainAmplifier, ChainSetup
+from edfa_jax.comparison.design import Rows, TrainingJob
 from edfa_jax.comparison.result import Trial
 from edfa_jax.data.measurements import SETTINGS, Measurements
 from edfa_jax.data.scores import peak_normalized_error_db
 from edfa_jax.errors import Error
 from edfa_jax.models.base import GainModel
-from edfa_jax.models.info import Extent, past
+from edfa_jax.models.info import Extent, distance_outside
 from edfa_jax.models.registry import DEFAULT
 from edfa_jax.workflows import training
 from edfa_jax.workflows.adaptation import refit
 
 
-class Outcome(NamedTuple):
+class ScoredModel(NamedTuple):
     trials: list[Trial]
-    stages: dict[str, Stage]
+    stages: dict[str, ChainAmplifier]
     """What the model makes of each scored unit, in a link."""
 
 
@@ -32,7 +32,7 @@ class Trainer:
 
     data: Measurements
     band_thz: tuple[float, float]
-    line: Line
+    line: ChainSetup
     seed: int
     options: Mapping[str, Mapping[str, Any]]
 
@@ -51,11 +51,9 @@ class Trainer:
         coverage = {unit: own.model_copy(update=whole) for unit, own in info.coverage.items()}
         info = info.model_copy(update={"coverage": coverage})
         options = self.options.get(architecture, {})
-        return training.fit(
-            data, info, self.seed, lambda done, total: None, validate=False, memo=memo, **options
-        )
+        return training.fit(data, info, self.seed, validate=False, memo=memo, **options)
 
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def run(self, jobs: Sequence[TrainingJob]) -> list[ScoredModel]:
         """Jobs that differ only in their architecture, and so can share work."""
         job = jobs[0]
         learned = self.data[np.sort(np.concatenate([job.fold.training[u] for u in job.learns]))]
@@ -65,27 +63,31 @@ class Trainer:
         memo: dict[str, Any] = {}
         return [self._try(job, self.fit(job.architecture, learned, memo), known) for job in jobs]
 
-    def _try(self, job: Job, model: GainModel, known: np.ndarray) -> Outcome:
+    def _try(self, job: TrainingJob, model: GainModel, known: np.ndarray) -> ScoredModel:
         trials: list[Trial] = []
-        stages: dict[str, Stage] = {}
+        stages: dict[str, ChainAmplifier] = {}
         for units, own, name in self._answering(job, model, known):
             trials += self._trials(job, units, known, own, name)
             staged = set(units) & set(job.learns if job.kind == "intra" else job.fold.scored)
             if staged:
-                stages |= dict.fromkeys(staged, Stage.of(own, name, self.line.frequency_thz))
-        return Outcome(trials, stages)
+                stages |= dict.fromkeys(
+                    staged, ChainAmplifier.of(own, name, self.line.frequency_thz)
+                )
+        return ScoredModel(trials, stages)
 
-    def _answerable(self, job: Job, learned: Measurements) -> np.ndarray:
+    def _answerable(self, job: TrainingJob, learned: Measurements) -> np.ndarray:
         """Which records lie in a control mode that the job saw, and in the band of its units."""
         data = self.data
         seen = [name for name in SETTINGS if not np.isnan(getattr(learned, name)).all()]
         bands_thz = {self.bands_thz[unit] for unit in job.learns}
-        outside = [data.lit[:, past(data.frequency_thz, band) > 0].any(1) for band in bands_thz]
+        outside = [
+            data.lit[:, distance_outside(data.frequency_thz, band) > 0].any(1) for band in bands_thz
+        ]
         in_mode = np.any([~np.isnan(getattr(data, name)) for name in seen], axis=0)
         return in_mode & ~np.all(outside, axis=0)
 
     def _answering(
-        self, job: Job, model: GainModel, known: np.ndarray
+        self, job: TrainingJob, model: GainModel, known: np.ndarray
     ) -> Iterator[tuple[Sequence[str], GainModel, str]]:
         """Tested units, the model that answers for them, and under which name."""
         if job.kind == "fleet":
@@ -98,7 +100,7 @@ class Trainer:
             yield job.tested, model, model.info.units[0]
 
     def _trials(
-        self, job: Job, units: Sequence[str], known: np.ndarray, model: GainModel, name: str
+        self, job: TrainingJob, units: Sequence[str], known: np.ndarray, model: GainModel, name: str
     ) -> Iterator[Trial]:
         """One model on the test records of some units, asked all at once."""
         rows = {unit: own for unit in units if len(own := _among(job.fold.test[unit], known))}
@@ -112,7 +114,12 @@ class Trainer:
                 yield self._trial(job, unit, own, gain_db[part], figure_error_db[part])
 
     def _trial(
-        self, job: Job, unit: str, rows: Rows, gain_db: np.ndarray, figure_error_db: np.ndarray
+        self,
+        job: TrainingJob,
+        unit: str,
+        rows: Rows,
+        gain_db: np.ndarray,
+        figure_error_db: np.ndarray,
     ) -> Trial:
         data = self.data[rows]
         output_dbm = data.input_dbm + gain_db

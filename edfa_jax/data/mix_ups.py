@@ -7,7 +7,7 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.misorder import CLEAR_RATIO
 from edfa_jax.data.screening import MAX_CHANNEL_DBM, SAMPLE_RECORDS
-from edfa_jax.data.totals import Totals
+from edfa_jax.data.totals import TotalPowers
 from edfa_jax.errors import InputError
 from edfa_jax.units import to_db
 
@@ -18,7 +18,7 @@ def refuse_mix_ups(data: Measurements, name: str) -> None:
     data = data[data.lit.any(axis=1)]
     if not len(data):
         return
-    totals = Totals(data)
+    totals = TotalPowers(data)
     if np.mean(totals.swapped) > 0.5:
         raise InputError(
             f"{name}: input and output look swapped: the inputs hold the amplified spectrum. "
@@ -55,7 +55,7 @@ def _fits_as_milliwatts(data: Measurements, misfit: bool) -> bool:
     (miss_db, scatter_db), (mw_miss_db, mw_scatter_db) = map(_miss_and_scatter_db, (data, as_mw))
     if not misfit:
         return mw_miss_db < miss_db and CLEAR_RATIO * mw_scatter_db < scatter_db
-    totals = Totals(as_mw)
+    totals = TotalPowers(as_mw)
     fits = bool(np.mean(totals.too_high | totals.too_low) <= 0.5)
     return fits or (mw_scatter_db <= scatter_db and not data.gain_as_read.any())
 

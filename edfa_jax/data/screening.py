@@ -12,7 +12,7 @@ import numpy as np
 from edfa_jax.data.drift import find_drift
 from edfa_jax.data.measurements import SETTINGS, Measurements
 from edfa_jax.data.misorder import MISORDER_ADVICE, misorder, misordered_records
-from edfa_jax.data.totals import MAX_TAP_DB, NEAR_TOP_DB, Totals, steady_miss_db
+from edfa_jax.data.totals import MAX_TAP_DB, NEAR_TOP_DB, TotalPowers, steady_miss_db
 from edfa_jax.errors import InputError
 from edfa_jax.progress import counted
 
@@ -146,7 +146,7 @@ def _record_faults(
     parts, starved, output_dbm = [], np.empty(len(data), bool), np.empty(len(data))
     for start in counted("Screening", starts, len(starts)):
         rows = slice(start, start + step)
-        totals = Totals(data[rows])
+        totals = TotalPowers(data[rows])
         parts.append(_faults(data[rows], totals))
         starved[rows], output_dbm[rows] = totals.starved, totals.total_output_dbm
     faults = {reason: np.concatenate([part[reason] for part in parts]) for reason in parts[0]}
@@ -216,7 +216,7 @@ def refuse_twin_names(data: Measurements, known: Sequence[str] = ()) -> None:
             )
 
 
-def _faults(data: Measurements, totals: Totals) -> dict[str, np.ndarray]:
+def _faults(data: Measurements, totals: TotalPowers) -> dict[str, np.ndarray]:
     """The records that show each fault, the most basic fault first."""
     gain_db = totals.output_dbm - totals.input_dbm
     least_gain_db = totals.output_dbm - totals.with_noise_dbm

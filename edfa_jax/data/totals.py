@@ -25,7 +25,7 @@ _MOST = 0.8
 """The share of a unit's records that stands for "throughout", since a few may be broken."""
 
 
-class Totals:
+class TotalPowers:
     """How each record's total powers, over the measured channels, compare with its setting."""
 
     def __init__(self, data: Measurements) -> None:
@@ -61,7 +61,7 @@ def steady_miss_db(data: Measurements) -> float:
     Neither ASE nor saturation counts as a miss. A smaller offset from a set output is learned.
     """
     data = data[data.measured.any(axis=1)]
-    totals = Totals(data)
+    totals = TotalPowers(data)
     at_gain, output_dbm = ~np.isnan(data.gain_db), totals.total_output_dbm
     if not at_gain.any():
         miss_db = (output_dbm - data.output_power_dbm)[data.constant_power]

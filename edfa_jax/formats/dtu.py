@@ -6,7 +6,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.formats.block import Block
+from edfa_jax.formats.rows import TableRows
 from edfa_jax.units import nm_to_thz, total_dbm
 
 _BIN = re.compile(r"inat(\d{6})")
@@ -19,7 +19,7 @@ def is_bin(column: str) -> bool:
     return _BIN.fullmatch(column) is not None
 
 
-def read_dtu(block: Block, default_unit: str, outputs: bool) -> Measurements:
+def read_dtu(block: TableRows, default_unit: str, outputs: bool) -> Measurements:
     """Read the raw layout, whose levels need calibrating, or an extract that is already in dBm."""
     bins = np.array([int(column[4:]) for column in block.frame if is_bin(column)])
     if bins.min() < 100_000 or bins.max() > 200_000:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from edfa_jax.data.measurements import SETTINGS
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.formats.block import Block
+from edfa_jax.formats.rows import TableRows
 
 LABELS = (*SETTINGS, "tilt_db", "unit", "profile", "origin", "after", "gain_as_read")
 LOSSES = ("input_loss_db", "output_loss_db")
@@ -42,7 +42,7 @@ _WORDS = {  # For each column of words: how yes is spelled, how no is, and the a
 }
 
 
-def read_labels(block: Block, default_unit: str) -> dict:
+def read_labels(block: TableRows, default_unit: str) -> dict:
     """The columns that describe each row, as arguments of `Measurements.from_arrays`."""
     named = block.texts("unit").any()
     return {
@@ -58,14 +58,14 @@ def read_labels(block: Block, default_unit: str) -> dict:
     }
 
 
-def read_loss_db(block: Block, column: str) -> np.ndarray:
+def read_loss_db(block: TableRows, column: str) -> np.ndarray:
     """One of `LOSSES`. An empty cell is no loss."""
     loss_db = block.finite(column, np.nan)
     block.refuse(np.abs(loss_db) > _MAX_LOSS_DB, [column], "Expected a loss in dB.")
     return np.nan_to_num(loss_db)
 
 
-def _read_words(block: Block, column: str) -> np.ndarray:
+def _read_words(block: TableRows, column: str) -> np.ndarray:
     """Where a column of `_WORDS` says yes."""
     *spellings, advice = _WORDS[column]
     codes, words = pd.factorize(block.texts(column))
@@ -77,13 +77,13 @@ def _read_words(block: Block, column: str) -> np.ndarray:
     return yes
 
 
-def _read_names(block: Block, column: str, required: bool = False) -> np.ndarray:
+def _read_names(block: TableRows, column: str, required: bool = False) -> np.ndarray:
     """Text with its accents composed, whichever way the system stored them."""
     codes, names = pd.factorize(block.texts(column, required))
     return np.array([unicodedata.normalize("NFC", name) for name in names], object)[codes]
 
 
-def _read_settings(block: Block) -> dict[str, np.ndarray]:
+def _read_settings(block: TableRows) -> dict[str, np.ndarray]:
     """Each row's one setting. A pump logged beside a set gain or output is only a reading."""
     settings, given = {}, np.zeros(len(block.frame), bool)
     for column in (stated := [column for column in SETTINGS if column in block]):
@@ -106,7 +106,7 @@ def _read_settings(block: Block) -> dict[str, np.ndarray]:
     return settings
 
 
-def link_columns(block: Block, columns: Sequence[str]) -> list[str]:
+def link_columns(block: TableRows, columns: Sequence[str]) -> list[str]:
     """The total power and the elements' settings, which only a whole link's table has."""
     if any(column in block and block.frame[column].notna().any() for column in SETTINGS):
         return []
@@ -119,7 +119,7 @@ def link_columns(block: Block, columns: Sequence[str]) -> list[str]:
     return found
 
 
-def check_columns(block: Block, columns: Sequence[str], known: Sequence[str]) -> None:
+def check_columns(block: TableRows, columns: Sequence[str], known: Sequence[str]) -> None:
     """Refuse a column that looks like a misspelt one. Say that the other strangers are unused."""
     strangers = [c for c in columns if c not in known and not c.startswith("unnamed:")]
     settled = any(setting in block for setting in SETTINGS)
@@ -146,7 +146,7 @@ def _meant(column: str, missing: list[str], varies: bool) -> str | None:
     return next(iter(close or difflib.get_close_matches(column, kin, n=1, cutoff=0)), None)
 
 
-def _unknown(block: Block, column: str, meant: str) -> InputError:
+def _unknown(block: TableRows, column: str, meant: str) -> InputError:
     return InputError(
         f"{block.name}: unknown column `{column}`. Did you mean `{meant}`? If not, remove it."
     )

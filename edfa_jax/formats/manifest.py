@@ -26,7 +26,6 @@ from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import read_bytes, spell_name, spelt_path
 from edfa_jax.formats import table
 from edfa_jax.formats.analyzer import TraceOptions, read_trace
-from edfa_jax.formats.block import Block
 from edfa_jax.formats.labels import (
     LABELS,
     LOSSES,
@@ -35,9 +34,10 @@ from edfa_jax.formats.labels import (
     read_loss_db,
 )
 from edfa_jax.formats.reading import with_times
+from edfa_jax.formats.rows import TableRows
 from edfa_jax.formats.sheet import read_blocks
-from edfa_jax.formats.time_columns import is_time_column
-from edfa_jax.formats.times import time_cells
+from edfa_jax.formats.times.cells import time_cells
+from edfa_jax.formats.times.columns import is_time_column
 from edfa_jax.progress import counted
 from edfa_jax.units import is_optical, to_linear
 
@@ -137,7 +137,7 @@ def trace_files(manifest: PathLike, sides: Iterable[str] = _SIDES) -> list[Path]
     return [p for side in sides for b in blocks for p in _paths(b, side, Path(manifest))]
 
 
-def _read_manifest(path: Path) -> list[Block]:
+def _read_manifest(path: Path) -> list[TableRows]:
     content = read_bytes(path)
     blocks = list(read_blocks(content, path, lambda name: name in _COLUMNS, _TEXTS))
     if not blocks:
@@ -148,7 +148,7 @@ def _read_manifest(path: Path) -> list[Block]:
     return blocks
 
 
-def _rows(block: Block, manifest: Path, given: TraceOptions) -> list[tuple[_TraceFile, ...]]:
+def _rows(block: TableRows, manifest: Path, given: TraceOptions) -> list[tuple[_TraceFile, ...]]:
     """Each row's input trace, and its output trace if the manifest has that column."""
     block.refuse_short(block.absent([*_SIDES, "gain_db", "output_power_dbm"]).sum(axis=1) > 0)
     media = np.array([medium.lower() for medium in block.texts("medium")])
@@ -171,7 +171,7 @@ def _rows(block: Block, manifest: Path, given: TraceOptions) -> list[tuple[_Trac
     return list(zip(*sides, strict=True))
 
 
-def _paths(block: Block, side: str, manifest: Path) -> list[Path]:
+def _paths(block: TableRows, side: str, manifest: Path) -> list[Path]:
     return [spelt_path(manifest.parent, name.replace("\\", "/")) for name in block.texts(side)]
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,11 @@ from edfa_jax.data.screening import refuse_twin_names
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.text import files_in, read_bytes, spell_name
 from edfa_jax.formats import dtu, table
-from edfa_jax.formats.block import Block, frame_block
 from edfa_jax.formats.cosmos import read_cosmos
+from edfa_jax.formats.rows import TableRows, frame_block
 from edfa_jax.formats.sheet import read_blocks
-from edfa_jax.formats.times import read_times, time_cells
-from edfa_jax.progress import task
+from edfa_jax.formats.times.cells import read_times, time_cells
+from edfa_jax.progress import Task, task
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}
 _JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)?\{[\s\0]*["}]')
@@ -40,7 +40,7 @@ def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
     """
     flat = list(_flatten(sources))
     with task("Records read") as work:
-        reader = _Reader(outputs, work.update)
+        reader = _SourceReader(outputs, work)
         parts = [part for source in flat for part in reader.read(source) if len(part)]
     if not parts:
         names = [str(s) for s in flat if isinstance(s, str | os.PathLike)]
@@ -64,11 +64,11 @@ def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
 
 
 @dataclass
-class _Reader:
+class _SourceReader:
     """Reads each source in parts, and stops as soon as they pass a limit together."""
 
     outputs: bool
-    progress: Callable[[int, int], None]
+    work: Task
     records: int = 0
     channels_thz: set[float] = field(default_factory=set)
 
@@ -115,7 +115,7 @@ class _Reader:
             blocks = (block for block in blocks if not table.is_predicted(block))
         return self._tables(blocks, spell_name(path.stem))
 
-    def _tables(self, blocks: Iterable[Block], unit: str) -> list[Measurements]:
+    def _tables(self, blocks: Iterable[TableRows], unit: str) -> list[Measurements]:
         sheets = itertools.groupby(blocks, lambda block: block.name)
         tables = {name: self._table(rows, unit) for name, rows in sheets}
         if len(tables) > 1:  # Like files, worksheets that name no unit each stand for their own.
@@ -124,12 +124,12 @@ class _Reader:
                 parts[:] = [replace(p, unit=np.where(p.named, p.unit, own)) for p in parts]
         return [part for parts in tables.values() for part in parts]
 
-    def _table(self, blocks: Iterator[Block], unit: str) -> list[Measurements]:
+    def _table(self, blocks: Iterator[TableRows], unit: str) -> list[Measurements]:
         first = next(blocks)
         blocks = itertools.chain([first], blocks)
         if any(map(dtu.is_bin, first.frame)):
             return [self._counted(dtu.read_dtu(block, unit, self.outputs)) for block in blocks]
-        layout, parts, cells = table.Layout.of(first, self.outputs), [], []
+        layout, parts, cells = table.TableColumns.of(first, self.outputs), [], []
         for block in blocks:
             parts.append(self._counted(layout.read(block, unit)))
             cells.append(time_cells(block))
@@ -152,7 +152,7 @@ class _Reader:
                 f"{part.source[-1]}: the records up to here are over the limit of {most:,} for "
                 f"{channels} channels. Read fewer files or rows at once."
             )
-        self.progress(self.records, 0)
+        self.work.update(self.records, 0)
         return part
 
 

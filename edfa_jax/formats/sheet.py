@@ -13,7 +13,7 @@ import pandas as pd
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import to_csv
 from edfa_jax.files.text import as_lines
-from edfa_jax.formats.block import MAX_COLUMNS, Block, column_name, column_names, holds_text
+from edfa_jax.formats.rows import MAX_COLUMNS, TableRows, column_name, column_names, holds_text
 from edfa_jax.formats.workbook import ROW_END, worksheets
 
 MAX_TITLE_LINES = 200
@@ -28,7 +28,7 @@ Recognizer = Callable[[str], object]
 
 def read_blocks(
     content: bytes, path: Path, marks_header: Recognizer, text_columns: Iterable[str] = ()
-) -> Iterator[Block]:
+) -> Iterator[TableRows]:
     """The rows under the header of each table in a file. A file with no header yields nothing."""
     texts = set(text_columns)
     for name, lines in _sheets(content, path):
@@ -53,7 +53,7 @@ def _sheets(content: bytes, path: Path) -> Iterable[tuple[str, Iterator[str]]]:
 
 def _blocks(
     name: str, lines: Iterator[tuple[int, str]], marks_header: Recognizer, texts: set[str]
-) -> Iterator[Block]:
+) -> Iterator[TableRows]:
     for _, line in itertools.islice(lines, MAX_TITLE_LINES):
         if len(line) > 64 * MAX_COLUMNS:
             raise InputError(f"{name}: a line is too long for a table of {MAX_COLUMNS} columns.")
@@ -86,7 +86,7 @@ def _blocks(
             skip_blank_lines=False,
             low_memory=False,
         )
-        block = Block(name, frame.set_axis(list(numbers)), np.array(widths))
+        block = TableRows(name, frame.set_axis(list(numbers)), np.array(widths))
         yield block
     if block is None:
         raise InputError(f"{name}: there are no rows under the header.")

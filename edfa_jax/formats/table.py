@@ -10,7 +10,6 @@ import numpy as np
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ, Measurements
 from edfa_jax.data.misorder import MISORDER_ADVICE, misorder
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.formats.block import Block
 from edfa_jax.formats.labels import (
     ELEMENT_SETTING,
     LABELS,
@@ -21,7 +20,8 @@ from edfa_jax.formats.labels import (
     read_labels,
     read_loss_db,
 )
-from edfa_jax.formats.time_columns import is_time_column
+from edfa_jax.formats.rows import TableRows
+from edfa_jax.formats.times.columns import is_time_column
 from edfa_jax.units import is_optical, nm_to_thz
 
 MAX_CHANNELS = 4000
@@ -42,13 +42,13 @@ def is_channel(column: str) -> bool:
     return CHANNEL.fullmatch(column) is not None
 
 
-def is_predicted(block: Block) -> bool:
+def is_predicted(block: TableRows) -> bool:
     """Whether a table has standard deviations, as `edfa predict` writes them."""
     return any(column.startswith("std") and is_channel(column) for column in block.frame)
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableColumns:
     """Which columns hold each channel. The mappings go from a column to its channel's index."""
 
     frequency_thz: np.ndarray
@@ -61,7 +61,7 @@ class Layout:
     predicted: bool
 
     @classmethod
-    def of(cls, block: Block, outputs: bool) -> Self:
+    def of(cls, block: TableRows, outputs: bool) -> Self:
         """Read the header of a table."""
         matches = [match for column in block.frame if (match := CHANNEL.fullmatch(column))]
         others = [
@@ -104,7 +104,7 @@ class Layout:
             raise InputError(f"{block.name}: `{column}` has no `out_` column to match.")
         return layout
 
-    def read(self, block: Block, default_unit: str) -> Measurements:
+    def read(self, block: TableRows, default_unit: str) -> Measurements:
         """The records in a block of rows."""
         inputs = block.numbers(list(self.inputs))
         lit = inputs > OFF_DBM
@@ -131,14 +131,14 @@ class Layout:
         fields["element_settings"] = {column: block.finite(column, np.nan) for column in settings}
         return Measurements.from_arrays(self.frequency_thz, inputs, outputs, **fields)
 
-    def _readings(self, block: Block, columns: dict[str, int]) -> np.ndarray | None:
+    def _readings(self, block: TableRows, columns: dict[str, int]) -> np.ndarray | None:
         if not columns:
             return None
         values = np.full((len(block.frame), len(self.frequency_thz)), np.nan)
         values[:, list(columns.values())] = block.numbers(list(columns))
         return values
 
-    def _check_pairs(self, block: Block, inputs: np.ndarray, outputs: np.ndarray) -> None:
+    def _check_pairs(self, block: TableRows, inputs: np.ndarray, outputs: np.ndarray) -> None:
         """Each output must stand against its own input, and no reading may be lost."""
         input_dbm, output_dbm = (np.where(x > OFF_DBM, x, np.nan) for x in (inputs, outputs))
         order, lit = np.argsort(self.frequency_thz), ~np.isnan(input_dbm)
@@ -156,7 +156,9 @@ class Layout:
             "input, or empty its `out_` cell too.",
         )
 
-    def _check_short_rows(self, block: Block, lit: np.ndarray, outputs: np.ndarray | None) -> None:
+    def _check_short_rows(
+        self, block: TableRows, lit: np.ndarray, outputs: np.ndarray | None
+    ) -> None:
         """A row may stop early only where the rest of it is known to be empty."""
         short: np.ndarray = block.absent([*self.inputs, *LABELS]).sum(axis=1) > 0
         for columns in (self.outputs, self.extras["noise_figure_db"]):
@@ -178,7 +180,7 @@ def _lost_inputs(input_dbm: np.ndarray, output_dbm: np.ndarray) -> np.ndarray:
     return np.isnan(input_dbm) & (output_dbm > least_dbm[:, None])
 
 
-def _whole_loss_db(block: Block, column: str) -> np.ndarray:
+def _whole_loss_db(block: TableRows, column: str) -> np.ndarray:
     """A loss that only some rows state may be meant for all of them, or for those alone."""
     if column in block and block.frame[column].notna().any():
         empty = block.frame[column].isna().to_numpy()

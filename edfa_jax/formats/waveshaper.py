@@ -21,7 +21,7 @@ C_BAND_THZ = (191.25, 196.275)
 _ADVICE = "State its ends in THz, from its data sheet, as in --range 191.1:196.46."
 
 
-class Shaper(NamedTuple):
+class WaveShaper(NamedTuple):
     """An instrument's range. A profile covers all of it: a row left out keeps its old setting."""
 
     low_thz: float
@@ -33,7 +33,7 @@ class Shaper(NamedTuple):
         frequency_thz: Channels,
         width_ghz: ArrayLike = 0.0,
         stated: str | tuple[float, float] | None = None,
-    ) -> "Shaper":
+    ) -> "WaveShaper":
         """The instrument that is to pass some channels.
 
         Args:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from edfa_jax.inference.posterior import Normal
+from edfa_jax.inference.posterior import NormalEquations
 
 HUBER = 2.5
 """Beyond this many standard deviations a reading pulls no harder."""
-SETTLED = 0.03
+_SAME_NOISE = 0.03
 """Two estimates of the noise agree if they differ by less than this share."""
 _LEAST_DB = 0.003
 _NO_READINGS = 1e-9
@@ -33,13 +33,13 @@ class Noise(NamedTuple):
     record_db: Float[np.ndarray, "*kinds 2"]
     """Those of a record's offset, and of its slope from the center of the band to an edge."""
 
-    def louder(self, factor: float) -> "Noise":
+    def scaled(self, factor: float) -> "Noise":
         return Noise(factor * self.channel_db, factor * self.record_db)
 
     def agrees_with(self, other: "Noise") -> bool:
-        return np.allclose(self._levels_db(), other._levels_db(), rtol=SETTLED)
+        return np.allclose(self._levels_db(), other._levels_db(), rtol=_SAME_NOISE)
 
-    def steadied(self, last: "Noise", earlier: "Noise") -> "Noise":
+    def damped(self, last: "Noise", earlier: "Noise") -> "Noise":
         """This estimate or, if it swings back from `last` toward `earlier`, the swing's middle."""
         forth, back = (abs(np.log(self._levels_db() / x._levels_db())) for x in (last, earlier))
         if back.max() >= forth.max():
@@ -82,7 +82,7 @@ class Weights(NamedTuple):
 
     precision: Float[np.ndarray, "records channels"]
     shared: Float[np.ndarray, "2 records channels"]
-    pushes: Float[np.ndarray, "records channels"]
+    weighted_residuals: Float[np.ndarray, "records channels"]
     """The inverse covariance times the residuals."""
 
     def colored(
@@ -100,13 +100,13 @@ class Weights(NamedTuple):
         self,
         slopes: Float[np.ndarray, "records channels size"],
         about: Float[np.ndarray, " size"],
-    ) -> Normal:
+    ) -> NormalEquations:
         """The normal equations, where the model's Jacobian about a point is at hand."""
         seen = self.precision > 0
         rows = slopes[seen] * np.sqrt(self.precision[seen])[:, None]
         absorbed = (self.shared.swapaxes(0, 1) @ slopes).reshape(-1, len(about))
         matrix = rows.T @ rows - absorbed.T @ absorbed
-        vector = (self.pushes / np.sqrt(np.where(seen, self.precision, 1)))[seen] @ rows
+        vector = (self.weighted_residuals / np.sqrt(np.where(seen, self.precision, 1)))[seen] @ rows
         return np.column_stack([matrix, vector + matrix @ about])
 
 

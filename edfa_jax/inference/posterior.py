@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from edfa_jax.inference.prior import Point, Prior, Scales
 
-Normal = Float[np.ndarray, "size size+1"]
+NormalEquations = Float[np.ndarray, "size size+1"]
 """A matrix and a vector side by side, so that sets of records add and subtract. At the best fit,
 `matrix @ coefficients = vector`."""
 _RIDGE = 1e-9
@@ -22,18 +22,18 @@ _RIDGE = 1e-9
 class Equations(NamedTuple):
     """What a posterior needs of the members' normal equations: their sum, and a few rows each."""
 
-    total: Normal
+    total: NormalEquations
     rows: list[Float[np.ndarray, "own size+1"]]
 
     @classmethod
-    def of(cls, prior: Prior, normals: Iterable[Normal]) -> "Equations":
+    def of(cls, prior: Prior, normals: Iterable[NormalEquations]) -> "Equations":
         total, rows = np.zeros((len(prior.group), len(prior.group) + 1)), []
         for normal in normals:
             total += normal
             rows.append(normal[prior.own])
         return cls(total, rows)
 
-    def without(self, prior: Prior, normals: Iterable[Normal]) -> "Equations":
+    def without(self, prior: Prior, normals: Iterable[NormalEquations]) -> "Equations":
         """The equations had some of each member's records never been read."""
         total, rows = Equations.of(prior, normals)
         for all_rows, left_out in zip(self.rows, rows, strict=True):
@@ -41,7 +41,7 @@ class Equations(NamedTuple):
         return Equations(self.total - total, rows)
 
 
-class Member:
+class MemberPosterior:
     """One member's departure, given the shared coefficients."""
 
     def __init__(self, own: np.ndarray, rows: np.ndarray, scale: np.ndarray) -> None:
@@ -64,7 +64,7 @@ class Member:
 class Marginal(NamedTuple):
     """The shared coefficients, with every member's departure integrated out."""
 
-    members: list[Member]
+    members: list[MemberPosterior]
     root: Float[np.ndarray, "size size"]
     mean: Point
     follows: list[Float[np.ndarray, "own size"]]
@@ -72,7 +72,7 @@ class Marginal(NamedTuple):
 
     @classmethod
     def of(cls, prior: Prior, equations: Equations, scales: Scales) -> "Marginal":
-        members = [Member(prior.own, rows, scales.departure) for rows in equations.rows]
+        members = [MemberPosterior(prior.own, rows, scales.departure) for rows in equations.rows]
         left, follows = _eliminated(prior.own, equations.total, members)
         root = covariance_root(left[:, :-1], scales.shared)
         shared = root @ (left[:, -1] @ root)
@@ -81,8 +81,8 @@ class Marginal(NamedTuple):
 
 
 def _eliminated(
-    own: Int[np.ndarray, " own"], total: Normal, members: list[Member]
-) -> tuple[Normal, list[Float[np.ndarray, "own size"]]]:
+    own: Int[np.ndarray, " own"], total: NormalEquations, members: list[MemberPosterior]
+) -> tuple[NormalEquations, list[Float[np.ndarray, "own size"]]]:
     """The equations less what the departures can answer, and `Marginal.follows`.
 
     A coefficient in which members differ is seen only through their prior, so its rows need no
@@ -106,7 +106,7 @@ def _eliminated(
     return left.take(back[:-1], 0).take(back, 1), follows
 
 
-class Posterior:
+class GaussianPosterior:
     """The coefficients' mean and errors, for given equations and prior scales."""
 
     def __init__(self, prior: Prior, equations: Equations, scales: Scales) -> None:
@@ -115,7 +115,7 @@ class Posterior:
         """`root` times its transpose is the covariance of the shared coefficients."""
 
     @property
-    def log_narrowing(self) -> float:
+    def log_volume_ratio(self) -> float:
         """The log of its volume over the prior's."""
         own = sum(np.log(one.root.diagonal() / self.scales.departure).sum() for one in self.members)
         return own + np.log(self.root.diagonal() / self.scales.shared).sum()
@@ -136,3 +136,40 @@ def covariance_root(
     np.fill_diagonal(summed, matrix.diagonal() * (1 + _RIDGE) + scale**-2)
     # Transposed, both are in LAPACK's order and need no copy.
     return lapack.dtrtri(np.linalg.cholesky(summed.T).T, overwrite_c=True)[0]
+
+
+def revised_scales(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales, float]:
+    """Scales that suit the data better, and how many coefficients the data determines."""
+    weigh = _of_one if len(equations.rows) == 1 else _of_many
+    squares, known = weigh(prior, equations, scales)
+    return prior.revised(scales, squares, known), float(sum(map(np.sum, known)))
+
+
+def _of_many(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales, Scales]:
+    """The coefficients' squares, and how far each is determined, summed over the members."""
+    members, root, mean, follows = Marginal.of(prior, equations, scales)
+    single = root.astype(np.float32)
+    variance = sum(
+        _variance(member.root) + _variance(follow @ single)
+        for member, follow in zip(members, follows, strict=True)
+    )
+    known = Scales(
+        1 - _variance(root) / scales.shared**2, len(members) - variance / scales.departure**2
+    )
+    return Scales(mean.shared**2, (mean.departures**2).sum(0)), known
+
+
+def _of_one(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales, Scales]:
+    """The same in half the time. A lone member shows only the sum of the shared coefficients and
+    its departure, which they divide in the ratio of their prior variances."""
+    variance = scales.shared**2
+    variance[prior.own] += scales.departure**2
+    root = covariance_root(equations.total[:, :-1], np.sqrt(variance))
+    mean, known = root @ (equations.total[:, -1] @ root), 1 - _variance(root) / variance
+    shared, own = scales.shared**2 / variance, scales.departure**2 / variance[prior.own]
+    squares = Scales((shared * mean) ** 2, (own * mean[prior.own]) ** 2)
+    return squares, Scales(shared * known, own * known[prior.own])
+
+
+def _variance(root: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", root, root)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-MAX_PULL = 1.5
+_MAX_LOG_STEP = 1.5
 """An unbounded pull would throw a shrunken scale back to its default, round after round."""
 _TINY = 1e-9
 _LEAST_DEPARTURE = 1e-4
@@ -85,5 +85,5 @@ def _revised(
     """Per group, the RMS of what the data determines, drawn geometrically toward the default."""
     count = np.bincount(group, known)[group].clip(_TINY)
     found = np.sqrt(np.bincount(group, squares / scale**2)[group] / count) + _TINY
-    pull = np.minimum(np.log(default / scale), MAX_PULL)
+    pull = np.minimum(np.log(default / scale), _MAX_LOG_STEP)
     return scale * np.exp((count * np.log(found) + anchor * pull) / (count + anchor))

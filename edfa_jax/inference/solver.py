@@ -1,24 +1,29 @@
 """Gauss-Newton rounds, with the noise and the prior scales learned along the way."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
-from edfa_jax.inference import evidence
 from edfa_jax.inference.noise import Misfit, Noise
-from edfa_jax.inference.posterior import Equations, Normal, Posterior
+from edfa_jax.inference.posterior import (
+    Equations,
+    GaussianPosterior,
+    NormalEquations,
+    revised_scales,
+)
 from edfa_jax.inference.prior import Point, Prior, Scales
+from edfa_jax.progress import Task
 
 _REVISIONS = 2
 """Of the prior scales, per round."""
-_SHORTER = (0.5, 0.25, 0.1, 0)
-_SLACK = 1.0
+_STEP_LENGTHS = (0.5, 0.25, 0.1, 0)
+_COST_TOLERANCE = 1.0
 """A step may raise the cost by this much, which no reading could tell."""
 
 
-class Problem(Protocol):
+class LeastSquaresProblem(Protocol):
     """How one member's records depend on its coefficients. The solver never looks inside them."""
 
     @property
@@ -26,7 +31,7 @@ class Problem(Protocol):
 
     def normal(
         self, records: Any, coefficients: Float[np.ndarray, " size"], noise: Noise
-    ) -> Normal:
+    ) -> NormalEquations:
         """The normal equations, linearized about `coefficients`."""
 
     def misfits(
@@ -38,23 +43,23 @@ class Problem(Protocol):
 class Fit(NamedTuple):
     best: Point
     noise: Noise
-    posterior: Posterior
+    posterior: GaussianPosterior
     """Linearized about `about`, under `noise`. It gives the errors of `best`."""
     about: Point
-    settled: bool = False
+    converged: bool = False
 
 
-P = TypeVar("P", bound=Problem)
+P = TypeVar("P", bound=LeastSquaresProblem)
 
 
-class Solver(NamedTuple, Generic[P]):
+class GaussNewton(NamedTuple, Generic[P]):
     """A problem, each member's records, and a function to call after every pass over them."""
 
     problem: P
     members: Sequence[Any]
-    tick: Callable[[], None] = lambda: None
+    task: Task | None = None
     max_rounds: int = 12
-    detours: int = 0
+    corrector_steps: int = 0
     """How many more steps may try to mend one that overshoots, before it is shortened. They
     follow a curved valley, in which a shortened step crawls."""
 
@@ -68,60 +73,62 @@ class Solver(NamedTuple, Generic[P]):
         """Go on from a point until a full step leaves the estimate of the noise where it was."""
         earlier = noise = self.misfit(best, noise).noise(0)
         for _ in range(self.max_rounds - 1):
-            fit, left = self.round(best, noise, scales)
-            if fit.settled or np.array_equal(fit.best.shared, best.shared):
+            fit, left = self.iterate(best, noise, scales)
+            if fit.converged or np.array_equal(fit.best.shared, best.shared):
                 return fit
             best, scales = fit.best, fit.posterior.scales
-            earlier, noise = noise, left.steadied(noise, earlier)
+            earlier, noise = noise, left.damped(noise, earlier)
             del fit  # Its equations are large.
-        return self.round(best, noise, scales)[0]
+        return self.iterate(best, noise, scales)[0]
 
     def anneal(self, noises: Sequence[Noise]) -> Fit:
         """Fit from nothing where the noise is known: one round under each of `noises`."""
         prior = self.problem.prior
         best, scales = prior.origin(len(self.members)), prior.default
         for noise in noises:
-            fit, _ = self.round(best, noise, scales)
+            fit, _ = self.iterate(best, noise, scales)
             best, scales = fit.best, fit.posterior.scales
         return fit
 
-    def round(self, about: Point, noise: Noise, scales: Scales) -> tuple[Fit, Noise]:
+    def iterate(self, about: Point, noise: Noise, scales: Scales) -> tuple[Fit, Noise]:
         """A step under revised scales, shortened if it overshoots, and the noise that it leaves."""
         prior, equations, revised = self.problem.prior, self._equations(about, noise), scales
         for _ in range(_REVISIONS):
-            revised, determined = evidence.revised(prior, equations, revised)
-        posterior = Posterior(prior, equations, revised)
+            revised, determined = revised_scales(prior, equations, revised)
+        posterior = GaussianPosterior(prior, equations, revised)
         before = self.misfit(about, noise).cost + about.cost(revised)
         for best, whole in self._trials(about, posterior, noise):  # noqa: B007
             misfit = self.misfit(best, noise)
-            if misfit.cost + best.cost(revised) <= before + _SLACK:
+            if misfit.cost + best.cost(revised) <= before + _COST_TOLERANCE:
                 break
         if not whole:  # The scales grew to fit a mean that the linear model had wrong.
-            posterior = Posterior(prior, equations, Scales(*map(np.minimum, scales, revised)))
+            posterior = GaussianPosterior(
+                prior, equations, Scales(*map(np.minimum, scales, revised))
+            )
         left = misfit.noise(determined)
-        settled = best is posterior.mean and left.agrees_with(noise)
-        return Fit(best, noise, posterior, about, settled), left
+        converged = best is posterior.mean and left.agrees_with(noise)
+        return Fit(best, noise, posterior, about, converged), left
 
     def _trials(
-        self, about: Point, posterior: Posterior, noise: Noise
+        self, about: Point, posterior: GaussianPosterior, noise: Noise
     ) -> Iterator[tuple[Point, bool]]:
         """Points to try in turn, and whether each takes the whole step."""
         yield (point := posterior.mean), True
-        for _ in range(self.detours):
+        for _ in range(self.corrector_steps):
             yield (point := self.step(point, noise, posterior.scales).best), True
-        for length in _SHORTER:
+        for length in _STEP_LENGTHS:
             yield about.toward(posterior.mean, length), False
 
     def step(self, about: Point, noise: Noise, scales: Scales) -> Fit:
         """One full Gauss-Newton step."""
-        posterior = Posterior(self.problem.prior, self._equations(about, noise), scales)
+        posterior = GaussianPosterior(self.problem.prior, self._equations(about, noise), scales)
         return Fit(posterior.mean, noise, posterior, about)
 
-    def without(self, fit: Fit, left_out: Sequence[Any]) -> Posterior:
+    def without(self, fit: Fit, left_out: Sequence[Any]) -> GaussianPosterior:
         """The posterior had some of each member's records never been read."""
         prior, normals = self.problem.prior, self._normals(left_out, fit.about, fit.noise)
         equations = fit.posterior.equations.without(prior, normals)
-        posterior = Posterior(prior, equations, fit.posterior.scales)
+        posterior = GaussianPosterior(prior, equations, fit.posterior.scales)
         # Where the last step was cut short, the means lie beyond the linear model's reach.
         moves = zip(fit.best, posterior.mean, fit.posterior.mean, strict=True)
         posterior.mean = Point(*(best + part - whole for best, part, whole in moves))
@@ -130,7 +137,7 @@ class Solver(NamedTuple, Generic[P]):
     def log_evidence(self, fit: Fit) -> float:
         """Less a constant that fits to the same records under the same noise share."""
         cost = self.misfit(fit.best, fit.noise).cost + fit.best.cost(fit.posterior.scales)
-        return fit.posterior.log_narrowing - cost / 2
+        return fit.posterior.log_volume_ratio - cost / 2
 
     def misfit(self, point: Point, noise: Noise) -> Misfit:
         pairs = zip(self.members, self.problem.prior.combine(point), strict=True)
@@ -139,7 +146,10 @@ class Solver(NamedTuple, Generic[P]):
     def _equations(self, about: Point, noise: Noise) -> Equations:
         return Equations.of(self.problem.prior, self._normals(self.members, about, noise))
 
-    def _normals(self, members: Sequence[Any], about: Point, noise: Noise) -> Iterable[Normal]:
+    def _normals(
+        self, members: Sequence[Any], about: Point, noise: Noise
+    ) -> Iterable[NormalEquations]:
         for pair in zip(members, self.problem.prior.combine(about), strict=True):
             yield self.problem.normal(*pair, noise)
-        self.tick()
+        if self.task:
+            self.task.advance()

@@ -1,7 +1,6 @@
 """What a kind of gain model has to provide. `registry` lists the kinds by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -10,9 +9,7 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, suggest
 from edfa_jax.models.base import GainModel, Info
-
-Progress = Callable[[int, int], None]
-"""Called with the steps done, and the steps in all."""
+from edfa_jax.progress import Task
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class Architecture(ABC):
     """Where given, fits of any architecture to the same records and seed share their work in it."""
 
     @abstractmethod
-    def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> GainModel:
+    def fit(self, data: Measurements, info: Info, seed: int, task: Task) -> GainModel:
         """Fit sound records. `info` lacks only what the fit finds out."""
 
     @abstractmethod

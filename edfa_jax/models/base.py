@@ -14,18 +14,18 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.inference.sampling import Sampler
+from edfa_jax.models.info import ControlMode as ControlMode
 from edfa_jax.models.info import Info as Info
-from edfa_jax.models.info import Mode as Mode
 from edfa_jax.models.info import Ranges as Ranges
-from edfa_jax.models.info import past
+from edfa_jax.models.info import distance_outside
 from edfa_jax.units import to_linear
 
 if TYPE_CHECKING:  # Links of ideal amplifiers do without Flax, which is slow to import.
     from edfa_jax.models.module import GainModule
 
 METADATA_KEY = "edfa_jax"
-STRANGE = 1.1
-"""Beyond this `strangeness` a model with no structure is not believed."""
+MAX_SHAPE_DISTANCE = 1.1
+"""Beyond this `shape_distance` a model with no structure is not believed."""
 ALIKE_DB = 1.5
 """Units whose mean gain shapes differ by less may stand in for each other in a control mode."""
 Z90 = 1.645
@@ -87,12 +87,12 @@ class Make(ABC):
     info: Info
     structured: ClassVar[bool] = True
     """Whether its output follows its input by construction, on shapes that it never saw too. If
-    not, its `link_response` has `strangeness(drive)`, which is within 1 on the trained shapes."""
+    not, its `link_response` has `shape_distance(drive)`, which is within 1 on trained shapes."""
     blind_to: ClassVar[tuple[str, ...]] = ()
     """Which of "unit" and "tilt" it cannot tell apart."""
 
     @property
-    def knows_its_shapes(self) -> bool:
+    def has_trained_shapes(self) -> bool:
         """Whether it can say how strange an input is to it."""
         return False
 
@@ -153,7 +153,7 @@ class Make(ABC):
         self.check_unit(unit)
         return self.info.units.index(unit)
 
-    def check_mode(self, unit: str, mode: Mode) -> None:
+    def check_mode(self, unit: str, mode: ControlMode) -> None:
         """Raise if the units measured in a control mode cannot stand in for this one."""
         self.check_unit(unit)
 
@@ -202,16 +202,19 @@ class GainModel(Make):
         """Its noise figure less the one read, with NaN where either is missing."""
         return np.full(data.lit.shape, np.nan, np.float32)
 
-    def strangeness(self, data: Measurements) -> np.ndarray:
+    def shape_distance(self, data: Measurements) -> np.ndarray:
         """Per record, how far its input lies from the shapes that the model knows: up to 1."""
         return np.zeros(len(data))
 
-    def check_mode(self, unit: str, mode: Mode) -> None:
+    def check_mode(self, unit: str, mode: ControlMode) -> None:
         """What sets a unit apart from those measured in another mode may be that mode's doing."""
         info, ripples_db = self.info, self.arrays["baseline_ripple_db"]
         if mode in info.covered(unit).ranges:
             return
-        read = [past(info.frequency_thz, info.covered(name).band_thz) == 0 for name in info.units]
+        read = [
+            distance_outside(info.frequency_thz, info.covered(name).band_thz) == 0
+            for name in info.units
+        ]
         own = self.unit_index(unit)
         for index, other in enumerate(info.units):
             apart_db = (ripples_db[index] - ripples_db[own])[read[index] & read[own]]

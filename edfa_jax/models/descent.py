@@ -9,11 +9,11 @@ import optax
 from jaxtyping import Int, PyTree
 
 from edfa_jax.errors import InputError
-from edfa_jax.models.architecture import Progress
+from edfa_jax.progress import Task
 
 BLOCK_STEPS = 500
 """Steps per compiled call. No Python runs between them."""
-_LEAST_ROOM = 1024
+_LEAST_PADDED_SIZE = 1024
 
 _CURVE_POINTS = 50
 
@@ -29,7 +29,7 @@ def key(seed: int) -> jax.Array:
     return jax.random.key(seed % 2**32)
 
 
-def room(count: int, least: int) -> int:
+def padded_size(count: int, least: int) -> int:
     """A size that many counts share, and so one compiled program."""
     return max(least, 1 << (count - 1).bit_length())
 
@@ -48,7 +48,7 @@ def descend(
     examples: PyTree,
     rows: Int[np.ndarray, "steps size"],
     rate: float,
-    progress: Progress,
+    task: Task,
 ) -> tuple[PyTree, dict[str, tuple[float, ...]]]:
     """Take one step per batch of `rows`, which index the first axis of each of `examples`.
 
@@ -62,7 +62,7 @@ def descend(
         filled = np.resize(block, (BLOCK_STEPS, rows.shape[1]))
         state, block_sums = _block(loss, state, examples, filled, len(block), rate, steps)
         sums.append(np.asarray(block_sums)[: len(block)])
-        progress(start + len(block), steps)
+        task.advance()
     params = jax.device_get(state[0])
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
         raise InputError(f"training diverged at a rate of {rate:g}. Give a lower `rate`.")
@@ -83,7 +83,7 @@ def _curve(sums: np.ndarray) -> dict[str, tuple[float, ...]]:
 
 def padded(leaf: np.ndarray) -> np.ndarray:
     """With zeros after its records, up to their `room`."""
-    more = room(len(leaf), _LEAST_ROOM) - len(leaf)
+    more = padded_size(len(leaf), _LEAST_PADDED_SIZE) - len(leaf)
     return np.pad(leaf, [(0, more)] + [(0, 0)] * (leaf.ndim - 1))
 
 

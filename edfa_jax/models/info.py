@@ -20,9 +20,9 @@ _SAME_TILT_DB = 0.01
 _KIN_OVERLAP = 0.5
 """Two units are of one band if this share of the narrower one's readings lies in the other's."""
 
-Mode = Literal["gain", "power", "pump"]
+ControlMode = Literal["gain", "power", "pump"]
 """The control mode: constant gain, constant total output power, or constant pump."""
-SETTING_MODES: dict[str, Mode] = {
+SETTING_MODES: dict[str, ControlMode] = {
     "gain_db": "gain",
     "output_power_dbm": "power",
     "pump_mw": "pump",
@@ -32,9 +32,9 @@ SETTING_MODES: dict[str, Mode] = {
 Extent = tuple[float, float]
 
 
-def modes(data: Measurements) -> dict[Mode, np.ndarray]:
+def modes(data: Measurements) -> dict[ControlMode, np.ndarray]:
     """Which records were taken in each control mode that the records hold."""
-    rows: dict[Mode, np.ndarray] = {
+    rows: dict[ControlMode, np.ndarray] = {
         "gain": ~np.isnan(data.gain_db),
         "power": data.constant_power,
         "pump": data.constant_pump,
@@ -42,7 +42,7 @@ def modes(data: Measurements) -> dict[Mode, np.ndarray]:
     return {mode: own for mode, own in rows.items() if own.any()}
 
 
-def past(value: Any, extent: Extent) -> Any:
+def distance_outside(value: Any, extent: Extent) -> Any:
     """How far values lie outside an extent."""
     return np.abs(value - np.clip(value, *extent))
 
@@ -51,13 +51,13 @@ def _hull(*extents: Extent) -> Extent:
     return min(low for low, _ in extents), max(high for _, high in extents)
 
 
-class Record(BaseModel):
+class StrictModel(BaseModel):
     """A strict, immutable part of a saved model's description."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Ranges(Record):
+class Ranges(StrictModel):
     """The lowest and highest values measured. Powers are totals over the lit channels."""
 
     input_dbm: Extent
@@ -72,11 +72,11 @@ class Ranges(Record):
         return Ranges(**{key: own and _hull(own, getattr(other, key)) for key, own in self})
 
 
-class Coverage(Record):
+class Coverage(StrictModel):
     """What was measured of one unit."""
 
     band_thz: Extent
-    ranges: dict[Mode, Ranges]
+    ranges: dict[ControlMode, Ranges]
     setpoint_offset_db: float | None = None
     """At constant power: the setting, less the sum of the channels as read."""
 
@@ -90,7 +90,7 @@ class Coverage(Record):
         return latest.model_copy(update={"band_thz": band_thz, "ranges": ranges})
 
 
-class Info(Record):
+class Info(StrictModel):
     """Everything about a model but its weights."""
 
     format_version: int = FORMAT_VERSION
@@ -102,7 +102,7 @@ class Info(Record):
     band_thz: Extent
     """Channels must lie in here: the outermost lit channels, and half a spacing beyond."""
     units: tuple[str, ...]
-    ranges: dict[Mode, Ranges]
+    ranges: dict[ControlMode, Ranges]
     """For the make as a whole, in each control mode that was measured."""
     coverage: dict[str, Coverage] = {}
     """Per unit. A unit with no entry is taken to cover what its make does."""
@@ -197,5 +197,7 @@ class Info(Record):
                 checks += [(data.nominal_gain_db, ranges.gain_db)]
             if mode == "power":
                 checks += [(data.output_power_dbm, ranges.output_dbm)]
-            excursion_db[rows] = np.max([past(*check) for check in checks], axis=0)[rows]
+            excursion_db[rows] = np.max([distance_outside(*check) for check in checks], axis=0)[
+                rows
+            ]
         return excursion_db

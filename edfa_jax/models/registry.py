@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 
 DEFAULT = "physics"
 BUILT_IN = {
-    "physics": "edfa_jax.models.physics.architecture:Physics",
-    "mlp": "edfa_jax.models.mlp.architecture:Mlp",
-    "paper": "edfa_jax.models.paper.architecture:Paper",
+    "physics": "edfa_jax.models.physics.architecture:PhysicsArchitecture",
+    "mlp": "edfa_jax.models.mlp.architecture:MlpArchitecture",
+    "paper": "edfa_jax.models.paper.architecture:PaperArchitecture",
 }
 _added: dict[str, "Architecture"] = {}
 

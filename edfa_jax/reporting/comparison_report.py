@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 
 from edfa_jax import plots
 from edfa_jax.comparison import Comparison
-from edfa_jax.comparison.result import Errors
+from edfa_jax.comparison.result import MeanErrors
 from edfa_jax.files.output import spreadsheet_text, to_csv, to_json
-from edfa_jax.models.architecture import Progress
+from edfa_jax.progress import counted
 from edfa_jax.reporting import comparison_wording as wording
 from edfa_jax.reporting import page
-from edfa_jax.reporting.page import Picture, Section, Table
+from edfa_jax.reporting.drawing import to_png, to_vector
+from edfa_jax.reporting.page import PageTable, Picture, Section
 
 _CAPTIONS = {
     "spectrum": "One held-out spectrum with each model's prediction, and their errors.",
@@ -26,22 +27,20 @@ _WIDTH_IN = 7.1
 _PANEL_IN = 2.4
 
 
-def comparison_files(
-    comparison: Comparison, provenance: dict[str, str], progress: Progress
-) -> dict[str, str | bytes]:
+def comparison_files(comparison: Comparison, provenance: dict[str, str]) -> dict[str, str | bytes]:
     """The contents of a result folder, by file name."""
     files: dict[str, str | bytes] = {
         "result.json": to_json(comparison.to_dict()),
         "results.csv": to_csv(_rows(comparison)),
     }
     pngs = {}
-    for done, (name, figure) in enumerate(_figures(comparison)):
-        progress(done, 1 + len(_CAPTIONS) * len(comparison.architectures))
+    count = 1 + len(_CAPTIONS) * len(comparison.architectures)
+    for name, figure in counted("Drawing", _figures(comparison), count):
         stem = re.sub(r"[^\w-]", "_", name)
-        files[f"{stem}.png"] = pngs[name] = page.to_png(figure)
+        files[f"{stem}.png"] = pngs[name] = to_png(figure)
         figure.set_layout_engine(None)  # The first drawing settled it.
-        files[f"{stem}.svg"] = page.to_vector(figure, "svg")
-        files[f"{stem}.pdf"] = page.to_vector(figure, "pdf")
+        files[f"{stem}.svg"] = to_vector(figure, "svg")
+        files[f"{stem}.pdf"] = to_vector(figure, "pdf")
     return files | {"report.html": _html(comparison, pngs, provenance)}
 
 
@@ -75,14 +74,14 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
 
 def _html(comparison: Comparison, pngs: dict[str, bytes], provenance: dict[str, str]) -> str:
     sections = [
-        Section(heading, [Table(*rows)] if caption == heading else [caption, Table(*rows)])
+        Section(heading, [PageTable(*rows)] if caption == heading else [caption, PageTable(*rows)])
         for heading, (caption, rows) in wording.tables(comparison).items()
     ]
     summary = Picture(pngs["summary"], "The MSE of each choice, with its interval.")
     sections[0] = sections[0]._replace(blocks=[*sections[0].blocks, summary])
     for name in comparison.architectures:
         pictures = [Picture(pngs[f"{name}_{key}"], caption) for key, caption in _CAPTIONS.items()]
-        matrix = Table(*wording.matrix_table(comparison, name))
+        matrix = PageTable(*wording.matrix_table(comparison, name))
         sections.append(Section(f"The {name} architecture", pictures))
         sections.append(Section(f"MSE of the {name} models on each unit, dB²", [matrix], True))
     return page.render(
@@ -96,7 +95,7 @@ def _html(comparison: Comparison, pngs: dict[str, bytes], provenance: dict[str, 
 
 def _rows(comparison: Comparison) -> Iterator[list[str]]:
     ends = ("", "_low", "_high")
-    fields = [*Errors._fields, *["noise_figure_mae_db"] * bool(comparison.noise_figure)]
+    fields = [*MeanErrors._fields, *["noise_figure_mae_db"] * bool(comparison.noise_figure)]
     yield ["architecture", "test", *(field + end for field in fields for end in ends)]
     for name, tests in comparison.intervals.items():
         for test, figures in tests.items():

@@ -4,17 +4,14 @@ Everything given to it is plain text, and stays text in the page.
 """
 
 import base64
-import io
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jinja2
-import matplotlib
-from matplotlib.figure import Figure
 
 
-class Table(NamedTuple):
+class PageTable(NamedTuple):
     """Rows under a header. Cells are shown with `str`."""
 
     header: Sequence[str]
@@ -32,29 +29,8 @@ class Section(NamedTuple):
     """Paragraphs, tables and pictures under a heading. A `folded` section opens on a click."""
 
     heading: str
-    blocks: Sequence[str | Table | Picture]
+    blocks: Sequence[str | PageTable | Picture]
     folded: bool = False
-
-
-def to_png(figure: Figure) -> bytes:
-    """Draw a figure. The same figure gives the same bytes."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130, pil_kwargs={"compress_level": 3})
-    return buffer.getvalue()
-
-
-def to_vector(figure: Figure, form: Literal["svg", "pdf"]) -> bytes:
-    """Draw a figure with no date in it, and with the embedded fonts that publishers ask for."""
-    buffer = io.BytesIO()
-    undated = {"Date" if form == "svg" else "CreationDate": None}
-    with matplotlib.rc_context({"svg.hashsalt": "edfa-jax", "pdf.fonttype": 42}):
-        figure.savefig(buffer, format=form, metadata=undated)
-    return buffer.getvalue()
-
-
-def literal(text: str) -> str:
-    """Keep matplotlib from reading a user's text as mathematics."""
-    return text.replace("$", r"\$")
 
 
 def render(

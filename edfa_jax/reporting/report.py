@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from edfa_jax import plots
 from edfa_jax.models.base import GainModel, Info
 from edfa_jax.reporting import page, wording
-from edfa_jax.reporting.page import Picture, Section, Table
+from edfa_jax.reporting.drawing import to_png
+from edfa_jax.reporting.page import PageTable, Picture, Section
 from edfa_jax.workflows.evaluation import Evaluation
 from edfa_jax.workflows.learning_curve import LearningCurve
 
@@ -56,8 +57,10 @@ def evaluation_html(evaluation: Evaluation, info: Info, provenance: dict[str, st
         Picture(_png(plots.plot_error, evaluation), "The error per channel, over all records."),
     ]
     sections = [
-        Section("Against simple baselines", [Table(*wording.score_table(evaluation)), *pictures]),
-        Section("Per unit", [Table(*wording.unit_table(evaluation))]),
+        Section(
+            "Against simple baselines", [PageTable(*wording.score_table(evaluation)), *pictures]
+        ),
+        Section("Per unit", [PageTable(*wording.unit_table(evaluation))]),
         Section("The model", wording.model_lines(info)),
     ]
     headlines = {"MAE": f"{evaluation.mae_db:.3f} dB", "Maximum": f"{evaluation.max_db:.2f} dB"}
@@ -76,4 +79,4 @@ def evaluation_html(evaluation: Evaluation, info: Info, provenance: dict[str, st
 def _png(draw: Callable[[Shown, Axes], Axes], shown: Shown) -> bytes:
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     draw(shown, figure.subplots())
-    return page.to_png(figure)
+    return to_png(figure)

@@ -27,7 +27,7 @@ FIRST_STAGE_PUMP_MW = 120.0
 _OUT_OF_REACH = 0.7
 
 
-class Unit(NamedTuple):
+class UnitHardware(NamedTuple):
     """What differs between amplifiers of one make."""
 
     length_m: Any
@@ -36,22 +36,22 @@ class Unit(NamedTuple):
     """The fixed loss between the coils, for each beam."""
 
 
-class Amplifier(NamedTuple):
+class SimulatedAmplifier(NamedTuple):
     """The `Response` of a simulated make."""
 
     beams: giles.Beams
     flattened: Any
 
-    def gain_db(self, terms: Unit, drive: Drive) -> Any:
+    def gain_db(self, terms: UnitHardware, drive: Drive) -> Any:
         """Gain per channel."""
         return self.respond(terms, drive)[0]
 
-    def noise_figure_db(self, terms: Unit, drive: Drive) -> Any:
+    def noise_figure_db(self, terms: UnitHardware, drive: Drive) -> Any:
         """Output ASE over h·f·B·G, the convention of links: it has no shot-noise term."""
         return self.respond(terms, drive)[1]
 
     @jax.jit
-    def respond(self, unit: Unit, drive: Drive) -> tuple[Any, Any]:
+    def respond(self, unit: UnitHardware, drive: Drive) -> tuple[Any, Any]:
         """Gain and noise figure."""
         solve = jnp.vectorize(
             lambda *fields: self._solve(unit, Drive(*fields)), signature="(c),(),(),(),()->(c),(c)"
@@ -59,7 +59,7 @@ class Amplifier(NamedTuple):
         total_mw = jnp.sum(drive.input_mw, -1)
         return solve(drive.input_mw, *jnp.broadcast_arrays(total_mw, *drive.settings)[1:])
 
-    def _solve(self, unit: Unit, drive: Drive) -> tuple[Any, Any]:
+    def _solve(self, unit: UnitHardware, drive: Drive) -> tuple[Any, Any]:
         input_mw = drive.input_mw + 1e-12  # the loop needs something to read when all is dark
         total_mw = input_mw.sum()
         gain_db = drive.setting_db - jnp.where(drive.constant_power, to_db(total_mw), 0)
@@ -74,7 +74,7 @@ class Amplifier(NamedTuple):
         target_mw = to_linear(gain_db + OUTPUT_LOSS_DB) * (total_mw + counts_ase * EXPECTED_ASE_MW)
         pump_mw = to_linear(drive.setting_db)
         # A constant pump is a loop at its limit, asked for more than the pump's photons can give.
-        control = giles.Control(
+        control = giles.PumpControl(
             target_mw=jnp.where(drive.constant_pump, total_mw + _OUT_OF_REACH * pump_mw, target_mw),
             monitor=jnp.append(jnp.ones_like(input_mw), jnp.full(len(giles.ASE_THZ), counts_ase)),
             max_pump_mw=jnp.where(drive.constant_pump, pump_mw, MAX_PUMP_MW),
@@ -86,14 +86,14 @@ class Amplifier(NamedTuple):
         return inner_db - OUTPUT_LOSS_DB, to_db(noise_photons) - inner_db
 
     def _amplify(
-        self, length_m: Any, middle_loss: Any, input_mw: Any, control: giles.Control
+        self, length_m: Any, middle_loss: Any, input_mw: Any, control: giles.PumpControl
     ) -> tuple[Any, Any]:
         """The gain in nepers and the ASE in photons per mode, where one pump crosses both coils."""
         solution = giles.solve(self.beams, length_m, middle_loss, input_mw, control)
         return solution.log_gain, solution.noise_photons
 
 
-class TwoStageAmplifier(Amplifier):
+class TwoStageAmplifier(SimulatedAmplifier):
     """Two coils with a pump each, and an isolator, the filter and the attenuator between them.
 
     The first pump is fixed, so the first stage's gain falls as the input rises. The second stage
@@ -101,7 +101,7 @@ class TwoStageAmplifier(Amplifier):
     """
 
     def _amplify(
-        self, length_m: Any, middle_loss: Any, input_mw: Any, control: giles.Control
+        self, length_m: Any, middle_loss: Any, input_mw: Any, control: giles.PumpControl
     ) -> tuple[Any, Any]:
         first_m, no_loss = FIRST_STAGE_SHARE * length_m, jnp.zeros_like(middle_loss)
         fixed_pump = control._replace(

@@ -1,6 +1,6 @@
 """Simulated amplifiers of one make, and the instruments that measure them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from edfa_jax.data.measurements import Measurements, most_records
 from edfa_jax.errors import InputError, check_range
 from edfa_jax.inference.sampling import Sampler
-from edfa_jax.models.base import Drive, Info, Make, Mode
+from edfa_jax.models.base import ControlMode, Drive, Info, Make
+from edfa_jax.progress import Progress, task
 from edfa_jax.simulator import amplifier, giles
-from edfa_jax.simulator.amplifier import Amplifier, TwoStageAmplifier, Unit
+from edfa_jax.simulator.amplifier import SimulatedAmplifier, TwoStageAmplifier, UnitHardware
 from edfa_jax.simulator.inputs import RANGES, random_inputs
 
 MAX_UNITS = 1000
@@ -66,17 +67,17 @@ class Bench(Make):
             simulated=True,
         )
 
-    def response(self, frequency_thz: np.ndarray) -> Amplifier:
+    def response(self, frequency_thz: np.ndarray) -> SimulatedAmplifier:
         self.check_band(frequency_thz)
-        kind = TwoStageAmplifier if self.two_stage else Amplifier
+        kind = TwoStageAmplifier if self.two_stage else SimulatedAmplifier
         return kind(giles.Beams.on(frequency_thz, self.hole_burning), np.bool(self.flattened))
 
-    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Unit:
+    def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> UnitHardware:
         return self._build(frequency_thz, units, np.zeros((len(units), _TRAITS)))
 
     def draw_terms(
         self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
-    ) -> Unit:
+    ) -> UnitHardware:
         """The bench knows its own units exactly, so only the unnamed ones vary."""
         traits = sampler.rng.standard_normal((sampler.count, len(units), _TRAITS))
         return self._build(frequency_thz, units, traits)
@@ -122,7 +123,7 @@ class Bench(Make):
 
     def _build(
         self, frequency_thz: np.ndarray, units: Sequence[str | None], traits: np.ndarray
-    ) -> Unit:
+    ) -> UnitHardware:
         """Turn standard normal traits into hardware. Named units replace them with their own."""
         for index, unit in enumerate(units):
             if unit is not None:
@@ -138,19 +139,19 @@ class Bench(Make):
             filter_db += amplifier.flattening_filter_db(beam_thz)
         length_m = amplifier.LENGTH_M * (1 + 0.005 * traits[..., 0])
         input_loss_db = amplifier.INPUT_LOSS_DB + 0.1 * traits[..., 1]
-        return Unit(*(np.float32(leaf) for leaf in (length_m, input_loss_db, filter_db)))
+        return UnitHardware(*(np.float32(leaf) for leaf in (length_m, input_loss_db, filter_db)))
 
 
 def simulate(
     bench: Bench | None = None,
     spectra: int = 200,
     *,
-    mode: Mode | None = None,
+    mode: ControlMode | None = None,
     partial: float = 0.0,
     noise_db: float = 0.05,
     frequency_thz: ArrayLike | None = None,
     seed: int = 0,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress | None = None,
 ) -> Measurements:
     """Measure `spectra` random-walk inputs on each unit of a bench, by default `Bench()`.
 
@@ -166,8 +167,9 @@ def simulate(
     if mode not in RANGES:
         raise InputError(f"mode is `{mode}`. Choose from: {', '.join(RANGES)}.")
     rng, parts = np.random.default_rng([seed, 3]), []
-    for unit in units:
-        inputs = random_inputs(grid_thz, spectra, mode, partial=partial, seed=rng)
-        parts.append(bench.measure(inputs, unit, noise_db=noise_db, seed=rng))
-        progress(len(parts), len(units))
+    with task("Simulating", len(units), progress) as work:
+        for unit in units:
+            inputs = random_inputs(grid_thz, spectra, mode, partial=partial, seed=rng)
+            parts.append(bench.measure(inputs, unit, noise_db=noise_db, seed=rng))
+            work.update(len(parts), len(units))
     return Measurements.concatenate(parts)

@@ -56,7 +56,7 @@ class Beams(NamedTuple):
         return cls(*(np.float32(x) for x in (frequency_thz, absorption, emission, kernel)))
 
 
-class Control(NamedTuple):
+class PumpControl(NamedTuple):
     """The pump is raised, up to its limit, until the monitor after the fiber reads the target."""
 
     target_mw: Any
@@ -65,7 +65,7 @@ class Control(NamedTuple):
     max_pump_mw: Any
 
 
-class Solution(NamedTuple):
+class SteadyState(NamedTuple):
     """The fiber's steady state, between its two ends."""
 
     log_gain: Any
@@ -83,9 +83,9 @@ def solve(
     length_m: Any,
     middle_loss: Any,
     input_mw: Any,
-    control: Control,
+    control: PumpControl,
     input_ase_mw: Any = 0.0,
-) -> Solution:
+) -> SteadyState:
     """Solve one spectrum.
 
     `middle_loss` is the loss between the coils, for each beam. `input_ase_mw` is the ASE that
@@ -167,7 +167,7 @@ def solve(
 
     start, end = log_gains(excited_m, hole, channels)
     added = spontaneous(excited_m, start, end, channels)
-    return Solution(
+    return SteadyState(
         log_gain=end[-1],
         noise_photons=2 * (added * jnp.exp(end[-1:] - (start + end) / 2)).sum(0),
         ase_mw=ase * beams.frequency_thz[bins],

@@ -5,10 +5,10 @@ from scipy.ndimage import uniform_filter1d
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.models.info import Mode, Ranges
+from edfa_jax.models.info import ControlMode, Ranges
 from edfa_jax.units import total_dbm
 
-RANGES: dict[Mode, Ranges] = {
+RANGES: dict[ControlMode, Ranges] = {
     "power": Ranges(input_dbm=(-7, 8), output_dbm=(15, 18), gain_db=(10, 22), tilt_db=(0, 0)),
     "gain": Ranges(input_dbm=(-10, 6), output_dbm=(12, 21), gain_db=(15, 22), tilt_db=(-1, 1)),
     "pump": Ranges(
@@ -42,7 +42,7 @@ def random_loadings(count: int, channels: int, rng: np.random.Generator) -> np.n
 def random_inputs(
     frequency_thz: np.ndarray,
     count: int,
-    mode: Mode = "power",
+    mode: ControlMode = "power",
     *,
     partial: float = 0.0,
     seed: int | np.random.Generator = 0,

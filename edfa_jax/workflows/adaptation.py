@@ -9,7 +9,7 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import fit_ripple_db
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.models import mixed, registry, survey
+from edfa_jax.models import coverage, mixed, registry
 from edfa_jax.models.base import GainModel
 from edfa_jax.models.info import Coverage, Info
 from edfa_jax.models.physics.fitting.adaptation import same_make_log_odds
@@ -86,7 +86,7 @@ def adapt(
 def _likeliest_make(makes: list[GainModel], data: Measurements) -> int:
     """The place of the make that one unit's records are of, or the next free one if none fits."""
     sample = data[:: len(data) // _EVIDENCE_RECORDS + 1]
-    alone = describe(sample, registry.DEFAULT, survey.measured_band_thz(sample))
+    alone = describe(sample, registry.DEFAULT, coverage.measured_band_thz(sample))
     with one_thread():
         log_odds = [
             same_make_log_odds(make, sample, alone) if _can_answer(make, data) else -np.inf
@@ -135,5 +135,5 @@ def _coverage(info: Info, data: Measurements) -> dict[str, Coverage]:
     """What has been measured of each unit, these records included."""
     return info.coverage | {
         unit: info.covered(unit).updated(new) if unit in info.units else new
-        for unit, new in survey.coverage(data).items()
+        for unit, new in coverage.coverage(data).items()
     }

@@ -8,9 +8,10 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
 from edfa_jax.data.screening import screen
 from edfa_jax.errors import InputError
-from edfa_jax.models import registry, survey
-from edfa_jax.models.architecture import Progress
+from edfa_jax.models import coverage, registry
+from edfa_jax.models.base import GainModel
 from edfa_jax.models.info import modes
+from edfa_jax.progress import Progress, task
 from edfa_jax.splits import balanced_folds
 from edfa_jax.workflows import training
 
@@ -49,7 +50,7 @@ def learning_curve(
     *,
     seed: int = 0,
     architecture: str = registry.DEFAULT,
-    progress: Progress = lambda done, total: None,
+    progress: Progress | None = None,
     **options: Any,
 ) -> LearningCurve:
     """Train on 3, 9, 27 and so on spectra of each unit, and score a quarter of the loadings.
@@ -75,23 +76,31 @@ def learning_curve(
     sizes = [FEWEST_SPECTRA]
     while sizes[-1] <= rank.max() and (rank < sizes[-1]).sum() < MAX_RECORDS:
         sizes.append(sizes[-1] * GROWTH)
-    band_thz, records, gain, noise_figure = survey.measured_band_thz(sound), [], [], []
-    for done, size in enumerate(sizes):
-        progress(done, len(sizes))
-        learned = pool[rank < size]
-        info = training.describe(learned, architecture, band_thz)
-        model = training.fit(learned, info, seed, lambda *_: None, validate=False, **options)
-        gain_db, figure_db = np.full((2, *held_out.lit.shape), np.nan)
-        for unit, rows in held_out.by_unit().items():
-            own = held_out[rows]
-            gain_db[rows] = own.input_dbm + model.read_gain_db(own, unit) - own.output_dbm
-            figure_db[rows] = model.noise_figure_error_db(own, unit)
-        records.append(len(learned))
-        gain.append(Score.of(gain_db))
-        noise_figure.append(Score.of(figure_db) if np.isfinite(figure_db).any() else None)
+    band_thz, records, gain, noise_figure = coverage.measured_band_thz(sound), [], [], []
+    with task("Learning curve", len(sizes), progress) as work:
+        for done, size in enumerate(sizes):
+            work.update(done, len(sizes))
+            learned = pool[rank < size]
+            info = training.describe(learned, architecture, band_thz)
+            model = training.fit(learned, info, seed, validate=False, **options)
+            gain_db, figure_db = _errors_db(model, held_out)
+            records.append(len(learned))
+            gain.append(Score.of(gain_db))
+            noise_figure.append(Score.of(figure_db) if np.isfinite(figure_db).any() else None)
+        work.update(len(sizes), len(sizes))
     return LearningCurve(
         records, gain, noise_figure, held_out, gain_db, figure_db if noise_figure[-1] else None
     )
+
+
+def _errors_db(model: GainModel, data: Measurements) -> tuple[np.ndarray, np.ndarray]:
+    """A model's errors of gain and of noise figure, (records, channels), with NaN where unread."""
+    gain_db, figure_db = np.full((2, *data.lit.shape), np.nan)
+    for unit, rows in data.by_unit().items():
+        own = data[rows]
+        gain_db[rows] = own.input_dbm + model.read_gain_db(own, unit) - own.output_dbm
+        figure_db[rows] = model.noise_figure_error_db(own, unit)
+    return gain_db, figure_db
 
 
 def _split(data: Measurements, seed: int) -> tuple[Measurements, Measurements, np.ndarray]:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, check_range
-from edfa_jax.models.base import Mode
+from edfa_jax.models.base import ControlMode
 from edfa_jax.units import to_linear, total_dbm
 
 MAX_SPECTRA = 100
@@ -27,7 +27,7 @@ def plan(
     frequency_thz: ArrayLike,
     spectra: int = 8,
     *,
-    mode: Mode = "gain",
+    mode: ControlMode = "gain",
     gain_db: tuple[float, float] = (15.0, 22.0),
     output_dbm: tuple[float, float] = (12.0, 20.0),
     tilt_db: tuple[float, float] = (0.0, 0.0),

@@ -8,8 +8,8 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, InputWarning, located
-from edfa_jax.models.base import STRANGE, GainModel
-from edfa_jax.models.info import UNIT_SLACK_DB, UNIT_SLACK_THZ, Info, modes, past
+from edfa_jax.models.base import MAX_SHAPE_DISTANCE, GainModel
+from edfa_jax.models.info import UNIT_SLACK_DB, UNIT_SLACK_THZ, Info, distance_outside, modes
 
 RANGE_SLACK_DB = 0.05
 
@@ -80,7 +80,10 @@ def _notes(info: Info, data: Measurements, units: dict[str, str | None]) -> list
         )
     leaning = np.zeros(len(data), bool)
     for name, rows in data.by_unit().items():
-        beyond = past(data.frequency_thz, info.covered(units[name]).band_thz) > UNIT_SLACK_THZ
+        beyond = (
+            distance_outside(data.frequency_thz, info.covered(units[name]).band_thz)
+            > UNIT_SLACK_THZ
+        )
         further_db = info.excursion_db(data[rows], units[name]) - excursion_db[rows]
         leaning[rows] = asked[rows] & (further_db > UNIT_SLACK_DB) | data.lit[rows] @ beyond
     if leaning.any():
@@ -94,7 +97,7 @@ def _notes(info: Info, data: Measurements, units: dict[str, str | None]) -> list
 
 def _shape_notes(model: GainModel, data: Measurements) -> list[str]:
     """Where a model with no structure is asked about inputs unlike those that it learned."""
-    strange = (model.strangeness(data) > STRANGE) & data.lit.any(1)
+    strange = (model.shape_distance(data) > MAX_SHAPE_DISTANCE) & data.lit.any(1)
     if not strange.any():
         return []
     return [
@@ -144,7 +147,10 @@ def _by_make(model: GainModel, data: Measurements) -> dict[GainModel, Measuremen
 def _check_make(model: GainModel, data: Measurements, units: dict[str, str | None]) -> None:
     info, by_unit = model.info, data.by_unit()
     for name, rows in by_unit.items():
-        outside = data.lit[rows] & (past(data.frequency_thz, info.band_of(units[name])) > 0)[None]
+        outside = (
+            data.lit[rows]
+            & (distance_outside(data.frequency_thz, info.band_of(units[name])) > 0)[None]
+        )
         if outside.any():
             row = outside.any(1).argmax()
             try:

@@ -14,9 +14,9 @@ from edfa_jax.data.screening import Screening, screen
 from edfa_jax.data.sketch import sketch
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.models import registry
-from edfa_jax.models.architecture import Progress
 from edfa_jax.models.base import GainModel, Info
-from edfa_jax.models.survey import coverage, measured_band_thz, pump, ranges
+from edfa_jax.models.coverage import coverage, measured_band_thz, pump, ranges
+from edfa_jax.progress import Progress, Task, task
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.vetting import with_cautions
 
@@ -29,7 +29,7 @@ def train(
     *,
     seed: int = 0,
     architecture: str = registry.DEFAULT,
-    progress: Progress = lambda done, total: None,
+    progress: Progress | None = None,
     **options: Any,
 ) -> GainModel:
     """Learn the gain of every unit in the measurements. The same seed gives the same model.
@@ -42,7 +42,9 @@ def train(
     screening = usable(data)
     info = describe(screening.sound, architecture, measured_band_thz(screening.sound))
     info = info.model_copy(update={"provenance": {"seed": seed, **provenance(screening)}})
-    return with_cautions(fit(screening.sound, info, seed, progress, **options), screening.sound)
+    with task("Training", listener=progress) as training:
+        model = fit(screening.sound, info, seed, training, **options)
+    return with_cautions(model, screening.sound)
 
 
 def describe(data: Measurements, architecture: str, band_thz: tuple[float, float]) -> Info:
@@ -66,7 +68,7 @@ def fit(
     data: Measurements,
     info: Info,
     seed: int,
-    progress: Progress,
+    training: Task | None = None,
     validate: bool = True,
     memo: dict[str, Any] | None = None,
     **options: Any,
@@ -74,8 +76,9 @@ def fit(
     """Fit the described model to sound records, and the fixed-ripple baseline beside it."""
     architecture = registry.find(info.architecture).with_options(**options)
     info = info.model_copy(update={"options": architecture.options})
+    architecture = replace(architecture, validate=validate, memo=memo)
     with one_thread():
-        model = replace(architecture, validate=validate, memo=memo).fit(data, info, seed, progress)
+        model = architecture.fit(data, info, seed, training or Task("Training"))
     ripple_db = np.array([fit_ripple_db(data[rows]) for rows in data.by_unit().values()])
     return replace(model, arrays=model.arrays | {"baseline_ripple_db": ripple_db})
 

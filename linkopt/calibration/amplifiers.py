@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from edfa_jax.models.info import Info, Mode, Ranges
+from edfa_jax.models.info import ControlMode, Info, Ranges
 from edfa_jax.models.physics import field
 from edfa_jax.models.physics.features import NO_LIMIT_DBM, Reference
 from edfa_jax.models.physics.loop import TYPICAL_TILT
@@ -91,11 +91,11 @@ def learned(
         "provenance": model.info.provenance | {"calibrated": history},
         "simulated": model.info.simulated or bool(data.simulated.any()),
     }
-    moved = field.moved(model, change[model], errors[model], known)
+    moved = field.updated_model(model, change[model], errors[model], known)
     return learner._replace(model=replace(moved, info=model.info.model_copy(update=described)))
 
 
-def erbium_freedoms(band_thz: Band) -> Iterator[field.Freedom]:
+def erbium_freedoms(band_thz: Band) -> Iterator[field.PriorDirections]:
     """Erbium's own spectra, as an amplifier's answer to inversion and as its unflattened gain.
 
     They tell of launches far from those read, as a levelled one is. Fibers differ, so their
@@ -112,8 +112,8 @@ def erbium_freedoms(band_thz: Band) -> Iterator[field.Freedom]:
         ("inversion", [response], 2.0),
         ("ripple", [swing - 1, absorption - swing], field.UNFLATTENED),
     ):
-        shapes = field.nearest(name, frequency_thz, np.array(curves), band_thz)
-        yield field.Freedom(shapes, False, growth)
+        shapes = field.fit_curves(name, frequency_thz, np.array(curves), band_thz)
+        yield field.PriorDirections(shapes, False, growth)
 
 
 def _names(contexts: Sequence[ElementContext], taken: Sequence[str]) -> dict[int, str]:
@@ -143,10 +143,10 @@ def _ideal(
 ) -> Learner:
     units, readings = _names(contexts, ()), survey.readings
     drives = [_drives(context, survey, totals_dbm) for context in contexts]
-    modes: list[Mode] = [
+    modes: list[ControlMode] = [
         "power" if context.element.constant_power else "gain" for context in contexts
     ]
-    ranges: dict[Mode, Ranges] = {}
+    ranges: dict[ControlMode, Ranges] = {}
     for mode, context, own in zip(modes, contexts, drives, strict=True):
         trusted = _trusted(context, own)
         ranges[mode] = trusted.joined(ranges.get(mode, trusted))
@@ -207,4 +207,4 @@ def _stated_ripple(context: ElementContext, band_thz: Band) -> field.Coefficient
     ramp = tilt_ramp(frequency_thz, channel_thz, amplifier.tilt_band_thz or amplifier.band_thz)
     ramp += frequency_thz / (band_thz[1] - band_thz[0])
     ripple_db = context.grid.sample(amplifier.gain_ripple_db)[window] + amplifier.tilt_db * ramp
-    return field.nearest("ripple", frequency_thz, ripple_db - ripple_db.mean(), band_thz)
+    return field.fit_curves("ripple", frequency_thz, ripple_db - ripple_db.mean(), band_thz)

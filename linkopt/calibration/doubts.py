@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.inference.noise import Noise
-from edfa_jax.inference.posterior import Posterior
+from edfa_jax.inference.posterior import GaussianPosterior
 from edfa_jax.models.base import Z90
 from edfa_jax.models.physics.model import scatter_db2
 from edfa_jax.units import total_dbm
@@ -72,7 +72,7 @@ def judge(problem: LineProblem) -> int:
 
 def _deviation_db(
     problem: LineProblem,
-    posterior: Posterior,
+    posterior: GaussianPosterior,
     noise: Noise,
     readings: Readings,
     rng: np.random.Generator,

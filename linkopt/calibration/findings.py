@@ -159,7 +159,7 @@ def cautions(
     state: State, corrections: list[dict[str, Any]], monitors: list[dict[str, Any]], noise_db: float
 ) -> Iterator[str]:
     """What deserves the user's look."""
-    if not state.fit.settled:
+    if not state.fit.converged:
         yield "the fit had not settled when it stopped."
     if noise_db > _POOR_FIT_DB:
         yield (

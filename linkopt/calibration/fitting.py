@@ -1,7 +1,6 @@
 """`calibrate`: from a link and its monitors' readings to the link as it is installed."""
 
 from collections.abc import Callable, Sequence
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import edfa_jax
 from edfa_jax.errors import InputError
 from edfa_jax.inference.prior import Point
 from edfa_jax.models.physics.model import DRAWS
+from edfa_jax.progress import Task
 from edfa_jax.threads import one_thread
 from edfa_jax.units import total_dbm
 from linkopt.calibration import doubts, findings, procedure
@@ -47,18 +47,15 @@ def calibrate(
     """
     progress(0, _EXPECTED_PASSES)
     survey = match(link, edfa_jax.read_measurements(*measurements), system)
-    passes, rng = count(1), np.random.default_rng(0)
-
-    def tick() -> None:
-        done = next(passes)
-        progress(done, max(done + 1, _EXPECTED_PASSES))
+    passes = Task("Calibrating", total=_EXPECTED_PASSES, listener=progress)
+    rng = np.random.default_rng(0)
 
     with one_thread():
         stated = Monitors(_as_fitted(survey), survey)
         stated_db = stated.read({}, survey.readings)
         _refuse_strangers(survey, stated_db)
         learners = list(find_learners(link, survey, _totals_dbm(stated, survey.readings)))
-        state = procedure.fit_line(_problem(stated.link, survey, learners, taps), tick)
+        state = procedure.fit_line(_problem(stated.link, survey, learners, taps), passes)
         state, places = placed(state, rng)
         state, learners = procedure.without_needless_models(state, learners, stated_db)
         check = doubts.cross_validate(state, rng)
@@ -199,7 +196,7 @@ def _result(
         records=len(survey.data),
         fitted_records=len(np.unique(state.readings.record[~np.isnan(after_db).all(1)])),
         origin=survey.data.origin,
-        converged=state.fit.settled,
+        converged=state.fit.converged,
         warnings=[
             *survey.notes,
             *(step["text"] for step in steps),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from edfa_jax.inference.posterior import Posterior
+from edfa_jax.inference.posterior import GaussianPosterior
 from edfa_jax.models.physics.model import DRAWS
 from edfa_jax.units import NEPER_PER_DB, to_db, to_linear
 from linkopt.calibration.monitors import Change
@@ -89,7 +89,7 @@ def _is_place(term: Term) -> bool:
 
 
 def _quiet_ways(
-    problem: LineProblem, posterior: Posterior, moves: Float[np.ndarray, "losses size"]
+    problem: LineProblem, posterior: GaussianPosterior, moves: Float[np.ndarray, "losses size"]
 ) -> Float[np.ndarray, "losses size"]:
     """For each loss, the weights that move 1 dB of it and disturb the readings least.
 
@@ -99,5 +99,5 @@ def _quiet_ways(
     for term, part in zip(problem.terms, problem.slices, strict=True):
         scale[part] *= 1 if of_elements(term.target) else _HELD
     scales = posterior.scales._replace(shared=scale)
-    root = Posterior(posterior.prior, posterior.equations, scales).root
+    root = GaussianPosterior(posterior.prior, posterior.equations, scales).root
     return np.linalg.pinv(moves @ root).T @ root.T

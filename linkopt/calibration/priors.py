@@ -205,13 +205,13 @@ def _amplifiers(parts: Parts, learner: Learner) -> Iterator[Term]:
     rows[list(learner.units), [1 + model.unit_index(unit) for unit in learner.units.values()]] = 1
     first = rows.any(1) & ((rows.cumsum(0) * rows).max(1) == 1)
     make, units = np.eye(1, rows.shape[1]), parts.each(first) @ rows
-    freedoms = list(field.freedoms(model.info.band_thz, measured=not learner.was_ideal))
+    freedoms = list(field.prior_directions(model.info.band_thz, measured=not learner.was_ideal))
     if learner.was_ideal:
         freedoms += erbium_freedoms(model.info.band_thz)
     for shapes, per_unit, growth in freedoms:
         term = Term(model, units if per_unit else make, shapes, growth)
         yield term._replace(anchor=_OPEN) if growth == field.UNFLATTENED else term
-    yield Term(model, np.ones_like(make), field.doubts(model), shrinks=False)
+    yield Term(model, np.ones_like(make), field.posterior_directions(model), shrinks=False)
 
 
 def aperture_term() -> Term:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from edfa_jax.inference.noise import Misfit, Noise, Residuals, Weights
-from edfa_jax.inference.posterior import Normal
+from edfa_jax.inference.posterior import NormalEquations
 from edfa_jax.inference.prior import Point, Prior, Scales
 from linkopt.calibration.monitors import BATCH, Change, Monitors
 from linkopt.calibration.priors import FACTORS, NEGLIGIBLE_DB, TAPS, Parts, Term, monitor_shapes
@@ -162,15 +162,15 @@ class LineProblem:
                     slopes[at, part] = _pulled(term, found)
         return slopes
 
-    def normal(self, records: Records, coefficients: Weighting, noise: Noise) -> Normal:
+    def normal(self, records: Records, coefficients: Weighting, noise: Noise) -> NormalEquations:
         """The vector is exact. The matrix is too, unless readings have to share gradients."""
         matrix, vector = np.zeros((len(coefficients),) * 2), np.zeros(len(coefficients))
         most = min(records.probes, (~np.isnan(records.readings.value_db)).sum(1).max(initial=1))
         for chunk in records.chunks(max(_ROWS_AT_ONCE // (most + 1), 1)):
             weights = self._residuals(chunk, coefficients, noise).weights(chunk.weight)
             rows, probes = _probes(weights, chunk)
-            cotangents = np.vstack([probes, weights.pushes])
-            rows = np.append(rows, np.arange(len(weights.pushes)))
+            cotangents = np.vstack([probes, weights.weighted_residuals])
+            rows = np.append(rows, np.arange(len(weights.weighted_residuals)))
             slopes = self.slopes(coefficients, chunk.readings, rows, cotangents)
             slopes[:, self.prior.own] = cotangents @ self.own_shapes[chunk.member].T
             probed = slopes[: len(probes)]

@@ -1,13 +1,14 @@
 """The order of a calibration: levels, the fit, screening, the need for models, all records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from edfa_jax.inference.prior import Point, Scales
-from edfa_jax.inference.solver import Fit, Solver
+from edfa_jax.inference.solver import Fit, GaussNewton
+from edfa_jax.progress import Task
 from linkopt.calibration import faults
 from linkopt.calibration.amplifiers import Learner
 from linkopt.calibration.monitors import APERTURE
@@ -48,19 +49,19 @@ class State(NamedTuple):
     strays: Bool[np.ndarray, "rows channels"]
     changes: list[Event]
     fit: Fit
-    tick: Callable[[], None]
+    task: Task
 
-    def solver(self, *, everything: bool = False) -> Solver[LineProblem]:
+    def solver(self, *, everything: bool = False) -> GaussNewton[LineProblem]:
         """On the sound readings of a sample of the rows."""
-        return _solver(self.problem, self.readings, self.strays, self.tick, everything)
+        return _solver(self.problem, self.readings, self.strays, self.task, everything)
 
 
-def fit_line(problem: LineProblem, tick: Callable[[], None]) -> State:
+def fit_line(problem: LineProblem, task: Task) -> State:
     """Fit, and fit again for as long as the misses show steps or other broken readings."""
-    state = _first_fit(problem, tick)
+    state = _first_fit(problem, task)
     figure_db = state.problem.change(state.fit.best.shared).get(NOISE_FIGURE, np.zeros(1))
     if _is_odd(figure_db.mean(-1)) and problem.survey.reads(Quantity.SPECTRUM):
-        wider = _first_fit(problem.with_terms([*problem.terms, aperture_term()]), tick)
+        wider = _first_fit(problem.with_terms([*problem.terms, aperture_term()]), task)
         if _is_odd(wider.problem.change(wider.fit.best.shared)[APERTURE]):
             state = wider
     for _ in range(MAX_CHANGES + 2):
@@ -79,7 +80,7 @@ def _is_odd(noise_db: np.ndarray) -> bool:
     return bool((noise_db != noise_db.clip(*_USUAL_NOISE_DB)).any())
 
 
-def _first_fit(problem: LineProblem, tick: Callable[[], None]) -> State:
+def _first_fit(problem: LineProblem, task: Task) -> State:
     readings = problem.survey.readings
     rows = _sample(problem, readings)
     problem, start = faults.explain_levels(problem, sample := readings.pick(rows))
@@ -87,8 +88,8 @@ def _first_fit(problem: LineProblem, tick: Callable[[], None]) -> State:
     strays = np.zeros(readings.lit.shape, bool)
     strays[rows] = faults.stray(problem, sample, problem.misses(point, sample))
     loud = problem.noise(_LOUD_DB, _LOUD_RECORD_DB)
-    fit = _solver(problem, readings, strays, tick).solve(loud, point)
-    return State(problem, readings, strays, [], fit, tick)
+    fit = _solver(problem, readings, strays, task).solve(loud, point)
+    return State(problem, readings, strays, [], fit, task)
 
 
 def _screened(state: State, miss_db: faults.Misses) -> tuple[State, bool]:
@@ -172,7 +173,7 @@ def without_needless_models(
     solver, (best, scales) = plain.solver(), carried(plain, state)
     rival = state.solver().log_evidence(state.fit)
     for odds in (_CLEAR_ODDS, _MODEL_ODDS):
-        fit, _ = solver.round(best, state.fit.noise, scales)
+        fit, _ = solver.iterate(best, state.fit.noise, scales)
         best, scales = fit.best, fit.posterior.scales
         if rival > solver.log_evidence(fit) + odds:
             return state, list(learners)
@@ -185,8 +186,8 @@ def completed(state: State) -> State:
     if len(_sample(state.problem, state.readings)) == state.readings.size:
         return state
     fit, solver = state.fit, state.solver(everything=True)
-    whole, _ = solver.round(fit.best, fit.noise, fit.posterior.scales)
-    return state._replace(fit=whole._replace(settled=fit.settled))
+    whole, _ = solver.iterate(fit.best, fit.noise, fit.posterior.scales)
+    return state._replace(fit=whole._replace(converged=fit.converged))
 
 
 def _sample(problem: LineProblem, readings: Readings) -> np.ndarray:
@@ -205,9 +206,9 @@ def _solver(
     problem: LineProblem,
     readings: Readings,
     strays: np.ndarray,
-    tick: Callable[[], None],
+    task: Task,
     everything: bool = False,
-) -> Solver[LineProblem]:
+) -> GaussNewton[LineProblem]:
     rows = np.arange(readings.size) if everything else _sample(problem, readings)
     readings = readings.pick(rows)
     readings.value_db[strays[rows]] = np.nan
@@ -222,4 +223,4 @@ def _solver(
         Records(index, readings, weight, own).pick(member == index)
         for index, own in enumerate(probes.tolist())
     ]
-    return Solver(problem, members, tick, _MAX_ROUNDS, 0 if everything else _DETOURS)
+    return GaussNewton(problem, members, task, _MAX_ROUNDS, 0 if everything else _DETOURS)

@@ -9,9 +9,9 @@ from cyclopts import Parameter
 
 import linkopt
 from edfa_jax.errors import InputError
-from edfa_jax.interrupts import interruptible
 from edfa_jax.progress import task
 from edfa_jax.terminal import Flag, JsonFlag, note, print_json, print_table
+from edfa_jax.threads import interruptible
 from linkopt.objectives import NAMES
 from linkopt.reporting import wording
 

@@ -11,7 +11,7 @@ from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike, refuse_overwrite, write_file
 from edfa_jax.formats.analyzer import TraceOptions
 from edfa_jax.formats.source import read_source
-from edfa_jax.formats.waveshaper import BLOCKING_DB, Channels, Shaper
+from edfa_jax.formats.waveshaper import BLOCKING_DB, Channels, WaveShaper
 from linkopt.cascade.link import Link
 from linkopt.elements.equalizer import Equalizer
 from linkopt.spec.parts import sample
@@ -64,7 +64,7 @@ def export_wsp(
     refuse_overwrite([path], link.files)
     lit = link.loading.lit
     frequency_thz, baud_gbd = link.frequency_thz[lit], link.baud_gbd[lit]
-    shaper = Shaper.holding(frequency_thz, baud_gbd, range_thz)
+    shaper = WaveShaper.holding(frequency_thz, baud_gbd, range_thz)
     slot_ghz = np.minimum(link.slot_ghz[lit], shaper.room_ghz(frequency_thz))
     if isinstance(source, str | os.PathLike):
         refuse_overwrite([path], [source])

@@ -76,27 +76,28 @@ def next_launch_text(result: Calibration) -> str:
 def calibration_html(result: Calibration) -> str:
     """The page: readings against predictions, each element's correction, and the held-out error."""
     from edfa_jax.reporting import page
-    from edfa_jax.reporting.page import Picture, Section, Table
+    from edfa_jax.reporting.drawing import to_png
+    from edfa_jax.reporting.page import PageTable, Picture, Section
     from linkopt.reporting.calibration_plots import elements_figure, readings_figure
 
     link, held_out = result.link, result.held_out
     errors = {"Before": result.before, "After": result.after, "Held out": held_out}
     readings = Picture(
-        page.to_png(readings_figure(result.comparisons[_most_read(result)])),
+        to_png(readings_figure(result.comparisons[_most_read(result)])),
         "Above, one reading and its predictions. Below, the misses of this monitor's readings.",
     )
     elements = Picture(
-        page.to_png(elements_figure(result)),
+        to_png(elements_figure(result)),
         "Above, each element's added loss. Below, the gains that changed most, at the fullest "
         "launch read. The bars, and the band of the largest change, are 90% intervals.",
     )
     pairs = zip(link.frequency_thz, result.next_launch_dbm, strict=True)
     launch = [[f"{thz:g}", "dark" if np.isnan(dbm) else f"{dbm:z.2f}"] for thz, dbm in pairs]
-    proposal = [next_launch_text(result), Table(["frequency, THz", "launch, dBm"], launch)]
+    proposal = [next_launch_text(result), PageTable(["frequency, THz", "launch, dBm"], launch)]
     sections = [
-        Section("Errors", [Table(*errors_table(result)), Table(*_monitors_table(result))]),
+        Section("Errors", [PageTable(*errors_table(result)), PageTable(*_monitors_table(result))]),
         Section("Readings against predictions", [readings]),
-        Section("Corrections", [Table(*corrections_table(result)), elements]),
+        Section("Corrections", [PageTable(*corrections_table(result)), elements]),
         Section("What to read next", proposal, folded=True),  # type: ignore[arg-type]
     ]
     learned = "amplifier models were learned" if result.models else "no amplifier model was learned"

@@ -5,8 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from edfa_jax.models.base import Z90
-from edfa_jax.reporting import page
-from edfa_jax.reporting.canvas import prepare
+from edfa_jax.reporting.drawing import literal, prepare
 from linkopt.calibration.result import Calibration, Comparison
 from linkopt.plots import panels
 
@@ -54,7 +53,7 @@ def readings_figure(comparison: Comparison) -> Figure:
         if len(shown_db := miss_db[:: miss_db.size // _PLOTTED_POINTS + 1]):
             beside = np.tile(frequency_thz + (at - 1) * apart, len(shown_db))
             lower.plot(beside, shown_db.ravel(), ".", color=color, ms=3, label=name)
-    upper.set_title(page.literal(label[0].upper() + label[1:]), loc="left")
+    upper.set_title(literal(label[0].upper() + label[1:]), loc="left")
     _legend(upper)
     _legend(lower)
     return figure
@@ -76,7 +75,7 @@ def elements_figure(result: Calibration) -> Figure:
     places = abs(gains_db[:, lit]).max(1).argsort()[-_PLOTTED_ELEMENTS:]
     for place in np.sort(places):
         element, gain_db = result.link.elements[place], gains_db[place, lit]
-        label = page.literal(f"{place + 1} {(element.name or element.type)[:_NAME_CHARACTERS]}")
+        label = literal(f"{place + 1} {(element.name or element.type)[:_NAME_CHARACTERS]}")
         (line,) = lower.plot(frequency_thz[lit], gain_db, label=label)
         if place == places[-1]:
             reach_db = Z90 * stds_db[place, lit]

@@ -6,7 +6,8 @@ import numpy as np
 
 from edfa_jax.models.base import Make
 from edfa_jax.reporting import page
-from edfa_jax.reporting.page import Picture, Section, Table
+from edfa_jax.reporting.drawing import to_png
+from edfa_jax.reporting.page import PageTable, Picture, Section
 from linkopt import plots
 from linkopt.evaluation.results import Result
 from linkopt.reporting import wording
@@ -28,7 +29,7 @@ def spectra_png(result: Result) -> bytes:
     canvas, (upper, lower) = plots.panels(2, 2.7)
     plots.plot_spectra(result, upper)
     plots.plot_power(result, lower)
-    return page.to_png(canvas)
+    return to_png(canvas)
 
 
 def report_html(result: Result, along_png: bytes | None = None) -> str:
@@ -38,7 +39,7 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
         along_png or spectra_png(result),
         "Above, the signal at the launch and after each amplifier. Below, power against distance.",
     )
-    summary: list[str | Table] = [Table(*wording.summary_table(result))]
+    summary: list[str | PageTable] = [PageTable(*wording.summary_table(result))]
     summary += wording.remarks(result)
     sections = [
         Section("Against simpler launches" if isinstance(result, Optimum) else "Summary", summary),
@@ -47,7 +48,7 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
         Section("Raman pumps", _pumps(result)),
         Section("Limits", _limits(result)),
         Section("Amplifiers", _amplifiers(result), folded=True),
-        Section("Every channel", [Table(*wording.channel_table(result))], folded=True),
+        Section("Every channel", [PageTable(*wording.channel_table(result))], folded=True),
     ]
     action = "Optimized launch" if isinstance(result, Optimum) else "Evaluation"
     return page.render(
@@ -113,26 +114,26 @@ def _channel_picture(result: Result) -> Picture:
     caption = "Per channel. GSNR is in the signal's bandwidth."
     if result.intervals:
         caption += " The 90% intervals cover the amplifier models' uncertainty, not the fiber's."
-    return Picture(page.to_png(canvas), caption)
+    return Picture(to_png(canvas), caption)
 
 
-def _pumps(result: Result) -> list[Picture | Table]:
+def _pumps(result: Result) -> list[Picture | PageTable]:
     if not result.pumped_spans:
         return []
     canvas, (upper, lower) = plots.panels(2, 2.3)
     plots.plot_raman_gain(result, upper)
     plots.plot_pumps(result, lower)
     caption = "Above, what the pumps give each channel. Below, power inside the pumped spans."
-    return [Picture(page.to_png(canvas), caption), Table(*wording.pumps_table(result))]
+    return [Picture(to_png(canvas), caption), PageTable(*wording.pumps_table(result))]
 
 
-def _limits(result: Result) -> list[str | Table]:
-    blocks: list[str | Table] = []
+def _limits(result: Result) -> list[str | PageTable]:
+    blocks: list[str | PageTable] = []
     if isinstance(result, Optimum):
-        binding = Table(["Limits that bind"], [[text] for text in result.binding])
+        binding = PageTable(["Limits that bind"], [[text] for text in result.binding])
         blocks.append(binding if result.binding else "No limit binds.")
         if result.settings:
-            blocks.append(Table(*wording.settings_table(result)))
+            blocks.append(PageTable(*wording.settings_table(result)))
     if result.excursions:
         rows = [
             [
@@ -143,7 +144,9 @@ def _limits(result: Result) -> list[str | Table]:
             ]
             for found in result.excursions
         ]
-        blocks.append(Table(["Outside the measured range", "quantity", "value", "measured"], rows))
+        blocks.append(
+            PageTable(["Outside the measured range", "quantity", "value", "measured"], rows)
+        )
     elif any(result.link.makes):
         blocks.append("Every learned amplifier works inside the range that was measured.")
     return blocks
@@ -152,7 +155,7 @@ def _limits(result: Result) -> list[str | Table]:
 _SETTING_UNITS = {"gain_db": "dB", "output_power_dbm": "dBm", "pump_mw": "mW", "pump_ma": "mA"}
 
 
-def _amplifiers(result: Result) -> list[Table]:
+def _amplifiers(result: Result) -> list[PageTable]:
     rows = []
     for found in result.amplifiers:
         key = next(key for key in _SETTING_UNITS if key in found)
@@ -160,7 +163,7 @@ def _amplifiers(result: Result) -> list[Table]:
         numbers = (figure(found[key]) for key in ("tilt_db", "input_dbm", "output_dbm"))
         rows.append([found["label"], setting, *numbers])
     header = ["amplifier", "setting", "tilt, dB", "total input, dBm", "total output, dBm"]
-    return [Table(header, rows)] if rows else []
+    return [PageTable(header, rows)] if rows else []
 
 
 def _provenance(result: Result) -> dict[str, str]:

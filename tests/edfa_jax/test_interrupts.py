@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from edfa_jax.interrupts import INTERRUPTED, interruptible
+from edfa_jax.threads import INTERRUPTED, interruptible
 
 ENDLESS = """
 import hashlib, signal
-from edfa_jax.interrupts import interruptible
+from edfa_jax.threads import interruptible
 
 def work():
     print(flush=True)

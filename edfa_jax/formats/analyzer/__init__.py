@@ -46,7 +46,7 @@ def read_trace(
     path = Path(path)
     sweeps = find_sweeps(text_lines(read_bytes(path, MAX_TRACE_BYTES), path), str(path))
     with located(str(path)):
-        stated = header.Header(_choose(sweeps, trace))
+        stated = header.TraceHeader(_choose(sweeps, trace))
         frequency_thz = _frequency_thz(stated, air)
         unit = _level_unit(stated, level_unit)
         width_ghz = _resolution_ghz(stated, resolution_nm, frequency_thz, needed=not unit.per)
@@ -74,7 +74,7 @@ def _choose(sweeps: list[Sweep], wanted: str | None) -> Sweep:
     return chosen[0]
 
 
-def _frequency_thz(stated: header.Header, air: bool | None) -> units.Points:
+def _frequency_thz(stated: header.TraceHeader, air: bool | None) -> units.Points:
     axis, points = stated.sweep.axis, stated.points()
     if points is not None and points != len(axis):
         raise InputError(
@@ -90,7 +90,7 @@ def _frequency_thz(stated: header.Header, air: bool | None) -> units.Points:
     return unit.axis_thz(axis, unit.is_length and (stated.air() if air is None else air))
 
 
-def _level_unit(stated: header.Header, given: str | None) -> units.Level:
+def _level_unit(stated: header.TraceHeader, given: str | None) -> units.PowerUnit:
     unit = header.level_unit(f"({units.plain(given)})") if given else None
     unit, level = unit or stated.level_unit(), stated.sweep.level
     linear = header.looks_linear(level)
@@ -105,10 +105,10 @@ def _level_unit(stated: header.Header, given: str | None) -> units.Level:
 
 
 def _resolution_ghz(
-    stated: header.Header, given_nm: float | None, frequency_thz: units.Points, needed: bool
+    stated: header.TraceHeader, given_nm: float | None, frequency_thz: units.Points, needed: bool
 ) -> units.Points:
     """A density needs no resolution, and the step between points then stands in for it."""
-    width = None if given_nm is None else units.Spectral.of("nm", given_nm)
+    width = None if given_nm is None else units.SpectralUnit.of("nm", given_nm)
     with suppress(*() if needed else (InputError,)):
         width = width or stated.resolution()
     if width is None and needed:

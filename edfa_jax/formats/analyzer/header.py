@@ -14,7 +14,7 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.formats.analyzer import units
 from edfa_jax.formats.analyzer.layout import AXIS_WORDS, LEVEL_WORDS, Sweep, fitting_unit
-from edfa_jax.formats.analyzer.units import NUMBER, SPECTRAL, Level, Spectral
+from edfa_jax.formats.analyzer.units import NUMBER, SPECTRAL, PowerUnit, SpectralUnit
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ _POINTS = re.compile(r"\W*(?:smpl|sampling points|(?<=#)length)\W+(\d+)\W*(?:pts
 
 
 @dataclass(frozen=True)
-class Header:
+class TraceHeader:
     """The text around one trace. Each method raises `InputError` without the file's name."""
 
     sweep: Sweep
@@ -93,7 +93,7 @@ class Header:
         titles = f"axis {self.sweep.axis_title}, {self.sweep.level_title}"
         return bool(self._stated(_media, titles))
 
-    def axis_unit(self) -> Spectral:
+    def axis_unit(self) -> SpectralUnit:
         """The stated unit that fits the numbers. Where none is stated, their size tells."""
         sweep, stated = self.sweep, {}
         for line in [*sweep.common, *(line for own in sweep.own for line in own)]:
@@ -113,7 +113,7 @@ class Header:
             + (f" as `{next(iter(stated))}`. Correct the unit." if named else ".")
         )
 
-    def level_unit(self) -> Level:
+    def level_unit(self) -> PowerUnit:
         """The unit of the levels. Bare negative numbers can only be dBm."""
         title, level = self.sweep.level_title, self.sweep.level
         titled = level_unit(title)
@@ -140,10 +140,10 @@ class Header:
             )
         return unit
 
-    def resolution(self) -> Spectral | None:
+    def resolution(self) -> SpectralUnit | None:
         """The resolution bandwidth: the actual one where it is given, or else the setting."""
 
-        def widths(lines: list[str]) -> list[tuple[str, Spectral]]:
+        def widths(lines: list[str]) -> list[tuple[str, SpectralUnit]]:
             turned = (_WIDTH_FIRST.sub(r"\2 \1", line) for line in lines)
             found = [m for line in turned for m in _RESOLUTION.finditer(line)]
             found = [m for m in found if not _NOT_THE_FILTER.match(m["before"])]
@@ -152,7 +152,7 @@ class Header:
 
         return self._first(widths, _same_width, self.sweep.level_title)
 
-    def _width(self, found: re.Match[str], lines: list[str]) -> Spectral:
+    def _width(self, found: re.Match[str], lines: list[str]) -> SpectralUnit:
         apart = (re.match(rf"\W*(?:res\w*|rbw)\W*units?\W+({SPECTRAL})", line) for line in lines)
         unit = found["unit"] or found["first"] or next((m[1] for m in apart if m), None)
         if not (unit or found["odd"] or found["strange"]):
@@ -162,7 +162,7 @@ class Header:
                 f"cannot read the resolution in `{found.string[:60]}`. Write it with a decimal "
                 "point and its unit, as in `Resolution 0.1 nm`, or give --resolution-nm."
             )
-        return Spectral.of(unit, units.number(found["value"]))
+        return SpectralUnit.of(unit, units.number(found["value"]))
 
     def _stated(self, read: Callable[[str], Iterable[T]], title: str = "") -> T | None:
         return self._first(
@@ -204,7 +204,7 @@ def looks_linear(level: units.Points) -> bool:
     return bool(level.min() > -0.1 * abs(level.max()))
 
 
-def level_unit(title: str) -> Level | None:
+def level_unit(title: str) -> PowerUnit | None:
     """The unit in a column's title, if it has one."""
     title = _RESOLUTION.sub(r"\g<before>", _WIDTH_FIRST.sub("", title))
     if found := units.find_level(title):
@@ -221,7 +221,7 @@ def level_unit(title: str) -> Level | None:
     )
 
 
-def _axis_unit(title: str) -> Spectral | None:
+def _axis_unit(title: str) -> SpectralUnit | None:
     if unit := units.find_spectral(title):
         return unit
     if _unknown_in_brackets(title) or re.search(r"\b(m?ev|offset|detun\w*)\b", title):
@@ -237,7 +237,7 @@ def _unknown_in_brackets(title: str) -> bool:
     return bool(re.search(r"[\w%]", _QUALIFIERS.sub("", inside)))
 
 
-def _level_units(line: str, strict: bool) -> list[Level]:
+def _level_units(line: str, strict: bool) -> list[PowerUnit]:
     """The unit that a line gives to the levels. A setting with a value, in dBm, gives none."""
     if key := _UNIT_KEY.fullmatch(line):
         if re.match(rf"x|{AXIS_WORDS}|horiz", key["of"]):
@@ -290,6 +290,6 @@ def _flag(line: str, key: str, meanings: dict[str, bool]) -> list[bool]:
     return [meanings.get(found[1], found[1] == "air")] if found else []
 
 
-def _same_width(first: Spectral, second: Spectral) -> bool:
+def _same_width(first: SpectralUnit, second: SpectralUnit) -> bool:
     a, b = (width.width_ghz(np.array([193.4]))[0] for width in (first, second))
     return bool(abs(a - b) <= _SAME_WIDTH * max(a, b))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.formats.analyzer.units import Points, Spectral, find_level, find_spectral, plain
-from edfa_jax.formats.block import parse_number
+from edfa_jax.formats.analyzer.units import Points, SpectralUnit, find_level, find_spectral, plain
+from edfa_jax.formats.rows import parse_number
 from edfa_jax.units import is_optical
 
 MIN_POINTS = 10
@@ -20,8 +20,8 @@ AXIS_WORDS = r"wave ?(?:length|number)s?|wl|lambda|\u03bb|freq(?:uency|uencies)?
 LEVEL_WORDS = r"levels?|powers?|amplitude|intensity|psd|density"
 _MAX_TEXT_LINES, _MAX_LINE = 2000, 4000
 _REACH_THZ = (100, 600)
-_BARE_AXES = [Spectral.of(u) for u in ("nm", "um", "m", "pm", "angstrom", "cm-1")]
-_BARE_AXES += [Spectral.of(f"{prefix}hz") for prefix in ("t", "g", "m", "k", "")]
+_BARE_AXES = [SpectralUnit.of(u) for u in ("nm", "um", "m", "pm", "angstrom", "cm-1")]
+_BARE_AXES += [SpectralUnit.of(f"{prefix}hz") for prefix in ("t", "g", "m", "k", "")]
 """Numbers in these units cannot be taken for each other, so an axis in them needs no title."""
 
 _PADDING = re.compile(r"([\W_])[\W_]{20,}")
@@ -49,7 +49,7 @@ class Sweep(NamedTuple):
 
 
 @dataclass
-class _Block:
+class _NumberRows:
     """A run of rows, the lines just above it, and any units written into its cells."""
 
     section: str
@@ -81,7 +81,7 @@ def find_sweeps(lines: Iterable[str], name: str) -> list[Sweep]:
     return sweeps
 
 
-def fitting_unit(axis: Points, units: Iterable[Spectral] = _BARE_AXES) -> Spectral | None:
+def fitting_unit(axis: Points, units: Iterable[SpectralUnit] = _BARE_AXES) -> SpectralUnit | None:
     """The first of the units in which these numbers lie in the fiber bands."""
     marks = np.nanpercentile(axis, [0, 50, 100]) if np.isfinite(axis).any() else np.zeros(3)
     for unit in units if marks[0] > 0 else ():
@@ -91,10 +91,10 @@ def fitting_unit(axis: Points, units: Iterable[Spectral] = _BARE_AXES) -> Spectr
     return None
 
 
-def _read(lines: Iterable[str], name: str) -> tuple[dict[str, list[str]], list[_Block]]:
+def _read(lines: Iterable[str], name: str) -> tuple[dict[str, list[str]], list[_NumberRows]]:
     """The lines of text by trace, with the file's own under "", and the runs of numbers."""
     sections: dict[str, list[str]] = {"": []}
-    blocks: list[_Block] = []
+    blocks: list[_NumberRows] = []
     above: list[str] = []
     section, latest, stray, texts = "", "", None, 0
     block = None
@@ -106,7 +106,7 @@ def _read(lines: Iterable[str], name: str) -> tuple[dict[str, list[str]], list[_
             if stray:
                 raise _unexpected(name, *stray)
             if block is None:
-                blocks.append(block := _Block(latest, above, units=units))
+                blocks.append(block := _NumberRows(latest, above, units=units))
             elif units != block.units:
                 raise InputError(f"{name}, line {number}: the unit changes. Keep one per column.")
             block.rows.append(values)
@@ -162,7 +162,7 @@ def _row(line: str) -> tuple[list[float], dict[int, str]]:
     return (values, units) if len(numbers) > 1 else ([], {})
 
 
-def _titles(block: _Block, width: int, section: list[str]) -> list[str]:
+def _titles(block: _NumberRows, width: int, section: list[str]) -> list[str]:
     """Each column's title, joined with a unit below it. These lines leave the settings."""
     titles = [block.units.get(column, "") for column in range(width)]
     for line in block.above[:-4:-1]:
@@ -217,7 +217,7 @@ def _pairs(table: np.ndarray, name: str) -> list[tuple[int, int]]:
     return [(max((x for x in axes if x < y), default=axes[0]), y) for y in levels]
 
 
-def _present(pair: np.ndarray, block: _Block, name: str, ragged: bool) -> np.ndarray:
+def _present(pair: np.ndarray, block: _NumberRows, name: str, ragged: bool) -> np.ndarray:
     """The rows of one trace. It may end before the traces beside it, but has no hole."""
     present = np.isfinite(pair[0]) & (pair[1] < np.inf)
     ended = np.logical_and.accumulate(np.isnan(pair).all(axis=0)[::-1])[::-1] & ragged

@@ -47,7 +47,7 @@ def plain(text: str) -> str:
     return text.strip()
 
 
-class Spectral(NamedTuple):
+class SpectralUnit(NamedTuple):
     """A wavelength or a frequency. Wavenumbers count as frequencies."""
 
     size: float
@@ -55,7 +55,7 @@ class Spectral(NamedTuple):
     is_length: bool
 
     @classmethod
-    def of(cls, unit: str, count: float = 1.0) -> "Spectral":
+    def of(cls, unit: str, count: float = 1.0) -> "SpectralUnit":
         """`count` of a unit that `SPECTRAL` matches."""
         if unit == "angstrom":
             return cls(count * 1e-10, True)
@@ -78,13 +78,13 @@ class Spectral(NamedTuple):
         return np.broadcast_to(self.size * per_size / 1e9, frequency_thz.shape)
 
 
-class Level(NamedTuple):
+class PowerUnit(NamedTuple):
     """A unit of power, or of power per bandwidth."""
 
     reference_mw: float
     step_db: float | None = None
     """None for a linear unit."""
-    per: Spectral | None = None
+    per: SpectralUnit | None = None
     """None for the power that the resolution filter passes."""
 
     def to_mw(self, values: Points) -> Points:
@@ -92,27 +92,27 @@ class Level(NamedTuple):
         return ratio * self.reference_mw
 
 
-DBM, MW, NM = Level(1.0, 1.0), Level(1.0), Spectral.of("nm")
+DBM, MW, NM = PowerUnit(1.0, 1.0), PowerUnit(1.0), SpectralUnit.of("nm")
 
 
-def find_spectral(text: str) -> Spectral | None:
+def find_spectral(text: str) -> SpectralUnit | None:
     """The first unit of wavelength or frequency in a text."""
     found = _SPECTRAL.search(text)
-    return Spectral.of(found[0]) if found else None
+    return SpectralUnit.of(found[0]) if found else None
 
 
-def find_level(text: str) -> tuple[Level, str, str] | None:
+def find_level(text: str) -> tuple[PowerUnit, str, str] | None:
     """The last unit of level in a text, with what stands before it and after it."""
     *_, found = None, *_LEVEL.finditer(text)
     if found is None:
         return None
     bandwidth = found["per"] or found["inverse"]
-    per = Spectral.of(bandwidth, number(found["count"] or "1")) if bandwidth else None
+    per = SpectralUnit.of(bandwidth, number(found["count"] or "1")) if bandwidth else None
     if found["prefix"] is not None:
-        level = Level(1000 * _SMALL[found["prefix"]], None, per)
+        level = PowerUnit(1000 * _SMALL[found["prefix"]], None, per)
     else:
         reference = "m" if found["reference"] is None else found["reference"]
-        level = Level(1000 * _SMALL[reference], _SMALL[found["steps"]], per)
+        level = PowerUnit(1000 * _SMALL[reference], _SMALL[found["steps"]], per)
     return level, text[: found.start()], text[found.end() :]
 
 

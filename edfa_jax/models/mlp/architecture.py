@@ -12,11 +12,12 @@ from flax.errors import InvalidRngError
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, check_range
 from edfa_jax.models import registry
-from edfa_jax.models.architecture import Architecture, Progress
+from edfa_jax.models.architecture import Architecture
 from edfa_jax.models.base import Info
 from edfa_jax.models.mlp import network
 from edfa_jax.models.mlp.model import NetworkModel, weight_shapes
 from edfa_jax.models.physics import migration
+from edfa_jax.progress import Task
 
 LIMITS = {"width": (1, 512), "depth": (0, 8), "steps": (1, 200_000), "rate": (1e-6, 1)}
 _PROBE_CHANNELS = 7
@@ -25,7 +26,7 @@ _SAME_ANSWER = 1e-3
 
 
 @dataclass(frozen=True)
-class Network(Architecture):
+class NetworkArchitecture(Architecture):
     """A Flax module inside the control loop, trained with optax."""
 
     steps: int = 2000
@@ -43,12 +44,12 @@ class Network(Architecture):
     def build(self) -> nn.Module:
         """The module. `network.Inputs` says what it is given and what it returns."""
 
-    def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> NetworkModel:
+    def fit(self, data: Measurements, info: Info, seed: int, task: Task) -> NetworkModel:
         from edfa_jax.models.descent import BLOCK_STEPS  # optax is slow to import
         from edfa_jax.models.mlp.fitting import fit_network
-        from edfa_jax.models.physics.fitting.stages import Stages
+        from edfa_jax.models.physics.fitting.run import TrainingRun
 
-        stages = Stages(self, data, info, seed, progress, more_steps=self.steps // BLOCK_STEPS + 3)
+        stages = TrainingRun(self, data, info, seed, task, more_steps=self.steps // BLOCK_STEPS + 3)
         return fit_network(stages, self.build(), self.steps, self.rate)
 
     def adapt(self, model: NetworkModel, data: Measurements, info: Info, seed: int) -> NetworkModel:
@@ -65,7 +66,7 @@ class Network(Architecture):
 
 
 @dataclass(frozen=True)
-class Mlp(Network):
+class MlpArchitecture(NetworkArchitecture):
     width: int = 48
     depth: int = 2
 
@@ -74,14 +75,14 @@ class Mlp(Network):
 
 
 @dataclass(frozen=True)
-class Own(Network):
+class RegisteredArchitecture(NetworkArchitecture):
     module: nn.Module = field(repr=False, kw_only=True)
 
     def build(self) -> nn.Module:
         return self.module
 
-    def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> NetworkModel:
-        model = super().fit(data, info, seed, progress)
+    def fit(self, data: Measurements, info: Info, seed: int, task: Task) -> NetworkModel:
+        model = super().fit(data, info, seed, task)
         return replace(model, arrays=model.arrays | {"signature": _signature(self.module)})
 
     def check_code(self, arrays: dict[str, np.ndarray]) -> None:
@@ -120,7 +121,7 @@ def register(name: str, module: nn.Module, **options: Any) -> None:
     if not isinstance(module, nn.Module):
         raise InputError(f"`{name}` is {module!r}. Give an instance of `flax.linen.Module`.")
     _check(name, module)
-    registry.add(name, Own(module=module).with_options(**options))
+    registry.add(name, RegisteredArchitecture(module=module).with_options(**options))
 
 
 def _check(name: str, module: nn.Module) -> None:

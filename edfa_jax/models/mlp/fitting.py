@@ -17,16 +17,16 @@ from flax import traverse_util
 from jaxtyping import Float, Int
 
 from edfa_jax.inference.noise import Noise, Residuals
-from edfa_jax.inference.posterior import Posterior
+from edfa_jax.inference.posterior import GaussianPosterior
 from edfa_jax.inference.prior import Point, Prior, Scales
-from edfa_jax.inference.solver import Fit, Solver
+from edfa_jax.inference.solver import Fit, GaussNewton
 from edfa_jax.models import descent
 from edfa_jax.models.base import Array
 from edfa_jax.models.mlp import network
-from edfa_jax.models.mlp.model import NetworkModel, unit_reader
-from edfa_jax.models.mlp.network import EMBEDDING_SIZE, MEMBERS, Ensemble, Sensed
-from edfa_jax.models.physics.fitting.problems import GainProblem, Problem, Records
-from edfa_jax.models.physics.fitting.stages import Check, Stages
+from edfa_jax.models.mlp.model import NetworkModel, with_network
+from edfa_jax.models.mlp.network import EMBEDDING_SIZE, MEMBERS, Ensemble, NetworkFeatures
+from edfa_jax.models.physics.fitting.problems import GainProblem, TermsProblem, UnitRecords
+from edfa_jax.models.physics.fitting.run import HeldOutFits, TrainingRun
 from edfa_jax.models.physics.loop import add_terms
 from edfa_jax.models.physics.terms import GAIN
 
@@ -35,8 +35,8 @@ WEIGHT_SCALE = 0.3
 """The standard deviation of the weights' Gaussian prior. The fewer records, the more it holds."""
 LEAST_SPREAD = 0.05
 """An input direction that varied by less than this in training is held still."""
-_EASING, _LEAST_HOLD = 3, 0.01
-_AT_ONCE = 128
+_DECAY_EXPONENT, _LEAST_DECAY = 3, 0.01
+_RECORDS_AT_ONCE = 128
 _PINNED = 1e-5
 _KEPT = ("ripple", "inversion", "starved", "beyond")
 _NAMES = np.array(GAIN.names)[GAIN.term]
@@ -45,10 +45,10 @@ STAND_IN = (GAIN.place[GAIN.term] == "shape") & ~np.isin(_NAMES, _KEPT) & ~_LEVE
 """The make's coefficients that the network replaces: how the shape depends on the drive."""
 
 
-class Examples(NamedTuple):
+class NetworkExamples(NamedTuple):
     """Records, with the control loop linearized about each one's reading."""
 
-    sensed: Sensed
+    sensed: NetworkFeatures
     unit: Int[Array, " records"]
     learns: Float[Array, "records members"]
     """0 where the record lies in a copy's held-out fold."""
@@ -63,7 +63,7 @@ class Examples(NamedTuple):
     """The held-out misfit of the linear stand-in."""
 
 
-class AroundNetwork(GainProblem):
+class AroundNetworkProblem(GainProblem):
     """The gain's terms, with those of the stand-in held at zero."""
 
     @property
@@ -73,7 +73,7 @@ class AroundNetwork(GainProblem):
         return prior._replace(default=default, most=np.where(STAND_IN, 1, np.inf))
 
 
-def fit_network(stages: Stages, module: nn.Module, steps: int, rate: float) -> NetworkModel:
+def fit_network(stages: TrainingRun, module: nn.Module, steps: int, rate: float) -> NetworkModel:
     """Raises `InputError` if the weights diverge."""
     solver, first = stages.fit_gain()
     check = stages.cross_validate(solver, first)
@@ -81,7 +81,7 @@ def fit_network(stages: Stages, module: nn.Module, steps: int, rate: float) -> N
     start, loud, scales = first.best, first.noise, first.posterior.scales
     del first  # Its equations are large.
     ensemble, embedding, curve = _train(stages, module, examples, steps, rate)
-    stages.readers = [unit_reader(stages.reader, ensemble, own) for own in embedding]
+    stages.readers = [with_network(stages.reader, ensemble, own) for own in embedding]
     fit = _fit_around(stages, solver, start, loud, scales)
     if check is not None and stages.validate:
         check = check._replace(
@@ -94,23 +94,29 @@ def fit_network(stages: Stages, module: nn.Module, steps: int, rate: float) -> N
     return NetworkModel(info.model_copy(update={"descent": curve}), arrays, module)
 
 
-def _fit_around(stages: Stages, first: Solver, start: Point, noise: Noise, scales: Scales) -> Fit:
+def _fit_around(
+    stages: TrainingRun, first: GaussNewton, start: Point, noise: Noise, scales: Scales
+) -> Fit:
     """The terms around the trained network, from those that were found with the stand-in."""
     pairs = zip(stages.readers, first.members, strict=True)
-    members = [Records(reader, unit.data, True, unit.weight) for reader, unit in pairs]
-    solver = Solver(AroundNetwork(stages.reader, None), members, stages.tick)
+    members = [UnitRecords(reader, unit.data, True, unit.weight) for reader, unit in pairs]
+    solver = GaussNewton(AroundNetworkProblem(stages.reader, None), members, stages.task)
     pinned = scales._replace(shared=np.where(STAND_IN, _PINNED, scales.shared))
     fit = solver.refine(start._replace(shared=start.shared * ~STAND_IN), noise, pinned)
     fit = stages.completed(solver, fit)
     # The stand-in's terms keep their doubt, which now stands for the network's.
-    return fit._replace(posterior=Posterior(solver.problem.prior, fit.posterior.equations, scales))
+    return fit._replace(
+        posterior=GaussianPosterior(solver.problem.prior, fit.posterior.equations, scales)
+    )
 
 
 def _joined(*parts: np.ndarray) -> np.ndarray:
     return np.concatenate(parts, dtype=np.int32 if parts[0].dtype.kind == "i" else np.float32)
 
 
-def _examples(solver: Solver[Problem], fit: Fit, check: Check | None) -> Iterator[Examples]:
+def _examples(
+    solver: GaussNewton[TermsProblem], fit: Fit, check: HeldOutFits | None
+) -> Iterator[NetworkExamples]:
     """A chunk of the solver's records at a time."""
     problem, reader, done = solver.problem, solver.problem.reader, 0
     points = [fit.best] if check is None else check.points
@@ -123,7 +129,9 @@ def _examples(solver: Solver[Problem], fit: Fit, check: Check | None) -> Iterato
                 own = GAIN.combine(point.shared, point.departures[unit])
                 residual_db, state = problem.residual(chunk, own)
                 shape_db = add_terms(GAIN, "shape", load.features, curves)
-                goals_db.append(residual_db + _through(shape_db, 0, state.response, state.pull))
+                goals_db.append(
+                    residual_db + _through_loop(shape_db, 0, state.response, state.pull)
+                )
             best = GAIN.combine(fit.best.shared, fit.best.departures[unit])
             residual_db, state = problem.residual(chunk, best)
             weights = Residuals(residual_db, reader.grid.position, fit.noise).weights(chunk.weight)
@@ -132,8 +140,8 @@ def _examples(solver: Solver[Problem], fit: Fit, check: Check | None) -> Iterato
                 residual_db if check is None else check.residual_db[done : done + count]
             )
             shared, done = weights.shared.swapaxes(0, 1), done + count
-            yield Examples(
-                sensed=Sensed.of(load),
+            yield NetworkExamples(
+                sensed=NetworkFeatures.of(load),
                 unit=np.full(count, unit),
                 learns=fold[:, None] != left_out,
                 goal_db=np.nan_to_num(np.stack(goals_db, axis=1)[:, left_out]),
@@ -145,13 +153,13 @@ def _examples(solver: Solver[Problem], fit: Fit, check: Check | None) -> Iterato
             )
 
 
-def _through(shape_db: Any, total_db: Any, response: Any, pull: Any) -> Any:
+def _through_loop(shape_db: Any, total_db: Any, response: Any, pull: Any) -> Any:
     """The change of the readings, once the control loop has answered a change of the gain."""
     return shape_db + response * (total_db - (pull * shape_db).sum(-1, keepdims=True))
 
 
 def _train(
-    stages: Stages, module: nn.Module, examples: Examples, steps: int, rate: float
+    stages: TrainingRun, module: nn.Module, examples: NetworkExamples, steps: int, rate: float
 ) -> tuple[Ensemble, Float[np.ndarray, "units members size"], dict[str, tuple[float, ...]]]:
     drives, units = examples.sensed.drive, len(stages.readers)
     variance, axes = np.linalg.eigh(np.cov(drives, rowvar=False, bias=True))
@@ -159,13 +167,11 @@ def _train(
     curves = network.curves(stages.reader.basis)
     ensemble = Ensemble(module, None, drives.mean(0), sieve.astype(np.float32), curves)
     # Room for more units than there are, so that fleets of similar size share one program.
-    room = (descent.room(units, 16), MEMBERS, EMBEDDING_SIZE)
+    room = (descent.padded_size(units, 16), MEMBERS, EMBEDDING_SIZE)
     start = _initialize(module, descent.key(stages.seed)), np.zeros(room, np.float32)
     rows = descent.batches(len(drives), steps, BATCH, stages.rng)
     loss = jax.tree_util.Partial(_loss, ensemble, np.float32(len(drives)))
-    (weights, embedding), curve = descent.descend(
-        loss, start, examples, rows, rate, lambda *_: stages.tick()
-    )
+    (weights, embedding), curve = descent.descend(loss, start, examples, rows, rate, stages.task)
     return replace(ensemble, weights=weights), embedding[:units], curve
 
 
@@ -176,14 +182,16 @@ def _initialize(module: nn.Module, key: jax.Array) -> Any:
 
 
 def _errors_db(
-    ensemble: Ensemble, embedding: Any, examples: Examples
+    ensemble: Ensemble, embedding: Any, examples: NetworkExamples
 ) -> Float[Array, "records members channels"]:
     shape_db, total_db = jax.vmap(ensemble.says_db)(examples.sensed, embedding[examples.unit])
     loop = examples.response[:, None], examples.pull[:, None]
-    return examples.goal_db - _through(shape_db, total_db[..., None], *loop)
+    return examples.goal_db - _through_loop(shape_db, total_db[..., None], *loop)
 
 
-def _loss(ensemble: Ensemble, records: Any, params: Any, batch: Examples) -> tuple[jax.Array, ...]:
+def _loss(
+    ensemble: Ensemble, records: Any, params: Any, batch: NetworkExamples
+) -> tuple[jax.Array, ...]:
     """Twice the negative log of the posterior, per record, and the sums of a `descent.Loss`."""
     weights, embedding = params
     error_db = _errors_db(replace(ensemble, weights=weights), embedding, batch)
@@ -191,7 +199,7 @@ def _loss(ensemble: Ensemble, records: Any, params: Any, batch: Examples) -> tup
     # The further the network beats the stand-in on held-out records, the freer its weights.
     unseen = 1 - batch.learns
     left = ((unseen * cost).sum() + 1) / ((unseen * batch.linear_cost[:, None]).sum() + 1)
-    hold = jax.lax.stop_gradient(left**_EASING).clip(_LEAST_HOLD, 1)
+    hold = jax.lax.stop_gradient(left**_DECAY_EXPONENT).clip(_LEAST_DECAY, 1)
     squares = sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
     loss = (batch.learns * cost).mean(0).sum() + hold * squares / (records * WEIGHT_SCALE**2)
     read = batch.precision[:, None] > 0
@@ -210,14 +218,14 @@ def _cost(
 
 
 def _held_out_db(
-    ensemble: Ensemble, embedding: np.ndarray, examples: Examples
+    ensemble: Ensemble, embedding: np.ndarray, examples: NetworkExamples
 ) -> Float[np.ndarray, "records channels"]:
     """Each record's error under a copy that did not learn from it."""
     count, parts = len(examples.unit), []
-    for start in range(0, count, _AT_ONCE):
-        rows = np.arange(start, start + _AT_ONCE) % count
+    for start in range(0, count, _RECORDS_AT_ONCE):
+        rows = np.arange(start, start + _RECORDS_AT_ONCE) % count
         part = jax.tree.map(lambda leaf, rows=rows: leaf[rows], examples)
-        own = part._replace(unit=np.arange(_AT_ONCE))
+        own = part._replace(unit=np.arange(_RECORDS_AT_ONCE))
         errors_db = np.asarray(_compiled_errors_db(ensemble, embedding[part.unit], own))
         parts.append(errors_db[own.unit, part.learns.argmin(1)])
     return np.concatenate(parts)[:count]

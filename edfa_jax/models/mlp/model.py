@@ -18,9 +18,15 @@ from edfa_jax.data.measurements import CHUNK_RECORDS
 from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Array, Drive
 from edfa_jax.models.mlp import network
-from edfa_jax.models.mlp.network import DRIVE_SIZE, EMBEDDING_SIZE, MEMBERS, Ensemble, Sensed
-from edfa_jax.models.physics.features import Load
-from edfa_jax.models.physics.model import Curves, LoopModel, LoopResponse, Reader
+from edfa_jax.models.mlp.network import (
+    DRIVE_SIZE,
+    EMBEDDING_SIZE,
+    MEMBERS,
+    Ensemble,
+    NetworkFeatures,
+)
+from edfa_jax.models.physics.features import DriveFeatures
+from edfa_jax.models.physics.model import Curves, LoopModel, LoopResponse, MeasurementModel
 from edfa_jax.models.physics.terms import basis
 
 
@@ -32,7 +38,7 @@ class UnitTerms(NamedTuple):
     embedding: Float[Array, "members size"]
 
 
-def _shaped(load: Load, shape_db: Any, total_db: Any) -> Load:
+def _shaped(load: DriveFeatures, shape_db: Any, total_db: Any) -> DriveFeatures:
     return load._replace(start_db=load.start_db + shape_db, target_db=load.target_db + total_db)
 
 
@@ -40,18 +46,22 @@ def _shaped(load: Load, shape_db: Any, total_db: Any) -> Load:
 class NetworkResponse(LoopResponse):
     ensemble: Ensemble
 
-    def load(self, terms: UnitTerms, drive: Drive) -> Load:
+    def load(self, terms: UnitTerms, drive: Drive) -> DriveFeatures:
         load = super().load(terms, drive)
-        return _shaped(load, *self.ensemble.mean_db(Sensed.of(load), terms.embedding))
+        return _shaped(load, *self.ensemble.mean_db(NetworkFeatures.of(load), terms.embedding))
 
 
-def unit_reader(reader: Reader, ensemble: Ensemble, embedding: np.ndarray) -> Reader:
+def with_network(
+    reader: MeasurementModel, ensemble: Ensemble, embedding: np.ndarray
+) -> MeasurementModel:
     """A reader whose loads hold the network's answer for one unit."""
 
-    def shape(load: Load) -> Load:
+    def shape(load: DriveFeatures) -> DriveFeatures:
         count = len(load.share)
         rows = np.arange(CHUNK_RECORDS) % count  # one shape, so one compile
-        sensed = Sensed(*(field[rows].astype(np.float32) for field in Sensed.of(load)))
+        sensed = NetworkFeatures(
+            *(field[rows].astype(np.float32) for field in NetworkFeatures.of(load))
+        )
         return _shaped(load, *(np.asarray(x)[:count] for x in ensemble.mean_db(sensed, embedding)))
 
     return reader.with_shape(shape)
@@ -76,11 +86,12 @@ class NetworkModel(LoopModel):
         return [*super().weight_names, *layers, "embedding"]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return super().shapes() | weight_shapes(self.flax_module, 1) | {
+        shapes = {
             "embedding": (len(self.info.units), MEMBERS, EMBEDDING_SIZE),
             "center": (DRIVE_SIZE,),
             "sieve": (DRIVE_SIZE, DRIVE_SIZE),
-        }  # fmt: skip
+        }
+        return super().shapes() | weight_shapes(self.flax_module, 1) | shapes
 
     def response(self, frequency_thz: np.ndarray) -> NetworkResponse:
         loop = self.loop(frequency_thz)
@@ -97,9 +108,9 @@ class NetworkModel(LoopModel):
         curves: Curves = super().draw_terms(frequency_thz, units, sampler)
         return UnitTerms(*curves, embedding)
 
-    def reader(self, frequency_thz: np.ndarray, unit: str | None) -> Reader:
+    def reader(self, frequency_thz: np.ndarray, unit: str | None) -> MeasurementModel:
         reader = super().reader(frequency_thz, unit)
-        return unit_reader(reader, self._ensemble(reader.basis), self.rows("embedding", [unit])[0])
+        return with_network(reader, self._ensemble(reader.basis), self.rows("embedding", [unit])[0])
 
     def _ensemble(self, on_grid: np.ndarray) -> Ensemble:
         center, sieve = self.arrays["center"], self.arrays["sieve"]

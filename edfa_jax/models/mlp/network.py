@@ -11,7 +11,7 @@ from flax import struct
 from jaxtyping import Float
 
 from edfa_jax.models.base import Array
-from edfa_jax.models.physics.features import SUMMARY_SIZE, Load
+from edfa_jax.models.physics.features import SUMMARY_SIZE, DriveFeatures
 
 MEMBERS = 5
 """The model is the mean of this many copies, each trained without one fold of the loadings."""
@@ -62,8 +62,8 @@ class Mlp(nn.Module):
         return shape_db, 0.1 * head(1, name="total")(hidden)[0]
 
 
-class Sensed(NamedTuple):
-    """The part of a `Load` that networks read."""
+class NetworkFeatures(NamedTuple):
+    """The part of a `DriveFeatures` that networks read."""
 
     drive: Float[Array, "*batch drive"]
     local: Float[Array, "*batch 4 channels"]
@@ -71,7 +71,7 @@ class Sensed(NamedTuple):
     """1 where the total gain is the amplifier's to choose, and 0 at constant power."""
 
     @classmethod
-    def of(cls, load: Load) -> "Sensed":
+    def of(cls, load: DriveFeatures) -> "NetworkFeatures":
         xp, features = load.share.__array_namespace__(), load.features
         drive = xp.concatenate([load.summary, *(features[name] for name in _MORE)], axis=-1)
         local = xp.stack([features[name] for name in _LOCAL], axis=-2)
@@ -102,7 +102,7 @@ class Ensemble:
     curves: Float[Array, "40 channels"]
 
     def says_db(
-        self, sensed: Sensed, embedding: Float[Array, "members size"]
+        self, sensed: NetworkFeatures, embedding: Float[Array, "members size"]
     ) -> tuple[Float[Array, "members channels"], Float[Array, " members"]]:
         """Each copy's shape and change of total gain, for one drive."""
 
@@ -118,12 +118,12 @@ class Ensemble:
 
     @jax.jit
     def mean_db(
-        self, sensed: Sensed, embedding: Float[Array, "members size"]
+        self, sensed: NetworkFeatures, embedding: Float[Array, "members size"]
     ) -> tuple[Float[Array, "*batch channels"], Float[Array, "*batch 1"]]:
         """The mean of the copies, for any batch of drives."""
 
         def mean(*fields: Any) -> tuple[Any, Any]:
-            shape_db, total_db = self.says_db(Sensed(*fields), embedding)
+            shape_db, total_db = self.says_db(NetworkFeatures(*fields), embedding)
             return shape_db.mean(0), total_db.mean(keepdims=True)
 
         return jnp.vectorize(mean, signature="(d),(k,c),()->(c),(one)")(*sensed)

@@ -3,22 +3,23 @@
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.models.architecture import Architecture, Progress
+from edfa_jax.models.architecture import Architecture
 from edfa_jax.models.base import Info
-from edfa_jax.models.paper.model import PaperModel, named
-from edfa_jax.models.shapes import COMPONENTS, Shapes
+from edfa_jax.models.paper.model import PaperModel, shape_arrays
+from edfa_jax.models.paper.shapes import COMPONENTS, TrainedShapes
+from edfa_jax.progress import Task
 
 
-class Paper(Architecture):
+class PaperArchitecture(Architecture):
     """The published network, trained as published."""
 
     knows_units = False
     learns_noise_figure = False
 
-    def fit(self, data: Measurements, info: Info, seed: int, progress: Progress) -> PaperModel:
+    def fit(self, data: Measurements, info: Info, seed: int, task: Task) -> PaperModel:
         from edfa_jax.models.paper.fitting import fit_paper
 
-        return fit_paper(data, info, seed, progress, self.validate)
+        return fit_paper(data, info, seed, task, self.validate)
 
     def adapt(self, model: PaperModel, data: Measurements, info: Info, seed: int) -> PaperModel:
         """Refit the last layer's bias by least squares. That moves every unit."""
@@ -31,7 +32,9 @@ class Paper(Architecture):
     def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         if version > 1:
             return arrays
-        sizes = named(Shapes.sizes(len(arrays["std_db"]))) | {"passed": (COMPONENTS + 1,)}
+        sizes = shape_arrays(TrainedShapes.sizes(len(arrays["std_db"]))) | {
+            "passed": (COMPONENTS + 1,)
+        }
         return arrays | {name: np.zeros(size, np.float32) for name, size in sizes.items()}
 
     def open(self, info: Info, arrays: dict[str, np.ndarray]) -> PaperModel:

@@ -1,5 +1,6 @@
 """Training the paper's network as the paper does: Adam on the mean squared error, 76/24 split."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,17 @@ from flax import traverse_util
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
 from edfa_jax.models import descent
-from edfa_jax.models.architecture import Progress
 from edfa_jax.models.base import Drive, Info
 from edfa_jax.models.paper.model import (
     ERROR_SAMPLES,
     PaperModel,
     PaperNetwork,
-    Total,
-    named,
+    TotalOutput,
     network_inputs,
+    shape_arrays,
 )
-from edfa_jax.models.shapes import COMPONENTS, Shapes
+from edfa_jax.models.paper.shapes import COMPONENTS, TrainedShapes
+from edfa_jax.progress import Task
 from edfa_jax.splits import loadings
 from edfa_jax.units import total_dbm
 
@@ -44,11 +45,11 @@ def split(data: Measurements, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(count)[number] < kept
 
 
-class Examples:
+class PaperExamples:
     """Standardized inputs, targets (the output below its peak) and the mask of those read."""
 
     def __init__(self, data: Measurements, info: Info) -> None:
-        parts = [network_inputs(Drive.of(chunk), Total.of(info)) for chunk in data.chunks()]
+        parts = [network_inputs(Drive.of(chunk), TotalOutput.of(info)) for chunk in data.chunks()]
         inputs = np.concatenate(parts, dtype=np.float32)
         peak_dbm = np.nanmax(data.output_dbm, axis=1, keepdims=True)
         targets_db = np.nan_to_num(data.output_dbm - peak_dbm)
@@ -75,10 +76,11 @@ def initial_params(channels: int, seed: int) -> Any:
     return _initialize(descent.key(seed), np.zeros(channels + 2, np.float32))["params"]
 
 
-def descend(params: Any, examples: Examples, rows: np.ndarray, progress: Progress) -> Any:
+def descend(params: Any, examples: PaperExamples, rows: np.ndarray, task: Task) -> Any:
     """Run Adam over the batches. It returns the weights, and the errors along the way."""
     loss = jax.tree_util.Partial(_loss)
-    return descent.descend(loss, params, examples.arrays, rows, LEARNING_RATE, progress)
+    task.total = math.ceil(len(rows) / descent.BLOCK_STEPS)
+    return descent.descend(loss, params, examples.arrays, rows, LEARNING_RATE, task)
 
 
 _initialize = jax.jit(PaperNetwork().init)
@@ -91,19 +93,17 @@ def _loss(params: Any, batch: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
     return squares_db2 / read.sum(), jax.numpy.array([[squares_db2, read.sum()], [0, 0]])
 
 
-def fit_paper(
-    data: Measurements, info: Info, seed: int, progress: Progress, validate: bool
-) -> PaperModel:
+def fit_paper(data: Measurements, info: Info, seed: int, task: Task, validate: bool) -> PaperModel:
     """Fit sound records, pooled with no unit identity."""
     rng, training = np.random.default_rng(seed), split(data, seed) | (not validate)
-    examples, (records, channels) = Examples(data[training], info), data.lit[training].shape
+    examples, (records, channels) = PaperExamples(data[training], info), data.lit[training].shape
     rows = descent.batches(records, step_count(records), BATCH, rng)
-    params, curve = descend(initial_params(channels, seed), examples, rows, progress)
+    params, curve = descend(initial_params(channels, seed), examples, rows, task)
     layers = traverse_util.flatten_dict(examples.unscale(params), sep=".")
 
     checked = data[training if training.all() else ~training]
-    shapes = Shapes.of(data[training])
-    layers |= named(shapes)
+    shapes = TrainedShapes.of(data[training])
+    layers |= shape_arrays(shapes)
     plain = PaperModel(info, dict(layers))
     error_db = checked.output_dbm - checked.input_dbm - plain.read_gain_db(checked, None)
     score = Score.of(error_db)
@@ -118,7 +118,7 @@ def fit_paper(
 
 
 def _errors_db(
-    model: PaperModel, shapes: Shapes, passed: np.ndarray, data: Measurements
+    model: PaperModel, shapes: TrainedShapes, passed: np.ndarray, data: Measurements
 ) -> np.ndarray:
     """The errors of the gain that the network gives for a part of each input's shape."""
     asked_dbm = shapes.filtered_db(data.input_dbm, data.lit, passed)

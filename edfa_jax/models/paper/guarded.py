@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Bool, Float
 
-from edfa_jax.models.base import STRANGE, Array, Drive
-from edfa_jax.models.shapes import Shapes
+from edfa_jax.models.base import MAX_SHAPE_DISTANCE, Array, Drive
+from edfa_jax.models.paper.shapes import TrainedShapes
 from edfa_jax.units import to_db, to_linear
 
 _FLOOR_MW = 1e-12
@@ -26,7 +26,7 @@ class GuardedResponse:
     """Its `PaperResponse` on these bins, each at its nearest column."""
     on_grid: Bool[Array, " bins"]
     ripple_db: Float[Array, " bins"]
-    shapes: Shapes | None
+    shapes: TrainedShapes | None
     """None in files that did not record them."""
     passed: Float[Array, " components+1"]
     """Which axes of `shapes` the network follows."""
@@ -43,7 +43,7 @@ class GuardedResponse:
                 ]
             )
             asked_mw = broad_mw * asked_mw.sum() / (broad_mw.sum() + _FLOOR_MW)
-            trust = jnp.minimum(STRANGE / self.strangeness(drive), 1) ** 2
+            trust = jnp.minimum(MAX_SHAPE_DISTANCE / self.shape_distance(drive), 1) ** 2
         network_db = self.network.gain_db(terms, drive._replace(input_mw=asked_mw))
         output_dbm = self.network.total.output_dbm(drive, to_db(input_mw.sum()))
 
@@ -59,7 +59,7 @@ class GuardedResponse:
     def noise_figure_db(self, terms: Any, drive: Drive) -> Float[Array, " bins"]:
         return self.network.noise_figure_db(terms, drive)
 
-    def strangeness(self, drive: Drive) -> Float[Array, ""]:
+    def shape_distance(self, drive: Drive) -> Float[Array, ""]:
         if self.shapes is None:
             return jnp.zeros(())
         return self.shapes.distance(*self._on_own_grid(drive))

@@ -17,10 +17,10 @@ from jaxtyping import Float
 from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
 from edfa_jax.errors import InputError
 from edfa_jax.inference.sampling import Sampler
-from edfa_jax.models.base import STRANGE, Array, Drive, Estimate, GainModel, Info
+from edfa_jax.models.base import MAX_SHAPE_DISTANCE, Array, Drive, Estimate, GainModel, Info
 from edfa_jax.models.paper.guarded import GuardedResponse
+from edfa_jax.models.paper.shapes import COMPONENTS, TrainedShapes, shape_db
 from edfa_jax.models.pump import PumpLaw
-from edfa_jax.models.shapes import COMPONENTS, Shapes, shape_db
 from edfa_jax.units import namespace, to_db, to_linear, total_dbm
 
 HIDDEN = (256, 128)
@@ -48,19 +48,19 @@ def layer_shapes(channels: int) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def named(shapes: Shapes) -> dict[str, Any]:
+def shape_arrays(shapes: TrainedShapes) -> dict[str, Any]:
     """The fields under their names in a file."""
     return {f"shapes.{name}": field for name, field in shapes._asdict().items()}
 
 
-class Total(NamedTuple):
+class TotalOutput(NamedTuple):
     """How a setting becomes the total output, which the network takes as an input."""
 
     pump: PumpLaw | None
     setpoint_offset_db: Any
 
     @classmethod
-    def of(cls, info: Info) -> "Total":
+    def of(cls, info: Info) -> "TotalOutput":
         offsets_db = [own.setpoint_offset_db for own in info.coverage.values()]
         known_db = [offset for offset in offsets_db if offset is not None] or [0.0]
         return cls(info.pump_law, np.array(np.median(known_db), np.float32))
@@ -74,7 +74,7 @@ class Total(NamedTuple):
         return xp.where(drive.constant_power, held_dbm, input_dbm + gain_db)
 
 
-def network_inputs(drive: Drive, total: Total) -> Float[Array, "*batch channels+2"]:
+def network_inputs(drive: Drive, total: TotalOutput) -> Float[Array, "*batch channels+2"]:
     xp = namespace(drive.input_mw)
     input_dbm = to_db(drive.input_mw + 1e-12)
     below_db = xp.maximum(input_dbm - input_dbm.max(-1, keepdims=True), DARK_DB)
@@ -90,7 +90,7 @@ class PaperResponse:
     params: Any
     columns: Any
     """Where the channels lie on the network's grid."""
-    total: Total
+    total: TotalOutput
 
     def gain_db(self, terms: Any, drive: Drive) -> Any:
         input_mw = jnp.asarray(drive.input_mw)
@@ -120,13 +120,13 @@ class PaperModel(GainModel):
     blind_to = ("unit", "tilt")
 
     @property
-    def trained_shapes(self) -> Shapes | None:
+    def trained_shapes(self) -> TrainedShapes | None:
         """Files of format 1 did not record them, and hold zeros."""
-        shapes = Shapes(*(self.arrays[f"shapes.{name}"] for name in Shapes._fields))
+        shapes = TrainedShapes(*(self.arrays[f"shapes.{name}"] for name in TrainedShapes._fields))
         return shapes if shapes.reach_db.any() else None
 
     @property
-    def knows_its_shapes(self) -> bool:
+    def has_trained_shapes(self) -> bool:
         return self.trained_shapes is not None
 
     @property
@@ -135,18 +135,20 @@ class PaperModel(GainModel):
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         channels = len(self.info.frequency_thz)
-        return super().shapes() | layer_shapes(channels) | named(Shapes.sizes(channels)) | {
+        shapes = layer_shapes(channels) | shape_arrays(TrainedShapes.sizes(channels))
+        shapes |= {
             "errors_db": (ERROR_SAMPLES, channels),
             "std_db": (channels,),
             "passed": (COMPONENTS + 1,),
-        }  # fmt: skip
+        }
+        return super().shapes() | shapes
 
     def response(self, frequency_thz: np.ndarray) -> PaperResponse:
-        return PaperResponse(self.params, self.columns(frequency_thz), Total.of(self.info))
+        return PaperResponse(self.params, self.columns(frequency_thz), TotalOutput.of(self.info))
 
     def link_response(self, frequency_thz: np.ndarray) -> GuardedResponse:
         columns, on_grid = self._nearest(frequency_thz)
-        network = PaperResponse(self.params, columns, Total.of(self.info))
+        network = PaperResponse(self.params, columns, TotalOutput.of(self.info))
         mean_db = self.arrays["baseline_ripple_db"].mean(0)
         ripple_db = np.interp(frequency_thz, self.info.frequency_thz, mean_db).astype(np.float32)
         return GuardedResponse(
@@ -178,12 +180,12 @@ class PaperModel(GainModel):
         doubt_db = 0.1 * self.info.excursion_db(data)[:, None]
         # On a strange shape, all that the gain departs from flat may be error.
         departure_db2 = (shape_db(gain_db, data.lit) ** 2).sum(1) / data.lit.sum(1)
-        strange_db = (self.strangeness(data) > STRANGE) * np.sqrt(departure_db2)
+        strange_db = (self.shape_distance(data) > MAX_SHAPE_DISTANCE) * np.sqrt(departure_db2)
         return Estimate(gain_db, np.hypot(std_db, np.hypot(doubt_db, strange_db[:, None])))
 
-    def strangeness(self, data: Measurements) -> np.ndarray:
+    def shape_distance(self, data: Measurements) -> np.ndarray:
         if self.trained_shapes is None:
-            return super().strangeness(data)
+            return super().shape_distance(data)
         input_mw = np.zeros((len(data), len(self.info.frequency_thz)))
         columns = self._nearest(data.frequency_thz)[0]
         np.add.at(input_mw.T, columns, Drive.of(data).input_mw.T)

@@ -42,7 +42,7 @@ class Reference(NamedTuple):
     saturation_dbm: Any
 
 
-class Grid(NamedTuple):
+class FeatureGrid(NamedTuple):
     """A channel plan followed by the ASE bins, with what can be computed once for it."""
 
     position: Any
@@ -60,7 +60,7 @@ class Grid(NamedTuple):
         return np.append(channels, np.linspace(-1, 1, 2 * ASE_BINS + 1)[1::2])
 
     @classmethod
-    def of(cls, frequency_thz: np.ndarray, band_thz: tuple[float, float]) -> "Grid":
+    def of(cls, frequency_thz: np.ndarray, band_thz: tuple[float, float]) -> "FeatureGrid":
         low_thz, high_thz = band_thz
         span_thz, center_thz = high_thz - low_thz, (low_thz + high_thz) / 2
         position = cls.positions(frequency_thz, band_thz)
@@ -78,24 +78,26 @@ class Grid(NamedTuple):
         wide_holes = []
         for width_thz in wide_thz:
             rest_thz = np.sqrt(width_thz**2 - step_thz**2)
-            near = _near(node_thz, all_thz, rest_thz) * width_thz / rest_thz - flat(width_thz)
+            near = _gaussian_kernel(node_thz, all_thz, rest_thz) * width_thz / rest_thz - flat(
+                width_thz
+            )
             wide_holes.append(3 * near / np.sqrt(2 * np.pi))
         angle = np.pi * (position[:-ASE_BINS] + 1) / 2
         sensors = [
-            3 * (_near(frequency_thz, all_thz, narrow_thz) - flat(narrow_thz)),
+            3 * (_gaussian_kernel(frequency_thz, all_thz, narrow_thz) - flat(narrow_thz)),
             2 * np.cos(np.outer(angle, np.arange(1, MOMENTS + 1))),
-            _near(frequency_thz, node_thz, step_thz),
+            _gaussian_kernel(frequency_thz, node_thz, step_thz),
         ]
         ase_mw = photon_noise_mw(center_thz, 1e3 * span_thz) * to_linear(TYPICAL_NOISE_FIGURE_DB)
         return cls(position, np.asarray(ase_mw), np.hstack(sensors), np.hstack(wide_holes))
 
 
-def _near(rows_thz: np.ndarray, columns_thz: np.ndarray, width_thz: float) -> np.ndarray:
+def _gaussian_kernel(rows_thz: np.ndarray, columns_thz: np.ndarray, width_thz: float) -> np.ndarray:
     near = np.exp(-((np.subtract.outer(rows_thz, columns_thz) / width_thz) ** 2) / 2)
     return np.where(near > 1e-9, near, 0)
 
 
-class Load(NamedTuple):
+class DriveFeatures(NamedTuple):
     """A drive as the model sees it. Arrays end in the grid's axis, or in an axis of length 1."""
 
     features: dict[str, Any]
@@ -115,7 +117,9 @@ def droop_db(demand_dbm: Any, saturation_dbm: Any) -> Any:
     return KNEE_DB * namespace(excess).logaddexp(excess, 0.0)
 
 
-def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | None = None) -> Load:
+def drive_features(
+    grid: FeatureGrid, reference: Reference, drive: Drive, pump: PumpLaw | None = None
+) -> DriveFeatures:
     """The features of the amplifier's own terms."""
     input_mw = drive.input_mw
     xp = namespace(grid.position)
@@ -195,7 +199,7 @@ def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | No
         features |= {f"pump{name}": at_pump * value for name, value in misses.items()}
     # At constant gain an attenuator helps. In the other modes the inversion makes all of the gain.
     start_db = xp.where(at_gain, gain_db, reference.gain_db)
-    return Load(
+    return DriveFeatures(
         features=features,
         summary=xp.concatenate([moments, gain, tilt, 2 * level, output, at_gain], axis=-1),
         share=share,
@@ -205,7 +209,7 @@ def read_load(grid: Grid, reference: Reference, drive: Drive, pump: PumpLaw | No
 
 
 def monitor_features(
-    frequency_thz: np.ndarray, reference: Reference, input_mw: np.ndarray, load: Load
+    frequency_thz: np.ndarray, reference: Reference, input_mw: np.ndarray, load: DriveFeatures
 ) -> dict[str, np.ndarray]:
     """The features of the instruments' terms, for (records, channels) of input."""
     lit = input_mw > 0

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.models.info import Info
-from edfa_jax.models.physics.features import ASE_BINS, GAIN_STEP_DB, Grid, Reference
+from edfa_jax.models.physics.features import ASE_BINS, GAIN_STEP_DB, FeatureGrid, Reference
 from edfa_jax.models.physics.model import LoopModel, PhysicsModel
 from edfa_jax.models.physics.terms import GAIN, TIER_EDGES, basis
 
@@ -77,7 +77,7 @@ _SAMPLES = 200
 _RIDGE = 1e-3
 
 
-class Freedom(NamedTuple):
+class PriorDirections(NamedTuple):
     """Directions in which coefficients may move, each by about its own length."""
 
     shapes: Float[np.ndarray, "directions size"]
@@ -86,32 +86,38 @@ class Freedom(NamedTuple):
     """The most by which readings may widen that prior."""
 
 
-def freedoms(band_thz: tuple[float, float], *, measured: bool) -> Iterator[Freedom]:
+def prior_directions(band_thz: tuple[float, float], *, measured: bool) -> Iterator[PriorDirections]:
     """How the amplifiers of a make may differ from their model, or from ideal ones."""
     share = _MEASURED_SHARE if measured else 1.0
     for name, scales_db in _MAKE_DB.items():
         growth = UNFLATTENED if name in ("ripple", "gain") else _GROWTH
         for rows in _tiers(name, scales_db):
-            yield Freedom(share * _with_inversion(rows), False, growth)
+            yield PriorDirections(share * _with_inversion(rows), False, growth)
     for name, scales_db in _UNIT_DB.items():
-        yield from (Freedom(share * rows, True, _UNIT_GROWTH) for rows in _tiers(name, scales_db))
+        yield from (
+            PriorDirections(share * rows, True, _UNIT_GROWTH) for rows in _tiers(name, scales_db)
+        )
     frequency_thz = np.linspace(*band_thz, _SAMPLES)
     peak = np.exp(-(((frequency_thz - PEAK_THZ) / PEAK_WIDTH_THZ) ** 2))
     holes = (
-        nearest(name, frequency_thz, a + b * peak, band_thz) for name, (a, b) in _HOLES.items()
+        fit_curves(name, frequency_thz, a + b * peak, band_thz) for name, (a, b) in _HOLES.items()
     )
-    yield Freedom(share * np.sum(list(holes), axis=0)[None], False, _GROWTH)
+    yield PriorDirections(share * np.sum(list(holes), axis=0)[None], False, _GROWTH)
     offset = (frequency_thz - PEAK_THZ) / PEAK_WIDTH_THZ
     for name, scale_db in _NEAR_PEAK_DB.items():
         curves_db = share * scale_db * peak * np.array([1 + 0 * offset, offset, offset**2])
-        yield Freedom(nearest(name, frequency_thz, curves_db, band_thz), False, _GROWTH)
+        yield PriorDirections(fit_curves(name, frequency_thz, curves_db, band_thz), False, _GROWTH)
 
 
 def _with_inversion(coefficients: Coefficients) -> Coefficients:
     """Erbium's spectra shape both the gain and its answer to inversion, so their bumps coincide."""
-    bumps = (GAIN.column >= TIER_EDGES[2]) & (GAIN.column <= GAIN.column[_of("inversion")].max())
+    bumps = (GAIN.column >= TIER_EDGES[2]) & (
+        GAIN.column <= GAIN.column[_in_term("inversion")].max()
+    )
     both = coefficients.copy()
-    both[:, _of("inversion") & bumps] += coefficients[:, _of("ripple") & bumps] / _ERBIUM_GAIN_DB
+    both[:, _in_term("inversion") & bumps] += (
+        coefficients[:, _in_term("ripple") & bumps] / _ERBIUM_GAIN_DB
+    )
     return both
 
 
@@ -119,26 +125,26 @@ def _tiers(name: str, scales_db: Sequence[float]) -> Iterator[Coefficients]:
     tier = np.searchsorted(TIER_EDGES, GAIN.column, side="right") - 1
     for index, scale_db in enumerate(scales_db):
         if scale_db:
-            yield scale_db * np.eye(GAIN.size)[_of(name) & (tier == index)]
+            yield scale_db * np.eye(GAIN.size)[_in_term(name) & (tier == index)]
 
 
-def _of(name: str) -> np.ndarray:
+def _in_term(name: str) -> np.ndarray:
     return GAIN.term == GAIN.names.index(name)
 
 
-def nearest(
+def fit_curves(
     name: str,
     frequency_thz: Float[np.ndarray, " points"],
     curves: Float[np.ndarray, "*batch points"],
     band_thz: tuple[float, float],
 ) -> Coefficients:
     """The coefficients with which one term comes closest to some curves."""
-    functions = basis(Grid.positions(frequency_thz, band_thz)[:-ASE_BINS])[
-        :, GAIN.column[_of(name)]
+    functions = basis(FeatureGrid.positions(frequency_thz, band_thz)[:-ASE_BINS])[
+        :, GAIN.column[_in_term(name)]
     ]
     normal = functions.T @ functions + _RIDGE * np.eye(functions.shape[1])
     coefficients = np.zeros((*curves.shape[:-1], GAIN.size))
-    coefficients[..., _of(name)] = curves @ np.linalg.solve(normal, functions.T).T
+    coefficients[..., _in_term(name)] = curves @ np.linalg.solve(normal, functions.T).T
     return coefficients
 
 
@@ -148,7 +154,7 @@ def ideal_model(info: Info, reference: Reference, ripples: Coefficients) -> Phys
     arrays = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
     arrays["reference"][:], arrays["gain.widening"][:] = reference, 1
     # The loop would otherwise make a constant power's gain by inversion, which tilts it.
-    arrays["gain.make"][_of("gain_at_power")] = GAIN_STEP_DB
+    arrays["gain.make"][_in_term("gain_at_power")] = GAIN_STEP_DB
     arrays["gain.units"][:] = ripples[:, GAIN.own]
     arrays["gain.unit_scale"][:] = (GAIN.unit_db * (GAIN.term < GAIN.amplifier_count))[GAIN.own]
     return PhysicsModel(info, arrays)
@@ -164,7 +170,7 @@ def with_new_units(model: LoopModel, names: Sequence[str], rng: np.random.Genera
     return replace(model, info=info, arrays=arrays)
 
 
-def doubts(model: LoopModel) -> Float[np.ndarray, "draws rows size"]:
+def posterior_directions(model: LoopModel) -> Float[np.ndarray, "draws rows size"]:
     """The model's own posterior, as directions whose weights are standard normal."""
     make, units = model.arrays["gain.make_draws"], model.arrays["gain.unit_draws"]
     stacked = np.zeros((len(make), 1 + len(units), GAIN.size), np.float32)
@@ -172,7 +178,7 @@ def doubts(model: LoopModel) -> Float[np.ndarray, "draws rows size"]:
     return stacked * model.arrays["gain.widening"][0] / np.sqrt(len(make), dtype=np.float32)
 
 
-def moved(
+def updated_model(
     model: LoopModel, change: Stacked, errors: Stacked, known: Mapping[str, np.ndarray]
 ) -> LoopModel:
     """The model after a change, with draws of that change's error in place of its own draws.
@@ -196,7 +202,9 @@ class CurveBasis:
     """Turns coefficients into the curves of `Make.terms` at some frequencies, and back."""
 
     def __init__(self, model: LoopModel, frequency_thz: np.ndarray) -> None:
-        self._functions = basis(Grid.positions(frequency_thz, model.info.band_thz)).astype("f")
+        self._functions = basis(FeatureGrid.positions(frequency_thz, model.info.band_thz)).astype(
+            "f"
+        )
 
     def curves(self, coefficients: Coefficients) -> Float[np.ndarray, "*batch terms points"]:
         return GAIN.curves(coefficients.astype("f"), self._functions, GAIN.amplifier_count)

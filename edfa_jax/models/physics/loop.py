@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from edfa_jax.models.physics.features import ASE_BINS, Grid, Load
-from edfa_jax.models.physics.terms import GAIN, Layout, Place
+from edfa_jax.models.physics.features import ASE_BINS, DriveFeatures, FeatureGrid
+from edfa_jax.models.physics.terms import GAIN, Place, TermLayout
 from edfa_jax.units import NEPER_PER_DB, namespace, to_linear
 
-_STEPS = 2
+_HALLEY_STEPS = 2
 TYPICAL_TILT = 0.45
 """Erbium's gain follows the inversion more steeply at high frequencies: d(f) ≈ exp(0.45 z)."""
 _INVERSION, _ASE_STRENGTH = map(GAIN.names.index, ("inversion", "ase_strength"))
 
 
-class State(NamedTuple):
+class LoopState(NamedTuple):
     """The settled loop. Arrays end in the grid's axis."""
 
     gain_db: Any
@@ -32,7 +32,7 @@ class State(NamedTuple):
     """The load's features, and those that depend on the inversion."""
 
 
-def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: Any) -> Any:
+def add_terms(layout: TermLayout, place: Place, features: dict[str, Any], curves: Any) -> Any:
     """The sum of feature times curve over one place's terms, of those that have a feature."""
     if isinstance(curves, np.ndarray):
         each: Any = np.moveaxis(curves, -2, 0)[..., None, :]
@@ -46,7 +46,9 @@ def add_terms(layout: Layout, place: Place, features: dict[str, Any], curves: An
     return sum(feature * curve for feature, curve in sorted(rows, key=lambda row: row[1].shape[-1]))
 
 
-def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
+def solve_loop(
+    grid: FeatureGrid, load: DriveFeatures, curves: Any, extra_db: Any = 0.0
+) -> LoopState:
     """Solve for the inversion by Halley's method. `extra_db` joins the shape terms."""
     xp = namespace(load.share)
     shape = load.share.shape
@@ -60,7 +62,7 @@ def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
     sensed = share.sum(-1, keepdims=True)
     orders = xp.stack([xp.ones_like(response), response, response**2], -2)
     inversion_db, output = 0.0, share * to_linear(excess_db)
-    for _ in range(_STEPS):
+    for _ in range(_HALLEY_STEPS):
         total, slope, bend = xp.split(_product(output, orders), 3, -1)
         miss = xp.log(total / sensed)
         damping = xp.maximum(1 + miss * (1 - bend / slope * total / slope) / 2, 0.5)
@@ -70,7 +72,9 @@ def settle(grid: Grid, load: Load, curves: Any, extra_db: Any = 0.0) -> State:
     gain_db = open_db + moved_db + add_terms(GAIN, "output", load.features, curves)
     ase_lag = ((share - output) / sensed)[..., -ASE_BINS:].sum(-1, keepdims=True)
     features = load.features | {"inversion": moved_db, "ase_strength": ase_lag / NEPER_PER_DB}
-    return State(gain_db, response, output / (output * response).sum(-1, keepdims=True), features)
+    return LoopState(
+        gain_db, response, output / (output * response).sum(-1, keepdims=True), features
+    )
 
 
 def _product(vectors: Any, rows: Any) -> Any:
@@ -98,13 +102,13 @@ class Sensitivity(NamedTuple):
     """(records, channels)"""
 
     @classmethod
-    def of(cls, layout: Layout, state: State, sensed: np.ndarray) -> "Sensitivity":
+    def of(cls, layout: TermLayout, state: LoopState, sensed: np.ndarray) -> "Sensitivity":
         absent = np.zeros((len(state.gain_db), 1))
         features = [state.features.get(name, absent) for name in layout.names]
         return cls(features, layout.place != "target", sensed, state.response[0], state.pull)
 
     @classmethod
-    def of_gain(cls, state: State) -> "Sensitivity":
+    def of_gain(cls, state: LoopState) -> "Sensitivity":
         at_power = 1 - state.features["offset"]
         sensed = (GAIN.place == "shape") + at_power * (GAIN.place == "monitor")
         return cls.of(GAIN, state, sensed - (GAIN.place == "target"))

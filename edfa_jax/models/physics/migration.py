@@ -6,7 +6,7 @@ The terms that a format lacked are zero and certain, so a model answers as it di
 import numpy as np
 
 from edfa_jax.models.physics.noise_figure import SecondStage
-from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, Layout
+from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TermLayout
 
 _GAIN_ADDED_IN_2 = ("setpoint", "pump")
 _NOISE_FIGURE_ADDED_IN_3 = ("friis", "wave", "other_mode", "starved", "beyond")
@@ -28,7 +28,7 @@ def migrate(version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray
 
 
 def _with_terms(
-    arrays: dict[str, np.ndarray], fit: str, layout: Layout, added: tuple[str, ...]
+    arrays: dict[str, np.ndarray], fit: str, layout: TermLayout, added: tuple[str, ...]
 ) -> dict[str, np.ndarray]:
     """One fit's arrays, with zeros for the added terms."""
     had = np.array([not name.startswith(added) for name in layout.names])[layout.term]

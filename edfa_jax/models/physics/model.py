@@ -19,15 +19,15 @@ from edfa_jax.models.base import Drive, Estimate, GainModel, Info
 from edfa_jax.models.physics import remainder
 from edfa_jax.models.physics.features import (
     ASE_BINS,
-    Grid,
-    Load,
+    DriveFeatures,
+    FeatureGrid,
     Reference,
+    drive_features,
     monitor_features,
-    read_load,
 )
-from edfa_jax.models.physics.loop import Sensitivity, State, add_terms, settle
+from edfa_jax.models.physics.loop import LoopState, Sensitivity, add_terms, solve_loop
 from edfa_jax.models.physics.noise_figure import SecondStage, noise_figure_db
-from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, Layout, basis
+from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TermLayout, basis
 from edfa_jax.models.pump import PumpLaw
 
 DRAWS = 128
@@ -45,21 +45,21 @@ class Curves(NamedTuple):
 class LoopResponse:
     """The amplifier alone, on one channel plan."""
 
-    grid: Grid
+    grid: FeatureGrid
     reference: Any
     """A `Reference` as one array, since each array adds to the time of a call."""
     pump: PumpLaw | None
     second_stage: Any
     """A `SecondStage` as one array, or None in a model with no noise figures."""
 
-    def load(self, terms: Any, drive: Drive) -> Load:
+    def load(self, terms: Any, drive: Drive) -> DriveFeatures:
         """What the control loop starts from."""
         grid = jax.tree.map(jax.numpy.asarray, self.grid)
         with jax.default_matmul_precision("highest"):
-            return read_load(grid, Reference(*self.reference), drive, self.pump)
+            return drive_features(grid, Reference(*self.reference), drive, self.pump)
 
-    def _settle(self, terms: Curves, drive: Drive) -> State:
-        return settle(self.grid, self.load(terms, drive), terms.gain)
+    def _settle(self, terms: Curves, drive: Drive) -> LoopState:
+        return solve_loop(self.grid, self.load(terms, drive), terms.gain)
 
     def gain_db(self, terms: Curves, drive: Drive) -> Any:
         return self._settle(terms, drive).gain_db[..., :-ASE_BINS]
@@ -74,7 +74,7 @@ class PhysicsResponse(LoopResponse):
     network: Any | None
     smooth_basis: Any
 
-    def load(self, terms: Curves, drive: Drive) -> Load:
+    def load(self, terms: Curves, drive: Drive) -> DriveFeatures:
         load = super().load(terms, drive)
         if self.network is None:
             return load
@@ -82,14 +82,14 @@ class PhysicsResponse(LoopResponse):
         return load._replace(start_db=load.start_db + extra_db)
 
 
-class Seen(NamedTuple):
+class RecordFeatures(NamedTuple):
     """The features of some records: they do not depend on what is learned."""
 
-    load: Load
+    load: DriveFeatures
     instruments: dict[str, np.ndarray]
 
 
-class Reader:
+class MeasurementModel:
     """The amplifier as the bench's instruments read it, on the grid of some measurements."""
 
     def __init__(
@@ -100,23 +100,25 @@ class Reader:
         pump: PumpLaw | None = None,
     ) -> None:
         self.frequency_thz, self.reference, self.pump = frequency_thz, reference, pump
-        self.grid = Grid.of(frequency_thz, band_thz)
+        self.grid = FeatureGrid.of(frequency_thz, band_thz)
         self.basis = basis(self.grid.position)
-        self._shape: Callable[[Load], Load] = lambda load: load
+        self._shape: Callable[[DriveFeatures], DriveFeatures] = lambda load: load
 
-    def with_shape(self, shape: Callable[[Load], Load]) -> "Reader":
+    def with_shape(self, shape: Callable[[DriveFeatures], DriveFeatures]) -> "MeasurementModel":
         """The same reader, with each load passed through a function."""
         reader = copy(self)
         reader._shape = shape
         return reader
 
-    def see(self, data: Measurements) -> Seen:
+    def see(self, data: Measurements) -> RecordFeatures:
         drive = Drive.of(data)
-        load = self._shape(read_load(self.grid, self.reference, drive, self.pump))
+        load = self._shape(drive_features(self.grid, self.reference, drive, self.pump))
         instruments = monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
-        return Seen(load, instruments)
+        return RecordFeatures(load, instruments)
 
-    def read(self, seen: Seen, coefficients: np.ndarray, network: Any | None) -> State:
+    def read(
+        self, seen: RecordFeatures, coefficients: np.ndarray, network: Any | None
+    ) -> LoopState:
         """The settled state, with the gain as it would be read."""
         load, curves = seen.load, GAIN.curves(coefficients, self.basis)
         monitor_db = add_terms(GAIN, "monitor", seen.instruments, curves[None])
@@ -125,7 +127,7 @@ class Reader:
         extra_db = (1 - at_gain) * monitor_db
         if network is not None:
             extra_db += remainder.padded_remainder_db(network, load.summary, self.basis)
-        state = settle(self.grid, load, curves, extra_db)
+        state = solve_loop(self.grid, load, curves, extra_db)
         gain_db = state.gain_db + at_gain * monitor_db
         return state._replace(gain_db=gain_db, features=state.features | seen.instruments)
 
@@ -172,17 +174,21 @@ class LoopModel(GainModel):
         """The weights of the remainder, if the model has one."""
         return None
 
-    def loop(self, frequency_thz: np.ndarray) -> tuple[Grid, np.ndarray, PumpLaw | None, Any]:
+    def loop(
+        self, frequency_thz: np.ndarray
+    ) -> tuple[FeatureGrid, np.ndarray, PumpLaw | None, Any]:
         """The fields of a `LoopResponse`."""
         self.check_band(frequency_thz)
-        grid = Grid.of(frequency_thz, self.info.band_thz)
+        grid = FeatureGrid.of(frequency_thz, self.info.band_thz)
         second_stage = self.arrays.get("noise_figure.second_stage")
         fields = grid, self.arrays["reference"], self.info.pump_law, second_stage
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), fields)
 
-    def reader(self, frequency_thz: np.ndarray, unit: str | None) -> Reader:
+    def reader(self, frequency_thz: np.ndarray, unit: str | None) -> MeasurementModel:
         """How the records of one unit are seen."""
-        return Reader(frequency_thz, self.info.band_thz, self.reference, self.info.pump_law)
+        return MeasurementModel(
+            frequency_thz, self.info.band_thz, self.reference, self.info.pump_law
+        )
 
     def rows(self, name: str, units: Sequence[str | None]) -> Any:
         """Units' rows of an array. That of an unmeasured unit is zero."""
@@ -208,7 +214,7 @@ class LoopModel(GainModel):
     ) -> Any:
         rng, mix = sampler.rng, sampler.weights(self, DRAWS)
 
-        def drawn(name: str, layout: Layout) -> np.ndarray:
+        def drawn(name: str, layout: TermLayout) -> np.ndarray:
             errors = self._errors(name, layout, units, mix, rng)
             if layout is NOISE_FIGURE:
                 # No fit can tell whether the offset and slope left in each record are the
@@ -247,7 +253,9 @@ class LoopModel(GainModel):
         figures_db = [self._noise_figure_db(reader, state, unit) for state in states]
         return np.concatenate(figures_db) - data.noise_figure_db
 
-    def _noise_figure_db(self, reader: Reader, state: State, unit: str | None) -> np.ndarray:
+    def _noise_figure_db(
+        self, reader: MeasurementModel, state: LoopState, unit: str | None
+    ) -> np.ndarray:
         best = self._best("noise_figure", NOISE_FIGURE, [unit])[0]
         curves = NOISE_FIGURE.curves(best, reader.basis)
         figure_db = noise_figure_db(self.second_stage.features(state.features), curves)
@@ -257,18 +265,20 @@ class LoopModel(GainModel):
         states = self._states(self.reader(data.frequency_thz, unit), data, unit)
         return np.concatenate([state.gain_db[:, :-ASE_BINS].astype("f") for state in states])
 
-    def _states(self, reader: Reader, data: Measurements, unit: str | None) -> Iterator[State]:
+    def _states(
+        self, reader: MeasurementModel, data: Measurements, unit: str | None
+    ) -> Iterator[LoopState]:
         coefficients = self._best("gain", GAIN, [unit])[0].astype(float)
         for chunk in data.chunks():
             yield reader.read(reader.see(chunk), coefficients, self.network)
 
-    def _best(self, name: str, layout: Layout, units: Sequence[str | None]) -> np.ndarray:
+    def _best(self, name: str, layout: TermLayout, units: Sequence[str | None]) -> np.ndarray:
         return layout.combine(self.arrays[f"{name}.make"], self.rows(f"{name}.units", units))
 
     def _errors(
         self,
         name: str,
-        layout: Layout,
+        layout: TermLayout,
         units: Sequence[str | None],
         mix: np.ndarray,
         rng: np.random.Generator,
@@ -288,7 +298,7 @@ class LoopModel(GainModel):
         return layout.combine(make[:, None], np.stack([own(unit) for unit in units], 1))
 
     def _curves(self, frequency_thz: np.ndarray, coefficients: Any) -> Curves:
-        on_grid = basis(Grid.positions(frequency_thz, self.info.band_thz)).astype(np.float32)
+        on_grid = basis(FeatureGrid.positions(frequency_thz, self.info.band_thz)).astype(np.float32)
         curves = {
             name: layout.curves(coefficients(name, layout), on_grid, layout.amplifier_count)
             for name, layout in _layouts(self.info).items()
@@ -325,5 +335,5 @@ def scatter_db2(channel_db: np.ndarray, record_db: np.ndarray, position: np.ndar
     return channel_db**2 + record_db[0] ** 2 + (record_db[1] * position) ** 2
 
 
-def _layouts(info: Info) -> dict[str, Layout]:
+def _layouts(info: Info) -> dict[str, TermLayout]:
     return {"gain": GAIN} | ({"noise_figure": NOISE_FIGURE} if info.has_noise_figure else {})

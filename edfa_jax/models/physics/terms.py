@@ -26,7 +26,7 @@ Place = Literal["shape", "target", "output", "monitor"]
 """Where a term acts: inside the control loop, on its target, after it, or only on readings."""
 
 
-class Term(NamedTuple):
+class CurveTerm(NamedTuple):
     name: str
     place: Place
     make_db: Sequence[float]
@@ -44,10 +44,10 @@ def basis(position: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones_like(position), 1.2 * position, sines * weight])
 
 
-class Layout:
+class TermLayout:
     """How a list of terms maps onto one vector of coefficients."""
 
-    def __init__(self, *terms: Term) -> None:
+    def __init__(self, *terms: CurveTerm) -> None:
         self.names = tuple(term.name for term in terms)
         self.place = np.array([term.place for term in terms])
         self.level = [len(term.make_db) == 1 for term in terms]
@@ -104,67 +104,67 @@ class Layout:
         return total
 
 
-GAIN = Layout(
+GAIN = TermLayout(
     # The gain spectrum at the reference drive, and the log of its response to inversion.
-    Term("ripple", "shape", [0, 1.5, 0.5, 0.15, 0.04], [0, 0.15, 0.07, 0.04, 0.02]),
-    Term("inversion", "shape", [0, 0.2, 0.06, 0.02], [0, 0.02, 0.01]),
+    CurveTerm("ripple", "shape", [0, 1.5, 0.5, 0.15, 0.04], [0, 0.15, 0.07, 0.04, 0.02]),
+    CurveTerm("inversion", "shape", [0, 0.2, 0.06, 0.02], [0, 0.02, 0.01]),
     # The settings and the total input.
-    Term("gain", "shape", [3, 0.5, 0.15, 0.05], [0, 0.05, 0.03, 0.03]),
-    Term("gain_at_power", "shape", [3]),
-    Term("starved", "shape", [0.3, 0.05]),
-    Term("tilt", "shape", [0, 0.15, 0.05, 0.03], [0, 0.03, 0.03, 0.03]),
-    Term("input", "shape", [0, 0.05, 0.03, 0.01], [0, 0.02, 0.01]),
-    Term("output", "shape", [0, 0.05, 0.03], [0, 0.01]),
-    Term("gain_squared", "shape", [0, 0.05, 0.03, 0.01]),
+    CurveTerm("gain", "shape", [3, 0.5, 0.15, 0.05], [0, 0.05, 0.03, 0.03]),
+    CurveTerm("gain_at_power", "shape", [3]),
+    CurveTerm("starved", "shape", [0.3, 0.05]),
+    CurveTerm("tilt", "shape", [0, 0.15, 0.05, 0.03], [0, 0.03, 0.03, 0.03]),
+    CurveTerm("input", "shape", [0, 0.05, 0.03, 0.01], [0, 0.02, 0.01]),
+    CurveTerm("output", "shape", [0, 0.05, 0.03], [0, 0.01]),
+    CurveTerm("gain_squared", "shape", [0, 0.05, 0.03, 0.01]),
     # Spectral hole burning at three widths, and the broad shape of the load. Flat spectra show
     # none of it, so these scales are then all the doubt: they span both measured makes.
-    Term("hole_0", "shape", [0.03, 0.05, 0.05], [0.005]),
-    Term("hole_1", "shape", [0.25, 0.2, 0.03], [0.01]),
-    Term("hole_2", "shape", [0.05, 0.05, 0.03], [0.01]),
-    Term("weak_hole", "shape", [0.1, 0.05, 0.05], [0.01]),
-    *(Term(f"moment_{order}", "shape", [0, 0.03, 0.02]) for order in range(4)),
+    CurveTerm("hole_0", "shape", [0.03, 0.05, 0.05], [0.005]),
+    CurveTerm("hole_1", "shape", [0.25, 0.2, 0.03], [0.01]),
+    CurveTerm("hole_2", "shape", [0.05, 0.05, 0.03], [0.01]),
+    CurveTerm("weak_hole", "shape", [0.1, 0.05, 0.05], [0.01]),
+    *(CurveTerm(f"moment_{order}", "shape", [0, 0.03, 0.02]) for order in range(4)),
     # Zero on every training record, so it keeps its prior: the doubt beyond the measured range.
-    Term("beyond", "shape", [0, 0.03, 0.02]),
+    CurveTerm("beyond", "shape", [0, 0.03, 0.02]),
     # What a constant-gain loop really holds: tap response, ASE compensation and the pump's limit.
-    Term("tap", "target", [0.3, 0.1, 0.05, 0.03], [0.2, 0.05, 0.03]),
-    Term("tap_gain", "target", [0.1], [0.1]),
-    Term("tap_tilt", "target", [0.05, 0.05], [0.05]),
-    Term("tap_input", "target", [0.05], [0.03]),
-    Term("tap_beyond", "target", [0.03]),
-    Term("ase", "target", [1, 0.3, 0.1], [1, 0.1]),
-    Term("ase_only", "target", [0.3], [0.3]),
-    Term("ase_gain", "target", [0.3], [0.3]),
-    Term("ase_tilt", "target", [0.3], [0.3]),
-    Term("ase_strength", "target", [0.4]),
-    Term("saturated", "target", [0.2], [0.2]),
-    Term("knee", "target", [0.3]),
-    Term("droop", "target", [0.1], [0.02]),
+    CurveTerm("tap", "target", [0.3, 0.1, 0.05, 0.03], [0.2, 0.05, 0.03]),
+    CurveTerm("tap_gain", "target", [0.1], [0.1]),
+    CurveTerm("tap_tilt", "target", [0.05, 0.05], [0.05]),
+    CurveTerm("tap_input", "target", [0.05], [0.03]),
+    CurveTerm("tap_beyond", "target", [0.03]),
+    CurveTerm("ase", "target", [1, 0.3, 0.1], [1, 0.1]),
+    CurveTerm("ase_only", "target", [0.3], [0.3]),
+    CurveTerm("ase_gain", "target", [0.3], [0.3]),
+    CurveTerm("ase_tilt", "target", [0.3], [0.3]),
+    CurveTerm("ase_strength", "target", [0.4]),
+    CurveTerm("saturated", "target", [0.2], [0.2]),
+    CurveTerm("knee", "target", [0.3]),
+    CurveTerm("droop", "target", [0.1], [0.02]),
     # At constant power: how far the channels' sum lies from the setpoint, which may count ASE.
-    Term("setpoint", "target", [1], [0.2]),
-    Term("setpoint_ase", "target", [0.3]),
+    CurveTerm("setpoint", "target", [1], [0.2]),
+    CurveTerm("setpoint_ase", "target", [0.3]),
     # At constant pump: what the balance of power misses.
-    Term("pump", "target", [0.2, 0.05], [0.4]),
-    Term("pump_gain", "target", [0.1], [0.1]),
-    Term("pump_input", "target", [0.2], [0.1]),
-    Term("pump_gain_input", "target", [0.1]),
-    Term("pump_gain_squared", "target", [0.05]),
-    Term("pump_beyond", "target", [0.16]),
+    CurveTerm("pump", "target", [0.2, 0.05], [0.4]),
+    CurveTerm("pump_gain", "target", [0.1], [0.1]),
+    CurveTerm("pump_input", "target", [0.2], [0.1]),
+    CurveTerm("pump_gain_input", "target", [0.1]),
+    CurveTerm("pump_gain_squared", "target", [0.05]),
+    CurveTerm("pump_beyond", "target", [0.16]),
     # Loss that the loop cannot see, such as a connector's.
-    Term("offset", "output", [0.2], [0.15]),
+    CurveTerm("offset", "output", [0.2], [0.15]),
     # The instruments: calibration per channel, floors, linearity, crosstalk and reading noise.
-    Term("calibration", "monitor", [0, 0, 0, 0, 0, 0.02], [0, 0, 0, 0, 0, 0.02]),
-    Term("floor", "monitor", [2, 0.5, 0.2], [1, 0.2]),
-    Term("floor_gain", "monitor", [0.5], [0.5]),
-    Term("floor_tilt", "monitor", [0.5], [0.5]),
-    Term("soft_floor", "monitor", [0.03, 0.02, 0.02, 0.02, 0.03, 0.05], [0.02]),
-    Term("level", "monitor", [0.01, 0.007], [0.007]),
-    *(Term(f"meter_{order}", "monitor", [0.003, 0.005]) for order in range(6)),
-    Term("dark_below", "monitor", [0.03, 0.02], [0.02]),
-    Term("dark_above", "monitor", [0.03, 0.02], [0.02]),
-    Term("step_below", "monitor", [0.1, 0.05, 0.03], [0.03]),
-    Term("step_above", "monitor", [0.1, 0.05, 0.03], [0.03]),
-    Term("jitter", "monitor", [0.1, 0.05], [0.03]),
-    Term("flat_jitter", "monitor", [0.1], [0.03]),
+    CurveTerm("calibration", "monitor", [0, 0, 0, 0, 0, 0.02], [0, 0, 0, 0, 0, 0.02]),
+    CurveTerm("floor", "monitor", [2, 0.5, 0.2], [1, 0.2]),
+    CurveTerm("floor_gain", "monitor", [0.5], [0.5]),
+    CurveTerm("floor_tilt", "monitor", [0.5], [0.5]),
+    CurveTerm("soft_floor", "monitor", [0.03, 0.02, 0.02, 0.02, 0.03, 0.05], [0.02]),
+    CurveTerm("level", "monitor", [0.01, 0.007], [0.007]),
+    *(CurveTerm(f"meter_{order}", "monitor", [0.003, 0.005]) for order in range(6)),
+    CurveTerm("dark_below", "monitor", [0.03, 0.02], [0.02]),
+    CurveTerm("dark_above", "monitor", [0.03, 0.02], [0.02]),
+    CurveTerm("step_below", "monitor", [0.1, 0.05, 0.03], [0.03]),
+    CurveTerm("step_above", "monitor", [0.1, 0.05, 0.03], [0.03]),
+    CurveTerm("jitter", "monitor", [0.1, 0.05], [0.03]),
+    CurveTerm("flat_jitter", "monitor", [0.1], [0.03]),
 )
 
 _WAVE_PERIODS_DB = (
@@ -187,35 +187,35 @@ WAVES = {
 }
 """By term: radians per dB of gain and per dB of output, and the phase."""
 
-NOISE_FIGURE = Layout(
-    Term("ripple", "shape", [3, 1, 0.3, 0.1, 0.03], [0.2, 0.1, 0.03, 0.02]),
-    Term("inversion", "shape", [0.2, 0.1, 0.03, 0.01], [0.01, 0.01]),
-    Term("gain", "shape", [1, 0.3, 0.1, 0.03], [0.05, 0.02]),
-    Term("gain_squared", "shape", [0.3, 0.1, 0.03], [0.02]),
-    Term("tilt", "shape", [0.1, 0.1, 0.03], [0.02]),
-    Term("input", "shape", [0.3, 0.1, 0.03], [0.05]),
-    Term("output", "shape", [0.3, 0.1, 0.03], [0.05]),
-    Term("hole_1", "shape", [0.05, 0.05]),
-    *(Term(f"moment_{order}", "shape", [0.05, 0.03]) for order in range(2)),
+NOISE_FIGURE = TermLayout(
+    CurveTerm("ripple", "shape", [3, 1, 0.3, 0.1, 0.03], [0.2, 0.1, 0.03, 0.02]),
+    CurveTerm("inversion", "shape", [0.2, 0.1, 0.03, 0.01], [0.01, 0.01]),
+    CurveTerm("gain", "shape", [1, 0.3, 0.1, 0.03], [0.05, 0.02]),
+    CurveTerm("gain_squared", "shape", [0.3, 0.1, 0.03], [0.02]),
+    CurveTerm("tilt", "shape", [0.1, 0.1, 0.03], [0.02]),
+    CurveTerm("input", "shape", [0.3, 0.1, 0.03], [0.05]),
+    CurveTerm("output", "shape", [0.3, 0.1, 0.03], [0.05]),
+    CurveTerm("hole_1", "shape", [0.05, 0.05]),
+    *(CurveTerm(f"moment_{order}", "shape", [0.05, 0.03]) for order in range(2)),
     # The second stage's part in Friis's formula, and how that may differ from the fitted one.
-    Term("friis", "shape", [1, 0.3, 0.1, 0.03], [0.05, 0.03, 0.02]),
-    Term("friis_share", "shape", [1, 0.5, 0.2, 0.05], [0.2, 0.05]),
-    Term("friis_gain", "shape", [1, 0.3, 0.1], [0.1]),
-    Term("friis_input", "shape", [1, 0.5, 0.2, 0.05], [0.1]),
-    Term("friis_tilt", "shape", [0.3, 0.1, 0.03]),
-    Term("friis_knee", "shape", [1, 0.5, 0.1]),
-    Term("friis_mode", "shape", [1, 0.5, 0.2]),
-    Term("friis_bend", "shape", [0.1, 0.1, 0.05]),
-    Term("friis_inversion", "shape", [0.3, 0.1]),
-    *(Term(f"friis_{hole}", "shape", [0.2, 0.1, 0.05]) for hole in ("hole_1", "weak_hole")),
-    *(Term(f"friis_moment_{order}", "shape", [0.5, 0.1]) for order in range(2)),
-    *(Term(f"friis_moment_{order}", "shape", [0.1]) for order in range(2, 8)),
-    Term("other_mode", "shape", [0.5, 0.2, 0.1], [0.05]),
-    Term("starved", "shape", [0.2, 0.1]),
-    *(Term(name, "shape", [0.04, 0.01]) for name in WAVES),
+    CurveTerm("friis", "shape", [1, 0.3, 0.1, 0.03], [0.05, 0.03, 0.02]),
+    CurveTerm("friis_share", "shape", [1, 0.5, 0.2, 0.05], [0.2, 0.05]),
+    CurveTerm("friis_gain", "shape", [1, 0.3, 0.1], [0.1]),
+    CurveTerm("friis_input", "shape", [1, 0.5, 0.2, 0.05], [0.1]),
+    CurveTerm("friis_tilt", "shape", [0.3, 0.1, 0.03]),
+    CurveTerm("friis_knee", "shape", [1, 0.5, 0.1]),
+    CurveTerm("friis_mode", "shape", [1, 0.5, 0.2]),
+    CurveTerm("friis_bend", "shape", [0.1, 0.1, 0.05]),
+    CurveTerm("friis_inversion", "shape", [0.3, 0.1]),
+    *(CurveTerm(f"friis_{hole}", "shape", [0.2, 0.1, 0.05]) for hole in ("hole_1", "weak_hole")),
+    *(CurveTerm(f"friis_moment_{order}", "shape", [0.5, 0.1]) for order in range(2)),
+    *(CurveTerm(f"friis_moment_{order}", "shape", [0.1]) for order in range(2, 8)),
+    CurveTerm("other_mode", "shape", [0.5, 0.2, 0.1], [0.05]),
+    CurveTerm("starved", "shape", [0.2, 0.1]),
+    *(CurveTerm(name, "shape", [0.04, 0.01]) for name in WAVES),
     # Zero on every training record, so they keep their priors: the doubt beyond what was measured.
-    Term("beyond", "shape", [0.06, 0.03]),
-    Term("friis_beyond", "shape", [0.3, 0.1]),
+    CurveTerm("beyond", "shape", [0.06, 0.03]),
+    CurveTerm("friis_beyond", "shape", [0.3, 0.1]),
 )
 """The noise figure's departure from `TYPICAL_NOISE_FIGURE_DB`. `noise_figure` has its features."""
 

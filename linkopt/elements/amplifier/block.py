@@ -187,7 +187,7 @@ class AmplifierBlock(Block):
         drive = drive._replace(input_mw=drive.input_mw[start:stop], lit=drive.lit[start:stop])
         response = jax.tree.map(lambda leaf: leaf[self.make if len(leaf) > 1 else 0], self.shared)
         gain_db = jnp.pad(response.gain_db(self.terms, drive), padding)
-        readings = {} if self.structured else {"strangeness": response.strangeness(drive)}
+        readings = {} if self.structured else {"strangeness": response.shape_distance(drive)}
         if self.learned_noise is None:
             return gain_db, self.noise_mw, readings
         figure_db = jnp.pad(response.noise_figure_db(self.terms, drive), padding)

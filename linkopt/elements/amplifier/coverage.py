@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from edfa_jax.errors import InputError
-from edfa_jax.models.base import STRANGE, Make
-from edfa_jax.models.info import SETTING_MODES, UNIT_SLACK_DB, UNIT_SLACK_THZ, past
+from edfa_jax.models.base import MAX_SHAPE_DISTANCE, Make
+from edfa_jax.models.info import SETTING_MODES, UNIT_SLACK_DB, UNIT_SLACK_THZ, distance_outside
 from linkopt.elements.amplifier.ranges import measured_ranges
 from linkopt.elements.offers import Limit, Remark, TableRow
 
@@ -29,7 +29,7 @@ def shape_limits(make: Make, label: str) -> Iterator[Limit]:
     """A model with no structure to lean on is held to the input shapes that it was trained on."""
     if make.structured:
         return
-    if not make.knows_its_shapes:
+    if not make.has_trained_shapes:
         raise InputError(
             f"{label}: its `{make.info.architecture}` model does not record the input shapes that "
             f"it was trained on, and is wrong on others. Train it again, or {_BETTER}."
@@ -56,9 +56,9 @@ def review_model(
         )
     if "tilt" in make.blind_to and (tilt_is_free or info.tilt_matters(readings["tilt_db"])):
         yield Remark(f"use {name}, which cannot tell tilts apart: `tilt_db` has no effect.", True)
-    if not make.structured and not make.knows_its_shapes:
+    if not make.structured and not make.has_trained_shapes:
         yield Remark(f"use {name}, which is wrong on input shapes that it never saw.", True)
-    elif not make.structured and readings["strangeness"] > STRANGE:
+    elif not make.structured and readings["strangeness"] > MAX_SHAPE_DISTANCE:
         text = f"have an input unlike any that {name} was trained on, so their gain falls back"
         yield Remark(f"{text} toward a fixed ripple.", gathered=True)
 
@@ -80,7 +80,7 @@ def review_unit(
             if abs(measured.excess_db(value)) - abs(fleet.excess_db(value)) > UNIT_SLACK_DB:
                 words.append(measured.words)
                 yield TableRow("leaning", measured.fields(value))
-    if past(channel_thz, own.band_thz).max() > UNIT_SLACK_THZ:
+    if distance_outside(channel_thz, own.band_thz).max() > UNIT_SLACK_THZ:
         words.append("channels")
     if words:
         yield Remark(

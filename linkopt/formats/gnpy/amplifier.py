@@ -10,7 +10,7 @@ import numpy as np
 from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.files.output import PathLike, replacing, to_json, write_file
 from edfa_jax.models.base import Drive, Make, Ranges
-from edfa_jax.models.info import Mode
+from edfa_jax.models.info import ControlMode
 from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.elements.amplifier.element import DEFAULT_NOISE_FIGURE_DB
 
@@ -88,7 +88,9 @@ class _Probe:
             model.check_unit(unit)
         # A unit at constant pump is at the constant power that the pump gives it.
         self.constant_power = "gain" not in info.ranges
-        self.ranges = next(info.ranges[mode] for mode in get_args(Mode) if mode in info.ranges)
+        self.ranges = next(
+            info.ranges[mode] for mode in get_args(ControlMode) if mode in info.ranges
+        )
         self.gain_db, self.input_dbm = _operating_point(self.ranges, gain_db, input_dbm)
         self.lowest_db = min(self.ranges.gain_db[0], self.gain_db)
         self.highest_db = max(self.ranges.gain_db[1], self.gain_db)

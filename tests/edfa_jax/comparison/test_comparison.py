@@ -10,7 +10,7 @@ from flax import struct
 import edfa_jax
 from edfa_jax import InputError, Measurements, plots
 from edfa_jax.comparison.design import jobs, lay_out
-from edfa_jax.comparison.statistics import Mean, mean_interval, ratio_interval
+from edfa_jax.comparison.statistics import RecordMean, mean_interval, ratio_interval
 from edfa_jax.data.scores import fit_ripple_db
 from edfa_jax.errors import InputWarning
 from edfa_jax.models import registry
@@ -49,7 +49,7 @@ class RippleModel(GainModel):
 
 
 class Ripple(Architecture):
-    def fit(self, data, info, seed, progress):
+    def fit(self, data, info, seed, task):
         return RippleModel(info, {u: fit_ripple_db(data[r]) for u, r in data.by_unit().items()})
 
     def adapt(self, model, data, info, seed):
@@ -113,7 +113,7 @@ def test_intervals_hold_the_truth_though_readings_of_a_loading_go_together():
     held = np.zeros(2)
     for _ in range(200):
         a, b = (
-            Mean(random.gamma(2, 0.5, 40)[loading] * random.gamma(2, 0.5, 400), np.ones(400))
+            RecordMean(random.gamma(2, 0.5, 40)[loading] * random.gamma(2, 0.5, 400), np.ones(400))
             for _ in range(2)
         )
         clusters = (loading, loading % 4)

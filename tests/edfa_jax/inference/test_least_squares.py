@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
-from edfa_jax.inference import evidence
 from edfa_jax.inference.noise import Noise, Residuals
-from edfa_jax.inference.posterior import Equations, Posterior
+from edfa_jax.inference.posterior import Equations, GaussianPosterior, revised_scales
 from edfa_jax.inference.prior import Prior, Scales
-from edfa_jax.inference.solver import Solver
+from edfa_jax.inference.solver import GaussNewton
 
 POSITION = np.linspace(-1, 1, 30)
 
@@ -22,7 +21,7 @@ def test_eliminating_members_gives_the_dense_posterior_and_its_evidence(members)
     designs, readings = rng.normal(size=(members, 6, 4)), rng.normal(size=(members, 6))
     normals = [a.T @ np.column_stack([a, y]) for a, y in zip(designs, readings, strict=True)]
     doubled = Equations.of(prior, [2 * normal for normal in normals])
-    posterior = Posterior(prior, doubled.without(prior, normals), prior.default)
+    posterior = GaussianPosterior(prior, doubled.without(prior, normals), prior.default)
 
     dense = np.hstack([np.vstack(designs), block_diag(*designs[:, :, own])])
     scale = np.append(prior.default.shared, np.tile(prior.default.departure, members))
@@ -36,7 +35,7 @@ def test_eliminating_members_gives_the_dense_posterior_and_its_evidence(members)
         return Scales(values[:4], values[4:].reshape(members, 2).sum(0))
 
     known = 1 - covariance.diagonal() / scale**2
-    scales, determined = evidence.revised(prior, posterior.equations, prior.default)
+    scales, determined = revised_scales(prior, posterior.equations, prior.default)
     expected = prior.revised(prior.default, summed(mean**2), summed(known))
     np.testing.assert_allclose(np.append(*scales), np.append(*expected), rtol=1e-5)
     assert determined == pytest.approx(known.sum(), rel=1e-5)
@@ -66,8 +65,8 @@ def test_the_noise_and_the_scales_are_found_despite_outliers():
     readings = np.sinh(design @ truth) + rng.normal(0, 0.05, (40, 30)) + rng.normal(0, 0.2, (40, 1))
     readings[::8, 3] += 1
     problem = Curved(Prior.plain(np.arange(40) // 20, np.full(40, 0.3)))
-    fit = Solver(problem, [(design, readings)]).solve(Noise(np.ones(30), np.ones(2)))
-    assert fit.settled and np.abs(fit.best.shared - truth).max() < 0.02
+    fit = GaussNewton(problem, [(design, readings)]).solve(Noise(np.ones(30), np.ones(2)))
+    assert fit.converged and np.abs(fit.best.shared - truth).max() < 0.02
     assert np.median(fit.noise.channel_db) == pytest.approx(0.05, rel=0.25)
     assert fit.noise.record_db[0] == pytest.approx(0.2, rel=0.25)
     needed, idle = fit.posterior.scales.shared[[0, -1]]

@@ -8,7 +8,7 @@ import pytest
 
 import edfa_jax
 from edfa_jax.errors import InputError, InputWarning
-from edfa_jax.models.base import STRANGE, Drive
+from edfa_jax.models.base import MAX_SHAPE_DISTANCE, Drive
 from edfa_jax.models.paper.fitting import split
 from edfa_jax.models.paper.model import PaperNetwork
 from tests.edfa_jax import toy
@@ -59,7 +59,7 @@ def test_it_refuses_channels_off_its_grid(paper):
 def test_a_strange_input_is_named_and_its_intervals_cover_the_error(paper):
     data = toy.measure(40, 1)
     data = data[data.lit.all(1)]
-    assert not paper.strangeness(data).max() > STRANGE
+    assert not paper.shape_distance(data).max() > MAX_SHAPE_DISTANCE
     comb_db = 4 * (-1.0) ** np.arange(len(data.frequency_thz))
     combed = replace(data, input_dbm=data.input_dbm + comb_db - 1.6)
     with pytest.warns(InputWarning, match="input shape or lit channels unlike"):

@@ -11,8 +11,8 @@ from edfa_jax.errors import InputError, InputWarning
 from edfa_jax.inference.noise import Noise
 from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive
-from edfa_jax.models.physics.fitting.problems import GainProblem, Records
-from edfa_jax.models.physics.model import Reader
+from edfa_jax.models.physics.fitting.problems import GainProblem, UnitRecords
+from edfa_jax.models.physics.model import MeasurementModel
 from edfa_jax.models.physics.terms import GAIN
 from edfa_jax.units import to_linear, total_dbm
 from tests.edfa_jax import toy
@@ -132,7 +132,7 @@ def test_the_remainder_speaks_only_where_the_terms_fall_short(monkeypatch):
 
 
 def test_records_beyond_the_sample_are_used(monkeypatch):
-    monkeypatch.setattr("edfa_jax.models.physics.fitting.stages.SAMPLE_RECORDS", 50)
+    monkeypatch.setattr("edfa_jax.models.physics.fitting.run.SAMPLE_RECORDS", 50)
     data, truth = toy.measure(800, noise_db=0.1), toy.measure(50, 1, noise_db=0)
     errors_db = [
         edfa_jax.evaluate(edfa_jax.train(part), truth).mae_db for part in (data, data[:50])
@@ -171,8 +171,8 @@ def test_draws_share_the_error_of_the_make_and_repeat_for_one_unit(fleet):
 def test_the_normal_equations_match_finite_differences(fleet):
     data = toy.measure(6, 4, power_share=0.5)
     data = replace(data, input_dbm=data.input_dbm - 15 * ~data.constant_power[:, None])
-    reader = Reader(data.frequency_thz, fleet.info.band_thz, fleet.reference)
-    problem, records = GainProblem(reader, None), Records(reader, data, keep=True)
+    reader = MeasurementModel(data.frequency_thz, fleet.info.band_thz, fleet.reference)
+    problem, records = GainProblem(reader, None), UnitRecords(reader, data, keep=True)
     (chunk,) = records
     random = np.random.default_rng(0)
     about = 0.3 * GAIN.make_db * random.standard_normal(GAIN.size)

@@ -8,7 +8,7 @@ import pytest
 import edfa_jax
 from edfa_jax import Drive, InputError
 from edfa_jax.models.physics.loop import Sensitivity
-from edfa_jax.models.physics.model import Reader
+from edfa_jax.models.physics.model import MeasurementModel
 from edfa_jax.models.physics.terms import GAIN
 from tests.edfa_jax import toy
 
@@ -82,7 +82,7 @@ def test_wrong_weights_are_refused(fleet, tmp_path):
 
 def test_the_jacobian_of_gauss_newton_is_that_of_jacfwd(fleet):
     data = toy.measure(4, 4, power_share=0.5)
-    reader = Reader(data.frequency_thz, fleet.info.band_thz, fleet.reference)
+    reader = MeasurementModel(data.frequency_thz, fleet.info.band_thz, fleet.reference)
     about = 0.3 * GAIN.make_db * np.random.default_rng(0).standard_normal(GAIN.size)
     state = reader.read(reader.see(data), about, None)
     ours = Sensitivity.of_gain(state).shifts_db(GAIN.curves(np.eye(GAIN.size), reader.basis))

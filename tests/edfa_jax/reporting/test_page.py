@@ -5,17 +5,18 @@ import re
 from matplotlib.figure import Figure
 
 from edfa_jax.reporting import page
+from edfa_jax.reporting.drawing import literal, to_png
 
 HOSTILE = '<script>"$\\oops$'
 
 
 def test_users_text_stays_text_and_the_page_needs_no_other_file():
     figure = Figure(figsize=(2, 1))
-    figure.suptitle(page.literal(HOSTILE))
+    figure.suptitle(literal(HOSTILE))
     blocks = [
         HOSTILE,
-        page.Table([HOSTILE], [[HOSTILE]]),
-        page.Picture(page.to_png(figure), HOSTILE),
+        page.PageTable([HOSTILE], [[HOSTILE]]),
+        page.Picture(to_png(figure), HOSTILE),
     ]
     html = page.render(
         HOSTILE,

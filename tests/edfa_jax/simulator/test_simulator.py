@@ -29,7 +29,7 @@ def test_the_fiber_agrees_with_a_boundary_value_solver(input_mw, pump_mw):
     channel_thz, length_m = giles.ASE_THZ[1:17:3], 10.0
     beams = giles.Beams.on(channel_thz, hole_burning=0)
     ones = np.ones_like(beams.frequency_thz)
-    control = giles.Control(1e4, ones, pump_mw)
+    control = giles.PumpControl(1e4, ones, pump_mw)
     ours = jax.jit(giles.solve)(beams, length_m, 0 * ones, np.full(6, input_mw), control)
 
     # Giles's equations as printed, in mW: pump, channels, forward ASE, backward ASE.
@@ -112,7 +112,7 @@ def test_ase_that_enters_a_coil_loads_it_like_channels():
     beams = giles.Beams.on(giles.ASE_THZ, hole_burning=0)
     ones, power_mw = np.ones_like(beams.frequency_thz), np.full(len(giles.ASE_THZ), 0.02)
     solve = partial(
-        jax.jit(giles.solve), beams, 8.0, 0 * ones, control=giles.Control(1e4, ones, 80)
+        jax.jit(giles.solve), beams, 8.0, 0 * ones, control=giles.PumpControl(1e4, ones, 80)
     )
     as_channels, as_ase = solve(power_mw), solve(power_mw / 2, input_ase_mw=power_mw / 2)
     np.testing.assert_allclose(as_ase.log_gain, as_channels.log_gain, atol=0.002)

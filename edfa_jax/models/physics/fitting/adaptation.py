@@ -7,20 +7,20 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.inference.noise import Noise
-from edfa_jax.inference.posterior import Member
-from edfa_jax.inference.solver import Fit, Solver
+from edfa_jax.inference.posterior import MemberPosterior
+from edfa_jax.inference.solver import Fit, GaussNewton
 from edfa_jax.models.base import Info
 from edfa_jax.models.physics.features import ASE_BINS
 from edfa_jax.models.physics.fitting.problems import (
-    Departure,
     GainProblem,
     NoiseFigureProblem,
-    Problem,
-    Records,
+    TermsProblem,
+    UnitChangeProblem,
+    UnitRecords,
 )
 from edfa_jax.models.physics.fitting.reference import reference
 from edfa_jax.models.physics.fitting.second_stage import fit_second_stage
-from edfa_jax.models.physics.model import LoopModel, Reader
+from edfa_jax.models.physics.model import LoopModel, MeasurementModel
 from edfa_jax.models.physics.terms import GAIN
 
 Model = TypeVar("Model", bound=LoopModel)
@@ -49,7 +49,7 @@ def adapt_loop(model: Model, data: Measurements, info: Info, seed: int) -> Model
             arrays[f"{name}.units"][index] += fit.best.shared
             best = layout.combine(departure.held, fit.best.shared)
             normal = departure.problem.normal(records, best, fit.noise)[layout.own]
-            member = Member(layout.own, normal, fit.posterior.scales.shared)
+            member = MemberPosterior(layout.own, normal, fit.posterior.scales.shared)
             make_errors = arrays[f"{name}.make_draws"].astype(float)
             arrays[f"{name}.unit_draws"][index] = member.errors(make_errors, rng)
     return replace(model, info=info, arrays=arrays)
@@ -67,8 +67,10 @@ def same_make_log_odds(model: LoopModel, data: Measurements, alone: Info) -> flo
         The natural logarithm of the posterior odds. It is positive where the make fits.
     """
     departures = _fit_departures(model, data, keep=True)
-    reader = Reader(data.frequency_thz, model.info.band_thz, reference(data, alone), alone.pump_law)
-    records = Records(reader, data, keep=True)
+    reader = MeasurementModel(
+        data.frequency_thz, model.info.band_thz, reference(data, alone), alone.pump_law
+    )
+    records = UnitRecords(reader, data, keep=True)
     generic = [_anneal(model, "gain", GainProblem(reader, None), records)]
     log_odds = np.log(SAME_MAKE_ODDS) + _log_evidence(*departures["gain"])
     if model.info.has_noise_figure and alone.has_noise_figure:
@@ -81,11 +83,11 @@ def same_make_log_odds(model: LoopModel, data: Measurements, alone: Info) -> flo
 
 def _fit_departures(
     model: LoopModel, data: Measurements, keep: bool
-) -> dict[str, tuple[Solver[Departure], Fit]]:
+) -> dict[str, tuple[GaussNewton[UnitChangeProblem], Fit]]:
     """One unit's change of gain and, where there is something to learn, of noise figure."""
     unit = data.unit[0] if data.unit[0] in model.info.units else None
     reader = model.reader(data.frequency_thz, unit)
-    records = Records(reader, data, keep)
+    records = UnitRecords(reader, data, keep)
     gain = _departure(model, "gain", GainProblem(reader, model.network), unit)
     fits = {"gain": _anneal(model, "gain", gain, records)}
     if model.info.has_noise_figure and (data.noise_figure_db is not None or unit is None):
@@ -96,7 +98,9 @@ def _fit_departures(
     return fits
 
 
-def _departure(model: LoopModel, name: str, problem: Problem, unit: str | None) -> Departure:
+def _departure(
+    model: LoopModel, name: str, problem: TermsProblem, unit: str | None
+) -> UnitChangeProblem:
     """The problem in a unit's own coefficients, with the prior of a new unit or of an aged one."""
     layout, arrays = problem.layout, model.arrays
     scale = np.maximum(arrays[f"{name}.unit_scale"], LEAST_SHARE * layout.unit_db[layout.own])
@@ -105,21 +109,23 @@ def _departure(model: LoopModel, name: str, problem: Problem, unit: str | None) 
         doubt = arrays[f"{name}.unit_draws"][model.unit_index(unit)].astype(float).std(0)
         scale = np.where(ages, scale, np.hypot(AGING_SHARE * scale, doubt))
     start = model.rows(f"{name}.units", [unit])[0].astype(float)
-    return Departure(problem, layout.combine(arrays[f"{name}.make"], start), scale)
+    return UnitChangeProblem(problem, layout.combine(arrays[f"{name}.make"], start), scale)
 
 
-def _anneal(model: LoopModel, name: str, problem: Any, records: Records) -> tuple[Solver, Fit]:
+def _anneal(
+    model: LoopModel, name: str, problem: Any, records: UnitRecords
+) -> tuple[GaussNewton, Fit]:
     """Fit records under the noise that the model's own readings had."""
     channel_db = np.interp(
         records.data.frequency_thz, model.info.frequency_thz, model.arrays[f"{name}.channel_db"]
     )
     record_db = model.arrays[f"{name}.record_db"].astype(float)
     noise = Noise(np.pad(channel_db, (0, ASE_BINS), "edge"), record_db)
-    solver = Solver(problem, [records])
-    return solver, solver.anneal([noise.louder(times) for times in _NOISE_SCHEDULE])
+    solver = GaussNewton(problem, [records])
+    return solver, solver.anneal([noise.scaled(times) for times in _NOISE_SCHEDULE])
 
 
-def _log_evidence(solver: Solver, fit: Fit) -> float:
+def _log_evidence(solver: GaussNewton, fit: Fit) -> float:
     """A fit's evidence, less the log-normal cost of each prior scale that had to grow."""
     prior = solver.problem.prior
     groups = np.unique(prior.group, return_index=True)[1]

@@ -8,21 +8,23 @@ import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.inference.noise import Weights
-from edfa_jax.inference.posterior import Normal
+from edfa_jax.inference.posterior import NormalEquations
 from edfa_jax.models.physics.loop import Sensitivity
-from edfa_jax.models.physics.terms import Layout
+from edfa_jax.models.physics.terms import TermLayout
 
 
 def normal_equations(
-    layout: Layout,
+    layout: TermLayout,
     on_grid: Float[np.ndarray, "channels functions"],
     coefficients: Float[np.ndarray, " size"],
     sensitivity: Sensitivity,
     weights: Weights,
-) -> Normal:
+) -> NormalEquations:
     """Linearize about `coefficients`, with each record's offset and slope integrated out."""
     precision, response = weights.precision, sensitivity.response
-    spectra = np.stack([sensitivity.pull, precision * response, weights.pushes, *weights.shared])
+    spectra = np.stack(
+        [sensitivity.pull, precision * response, weights.weighted_residuals, *weights.shared]
+    )
     projected = _onto_coefficients(layout, on_grid, sensitivity, spectra)
     loop, through = projected[:, 0], projected[:, 1:]
     absorbed = through[:, 2:].reshape(layout.size, -1)
@@ -36,7 +38,7 @@ def normal_equations(
 
 
 def _onto_coefficients(
-    layout: Layout,
+    layout: TermLayout,
     on_grid: Float[np.ndarray, "channels functions"],
     sensitivity: Sensitivity,
     spectra: Float[np.ndarray, "spectra records channels"],
@@ -58,7 +60,7 @@ def _onto_coefficients(
 
 
 def _direct_half(
-    layout: Layout,
+    layout: TermLayout,
     on_grid: Float[np.ndarray, "channels functions"],
     sensitivity: Sensitivity,
     precision: Float[np.ndarray, "records channels"],

@@ -9,21 +9,21 @@ import numpy as np
 
 from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
 from edfa_jax.inference.noise import Misfit, Noise, Residuals
-from edfa_jax.inference.posterior import Normal
+from edfa_jax.inference.posterior import NormalEquations
 from edfa_jax.inference.prior import Prior, Scales
 from edfa_jax.models.physics.features import ASE_BINS
 from edfa_jax.models.physics.fitting.normal import normal_equations
-from edfa_jax.models.physics.loop import Sensitivity, State
-from edfa_jax.models.physics.model import Reader, Seen
+from edfa_jax.models.physics.loop import LoopState, Sensitivity
+from edfa_jax.models.physics.model import MeasurementModel, RecordFeatures
 from edfa_jax.models.physics.noise_figure import SecondStage, noise_figure_db
-from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, Layout
+from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TermLayout
 from edfa_jax.splits import loadings
 
 REPEAT_CORRELATION = 0.3
 """How far the errors of records with one unit, loading and setting go together."""
 _NOISE_FIGURE_ANCHOR = 3.0
 """Its terms hold few coefficients each, so their default scales count for more than the gain's."""
-_LOUD_DB, _LOUD_RECORD_DB = 0.5, 0.1
+_INITIAL_NOISE_DB, _INITIAL_RECORD_NOISE_DB = 0.5, 0.1
 
 
 class Chunk(NamedTuple):
@@ -31,14 +31,18 @@ class Chunk(NamedTuple):
 
     data: Measurements
     weight: np.ndarray
-    seen: Seen
+    seen: RecordFeatures
 
 
-class Records:
+class UnitRecords:
     """One unit's records, a chunk at a time. With `keep`, their features are computed once."""
 
     def __init__(
-        self, reader: Reader, data: Measurements, keep: bool, weight: np.ndarray | None = None
+        self,
+        reader: MeasurementModel,
+        data: Measurements,
+        keep: bool,
+        weight: np.ndarray | None = None,
     ) -> None:
         self.reader, self.data = reader, data
         self.weight = _weights(data) if weight is None else weight
@@ -47,8 +51,8 @@ class Records:
     def __iter__(self) -> Iterator[Chunk]:
         return self._chunks() if self._kept is None else iter(self._kept)
 
-    def pick(self, rows: np.ndarray) -> "Records":
-        return Records(self.reader, self.data[rows], True, self.weight[rows])
+    def pick(self, rows: np.ndarray) -> "UnitRecords":
+        return UnitRecords(self.reader, self.data[rows], True, self.weight[rows])
 
     def _chunks(self) -> Iterator[Chunk]:
         for index, data in enumerate(self.data.chunks()):
@@ -57,9 +61,9 @@ class Records:
 
 
 @dataclass(frozen=True)
-class Problem(ABC):
-    layout: ClassVar[Layout]
-    reader: Reader
+class TermsProblem(ABC):
+    layout: ClassVar[TermLayout]
+    reader: MeasurementModel
     network: Any | None
 
     @property
@@ -71,17 +75,21 @@ class Problem(ABC):
     @property
     def loud(self) -> Noise:
         """More noise than any sound records have."""
-        return Noise(np.full(len(self.reader.basis), _LOUD_DB), np.full(2, _LOUD_RECORD_DB))
+        return Noise(
+            np.full(len(self.reader.basis), _INITIAL_NOISE_DB), np.full(2, _INITIAL_RECORD_NOISE_DB)
+        )
 
     @abstractmethod
-    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, State]:
+    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, LoopState]:
         """Measured minus modeled, with NaN where unread, and the amplifier's state."""
 
     @abstractmethod
-    def sensitivity(self, state: State) -> Sensitivity:
+    def sensitivity(self, state: LoopState) -> Sensitivity:
         """The derivative of what is modeled."""
 
-    def normal(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Normal:
+    def normal(
+        self, records: UnitRecords, coefficients: np.ndarray, noise: Noise
+    ) -> NormalEquations:
         total = np.zeros((self.layout.size, self.layout.size + 1))
         for chunk in records:
             residual_db, state = self.residual(chunk, coefficients)
@@ -90,25 +98,27 @@ class Problem(ABC):
             total += normal_equations(self.layout, self.reader.basis, coefficients, change, weights)
         return total
 
-    def misfits(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Iterator[Misfit]:
+    def misfits(
+        self, records: UnitRecords, coefficients: np.ndarray, noise: Noise
+    ) -> Iterator[Misfit]:
         for chunk in records:
             residual_db, _ = self.residual(chunk, coefficients)
             yield Residuals(residual_db, self.reader.grid.position, noise).misfit(chunk.weight)
 
 
-class GainProblem(Problem):
+class GainProblem(TermsProblem):
     layout = GAIN
 
-    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, State]:
+    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, LoopState]:
         state = self.reader.read(chunk.seen, coefficients, self.network)
         return _on_grid(chunk.data.output_dbm - chunk.data.input_dbm) - state.gain_db, state
 
-    def sensitivity(self, state: State) -> Sensitivity:
+    def sensitivity(self, state: LoopState) -> Sensitivity:
         return Sensitivity.of_gain(state)
 
 
 @dataclass(frozen=True)
-class NoiseFigureProblem(Problem):
+class NoiseFigureProblem(TermsProblem):
     layout = NOISE_FIGURE
     gain_coefficients: dict[str, np.ndarray]
     second_stage: SecondStage
@@ -121,7 +131,7 @@ class NoiseFigureProblem(Problem):
         group = np.where(wave, layout.group[wave.argmax()] + (layout.column > 0), layout.group)
         return super().prior._replace(group=group, anchor=_NOISE_FIGURE_ANCHOR)
 
-    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, State]:
+    def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, LoopState]:
         data = chunk.data
         state = self.reader.read(chunk.seen, self.gain_coefficients[data.unit[0]], self.network)
         state = state._replace(features=self.second_stage.features(state.features))
@@ -130,15 +140,15 @@ class NoiseFigureProblem(Problem):
         measured_db = np.nan if data.noise_figure_db is None else _on_grid(data.noise_figure_db)
         return measured_db - modeled_db, state
 
-    def sensitivity(self, state: State) -> Sensitivity:
+    def sensitivity(self, state: LoopState) -> Sensitivity:
         unsensed = np.zeros((len(state.gain_db), len(NOISE_FIGURE.names)))
         return Sensitivity.of(NOISE_FIGURE, state, unsensed)
 
 
-class Departure(NamedTuple):
+class UnitChangeProblem(NamedTuple):
     """A problem in one unit's change alone, from coefficients that are held."""
 
-    problem: Problem
+    problem: TermsProblem
     held: np.ndarray
     scale: np.ndarray
 
@@ -151,13 +161,17 @@ class Departure(NamedTuple):
         group = np.where(pumped, layout.group[pumped.argmax()], layout.group)
         return Prior.plain(group[layout.own], self.scale)._replace(least=1)
 
-    def normal(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Normal:
+    def normal(
+        self, records: UnitRecords, coefficients: np.ndarray, noise: Noise
+    ) -> NormalEquations:
         layout = self.problem.layout
         rows = self.problem.normal(records, layout.combine(self.held, coefficients), noise)
         rows = rows[layout.own]
         return np.column_stack([rows[:, layout.own], rows[:, -1] - rows[:, :-1] @ self.held])
 
-    def misfits(self, records: Records, coefficients: np.ndarray, noise: Noise) -> Iterator[Misfit]:
+    def misfits(
+        self, records: UnitRecords, coefficients: np.ndarray, noise: Noise
+    ) -> Iterator[Misfit]:
         moved = self.problem.layout.combine(self.held, coefficients)
         return self.problem.misfits(records, moved, noise)
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.totals import SATURATED_DBM
+from edfa_jax.models.coverage import SAMPLE_RECORDS, extent
 from edfa_jax.models.info import Info
 from edfa_jax.models.physics.features import NO_LIMIT_DBM, Reference, droop_db
-from edfa_jax.models.survey import SAMPLE_RECORDS, extent
 
 FLAT_OFFSET_DB = 1.0
 """A gain may miss its setting by this much at any power."""

@@ -13,7 +13,7 @@ from edfa_jax.models.physics.remainder import MEMBERS, WIDTH, Remainder, merge, 
 ROUNDS, STEPS, BATCH = 15, 100, 64
 
 
-class Leftovers(NamedTuple):
+class RemainderExamples(NamedTuple):
     """Per record. `residual_db` is (records, folds, channels): under the fit without each fold."""
 
     summary: Any
@@ -25,7 +25,11 @@ class Leftovers(NamedTuple):
 
 
 def fit_remainder(
-    leftovers: Leftovers, fold: np.ndarray, on_grid: np.ndarray, worthwhile: float, seed: int
+    leftovers: RemainderExamples,
+    fold: np.ndarray,
+    on_grid: np.ndarray,
+    worthwhile: float,
+    seed: int,
 ) -> tuple[Any | None, np.ndarray]:
     """The merged network, and its held-out say on each reading.
 
@@ -47,24 +51,26 @@ def fit_remainder(
     if losses[:, best].sum() > (1 - worthwhile) * losses[:, 0].sum():
         return None, np.zeros_like(leftovers.weight)
     members = jax.tree.map(lambda leaf: leaf[:, best], history)
-    return merge(members), np.asarray(_held_out_say_db(members, fold, *arrays))[:records]
+    return merge(members), np.asarray(_held_out_correction_db(members, fold, *arrays))[:records]
 
 
-def _say_db(params: Any, data: Leftovers, on_grid: Any) -> jax.Array:
+def _correction_db(params: Any, data: RemainderExamples, on_grid: Any) -> jax.Array:
     """The remainder's effect on the readings, once the control loop has answered it."""
     extra_db = remainder_db(params, data.summary, on_grid)
     return extra_db - data.response * (data.pull * extra_db).sum(-1, keepdims=True)
 
 
 @jax.jit
-def _held_out_say_db(members: Any, fold: Any, data: Leftovers, on_grid: Any) -> jax.Array:
-    says_db = jax.vmap(_say_db, (0, None, None))(members, data, on_grid)
+def _held_out_correction_db(
+    members: Any, fold: Any, data: RemainderExamples, on_grid: Any
+) -> jax.Array:
+    says_db = jax.vmap(_correction_db, (0, None, None))(members, data, on_grid)
     return says_db[fold, jnp.arange(len(fold))]
 
 
 @jax.jit
 def _train(
-    key: Any, batches: Any, fold: Any, data: Leftovers, on_grid: Any
+    key: Any, batches: Any, fold: Any, data: RemainderExamples, on_grid: Any
 ) -> tuple[Any, jax.Array]:
     """Each member's weights and held-out loss at the start of every round."""
     optimizer = optax.adamw(optax.cosine_decay_schedule(0.02, ROUNDS * STEPS), weight_decay=0.03)
@@ -72,8 +78,8 @@ def _train(
     def scaled(params: Any) -> Any:
         return params | {"out": {"kernel": 0.01 * params["out"]["kernel"]}}
 
-    def losses(params: Any, data: Leftovers) -> jax.Array:
-        error_db = data.residual_db - _say_db(scaled(params), data, on_grid)
+    def losses(params: Any, data: RemainderExamples) -> jax.Array:
+        error_db = data.residual_db - _correction_db(scaled(params), data, on_grid)
         return (data.weight * optax.huber_loss(error_db, delta=0.2)).sum(-1)
 
     def member(key: Any, batches: Any, number: Any) -> tuple[Any, jax.Array]:

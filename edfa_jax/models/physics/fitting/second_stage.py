@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import least_squares
 
-from edfa_jax.models.physics.fitting.problems import Records
+from edfa_jax.models.physics.fitting.problems import UnitRecords
 from edfa_jax.models.physics.noise_figure import SecondStage
 from edfa_jax.units import to_db
 
@@ -37,7 +37,7 @@ _MISFIT_DB = 0.05
 """How closely the formula is expected to follow a record's mean."""
 
 
-def fit_second_stage(units: Sequence[Records]) -> SecondStage:
+def fit_second_stage(units: Sequence[UnitRecords]) -> SecondStage:
     """The formula's numbers, by robust least squares. Weak priors hold what was never varied."""
     chunks = [chunk for records in units for chunk in records]
     read_db = np.concatenate([np.asarray(chunk.data.noise_figure_db, float) for chunk in chunks])

@@ -6,25 +6,25 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from edfa_jax.inference.solver import Fit, Solver
+from edfa_jax.inference.solver import Fit, GaussNewton
 from edfa_jax.models.physics import remainder
-from edfa_jax.models.physics.fitting.problems import Problem
-from edfa_jax.models.physics.fitting.stages import Check, Stages
+from edfa_jax.models.physics.fitting.problems import TermsProblem
+from edfa_jax.models.physics.fitting.run import HeldOutFits, TrainingRun
 from edfa_jax.models.physics.model import PhysicsModel
 from edfa_jax.models.physics.terms import GAIN
 from edfa_jax.splits import loadings
 
 REMAINDER_LOADINGS = 100
 """With fewer distinct loadings, validation cannot tell a remainder's skill from its luck."""
-WORTHWHILE = 0.03
+LEAST_IMPROVEMENT = 0.03
 """The remainder is kept only if it cuts the held-out loss by this share."""
 
 
-def fit_physics(stages: Stages) -> PhysicsModel:
+def fit_physics(stages: TrainingRun) -> PhysicsModel:
     solver, fit = stages.fit_gain()
     wanted = stages.validate or loadings(stages.data).max() + 1 >= REMAINDER_LOADINGS
     check, network = stages.cross_validate(solver, fit) if wanted else None, None
-    if check and check.loadings >= REMAINDER_LOADINGS and _smooth_share(check) > WORTHWHILE:
+    if check and check.loadings >= REMAINDER_LOADINGS and _smooth_share(check) > LEAST_IMPROVEMENT:
         network, say_db = _fit_remainder(solver, fit, check, stages.seed)
         if network is not None:
             check = check._replace(residual_db=check.residual_db - say_db)
@@ -34,17 +34,17 @@ def fit_physics(stages: Stages) -> PhysicsModel:
     return PhysicsModel(info, arrays | _network_arrays(network))
 
 
-def _smooth_share(check: Check) -> float:
+def _smooth_share(check: HeldOutFits) -> float:
     """The correlation of neighboring errors: the most that a smooth remainder could explain."""
     error_db = check.residual_db[~np.isnan(check.residual_db)]
     return float(error_db[1:] @ error_db[:-1] / (error_db @ error_db + 1e-12))
 
 
 def _fit_remainder(
-    solver: Solver[Problem], fit: Fit, check: Check, seed: int
+    solver: GaussNewton[TermsProblem], fit: Fit, check: HeldOutFits, seed: int
 ) -> tuple[Any | None, np.ndarray]:
     from edfa_jax.models.physics.fitting.remainder import (  # optax is slow to import
-        Leftovers,
+        RemainderExamples,
         fit_remainder,
     )
 
@@ -56,7 +56,7 @@ def _fit_remainder(
             residual_db, state = by_fold[0]
             precision = ~np.isnan(residual_db) / fit.noise.channel_db**2
             parts.append(
-                Leftovers(
+                RemainderExamples(
                     summary=chunk.seen.load.summary,
                     residual_db=np.nan_to_num(np.stack([pair[0] for pair in by_fold], axis=1)),
                     weight=chunk.weight[:, None] * precision,
@@ -64,8 +64,8 @@ def _fit_remainder(
                     pull=state.pull,
                 )
             )
-    leftovers = Leftovers._make(map(np.concatenate, zip(*parts, strict=True)))
-    return fit_remainder(leftovers, check.fold, problem.reader.basis, WORTHWHILE, seed)
+    leftovers = RemainderExamples._make(map(np.concatenate, zip(*parts, strict=True)))
+    return fit_remainder(leftovers, check.fold, problem.reader.basis, LEAST_IMPROVEMENT, seed)
 
 
 def _network_arrays(network: Any | None) -> dict[str, np.ndarray]:

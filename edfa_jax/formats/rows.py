@@ -11,7 +11,7 @@ import pandas as pd
 
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import plain_text
-from edfa_jax.formats.time_columns import is_time_column
+from edfa_jax.formats.times.columns import is_time_column
 
 MAX_COLUMNS = 16_384
 _TEXT_COLUMNS = {"unit", "profile", "origin", "after", "edfaid", "systemid", "profileid"}
@@ -33,7 +33,7 @@ def holds_text(column: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Block:
+class TableRows:
     """Consecutive rows of a table. The frame's index holds their numbers in the file."""
 
     name: str
@@ -113,13 +113,13 @@ class Block:
         return column
 
 
-def frame_block(frame: pd.DataFrame, name: str) -> Block:
+def frame_block(frame: pd.DataFrame, name: str) -> TableRows:
     """A DataFrame as one block, with rows numbered from 1."""
     if any(holds_text(column_name(level)) for level in frame.index.names):
         frame = frame.reset_index()
     frame = frame.set_axis(column_names(frame.columns, name), axis=1)
     frame = frame.set_axis(range(1, len(frame) + 1)).dropna(how="all")
-    return Block(name, frame, np.full(len(frame), frame.shape[1]))
+    return TableRows(name, frame, np.full(len(frame), frame.shape[1]))
 
 
 def column_names(header: Iterable[object], name: str) -> list[str]:

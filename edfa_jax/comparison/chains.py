@@ -23,14 +23,14 @@ Shape = Float[np.ndarray, " channels"]
 """A spectrum in dB, at any level."""
 
 
-class Stage(NamedTuple):
+class ChainAmplifier(NamedTuple):
     """One unit as a link would use it, without the terms of the instruments."""
 
     response: Response
     terms: Terms
 
     @classmethod
-    def of(cls, make: Make, unit: str | None, frequency_thz: np.ndarray) -> "Stage":
+    def of(cls, make: Make, unit: str | None, frequency_thz: np.ndarray) -> "ChainAmplifier":
         terms = jax.tree.map(lambda leaf: leaf[0], make.terms(frequency_thz, [unit]))
         return jax.device_put(cls(make.response(frequency_thz), terms))
 
@@ -45,14 +45,14 @@ class LinkCost(NamedTuple):
     most_db: float
 
 
-class Line(NamedTuple):
+class ChainSetup(NamedTuple):
     """The channels of the fullest record, and a typical drive for each unit that can carry them."""
 
     frequency_thz: np.ndarray
     drives: dict[str, Drive]
 
     @classmethod
-    def of(cls, data: Measurements) -> "Line":
+    def of(cls, data: Measurements) -> "ChainSetup":
         lit, drives = data.measured[data.fullest], {}
         for unit, rows in data.by_unit().items():
             own = data[rows]
@@ -78,7 +78,9 @@ class Line(NamedTuple):
         drives = (self.drives[unit] for unit in chain)
         return len({(bool(own.constant_power), bool(own.constant_pump)) for own in drives}) == 1
 
-    def far_end_db(self, chain: Sequence[str], stages: Sequence[Stage], launch_db: Shape) -> Shape:
+    def far_end_db(
+        self, chain: Sequence[str], stages: Sequence[ChainAmplifier], launch_db: Shape
+    ) -> Shape:
         shape_db = launch_db
         for unit, stage in zip(chain, stages, strict=True):
             drive, shares = self.drives[unit], to_linear(_bounded(shape_db))
@@ -86,7 +88,9 @@ class Line(NamedTuple):
             shape_db = shape_db + np.asarray(_gain_db(stage, drive._replace(input_mw=input_mw)))
         return shape_db
 
-    def flatten(self, chain: Sequence[str], stages: Sequence[Stage]) -> tuple[float, Shape]:
+    def flatten(
+        self, chain: Sequence[str], stages: Sequence[ChainAmplifier]
+    ) -> tuple[float, Shape]:
         """Take the predicted ripple off the launch a few times. Give the least, and its launch."""
         launch_db, tried = np.zeros(len(self.frequency_thz)), []
         for _ in range(_FLATTENING_STEPS):
@@ -96,7 +100,9 @@ class Line(NamedTuple):
         return min(tried, key=lambda pair: pair[0])
 
     def cost(
-        self, launches: Sequence[tuple[Sequence[str], float, Shape]], reference: dict[str, Stage]
+        self,
+        launches: Sequence[tuple[Sequence[str], float, Shape]],
+        reference: dict[str, ChainAmplifier],
     ) -> LinkCost:
         """The cost of some chains, each with its predicted ripple and its launch."""
         ripples_db = [
@@ -113,5 +119,5 @@ def _bounded(shape_db: Shape) -> Shape:
 
 
 @jax.jit
-def _gain_db(stage: Stage, drive: Drive) -> jax.Array:
+def _gain_db(stage: ChainAmplifier, drive: Drive) -> jax.Array:
     return stage.response.gain_db(stage.terms, drive)

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.base import Array
-from edfa_jax.models.survey import SAMPLE_RECORDS
+from edfa_jax.models.coverage import SAMPLE_RECORDS
 from edfa_jax.units import namespace
 
 COMPONENTS = 12
@@ -20,7 +20,7 @@ LEAST_SPREAD_DB = 0.05
 MARGIN = 1.25
 """The trained shapes reach this much further than nearly all of the training data did."""
 _NEARLY_ALL = 0.995
-_STRANGE_LOADING = 100.0
+_UNSEEN_LOADING = 100.0
 
 
 def shape_db(
@@ -33,7 +33,7 @@ def shape_db(
     return xp.where(lit, level_dbm - level_dbm.sum(-1, keepdims=True) / count, 0)
 
 
-class Shapes(NamedTuple):
+class TrainedShapes(NamedTuple):
     """Distances are scaled so that the trained shapes lie within 1."""
 
     center_db: Float[Array, " channels"]
@@ -45,7 +45,7 @@ class Shapes(NamedTuple):
     """The fewest and the most channels that were lit at once."""
 
     @classmethod
-    def of(cls, data: Measurements) -> "Shapes":
+    def of(cls, data: Measurements) -> "TrainedShapes":
         counts, lit_share = data.lit.sum(1), data.lit.mean(0)
         data = data[:: len(data) // SAMPLE_RECORDS + 1]
         shapes_db = shape_db(data.input_dbm.astype(float), data.lit)
@@ -68,7 +68,7 @@ class Shapes(NamedTuple):
         return cls(*(np.array(field, np.float32) for field in fields))
 
     @classmethod
-    def sizes(cls, channels: int) -> "Shapes":
+    def sizes(cls, channels: int) -> "TrainedShapes":
         """The shape of each field."""
         row = (channels,)
         return cls(row, (COMPONENTS, channels), (COMPONENTS + 1,), row, (2,))
@@ -84,7 +84,7 @@ class Shapes(NamedTuple):
         rest = ((move_db - along_db @ self.axes) ** 2).sum(-1) / self.reach_db[-1] ** 2
         count, (fewest, most) = lit.sum(-1), self.lit_counts
         strange = xp.where(lit, share == 0, share == 1).any(-1) | (count < fewest) | (count > most)
-        return xp.sqrt(main + rest + (_STRANGE_LOADING * strange) ** 2 + 1e-12)
+        return xp.sqrt(main + rest + (_UNSEEN_LOADING * strange) ** 2 + 1e-12)
 
     def filtered_db(
         self,

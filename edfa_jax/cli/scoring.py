@@ -6,7 +6,6 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from edfa_jax import terminal
-from edfa_jax.progress import task
 from edfa_jax.terminal import JsonFlag, OptionalOutput
 
 _SETS = {"all": [], "both": ["physics", "paper"]}
@@ -88,23 +87,15 @@ def compare(
     typed = ",".join(architecture or []).replace(",", " ").split()
     names = [name for word in typed for name in _SETS.get(word, [word])]
     data, held_out = read_measurements(files), read_measurements(test) if test else None
-    with task("Training") as work:
-        result = comparison.compare(
-            data,
-            architectures=names,
-            folds=folds,
-            test=held_out,
-            spans=spans,
-            seed=seed,
-            progress=work.update,
-        )
+    result = comparison.compare(
+        data, architectures=names, folds=folds, test=held_out, spans=spans, seed=seed
+    )
     if output:
         from edfa_jax.files.output import write_folder
         from edfa_jax.reporting.comparison_report import comparison_files
 
         sources = [*files, *(test or [])]
-        with task("Drawing") as work:
-            contents = comparison_files(result, _sources(sources), work.update)
+        contents = comparison_files(result, _sources(sources))
         write_folder(output, contents, list_files(sources))
     if json:
         return terminal.print_json(result.to_dict())

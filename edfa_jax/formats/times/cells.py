@@ -13,10 +13,10 @@ import pandas as pd
 
 from edfa_jax.data.measurements import TIME_TYPE
 from edfa_jax.errors import InputError
-from edfa_jax.formats.block import Block
-from edfa_jax.formats.date_order import Refusal, year_first
-from edfa_jax.formats.time_columns import ZONE_COLUMNS, TimeHeader, preference, read_header
-from edfa_jax.formats.time_zones import AMBIGUOUS, find_zone
+from edfa_jax.formats.rows import TableRows
+from edfa_jax.formats.times.columns import ZONE_COLUMNS, TimeHeader, preference, read_header
+from edfa_jax.formats.times.date_order import Refusal, year_first
+from edfa_jax.formats.times.zones import AMBIGUOUS, find_zone
 
 _ADVICE = "Write times like 2026-03-01 08:00."
 _NO_DATE = "Expected a date with its year, and then any time of day."
@@ -55,7 +55,7 @@ _UNIX_S = (946e6, 4103e6)
 """Both ranges are the years 2000 to 2100."""
 
 
-def time_cells(block: Block) -> pd.DataFrame:
+def time_cells(block: TableRows) -> pd.DataFrame:
     """Collect what the rows of a table say of their times.
 
     Args:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from edfa_jax.formats.time_zones import AMBIGUOUS, find_zone
+from edfa_jax.formats.times.zones import AMBIGUOUS, find_zone
 
 ZONE_COLUMNS = ("timezone", "time_zone", "tz", "utc_offset")
 """Columns that give each row's time zone."""

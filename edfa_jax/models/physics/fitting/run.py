@@ -1,7 +1,6 @@
 """The stages of fitting a control loop's terms: fit, cross-validate, complete and calibrate."""
 
 from collections.abc import Callable
-from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,20 +9,21 @@ from jaxtyping import Float, Int
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
 from edfa_jax.inference.prior import Point
-from edfa_jax.inference.solver import Fit, Solver
-from edfa_jax.models.architecture import Architecture, Progress
+from edfa_jax.inference.solver import Fit, GaussNewton
+from edfa_jax.models.architecture import Architecture
 from edfa_jax.models.base import Z90, Info
 from edfa_jax.models.physics.features import ASE_BINS, NO_LIMIT_DBM
 from edfa_jax.models.physics.fitting.problems import (
     GainProblem,
     NoiseFigureProblem,
-    Problem,
-    Records,
+    TermsProblem,
+    UnitRecords,
 )
 from edfa_jax.models.physics.fitting.reference import reference
 from edfa_jax.models.physics.fitting.second_stage import fit_second_stage
-from edfa_jax.models.physics.model import DRAWS, Reader, scatter_db2
+from edfa_jax.models.physics.model import DRAWS, MeasurementModel, scatter_db2
 from edfa_jax.models.physics.terms import GAIN
+from edfa_jax.progress import Task
 from edfa_jax.splits import folds, loadings
 
 _KEPT_READINGS = 2_000_000
@@ -33,16 +33,16 @@ SAMPLE_RECORDS = 4000
 FOLDS = 5
 _LEAST_SAMPLE = 50
 """Records per unit."""
-_CHECK_DRAWS = 32
+_HELD_OUT_DRAWS = 32
 _EXPECTED_STEPS = 14
-_DOUBT_RATIOS = (1, 1.2, 1.5, 2, 3)
+_WIDENING_RATIOS = (1, 1.2, 1.5, 2, 3)
 _LEAST_WIDENING = 0.5
 _HALF_TRUST_LOADINGS = 3
 
 T = TypeVar("T")
 
 
-class Check(NamedTuple):
+class HeldOutFits(NamedTuple):
     """Cross-validation, on the sample's records in unit order."""
 
     loadings: int
@@ -60,7 +60,7 @@ def sample_records(data: Measurements) -> int:
     return min(SAMPLE_RECORDS, _KEPT_READINGS // len(data.frequency_thz))
 
 
-class Stages:
+class TrainingRun:
     """One training run on sound records. `info` lacks only what the fit finds out."""
 
     def __init__(
@@ -69,35 +69,33 @@ class Stages:
         data: Measurements,
         info: Info,
         seed: int,
-        progress: Progress,
+        task: Task,
         more_steps: int = 0,
     ) -> None:
         self.validate, self._memo = architecture.validate, architecture.memo
         self.data, self.info, self.seed, self.rng = data, info, seed, np.random.default_rng(seed)
-        self.reader = Reader(
+        self.reader = MeasurementModel(
             data.frequency_thz, info.band_thz, reference(data, info), info.pump_law
         )
         self.readers = [self.reader] * len(info.units)
         """How each unit's records are seen."""
         self._rows = list(data.by_unit().values())
-        self._progress, self._steps = progress, count(1)
-        self._expected = _EXPECTED_STEPS + more_steps
+        self.task = task
+        task.total = _EXPECTED_STEPS + more_steps
 
-    def tick(self) -> None:
-        done = next(self._steps)
-        self._progress(done, max(done + 1, self._expected))
-
-    def fit_gain(self) -> tuple[Solver[Problem], Fit]:
+    def fit_gain(self) -> tuple[GaussNewton[TermsProblem], Fit]:
         """The gain's terms, on a sample of the records."""
         units = self._sample(np.ones(len(self.data), bool))
-        solver: Solver[Problem] = Solver(GainProblem(self.reader, None), units, self.tick)
+        solver: GaussNewton[TermsProblem] = GaussNewton(
+            GainProblem(self.reader, None), units, self.task
+        )
         return solver, self._once("gain", lambda: solver.solve(solver.problem.loud))
 
-    def cross_validate(self, solver: Solver[Problem], fit: Fit) -> Check | None:
+    def cross_validate(self, solver: GaussNewton[TermsProblem], fit: Fit) -> HeldOutFits | None:
         """Errors on folds by loading, or None if all records share one."""
         return self._once("check", lambda: self._check(solver, fit))
 
-    def completed(self, solver: Solver, fit: Fit) -> Fit:
+    def completed(self, solver: GaussNewton, fit: Fit) -> Fit:
         """The fit after one more step over all records, if the sample lacked any."""
         if sum(len(unit.data) for unit in solver.members) == len(self.data):
             return fit
@@ -105,7 +103,7 @@ class Stages:
         return solver.step(fit.best, fit.noise, fit.posterior.scales)
 
     def finish(
-        self, fit: Fit, check: Check | None, remainder: Any | None
+        self, fit: Fit, check: HeldOutFits | None, remainder: Any | None
     ) -> tuple[Info, dict[str, np.ndarray]]:
         """A `LoopModel`'s description and arrays, with noise figures if they were measured."""
         arrays = self._arrays(fit, check, "gain") | {"reference": np.array(self.reader.reference)}
@@ -116,7 +114,7 @@ class Stages:
             gains = dict(zip(self.info.units, GAIN.combine(*fit.best), strict=True))
             second_stage = fit_second_stage(units)
             problem = NoiseFigureProblem(self.reader, remainder, gains, second_stage)
-            solver: Solver[Problem] = Solver(problem, units, self.tick)
+            solver: GaussNewton[TermsProblem] = GaussNewton(problem, units, self.task)
             fit = solver.solve(problem.loud)
             can_split = self.validate and loadings(self.data[read]).any()
             check = self._check(solver, fit) if can_split else None
@@ -127,7 +125,7 @@ class Stages:
         found["saturation_dbm"] = round(limit_dbm, 3) if limit_dbm < NO_LIMIT_DBM else None
         return self.info.model_copy(update=found), arrays
 
-    def _score(self, check: Check | None) -> dict[str, float]:
+    def _score(self, check: HeldOutFits | None) -> dict[str, float]:
         return Score.of(check.residual_db)._asdict() if check and self.validate else {}
 
     def _once(self, name: str, work: Callable[[], T]) -> T:
@@ -137,7 +135,7 @@ class Stages:
             memo[name] = work()
         return memo[name]
 
-    def _check(self, solver: Solver[Problem], fit: Fit) -> Check | None:
+    def _check(self, solver: GaussNewton[TermsProblem], fit: Fit) -> HeldOutFits | None:
         sample = Measurements.concatenate([unit.data for unit in solver.members])
         fold = folds(sample, FOLDS, self.seed)
         if not fold.any():
@@ -152,9 +150,9 @@ class Stages:
             parts += errors
         back = np.argsort(np.argsort(fold, kind="stable"))
         by_record = (np.concatenate(part)[back] for part in zip(*parts, strict=True))
-        return Check(loadings(sample).max() + 1, fold, points, *by_record)
+        return HeldOutFits(loadings(sample).max() + 1, fold, points, *by_record)
 
-    def _sample(self, useful: np.ndarray) -> list[Records]:
+    def _sample(self, useful: np.ndarray) -> list[UnitRecords]:
         """A random sample of each unit's records, the useful ones first."""
         share = len(self.data)
         if share > (most := sample_records(self.data)):
@@ -163,16 +161,16 @@ class Stages:
         picked = [np.sort(own[np.argsort(~useful[own], kind="stable")[:share]]) for own in shuffled]
         return self._records(picked, keep=True)
 
-    def _records(self, rows: list[np.ndarray], keep: bool) -> list[Records]:
+    def _records(self, rows: list[np.ndarray], keep: bool) -> list[UnitRecords]:
         pairs = zip(self.readers, rows, strict=True)
-        return [Records(reader, self.data[own], keep) for reader, own in pairs]
+        return [UnitRecords(reader, self.data[own], keep) for reader, own in pairs]
 
     def _held_out(
-        self, solver: Solver[Problem], fit: Fit, left_out: list[Records]
+        self, solver: GaussNewton[TermsProblem], fit: Fit, left_out: list[UnitRecords]
     ) -> tuple[Point, list[tuple[np.ndarray, np.ndarray]]]:
         """The fit without some records, and per chunk of them its residuals and its doubt."""
         problem, posterior, parts = solver.problem, solver.without(fit, left_out), []
-        errors = posterior.errors(_CHECK_DRAWS, self.rng) if self.validate else None
+        errors = posterior.errors(_HELD_OUT_DRAWS, self.rng) if self.validate else None
         layout = problem.layout
         for unit, best in enumerate(layout.combine(*posterior.mean)):
             for chunk in left_out[unit]:
@@ -185,7 +183,7 @@ class Stages:
                 parts.append((residual_db, doubt_db2))
         return posterior.mean, parts
 
-    def _arrays(self, fit: Fit, check: Check | None, name: str) -> dict[str, np.ndarray]:
+    def _arrays(self, fit: Fit, check: HeldOutFits | None, name: str) -> dict[str, np.ndarray]:
         """What a saved model keeps of a fit."""
         widening = np.ones(2)
         if check and self.validate:
@@ -205,7 +203,9 @@ class Stages:
         return {f"{name}.{key}": value for key, value in arrays.items()}
 
 
-def _widening(check: Check, noise_db2: Float[np.ndarray, " channels"]) -> Float[np.ndarray, " 2"]:
+def _widening(
+    check: HeldOutFits, noise_db2: Float[np.ndarray, " channels"]
+) -> Float[np.ndarray, " 2"]:
     """Factors on the model's doubt and on the noise, for 90% intervals that hold out of fold."""
     seen = ~np.isnan(check.residual_db)
     error_db, doubt_db2 = np.abs(check.residual_db[seen]), check.doubt_db2[seen]
@@ -216,7 +216,7 @@ def _widening(check: Check, noise_db2: Float[np.ndarray, " channels"]) -> Float[
         std_db = np.sqrt(ratio**2 * doubt_db2 + noise_db2)
         return float(np.log(std_db).mean() + np.log((error_db / std_db).mean() + 1e-9))
 
-    ratio = min(_DOUBT_RATIOS, key=misfit)
+    ratio = min(_WIDENING_RATIOS, key=misfit)
     scale = np.quantile(error_db / np.sqrt(ratio**2 * doubt_db2 + noise_db2), 0.9) / Z90
     trust = check.loadings / (check.loadings + _HALF_TRUST_LOADINGS)
     return (np.array([ratio, 1]) * max(scale, _LEAST_WIDENING)) ** trust

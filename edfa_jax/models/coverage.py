@@ -6,7 +6,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.models.info import Coverage, Extent, Mode, Ranges, modes
+from edfa_jax.models.info import ControlMode, Coverage, Extent, Ranges, modes
 from edfa_jax.models.pump import PumpLaw
 from edfa_jax.units import to_linear
 
@@ -35,7 +35,7 @@ def measured_band_thz(data: Measurements) -> Extent:
     return round(read_thz[0] - margin_thz, 6), round(read_thz[-1] + margin_thz, 6)
 
 
-def ranges(data: Measurements) -> dict[Mode, Ranges]:
+def ranges(data: Measurements) -> dict[ControlMode, Ranges]:
     """What was measured, in each control mode."""
     input_dbm, read_db = data.total_input_dbm, data.total_gain_db
     values = {
