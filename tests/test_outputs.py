@@ -1,9 +1,11 @@
 """No command loses a file, whatever it is told to write and wherever its text goes."""
 
+import itertools
 import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +15,11 @@ import pytest
 import edfa_jax
 import linkopt
 from edfa_jax import InputError
-from edfa_jax.files import guard
+from edfa_jax.files import guard, record
 from edfa_jax.files.output import to_json, write_file, write_folder
 from linkopt import Amplifier, Channels, Fiber, Link
 from tests.edfa_jax import toy
+from tests.file_faults import hold, killed_at_rename
 
 ROOT = Path(__file__).parents[1]
 LINK = Link(
@@ -146,7 +149,7 @@ def test_a_wrong_output_is_refused_before_the_work(command):
     Path("locked").touch(0o444)
     Path("models").mkdir()
     for output, cause in [
-        ("notes.txt", "another kind"),
+        ("notes.txt", "not from an earlier `edfa train`"),
         ("locked", "read-only"),
         ("models", "not a plain file"),
         ("notes.txt/model", "not a folder"),
@@ -192,11 +195,8 @@ def test_a_folder_holds_one_run_and_whatever_the_user_put_there():
     assert snapshot() == before
 
 
-@pytest.mark.parametrize("record", ["kept", "lost"])
-def test_a_result_folder_is_its_commands_alone(command, record):
+def test_a_result_folder_is_its_commands_alone(command):
     assert command("linkopt", "optimize", "link.toml", "-o", "out")[0] == 0
-    if record == "lost":
-        Path("out", guard.CONTENTS_FILE).unlink()
     before = snapshot()
     for line in ("evaluate link.toml", "evaluate out/optimized.toml", "batch link.toml"):
         status, output, errors = command("linkopt", *line.split(), "-o", "out")
@@ -205,6 +205,115 @@ def test_a_result_folder_is_its_commands_alone(command, record):
     assert snapshot() == before
     assert command("linkopt", "optimize", "link.toml", "--objective", "flat", "-o", "out")[0] == 0
     assert snapshot() != before
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        None,
+        '[{"name": "result.json", "comm',
+        '{"name": 1}',
+        '[{"name": 1, "command": 2, "checksum": 3, "size": "4", "in_result": true}]',
+    ],
+)
+def test_without_a_sound_record_nothing_is_replaced(command, content):
+    write_folder("out", {"result.json": "1", "summary.csv": "1"}, command="linkopt optimize")
+    path = Path("out", record.RECORD_FILE)
+    path.write_text(content) if content else path.unlink()
+    before = snapshot()
+    for name in ("optimize", "evaluate", "batch"):
+        status, output, errors = command("linkopt", name, "link.toml", "-o", "out")
+        assert (status, output, "Choose another output" in errors) == (2, "", True)
+    assert command("linkopt", "export-gnpy", "link.toml", "-o", "out/result.json")[0] == 2
+    assert snapshot() == before
+
+
+def test_a_record_cannot_point_outside_its_folder():
+    write_folder("out", {"link.toml": Path("link.toml").read_bytes()}, command="edfa plan")
+    path = Path("out", record.RECORD_FILE)
+    path.write_text(path.read_text().replace("link.toml", "../link.toml"))
+    write_folder("out", {"plan.csv": "1"}, command="edfa plan")
+    assert Path("link.toml").exists()
+
+
+def write_run(number, names="abc"):
+    write_folder("out", dict.fromkeys(names, str(number)), command="linkopt optimize")
+
+
+def runs_in_folder():
+    return {path.read_text() for path in Path("out").glob("[!.]*")}
+
+
+@pytest.mark.parametrize("locked", "abc")
+def test_a_locked_file_leaves_the_earlier_result_whole(monkeypatch, locked):
+    write_run(1)
+    before = snapshot()
+    hold(monkeypatch, Path("out", locked))
+    with pytest.raises(InputError, match=f"{locked}: cannot replace this file"):
+        write_run(2, "abd")
+    assert snapshot() == before
+
+
+def test_a_killed_command_leaves_files_of_one_run_which_the_next_replaces(monkeypatch):
+    monkeypatch.setattr(record, "_ABANDONED_S", 0)
+    for renames in itertools.count():
+        write_run(1)
+        assert sorted(path.name for path in Path("out").glob("[!.]*")) == list("abc")
+        if not killed_at_rename(renames, Path("out"), lambda: write_run(2, "abd")):
+            break
+        assert runs_in_folder() != {"1", "2"}
+    assert renames > 6
+
+
+def write_alone(name, content, command="edfa simulate"):
+    with guard.guarding(command, Path(name), []):
+        write_file(name, content)
+
+
+def test_commands_side_by_side_lose_no_entry_and_mix_no_results():
+    with ThreadPoolExecutor(8) as pool:
+        for content in ("first", "second"):  # The second round needs every entry of the first.
+            list(pool.map(write_alone, map(str, range(40)), itertools.repeat(content)))
+        list(pool.map(write_run, range(40)))
+    assert len(runs_in_folder()) == 1
+
+
+def test_the_record_lists_only_the_files_that_are_there():
+    for number in range(5):
+        write_alone("kept", str(number))
+        write_alone(f"deleted-{number}", "1")
+        Path(f"deleted-{number}").unlink()
+    write_alone("kept", "last")
+    assert [entry.name for entry in record.OutputRecord(Path()).entries] == ["kept"]
+    assert sorted(map(str, snapshot())) == [record.RECORD_FILE, "kept", "link.toml"]
+
+
+def test_an_output_stays_the_commands_own_in_a_copied_folder_with_other_line_endings():
+    text = "x" * (2**20 - 1) + "\nend\n"
+    write_alone("here/x", text)
+    Path("here").rename("there")
+    Path("there/x").write_text(text, newline="\r\n")
+    write_alone("there/x", "new")
+
+
+def test_a_large_file_is_read_again_only_if_it_was_touched(monkeypatch):
+    hashed, checksum_of = [], record.checksum_of
+    monkeypatch.setattr(record, "checksum_of", lambda path: hashed.append(1) or checksum_of(path))
+    monkeypatch.setattr(record, "_LARGE_BYTES", 5)
+    write_alone("x", "first")
+    write_alone("x", "other")
+    assert len(hashed) == 2
+    Path("x").write_text("mine!")
+    os.utime("x", (1, 1))
+    with pytest.raises(InputError, match="has been changed"):
+        write_alone("x", "third")
+
+
+def test_a_record_that_cannot_be_written_costs_no_output(command):
+    Path(record.RECORD_FILE).mkdir()
+    status, text, _ = command("linkopt", "export-gnpy", "link.toml", "-o", "x", "--json")
+    assert [found["code"] for found in json.loads(text)["diagnostics"]] == ["record_not_saved"]
+    assert (status, "spectrum" in Path("x").read_text()) == (0, True)
 
 
 def test_escape_codes_in_a_file_do_not_reach_the_terminal(command):

@@ -1,4 +1,4 @@
-"""The jobs of a batch: each link and sweep point, with a name and a fingerprint."""
+"""The jobs of a batch: one for each link and each point of the sweep, each with its own name."""
 
 import hashlib
 import os
@@ -19,24 +19,37 @@ from linkopt.cascade.link import SECTIONS, Link
 from linkopt.formats.link_file import OPTIMIZED_FILE, from_document, read_document
 
 SUMMARY_FILE = "summary.csv"
-_KEPT_MODELS = 64
+_CACHED_MODELS = 64
+"""How many pickled models are kept.
+
+A judgment: most batches share a few, and this bounds the memory of one whose links each have their
+own.
+"""
 
 
 @dataclass(frozen=True)
-class Job:
-    """One link to solve, or the reason why it could not be read."""
+class BatchJob:
+    """One link to solve, or the reason why it could not be read.
+
+    Attributes:
+        name: Unique within the batch, and safe as the name of a folder.
+        source: The link's file, or its name if it has none.
+        changes: The values that the sweep sets, by their keys.
+        link: The link with those values, or None if it could not be read.
+        error: Why it could not be read.
+        models: The pickled model of each learned amplifier, by the element's index, so that a
+            worker needs no shared disk.
+    """
 
     name: str
-    """Unique within the batch, and safe as the name of a folder."""
     source: str
     changes: dict[str, Any]
     link: Link | None = None
     error: str = ""
     models: dict[int, bytes] = field(default_factory=dict)
-    """The pickled model of each learned amplifier, so that a worker needs no shared disk."""
 
-    def fingerprint(self) -> str:
-        """A digest of the link: every value and every model."""
+    def link_checksum(self) -> str:
+        """A checksum of every value and every model in the link."""
         assert self.link
         parts = [*(getattr(self.link, name) for name in SECTIONS), *self.link.elements]
         values = [(type(part).__name__, vars(part)) for part in parts]
@@ -56,15 +69,21 @@ class Job:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Jobs that sort together by this share compiled code."""
+        """A sort key that brings together the jobs that can share compiled code."""
         assert self.link
         models = sorted(map(len, set(self.models.values())))
         physics = (self.link.physics.raman, self.link.physics.nonlinear)
         return len(self.link.frequency_thz), physics, models, len(self.link.elements)
 
 
-class Plan:
-    """One job per link and sweep point, in the order given. A job is built when it is reached."""
+class JobList:
+    """One job per link and sweep point, in the order given. A job is built when it is reached.
+
+    Args:
+        links: What `run_batch` takes.
+        points: The sweep's points. A batch with no sweep has one empty point.
+        output: The batch's folder, whose own results are not taken for links.
+    """
 
     def __init__(self, links: Any, points: list[dict[str, Any]], output: Path | None) -> None:
         self.sources, self.points = _name_sources(links, output), points
@@ -77,7 +96,7 @@ class Plan:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __iter__(self) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[BatchJob]:
         names = iter(self.names)
         pickles: dict[int, tuple[Make, bytes]] = {}
         for stem, source in self.sources:
@@ -89,21 +108,22 @@ class Plan:
                     if isinstance(source, Link) and not point:
                         link = source
                     else:
-                        link = _swept(document(), point, place)
-                    yield Job(name, place, point, link, models=_models(link, pickles))
+                        link = _link_at(document(), point, place)
+                    yield BatchJob(name, place, point, link, models=_pickled_models(link, pickles))
                 except InputError as error:
-                    yield Job(name, place, point, error=str(error))
+                    yield BatchJob(name, place, point, error=str(error))
 
 
-def _swept(document: dict[str, Any], point: dict[str, Any], place: str) -> Link:
+def _link_at(document: dict[str, Any], point: dict[str, Any], place: str) -> Link:
+    """The link that a document describes at one point of the sweep."""
     with located(place):
         changed = apply_changes(document, point) if point else document
     return from_document(changed, place)
 
 
-def _models(link: Link, pickles: dict[int, tuple[Make, bytes]]) -> dict[int, bytes]:
+def _pickled_models(link: Link, pickles: dict[int, tuple[Make, bytes]]) -> dict[int, bytes]:
     """Each element's pickled model. `pickles` remembers the latest few, which most jobs share."""
-    if len(pickles) > _KEPT_MODELS:
+    if len(pickles) > _CACHED_MODELS:
         pickles.clear()
     for make in link.makes:
         if make is not None and id(make) not in pickles:
@@ -112,6 +132,7 @@ def _models(link: Link, pickles: dict[int, tuple[Make, bytes]]) -> dict[int, byt
 
 
 def _document(source: Link | Path) -> dict[str, Any]:
+    """A link as the tables of a link file, which is the form that a sweep can change."""
     if isinstance(source, Path):
         return read_document(source)
     elements = [{"type": element.type, **element.stated()} for element in source.elements]
@@ -119,16 +140,16 @@ def _document(source: Link | Path) -> dict[str, Any]:
 
 
 def _pickle(make: Make) -> bytes:
-    """A learned model is pickled without what it has cached, so that its bytes stay the same."""
+    """A model's bytes. A learned one leaves out its caches, so that its bytes stay the same."""
     if isinstance(make, GainModel):
         saved = (type(make), make.info.model_dump_json(), sorted(make.arrays.items()))
         return pickle.dumps(saved)
     return pickle.dumps(make)
 
 
-@lru_cache(maxsize=_KEPT_MODELS)
+@lru_cache(maxsize=_CACHED_MODELS)
 def unpickle_model(content: bytes) -> Make:
-    """A model of `Job.models`. Such bytes come from the batch itself, never from a file."""
+    """A model of `BatchJob.models`. Such bytes come from the batch itself, never from a file."""
     saved = pickle.loads(content)
     if isinstance(saved, Make):
         return saved
@@ -136,12 +157,13 @@ def unpickle_model(content: bytes) -> Make:
     return kind(Info.model_validate_json(info), dict(arrays))
 
 
-@lru_cache(maxsize=_KEPT_MODELS)
+@lru_cache(maxsize=_CACHED_MODELS)
 def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
 
 
 def _name_sources(links: Any, output: Path | None) -> list[tuple[str, Link | Path]]:
+    """Each link or file with its name: the file's stem, after its folder's if two share one."""
     if isinstance(links, Mapping):
         return [(str(name), s if isinstance(s, Link) else Path(s)) for name, s in links.items()]
     sources = list(
@@ -157,6 +179,7 @@ def _name_sources(links: Any, output: Path | None) -> list[tuple[str, Link | Pat
 
 
 def _expand(sources: Iterable[Any], output: Path | None) -> Iterator[Link | Path]:
+    """The links and files given, with each folder replaced by the link files below it."""
     for source in sources:
         if isinstance(source, Link):
             yield source
@@ -178,7 +201,7 @@ def _expand(sources: Iterable[Any], output: Path | None) -> Iterator[Link | Path
 
 
 def _is_result(path: Path, folder: Path, output: Path | None) -> bool:
-    """Whether a batch wrote the file: this one, or another one somewhere below the folder."""
+    """Whether a file is a batch's result: of this batch, or of another below the folder."""
     home = path.resolve().parent.parent
     own = output is not None and home == output.resolve()
     return own or (home != folder.resolve() and (home / SUMMARY_FILE).exists())
@@ -189,11 +212,11 @@ def _label(value: Any) -> str:
 
 
 def _folder_names(labels: Iterable[str]) -> list[str]:
-    """Names that no file system confuses or refuses."""
+    """A folder name for each label: valid on any file system, and distinct in any letter case."""
     taken, names = Counter([SUMMARY_FILE]), []
     for label in labels:
         name = re.sub(r"[^\w.=@+ -]", "_", label).strip(". ") or "link"
-        if len(name.encode()) > 200:
+        if len(name.encode()) > 200:  # Most file systems take 255 bytes; a character has up to 4.
             name = f"{name[:45]}_{hashlib.sha256(name.encode()).hexdigest()[:12]}"
         taken[name.lower()] += 1
         names.append(name if taken[name.lower()] == 1 else f"{name}~{taken[name.lower()]}")

@@ -1,4 +1,4 @@
-"""Running a batch: what is already done, who does the rest, and the files that it leaves."""
+"""`run_batch` and its result: finding what is already done, solving the rest, and saving it."""
 
 import json
 import sys
@@ -8,47 +8,112 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from edfa_jax.display import html_table
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike
+from edfa_jax.progress import Progress, Task, task
 from linkopt.batch.dispatch import Workers, outcomes
-from linkopt.batch.jobs import Job, Plan
-from linkopt.batch.store import Store, open_store
-from linkopt.batch.summary import clear_summaries, finish_summary, summary_csv, update_summary
+from linkopt.batch.jobs import BatchJob, JobList
+from linkopt.batch.store import ResultStore, open_store
+from linkopt.batch.summary import (
+    clear_summaries,
+    finish_summary,
+    plot_batch,
+    short_table,
+    summary_csv,
+    update_summary,
+)
 from linkopt.batch.sweeps import combinations
-from linkopt.batch.work import Outcome
+from linkopt.batch.work import JobOutcome
 from linkopt.objectives.registry import choose_objective
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 DONE, UNCONVERGED, BAD_INPUT, FAILED = "done", "not converged", "bad input", "failed"
 _READ_AHEAD_S, _READ_AHEAD_JOBS = 0.25, 512
-"""Jobs are built this far ahead, and those of one shape among them run together."""
+"""Jobs are built this far ahead, and those that share compiled code are then run together.
+
+A judgment: looking further saves compiling, but delays the first result and holds more links.
+"""
 _SUMMARY_EVERY_S = 10.0
+"""The least time between two rewrites of the summary. A judgment: often enough to watch a run."""
 _SUMMARY_SHARE = 0.02
-"""The most of a run's time that goes on rewriting its summary."""
+"""The largest share of a run's time spent on rewriting its summary.
+
+A judgment. Each rewrite takes longer as rows are added, so a fixed interval would make a large
+batch quadratic.
+"""
 
 
 @dataclass(frozen=True, repr=False)
 class Batch:
-    """What a batch found, in the order of its links. `rows` suits `pandas.DataFrame`."""
+    """What `run_batch` found, in the order of its links.
+
+    Attributes:
+        rows: One dictionary per job, with `name`, `source`, the swept values, `status`, the
+            figures of the result's summary (such as `min_gsnr_db`), and its warnings or error as
+            `message`.
+        launch_dbm: For each job that has a result, by its name: the launch power of each channel,
+            in dBm and in ascending frequency.
+        reused: How many results an earlier run had already finished.
+        summary_file: Where the rows were written: summary.csv or, if that could not be replaced, a
+            file beside it. It is None for a batch with no output folder.
+        swept: The keys of the sweep, such as "fiber.length_km".
+    """
 
     rows: list[dict[str, Any]]
-    """Per job: `name`, `source`, the swept values, `status`, the result's summary, `message`."""
     launch_dbm: dict[str, list[float]]
-    """The launch of each job that has a result."""
     reused: int
-    """How many results an earlier run had already finished."""
     summary_file: Path | None = None
-    """Where the rows were written: summary.csv or, if that was locked, a file beside it."""
+    swept: tuple[str, ...] = ()
 
     def count(self, status: str) -> int:
-        """How many jobs are "done", "not converged", "bad input" or "failed"."""
+        """Count the jobs with one status.
+
+        Args:
+            status: "done", "not converged", "bad input" or "failed".
+
+        Returns:
+            The number of such jobs.
+        """
         return sum(row["status"] == status for row in self.rows)
 
     @property
     def columns(self) -> list[str]:
         """The keys of all rows, with `message` last."""
         return sorted({key: None for row in self.rows for key in row}, key="message".__eq__)
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The summary as a table.
+
+        Returns:
+            One row per job, with the columns of summary.csv. A figure that a job lacks is NaN.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self.rows, columns=self.columns)
+
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """Draw the worst channel's GSNR of each job, in dB.
+
+        A sweep is drawn against its first key that has numbers, with one curve for each link and
+        each value of the other keys. Any other batch is drawn job by job.
+
+        Args:
+            axes: The matplotlib axes to draw on. The default is a new figure.
+
+        Returns:
+            The axes.
+        """
+        return plot_batch(self.rows, self.swept, axes)
+
+    def _repr_html_(self) -> str:
+        caption = f"Batch of {len(self.rows)} jobs, {self.count(DONE)} done"
+        return html_table(caption, *short_table(self.rows))
 
     def __repr__(self) -> str:
         return f"Batch({len(self.rows)} jobs, {self.count(DONE)} done)"
@@ -65,7 +130,7 @@ def run_batch(
     executor: Executor | None = None,
     workers: int | None = 1,
     keep_launches: bool = True,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress | None = None,
 ) -> Batch:
     """Optimize many links, or with `objective=None` evaluate them. A bad link spoils no other.
 
@@ -84,40 +149,49 @@ def run_batch(
         progress: Called with the number of jobs done, and of all jobs.
 
     Returns:
-        A row for each job, with its status and figures.
+        A `Batch`, with a row for each job that holds its status and figures.
 
     Raises:
         InputError: If the options or the sweep are wrong, or the folder holds other results, is
             in use by another batch or cannot be written.
+
+    Example:
+        >>> from linkopt import Amplifier, Channels, Fiber, Link, run_batch
+        >>> span = [Fiber(length_km=80), Amplifier(gain_db=16, noise_figure_db=5)]
+        >>> link = Link(Channels(first_thz=193, spacing_ghz=100, count=4), span)
+        >>> batch = run_batch(link, sweep={"launch.power_dbm": [-2, 0]}, objective=None)
+        >>> [(row["launch.power_dbm"], row["status"]) for row in batch.rows]
+        [(-2, 'done'), (0, 'done')]
     """
     if objective is not None:
         choose_objective(objective)
     folder = None if output is None else Path(output)
-    plan = Plan(links, combinations(sweep or {}, together), folder)
+    jobs = JobList(links, combinations(sweep or {}, together), folder)
     with ExitStack() as stack:
         store = (
-            stack.enter_context(open_store(folder, plan, objective, intervals)) if folder else None
+            stack.enter_context(open_store(folder, jobs, objective, intervals)) if folder else None
         )
-        run = _Run(plan, store, keep_launches, progress)
+        counter = stack.enter_context(task("Links", len(jobs), progress))
+        run = _BatchRun(jobs, store, keep_launches, counter)
         stack.callback(run.close)
-        crew = stack.enter_context(closing(Workers(executor, workers)))
-        arriving = outcomes(run.pending(crew), crew, objective, intervals)
+        pool = stack.enter_context(closing(Workers(executor, workers)))
+        arriving = outcomes(run.pending(pool), pool, objective, intervals)
         for job, outcome in stack.enter_context(closing(arriving)):
             run.finish(job, outcome)
     return run.batch()
 
 
-class _Run:
-    """What is known of a batch so far."""
+class _BatchRun:
+    """A batch in progress: the rows found so far, and when the summary is next to be written."""
 
     def __init__(
         self,
-        plan: Plan,
-        store: Store | None,
+        jobs: JobList,
+        store: ResultStore | None,
         keep_launches: bool,
-        progress: Callable[[int, int], None],
+        progress: Task,
     ) -> None:
-        self.plan, self.store, self.progress = plan, store, progress
+        self.jobs, self.store, self.progress = jobs, store, progress
         self.keep_launches = keep_launches
         self.rows: dict[str, dict[str, Any]] = {}
         self.launches: dict[str, list[float]] = {}
@@ -126,28 +200,34 @@ class _Run:
         self.summary_file: Path | None = None
         if store:
             clear_summaries(store.folder)
-        progress(0, len(plan))
+        progress.update(0, len(jobs))
 
-    def pending(self, workers: Workers) -> Iterator[Job]:
-        """The jobs that need solving. The others are recorded on the way."""
-        left = len(self.plan)
-        for group in _groups(iter(self.plan)):
-            open_jobs = sorted(filter(self._is_open, group), key=lambda job: job.shape)
-            workers.expected = left * len(open_jobs) // len(group)
+    def pending(self, workers: Workers) -> Iterator[BatchJob]:
+        """Yield the jobs that need solving.
+
+        Those that are saved or unreadable get their row now.
+        """
+        left = len(self.jobs)
+        for group in _groups(iter(self.jobs)):
+            unsolved = sorted(filter(self._needs_solving, group), key=lambda job: job.shape)
+            workers.expected = left * len(unsolved) // len(group)
             left -= len(group)
-            yield from open_jobs
+            yield from unsolved
 
-    def finish(self, job: Job, outcome: Outcome) -> None:
-        """Save and record a job's outcome."""
+    def finish(self, job: BatchJob, outcome: JobOutcome) -> None:
+        """Save a job's outcome, and add its row."""
         if self.store and outcome.result:
             outcome = self.store.save(job, outcome)
         elif self.store:
             self.store.set_aside(job.name)
-        self._record(job, json.loads(outcome.result) if outcome.result else outcome)
+        self._add_row(job, json.loads(outcome.result) if outcome.result else outcome)
 
     def batch(self) -> Batch:
-        rows = [self.rows[name] for name in self.plan.names if name in self.rows]
-        return Batch(rows, self.launches, self.reused, self.summary_file)
+        """The rows so far, in the order of the jobs."""
+        rows = [self.rows[name] for name in self.jobs.names if name in self.rows]
+        return Batch(
+            rows, self.launches, self.reused, self.summary_file, tuple(self.jobs.points[0])
+        )
 
     def close(self) -> None:
         """Write the last summary, also of a batch that was interrupted."""
@@ -165,30 +245,32 @@ class _Run:
         took_s = time.monotonic() - start_s
         self.summary_due_s = start_s + max(_SUMMARY_EVERY_S, took_s / _SUMMARY_SHARE)
 
-    def _is_open(self, job: Job) -> bool:
+    def _needs_solving(self, job: BatchJob) -> bool:
+        """Whether a job must be solved. If not, its row is added from its saved result or error."""
         if job.link is None:
-            self.finish(job, Outcome(error=job.error, bad_input=True))
+            self.finish(job, JobOutcome(error=job.error, bad_input=True))
             return False
         try:
             saved = self.store and self.store.load(job)
         except InputError as error:
-            self._record(job, Outcome(error=str(error), bad_input=True))
+            self._add_row(job, JobOutcome(error=str(error), bad_input=True))
             return False
         if saved:
             self.reused += 1
-            self._record(job, saved)
+            self._add_row(job, saved)
         return not saved
 
-    def _record(self, job: Job, result: Outcome | dict[str, Any]) -> None:
+    def _add_row(self, job: BatchJob, result: JobOutcome | dict[str, Any]) -> None:
         self.rows[job.name] = _row(job, result)
         if self.keep_launches and isinstance(result, dict):
             self.launches[job.name] = result["launch_dbm"]
         if time.monotonic() > self.summary_due_s:
             self._update_summary()
-        self.progress(len(self.rows), len(self.plan))
+        self.progress.update(len(self.rows), len(self.jobs))
 
 
-def _groups(jobs: Iterator[Job]) -> Iterator[list[Job]]:
+def _groups(jobs: Iterator[BatchJob]) -> Iterator[list[BatchJob]]:
+    """Split jobs into consecutive groups, each as many as can be built in a short time."""
     for first in jobs:
         group, end_s = [first], time.monotonic() + _READ_AHEAD_S
         while len(group) < _READ_AHEAD_JOBS and time.monotonic() < end_s:
@@ -198,9 +280,10 @@ def _groups(jobs: Iterator[Job]) -> Iterator[list[Job]]:
         yield group
 
 
-def _row(job: Job, result: Outcome | dict[str, Any]) -> dict[str, Any]:
+def _row(job: BatchJob, result: JobOutcome | dict[str, Any]) -> dict[str, Any]:
+    """A job's row in the summary, from its result's JSON or from an outcome that failed."""
     row = {"name": job.name, "source": job.source, **job.changes}
-    if isinstance(result, Outcome):
+    if isinstance(result, JobOutcome):
         return row | {"status": BAD_INPUT if result.bad_input else FAILED, "message": result.error}
     row |= {"status": DONE if result.get("converged", True) else UNCONVERGED, **result["summary"]}
     for name, baseline in result.get("baselines", {}).items():

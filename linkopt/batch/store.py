@@ -1,175 +1,234 @@
-"""The output folder of a batch, from which a later run takes what is still valid."""
+"""The output folder of a batch, from which a later run takes the results that are still valid.
+
+Each job has a folder of its own, so saving a result costs the same however many jobs there are.
+That folder's record (`edfa_jax.files.record`) holds a fingerprint of the job with each file.
+"""
 
 import json
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from edfa_jax.errors import InputError
-from edfa_jax.files import guard, kinds
-from edfa_jax.files.guard import RESULT_FILE
-from edfa_jax.files.lock import locked
-from edfa_jax.files.output import encoded, write_file
+from edfa_jax.files import guard
+from edfa_jax.files.output import LockedFileError, write_folder
+from edfa_jax.files.record import OutputRecord, WrittenFile, editing
 from edfa_jax.models.base import Make
-from linkopt.batch.jobs import SUMMARY_FILE, Job, Plan
-from linkopt.batch.versions import VERSION
-from linkopt.batch.work import Outcome
-from linkopt.formats.link_file import OPTIMIZED_FILE, to_toml
+from linkopt.batch.jobs import SUMMARY_FILE, BatchJob, JobList
+from linkopt.batch.work import VERSION, JobOutcome
+from linkopt.formats.link_file import OPTIMIZED_FILE, RESULT_FILE, to_toml
 from linkopt.spec.sections import Calibrated
 
 COMMAND = "linkopt batch"
-_FILES = (RESULT_FILE, OPTIMIZED_FILE)
+"""The writer that a batch's files are recorded under, from Python too."""
+
+_JOB_FILES = (RESULT_FILE, OPTIMIZED_FILE)
 _OLD = ".old"
-_OPENING = '{"fingerprint": "'
-_UNSTAMPED = re.compile(rf'\{_OPENING}\w{{64}}"')
-"""The results of release 0.1.0, beside which a link file has no comment to say who wrote it."""
-_SUMMARY_OPENING = "name,source,"
+_EVALUATED = "evaluate "
+"""How the fingerprint of a job with no objective begins."""
 
 
 @contextmanager
-def open_store(folder: Path, plan: Plan, objective: Any, intervals: bool) -> Iterator["Store"]:
-    """The folder, held against other batches, with all that is not of this run set aside."""
+def open_store(
+    folder: Path, jobs: JobList, objective: Any, intervals: bool
+) -> Iterator["ResultStore"]:
+    """Take a folder for one batch, and set aside the results that are not of this run.
+
+    Raises:
+        InputError: If the folder cannot be written, holds other results or one of the inputs, or
+            is in use by another batch.
+    """
     guard.check_writable(folder, folder=True)
-    guard.check_folder(folder, COMMAND)
-    _check_summary(folder / SUMMARY_FILE)
-    for path in plan.files:
+    for path in jobs.files:
         if path.name == OPTIMIZED_FILE and path.resolve().parent.parent == folder.resolve():
             raise InputError(f"{path}: this file is also an input. Choose another output.")
-    with locked(folder):
-        store = Store(folder, objective, intervals)
-        store.begin(plan)
+    record, summary = OutputRecord(folder), folder / SUMMARY_FILE
+    guard.refuse_other_result(record, COMMAND)
+    writers = {entry.command for entry in record.listed(SUMMARY_FILE)}
+    if summary.is_file() and summary.stat().st_size and COMMAND not in writers:
+        raise InputError(
+            f"{summary}: this is not a batch's summary, by the folder's record. Choose another "
+            "output, or delete the earlier one first."
+        )
+    with _only_batch_in(folder):
+        store = ResultStore(folder, objective, intervals)
+        store.set_aside_other_runs(jobs)
         yield store
 
 
-class Store:
-    """A job counts as finished once its result, which is written last, is in its folder.
+@contextmanager
+def _only_batch_in(folder: Path) -> Iterator[None]:
+    """Lock a folder against other batches. The system releases the lock if the process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(folder / ".edfa-jax.lock", timeout=0))
+        except filelock.Timeout:
+            raise InputError(
+                f"{folder}: another batch is running in this folder. Wait for it, or choose "
+                "another output."
+            ) from None
+        except (OSError, NotImplementedError):
+            pass  # A file system without locks, where the work must still go on.
+        yield
 
-    Files that no longer belong to the run end in `.old`, and come back if their job does.
+
+class ResultStore:
+    """Saves and finds the results of a batch's jobs.
+
+    A job is finished once all its files are in its folder, unedited and with its fingerprint.
+    Files that do not belong to the present run end in `.old`, and come back if their job does.
     """
 
     def __init__(self, folder: Path, objective: Any, intervals: bool) -> None:
         self.folder, self.objective = folder, objective
-        options = (VERSION, "own" if callable(objective) else objective, intervals)
-        self.opening = f"{_OPENING}{kinds.digest(repr(options).encode())}-"
+        name = "custom" if callable(objective) else objective
+        action = _EVALUATED if objective is None else f"optimize {name} "
+        self._options = f"{action}intervals={intervals} release={VERSION} "
 
-    def begin(self, plan: Plan) -> None:
-        """Set aside the results of other links and options."""
-        homes = list(self.folder.iterdir())
-        if self.objective is None:
-            self._refuse_optimized(homes)
-        record = guard.Contents(COMMAND, {}).to_bytes()
-        write_file(self.folder / guard.CONTENTS_FILE, record, checked=True)
-        names = set(plan.names)
-        for home in homes:
-            opening = _opening(home / RESULT_FILE)
-            current = home.name in names and opening.startswith(self.opening)
-            if opening.startswith(_OPENING) and not current:
-                self.set_aside(home.name)
+    def set_aside_other_runs(self, jobs: JobList) -> None:
+        """Set aside the results of links that are not among these jobs, or had other options.
 
-    def _refuse_optimized(self, homes: list[Path]) -> None:
-        results = (home / f"{RESULT_FILE}{suffix}" for suffix in ("", _OLD) for home in homes)
-        first = next((path for path in results if _opening(path).startswith(_OPENING)), None)
-        if first and b'"converged"' in first.read_bytes():
-            raise InputError(
-                f"{self.folder}: this folder holds optimized launches, which an evaluation would "
-                "replace. Choose another output."
-            )
+        Raises:
+            InputError: If this run evaluates, and the folder holds optimized launches.
+        """
+        names, outdated = set(jobs.names), []
+        for job_folder in self.folder.iterdir():
+            record = OutputRecord(job_folder)
+            saved = [entry for entry in record.result_files() if entry.fingerprint]
+            optimized = any(not entry.fingerprint.startswith(_EVALUATED) for entry in saved)
+            if optimized and self.objective is None:
+                raise InputError(
+                    f"{self.folder}: this folder holds optimized launches, which an evaluation "
+                    "would replace. Choose another output."
+                )
+            if any(
+                job_folder.name not in names or not entry.fingerprint.startswith(self._options)
+                for entry in saved
+                if entry.name in _JOB_FILES
+            ):
+                outdated.append(job_folder.name)
+        for name in outdated:
+            self.set_aside(name)
 
-    def load(self, job: Job) -> dict[str, Any] | None:
-        """The result of an earlier run of the very same job. Raises if none could be saved.
+    def load(self, job: BatchJob) -> dict[str, Any] | None:
+        """The result of an earlier run of the very same job, or None if the job must be solved.
 
         Nothing tells whether a user's own code has changed, so its results are never reused.
+
+        Raises:
+            InputError: If the job must be solved, and its result could not be saved.
         """
-        home = self.folder / job.name
-        if not home.exists():
+        job_folder = self.folder / job.name
+        if not job_folder.exists():
             return None
-        names = _FILES if self._has_link_file(job) else _FILES[:1]
-        suffix = "" if (home / RESULT_FILE).exists() else _OLD
-        paths = [home / f"{name}{suffix}" for name in names]
-        same = _opening(paths[0]).startswith(self._stamp(job)) and not (
-            callable(self.objective) or job.runs_own_code
-        )
-        if same and paths[-1].is_file() and not (suffix and (home / OPTIMIZED_FILE).exists()):
+        if not (callable(self.objective) or job.runs_own_code):
             with suppress(OSError, ValueError):
-                saved = json.loads(paths[0].read_bytes())
-                for path in reversed(paths) if suffix else ():
-                    path.replace(path.with_suffix(""))
-                return saved
-        _check_home(home)
+                if self._restore(job):
+                    return json.loads((job_folder / RESULT_FILE).read_bytes())
+        _check_job_folder(job_folder)
         return None
 
-    def save(self, job: Job, outcome: Outcome) -> Outcome:
-        """Replace the job's files with its result. Gives that, or a failure if they are locked."""
+    def save(self, job: BatchJob, outcome: JobOutcome) -> JobOutcome:
+        """Replace a job's files with its result.
+
+        Returns:
+            The outcome, or a failure in its place if the job's earlier files cannot be replaced.
+
+        Raises:
+            InputError: If nothing can be written, as on a full disk.
+        """
         assert job.link
-        home = self.folder / job.name
-        replacing = home.exists()
-        if replacing and (held := self.set_aside(job.name)):
-            advice = "Close the program that holds it, and run the batch again."
-            return Outcome(error=f"{held}: cannot replace this file. {advice}")
+        job_folder, files = self.folder / job.name, {}
         if self._has_link_file(job):
             link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
             if not isinstance(link.calibration.posterior, Path):  # No file can name one in memory.
                 link = link.replace(calibration=Calibrated())
-            text = kinds.stamped(encoded(to_toml(link, home)), COMMAND)
-            write_file(home / OPTIMIZED_FILE, text, checked=True)
-        write_file(home / RESULT_FILE, f"{self._stamp(job)}{outcome.result[1:]}\n", checked=True)
-        for name in _FILES if replacing else ():
-            with suppress(OSError):
-                (home / f"{name}{_OLD}").unlink()
+            files[OPTIMIZED_FILE] = to_toml(link, job_folder)
+        files[RESULT_FILE] = outcome.result + "\n"
+        try:
+            _check_job_folder(job_folder)  # The user may have edited a file during the solve.
+        except InputError as error:
+            return JobOutcome(error=str(error), bad_input=True)
+        try:
+            write_folder(job_folder, files, command=COMMAND, fingerprint=self._fingerprint(job))
+        except LockedFileError as error:
+            self.set_aside(job.name)
+            return JobOutcome(error=str(error))
         return outcome
 
-    def set_aside(self, name: str) -> Path | None:
-        """Rename a job's files so that they do not mislead, unless they are the user's by now.
+    def set_aside(self, name: str) -> None:
+        """Give a job's files the ending `.old`, so that they do not pass for this run's.
 
-        Gives the file that could not be renamed, if another program holds one.
+        They stay as they are if the user has edited one, or another program holds it.
         """
-        home = self.folder / name
-        with suppress(InputError):
-            _check_home(home)
-            for path in filter(Path.is_file, (home / file for file in _FILES)):
-                try:
-                    path.replace(f"{path}{_OLD}")
-                except OSError:
-                    return path
-        return None
+        job_folder = self.folder / name
+        if not job_folder.is_dir():
+            return
+        with suppress(InputError, OSError):
+            _check_job_folder(job_folder)
+            with editing(job_folder) as record:
+                for entry in filter(None, map(record.unedited, _JOB_FILES)):
+                    _rename(record, entry, entry.name + _OLD)
 
-    def _stamp(self, job: Job) -> str:
-        return f'{self.opening}{job.fingerprint()}", '
+    def _restore(self, job: BatchJob) -> bool:
+        """Whether a job's files are all there and valid. Those that were set aside come back."""
+        record, fingerprint = OutputRecord(self.folder / job.name), self._fingerprint(job)
+        returning = {}
+        for name in _JOB_FILES if self._has_link_file(job) else [RESULT_FILE]:
+            in_place = (record.folder / name).exists()
+            entry = record.unedited(name if in_place else name + _OLD)
+            if entry is None or entry.fingerprint != fingerprint:
+                return False
+            if not in_place:
+                returning[name] = entry
+        for name, entry in reversed(returning.items()):  # The result comes last, as when saved.
+            with editing(record.folder) as latest:
+                _rename(latest, entry, name)
+        return True
 
-    def _has_link_file(self, job: Job) -> bool:
-        """A link file cannot name a user's own element, or a model that exists only in memory."""
+    def _fingerprint(self, job: BatchJob) -> str:
+        """Text that changes with anything that the job's result depends on."""
+        return self._options + job.link_checksum()
+
+    def _has_link_file(self, job: BatchJob) -> bool:
+        """Whether a job's result includes optimized.toml.
+
+        A link file cannot name a user's own element, or a model that exists only in memory.
+        """
         models = [vars(element).get("model") for element in job.link.elements] if job.link else []
         in_memory = job.runs_own_code or any(isinstance(model, Make) for model in models)
         return self.objective is not None and not in_memory
 
 
-def _check_home(home: Path) -> None:
-    """Raise unless what a job's folder holds is a batch's own, unchanged and not read-only."""
-    if not home.exists():
+def _rename(record: OutputRecord, entry: WrittenFile, name: str) -> None:
+    """Rename a file along with its entry. Raises if a file of the user's has that name."""
+    guard.check_file(record.folder / name, COMMAND)
+    with record.adding([entry._replace(name=name)], dropped=[entry.name]):
+        (record.folder / entry.name).replace(record.folder / name)
+
+
+def _check_job_folder(job_folder: Path) -> None:
+    """Raise unless a job's files may be replaced. A result that was cut short is deleted first."""
+    if not job_folder.exists():
         return
-    guard.check_folder(home, COMMAND)
-    result, optimized = (home / name for name in _FILES)
-    for path in (result, optimized):
-        guard.check_writable(path)
-    opening = _opening(result)
-    writer = kinds.kind_of(optimized).command if optimized.is_file() else COMMAND
-    for path, own in (
-        (result, _OPENING.startswith(opening[: len(_OPENING)])),
-        (optimized, writer == COMMAND or _UNSTAMPED.match(opening)),
-    ):
-        if not own:
-            raise InputError(f"{path}: this is not as a batch wrote it. Move it, or delete it.")
+    record = OutputRecord(job_folder)
+    if _is_cut_short(record):
+        guard.check_writable(job_folder / RESULT_FILE)
+        with suppress(OSError):
+            (job_folder / RESULT_FILE).unlink()
+    guard.check_folder(record, COMMAND, _JOB_FILES)
 
 
-def _check_summary(path: Path) -> None:
-    opening = _opening(path).replace('"', "")
-    if opening and not opening.startswith(_SUMMARY_OPENING):
-        raise InputError(f"{path}: this is not a batch's summary. Choose another output.")
-
-
-def _opening(path: Path) -> str:
-    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
-        return file.read(200)
-    return ""
+def _is_cut_short(record: OutputRecord) -> bool:
+    """Whether a batch's result.json has lost its end, as after a power cut. That is no edit."""
+    sizes = [entry.size for entry in record.listed(RESULT_FILE) if entry.command == COMMAND]
+    try:
+        content = (record.folder / RESULT_FILE).read_bytes() if sizes else b""
+    except OSError:
+        return False
+    unclosed = content.startswith(b"{") and content.count(b"{") > content.count(b"}")
+    return unclosed and len(content) < max(sizes)

@@ -1,4 +1,4 @@
-"""Sweeps: the same link with some of its values changed."""
+"""Sweeps, which run one link with some of its values changed: their syntax, and applying them."""
 
 import itertools
 import math
@@ -11,6 +11,10 @@ from linkopt.cascade.link import SECTIONS
 from linkopt.formats.link_file import kind_name
 
 MAX_JOBS = 100_000
+"""The most jobs in one batch.
+
+A judgment: it bounds the memory of the summary's rows, and catches a mistyped step.
+"""
 
 
 def parse_sweeps(texts: Iterable[str]) -> dict[str, list[Any]]:
@@ -28,6 +32,7 @@ def parse_sweeps(texts: Iterable[str]) -> dict[str, list[Any]]:
 
 
 def _value(text: str) -> Any:
+    """A number, truth value or text, read as a link file would. Anything else stays as text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except ValueError:
@@ -35,6 +40,7 @@ def _value(text: str) -> Any:
 
 
 def _steps(text: str, bounds: list[Any]) -> list[float]:
+    """The values of a range first:last:step. `text` is the whole option, for the error message."""
     numeric = all(isinstance(b, int | float) and math.isfinite(b) for b in bounds)
     if numeric and len(bounds) == 3 and bounds[2]:
         start, stop, step = bounds
@@ -83,6 +89,7 @@ def apply_changes(document: dict[str, Any], changes: Mapping[str, Any]) -> dict[
 
 
 def _targets(document: dict[str, Any]) -> dict[str, list[Any]]:
+    """The element tables of a document, under each target that a sweep's key may name them by."""
     targets: dict[str, list[Any]] = {}
     for label, table in _elements(document, "element"):
         for target in (label, kind_name(table.get("type")), table.get("name")):
@@ -92,6 +99,7 @@ def _targets(document: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 def _elements(holder: dict[str, Any], label: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each element table at any depth, with its label, such as `element.1.2`."""
     tables = holder.get("element")
     for number, table in enumerate(tables if isinstance(tables, list) else [], 1):
         if isinstance(table, dict):
@@ -100,7 +108,7 @@ def _elements(holder: dict[str, Any], label: str) -> Iterator[tuple[str, dict[st
 
 
 def _copy(value: Any) -> Any:
-    """Tables and lists anew; models and numbers shared."""
+    """A copy of nested tables and lists, which shares the models and numbers in them."""
     if isinstance(value, dict):
         return {key: _copy(item) for key, item in value.items()}
     return [_copy(item) for item in value] if isinstance(value, list) else value

@@ -1,20 +1,33 @@
 """Solving one job, in this process or on a worker. It touches no file."""
 
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import to_json
 from linkopt.batch.jobs import unpickle_model
-from linkopt.batch.versions import VERSION
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
 from linkopt.evaluation.results import evaluate
 from linkopt.search.optimization import optimize
 from linkopt.spec.sections import Launch
 
+PACKAGE = "edfa-jax"
+VERSION = version(PACKAGE)
+"""Read on import, so a worker that was not restarted after an upgrade still gives its own."""
 
-class Outcome(NamedTuple):
-    """A result as JSON, with the launch and elements that give it; or why there is none."""
+
+class JobOutcome(NamedTuple):
+    """What a worker sends back for one job: its result, or why there is none.
+
+    Attributes:
+        result: The result as JSON text. It is empty if the job failed.
+        launch: The launch that gives the result.
+        elements: The elements with the settings that give it, naming their models as the job did.
+        error: Why there is no result.
+        bad_input: Whether the error lies in the link or the options.
+        version: The release that solved the job.
+    """
 
     result: str = ""
     launch: Launch | None = None
@@ -22,11 +35,17 @@ class Outcome(NamedTuple):
     error: str = ""
     bad_input: bool = False
     version: str = ""
-    """The release that solved the job. Early ones leave it empty."""
 
 
-def solve(link: Link, models: dict[int, bytes], objective: Any, intervals: bool) -> Outcome:
-    """Optimize a link, or evaluate it if there is no objective."""
+def solve(link: Link, models: dict[int, bytes], objective: Any, intervals: bool) -> JobOutcome:
+    """Optimize a link, or evaluate it if there is no objective.
+
+    Args:
+        link: The job's link. Its model files need not exist on this machine.
+        models: The pickled model of each learned amplifier, by the element's index.
+        objective: What `optimize` takes, or None.
+        intervals: Whether to compute the models' 90% intervals.
+    """
     try:
         elements = [
             element.model_copy(update={"model": unpickle_model(models[index])})
@@ -47,6 +66,6 @@ def solve(link: Link, models: dict[int, bytes], objective: Any, intervals: bool)
             )
         )
         text = to_json(result.to_dict(along=False), indent=None)
-        return Outcome(text, result.link.launch, solved, version=VERSION)
+        return JobOutcome(text, result.link.launch, solved, version=VERSION)
     except InputError as error:
-        return Outcome(error=str(error), bad_input=True, version=VERSION)
+        return JobOutcome(error=str(error), bad_input=True, version=VERSION)

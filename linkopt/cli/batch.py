@@ -1,4 +1,4 @@
-"""`linkopt batch`."""
+"""The `linkopt batch` command, which optimizes many links or sweeps one."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -8,19 +8,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from edfa_jax.errors import Error, InputError
-from edfa_jax.progress import task
+from edfa_jax.errors import Error, InputError, warn
 from edfa_jax.terminal import Flag, JsonFlag, Output, note, print_json, print_table
 from linkopt.cli.links import ObjectiveName
 
 _SHOWN_ROWS = 40
-_FIGURES = {
-    "min_gsnr_db": "worst GSNR, dB",
-    "level_and_tilt_min_gsnr_db": "at best level and tilt",
-    "ripple_db": "ripple, dB",
-    "capacity_tbps": "capacity, Tb/s",
-    "throughput_tbps": "throughput, Tb/s",
-}
+"""The terminal shows this many jobs, about a screenful. The summary has them all."""
 
 
 def batch(
@@ -62,11 +55,12 @@ def batch(
         The address of a Dask scheduler to run on.
     """
     from linkopt.batch import running
+    from linkopt.batch.summary import short_table
     from linkopt.batch.sweeps import parse_sweeps
 
     if workers is not None and (scheduler or not 1 <= workers <= 1024):
         raise InputError("give either --scheduler, or --workers from 1 to 1024.")
-    with _dask(scheduler) as executor, task("Links") as work:
+    with _dask(scheduler) as executor:
         done = running.run_batch(
             links,
             output,
@@ -77,7 +71,6 @@ def batch(
             executor=executor,
             workers=workers,
             keep_launches=False,
-            progress=work.update,
         )
     statuses = (running.DONE, running.UNCONVERGED, running.BAD_INPUT, running.FAILED)
     counts = {status: done.count(status) for status in statuses}
@@ -87,19 +80,14 @@ def batch(
     if len(undone) > _SHOWN_ROWS:
         note(f"The summary lists {len(undone) - _SHOWN_ROWS} more.")
     if warned := sum(row["status"] == running.DONE and bool(row["message"]) for row in done.rows):
-        note(f"warning: {warned} result(s) carry warnings; see the summary's `message` column.")
+        message = f"{warned} result(s) carry warnings; see the summary's `message` column."
+        warn("results_have_warnings", message)
     if json:
         files = {"output": str(output), "summary_file": str(done.summary_file)}
         print_json(files | {"counts": counts, "reused": done.reused, "links": done.rows})
     else:
-        keys = [key for key in _FIGURES if key in done.columns]
-        print_table(
-            ("link", "status", *(_FIGURES[key] for key in keys)),
-            (
-                (row["name"], row["status"], *(_figure(row.get(key)) for key in keys))
-                for row in done.rows[:_SHOWN_ROWS]
-            ),
-        )
+        header, cells = short_table(done.rows)
+        print_table(header, cells[:_SHOWN_ROWS])
         tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
         earlier = f" ({done.reused} from an earlier run)" if done.reused else ""
         print(f"\n{tally}{earlier}. All {len(done.rows)} are in {done.summary_file}.")
@@ -110,7 +98,8 @@ def batch(
 
 @contextmanager
 def _dask(address: str | None) -> Iterator[Executor | None]:
-    from linkopt.batch.versions import check_cluster
+    """Yield an executor on the Dask cluster at this address, or None if there is no address."""
+    from linkopt.batch.dispatch import check_cluster
 
     if address is None:
         yield None
@@ -132,7 +121,3 @@ def _dask(address: str | None) -> Iterator[Executor | None]:
         if not client.nthreads():
             note(f"Waiting for a worker to join {address}.")
         yield client.get_executor(pure=False)
-
-
-def _figure(value: float | None) -> str:
-    return "" if value is None else f"{value:z.2f}"

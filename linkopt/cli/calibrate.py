@@ -34,12 +34,15 @@ def calibrate(
     report
         Whether to write the report.
     """
+    from edfa_jax.files.guard import check_file
     from edfa_jax.files.output import refuse_overwrite, write_file
     from edfa_jax.formats.reading import list_files
     from linkopt.reporting import calibration as tables
 
     line, page = linkopt.load(link), output.with_suffix(".report.html")
     refuse_overwrite([output, page], [*line.files, *list_files(files)])
+    if report:
+        check_file(page, "linkopt calibrate")
     with task("Calibrating") as work:
         result = linkopt.calibrate(line, *files, system=system, taps=taps, progress=work.update)
     if report:

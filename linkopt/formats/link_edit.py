@@ -14,8 +14,14 @@ from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike, write_file
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
-from linkopt.formats.link_file import folder_of, from_text, literal, read_text, to_toml
-from linkopt.formats.side_files import with_side_files
+from linkopt.formats.link_file import (
+    folder_of,
+    from_text,
+    literal,
+    read_text,
+    to_toml,
+    with_side_files,
+)
 
 Table = MutableMapping[str, Any]
 _TAG = " #\ue000"

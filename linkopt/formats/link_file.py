@@ -1,5 +1,6 @@
 """Link files, in TOML. docs/links.md describes every key."""
 
+import hashlib
 import json
 import os
 import re
@@ -11,23 +12,24 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from edfa_jax.errors import InputError, located, suggest
+from edfa_jax.files.guard import check_writable
 from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.files.streams import is_stream
 from edfa_jax.files.text import as_lines, read_bytes
-from edfa_jax.models.base import Make
+from edfa_jax.models.base import GainModel, Make
 from linkopt.cascade.link import SECTIONS, Link
 from linkopt.cascade.posterior import Posterior
 from linkopt.elements.amplifier.models import model_reference
 from linkopt.elements.base import KINDS, Element
 from linkopt.elements.repeats import MAX_ELEMENTS, repeat
 from linkopt.formats.link_changes import warn_of_numbering, with_changes
-from linkopt.formats.side_files import with_side_files
 from linkopt.spec.parts import Part
 from linkopt.spec.sections import Calibrated
 
 MAX_FILE_BYTES = 20 * 10**6
 FORMAT = 1
-OPTIMIZED_FILE = "optimized.toml"
+RESULT_FILE, OPTIMIZED_FILE = "result.json", "optimized.toml"
+"""The names of the result and of the optimized link, in a folder of results."""
 _MAX_NESTING = 8
 
 _ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equaliser": "equalizer"}
@@ -195,6 +197,33 @@ def save(link: Link, path: PathLike) -> None:
     """Write a link file. Model paths become relative to it, and what a calibration learned is
     written beside it."""
     write_file(path, to_toml(with_side_files(link, Path(path)), folder_of(path)))
+
+
+def with_side_files(link: Link, path: Path) -> Link:
+    """Write what a calibration left in memory beside `path`, and give the link that names it.
+
+    Each name holds a checksum, so a later calibration replaces nothing that a result still names.
+    """
+    posterior = link.calibration.posterior
+    if not isinstance(posterior, Posterior):
+        return link
+    check_writable(path)  # Nothing can lie beside a pipe.
+
+    def written(content: bytes, suffix: str) -> Path:
+        checksum = hashlib.sha256(content).hexdigest()[:8]
+        side = path.resolve().with_name(f"{path.stem}.{checksum}{suffix}")
+        write_file(side, content)
+        return side
+
+    stated = [getattr(element, "model", None) for element in link.elements]
+    models = dict.fromkeys(model for model in stated if isinstance(model, GainModel))
+    files = {model: written(model.content(), ".safetensors") for model in models}
+    elements = [
+        element.replace(model=files[model]) if model in files else element
+        for element, model in zip(link.elements, stated, strict=True)
+    ]
+    calibration = link.calibration.replace(posterior=written(posterior.content, ".posterior"))
+    return link.replace(elements=elements, calibration=calibration)
 
 
 def folder_of(path: PathLike) -> Path:

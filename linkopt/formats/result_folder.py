@@ -1,12 +1,13 @@
-"""The files that `-o DIR` holds."""
+"""The folder that `linkopt evaluate -o` and `linkopt optimize -o` write: tables, JSON, a report."""
 
 from pathlib import Path
 
 from edfa_jax.files import guard
 from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_folder
+from edfa_jax.files.record import OutputRecord
 from linkopt.cascade.link import Link
 from linkopt.evaluation.results import Result
-from linkopt.formats.link_file import OPTIMIZED_FILE, to_toml
+from linkopt.formats.link_file import OPTIMIZED_FILE, RESULT_FILE, to_toml
 from linkopt.reporting.report import report_html, spectra_png
 from linkopt.reporting.sheets import along_csv, launch_csv, settings_csv
 from linkopt.search.optimum import Optimum
@@ -15,11 +16,12 @@ _SHEETS = {"launch.csv": launch_csv, "settings.csv": settings_csv, "along.csv": 
 
 
 def check_folder(link: Link, folder: PathLike, *, optimizing: bool) -> None:
-    """Raise, before the work, if its result would replace an input or what is not its own."""
-    names = [*_SHEETS, guard.RESULT_FILE, "spectra.png", "report.html"]
-    names += [OPTIMIZED_FILE] * optimizing
+    """Raise, before any work, if the result would replace an input or someone else's file."""
+    names = [*_SHEETS, RESULT_FILE, "spectra.png", "report.html"]
+    if optimizing:
+        names.append(OPTIMIZED_FILE)
     refuse_overwrite([Path(folder, name) for name in names], link.files)
-    guard.check_folder(folder, _command(optimizing), names)
+    guard.check_folder(OutputRecord(Path(folder)), _command(optimizing), names)
 
 
 def _command(optimizing: bool) -> str:
@@ -27,11 +29,11 @@ def _command(optimizing: bool) -> str:
 
 
 def write_result(result: Result, folder: PathLike) -> list[Path]:
-    """Write a result's files, and list them."""
+    """Write a result's files in place of the same command's earlier ones, and list them."""
     folder = Path(folder)
     files: dict[str, str | bytes] = {
         **{name: sheet(result) for name, sheet in _SHEETS.items()},
-        guard.RESULT_FILE: to_json(result.to_dict()) + "\n",
+        RESULT_FILE: to_json(result.to_dict()) + "\n",
         "spectra.png": (along_png := spectra_png(result)),
         "report.html": report_html(result, along_png),
     }

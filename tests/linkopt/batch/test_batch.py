@@ -1,12 +1,14 @@
 """Batches: the same answers as single runs, in any executor, and resumed without staleness."""
 
 import csv
+import itertools
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
+from functools import partial
 
 import dask
 import numpy as np
@@ -15,10 +17,12 @@ from distributed import Client, LocalCluster
 
 import edfa_jax
 import linkopt
-from edfa_jax import InputError
+from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.files import record
 from linkopt import Amplifier, Channels, Fiber, Link, run_batch
-from linkopt.batch import jobs, versions, work
+from linkopt.batch import dispatch, jobs, work
 from linkopt.batch.sweeps import parse_sweeps
+from tests.file_faults import hold, killed_at_rename
 
 CHANNELS = Channels(first_thz=193, spacing_ghz=100, count=8)
 
@@ -120,19 +124,52 @@ def test_a_batch_replaces_only_what_a_batch_wrote(folder, tmp_path, command):
         run_batch(folder, tmp_path)
 
 
-def hold(monkeypatch, *held):
-    """As on Windows, a file that another program has open cannot be deleted, moved or replaced."""
+def test_edits_are_kept_in_the_summary_in_a_result_and_in_what_was_set_aside(folder, tmp_path):
+    out = tmp_path / "out"
+    run_batch(folder, out)
+    run_batch([folder / "060.toml", folder / "080.toml"], out)
+    edited = [out / "summary.csv", out / "060/result.json", out / "100/optimized.toml.old"]
+    for path in edited:
+        path.write_text(path.read_text().replace("0", "", 1))
+    before = [path.read_bytes() for path in edited]
+    for _ in range(2):
+        with pytest.warns(InputWarning) as caught:
+            batch = run_batch(folder, out)
+        assert caught[0].message.diagnostic.code == "summary_not_replaced"
+        assert [row["status"] for row in batch.rows] == ["bad input", "done", "done"]
+        assert batch.summary_file == out / "summary-2.csv"
+    assert before == [path.read_bytes() for path in edited]
 
-    def guarded(method):
-        def call(*paths, **options):
-            if set(map(Path, paths)) & set(held):
-                raise PermissionError(13, "Permission denied")
-            return method(*paths, **options)
 
-        return call
+def test_a_batch_that_is_killed_at_any_point_resumes(folder, tmp_path, monkeypatch):
+    """The run that is killed sets one job aside, brings one back and replaces one."""
+    monkeypatch.setattr(record, "_ABANDONED_S", 0)
+    names = ("060", "080")
+    run_batch(folder, start := tmp_path / "start")
+    run_batch([folder / "060.toml", folder / "100.toml"], start)
+    linkopt.save(link_of(61), folder / "060.toml")
+    links = [folder / f"{name}.toml" for name in names]
+    expected = run_batch(links).rows
+    for renames in itertools.count():
+        out = shutil.copytree(start, tmp_path / f"out-{renames}")
+        if not killed_at_rename(renames, out, partial(run_batch, links, out)):
+            break
+        assert run_batch(links, out).rows == expected
+        assert results(out) == list(names)
+    assert renames > 10
 
-    for name in ("unlink", "replace"):
-        monkeypatch.setattr(Path, name, guarded(getattr(Path, name)))
+
+def test_a_batch_shows_itself_in_a_notebook(folder):
+    sweep = {"physics.conventions": ["gnpy"], "fiber.length_km": [100, 60, -1]}
+    batch = run_batch(link_of(80), sweep=sweep | {"launch.power_dbm": [0, 1]}, objective=None)
+    table = batch.to_dataframe()
+    assert (list(table.columns), len(table)) == (batch.columns, 6)
+    assert f"<td>{table.min_gsnr_db[0]:.2f}</td>" in batch._repr_html_()
+    curve, _ = batch.plot().lines
+    assert curve.get_xdata().tolist() == [-1, 60, 100]
+    np.testing.assert_array_equal(curve.get_ydata(), table.min_gsnr_db[[4, 2, 0]])
+    axes = run_batch(folder, objective=None).plot()
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["060", "080", "100"]
 
 
 def test_locked_files_do_not_end_a_batch(folder, tmp_path, command, monkeypatch):
@@ -159,7 +196,7 @@ def test_the_result_of_another_release_is_not_taken(release, tmp_path, monkeypat
     with ThreadPoolExecutor(1) as worker:
         (row,) = run_batch(link_of(80), tmp_path, objective=None, executor=worker).rows
     assert row["status"] == "failed"
-    assert f"Install edfa-jax {versions.VERSION} on every worker" in row["message"]
+    assert f"Install edfa-jax {dispatch.VERSION} on every worker" in row["message"]
     assert results(tmp_path) == []
 
 
@@ -275,6 +312,6 @@ def test_a_dask_cluster_outlives_a_killed_worker(folder, tmp_path, command, monk
         assert victim not in client.run(os.getpid).values()
         remote = ("--scheduler", cluster.scheduler_address)
         assert command("linkopt", "batch", folder, "-o", tmp_path / "out", *remote)[0] == 0
-        monkeypatch.setattr(versions, "VERSION", "9.0")
+        monkeypatch.setattr(dispatch, "VERSION", "9.0")
         status, _, errors = command("linkopt", "batch", folder, "-o", tmp_path / "new", *remote)
         assert (status, "do not have edfa-jax 9.0: tcp://127.0.0.1" in errors) == (2, True)

@@ -35,7 +35,7 @@ def test_a_wsp_profile_says_what_the_shaper_cannot_do(tmp_path, command):
     with pytest.warns(InputWarning, match="3.00 dB too weak"):
         assert linkopt.export_wsp(link, tmp_path / "a.wsp", -3).attenuation_db.min() == 0
     linkopt.save(link, tmp_path / "link.toml")
-    export = ("linkopt", "export-wsp", tmp_path / "link.toml", "-o", tmp_path / "a.wsp")
+    export = ("linkopt", "export-wsp", tmp_path / "link.toml", "-o", tmp_path / "b.wsp")
     assert "calibrated 30 dB" in command(*export, "--source-dbm", 27)[2]
     assert not command(*export, "--source-dbm", 27, "--shape-only")[2]
     assert "blocks above 40 dB" in command(*export, "--source-dbm", 37)[2]
