@@ -4,9 +4,13 @@ This module needs neither pandas nor matplotlib, so that any layer can use it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+Axes: TypeAlias = Any
+"""Matplotlib's axes, for the annotations of layers that must not import it."""
 
 MAX_ROWS = 12
 """A judgment: enough rows to see a pattern, and few enough to leave the next cell in view."""
@@ -31,6 +35,26 @@ def html_table(caption: str, header: Sequence[str], rows: Sequence[Sequence[obje
         note = f"{more:,} more {'row' if more == 1 else 'rows'}"
         lines.append(f'<tfoot><tr><td colspan="{len(header)}">{note}</td></tr></tfoot>')
     return "\n".join([*lines, "</table>"])
+
+
+def rows_table(caption: str, rows: Sequence[Mapping[str, object]], decimals: int = 4) -> str:
+    """An `html_table` of rows that map column names to cells, as a DataFrame takes them.
+
+    Args:
+        caption: A line that says what the table shows.
+        rows: They all have the same columns.
+        decimals: Floats are rounded to this many.
+    """
+    cells = [
+        [round(cell, decimals) if isinstance(cell, float) else cell for cell in row.values()]
+        for row in rows
+    ]
+    return html_table(caption, list(rows[0]) if rows else [], cells)
+
+
+def span(extent: Iterable[float]) -> str:
+    """The two ends of a range to one decimal, or the one figure that they share."""
+    return " to ".join(dict.fromkeys(f"{round(end, 1) + 0:g}" for end in extent))
 
 
 def _row(tag: str, cells: Sequence[object]) -> str:

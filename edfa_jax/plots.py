@@ -1,7 +1,9 @@
 """Figures of models and comparisons. Each takes axes, or makes some, and returns them."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
@@ -9,11 +11,14 @@ from matplotlib.ticker import MaxNLocator
 
 from edfa_jax.comparison import TESTS, Comparison
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.models.base import Z90, GainModel
+from edfa_jax.display import span
+from edfa_jax.models.base import Z90, Drive, GainModel, Make
+from edfa_jax.models.info import Coverage, distance_outside
 from edfa_jax.reporting.drawing import literal, prepare
-from edfa_jax.reporting.wording import span
+from edfa_jax.units import to_db, to_linear
 from edfa_jax.workflows.evaluation import Evaluation
 from edfa_jax.workflows.learning_curve import LearningCurve
+from edfa_jax.workflows.prediction import Prediction
 
 MATRIX_UNITS = 32
 _MSE = "MSE, dB²"
@@ -32,6 +37,52 @@ _LOOKS: dict[str, dict[str, Any]] = {
 _MARKERS = 8
 _DODGE_DB = 0.06
 _POWER_GROUPS = 4
+_CURVE_UNITS = 20
+_RECORDS_PER_UNIT = 10
+
+
+def plot_measurements(data: Measurements, axes: Axes | None = None) -> Axes:
+    """The gain of some records against frequency, or their inputs if they have no outputs."""
+    has_outputs = data.measured.any()
+    axes = prepare(axes, "Frequency, THz", "Gain, dB" if has_outputs else "Input, dBm")
+    by_unit = data.by_unit()
+    for index, unit in enumerate(_shown_units(axes, data.units)):
+        own = data[by_unit[unit]].thinned(_RECORDS_PER_UNIT)
+        values = own.output_dbm - own.input_dbm if has_outputs else own.input_dbm
+        spectra = np.where(own.lit, values, np.nan).T
+        look: dict[str, Any] = _unit_look(index) | {
+            "marker": ".",
+            "markersize": 2,
+            "linewidth": 0.7,
+        }
+        axes.plot(own.frequency_thz, spectra, **look)[0].set_label(_unit_label(unit))
+    return _legend(axes) if len(data) else axes
+
+
+def plot_model(model: Make, axes: Axes | None = None) -> Axes:
+    """Each unit's gain as links use it, for a flat input in the middle of its ranges."""
+    axes = prepare(axes, "Frequency, THz", "Gain, dB")
+    for index, unit in enumerate(_shown_units(axes, model.info.units)):
+        make = model.make_of(unit)
+        frequency_thz = np.array(make.info.frequency_thz)
+        for band_thz in (make.info.covered(unit).band_thz, make.info.band_thz):
+            frequency_thz = frequency_thz[distance_outside(frequency_thz, band_thz) == 0]
+        terms = jax.tree.map(lambda leaf: leaf[0], make.terms(frequency_thz, [unit]))
+        drive = _typical_drive(make.info.covered(unit), len(frequency_thz))
+        gain_db = make.response(frequency_thz).gain_db(terms, drive)
+        axes.plot(frequency_thz, gain_db, label=_unit_label(unit), **_unit_look(index))
+    return _legend(axes)
+
+
+def plot_prediction(prediction: Prediction, axes: Axes | None = None) -> Axes:
+    """The predicted output of the fullest record, with its 90% interval."""
+    axes = prepare(axes, "Frequency, THz", "Output, dBm")
+    data = prediction.records
+    row = data.fullest
+    reach_db = Z90 * prediction.std_db[row]
+    look: dict[str, Any] = {"fmt": ".-", "ecolor": "#a9cbe3", "label": "predicted"}
+    axes.errorbar(data.frequency_thz, prediction.output_dbm[row], reach_db, **look)
+    return _legend(axes, data.unit[row])
 
 
 def plot_gain(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
@@ -197,6 +248,40 @@ def setting_groups(comparison: Comparison) -> dict[str, np.ndarray]:
     for levels in np.array_split(np.unique(set_dbm[~np.isnan(set_dbm)]), _POWER_GROUPS):
         groups[f"{span(levels[[0, -1]] if len(levels) else [])} dBm out"] = np.isin(set_dbm, levels)
     return {name: own for name, rows in groups.items() if (own := rows & comparison.scored).any()}
+
+
+def _typical_drive(coverage: Coverage, channels: int) -> Drive:
+    """A flat input in the middle of a unit's ranges, in its first control mode."""
+    mode, ranges = next(iter(coverage.ranges.items()))
+    gain_db = np.mean(ranges.gain_db)
+    input_dbm = np.clip(np.mean(ranges.output_dbm) - gain_db, *ranges.input_dbm)
+    if ranges.pump:
+        setting_db = to_db(np.mean(ranges.pump))
+    else:
+        setting_db = gain_db if mode == "gain" else np.mean(ranges.output_dbm)
+    return Drive(
+        input_mw=np.full(channels, to_linear(input_dbm) / channels, np.float32),
+        setting_db=float(setting_db),
+        tilt_db=float(np.clip(0, *ranges.tilt_db)),
+        constant_power=mode == "power",
+        constant_pump=mode == "pump",
+    )
+
+
+def _shown_units(axes: Axes, units: Sequence[str]) -> Sequence[str]:
+    """As many units as can be told apart. The title says so if there are more."""
+    if len(units) > _CURVE_UNITS:
+        axes.set_title(f"The first {_CURVE_UNITS} of {len(units)} units", size="medium")
+    return units[:_CURVE_UNITS]
+
+
+def _unit_look(index: int) -> dict[str, Any]:
+    return {"color": f"C{index % 10}", "linestyle": "-" if index < 10 else "--"}
+
+
+def _unit_label(unit: str) -> str:
+    """A legend leaves out labels that begin with an underscore, so those get a space first."""
+    return literal(f" {unit}" if unit.startswith("_") else unit)
 
 
 def _example(

@@ -26,8 +26,8 @@ def inspect(files: list[Path], /, *, json: terminal.JsonFlag = False) -> None:
         Tables (CSV or xlsx), COSMOS JSON, DTU CSV, or folders of them.
     """
     from edfa_jax.data.screening import screen
+    from edfa_jax.display import span
     from edfa_jax.formats.reading import read_measurements
-    from edfa_jax.reporting.wording import span
     from edfa_jax.workflows.inventory import take_inventory
 
     data = read_measurements(files)

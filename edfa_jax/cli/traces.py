@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from edfa_jax import terminal
+from edfa_jax.errors import warn
 
 _INSTEAD = "in place of what the files state."
 Resolution = Annotated[float | None, Parameter(help=f"The resolution bandwidth, {_INSTEAD}")]
@@ -74,7 +75,7 @@ def traces(
     lit, grid_thz = data.lit.sum(axis=1), data.frequency_thz
     figures = 0 if data.noise_figure_db is None else np.isfinite(data.noise_figure_db).sum()
     for finding in screen(data).left_out if data.measured.any() else ():
-        terminal.note(f"warning: training will leave out {finding.describe()}")
+        warn("records_left_out", f"training will leave out {finding.describe()}")
     if json:
         summary = {"frequency_thz": grid_thz, "lit_channels": lit, "noise_figures": figures}
         return terminal.print_json({"output": str(output), "records": len(data), **summary})

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -19,6 +20,11 @@ from edfa_jax.comparison.statistics import (
 )
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import Screening
+from edfa_jax.display import Axes, rows_table
+from edfa_jax.errors import Diagnostic
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LEAST_RATIO = 1.05
 """Two MSEs closer than this are a tie, however many records there are."""
@@ -99,7 +105,12 @@ class Comparison:
     link: LinkCosts | None
     screening: Screening
     seed: int
-    warnings: tuple[str, ...]
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The messages of `diagnostics`."""
+        return tuple(diagnostic.message for diagnostic in self.diagnostics)
 
     @property
     def architectures(self) -> list[str]:
@@ -214,8 +225,60 @@ class Comparison:
             **self.coverage,
             "data": self.test_data.origin,
             "warnings": self.warnings,
+            "diagnostics": [diagnostic._asdict() for diagnostic in self.diagnostics],
             "screening": self.screening.to_dict(),
         }
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of `to_dataframe`, as dictionaries."""
+        rows = []
+        for architecture, tests in self.intervals.items():
+            for test, figures in tests.items():
+                if self.noise_figure:
+                    missing = Interval(np.nan, np.nan, np.nan)
+                    mae_db = self.noise_figure.get(architecture, {}).get(test, missing)
+                    figures = figures | {"noise_figure_mae_db": mae_db}
+                row: dict[str, Any] = {"architecture": architecture, "test": test}
+                for name, (value, low, high) in figures.items():
+                    row |= {name: value, f"{name}_low": low, f"{name}_high": high}
+                rows.append(row)
+        return rows
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The table of `results.csv`, with a row for each architecture and test.
+
+        Returns:
+            The columns `architecture` and `test`, the fields of `MeanErrors`, and any
+            `noise_figure_mae_db`. The ends of each figure's interval add `_low` and `_high`.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self.rows())
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw the MSE of every architecture in every test, with its interval.
+
+        Args:
+            axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        return resolve_name("edfa_jax.plots:plot_summary")(self, axes)
+
+    def __repr__(self) -> str:
+        return f"Comparison({self._summary()})"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            {name: cell for name, cell in row.items() if not name.endswith(("_low", "_high"))}
+            for row in self.rows()
+        ]
+        return rows_table(self._summary(), rows)
+
+    def _summary(self) -> str:
+        winner = f"winner {' '.join(self.winner)}" if self.winner else "no clear winner"
+        return f"{len(self.test_data.units)} unit(s), {self.scored.sum()} records scored, {winner}"
 
     @property
     def coverage(self) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """Running a comparison: all its fits, on several cores, and then its links."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -16,7 +15,7 @@ from edfa_jax.comparison.result import Comparison, LinkCosts
 from edfa_jax.comparison.splitting import split_records
 from edfa_jax.comparison.trials import ScoredModel, Trainer
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.errors import InputError, InputWarning, check_range
+from edfa_jax.errors import Diagnostic, InputError, check_range, warn
 from edfa_jax.models import registry
 from edfa_jax.models.coverage import measured_band_thz
 from edfa_jax.models.physics.fitting.run import sample_records
@@ -62,9 +61,9 @@ def compare(
     sound = split.screening.sound
     data = sound.channels(sound.lit.any(0))
     layout = lay_out(data, split.fold)
-    notes = (*split.notes, *_unscored(data, layout))
-    for note in notes:
-        warnings.warn(note, InputWarning, stacklevel=2)
+    diagnostics = (*split.diagnostics, *_unscored(data, layout))
+    for diagnostic in diagnostics:
+        warn(diagnostic.code, diagnostic.message)
 
     trainer = Trainer(data, measured_band_thz(data), ChainSetup.of(data), seed, options or {})
     knows_units = {name: registry.find(name).knows_units for name in names}
@@ -80,7 +79,7 @@ def compare(
             link=None,
             screening=split.screening,
             seed=seed,
-            warnings=notes,
+            diagnostics=diagnostics,
         )
         if spans:
             ranked = (name for name, _ in result.ranking if knows_units[name])
@@ -115,13 +114,13 @@ def _check_size(parts: Sequence[Measurements]) -> None:
         )
 
 
-def _unscored(data: Measurements, layout: list[Fold]) -> list[str]:
+def _unscored(data: Measurements, layout: list[Fold]) -> list[Diagnostic]:
     """A note on the units that cannot be scored. If that is all of them, a refusal."""
     lost = sorted(set(data.units).difference(*(fold.scored for fold in layout)))
     note = f"{', '.join(lost)}: not scored, for lack of records on both sides of the split."
     if not layout:
         raise InputError(f"{note} Measure more loadings, and check the `unit` column.")
-    return [note] if lost else []
+    return [Diagnostic("unit_not_scored", note)] if lost else []
 
 
 def _threads(data: Measurements) -> int:

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from edfa_jax.comparison.design import NEVER_TESTED
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import Screening, screen
-from edfa_jax.errors import InputError, check_range
+from edfa_jax.data.unit_names import name_units
+from edfa_jax.errors import Diagnostic, InputError, check_range
 from edfa_jax.splits import balanced_folds, loadings
 from edfa_jax.workflows.training import usable
-from edfa_jax.workflows.vetting import name_units
 
 MAX_FOLDS = 20
 
@@ -26,12 +26,12 @@ class Split(NamedTuple):
     words: str
 
     @property
-    def notes(self) -> list[str]:
+    def diagnostics(self) -> list[Diagnostic]:
         """Says so if a loading stands on both sides, which only the user's own split allows."""
         pairs = np.unique(np.c_[self.loading, self.fold], axis=0)
         if count := np.count_nonzero(np.bincount(pairs[:, 0]) > 1):
             note = "stand on both sides of the split, so the errors are lower than on new ones."
-            return [f"{count} loading(s) {note}"]
+            return [Diagnostic("loading_on_both_sides", f"{count} loading(s) {note}")]
         return []
 
 

@@ -66,10 +66,14 @@ def _interval(
 ) -> Interval:
     variances, freedoms = [], []
     for labels in clusterings:
-        pulls = np.bincount(np.unique(labels[scored], return_inverse=True)[1], influence[scored])
-        if len(pulls) > 1:
-            variances.append(pulls @ pulls * len(pulls) / (len(pulls) - 1) + _TINY)
-            freedoms.append(len(pulls) - 1)
+        cluster_sums = np.bincount(
+            np.unique(labels[scored], return_inverse=True)[1], influence[scored]
+        )
+        if len(cluster_sums) > 1:
+            variances.append(
+                cluster_sums @ cluster_sums * len(cluster_sums) / (len(cluster_sums) - 1) + _TINY
+            )
+            freedoms.append(len(cluster_sums) - 1)
     if not variances:
         return Interval(value, np.nan, np.nan)
     variance = sum(variances)

@@ -43,7 +43,7 @@ class Trainer:
         return {unit: info.band_of(unit) for unit in info.units}
 
     def fit(
-        self, architecture: str, data: Measurements, memo: dict[str, Any] | None = None
+        self, architecture: str, data: Measurements, cache: dict[str, Any] | None = None
     ) -> GainModel:
         info = training.describe(data, architecture, self.band_thz)
         # Every model is tested on every channel, even those that its own fold left dark.
@@ -51,7 +51,7 @@ class Trainer:
         coverage = {unit: own.model_copy(update=whole) for unit, own in info.coverage.items()}
         info = info.model_copy(update={"coverage": coverage})
         options = self.options.get(architecture, {})
-        return training.fit(data, info, self.seed, validate=False, memo=memo, **options)
+        return training.fit(data, info, self.seed, validate=False, cache=cache, **options)
 
     def run(self, jobs: Sequence[TrainingJob]) -> list[ScoredModel]:
         """Jobs that differ only in their architecture, and so can share work."""
@@ -60,8 +60,8 @@ class Trainer:
         if job.kind == "joint":
             learned = replace(learned, unit=np.full(len(learned), "joint", object))
         known = self._answerable(job, learned)
-        memo: dict[str, Any] = {}
-        return [self._try(job, self.fit(job.architecture, learned, memo), known) for job in jobs]
+        cache: dict[str, Any] = {}
+        return [self._try(job, self.fit(job.architecture, learned, cache), known) for job in jobs]
 
     def _try(self, job: TrainingJob, model: GainModel, known: np.ndarray) -> ScoredModel:
         trials: list[Trial] = []

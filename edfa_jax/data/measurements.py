@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edfa_jax.display import Axes, html_table, span
 from edfa_jax.errors import InputError
 from edfa_jax.progress import counted
 from edfa_jax.units import to_db, total_dbm
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 DARK_DBM = -100.0
 CHUNK_RECORDS = 256
@@ -210,6 +215,14 @@ class Measurements:
         settings = {key: values[rows] for key, values in self.element_settings.items()}
         return replace(self, **picked, element_settings=settings)
 
+    def thinned(self, most: int = 5000) -> Self:
+        """Evenly spaced records, for an estimate that does not need them all.
+
+        Args:
+            most: No more than this many are kept. The default is ample to fit a few numbers.
+        """
+        return self[:: len(self) // most + 1]
+
     def chunks(self) -> Iterator[Self]:
         """The records in order, few enough at a time for work on them to stay in the cache."""
         starts = range(0, len(self), CHUNK_RECORDS)
@@ -232,6 +245,44 @@ class Measurements:
     def __repr__(self) -> str:
         channels, units = len(self.frequency_thz), len(self.units)
         return f"Measurements({len(self)} records, {channels} channels, {units} units)"
+
+    def _repr_html_(self) -> str:
+        def extent(values: np.ndarray) -> str:
+            values = values[np.isfinite(values)]
+            return span([values.min(), values.max()]) if values.size else ""
+
+        measured = self.measured
+        input_dbm = np.where(self.lit.any(1), self.total_input_dbm, np.nan)
+        output_dbm = np.where(measured.any(1), total_dbm(self.output_dbm, measured), np.nan)
+        columns = {
+            "lit channels": self.lit.sum(1),
+            "total input, dBm": input_dbm,
+            "total output, dBm": output_dbm,
+            "total gain, dB": np.where(measured.any(1), self.total_gain_db, np.nan),
+        }
+        rows = [
+            [unit, len(own), *(extent(values[own]) for values in columns.values())]
+            for unit, own in self.by_unit().items()
+        ]
+        caption = f"{len(self):,} records on {len(self.frequency_thz)} channels"
+        if self.simulated.any():
+            caption += f", {self.origin}"
+        return html_table(caption, ["unit", "records", *columns], rows)
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The measurement table, with a row per record. `read_measurements` takes it back."""
+        return resolve_name("edfa_jax.formats.writer:table_dataframe")(self)
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw the records' gain against frequency, or their inputs if they have no outputs.
+
+        Args:
+            axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        return resolve_name("edfa_jax.plots:plot_measurements")(self, axes)
 
     @property
     def units(self) -> tuple[str, ...]:

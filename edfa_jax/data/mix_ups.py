@@ -14,7 +14,7 @@ from edfa_jax.units import to_db
 
 def refuse_mix_ups(data: Measurements, name: str) -> None:
     """Raise if most of a table holds linear powers, or has its input and output swapped."""
-    data = data[:: len(data) // SAMPLE_RECORDS + 1]
+    data = data.thinned(SAMPLE_RECORDS)
     data = data[data.lit.any(axis=1)]
     if not len(data):
         return

@@ -70,7 +70,7 @@ def fixed_ripple_dbm(
 
 def noise_db(data: Measurements) -> float:
     """The standard deviation of a reading, from the gain's scatter between neighboring channels."""
-    data = data[:: len(data) // _NOISE_RECORDS + 1]
+    data = data.thinned(_NOISE_RECORDS)
     bends_db = []
     for rows in data.by_unit().values():
         gain_db = data.output_dbm[rows] - data.input_dbm[rows]

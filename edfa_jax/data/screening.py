@@ -1,9 +1,7 @@
 """Telling sound records from duplicates, blanks and readings that no amplifier can give."""
 
 import hashlib
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +11,7 @@ from edfa_jax.data.drift import find_drift
 from edfa_jax.data.measurements import SETTINGS, Measurements
 from edfa_jax.data.misorder import MISORDER_ADVICE, misorder, misordered_records
 from edfa_jax.data.totals import MAX_TAP_DB, NEAR_TOP_DB, TotalPowers, steady_miss_db
-from edfa_jax.errors import InputError
+from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.progress import counted
 
 MAX_CHANNEL_DBM = 40.0
@@ -74,18 +72,24 @@ class Screening:
 
     def check(self, *, learning: bool = True) -> None:
         """Raise if a unit contradicts its settings or, if it is to be learned, drifts too far."""
-        if causes := self.contradictions + self.drifts * learning:
-            more = f" {len(causes) - 1} more: see `edfa inspect`." * (len(causes) > 1)
+        causes = self.contradictions + self.drifts if learning else self.contradictions
+        if causes:
+            more = f" {len(causes) - 1} more: see `edfa inspect`." if len(causes) > 1 else ""
             raise InputError(causes[0] + more)
 
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """One diagnostic for each finding, lost unit and contradiction."""
+        return (
+            *(Diagnostic("records_left_out", f"Left out {f.describe()}") for f in self.left_out),
+            *(Diagnostic("suspect_records", f"Kept {f.describe()}") for f in self.suspect),
+            *(Diagnostic("unit_lost", f"{unit} has no sound record.") for unit in self.lost_units),
+            *(Diagnostic("contradiction", message) for message in self.contradictions),
+        )
+
     def describe(self) -> list[str]:
-        """One line per finding."""
-        return [
-            *(f"Left out {finding.describe()}" for finding in self.left_out),
-            *(f"Kept {finding.describe()}" for finding in self.suspect),
-            *(f"{unit} has no sound record." for unit in self.lost_units),
-            *self.contradictions,
-        ]
+        """The messages of `diagnostics`."""
+        return [diagnostic.message for diagnostic in self.diagnostics]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -105,7 +109,7 @@ def screen(data: Measurements) -> Screening:
     """
     by_unit = data.by_unit()
     judged, contradictions = _judge_units(data, by_unit)
-    faults, starved = _record_faults(judged, by_unit)
+    faults, saturated = _record_faults(judged, by_unit)
     faults["an exact duplicate of an earlier record"] = _duplicates(data)
     kept, left_out = np.ones(len(data), bool), []
     for reason, faulty in faults.items():
@@ -113,7 +117,7 @@ def screen(data: Measurements) -> Screening:
         kept &= ~faulty
     partial = kept & (data.lit & ~data.measured).any(axis=1) & data.measured.any(axis=1)
     suspect = _findings(data, "some lit channels have no output reading", partial)
-    suspect += _findings(data, "gain far below the setting, taken as saturation", kept & starved)
+    suspect += _findings(data, "gain far below the setting, taken as saturation", kept & saturated)
     sound = data if kept.all() else data[kept]
     drifting, drifts = _drifts(sound)
     lost = tuple(sorted(set(data.units) - set(sound.units)))
@@ -143,18 +147,18 @@ def _record_faults(
     """The records that show each fault, and those that fall short for lack of pump power."""
     step = _READINGS_AT_ONCE // max(len(data.frequency_thz), 1)
     starts = range(0, max(len(data), 1), step)
-    parts, starved, output_dbm = [], np.empty(len(data), bool), np.empty(len(data))
+    parts, saturated, output_dbm = [], np.empty(len(data), bool), np.empty(len(data))
     for start in counted("Screening", starts, len(starts)):
         rows = slice(start, start + step)
         totals = TotalPowers(data[rows])
         parts.append(_faults(data[rows], totals))
-        starved[rows], output_dbm[rows] = totals.starved, totals.total_output_dbm
+        saturated[rows], output_dbm[rows] = totals.saturated, totals.total_output_dbm
     faults = {reason: np.concatenate([part[reason] for part in parts]) for reason in parts[0]}
     output_dbm[np.any(list(faults.values()), axis=0)] = -np.inf
     for own in by_unit.values():
         weak = output_dbm[own] < output_dbm[own].max() - NEAR_TOP_DB
-        faults[_TOO_LOW][own] |= starved[own] & weak
-    return faults, starved
+        faults[_TOO_LOW][own] |= saturated[own] & weak
+    return faults, saturated
 
 
 def _as_read(data: Measurements, rows: np.ndarray, miss_db: float) -> Measurements:
@@ -201,19 +205,6 @@ def _drifts(data: Measurements) -> tuple[list[Finding], tuple[str, ...]]:
                         "add a column `gain_as_read` that says `yes`."
                     )
     return findings, tuple(refusals)
-
-
-def refuse_twin_names(data: Measurements, known: Sequence[str] = ()) -> None:
-    """Raise if a unit's name differs from another's, or a `known` one, only by a slip of typing."""
-    spellings: dict[str, str] = {}
-    for name in dict.fromkeys((*known, *data.unit[data.named])):
-        folded = unicodedata.normalize("NFKC", name).casefold().strip("#. ").replace(" ", "")
-        if spellings.setdefault(folded, name) != name and name not in known:
-            raise InputError(
-                f"{data.source[(data.unit == name).argmax()]}: the unit `{name}` looks like "
-                f"`{spellings[folded]}`. Spell them alike if they are one amplifier, and further "
-                "apart if not. To leave a row out, delete it."
-            )
 
 
 def _faults(data: Measurements, totals: TotalPowers) -> dict[str, np.ndarray]:

@@ -42,9 +42,9 @@ class TotalPowers:
         )
         short = self.gain_db < data.gain_db - SETTING_SLACK_DB
         possible = (self.gain_db > np.maximum(data.gain_db - MAX_DROOP_DB, 0)) & (input_dbm < 15)
-        self.starved = short & possible & (output_dbm > SATURATED_DBM)
+        self.saturated = short & possible & (output_dbm > SATURATED_DBM)
         self.total_output_dbm = output_dbm
-        self.too_low = short & ~self.starved | (
+        self.too_low = short & ~self.saturated | (
             (output_dbm < data.output_power_dbm - SETTING_SLACK_DB)
             & (self.gain_db < EXHAUSTED_GAIN_DB)
             & whole

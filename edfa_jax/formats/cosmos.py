@@ -1,7 +1,6 @@
 """The JSON files of the COSMOS testbed (Wang, Kilper and Chen, JOCN 2023)."""
 
 import operator
-import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 import pydantic_core
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.errors import InputError, InputWarning, suggest
+from edfa_jax.errors import InputError, suggest, warn
 from edfa_jax.files.text import as_lines
 from edfa_jax.formats.table import MAX_CHANNELS
 from edfa_jax.units import is_optical
@@ -89,7 +88,7 @@ def read_cosmos(content: bytes, path: Path, outputs: bool) -> Measurements | Non
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{place}: this does not follow the COSMOS layout: {error}.") from None
     if not records:
-        warnings.warn(f"{path}: the file holds no records.", InputWarning, stacklevel=2)
+        warn("empty_file", f"{path}: the file holds no records.")
     return data
 
 

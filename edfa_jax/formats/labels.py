@@ -3,14 +3,13 @@
 import difflib
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from edfa_jax.data.measurements import SETTINGS
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError, warn
 from edfa_jax.formats.rows import TableRows
 
 LABELS = (*SETTINGS, "tilt_db", "unit", "profile", "origin", "after", "gain_as_read")
@@ -90,7 +89,7 @@ def _read_settings(block: TableRows) -> dict[str, np.ndarray]:
         pump = column.startswith("pump")
         if pump and given.all():
             message = f"{block.name}: `{column}` is not used, as every row has another setting."
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn("unused_columns", message)
             continue
         values = block.numbers([column])[:, 0]
         own = np.isfinite(values) & ~(given & pump)
@@ -121,10 +120,12 @@ def link_columns(block: TableRows, columns: Sequence[str]) -> list[str]:
 
 def check_columns(block: TableRows, columns: Sequence[str], known: Sequence[str]) -> None:
     """Refuse a column that looks like a misspelt one. Say that the other strangers are unused."""
-    strangers = [c for c in columns if c not in known and not c.startswith("unnamed:")]
-    settled = any(setting in block for setting in SETTINGS)
-    missing = [k for k in known if k not in block and not (settled and k in (*SETTINGS, "after"))]
-    for column in strangers:
+    unknown = [c for c in columns if c not in known and not c.startswith("unnamed:")]
+    has_setting = any(setting in block for setting in SETTINGS)
+    missing = [
+        k for k in known if k not in block and not (has_setting and k in (*SETTINGS, "after"))
+    ]
+    for column in unknown:
         if re.match(r"(in|out|nf|osnr|gsnr)(put)?_?\d", column):
             raise InputError(
                 f"{block.name}: cannot read the column `{column}`. Name channels like "
@@ -132,18 +133,18 @@ def check_columns(block: TableRows, columns: Sequence[str], known: Sequence[str]
             )
         if meant := _meant(column, missing, varies=block.frame[column].nunique() > 1):
             raise _unknown(block, column, meant)
-    if strangers:
-        message = f"{block.name}: these columns are not used: {', '.join(strangers[:10])}."
-        warnings.warn(message, InputWarning, stacklevel=2)
+    if unknown:
+        message = f"{block.name}: these columns are not used: {', '.join(unknown[:10])}."
+        warn("unused_columns", message)
 
 
 def _meant(column: str, missing: list[str], varies: bool) -> str | None:
     """The missing column that a stranger may stand for."""
     likely = [k for k in missing if k not in _RARE or re.search("los|read|tap", column)]
-    kin = [k for k in likely if k.split("_")[0] == column.split("_")[0]]
-    kin += [k for k in likely if varies and re.fullmatch(_SYNONYMS.get(k, ""), column)]
+    related = [k for k in likely if k.split("_")[0] == column.split("_")[0]]
+    related += [k for k in likely if varies and re.fullmatch(_SYNONYMS.get(k, ""), column)]
     close = difflib.get_close_matches(column, likely, n=1, cutoff=0.72)
-    return next(iter(close or difflib.get_close_matches(column, kin, n=1, cutoff=0)), None)
+    return next(iter(close or difflib.get_close_matches(column, related, n=1, cutoff=0)), None)
 
 
 def _unknown(block: TableRows, column: str, meant: str) -> InputError:

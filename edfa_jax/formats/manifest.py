@@ -1,7 +1,6 @@
 """The manifest: a table that pairs input and output traces with their settings."""
 
 import os
-import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from edfa_jax.data.traces import (
     noise_figure_db,
     widen_plan,
 )
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError, warn
 from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import read_bytes, spell_name, spelt_path
 from edfa_jax.formats import table
@@ -127,7 +126,7 @@ def _plan(
     for trace in traces:
         if beyond := check_plan(trace, grid_thz, spacing_ghz):
             message = f"{trace.name}: {beyond} peak(s) lie outside the plan and are left out."
-            warnings.warn(message, InputWarning, stacklevel=3)
+            warn("peaks_outside_plan", message)
     return grid_thz, spacing_ghz
 
 
@@ -180,11 +179,10 @@ def _plausible(figure_db: np.ndarray, data: Measurements) -> np.ndarray | None:
     figure_db[np.isnan(data.setting_db)] = np.nan
     low = (figure_db < _LOWEST_NOISE_FIGURE_DB).sum(axis=1) > np.isfinite(figure_db).sum(axis=1) / 2
     if low.any():
-        warnings.warn(
+        warn(
+            "impossible_noise_figure",
             f"{data.source[low][0]}: the noise figure comes out below the quantum limit, and is "
             f"left empty in {low.sum()} row(s). Check input_loss_db and the resolution bandwidth.",
-            InputWarning,
-            stacklevel=3,
         )
     figure_db[low] = np.nan
     return figure_db.astype(np.float32) if np.isfinite(figure_db).any() else None

@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -15,12 +14,12 @@ import pandas as pd
 
 from edfa_jax.data.measurements import Measurements, most_records
 from edfa_jax.data.mix_ups import refuse_mix_ups
-from edfa_jax.data.screening import refuse_twin_names
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.data.unit_names import refuse_twin_names
+from edfa_jax.errors import InputError, warn
 from edfa_jax.files.text import files_in, read_bytes, spell_name
 from edfa_jax.formats import dtu, table
 from edfa_jax.formats.cosmos import read_cosmos
-from edfa_jax.formats.rows import TableRows, frame_block
+from edfa_jax.formats.rows import TableRows, frame_rows
 from edfa_jax.formats.sheet import read_blocks
 from edfa_jax.formats.times.cells import read_times, time_cells
 from edfa_jax.progress import Task, task
@@ -76,7 +75,7 @@ class _SourceReader:
         if isinstance(source, Measurements):
             return [self._counted(source)]
         if isinstance(source, pd.DataFrame):
-            return self._tables([frame_block(source, "DataFrame")], "amplifier")
+            return self._tables([frame_rows(source, "DataFrame")], "amplifier")
         if not isinstance(source, str | os.PathLike):
             raise InputError(
                 f"Cannot read measurements from a {type(source).__name__}. "
@@ -93,7 +92,7 @@ class _SourceReader:
         if not any(found.values()):
             raise InputError(f"{folder}: no measurements in this folder. {_EXPECTED}")
         for path in (path for path, parts in found.items() if not parts):
-            warnings.warn(f"{path}: skipped; it holds no measurements.", InputWarning, stacklevel=3)
+            warn("file_skipped", f"{path}: skipped; it holds no measurements.")
         unnamed = [path for path, parts in found.items() if parts and not parts[0].named.any()]
         for stem, count in Counter(path.stem for path in unnamed).items():
             if count > 1:
@@ -101,7 +100,7 @@ class _SourceReader:
                     f"{folder}: {count} files are called `{stem}` and name no unit, so they count "
                     "as one amplifier. If they are several, add a `unit` column or rename them."
                 )
-                warnings.warn(message, InputWarning, stacklevel=3)
+                warn("same_file_name", message)
         return [part for parts in found.values() for part in parts]
 
     def _file(self, path: Path, predictions: bool = True) -> list[Measurements]:
@@ -165,7 +164,7 @@ def with_times(parts: list[Measurements], cells: pd.DataFrame) -> list[Measureme
     except InputError as error:
         if np.isnan(parts[0].setting_db).all():
             raise
-        warnings.warn(f"{error} The times are not used.", InputWarning, stacklevel=2)
+        warn("unused_times", f"{error} The times are not used.")
         return parts
     pieces = np.split(moments, np.cumsum([len(part) for part in parts[:-1]], dtype=int))
     return [replace(part, time=piece) for part, piece in zip(parts, pieces, strict=True)]

@@ -113,7 +113,7 @@ class TableRows:
         return column
 
 
-def frame_block(frame: pd.DataFrame, name: str) -> TableRows:
+def frame_rows(frame: pd.DataFrame, name: str) -> TableRows:
     """A DataFrame as one block, with rows numbered from 1."""
     if any(holds_text(column_name(level)) for level in frame.index.names):
         frame = frame.reset_index()

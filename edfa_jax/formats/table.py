@@ -1,7 +1,6 @@
 """The measurement table: one row per spectrum, with `in_` and `out_` columns per channel."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ, Measurements
 from edfa_jax.data.misorder import MISORDER_ADVICE, misorder
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError, warn
 from edfa_jax.formats.labels import (
     ELEMENT_SETTING,
     LABELS,
@@ -94,7 +93,7 @@ class TableColumns:
         predicted = outputs and is_predicted(block)
         if predicted:
             message = "its `std_` columns mark the outputs as a model's predictions, not readings."
-            warnings.warn(f"{block.name}: {message}", InputWarning, stacklevel=2)
+            warn("predicted_table", f"{block.name}: {message}")
         extras = {field: columns(kind) for kind, field in EXTRAS.items()}
         labels = [*LABELS, *LOSSES, *(column for column in of_link if outputs or column != TOTAL)]
         layout = cls(grid_thz, columns("in"), columns("out"), extras, labels, predicted)
@@ -115,7 +114,7 @@ class TableColumns:
         elif np.isneginf(inputs).any():
             row = block.sources[np.isneginf(inputs).any(axis=1).argmax()]
             message = f"{row}: inputs such as NaN or n/a are taken as dark channels."
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn("missing_inputs", message)
         input_loss_db, output_loss_db = (_whole_loss_db(block, column) for column in LOSSES)
         inputs = np.where(lit, inputs + input_loss_db[:, None], np.nan)
         outputs = None if outputs is None else outputs + output_loss_db[:, None]

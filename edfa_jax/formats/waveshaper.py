@@ -1,14 +1,13 @@
 """Attenuation profiles for a WaveShaper, in its `.wsp` format."""
 
 import re
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError, warn
 from edfa_jax.units import is_optical
 
 Channels = Float[np.ndarray, " channels"]
@@ -105,9 +104,8 @@ def _check_depth(frequency_thz: Channels, attenuation_db: Channels) -> None:
             f"the profile needs {worst}, and a WaveShaper blocks above {BLOCKING_DB:g} dB. "
             "Lower the source, or use --shape-only and an attenuator."
         )
-    warnings.warn(
+    warn(
+        "deep_attenuation",
         f"{deep.sum()} channel(s) need more than the calibrated {CALIBRATED_DB:g} dB, {worst}. "
         "Their power will be inexact.",
-        InputWarning,
-        stacklevel=3,
     )

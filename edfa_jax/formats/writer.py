@@ -1,9 +1,11 @@
 """Writing the measurement table."""
 
 import csv
+import math
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from edfa_jax.data.measurements import Measurements
@@ -40,11 +42,32 @@ def table_lines(
     notes: Mapping[str, Iterable[str]] | None = None,
 ) -> Iterator[bytes]:
     """What `write_measurements` writes."""
-    labels = _labels(data)
+    labels = {spreadsheet_text(name): _cells(values) for name, values in _labels(data).items()}
     if std_db is None and len(data.units) == 1 and not data.named.any():
         # Written down, a name that only stood in would pass for a stated one.
         labels["unit"] = [""] * len(data)
     labels |= {name: list(map(spreadsheet_text, cells)) for name, cells in (notes or {}).items()}
+    spectra = _spectra(data, std_db)
+    header = [*labels, *_channel_columns(data, spectra)]
+    yield next(_label_cells([[name] for name in header])) + b"\n"
+    starts = range(0, len(data), step := _READINGS_AT_ONCE // max(len(data.frequency_thz), 1))
+    for start in counted("Writing", starts, len(starts)):
+        rows = slice(start, start + step)
+        values = np.hstack([np.where(data.lit[rows], s[rows], np.nan) for s in spectra.values()])
+        labeled = _label_cells([column[rows] for column in labels.values()])
+        yield from (a + b for a, b in zip(labeled, _number_cells(values), strict=True))
+
+
+def table_dataframe(data: Measurements, std_db: ArrayLike | None = None) -> pd.DataFrame:
+    """The table that `write_measurements` writes, unrounded and with NaN for dark channels."""
+    spectra = _spectra(data, std_db)
+    values = np.hstack([np.where(data.lit, spectrum, np.nan) for spectrum in spectra.values()])
+    channels = pd.DataFrame(values, columns=_channel_columns(data, spectra))
+    return pd.concat([pd.DataFrame(_labels(data)), channels], axis=1)
+
+
+def _spectra(data: Measurements, std_db: ArrayLike | None) -> dict[str, np.ndarray]:
+    """The arrays that take a column per channel, by the prefix of those columns."""
     spectra = {"in": data.input_dbm, "out": data.output_dbm}
     if not data.measured.any() and std_db is None:
         del spectra["out"]
@@ -53,38 +76,48 @@ def table_lines(
             spectra[kind] = values
     if std_db is not None:
         spectra["std"] = np.asarray(std_db)
+    return spectra
+
+
+def _channel_columns(data: Measurements, prefixes: Iterable[str]) -> list[str]:
+    """Names such as `in_191.35`, for each prefix and channel."""
     channels = [np.format_float_positional(thz, 6, trim="0") for thz in data.frequency_thz]
-    header = [*labels, *(f"{kind}_{channel}" for kind in spectra for channel in channels)]
-    yield next(_label_cells([[name] for name in header])) + b"\n"
-    starts = range(0, len(data), step := _READINGS_AT_ONCE // max(len(channels), 1))
-    for start in counted("Writing", starts, len(starts)):
-        rows = slice(start, start + step)
-        values = np.hstack([np.where(data.lit[rows], s[rows], np.nan) for s in spectra.values()])
-        labeled = _label_cells([column[rows] for column in labels.values()])
-        yield from (a + b for a, b in zip(labeled, _number_cells(values), strict=True))
+    return [f"{prefix}_{channel}" for prefix in prefixes for channel in channels]
 
 
-def _labels(data: Measurements) -> dict[str, list[str]]:
-    def numbers(values: np.ndarray) -> list[str]:
-        return ["" if value != value else f"{value:.10g}" for value in values.tolist()]
-
+def _labels(data: Measurements) -> dict[str, np.ndarray]:
+    """The columns that describe each record: `unit`, and the others that are not empty."""
     tilted = ~np.isnan(data.gain_db) | (data.tilt_db != 0)
     columns = {
-        "unit": list(map(spreadsheet_text, data.unit)),
-        "profile": list(map(spreadsheet_text, data.profile)),
-        "origin": ["simulated" if simulated else "" for simulated in data.simulated],
-        "time": [t.removesuffix(".000").replace("NaT", "") for t in data.time.astype(str).tolist()],
-        "after": list(map(spreadsheet_text, data.after)),
-        "gain_db": numbers(data.gain_db),
-        "tilt_db": numbers(np.where(tilted, data.tilt_db, np.nan)),
-        "output_power_dbm": numbers(data.output_power_dbm),
-        "gain_as_read": ["yes" if accepted else "" for accepted in data.gain_as_read],
-        "pump_mw": numbers(data.pump_mw),
-        "pump_ma": numbers(data.pump_ma),
-        "total_out_dbm": numbers(data.total_out_dbm),
-        **{spreadsheet_text(key): numbers(value) for key, value in data.element_settings.items()},
+        "profile": data.profile,
+        "origin": np.where(data.simulated, "simulated", ""),
+        "time": data.time,
+        "after": data.after,
+        "gain_db": data.gain_db,
+        "tilt_db": np.where(tilted, data.tilt_db, np.nan),
+        "output_power_dbm": data.output_power_dbm,
+        "gain_as_read": np.where(data.gain_as_read, "yes", ""),
+        "pump_mw": data.pump_mw,
+        "pump_ma": data.pump_ma,
+        "total_out_dbm": data.total_out_dbm,
+        **data.element_settings,
     }
-    return {name: cells for name, cells in columns.items() if name == "unit" or any(cells)}
+    filled = {name: values for name, values in columns.items() if not _is_empty(values)}
+    return {"unit": data.unit, **filled}
+
+
+def _is_empty(column: np.ndarray) -> bool:
+    """Whether a column of numbers, times or text holds nothing."""
+    return bool((np.isnan(column) if column.dtype.kind in "fM" else column == "").all())
+
+
+def _cells(column: np.ndarray) -> list[str]:
+    """A column of numbers, times or text as the cells of a CSV file."""
+    if column.dtype.kind == "f":
+        return ["" if math.isnan(value) else f"{value:.10g}" for value in column.tolist()]
+    if column.dtype.kind == "M":
+        return [t.removesuffix(".000").replace("NaT", "") for t in column.astype(str).tolist()]
+    return list(map(spreadsheet_text, column.tolist()))
 
 
 def _label_cells(columns: list[list[str]]) -> Iterator[bytes]:

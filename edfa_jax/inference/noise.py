@@ -93,8 +93,10 @@ class Weights(NamedTuple):
         shared = (self.shared / np.where(root > 0, root, 1)).swapaxes(0, 1)
         absorbed, axes = np.linalg.eigh(shared @ shared.swapaxes(1, 2))
         shared = (axes.swapaxes(1, 2) @ shared)[rows]
-        pulls = (shared * white[:, None]).sum(-1) / (1 + np.sqrt((1 - absorbed).clip(0)))[rows]
-        return root[rows] * (white - (pulls[..., None] * shared).sum(1))
+        projections = (shared * white[:, None]).sum(-1) / (1 + np.sqrt((1 - absorbed).clip(0)))[
+            rows
+        ]
+        return root[rows] * (white - (projections[..., None] * shared).sum(1))
 
     def normal(
         self,
@@ -125,8 +127,8 @@ class Residuals:
         self._products = (self.shapes[:, None] * self.shapes).reshape(4, -1)
         self._precision = self.seen / noise.channel_db**2
         self._covariance = self._shared_covariance(self._precision)
-        pulls = (self._precision * self.total_db) @ self.shapes.T
-        self.shared_db = np.einsum("nij,nj->ni", self._covariance, pulls)
+        projections = (self._precision * self.total_db) @ self.shapes.T
+        self.shared_db = np.einsum("nij,nj->ni", self._covariance, projections)
         self.own_db = self.seen * (self.total_db - self.shared_db @ self.shapes)
 
     def weights(self, weight: Float[np.ndarray, " records"]) -> Weights:

@@ -67,23 +67,23 @@ class Marginal(NamedTuple):
     members: list[MemberPosterior]
     root: Float[np.ndarray, "size size"]
     mean: Point
-    follows: list[Float[np.ndarray, "own size"]]
+    couplings: list[Float[np.ndarray, "own size"]]
     """How far each departure falls as the shared coefficients rise, in single precision."""
 
     @classmethod
     def of(cls, prior: Prior, equations: Equations, scales: Scales) -> "Marginal":
         members = [MemberPosterior(prior.own, rows, scales.departure) for rows in equations.rows]
-        left, follows = _eliminated(prior.own, equations.total, members)
+        left, couplings = _eliminated(prior.own, equations.total, members)
         root = covariance_root(left[:, :-1], scales.shared)
         shared = root @ (left[:, -1] @ root)
         departures = np.array([member.departure(shared) for member in members])
-        return cls(members, root, Point(shared, departures), follows)
+        return cls(members, root, Point(shared, departures), couplings)
 
 
 def _eliminated(
     own: Int[np.ndarray, " own"], total: NormalEquations, members: list[MemberPosterior]
 ) -> tuple[NormalEquations, list[Float[np.ndarray, "own size"]]]:
-    """The equations less what the departures can answer, and `Marginal.follows`.
+    """The equations less what the departures can answer, and `Marginal.couplings`.
 
     A coefficient in which members differ is seen only through their prior, so its rows need no
     product of their own.
@@ -93,17 +93,17 @@ def _eliminated(
     back = np.argsort(np.append(own, rest))
     left = np.zeros((size + 1, size + 1))
     left[count:-1, count:] = total.take(rest[:-1], 0).take(rest, 1)
-    follows = []
+    couplings = []
     for member in members:
         whitened = member.root.T @ member.rows.take(rest, 1)
         left[count:, count:] -= whitened.T @ whitened
         held = member.root @ member.root.T * member.precision
-        follow = np.hstack([np.eye(count) - held, member.root @ whitened])
-        follows.append(follow.astype(np.float32).take(back[:-1], 1))
-        follow *= member.precision[:, None]
-        left[:count] += follow
+        coupling = np.hstack([np.eye(count) - held, member.root @ whitened])
+        couplings.append(coupling.astype(np.float32).take(back[:-1], 1))
+        coupling *= member.precision[:, None]
+        left[:count] += coupling
     left[count:, :count] = left[:count, count:].T
-    return left.take(back[:-1], 0).take(back, 1), follows
+    return left.take(back[:-1], 0).take(back, 1), couplings
 
 
 class GaussianPosterior:
@@ -141,22 +141,22 @@ def covariance_root(
 def revised_scales(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales, float]:
     """Scales that suit the data better, and how many coefficients the data determines."""
     weigh = _of_one if len(equations.rows) == 1 else _of_many
-    squares, known = weigh(prior, equations, scales)
-    return prior.revised(scales, squares, known), float(sum(map(np.sum, known)))
+    squares, determined = weigh(prior, equations, scales)
+    return prior.revised(scales, squares, determined), float(sum(map(np.sum, determined)))
 
 
 def _of_many(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales, Scales]:
     """The coefficients' squares, and how far each is determined, summed over the members."""
-    members, root, mean, follows = Marginal.of(prior, equations, scales)
+    members, root, mean, couplings = Marginal.of(prior, equations, scales)
     single = root.astype(np.float32)
     variance = sum(
-        _variance(member.root) + _variance(follow @ single)
-        for member, follow in zip(members, follows, strict=True)
+        _variance(member.root) + _variance(coupling @ single)
+        for member, coupling in zip(members, couplings, strict=True)
     )
-    known = Scales(
+    determined = Scales(
         1 - _variance(root) / scales.shared**2, len(members) - variance / scales.departure**2
     )
-    return Scales(mean.shared**2, (mean.departures**2).sum(0)), known
+    return Scales(mean.shared**2, (mean.departures**2).sum(0)), determined
 
 
 def _of_one(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales, Scales]:
@@ -165,10 +165,10 @@ def _of_one(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales,
     variance = scales.shared**2
     variance[prior.own] += scales.departure**2
     root = covariance_root(equations.total[:, :-1], np.sqrt(variance))
-    mean, known = root @ (equations.total[:, -1] @ root), 1 - _variance(root) / variance
+    mean, determined = root @ (equations.total[:, -1] @ root), 1 - _variance(root) / variance
     shared, own = scales.shared**2 / variance, scales.departure**2 / variance[prior.own]
     squares = Scales((shared * mean) ** 2, (own * mean[prior.own]) ** 2)
-    return squares, Scales(shared * known, own * known[prior.own])
+    return squares, Scales(shared * determined, own * determined[prior.own])
 
 
 def _variance(root: np.ndarray) -> np.ndarray:

@@ -64,11 +64,13 @@ class Prior(NamedTuple):
         coefficients[:, self.own] += point.departures
         return coefficients
 
-    def revised(self, scales: Scales, squares: Scales, known: Scales) -> Scales:
+    def revised(self, scales: Scales, squares: Scales, determined: Scales) -> Scales:
         """Better scales, from the coefficients' squares and how far each is determined (0 to 1)."""
         groups = self.group, self.group[self.own]
         anchors = self.anchor, np.broadcast_to(self.anchor, self.group.shape)[self.own]
-        shared, departure = map(_revised, groups, squares, known, scales, self.default, anchors)
+        shared, departure = map(
+            _revised, groups, squares, determined, scales, self.default, anchors
+        )
         bounds = (factor * self.default.shared for factor in (self.least, self.most))
         departure = departure.clip(_LEAST_DEPARTURE * self.default.departure)
         return Scales(shared.clip(*bounds), departure)
@@ -77,13 +79,13 @@ class Prior(NamedTuple):
 def _revised(
     group: np.ndarray,
     squares: np.ndarray,
-    known: np.ndarray,
+    determined: np.ndarray,
     scale: np.ndarray,
     default: np.ndarray,
     anchor: np.ndarray | float,
 ) -> np.ndarray:
     """Per group, the RMS of what the data determines, drawn geometrically toward the default."""
-    count = np.bincount(group, known)[group].clip(_TINY)
+    count = np.bincount(group, determined)[group].clip(_TINY)
     found = np.sqrt(np.bincount(group, squares / scale**2)[group] / count) + _TINY
-    pull = np.minimum(np.log(default / scale), _MAX_LOG_STEP)
-    return scale * np.exp((count * np.log(found) + anchor * pull) / (count + anchor))
+    to_default = np.minimum(np.log(default / scale), _MAX_LOG_STEP)
+    return scale * np.exp((count * np.log(found) + anchor * to_default) / (count + anchor))

@@ -63,21 +63,23 @@ class GaussNewton(NamedTuple, Generic[P]):
     """How many more steps may try to mend one that overshoots, before it is shortened. They
     follow a curved valley, in which a shortened step crawls."""
 
-    def solve(self, loud: Noise, start: Point | None = None) -> Fit:
+    def solve(self, initial_noise: Noise, start: Point | None = None) -> Fit:
         """Fit afresh. The first step assumes loud noise, so the broad shape comes first."""
         prior = self.problem.prior
-        start = self.step(start or prior.origin(len(self.members)), loud, prior.default).best
-        return self.refine(start, loud, prior.default)
+        start = self.step(
+            start or prior.origin(len(self.members)), initial_noise, prior.default
+        ).best
+        return self.refine(start, initial_noise, prior.default)
 
     def refine(self, best: Point, noise: Noise, scales: Scales) -> Fit:
         """Go on from a point until a full step leaves the estimate of the noise where it was."""
         earlier = noise = self.misfit(best, noise).noise(0)
         for _ in range(self.max_rounds - 1):
-            fit, left = self.iterate(best, noise, scales)
+            fit, next_noise = self.iterate(best, noise, scales)
             if fit.converged or np.array_equal(fit.best.shared, best.shared):
                 return fit
             best, scales = fit.best, fit.posterior.scales
-            earlier, noise = noise, left.damped(noise, earlier)
+            earlier, noise = noise, next_noise.damped(noise, earlier)
             del fit  # Its equations are large.
         return self.iterate(best, noise, scales)[0]
 
@@ -97,17 +99,17 @@ class GaussNewton(NamedTuple, Generic[P]):
             revised, determined = revised_scales(prior, equations, revised)
         posterior = GaussianPosterior(prior, equations, revised)
         before = self.misfit(about, noise).cost + about.cost(revised)
-        for best, whole in self._trials(about, posterior, noise):  # noqa: B007
+        for best, full_step in self._trials(about, posterior, noise):  # noqa: B007
             misfit = self.misfit(best, noise)
             if misfit.cost + best.cost(revised) <= before + _COST_TOLERANCE:
                 break
-        if not whole:  # The scales grew to fit a mean that the linear model had wrong.
+        if not full_step:  # The scales grew to fit a mean that the linear model had wrong.
             posterior = GaussianPosterior(
                 prior, equations, Scales(*map(np.minimum, scales, revised))
             )
-        left = misfit.noise(determined)
-        converged = best is posterior.mean and left.agrees_with(noise)
-        return Fit(best, noise, posterior, about, converged), left
+        next_noise = misfit.noise(determined)
+        converged = best is posterior.mean and next_noise.agrees_with(noise)
+        return Fit(best, noise, posterior, about, converged), next_noise
 
     def _trials(
         self, about: Point, posterior: GaussianPosterior, noise: Noise

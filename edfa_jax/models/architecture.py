@@ -21,7 +21,7 @@ class Architecture(ABC):
     learns_noise_figure: ClassVar[bool] = True
     validate: bool = field(default=True, repr=False, kw_only=True)
     """If not, a fit may skip its held-out error and its intervals."""
-    memo: dict[str, Any] | None = field(default=None, repr=False, kw_only=True, compare=False)
+    cache: dict[str, Any] | None = field(default=None, repr=False, kw_only=True, compare=False)
     """Where given, fits of any architecture to the same records and seed share their work in it."""
 
     @abstractmethod

@@ -1,8 +1,9 @@
 """What every gain model offers: to tables of measurements, and to links."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import jax
@@ -11,6 +12,7 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from edfa_jax.data.measurements import Measurements
+from edfa_jax.display import Axes, html_table, span
 from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.inference.sampling import Sampler
@@ -21,6 +23,8 @@ from edfa_jax.models.info import distance_outside
 from edfa_jax.units import to_linear
 
 if TYPE_CHECKING:  # Links of ideal amplifiers do without Flax, which is slow to import.
+    import pandas as pd
+
     from edfa_jax.models.module import GainModule
 
 METADATA_KEY = "edfa_jax"
@@ -171,6 +175,63 @@ class Make(ABC):
                     "a model on measurements that cover them."
                 )
 
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The measured ranges, with a row for each unit and control mode.
+
+        Returns:
+            The columns `unit` and `mode`, and the ends of each range that `Ranges` has, such as
+            `min_gain_db` and `max_gain_db`.
+        """
+        import pandas as pd
+
+        rows = []
+        for unit, mode, ranges in self._ranges():
+            row: dict[str, Any] = {"unit": unit, "mode": mode}
+            for name, (low, high) in ranges.model_dump(exclude_none=True).items():
+                column = self.make_of(unit).info.pump_setting if name == "pump" else name
+                row |= {f"min_{column}": low, f"max_{column}": high}
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw each unit's gain against frequency, for a flat input in the middle of its ranges.
+
+        Args:
+            axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        return resolve_name("edfa_jax.plots:plot_model")(self, axes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._summary()})"
+
+    def _repr_html_(self) -> str:
+        header = ["unit", "mode", "total input, dBm", "total output, dBm", "gain, dB", "tilt, dB"]
+        rows = [
+            [unit, mode, *map(span, (own.input_dbm, own.output_dbm, own.gain_db, own.tilt_db))]
+            for unit, mode, own in self._ranges()
+        ]
+        return html_table(f"{self.info.architecture} model: {self._summary()}", header, rows)
+
+    def _summary(self) -> str:
+        """The count of units, the band and any held-out error, in a few words."""
+        info = self.info
+        low_thz, high_thz = info.band_thz
+        parts = [f"{len(info.units)} unit(s)", f"{low_thz:.3f} to {high_thz:.3f} THz"]
+        if info.makes:
+            parts.append(f"{len(info.makes)} makes")
+        elif info.held_out:
+            parts.append(f"held-out MAE {info.held_out['mae_db']:.3f} dB")
+        return ", ".join(parts)
+
+    def _ranges(self) -> Iterator[tuple[str, ControlMode, Ranges]]:
+        """What was measured of each unit in each control mode."""
+        for unit in self.info.units:
+            for mode, ranges in self.info.covered(unit).ranges.items():
+                yield unit, mode, ranges
+
 
 class Estimate(NamedTuple):
     """A model's answer for some records. Each field is (records, channels)."""
@@ -279,6 +340,3 @@ class GainModel(Make):
             )
         metadata = {METADATA_KEY: self.info.model_dump_json()}
         return safetensors.numpy.save(arrays, metadata)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(units={self.info.units}, band_thz={self.info.band_thz})"

@@ -7,19 +7,10 @@ import numpy as np
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
 from edfa_jax.models.info import ControlMode, Coverage, Extent, Ranges, modes
-from edfa_jax.models.pump import PumpLaw
-from edfa_jax.units import to_linear
+from edfa_jax.models.pump import fit_pump_law
 
-SAMPLE_RECORDS = 5000
-"""A few numbers are fitted to about this many records at most."""
 _LONE_CHANNEL_THZ = 0.05
 _WIDEST_SLOT_THZ = 0.2
-_PUMP_MISFIT_DB = 0.1
-_TYPICAL_ASE_MW = 0.002
-_TYPICAL_HEADROOM_DB = 15.0
-_TYPICAL_BLEACHING = 0.5
-_TYPICAL_DECAY_SHARE = 0.05
-"""Of the output, per neper of gain."""
 
 
 def extent(values: np.ndarray) -> Extent:
@@ -67,7 +58,7 @@ def coverage(data: Measurements) -> dict[str, Coverage]:
     return found
 
 
-def pump(data: Measurements) -> dict[str, Any]:
+def pump_fields(data: Measurements) -> dict[str, Any]:
     """The fields of `Info` that describe constant pump, if any record was taken at it."""
     if not data.constant_pump.any():
         return {}
@@ -78,35 +69,4 @@ def pump(data: Measurements) -> dict[str, Any]:
             "`pump_ma`. One model takes one of them: convert, or train two models."
         )
     setting = "pump_mw" if in_mw.any() else "pump_ma"
-    return {"pump_setting": setting, "pump_law": _pump_law(data[data.constant_pump])}
-
-
-def _pump_law(data: Measurements) -> PumpLaw:
-    """Robust least squares on the total gain. Weak priors hold what one pump setting cannot."""
-    from scipy.optimize import least_squares  # slow to import
-
-    pumps_db = data.setting_db.min(), data.setting_db.max()
-    data = data[:: len(data) // SAMPLE_RECORDS + 1]
-    input_mw, gain_db = to_linear(data.total_input_dbm.astype(float)), data.total_gain_db
-    output_mw = input_mw * to_linear(gain_db)
-    typical_mw = np.median(output_mw)
-    efficiency = np.quantile(output_mw / data.pump, 0.9)
-    fitted = len(PumpLaw._fields) - len(PumpLaw._field_defaults)
-
-    def law(point: np.ndarray) -> PumpLaw:
-        factors = np.exp(2 * point.clip(-5, 5))
-        numbers = (
-            efficiency * factors[0],
-            typical_mw * point[1] / 4,
-            _TYPICAL_DECAY_SHARE * typical_mw * factors[2],
-            _TYPICAL_ASE_MW * factors[3],
-            gain_db.max() + _TYPICAL_HEADROOM_DB * np.sqrt(factors[4]),
-            _TYPICAL_BLEACHING * np.sqrt(factors[5]),
-        )
-        return PumpLaw(*map(float, numbers + pumps_db))
-
-    def misfit(point: np.ndarray) -> np.ndarray:
-        error_db = law(point).gain_db(input_mw, data.setting_db) - gain_db
-        return np.append(error_db / _PUMP_MISFIT_DB, point)
-
-    return law(least_squares(misfit, np.zeros(fitted), loss="soft_l1").x)
+    return {"pump_setting": setting, "pump_law": fit_pump_law(data[data.constant_pump])}

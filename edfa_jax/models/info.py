@@ -160,12 +160,12 @@ class Info(StrictModel):
     def band_of(self, unit: str | None) -> Extent:
         """Where a unit answers: across the readings of all units of its own band."""
         low_thz, high_thz = self.covered(unit).band_thz
-        kin = []
+        same_band = []
         for other in (self.covered(name).band_thz for name in self.units):
             shared_thz = min(high_thz, other[1]) - max(low_thz, other[0])
             if shared_thz >= _KIN_OVERLAP * min(high_thz - low_thz, other[1] - other[0]):
-                kin.append(other)
-        low_thz, high_thz = _hull((low_thz, high_thz), *kin)
+                same_band.append(other)
+        low_thz, high_thz = _hull((low_thz, high_thz), *same_band)
         return max(low_thz, self.band_thz[0]), min(high_thz, self.band_thz[1])
 
     def nominal_gain_db(self, data: Measurements) -> Float[np.ndarray, " records"]:

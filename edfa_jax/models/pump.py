@@ -11,11 +11,19 @@ Every architecture starts from this gain, and learns what it misses.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Float
 
+from edfa_jax.data.measurements import Measurements
 from edfa_jax.units import NEPER_PER_DB, namespace, to_db, to_linear
 
 _NEWTON_STEPS = 6
+_PUMP_MISFIT_DB = 0.1
+_TYPICAL_ASE_MW = 0.002
+_TYPICAL_HEADROOM_DB = 15.0
+_TYPICAL_BLEACHING = 0.5
+_TYPICAL_DECAY_SHARE = 0.05
+"""Of the output, per neper of gain."""
 
 
 class PumpLaw(NamedTuple):
@@ -67,3 +75,34 @@ class PumpLaw(NamedTuple):
         """The output, and the pump that passes unabsorbed."""
         unused = to_linear(self.bleaching * (gain_db - self.top_gain_db))
         return (input_mw + self.ase_mw) * to_linear(gain_db), pump_mw * unused
+
+
+def fit_pump_law(data: Measurements) -> PumpLaw:
+    """Robust least squares on the total gain. Weak priors hold what one pump setting cannot."""
+    from scipy.optimize import least_squares  # slow to import
+
+    pumps_db = data.setting_db.min(), data.setting_db.max()
+    data = data.thinned()
+    input_mw, gain_db = to_linear(data.total_input_dbm.astype(float)), data.total_gain_db
+    output_mw = input_mw * to_linear(gain_db)
+    typical_mw = np.median(output_mw)
+    efficiency = np.quantile(output_mw / data.pump, 0.9)
+    fitted = len(PumpLaw._fields) - len(PumpLaw._field_defaults)
+
+    def law(point: np.ndarray) -> PumpLaw:
+        factors = np.exp(2 * point.clip(-5, 5))
+        numbers = (
+            efficiency * factors[0],
+            typical_mw * point[1] / 4,
+            _TYPICAL_DECAY_SHARE * typical_mw * factors[2],
+            _TYPICAL_ASE_MW * factors[3],
+            gain_db.max() + _TYPICAL_HEADROOM_DB * np.sqrt(factors[4]),
+            _TYPICAL_BLEACHING * np.sqrt(factors[5]),
+        )
+        return PumpLaw(*map(float, numbers + pumps_db))
+
+    def misfit(point: np.ndarray) -> np.ndarray:
+        error_db = law(point).gain_db(input_mw, data.setting_db) - gain_db
+        return np.append(error_db / _PUMP_MISFIT_DB, point)
+
+    return law(least_squares(misfit, np.zeros(fitted), loss="soft_l1").x)

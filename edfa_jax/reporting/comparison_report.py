@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from edfa_jax import plots
 from edfa_jax.comparison import Comparison
-from edfa_jax.comparison.result import MeanErrors
 from edfa_jax.files.output import spreadsheet_text, to_csv, to_json
 from edfa_jax.progress import counted
 from edfa_jax.reporting import comparison_wording as wording
@@ -31,7 +30,7 @@ def comparison_files(comparison: Comparison, provenance: dict[str, str]) -> dict
     """The contents of a result folder, by file name."""
     files: dict[str, str | bytes] = {
         "result.json": to_json(comparison.to_dict()),
-        "results.csv": to_csv(_rows(comparison)),
+        "results.csv": to_csv(_csv_rows(comparison)),
     }
     pngs = {}
     count = 1 + len(_CAPTIONS) * len(comparison.architectures)
@@ -93,14 +92,10 @@ def _html(comparison: Comparison, pngs: dict[str, bytes], provenance: dict[str, 
     )
 
 
-def _rows(comparison: Comparison) -> Iterator[list[str]]:
-    ends = ("", "_low", "_high")
-    fields = [*MeanErrors._fields, *["noise_figure_mae_db"] * bool(comparison.noise_figure)]
-    yield ["architecture", "test", *(field + end for field in fields for end in ends)]
-    for name, tests in comparison.intervals.items():
-        for test, figures in tests.items():
-            numbers = [number for figure in figures.values() for number in figure]
-            if comparison.noise_figure:
-                numbers += comparison.noise_figure.get(name, {}).get(test, [math.nan] * len(ends))
-            cells = ("" if number != number else f"{number:.6g}" for number in numbers)
-            yield [spreadsheet_text(name), test, *cells]
+def _csv_rows(comparison: Comparison) -> Iterator[list[str]]:
+    """The header and the rows of `results.csv`."""
+    rows = comparison.rows()
+    yield list(rows[0])
+    for architecture, test, *numbers in (row.values() for row in rows):
+        cells = ("" if math.isnan(number) else f"{number:.6g}" for number in numbers)
+        yield [spreadsheet_text(architecture), test, *cells]

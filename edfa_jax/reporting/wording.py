@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from edfa_jax.data.scores import Score
+from edfa_jax.display import span
 from edfa_jax.reporting import Rows
 
 if TYPE_CHECKING:
@@ -92,8 +93,3 @@ def unit_table(evaluation: "Evaluation") -> Rows:
 
 def _cells(figures: Iterable[float]) -> list[str]:
     return [f"{figure:.4f}" for figure in figures]
-
-
-def span(extent: Iterable[float]) -> str:
-    """Two ends to one decimal, or the one figure that they share."""
-    return " to ".join(dict.fromkeys(f"{round(end, 1) + 0:g}" for end in extent))

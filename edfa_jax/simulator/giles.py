@@ -128,10 +128,10 @@ def solve(
         gain_in, gain_out = jnp.exp(before), jnp.exp(after)
         center = jnp.sqrt(gain_in * gain_out)
         seeds = launched_ase[None] + _dot(_UP_TO, added / center)
-        echoes = _dot(_UP_TO.T, added * center)
-        forward, backward = seeds * gain_out, echoes / gain_in
+        backward_seeds = _dot(_UP_TO.T, added * center)
+        forward, backward = seeds * gain_out, backward_seeds / gain_in
         ase_gained = forward - (seeds - added / center) * gain_in
-        ase_gained += backward - (echoes - added * center) / gain_out
+        ase_gained += backward - (backward_seeds - added * center) / gain_out
         used = decay * excited_m + _dot(_UP_TO, (end - start).sum(1) + ase_gained.sum(1))
         # How fast `used` grows with N at the same place.
         stiffness = decay + _dot(end, slope[channels]) + _dot(forward, slope[bins])

@@ -1,6 +1,5 @@
 """Adding a unit to a model, or refreshing one, with the make and other units left as they are."""
 
-import warnings
 from dataclasses import replace
 from typing import TypeGuard
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import fit_ripple_db
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.data.unit_names import name_units
+from edfa_jax.errors import InputError, warn
 from edfa_jax.models import coverage, mixed, registry
 from edfa_jax.models.base import GainModel
 from edfa_jax.models.info import Coverage, Info
@@ -16,15 +16,14 @@ from edfa_jax.models.physics.fitting.adaptation import same_make_log_odds
 from edfa_jax.models.physics.model import LoopModel
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.prediction import check_drives
+from edfa_jax.workflows.provenance import provenance
 from edfa_jax.workflows.training import (
     check_options,
     check_size,
     describe,
-    provenance,
     train,
     usable,
 )
-from edfa_jax.workflows.vetting import name_units
 
 _EVIDENCE_RECORDS = 32
 """This many of a unit's records are ample to tell whether it is of a make."""
@@ -75,7 +74,7 @@ def adapt(
             _warn_of_unused_noise_figures(makes[index], own)
             makes[index] = refit(makes[index], own, seed)
         else:
-            warnings.warn(_OTHER_MAKE.format(name, len(own)), InputWarning, stacklevel=2)
+            warn("other_make", _OTHER_MAKE.format(name, len(own)))
             makes.append(train(own, seed=seed))
     adapted = mixed.join(makes, make_index)
     history = [*model.info.provenance.get("adapted", []), {"seed": seed, **provenance(screening)}]
@@ -85,7 +84,7 @@ def adapt(
 
 def _likeliest_make(makes: list[GainModel], data: Measurements) -> int:
     """The place of the make that one unit's records are of, or the next free one if none fits."""
-    sample = data[:: len(data) // _EVIDENCE_RECORDS + 1]
+    sample = data.thinned(_EVIDENCE_RECORDS)
     alone = describe(sample, registry.DEFAULT, coverage.measured_band_thz(sample))
     with one_thread():
         log_odds = [
@@ -98,11 +97,10 @@ def _likeliest_make(makes: list[GainModel], data: Measurements) -> int:
 def _warn_of_unused_noise_figures(make: GainModel, data: Measurements) -> None:
     read = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
     if read and not make.info.has_noise_figure:
-        warnings.warn(
+        warn(
+            "unused_noise_figures",
             f"the noise figures of `{data.unit[0]}` are not used, since the model has none. To "
             "learn them, train a new model.",
-            InputWarning,
-            stacklevel=3,
         )
 
 

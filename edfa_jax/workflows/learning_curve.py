@@ -1,12 +1,14 @@
 """How the held-out error falls as a model is given more spectra."""
 
-from typing import Any, NamedTuple
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
 from edfa_jax.data.screening import screen
+from edfa_jax.display import Axes, rows_table
 from edfa_jax.errors import InputError
 from edfa_jax.models import coverage, registry
 from edfa_jax.models.base import GainModel
@@ -14,6 +16,9 @@ from edfa_jax.models.info import modes
 from edfa_jax.progress import Progress, task
 from edfa_jax.splits import balanced_folds
 from edfa_jax.workflows import training
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FOLDS = 4
 """One of this many parts of the loadings is held out."""
@@ -43,6 +48,47 @@ class LearningCurve(NamedTuple):
     """The last model's errors on those records, (records, channels), with NaN where unread."""
     noise_figure_error_db: np.ndarray | None
     """The same for the noise figure."""
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A row for each model on the curve.
+
+        Returns:
+            The column `records`, the fields of the gain's `Score`, and `noise_figure_mae_db` where
+            noise figures were learned.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self._rows())
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw the held-out MAE against the number of records learned from.
+
+        Args:
+            axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        return resolve_name("edfa_jax.plots:plot_learning_curve")(self, axes)
+
+    def __repr__(self) -> str:
+        return (
+            f"LearningCurve({self.records[0]} to {self.records[-1]} records, "
+            f"MAE {self.gain[0].mae_db:.3f} to {self.gain[-1].mae_db:.3f} dB)"
+        )
+
+    def _repr_html_(self) -> str:
+        return rows_table(f"Errors on {len(self.held_out)} held-out records", self._rows())
+
+    def _rows(self) -> list[dict[str, Any]]:
+        """The rows of `to_dataframe`."""
+        rows = []
+        for records, gain, figure in zip(self.records, self.gain, self.noise_figure, strict=True):
+            row = {"records": records, **gain._asdict()}
+            if any(self.noise_figure):
+                row["noise_figure_mae_db"] = figure.mae_db if figure else np.nan
+            rows.append(row)
+        return rows
 
 
 def learning_curve(
@@ -120,4 +166,4 @@ def _split(data: Measurements, seed: int) -> tuple[Measurements, Measurements, n
     if not scored.any():
         raise NothingHeldOut("a learning curve needs a unit measured with several loadings.")
     held_out = data[scored]
-    return data[kept], held_out[:: len(held_out) // MAX_RECORDS + 1], rank[kept]
+    return data[kept], held_out.thinned(MAX_RECORDS), rank[kept]

@@ -1,15 +1,21 @@
 """A model's answer for a table of inputs and settings."""
 
-import warnings
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.errors import InputError, InputWarning, located
+from edfa_jax.display import Axes, html_table
+from edfa_jax.errors import Diagnostic, InputError, located, warn
 from edfa_jax.models.base import MAX_SHAPE_DISTANCE, GainModel
 from edfa_jax.models.info import UNIT_SLACK_DB, UNIT_SLACK_THZ, Info, distance_outside, modes
+from edfa_jax.units import total_dbm
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RANGE_SLACK_DB = 0.05
 
@@ -21,11 +27,48 @@ class Prediction(NamedTuple):
     """The given records, with predicted outputs, and noise figures if the model has them."""
     std_db: np.ndarray
     """The standard deviation of a reading about the prediction, instrument noise included."""
-    warnings: tuple[str, ...]
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The messages of `diagnostics`."""
+        return tuple(diagnostic.message for diagnostic in self.diagnostics)
 
     @property
     def output_dbm(self) -> np.ndarray:
         return self.records.output_dbm
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The table that `edfa predict` writes, with `out_` and `std_` columns per channel."""
+        return resolve_name("edfa_jax.formats.writer:table_dataframe")(self.records, self.std_db)
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw the predicted output of the fullest record, with its 90% interval.
+
+        Args:
+            axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        return resolve_name("edfa_jax.plots:plot_prediction")(self, axes)
+
+    def __repr__(self) -> str:
+        records, channels = self.std_db.shape
+        return (
+            f"Prediction({records} records, {channels} channels, {len(self.diagnostics)} warnings)"
+        )
+
+    def _repr_html_(self) -> str:
+        data = self.records
+        columns = {
+            "total input, dBm": data.total_input_dbm,
+            "total output, dBm": total_dbm(data.output_dbm, data.lit),
+            "largest deviation, dB": np.nan_to_num(self.std_db).max(1, initial=0),
+        }
+        figures = [np.where(data.lit.any(1), x, np.nan).round(2) for x in columns.values()]
+        rows = list(zip(data.source, data.unit, *figures, strict=True))
+        return html_table(f"{len(data):,} predicted spectra", ["record", "unit", *columns], rows)
 
 
 def predict(model: GainModel, data: Measurements) -> Prediction:
@@ -37,14 +80,7 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
     output_dbm, std_db = np.full((2, *data.lit.shape), np.nan, np.float32)
     units, makes = known_units(model, data), _by_make(model, data)
     noise_figure_db = output_dbm.copy() if any(x.info.has_noise_figure for x in makes) else None
-    notes = []
-    for make, own in makes.items():
-        notes += _notes(make.info, own, units) + _shape_notes(make, own) + _blind_notes(make, own)
-    if strangers := [name for name, unit in units.items() if unit is None]:
-        notes.append(
-            f"the model has no unit {', '.join(strangers)}: answering for an unmeasured unit of "
-            f"the same make, with wider deviations. Its units: {', '.join(model.info.units)}."
-        )
+    diagnostics = tuple(_diagnostics(model, makes, units))
     for name, rows in data.by_unit().items():
         rows = rows[data.lit[rows].any(1)]
         if not len(rows):
@@ -62,68 +98,90 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
             f"{data.source[lost.argmax()]}: the powers or settings are too far from any "
             "amplifier's to answer. Check that they are in dBm and dB."
         )
-    for note in notes:
-        warnings.warn(note, InputWarning, stacklevel=2)
+    for diagnostic in diagnostics:
+        warn(diagnostic.code, diagnostic.message)
     records = replace(data, output_dbm=output_dbm, noise_figure_db=noise_figure_db)
-    return Prediction(records, std_db, tuple(notes))
+    return Prediction(records, std_db, diagnostics)
 
 
-def _notes(info: Info, data: Measurements, units: dict[str, str | None]) -> list[str]:
-    """Where the records ask for more than was measured."""
-    notes, asked = [], data.lit.sum(1) > 0
+def _diagnostics(
+    model: GainModel, makes: dict[GainModel, Measurements], units: dict[str, str | None]
+) -> Iterator[Diagnostic]:
+    """Each way in which the records ask for more than the model was shown."""
+    for make, records in makes.items():
+        yield from _range_diagnostics(make.info, records, units)
+        yield from _architecture_diagnostics(make, records)
+    if unknown := [name for name, unit in units.items() if unit is None]:
+        yield Diagnostic(
+            "unknown_unit",
+            f"the model has no unit {', '.join(unknown)}: answering for an unmeasured unit of "
+            f"the same make, with wider deviations. Its units: {', '.join(model.info.units)}.",
+        )
+
+
+def _range_diagnostics(
+    info: Info, data: Measurements, units: dict[str, str | None]
+) -> Iterator[Diagnostic]:
+    """Where records lie outside what was measured of the make, or of their own unit."""
+    asked = data.lit.sum(1) > 0
     excursion_db = info.excursion_db(data) * asked
     if (outside := excursion_db > RANGE_SLACK_DB).any():
         worst = excursion_db.argmax()
-        notes.append(
+        yield Diagnostic(
+            "outside_range",
             f"{outside.sum()} record(s) lie outside the measured powers or settings, by up to "
-            f"{excursion_db[worst]:.1f} dB ({data.source[worst]}). Their deviations are wider."
+            f"{excursion_db[worst]:.1f} dB ({data.source[worst]}). Their deviations are wider.",
         )
-    leaning = np.zeros(len(data), bool)
+    extrapolated = np.zeros(len(data), bool)
     for name, rows in data.by_unit().items():
-        beyond = (
-            distance_outside(data.frequency_thz, info.covered(units[name]).band_thz)
-            > UNIT_SLACK_THZ
-        )
+        band_thz = info.covered(units[name]).band_thz
+        beyond_band = distance_outside(data.frequency_thz, band_thz) > UNIT_SLACK_THZ
         further_db = info.excursion_db(data[rows], units[name]) - excursion_db[rows]
-        leaning[rows] = asked[rows] & (further_db > UNIT_SLACK_DB) | data.lit[rows] @ beyond
-    if leaning.any():
-        notes.append(
-            f"{leaning.sum()} record(s) use {', '.join(sorted(set(data.unit[leaning])))} at "
-            "powers, settings or channels where only other units were measured "
-            f"({data.source[leaning.argmax()]}). They lean on the fleet, with wider deviations."
+        beyond_ranges = asked[rows] & (further_db > UNIT_SLACK_DB)
+        extrapolated[rows] = beyond_ranges | (data.lit[rows] @ beyond_band)
+    if extrapolated.any():
+        names = ", ".join(sorted(set(data.unit[extrapolated])))
+        yield Diagnostic(
+            "outside_unit_range",
+            f"{extrapolated.sum()} record(s) use {names} at powers, settings or channels where "
+            f"only other units were measured ({data.source[extrapolated.argmax()]}). They are "
+            "extrapolated from those units, with wider deviations.",
         )
-    return notes
 
 
-def _shape_notes(model: GainModel, data: Measurements) -> list[str]:
-    """Where a model with no structure is asked about inputs unlike those that it learned."""
-    strange = (model.shape_distance(data) > MAX_SHAPE_DISTANCE) & data.lit.any(1)
-    if not strange.any():
-        return []
-    return [
-        f"{strange.sum()} record(s) have an input shape or lit channels unlike those that this "
-        f"`{model.info.architecture}` model was trained on ({data.source[strange.argmax()]}). "
-        "Their deviations are wider; a `physics` or `mlp` model holds on any shape."
-    ]
-
-
-def _blind_notes(model: GainModel, data: Measurements) -> list[str]:
-    """What the records state, and the model cannot tell apart."""
-    differs = {"unit": len(model.info.units) > 1, "tilt": model.info.tilt_matters(data.tilt_db)}
-    return [
-        f"a `{model.info.architecture}` model cannot tell {what}s apart: the {what} has no effect."
-        for what in model.blind_to
-        if differs[what]
-    ]
+def _architecture_diagnostics(model: GainModel, data: Measurements) -> Iterator[Diagnostic]:
+    """Where records have shapes, units or tilts that a model such as `paper` cannot follow."""
+    info = model.info
+    unfamiliar = (model.shape_distance(data) > MAX_SHAPE_DISTANCE) & data.lit.any(1)
+    if unfamiliar.any():
+        yield Diagnostic(
+            "unfamiliar_shape",
+            f"{unfamiliar.sum()} record(s) have an input shape or lit channels unlike those that "
+            f"this `{info.architecture}` model was trained on "
+            f"({data.source[unfamiliar.argmax()]}). Their deviations are wider; a `physics` or "
+            "`mlp` model holds on any shape.",
+        )
+    differs = {"unit": len(info.units) > 1, "tilt": info.tilt_matters(data.tilt_db)}
+    for what in model.blind_to:
+        if differs[what]:
+            yield Diagnostic(
+                f"{what}_ignored",
+                f"a `{info.architecture}` model cannot tell {what}s apart: the {what} has no "
+                "effect.",
+            )
 
 
 def known_units(model: GainModel, data: Measurements) -> dict[str, str | None]:
     """The model's unit for each of the data's. Records that name no unit fit a lone unit."""
     units, stated = model.info.units, set(data.unit[data.named])
     lone = units[0] if len(units) == 1 else None
-    return {
-        name: name if name in units else None if name in stated else lone for name in data.units
-    }
+    found: dict[str, str | None] = {}
+    for name in data.units:
+        if name in units:
+            found[name] = name
+        else:
+            found[name] = None if name in stated else lone
+    return found
 
 
 def check_drives(model: GainModel, data: Measurements) -> None:
@@ -153,10 +211,8 @@ def _check_make(model: GainModel, data: Measurements, units: dict[str, str | Non
         )
         if outside.any():
             row = outside.any(1).argmax()
-            try:
+            with located(data.source[rows[row]]):
                 model.check_band(data.frequency_thz[outside[row]], units[name])
-            except InputError as error:
-                raise InputError(f"{data.source[rows[row]]}: {error}") from None
     for mode, rows in modes(data).items():
         if mode not in info.ranges:
             raise InputError(

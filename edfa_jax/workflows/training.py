@@ -1,27 +1,31 @@
 """From measurements to a model."""
 
-import hashlib
-import warnings
+from collections.abc import Iterator
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
-from edfa_jax.data.scores import fit_ripple_db
+from edfa_jax.data.scores import fit_ripple_db, flat_gain_dbm, noise_db
 from edfa_jax.data.screening import Screening, screen
-from edfa_jax.data.sketch import sketch
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import Diagnostic, InputError, warn
 from edfa_jax.models import registry
 from edfa_jax.models.base import GainModel, Info
-from edfa_jax.models.coverage import coverage, measured_band_thz, pump, ranges
+from edfa_jax.models.coverage import coverage, measured_band_thz, pump_fields, ranges
 from edfa_jax.progress import Progress, Task, task
 from edfa_jax.threads import one_thread
-from edfa_jax.workflows.vetting import with_cautions
+from edfa_jax.workflows.provenance import provenance
 
 MAX_UNITS = 256
 MAX_UNIT_CHANNELS = 50_000
+FAIR_MAE_DB = 0.2
+"""A held-out error below this is never called poor."""
+POOR_MAE_DB = 1.0
+"""One above this always is. In between, it is poor at `POOR_RATIO` times the noise."""
+POOR_RATIO = 5.0
+POOR_NOISE_FIGURE_DB = 0.5
+"""A held-out error of the noise figure this large costs a line about as much margin."""
 
 
 def train(
@@ -44,7 +48,7 @@ def train(
     info = info.model_copy(update={"provenance": {"seed": seed, **provenance(screening)}})
     with task("Training", listener=progress) as training:
         model = fit(screening.sound, info, seed, training, **options)
-    return with_cautions(model, screening.sound)
+    return _with_cautions(model, screening.sound)
 
 
 def describe(data: Measurements, architecture: str, band_thz: tuple[float, float]) -> Info:
@@ -58,7 +62,7 @@ def describe(data: Measurements, architecture: str, band_thz: tuple[float, float
         units=data.units,
         ranges=ranges(data),
         coverage=coverage(data),
-        **pump(data),
+        **pump_fields(data),
         has_noise_figure=bool(has_noise_figure) and registry.find(architecture).learns_noise_figure,
         simulated=bool(data.simulated.any()),
     )
@@ -70,13 +74,13 @@ def fit(
     seed: int,
     training: Task | None = None,
     validate: bool = True,
-    memo: dict[str, Any] | None = None,
+    cache: dict[str, Any] | None = None,
     **options: Any,
 ) -> GainModel:
     """Fit the described model to sound records, and the fixed-ripple baseline beside it."""
     architecture = registry.find(info.architecture).with_options(**options)
     info = info.model_copy(update={"options": architecture.options})
-    architecture = replace(architecture, validate=validate, memo=memo)
+    architecture = replace(architecture, validate=validate, cache=cache)
     with one_thread():
         model = architecture.fit(data, info, seed, training or Task("Training"))
     ripple_db = np.array([fit_ripple_db(data[rows]) for rows in data.by_unit().values()])
@@ -91,28 +95,9 @@ def usable(data: Measurements, *, learning: bool = True) -> Screening:
     if not len(screening.sound):
         reasons = " ".join(screening.describe())
         raise InputError(f"there is no sound record with both input and output. {reasons}")
-    for line in screening.describe():
-        warnings.warn(line, InputWarning, stacklevel=3)
+    for diagnostic in screening.diagnostics:
+        warn(diagnostic.code, diagnostic.message)
     return screening
-
-
-def provenance(screening: Screening) -> dict[str, Any]:
-    """What a model records of the data that it learned from. It holds no path and no date."""
-    data, digest = screening.sound, hashlib.sha256()
-    for array in (data.input_dbm, np.nan_to_num(data.output_dbm), data.setting_db, data.tilt_db):
-        digest.update(np.ascontiguousarray(array).data)
-    left_out = [
-        {"reason": finding.reason, "count": finding.count, "units": finding.units}
-        for finding in screening.left_out
-    ]
-    return {
-        "software": f"edfa-jax {version('edfa-jax')}",
-        "records": {unit: len(rows) for unit, rows in data.by_unit().items()},
-        "left_out": left_out,
-        "lost_units": list(screening.lost_units),
-        "data_sha256": digest.hexdigest(),
-        "sketch": sketch(data),
-    }
 
 
 def check_options(seed: int, *architectures: str) -> None:
@@ -133,4 +118,43 @@ def check_size(count: int, data: Measurements) -> None:
         raise InputError(
             f"{len(data.units)} units times {len(data.frequency_thz):,} channels are over the "
             f"limit of {MAX_UNIT_CHANNELS:,}. Train on some of the units, and `adapt` to the rest."
+        )
+
+
+def _with_cautions(model: GainModel, data: Measurements) -> GainModel:
+    """Warn of a model that does badly on held-out records, and note that in its provenance."""
+    cautions = list(_cautions(model.info, data)) if model.info.held_out else []
+    if not cautions:
+        return model
+    for caution in cautions:
+        warn(caution.code, caution.message)
+    noted = model.info.provenance | {"cautions": [caution.message for caution in cautions]}
+    return replace(model, info=model.info.model_copy(update={"provenance": noted}))
+
+
+def _cautions(info: Info, data: Measurements) -> Iterator[Diagnostic]:
+    """Each way in which the held-out errors of a model of these records are too large."""
+    mae_db = info.held_out["mae_db"]
+    flat_db = np.nanmean(np.abs(flat_gain_dbm(data) - data.output_dbm))
+    if mae_db >= flat_db:
+        yield Diagnostic(
+            "no_better_than_flat",
+            f"no better than flat gain: the held-out error is {mae_db:.3f} dB, and that of flat "
+            f"gain {flat_db:.3f} dB. Measure more loadings, or try another architecture.",
+        )
+    if mae_db >= FAIR_MAE_DB:
+        scatter_db = noise_db(data)
+        if mae_db >= min(POOR_RATIO * scatter_db, POOR_MAE_DB):
+            yield Diagnostic(
+                "poor_fit",
+                f"poor fit: the held-out error of {mae_db:.2f} dB is far above the readings' noise "
+                f"of about {scatter_db:.2f} dB. There may be too few spectra, several amplifiers "
+                "under one name, a setting that the table does not state, or drift.",
+            )
+    figure_db = info.noise_figure_held_out.get("mae_db", 0)
+    if figure_db >= POOR_NOISE_FIGURE_DB:
+        yield Diagnostic(
+            "poor_noise_figure_fit",
+            f"poor fit of the noise figure: its held-out error is {figure_db:.2f} dB. Measure it "
+            "at more gains and input powers.",
         )

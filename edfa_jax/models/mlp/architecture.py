@@ -12,11 +12,10 @@ from flax.errors import InvalidRngError
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError, check_range
 from edfa_jax.models import registry
-from edfa_jax.models.architecture import Architecture
 from edfa_jax.models.base import Info
 from edfa_jax.models.mlp import network
 from edfa_jax.models.mlp.model import NetworkModel, weight_shapes
-from edfa_jax.models.physics import migration
+from edfa_jax.models.physics.architecture import LoopArchitecture
 from edfa_jax.progress import Task
 
 LIMITS = {"width": (1, 512), "depth": (0, 8), "steps": (1, 200_000), "rate": (1e-6, 1)}
@@ -26,7 +25,7 @@ _SAME_ANSWER = 1e-3
 
 
 @dataclass(frozen=True)
-class NetworkArchitecture(Architecture):
+class NetworkArchitecture(LoopArchitecture):
     """A Flax module inside the control loop, trained with optax."""
 
     steps: int = 2000
@@ -35,9 +34,8 @@ class NetworkArchitecture(Architecture):
     def __post_init__(self) -> None:
         for name, value in self.options.items():
             if not isinstance(value, int | float if name == "rate" else int):
-                raise InputError(
-                    f"{name} is {value!r}. Give a{' whole' * (name != 'rate')} number."
-                )
+                kind = "number" if name == "rate" else "whole number"
+                raise InputError(f"{name} is {value!r}. Give a {kind}.")
             check_range(name, value, *LIMITS[name])
 
     @abstractmethod
@@ -49,17 +47,8 @@ class NetworkArchitecture(Architecture):
         from edfa_jax.models.mlp.fitting import fit_network
         from edfa_jax.models.physics.fitting.run import TrainingRun
 
-        stages = TrainingRun(self, data, info, seed, task, more_steps=self.steps // BLOCK_STEPS + 3)
-        return fit_network(stages, self.build(), self.steps, self.rate)
-
-    def adapt(self, model: NetworkModel, data: Measurements, info: Info, seed: int) -> NetworkModel:
-        """A new unit has the embedding of a typical one, and learns its departure from that."""
-        from edfa_jax.models.physics.fitting.adaptation import adapt_loop
-
-        return adapt_loop(model, data, info, seed)
-
-    def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return migration.migrate(version, arrays)
+        run = TrainingRun(self, data, info, seed, task, more_steps=self.steps // BLOCK_STEPS + 3)
+        return fit_network(run, self.build(), self.steps, self.rate)
 
     def open(self, info: Info, arrays: dict[str, np.ndarray]) -> NetworkModel:
         return NetworkModel(info, arrays, self.with_options(**info.options).build())

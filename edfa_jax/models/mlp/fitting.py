@@ -54,8 +54,8 @@ class NetworkExamples(NamedTuple):
     """0 where the record lies in a copy's held-out fold."""
     goal_db: Float[Array, "records members channels"]
     """What the readings lack without the network, under the fit without each copy's fold."""
-    response: Float[Array, "records channels"]
-    pull: Float[Array, "records channels"]
+    dynamic_tilt: Float[Array, "records channels"]
+    feedback: Float[Array, "records channels"]
     precision: Float[Array, "records channels"]
     shared: Float[Array, "records 2 channels"]
     """With `precision`, the inverse covariance of the record's readings."""
@@ -73,37 +73,40 @@ class AroundNetworkProblem(GainProblem):
         return prior._replace(default=default, most=np.where(STAND_IN, 1, np.inf))
 
 
-def fit_network(stages: TrainingRun, module: nn.Module, steps: int, rate: float) -> NetworkModel:
+def fit_network(run: TrainingRun, module: nn.Module, steps: int, rate: float) -> NetworkModel:
     """Raises `InputError` if the weights diverge."""
-    solver, first = stages.fit_gain()
-    check = stages.cross_validate(solver, first)
-    examples = jax.tree.map(_joined, *_examples(solver, first, check))
-    start, loud, scales = first.best, first.noise, first.posterior.scales
+    solver, first = run.fit_gain()
+    validation = run.cross_validate(solver, first)
+    examples = jax.tree.map(_joined, *_examples(solver, first, validation))
+    start, first_noise, scales = first.best, first.noise, first.posterior.scales
     del first  # Its equations are large.
-    ensemble, embedding, curve = _train(stages, module, examples, steps, rate)
-    stages.readers = [with_network(stages.reader, ensemble, own) for own in embedding]
-    fit = _fit_around(stages, solver, start, loud, scales)
-    if check is not None and stages.validate:
-        check = check._replace(
-            residual_db=_held_out_db(ensemble, embedding, examples) + 0 * check.residual_db,
-            doubt_db2=check.doubt_db2 * (fit.noise.channel_db.mean() / loud.channel_db.mean()) ** 2,
+    ensemble, embedding, curve = _train(run, module, examples, steps, rate)
+    run.unit_measurements = [with_network(run.measurement, ensemble, own) for own in embedding]
+    fit = _fit_around(run, solver, start, first_noise, scales)
+    if validation is not None and run.validate:
+        validation = validation._replace(
+            residual_db=_held_out_db(ensemble, embedding, examples) + 0 * validation.residual_db,
+            model_variance_db2=validation.model_variance_db2
+            * (fit.noise.channel_db.mean() / first_noise.channel_db.mean()) ** 2,
         )
-    info, arrays = stages.finish(fit, check, None)
+    info, arrays = run.finish(fit, validation, None)
     arrays |= traverse_util.flatten_dict({"network": ensemble.weights}, sep=".")
-    arrays |= {"embedding": embedding, "center": ensemble.center, "sieve": ensemble.sieve}
+    arrays |= {"embedding": embedding, "center": ensemble.center, "sieve": ensemble.projection}
     return NetworkModel(info.model_copy(update={"descent": curve}), arrays, module)
 
 
 def _fit_around(
-    stages: TrainingRun, first: GaussNewton, start: Point, noise: Noise, scales: Scales
+    run: TrainingRun, first: GaussNewton, start: Point, noise: Noise, scales: Scales
 ) -> Fit:
     """The terms around the trained network, from those that were found with the stand-in."""
-    pairs = zip(stages.readers, first.members, strict=True)
-    members = [UnitRecords(reader, unit.data, True, unit.weight) for reader, unit in pairs]
-    solver = GaussNewton(AroundNetworkProblem(stages.reader, None), members, stages.task)
+    pairs = zip(run.unit_measurements, first.members, strict=True)
+    members = [
+        UnitRecords(measurement, unit.data, True, unit.weight) for measurement, unit in pairs
+    ]
+    solver = GaussNewton(AroundNetworkProblem(run.measurement, None), members, run.task)
     pinned = scales._replace(shared=np.where(STAND_IN, _PINNED, scales.shared))
     fit = solver.refine(start._replace(shared=start.shared * ~STAND_IN), noise, pinned)
-    fit = stages.completed(solver, fit)
+    fit = run.completed(solver, fit)
     # The stand-in's terms keep their doubt, which now stands for the network's.
     return fit._replace(
         posterior=GaussianPosterior(solver.problem.prior, fit.posterior.equations, scales)
@@ -115,29 +118,33 @@ def _joined(*parts: np.ndarray) -> np.ndarray:
 
 
 def _examples(
-    solver: GaussNewton[TermsProblem], fit: Fit, check: HeldOutFits | None
+    solver: GaussNewton[TermsProblem], fit: Fit, validation: HeldOutFits | None
 ) -> Iterator[NetworkExamples]:
     """A chunk of the solver's records at a time."""
-    problem, reader, done = solver.problem, solver.problem.reader, 0
-    points = [fit.best] if check is None else check.points
+    problem, measurement, done = solver.problem, solver.problem.measurement, 0
+    points = [fit.best] if validation is None else validation.points
     left_out = np.arange(MEMBERS) % len(points)
-    stand_ins = [GAIN.curves(point.shared * STAND_IN, reader.basis)[None] for point in points]
+    stand_ins = [GAIN.curves(point.shared * STAND_IN, measurement.basis)[None] for point in points]
     for unit, records in enumerate(solver.members):
         for chunk in records:
-            load, count, goals_db = chunk.seen.load, len(chunk.data), []
+            load, count, goals_db = chunk.features.load, len(chunk.data), []
             for point, curves in zip(points, stand_ins, strict=True):
                 own = GAIN.combine(point.shared, point.departures[unit])
                 residual_db, state = problem.residual(chunk, own)
                 shape_db = add_terms(GAIN, "shape", load.features, curves)
                 goals_db.append(
-                    residual_db + _through_loop(shape_db, 0, state.response, state.pull)
+                    residual_db + _through_loop(shape_db, 0, state.dynamic_tilt, state.feedback)
                 )
             best = GAIN.combine(fit.best.shared, fit.best.departures[unit])
             residual_db, state = problem.residual(chunk, best)
-            weights = Residuals(residual_db, reader.grid.position, fit.noise).weights(chunk.weight)
-            fold = np.full(count, -1) if check is None else check.fold[done : done + count]
+            weights = Residuals(residual_db, measurement.grid.position, fit.noise).weights(
+                chunk.weight
+            )
+            fold = (
+                np.full(count, -1) if validation is None else validation.fold[done : done + count]
+            )
             linear_db = np.nan_to_num(
-                residual_db if check is None else check.residual_db[done : done + count]
+                residual_db if validation is None else validation.residual_db[done : done + count]
             )
             shared, done = weights.shared.swapaxes(0, 1), done + count
             yield NetworkExamples(
@@ -145,33 +152,33 @@ def _examples(
                 unit=np.full(count, unit),
                 learns=fold[:, None] != left_out,
                 goal_db=np.nan_to_num(np.stack(goals_db, axis=1)[:, left_out]),
-                response=np.broadcast_to(state.response, residual_db.shape),
-                pull=state.pull,
+                dynamic_tilt=np.broadcast_to(state.dynamic_tilt, residual_db.shape),
+                feedback=state.feedback,
                 precision=weights.precision,
                 shared=shared,
                 linear_cost=_cost(linear_db[:, None], weights.precision, shared)[:, 0],
             )
 
 
-def _through_loop(shape_db: Any, total_db: Any, response: Any, pull: Any) -> Any:
+def _through_loop(shape_db: Any, total_db: Any, dynamic_tilt: Any, feedback: Any) -> Any:
     """The change of the readings, once the control loop has answered a change of the gain."""
-    return shape_db + response * (total_db - (pull * shape_db).sum(-1, keepdims=True))
+    return shape_db + dynamic_tilt * (total_db - (feedback * shape_db).sum(-1, keepdims=True))
 
 
 def _train(
-    stages: TrainingRun, module: nn.Module, examples: NetworkExamples, steps: int, rate: float
+    run: TrainingRun, module: nn.Module, examples: NetworkExamples, steps: int, rate: float
 ) -> tuple[Ensemble, Float[np.ndarray, "units members size"], dict[str, tuple[float, ...]]]:
-    drives, units = examples.sensed.drive, len(stages.readers)
+    drives, units = examples.sensed.drive, len(run.unit_measurements)
     variance, axes = np.linalg.eigh(np.cov(drives, rowvar=False, bias=True))
-    sieve = (axes * variance / (variance + LEAST_SPREAD**2)) @ axes.T
-    curves = network.curves(stages.reader.basis)
-    ensemble = Ensemble(module, None, drives.mean(0), sieve.astype(np.float32), curves)
+    projection = (axes * variance / (variance + LEAST_SPREAD**2)) @ axes.T
+    curves = network.curves(run.measurement.basis)
+    ensemble = Ensemble(module, None, drives.mean(0), projection.astype(np.float32), curves)
     # Room for more units than there are, so that fleets of similar size share one program.
-    room = (descent.padded_size(units, 16), MEMBERS, EMBEDDING_SIZE)
-    start = _initialize(module, descent.key(stages.seed)), np.zeros(room, np.float32)
-    rows = descent.batches(len(drives), steps, BATCH, stages.rng)
+    padded_shape = (descent.padded_size(units, 16), MEMBERS, EMBEDDING_SIZE)
+    start = _initialize(module, descent.key(run.seed)), np.zeros(padded_shape, np.float32)
+    rows = descent.batches(len(drives), steps, BATCH, run.rng)
     loss = jax.tree_util.Partial(_loss, ensemble, np.float32(len(drives)))
-    (weights, embedding), curve = descent.descend(loss, start, examples, rows, rate, stages.task)
+    (weights, embedding), curve = descent.descend(loss, start, examples, rows, rate, run.task)
     return replace(ensemble, weights=weights), embedding[:units], curve
 
 
@@ -184,8 +191,8 @@ def _initialize(module: nn.Module, key: jax.Array) -> Any:
 def _errors_db(
     ensemble: Ensemble, embedding: Any, examples: NetworkExamples
 ) -> Float[Array, "records members channels"]:
-    shape_db, total_db = jax.vmap(ensemble.says_db)(examples.sensed, embedding[examples.unit])
-    loop = examples.response[:, None], examples.pull[:, None]
+    shape_db, total_db = jax.vmap(ensemble.members_db)(examples.sensed, embedding[examples.unit])
+    loop = examples.dynamic_tilt[:, None], examples.feedback[:, None]
     return examples.goal_db - _through_loop(shape_db, total_db[..., None], *loop)
 
 
@@ -199,9 +206,9 @@ def _loss(
     # The further the network beats the stand-in on held-out records, the freer its weights.
     unseen = 1 - batch.learns
     left = ((unseen * cost).sum() + 1) / ((unseen * batch.linear_cost[:, None]).sum() + 1)
-    hold = jax.lax.stop_gradient(left**_DECAY_EXPONENT).clip(_LEAST_DECAY, 1)
+    decay = jax.lax.stop_gradient(left**_DECAY_EXPONENT).clip(_LEAST_DECAY, 1)
     squares = sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
-    loss = (batch.learns * cost).mean(0).sum() + hold * squares / (records * WEIGHT_SCALE**2)
+    loss = (batch.learns * cost).mean(0).sum() + decay * squares / (records * WEIGHT_SCALE**2)
     read = batch.precision[:, None] > 0
     figures = (read * error_db**2).sum(-1), read.sum(-1)
     sums = [[(side * figure).sum() for figure in figures] for side in (batch.learns, unseen)]

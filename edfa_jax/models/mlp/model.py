@@ -52,7 +52,7 @@ class NetworkResponse(LoopResponse):
 
 
 def with_network(
-    reader: MeasurementModel, ensemble: Ensemble, embedding: np.ndarray
+    measurement: MeasurementModel, ensemble: Ensemble, embedding: np.ndarray
 ) -> MeasurementModel:
     """A reader whose loads hold the network's answer for one unit."""
 
@@ -64,7 +64,7 @@ def with_network(
         )
         return _shaped(load, *(np.asarray(x)[:count] for x in ensemble.mean_db(sensed, embedding)))
 
-    return reader.with_shape(shape)
+    return measurement.with_shape(shape)
 
 
 def weight_shapes(module: nn.Module, channels: int) -> dict[str, tuple[int, ...]]:
@@ -108,11 +108,13 @@ class NetworkModel(LoopModel):
         curves: Curves = super().draw_terms(frequency_thz, units, sampler)
         return UnitTerms(*curves, embedding)
 
-    def reader(self, frequency_thz: np.ndarray, unit: str | None) -> MeasurementModel:
-        reader = super().reader(frequency_thz, unit)
-        return with_network(reader, self._ensemble(reader.basis), self.rows("embedding", [unit])[0])
+    def measurement_model(self, frequency_thz: np.ndarray, unit: str | None) -> MeasurementModel:
+        measurement = super().measurement_model(frequency_thz, unit)
+        return with_network(
+            measurement, self._ensemble(measurement.basis), self.rows("embedding", [unit])[0]
+        )
 
     def _ensemble(self, on_grid: np.ndarray) -> Ensemble:
-        center, sieve = self.arrays["center"], self.arrays["sieve"]
+        center, projection = self.arrays["center"], self.arrays["sieve"]
         weights = self.params["network"]
-        return Ensemble(self.flax_module, weights, center, sieve, network.curves(on_grid))
+        return Ensemble(self.flax_module, weights, center, projection, network.curves(on_grid))

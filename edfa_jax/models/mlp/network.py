@@ -97,17 +97,17 @@ class Ensemble:
     weights: Any
     """Leaves have a leading axis over the copies."""
     center: Float[Array, " drive"]
-    sieve: Float[Array, "drive drive"]
+    projection: Float[Array, "drive drive"]
     """It passes the directions in which the training data varied."""
     curves: Float[Array, "40 channels"]
 
-    def says_db(
+    def members_db(
         self, sensed: NetworkFeatures, embedding: Float[Array, "members size"]
     ) -> tuple[Float[Array, "members channels"], Float[Array, " members"]]:
         """Each copy's shape and change of total gain, for one drive."""
 
         def member(weights: Any, embedding: Any) -> tuple[Any, Any]:
-            summary = jnp.concatenate([(sensed.drive - self.center) @ self.sieve, embedding])
+            summary = jnp.concatenate([(sensed.drive - self.center) @ self.projection, embedding])
             inputs = Inputs(summary, sensed.local, self.curves)
             answer: Any = self.module.apply({"params": weights}, inputs)
             return answer if isinstance(answer, tuple) else (answer, jnp.zeros(()))
@@ -123,7 +123,7 @@ class Ensemble:
         """The mean of the copies, for any batch of drives."""
 
         def mean(*fields: Any) -> tuple[Any, Any]:
-            shape_db, total_db = self.says_db(NetworkFeatures(*fields), embedding)
+            shape_db, total_db = self.members_db(NetworkFeatures(*fields), embedding)
             return shape_db.mean(0), total_db.mean(keepdims=True)
 
         return jnp.vectorize(mean, signature="(d),(k,c),()->(c),(one)")(*sensed)

@@ -109,7 +109,7 @@ def fit_paper(data: Measurements, info: Info, seed: int, task: Task, validate: b
     score = Score.of(error_db)
     squares_db2 = np.nansum(error_db**2, axis=0) + score.mse_db2
     layers["std_db"] = np.sqrt(squares_db2 / (checked.measured.sum(0) + 1), dtype=np.float32)
-    checked = checked[:: len(checked) // _CHECKED_RECORDS + 1]
+    checked = checked.thinned(_CHECKED_RECORDS)
     trials = [(passed, _errors_db(plain, shapes, passed, checked)) for passed in _PASSED]
     layers["passed"], error_db = min(trials, key=lambda trial: np.nanmean(trial[1] ** 2))
     layers["errors_db"] = np.nan_to_num(rng.choice(error_db, ERROR_SAMPLES)).astype(np.float32)

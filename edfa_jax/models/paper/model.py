@@ -177,11 +177,15 @@ class PaperModel(GainModel):
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
         gain_db = self.read_gain_db(data, unit)
         std_db = self.arrays["std_db"][self.columns(data.frequency_thz)]
-        doubt_db = 0.1 * self.info.excursion_db(data)[:, None]
+        excursion_std_db = 0.1 * self.info.excursion_db(data)[:, None]
         # On a strange shape, all that the gain departs from flat may be error.
         departure_db2 = (shape_db(gain_db, data.lit) ** 2).sum(1) / data.lit.sum(1)
-        strange_db = (self.shape_distance(data) > MAX_SHAPE_DISTANCE) * np.sqrt(departure_db2)
-        return Estimate(gain_db, np.hypot(std_db, np.hypot(doubt_db, strange_db[:, None])))
+        unfamiliar_std_db = (self.shape_distance(data) > MAX_SHAPE_DISTANCE) * np.sqrt(
+            departure_db2
+        )
+        return Estimate(
+            gain_db, np.hypot(std_db, np.hypot(excursion_std_db, unfamiliar_std_db[:, None]))
+        )
 
     def shape_distance(self, data: Measurements) -> np.ndarray:
         if self.trained_shapes is None:

@@ -11,7 +11,6 @@ from jaxtyping import Bool, Float
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.base import Array
-from edfa_jax.models.coverage import SAMPLE_RECORDS
 from edfa_jax.units import namespace
 
 COMPONENTS = 12
@@ -47,7 +46,7 @@ class TrainedShapes(NamedTuple):
     @classmethod
     def of(cls, data: Measurements) -> "TrainedShapes":
         counts, lit_share = data.lit.sum(1), data.lit.mean(0)
-        data = data[:: len(data) // SAMPLE_RECORDS + 1]
+        data = data.thinned()
         shapes_db = shape_db(data.input_dbm.astype(float), data.lit)
         center_db = shapes_db.sum(0) / np.maximum(data.lit.sum(0), 1)
         moves_db = shapes_db - center_db * data.lit
@@ -83,8 +82,10 @@ class TrainedShapes(NamedTuple):
         main = (along_db**2) @ self.reach_db[:-1] ** -2
         rest = ((move_db - along_db @ self.axes) ** 2).sum(-1) / self.reach_db[-1] ** 2
         count, (fewest, most) = lit.sum(-1), self.lit_counts
-        strange = xp.where(lit, share == 0, share == 1).any(-1) | (count < fewest) | (count > most)
-        return xp.sqrt(main + rest + (_UNSEEN_LOADING * strange) ** 2 + 1e-12)
+        unfamiliar = (
+            xp.where(lit, share == 0, share == 1).any(-1) | (count < fewest) | (count > most)
+        )
+        return xp.sqrt(main + rest + (_UNSEEN_LOADING * unfamiliar) ** 2 + 1e-12)
 
     def filtered_db(
         self,

@@ -154,13 +154,13 @@ def drive_features(
     level = (input_dbm - reference.input_dbm) / INPUT_STEP_DB
     output = xp.tanh((output_mw / to_linear(reference.input_dbm + reference.gain_db) - 1) / 2)
 
-    def past(value: Any, low: Any, high: Any) -> Any:
+    def outside(value: Any, low: Any, high: Any) -> Any:
         return xp.maximum(xp.maximum(low - value, value - high), 0.0)
 
     beyond = (
-        past(gain_db, reference.gain_low_db, reference.gain_high_db)
-        + past(input_dbm, reference.input_low_dbm, reference.input_high_dbm) / 2
-        + past(tilt_db, reference.tilt_low_db, reference.tilt_high_db)
+        outside(gain_db, reference.gain_low_db, reference.gain_high_db)
+        + outside(input_dbm, reference.input_low_dbm, reference.input_high_dbm) / 2
+        + outside(tilt_db, reference.tilt_low_db, reference.tilt_high_db)
     )
     features = {
         "ripple": xp.ones_like(gain),
@@ -194,7 +194,7 @@ def drive_features(
     if pump is not None:
         misses = {"": 1.0, "_gain": gain, "_input": level, "_gain_input": gain * level}
         # Another pump may give a gain that was measured, and the balance still be untried there.
-        untried = beyond + _PUMP_WEIGHT * past(setting_db, pump.low_db, pump.high_db)
+        untried = beyond + _PUMP_WEIGHT * outside(setting_db, pump.low_db, pump.high_db)
         misses |= {"_gain_squared": features["gain_squared"], "_beyond": untried}
         features |= {f"pump{name}": at_pump * value for name, value in misses.items()}
     # At constant gain an attenuator helps. In the other modes the inversion makes all of the gain.

@@ -24,9 +24,9 @@ class LoopState(NamedTuple):
     """The settled loop. Arrays end in the grid's axis."""
 
     gain_db: Any
-    response: Any
+    dynamic_tilt: Any
     """d(f): dB of gain per dB of inversion."""
-    pull: Any
+    feedback: Any
     """How far the inversion falls when one channel's gain rises by 1 dB."""
     features: dict[str, Any]
     """The load's features, and those that depend on the inversion."""
@@ -54,26 +54,26 @@ def solve_loop(
     shape = load.share.shape
     curves = xp.reshape(curves, (1,) * (len(shape) + 1 - curves.ndim) + curves.shape)
     learned = curves[..., _INVERSION, :]
-    response = xp.exp(TYPICAL_TILT * xp.broadcast_to(grid.position, learned.shape) + learned)
+    dynamic_tilt = xp.exp(TYPICAL_TILT * xp.broadcast_to(grid.position, learned.shape) + learned)
     open_db = load.start_db + add_terms(GAIN, "shape", load.features, curves) + extra_db
     excess_db = open_db - load.target_db - add_terms(GAIN, "target", load.features, curves)
     is_ase = np.broadcast_to(np.arange(shape[-1]) >= shape[-1] - ASE_BINS, learned.shape)
     share = load.share * xp.where(is_ase, xp.exp(curves[..., _ASE_STRENGTH, :]), 1.0)
     sensed = share.sum(-1, keepdims=True)
-    orders = xp.stack([xp.ones_like(response), response, response**2], -2)
+    orders = xp.stack([xp.ones_like(dynamic_tilt), dynamic_tilt, dynamic_tilt**2], -2)
     inversion_db, output = 0.0, share * to_linear(excess_db)
     for _ in range(_HALLEY_STEPS):
         total, slope, bend = xp.split(_product(output, orders), 3, -1)
         miss = xp.log(total / sensed)
         damping = xp.maximum(1 + miss * (1 - bend / slope * total / slope) / 2, 0.5)
         inversion_db = inversion_db - miss * total / (slope * damping * NEPER_PER_DB)
-        output = share * to_linear(excess_db + inversion_db * response)
-    moved_db = inversion_db * response
+        output = share * to_linear(excess_db + inversion_db * dynamic_tilt)
+    moved_db = inversion_db * dynamic_tilt
     gain_db = open_db + moved_db + add_terms(GAIN, "output", load.features, curves)
     ase_lag = ((share - output) / sensed)[..., -ASE_BINS:].sum(-1, keepdims=True)
     features = load.features | {"inversion": moved_db, "ase_strength": ase_lag / NEPER_PER_DB}
     return LoopState(
-        gain_db, response, output / (output * response).sum(-1, keepdims=True), features
+        gain_db, dynamic_tilt, output / (output * dynamic_tilt).sum(-1, keepdims=True), features
     )
 
 
@@ -96,16 +96,18 @@ class Sensitivity(NamedTuple):
     """(terms,)"""
     sensed: np.ndarray
     """(records, terms)"""
-    response: np.ndarray
+    dynamic_tilt: np.ndarray
     """(channels,)"""
-    pull: np.ndarray
+    feedback: np.ndarray
     """(records, channels)"""
 
     @classmethod
     def of(cls, layout: TermLayout, state: LoopState, sensed: np.ndarray) -> "Sensitivity":
         absent = np.zeros((len(state.gain_db), 1))
         features = [state.features.get(name, absent) for name in layout.names]
-        return cls(features, layout.place != "target", sensed, state.response[0], state.pull)
+        return cls(
+            features, layout.place != "target", sensed, state.dynamic_tilt[0], state.feedback
+        )
 
     @classmethod
     def of_gain(cls, state: LoopState) -> "Sensitivity":
@@ -115,15 +117,17 @@ class Sensitivity(NamedTuple):
 
     def shifts_db(self, curves: np.ndarray) -> np.ndarray:
         """Readings' shifts, (records, draws, channels), for (draws, terms, channels) of curves."""
-        features = np.empty((len(self.response), len(self.features), len(self.pull)), np.float32)
+        features = np.empty(
+            (len(self.dynamic_tilt), len(self.features), len(self.feedback)), np.float32
+        )
         for index, feature in enumerate(self.features):
             features[:, index] = feature.T
         by_channel = np.ascontiguousarray(curves.transpose(2, 0, 1))
         direct_db = by_channel * self.direct @ features
         features *= np.ascontiguousarray(self.sensed.T, np.float32)
-        features *= np.ascontiguousarray(self.pull.T, np.float32)[:, None]
+        features *= np.ascontiguousarray(self.feedback.T, np.float32)[:, None]
         loop_db = curves.swapaxes(1, 2).reshape(len(curves), -1) @ features.reshape(
-            -1, len(self.pull)
+            -1, len(self.feedback)
         )
-        direct_db -= self.response.astype(np.float32)[:, None, None] * loop_db
+        direct_db -= self.dynamic_tilt.astype(np.float32)[:, None, None] * loop_db
         return direct_db.T

@@ -106,22 +106,22 @@ class MeasurementModel:
 
     def with_shape(self, shape: Callable[[DriveFeatures], DriveFeatures]) -> "MeasurementModel":
         """The same reader, with each load passed through a function."""
-        reader = copy(self)
-        reader._shape = shape
-        return reader
+        measurement = copy(self)
+        measurement._shape = shape
+        return measurement
 
-    def see(self, data: Measurements) -> RecordFeatures:
+    def features(self, data: Measurements) -> RecordFeatures:
         drive = Drive.of(data)
         load = self._shape(drive_features(self.grid, self.reference, drive, self.pump))
         instruments = monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
         return RecordFeatures(load, instruments)
 
     def read(
-        self, seen: RecordFeatures, coefficients: np.ndarray, network: Any | None
+        self, features: RecordFeatures, coefficients: np.ndarray, network: Any | None
     ) -> LoopState:
         """The settled state, with the gain as it would be read."""
-        load, curves = seen.load, GAIN.curves(coefficients, self.basis)
-        monitor_db = add_terms(GAIN, "monitor", seen.instruments, curves[None])
+        load, curves = features.load, GAIN.curves(coefficients, self.basis)
+        monitor_db = add_terms(GAIN, "monitor", features.instruments, curves[None])
         # A power setting is a total of readings, so there the loop takes in the monitors' terms.
         at_gain = load.features["offset"]
         extra_db = (1 - at_gain) * monitor_db
@@ -129,7 +129,7 @@ class MeasurementModel:
             extra_db += remainder.padded_remainder_db(network, load.summary, self.basis)
         state = solve_loop(self.grid, load, curves, extra_db)
         gain_db = state.gain_db + at_gain * monitor_db
-        return state._replace(gain_db=gain_db, features=state.features | seen.instruments)
+        return state._replace(gain_db=gain_db, features=state.features | features.instruments)
 
 
 class LoopModel(GainModel):
@@ -184,7 +184,7 @@ class LoopModel(GainModel):
         fields = grid, self.arrays["reference"], self.info.pump_law, second_stage
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), fields)
 
-    def reader(self, frequency_thz: np.ndarray, unit: str | None) -> MeasurementModel:
+    def measurement_model(self, frequency_thz: np.ndarray, unit: str | None) -> MeasurementModel:
         """How the records of one unit are seen."""
         return MeasurementModel(
             frequency_thz, self.info.band_thz, self.reference, self.info.pump_law
@@ -226,51 +226,51 @@ class LoopModel(GainModel):
         return self._curves(frequency_thz, drawn)
 
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
-        reader = self.reader(data.frequency_thz, unit)
+        measurement = self.measurement_model(data.frequency_thz, unit)
         errors = self._errors("gain", GAIN, [unit], np.eye(DRAWS), np.random.default_rng(0))[:, 0]
-        error_curves = GAIN.curves(errors, reader.basis)
+        error_curves = GAIN.curves(errors, measurement.basis)
         channel_db = np.interp(
             data.frequency_thz, self.info.frequency_thz, self.arrays["gain.channel_db"]
         )
-        position = reader.grid.position[:-ASE_BINS]
+        position = measurement.grid.position[:-ASE_BINS]
         noise_db2 = scatter_db2(channel_db, self.arrays["gain.record_db"], position)
         noise_db2 *= self.arrays["gain.widening"][1] ** 2
         parts = []
-        for state in self._states(reader, data, unit):
-            doubt_db2 = (Sensitivity.of_gain(state).shifts_db(error_curves) ** 2).mean(1)
-            std_db = np.sqrt(doubt_db2[:, :-ASE_BINS] + noise_db2)
+        for state in self._states(measurement, data, unit):
+            model_variance_db2 = (Sensitivity.of_gain(state).shifts_db(error_curves) ** 2).mean(1)
+            std_db = np.sqrt(model_variance_db2[:, :-ASE_BINS] + noise_db2)
             fields = [state.gain_db[:, :-ASE_BINS], std_db]
             if self.info.has_noise_figure:
-                fields.append(self._noise_figure_db(reader, state, unit))
+                fields.append(self._noise_figure_db(measurement, state, unit))
             parts.append([field.astype(np.float32) for field in fields])
         return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
 
     def noise_figure_error_db(self, data: Measurements, unit: str | None) -> np.ndarray:
         if not self.info.has_noise_figure or data.noise_figure_db is None:
             return super().noise_figure_error_db(data, unit)
-        reader = self.reader(data.frequency_thz, unit)
-        states = self._states(reader, data, unit)
-        figures_db = [self._noise_figure_db(reader, state, unit) for state in states]
+        measurement = self.measurement_model(data.frequency_thz, unit)
+        states = self._states(measurement, data, unit)
+        figures_db = [self._noise_figure_db(measurement, state, unit) for state in states]
         return np.concatenate(figures_db) - data.noise_figure_db
 
     def _noise_figure_db(
-        self, reader: MeasurementModel, state: LoopState, unit: str | None
+        self, measurement: MeasurementModel, state: LoopState, unit: str | None
     ) -> np.ndarray:
         best = self._best("noise_figure", NOISE_FIGURE, [unit])[0]
-        curves = NOISE_FIGURE.curves(best, reader.basis)
+        curves = NOISE_FIGURE.curves(best, measurement.basis)
         figure_db = noise_figure_db(self.second_stage.features(state.features), curves)
         return figure_db[:, :-ASE_BINS].astype(np.float32)
 
     def read_gain_db(self, data: Measurements, unit: str | None) -> np.ndarray:
-        states = self._states(self.reader(data.frequency_thz, unit), data, unit)
+        states = self._states(self.measurement_model(data.frequency_thz, unit), data, unit)
         return np.concatenate([state.gain_db[:, :-ASE_BINS].astype("f") for state in states])
 
     def _states(
-        self, reader: MeasurementModel, data: Measurements, unit: str | None
+        self, measurement: MeasurementModel, data: Measurements, unit: str | None
     ) -> Iterator[LoopState]:
         coefficients = self._best("gain", GAIN, [unit])[0].astype(float)
         for chunk in data.chunks():
-            yield reader.read(reader.see(chunk), coefficients, self.network)
+            yield measurement.read(measurement.features(chunk), coefficients, self.network)
 
     def _best(self, name: str, layout: TermLayout, units: Sequence[str | None]) -> np.ndarray:
         return layout.combine(self.arrays[f"{name}.make"], self.rows(f"{name}.units", units))

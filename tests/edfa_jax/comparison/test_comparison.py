@@ -12,12 +12,12 @@ from edfa_jax import InputError, Measurements, plots
 from edfa_jax.comparison.design import jobs, lay_out
 from edfa_jax.comparison.statistics import RecordMean, mean_interval, ratio_interval
 from edfa_jax.data.scores import fit_ripple_db
-from edfa_jax.errors import InputWarning
 from edfa_jax.models import registry
 from edfa_jax.models.architecture import Architecture
 from edfa_jax.models.base import Estimate, GainModel
 from edfa_jax.splits import balanced_folds, loadings
 from tests.edfa_jax import toy
+from tests.edfa_jax.diagnostics import warns
 
 GRID_THZ = np.linspace(192, 195, 16)
 POSITION = np.linspace(-0.5, 0.5, 16)
@@ -151,7 +151,7 @@ def test_the_users_own_split_is_kept_and_a_leak_is_named():
     assert (compare(data, folds=labels, spans=0).fold == (labels == "y")).all()
     result = compare(data[labels == "x"], test=data[labels == "y"], spans=0)
     assert list(result.test_data.source[result.scored]) == list(data.source[labels == "y"])
-    with pytest.warns(InputWarning, match="1 loading.* both sides"):
+    with warns("loading_on_both_sides", "^1 loading"):
         compare(replace(data, profile=np.full(24, "same", object)), folds=labels, spans=0)
     with pytest.raises(InputError, match="u00, u01: not scored"):
         compare(data[:12], test=data[12:])

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edfa_jax import InputError, Measurements, read_measurements, write_measurements
-from edfa_jax.errors import InputWarning
+from tests.edfa_jax.diagnostics import warns
 
 CLEAN = """\
 unit,profile,gain_db,tilt_db,in_191.35,in_191.4,in_193.1,out_191.35,out_191.4,out_193.1
@@ -182,19 +182,19 @@ def test_input_past_the_limits_is_refused(tmp_path):
 def test_a_folder_names_the_files_that_it_skips(tmp_path):
     (tmp_path / "notes.txt").write_text("measured on Monday")
     (tmp_path / "bench.csv").write_text(CLEAN, "utf-8")
-    with pytest.warns(InputWarning, match="notes.txt: skipped"):
+    with warns("file_skipped", "notes.txt"):
         assert_clean(read_measurements(tmp_path))
 
 
 def test_a_folder_skips_predictions_and_names_files_that_it_takes_as_one_unit(tmp_path):
     data = read(tmp_path, CLEAN)
     write_measurements(data, tmp_path / "predicted.csv", np.ones(data.lit.shape))
-    with pytest.warns(InputWarning, match="predicted.csv: skipped"):
+    with warns("file_skipped", "predicted.csv"):
         assert_clean(read_measurements(tmp_path))
     for name in ("east", "west"):
         (tmp_path / "lab" / name).mkdir(parents=True)
         (tmp_path / "lab" / name / "sweep.csv").write_text("gain_db,in_193,out_193\n18,-20,-2")
-    with pytest.warns(InputWarning, match="2 files are called `sweep`"):
+    with warns("same_file_name", "2 files.*`sweep`"):
         read_measurements(tmp_path / "lab")
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from edfa_jax import InputError, read_measurements
-from edfa_jax.errors import InputWarning
 from edfa_jax.formats import sheet
+from tests.edfa_jax.diagnostics import warns
 
 MOMENTS = np.array(["2026-03-04T08:00", "2026-03-14T17:30"], "datetime64[ms]")
 TIMES = [
@@ -117,7 +117,7 @@ def test_a_header_may_state_the_zone_and_the_order(header, cell, tmp_path):
 
 
 def test_a_duration_is_no_time(tmp_path):
-    with pytest.warns(InputWarning, match="not used: sweep_time, time_s"):
+    with warns("unused_columns", "sweep_time, time_s"):
         assert np.isnat(timed(tmp_path, ["2;30"], "Sweep time;Time (s)")).all()
 
 
@@ -130,5 +130,5 @@ def test_dates_come_from_their_own_column_a_frame_or_a_later_block(tmp_path, mon
 
 
 def test_a_bench_table_does_without_times_that_cannot_be_read(tmp_path):
-    with pytest.warns(InputWarning, match="times are not used"):
+    with warns("unused_times"):
         assert len(read(tmp_path, "time,gain_db,in_193,out_193\n08:00,18,-20,-2")) == 1

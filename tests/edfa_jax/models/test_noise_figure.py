@@ -9,8 +9,8 @@ import pytest
 import edfa_jax
 import linkopt
 from benchmarks import noise_figure as benchmark
-from edfa_jax.errors import InputWarning
 from tests.edfa_jax import toy
+from tests.edfa_jax.diagnostics import warns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
 
@@ -53,7 +53,7 @@ def test_a_line_of_the_shared_two_stage_amplifier_has_its_known_gsnr(shared):
 def test_noise_figures_that_no_setting_explains_widen_links_and_are_named():
     data = with_friis(toy.measure(30))
     erratic_db = np.random.default_rng(0).normal(0, 0.8, (30, 1)).astype("f")
-    with pytest.warns(InputWarning, match="poor fit of the noise figure"):
+    with warns("poor_noise_figure_fit"):
         model = edfa_jax.train(replace(data, noise_figure_db=data.noise_figure_db + erratic_db))
     drawn = linkopt.sample_link(benchmark.line(model, toy.GRID_THZ, 19.0, 17.0))
     assert 0.5 < drawn.osnr_db.mean(1).std() < 1.5

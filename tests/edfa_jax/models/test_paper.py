@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import edfa_jax
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError
 from edfa_jax.models.base import MAX_SHAPE_DISTANCE, Drive
 from edfa_jax.models.paper.fitting import split
 from edfa_jax.models.paper.model import PaperNetwork
 from tests.edfa_jax import toy
+from tests.edfa_jax.diagnostics import warns
 
 
 def test_on_83_channels_it_is_85_256_128_83():
@@ -62,7 +63,7 @@ def test_a_strange_input_is_named_and_its_intervals_cover_the_error(paper):
     assert not paper.shape_distance(data).max() > MAX_SHAPE_DISTANCE
     comb_db = 4 * (-1.0) ** np.arange(len(data.frequency_thz))
     combed = replace(data, input_dbm=data.input_dbm + comb_db - 1.6)
-    with pytest.warns(InputWarning, match="input shape or lit channels unlike"):
+    with warns("unfamiliar_shape"):
         prediction = edfa_jax.predict(paper, combed)
     error_db = prediction.output_dbm - (data.output_dbm + comb_db - 1.6)
     assert (np.abs(error_db) < 1.645 * prediction.std_db).mean() > 0.85

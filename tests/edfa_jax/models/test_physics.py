@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import edfa_jax
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError
 from edfa_jax.inference.noise import Noise
 from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive
@@ -16,6 +16,7 @@ from edfa_jax.models.physics.model import MeasurementModel
 from edfa_jax.models.physics.terms import GAIN
 from edfa_jax.units import to_linear, total_dbm
 from tests.edfa_jax import toy
+from tests.edfa_jax.diagnostics import warns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
 
@@ -85,7 +86,7 @@ def test_the_deviation_grows_beyond_the_measurements(fleet):
         moved = replace(data, gain_db=np.full(5, gain_db))
         stds_db.append(np.nanmean(edfa_jax.predict(fleet, moved).std_db))
     assert stds_db[0] < stds_db[1] / 2 < stds_db[2] / 3
-    with pytest.warns(InputWarning, match="5 record.* outside the measured powers or settings"):
+    with warns("outside_range", "^5 record"):
         edfa_jax.predict(fleet, moved)
 
 
@@ -189,13 +190,13 @@ def test_the_normal_equations_match_finite_differences(fleet):
     )
     noise = Noise(np.full(len(reader.basis), 100.0), np.array([30.0, 50.0]))
     matrix, vector = np.zeros((4, 4)), np.zeros(4)
-    for row, seen in enumerate(data.measured):
-        position = reader.grid.position[: len(seen)][seen]
-        covariance = 100**2 * np.eye(seen.sum()) + 30**2 + 50**2 * np.outer(position, position)
-        slope = slopes[:, row, : len(seen)][:, seen]
+    for row, features in enumerate(data.measured):
+        position = reader.grid.position[: len(features)][features]
+        covariance = 100**2 * np.eye(features.sum()) + 30**2 + 50**2 * np.outer(position, position)
+        slope = slopes[:, row, : len(features)][:, features]
         weighted = chunk.weight[row] * slope @ np.linalg.inv(covariance)
         matrix += weighted @ slope.T
-        vector += weighted @ residual_db(about)[row, : len(seen)][seen]
+        vector += weighted @ residual_db(about)[row, : len(features)][features]
     normal = problem.normal(records, about, noise)
     np.testing.assert_allclose(directions @ normal[:, :-1] @ directions.T, matrix, rtol=1e-3)
     np.testing.assert_allclose(

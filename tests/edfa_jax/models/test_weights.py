@@ -84,9 +84,9 @@ def test_the_jacobian_of_gauss_newton_is_that_of_jacfwd(fleet):
     data = toy.measure(4, 4, power_share=0.5)
     reader = MeasurementModel(data.frequency_thz, fleet.info.band_thz, fleet.reference)
     about = 0.3 * GAIN.make_db * np.random.default_rng(0).standard_normal(GAIN.size)
-    state = reader.read(reader.see(data), about, None)
+    state = reader.read(reader.features(data), about, None)
     ours = Sensitivity.of_gain(state).shifts_db(GAIN.curves(np.eye(GAIN.size), reader.basis))
 
-    seen = jax.device_put(reader.see(data))
+    seen = jax.device_put(reader.features(data))
     theirs = jax.jit(jax.jacfwd(lambda x: reader.read(seen, x, None).gain_db))(about)
     np.testing.assert_allclose(ours, theirs.swapaxes(1, 2), rtol=1e-3, atol=1e-3)

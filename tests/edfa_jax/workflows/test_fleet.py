@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import edfa_jax
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError
 from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive
 from edfa_jax.units import total_dbm
 from tests.edfa_jax import toy
+from tests.edfa_jax.diagnostics import warns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
 
@@ -23,7 +24,7 @@ def full_load(unit):
 
 def test_an_unknown_unit_gets_the_make_with_a_wider_deviation(fleet):
     known = edfa_jax.evaluate(fleet, toy.measure(20, 1, units=["b"]))
-    with pytest.warns(InputWarning, match="no unit new-b.*Its units: a, b, c"):
+    with warns("unknown_unit", "new-b.*a, b, c"):
         unknown = edfa_jax.evaluate(fleet, toy.measure(20, 1, units=["new-b"]))
     assert unknown.mae_db < 0.05  # b lies in the middle of the fleet
     assert np.nanmean(unknown.prediction.std_db) > 2 * np.nanmean(known.prediction.std_db)
@@ -32,7 +33,7 @@ def test_an_unknown_unit_gets_the_make_with_a_wider_deviation(fleet):
 def test_one_spectrum_adds_a_unit_and_leaves_the_others_alone(fleet):
     adapted = edfa_jax.adapt(fleet, full_load("e"))
     truth = toy.measure(30, 1, units=["e"], noise_db=0)
-    with pytest.warns(InputWarning, match="no unit"):
+    with warns("unknown_unit"):
         before_db = edfa_jax.evaluate(fleet, truth).mae_db
     assert edfa_jax.evaluate(adapted, truth).mae_db < before_db / 5
     others = toy.measure(12, 2, units=("a", "b", "c"))

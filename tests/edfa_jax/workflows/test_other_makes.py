@@ -8,11 +8,13 @@ import pytest
 
 import edfa_jax
 import linkopt
-from edfa_jax.errors import InputWarning
 from edfa_jax.models.base import Drive
 from tests.edfa_jax import toy
+from tests.edfa_jax.diagnostics import warns
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured", "ignore:.*lean on")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*outside the measured", "ignore:.*extrapolated from"
+)
 BENCH = edfa_jax.Bench(2, two_stage=True, channels=48, seed=2)
 
 
@@ -23,7 +25,7 @@ def records():
 
 @pytest.fixture(scope="module")
 def mixed(records):
-    with pytest.warns(InputWarning, match="`sim-1` do not fit the model's make"):
+    with warns("other_make", "`sim-1`"):
         return edfa_jax.adapt(edfa_jax.load("lumentum-roadm20"), records[:3])
 
 
@@ -37,7 +39,7 @@ def test_records_of_a_second_unit_leave_the_only_unit_alone(records):
 
 
 def test_one_spectrum_of_another_make_gives_intervals_that_hold(records):
-    with pytest.warns(InputWarning, match="do not fit"):
+    with warns("other_make"):
         model = edfa_jax.adapt(edfa_jax.load("lumentum-roadm20"), records[0])
     assert edfa_jax.evaluate(model, records[1:40]).coverage_90 > 0.8
 
@@ -86,7 +88,7 @@ def test_a_lone_unit_that_was_replaced_by_another_make_leaves_nothing_behind(rec
     def named(data):
         return replace(data, unit=np.full(len(data), "a", object))
 
-    with pytest.warns(InputWarning, match="do not fit"):
+    with warns("other_make"):
         model = edfa_jax.adapt(edfa_jax.train(toy.measure(30)), named(records[:8]))
     assert model.info.units == ("a",) and not model.info.makes
     assert edfa_jax.evaluate(model, named(records[8:40])).mae_db < 0.06

@@ -67,15 +67,15 @@ def same_make_log_odds(model: LoopModel, data: Measurements, alone: Info) -> flo
         The natural logarithm of the posterior odds. It is positive where the make fits.
     """
     departures = _fit_departures(model, data, keep=True)
-    reader = MeasurementModel(
+    measurement = MeasurementModel(
         data.frequency_thz, model.info.band_thz, reference(data, alone), alone.pump_law
     )
-    records = UnitRecords(reader, data, keep=True)
-    generic = [_anneal(model, "gain", GainProblem(reader, None), records)]
+    records = UnitRecords(measurement, data, keep=True)
+    generic = [_anneal(model, "gain", GainProblem(measurement, None), records)]
     log_odds = np.log(SAME_MAKE_ODDS) + _log_evidence(*departures["gain"])
     if model.info.has_noise_figure and alone.has_noise_figure:
         gain = {data.unit[0]: GAIN.combine(*generic[0][1].best)[0]}
-        problem = NoiseFigureProblem(reader, None, gain, fit_second_stage([records]))
+        problem = NoiseFigureProblem(measurement, None, gain, fit_second_stage([records]))
         generic.append(_anneal(model, "noise_figure", problem, records))
         log_odds += _log_evidence(*departures["noise_figure"])
     return float(log_odds - sum(_log_evidence(*pair) for pair in generic))
@@ -86,13 +86,13 @@ def _fit_departures(
 ) -> dict[str, tuple[GaussNewton[UnitChangeProblem], Fit]]:
     """One unit's change of gain and, where there is something to learn, of noise figure."""
     unit = data.unit[0] if data.unit[0] in model.info.units else None
-    reader = model.reader(data.frequency_thz, unit)
-    records = UnitRecords(reader, data, keep)
-    gain = _departure(model, "gain", GainProblem(reader, model.network), unit)
+    measurement = model.measurement_model(data.frequency_thz, unit)
+    records = UnitRecords(measurement, data, keep)
+    gain = _departure(model, "gain", GainProblem(measurement, model.network), unit)
     fits = {"gain": _anneal(model, "gain", gain, records)}
     if model.info.has_noise_figure and (data.noise_figure_db is not None or unit is None):
         best = {data.unit[0]: GAIN.combine(gain.held, fits["gain"][1].best.shared)}
-        problem = NoiseFigureProblem(reader, model.network, best, model.second_stage)
+        problem = NoiseFigureProblem(measurement, model.network, best, model.second_stage)
         figure = _departure(model, "noise_figure", problem, unit)
         fits["noise_figure"] = _anneal(model, "noise_figure", figure, records)
     return fits
@@ -106,8 +106,8 @@ def _departure(
     scale = np.maximum(arrays[f"{name}.unit_scale"], LEAST_SHARE * layout.unit_db[layout.own])
     if unit is not None:
         ages = np.isin(np.array(layout.names)[layout.term[layout.own]], AGING_TERMS)
-        doubt = arrays[f"{name}.unit_draws"][model.unit_index(unit)].astype(float).std(0)
-        scale = np.where(ages, scale, np.hypot(AGING_SHARE * scale, doubt))
+        posterior_std = arrays[f"{name}.unit_draws"][model.unit_index(unit)].astype(float).std(0)
+        scale = np.where(ages, scale, np.hypot(AGING_SHARE * scale, posterior_std))
     start = model.rows(f"{name}.units", [unit])[0].astype(float)
     return UnitChangeProblem(problem, layout.combine(arrays[f"{name}.make"], start), scale)
 

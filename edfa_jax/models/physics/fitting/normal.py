@@ -21,15 +21,20 @@ def normal_equations(
     weights: Weights,
 ) -> NormalEquations:
     """Linearize about `coefficients`, with each record's offset and slope integrated out."""
-    precision, response = weights.precision, sensitivity.response
+    precision, dynamic_tilt = weights.precision, sensitivity.dynamic_tilt
     spectra = np.stack(
-        [sensitivity.pull, precision * response, weights.weighted_residuals, *weights.shared]
+        [
+            sensitivity.feedback,
+            precision * dynamic_tilt,
+            weights.weighted_residuals,
+            *weights.shared,
+        ]
     )
     projected = _onto_coefficients(layout, on_grid, sensitivity, spectra)
     loop, through = projected[:, 0], projected[:, 1:]
     absorbed = through[:, 2:].reshape(layout.size, -1)
     half = _direct_half(layout, on_grid, sensitivity, precision)
-    half -= (through[:, 0] + precision @ response**2 / 2 * loop) @ loop.T
+    half -= (through[:, 0] + precision @ dynamic_tilt**2 / 2 * loop) @ loop.T
     normal = np.empty((layout.size, layout.size + 1))
     matrix = np.add(half, half.T, out=normal[:, :-1])
     matrix -= np.matmul(absorbed, absorbed.T, out=half)
@@ -44,8 +49,8 @@ def _onto_coefficients(
     spectra: Float[np.ndarray, "spectra records channels"],
 ) -> Float[np.ndarray, "size spectra records"]:
     """The first spectrum as the control loop senses it, and the rest through the Jacobian."""
-    features, direct, sensed, response, _ = sensitivity
-    plain, answers = _project(spectra, on_grid), spectra[1:] @ response
+    features, direct, sensed, dynamic_tilt, _ = sensitivity
+    plain, answers = _project(spectra, on_grid), spectra[1:] @ dynamic_tilt
     projected = np.empty((layout.size, *spectra.shape[:2]))
     for part, columns, feature in zip(layout.slices, layout.columns, features, strict=True):
         if feature.shape[1] == 1:

@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
 
     data: Measurements
     weight: np.ndarray
-    seen: RecordFeatures
+    features: RecordFeatures
 
 
 class UnitRecords:
@@ -39,12 +39,12 @@ class UnitRecords:
 
     def __init__(
         self,
-        reader: MeasurementModel,
+        measurement: MeasurementModel,
         data: Measurements,
         keep: bool,
         weight: np.ndarray | None = None,
     ) -> None:
-        self.reader, self.data = reader, data
+        self.measurement, self.data = measurement, data
         self.weight = _weights(data) if weight is None else weight
         self._kept = list(self._chunks()) if keep else None
 
@@ -52,18 +52,18 @@ class UnitRecords:
         return self._chunks() if self._kept is None else iter(self._kept)
 
     def pick(self, rows: np.ndarray) -> "UnitRecords":
-        return UnitRecords(self.reader, self.data[rows], True, self.weight[rows])
+        return UnitRecords(self.measurement, self.data[rows], True, self.weight[rows])
 
     def _chunks(self) -> Iterator[Chunk]:
         for index, data in enumerate(self.data.chunks()):
             weight = self.weight[index * CHUNK_RECORDS :][:CHUNK_RECORDS]
-            yield Chunk(data, weight, self.reader.see(data))
+            yield Chunk(data, weight, self.measurement.features(data))
 
 
 @dataclass(frozen=True)
 class TermsProblem(ABC):
     layout: ClassVar[TermLayout]
-    reader: MeasurementModel
+    measurement: MeasurementModel
     network: Any | None
 
     @property
@@ -73,10 +73,11 @@ class TermsProblem(ABC):
         return Prior(layout.group, layout.own, Scales(layout.make_db, layout.unit_db[layout.own]))
 
     @property
-    def loud(self) -> Noise:
+    def initial_noise(self) -> Noise:
         """More noise than any sound records have."""
         return Noise(
-            np.full(len(self.reader.basis), _INITIAL_NOISE_DB), np.full(2, _INITIAL_RECORD_NOISE_DB)
+            np.full(len(self.measurement.basis), _INITIAL_NOISE_DB),
+            np.full(2, _INITIAL_RECORD_NOISE_DB),
         )
 
     @abstractmethod
@@ -93,9 +94,11 @@ class TermsProblem(ABC):
         total = np.zeros((self.layout.size, self.layout.size + 1))
         for chunk in records:
             residual_db, state = self.residual(chunk, coefficients)
-            residuals = Residuals(residual_db, self.reader.grid.position, noise)
+            residuals = Residuals(residual_db, self.measurement.grid.position, noise)
             change, weights = self.sensitivity(state), residuals.weights(chunk.weight)
-            total += normal_equations(self.layout, self.reader.basis, coefficients, change, weights)
+            total += normal_equations(
+                self.layout, self.measurement.basis, coefficients, change, weights
+            )
         return total
 
     def misfits(
@@ -103,14 +106,14 @@ class TermsProblem(ABC):
     ) -> Iterator[Misfit]:
         for chunk in records:
             residual_db, _ = self.residual(chunk, coefficients)
-            yield Residuals(residual_db, self.reader.grid.position, noise).misfit(chunk.weight)
+            yield Residuals(residual_db, self.measurement.grid.position, noise).misfit(chunk.weight)
 
 
 class GainProblem(TermsProblem):
     layout = GAIN
 
     def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, LoopState]:
-        state = self.reader.read(chunk.seen, coefficients, self.network)
+        state = self.measurement.read(chunk.features, coefficients, self.network)
         return _on_grid(chunk.data.output_dbm - chunk.data.input_dbm) - state.gain_db, state
 
     def sensitivity(self, state: LoopState) -> Sensitivity:
@@ -133,9 +136,11 @@ class NoiseFigureProblem(TermsProblem):
 
     def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, LoopState]:
         data = chunk.data
-        state = self.reader.read(chunk.seen, self.gain_coefficients[data.unit[0]], self.network)
+        state = self.measurement.read(
+            chunk.features, self.gain_coefficients[data.unit[0]], self.network
+        )
         state = state._replace(features=self.second_stage.features(state.features))
-        curves = NOISE_FIGURE.curves(coefficients, self.reader.basis)
+        curves = NOISE_FIGURE.curves(coefficients, self.measurement.basis)
         modeled_db = noise_figure_db(state.features, curves)
         measured_db = np.nan if data.noise_figure_db is None else _on_grid(data.noise_figure_db)
         return measured_db - modeled_db, state

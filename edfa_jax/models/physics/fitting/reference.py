@@ -4,7 +4,7 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.totals import SATURATED_DBM
-from edfa_jax.models.coverage import SAMPLE_RECORDS, extent
+from edfa_jax.models.coverage import extent
 from edfa_jax.models.info import Info
 from edfa_jax.models.physics.features import NO_LIMIT_DBM, Reference, droop_db
 
@@ -34,7 +34,7 @@ def _saturation_dbm(data: Measurements) -> float:
     """The output limit that best explains the gain's shortfall, by least absolute error."""
     if len(data) < 3:
         return NO_LIMIT_DBM
-    data = data[:: len(data) // SAMPLE_RECORDS + 1]
+    data = data.thinned()
     demand_dbm = data.total_input_dbm + data.gain_db
     excess_db = data.total_gain_db - data.gain_db
     # Weak inputs say nothing about the pump, and their ASE would blur the test.

@@ -20,15 +20,15 @@ class RemainderExamples(NamedTuple):
     residual_db: Any
     weight: Any
     """Per reading: its precision, and 0 where there is none."""
-    response: Any
-    pull: Any
+    dynamic_tilt: Any
+    feedback: Any
 
 
 def fit_remainder(
-    leftovers: RemainderExamples,
+    examples: RemainderExamples,
     fold: np.ndarray,
     on_grid: np.ndarray,
-    worthwhile: float,
+    least_improvement: float,
     seed: int,
 ) -> tuple[Any | None, np.ndarray]:
     """The merged network, and its held-out say on each reading.
@@ -36,7 +36,7 @@ def fit_remainder(
     The network is None unless it cuts the held-out loss by the share `worthwhile`.
     """
     # Records of no weight fill the arrays up, so that fits of similar size share one program.
-    filled = jax.tree.map(descent.padded, leftovers)
+    filled = jax.tree.map(descent.padded, examples)
     arrays = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), (filled, on_grid))
     rng = np.random.default_rng(seed)
     batches = np.stack(
@@ -48,8 +48,8 @@ def fit_remainder(
     key, records, fold = descent.key(seed), len(fold), descent.padded(fold)
     history, losses = jax.device_get(_train(key, batches, fold, *arrays))
     best = losses.sum(0).argmin()
-    if losses[:, best].sum() > (1 - worthwhile) * losses[:, 0].sum():
-        return None, np.zeros_like(leftovers.weight)
+    if losses[:, best].sum() > (1 - least_improvement) * losses[:, 0].sum():
+        return None, np.zeros_like(examples.weight)
     members = jax.tree.map(lambda leaf: leaf[:, best], history)
     return merge(members), np.asarray(_held_out_correction_db(members, fold, *arrays))[:records]
 
@@ -57,15 +57,15 @@ def fit_remainder(
 def _correction_db(params: Any, data: RemainderExamples, on_grid: Any) -> jax.Array:
     """The remainder's effect on the readings, once the control loop has answered it."""
     extra_db = remainder_db(params, data.summary, on_grid)
-    return extra_db - data.response * (data.pull * extra_db).sum(-1, keepdims=True)
+    return extra_db - data.dynamic_tilt * (data.feedback * extra_db).sum(-1, keepdims=True)
 
 
 @jax.jit
 def _held_out_correction_db(
     members: Any, fold: Any, data: RemainderExamples, on_grid: Any
 ) -> jax.Array:
-    says_db = jax.vmap(_correction_db, (0, None, None))(members, data, on_grid)
-    return says_db[fold, jnp.arange(len(fold))]
+    members_db = jax.vmap(_correction_db, (0, None, None))(members, data, on_grid)
+    return members_db[fold, jnp.arange(len(fold))]
 
 
 @jax.jit

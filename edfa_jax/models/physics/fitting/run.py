@@ -50,7 +50,7 @@ class HeldOutFits(NamedTuple):
     points: list[Point]
     """The fit without each fold."""
     residual_db: Float[np.ndarray, "records channels"]
-    doubt_db2: Float[np.ndarray, "records channels"]
+    model_variance_db2: Float[np.ndarray, "records channels"]
     """The variance that the coefficients' uncertainty gave each held-out reading. It is 0 where
     no intervals are wanted."""
 
@@ -72,12 +72,12 @@ class TrainingRun:
         task: Task,
         more_steps: int = 0,
     ) -> None:
-        self.validate, self._memo = architecture.validate, architecture.memo
+        self.validate, self._cache = architecture.validate, architecture.cache
         self.data, self.info, self.seed, self.rng = data, info, seed, np.random.default_rng(seed)
-        self.reader = MeasurementModel(
+        self.measurement = MeasurementModel(
             data.frequency_thz, info.band_thz, reference(data, info), info.pump_law
         )
-        self.readers = [self.reader] * len(info.units)
+        self.unit_measurements = [self.measurement] * len(info.units)
         """How each unit's records are seen."""
         self._rows = list(data.by_unit().values())
         self.task = task
@@ -87,13 +87,13 @@ class TrainingRun:
         """The gain's terms, on a sample of the records."""
         units = self._sample(np.ones(len(self.data), bool))
         solver: GaussNewton[TermsProblem] = GaussNewton(
-            GainProblem(self.reader, None), units, self.task
+            GainProblem(self.measurement, None), units, self.task
         )
-        return solver, self._once("gain", lambda: solver.solve(solver.problem.loud))
+        return solver, self._cached("gain", lambda: solver.solve(solver.problem.initial_noise))
 
     def cross_validate(self, solver: GaussNewton[TermsProblem], fit: Fit) -> HeldOutFits | None:
         """Errors on folds by loading, or None if all records share one."""
-        return self._once("check", lambda: self._check(solver, fit))
+        return self._cached("validation", lambda: self._cross_validate(solver, fit))
 
     def completed(self, solver: GaussNewton, fit: Fit) -> Fit:
         """The fit after one more step over all records, if the sample lacked any."""
@@ -103,39 +103,41 @@ class TrainingRun:
         return solver.step(fit.best, fit.noise, fit.posterior.scales)
 
     def finish(
-        self, fit: Fit, check: HeldOutFits | None, remainder: Any | None
+        self, fit: Fit, validation: HeldOutFits | None, remainder: Any | None
     ) -> tuple[Info, dict[str, np.ndarray]]:
         """A `LoopModel`'s description and arrays, with noise figures if they were measured."""
-        arrays = self._arrays(fit, check, "gain") | {"reference": np.array(self.reader.reference)}
-        found: dict[str, Any] = {"held_out": self._score(check)}
+        arrays = self._arrays(fit, validation, "gain") | {
+            "reference": np.array(self.measurement.reference)
+        }
+        found: dict[str, Any] = {"held_out": self._score(validation)}
         if self.data.noise_figure_db is not None and self.info.has_noise_figure:
             read = np.isfinite(self.data.noise_figure_db).any(1)
             units = self._sample(read)
             gains = dict(zip(self.info.units, GAIN.combine(*fit.best), strict=True))
             second_stage = fit_second_stage(units)
-            problem = NoiseFigureProblem(self.reader, remainder, gains, second_stage)
+            problem = NoiseFigureProblem(self.measurement, remainder, gains, second_stage)
             solver: GaussNewton[TermsProblem] = GaussNewton(problem, units, self.task)
-            fit = solver.solve(problem.loud)
+            fit = solver.solve(problem.initial_noise)
             can_split = self.validate and loadings(self.data[read]).any()
-            check = self._check(solver, fit) if can_split else None
-            arrays |= self._arrays(self.completed(solver, fit), check, "noise_figure")
+            validation = self._cross_validate(solver, fit) if can_split else None
+            arrays |= self._arrays(self.completed(solver, fit), validation, "noise_figure")
             arrays["noise_figure.second_stage"] = np.array(second_stage)
-            found["noise_figure_held_out"] = self._score(check)
-        limit_dbm = float(self.reader.reference.saturation_dbm)
+            found["noise_figure_held_out"] = self._score(validation)
+        limit_dbm = float(self.measurement.reference.saturation_dbm)
         found["saturation_dbm"] = round(limit_dbm, 3) if limit_dbm < NO_LIMIT_DBM else None
         return self.info.model_copy(update=found), arrays
 
-    def _score(self, check: HeldOutFits | None) -> dict[str, float]:
-        return Score.of(check.residual_db)._asdict() if check and self.validate else {}
+    def _score(self, validation: HeldOutFits | None) -> dict[str, float]:
+        return Score.of(validation.residual_db)._asdict() if validation and self.validate else {}
 
-    def _once(self, name: str, work: Callable[[], T]) -> T:
+    def _cached(self, name: str, work: Callable[[], T]) -> T:
         """What another architecture has already found on these records is not sought again."""
-        memo = {} if self._memo is None else self._memo
-        if name not in memo:
-            memo[name] = work()
-        return memo[name]
+        cache = {} if self._cache is None else self._cache
+        if name not in cache:
+            cache[name] = work()
+        return cache[name]
 
-    def _check(self, solver: GaussNewton[TermsProblem], fit: Fit) -> HeldOutFits | None:
+    def _cross_validate(self, solver: GaussNewton[TermsProblem], fit: Fit) -> HeldOutFits | None:
         sample = Measurements.concatenate([unit.data for unit in solver.members])
         fold = folds(sample, FOLDS, self.seed)
         if not fold.any():
@@ -145,7 +147,7 @@ class TrainingRun:
         for number in range(fold.max() + 1):
             masks = np.split(fold == number, ends[:-1])
             left_out = [unit.pick(mask) for unit, mask in zip(solver.members, masks, strict=True)]
-            point, errors = self._held_out(solver, fit, left_out)
+            point, errors = self._fit_without(solver, fit, left_out)
             points.append(point)
             parts += errors
         back = np.argsort(np.argsort(fold, kind="stable"))
@@ -162,10 +164,10 @@ class TrainingRun:
         return self._records(picked, keep=True)
 
     def _records(self, rows: list[np.ndarray], keep: bool) -> list[UnitRecords]:
-        pairs = zip(self.readers, rows, strict=True)
-        return [UnitRecords(reader, self.data[own], keep) for reader, own in pairs]
+        pairs = zip(self.unit_measurements, rows, strict=True)
+        return [UnitRecords(measurement, self.data[own], keep) for measurement, own in pairs]
 
-    def _held_out(
+    def _fit_without(
         self, solver: GaussNewton[TermsProblem], fit: Fit, left_out: list[UnitRecords]
     ) -> tuple[Point, list[tuple[np.ndarray, np.ndarray]]]:
         """The fit without some records, and per chunk of them its residuals and its doubt."""
@@ -175,19 +177,21 @@ class TrainingRun:
         for unit, best in enumerate(layout.combine(*posterior.mean)):
             for chunk in left_out[unit]:
                 residual_db, state = problem.residual(chunk, best)
-                doubt_db2 = np.zeros_like(residual_db)
+                model_variance_db2 = np.zeros_like(residual_db)
                 if errors is not None:
                     error = layout.combine(errors.shared, errors.departures[unit])
-                    curves = layout.curves(error.astype(np.float32), self.reader.basis)
-                    doubt_db2 = (problem.sensitivity(state).shifts_db(curves) ** 2).mean(1)
-                parts.append((residual_db, doubt_db2))
+                    curves = layout.curves(error.astype(np.float32), self.measurement.basis)
+                    model_variance_db2 = (problem.sensitivity(state).shifts_db(curves) ** 2).mean(1)
+                parts.append((residual_db, model_variance_db2))
         return posterior.mean, parts
 
-    def _arrays(self, fit: Fit, check: HeldOutFits | None, name: str) -> dict[str, np.ndarray]:
+    def _arrays(self, fit: Fit, validation: HeldOutFits | None, name: str) -> dict[str, np.ndarray]:
         """What a saved model keeps of a fit."""
         widening = np.ones(2)
-        if check and self.validate:
-            widening = _widening(check, scatter_db2(*fit.noise, self.reader.grid.position))
+        if validation and self.validate:
+            widening = _widening(
+                validation, scatter_db2(*fit.noise, self.measurement.grid.position)
+            )
         make_draws, unit_draws = fit.posterior.errors(DRAWS, self.rng)
         exact = {
             "make": fit.best.shared,
@@ -204,19 +208,22 @@ class TrainingRun:
 
 
 def _widening(
-    check: HeldOutFits, noise_db2: Float[np.ndarray, " channels"]
+    validation: HeldOutFits, noise_db2: Float[np.ndarray, " channels"]
 ) -> Float[np.ndarray, " 2"]:
     """Factors on the model's doubt and on the noise, for 90% intervals that hold out of fold."""
-    seen = ~np.isnan(check.residual_db)
-    error_db, doubt_db2 = np.abs(check.residual_db[seen]), check.doubt_db2[seen]
+    seen = ~np.isnan(validation.residual_db)
+    error_db, model_variance_db2 = (
+        np.abs(validation.residual_db[seen]),
+        validation.model_variance_db2[seen],
+    )
     noise_db2 = np.broadcast_to(noise_db2, seen.shape)[seen]
 
     def misfit(ratio: float) -> float:
         """The Laplace log-likelihood at its best overall scale, negated."""
-        std_db = np.sqrt(ratio**2 * doubt_db2 + noise_db2)
+        std_db = np.sqrt(ratio**2 * model_variance_db2 + noise_db2)
         return float(np.log(std_db).mean() + np.log((error_db / std_db).mean() + 1e-9))
 
     ratio = min(_WIDENING_RATIOS, key=misfit)
-    scale = np.quantile(error_db / np.sqrt(ratio**2 * doubt_db2 + noise_db2), 0.9) / Z90
-    trust = check.loadings / (check.loadings + _HALF_TRUST_LOADINGS)
+    scale = np.quantile(error_db / np.sqrt(ratio**2 * model_variance_db2 + noise_db2), 0.9) / Z90
+    trust = validation.loadings / (validation.loadings + _HALF_TRUST_LOADINGS)
     return (np.array([ratio, 1]) * max(scale, _LEAST_WIDENING)) ** trust

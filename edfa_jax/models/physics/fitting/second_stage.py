@@ -43,12 +43,12 @@ def fit_second_stage(units: Sequence[UnitRecords]) -> SecondStage:
     read_db = np.concatenate([np.asarray(chunk.data.noise_figure_db, float) for chunk in chunks])
     rows = np.isfinite(read_db).any(1)
     drive = {
-        name: np.concatenate([chunk.seen.load.features[name] for chunk in chunks])[rows]
+        name: np.concatenate([chunk.features.load.features[name] for chunk in chunks])[rows]
         for name in ("gain", "input", "tilt", "offset", "moment_0", "moment_1")
     }
     read_db = read_db[rows][:, np.isfinite(read_db).any(0)]
     mean_db = np.nanmean(read_db - np.nanmean(read_db, 0), 1)
-    knee_db = _TYPICAL_KNEE_DBM - units[0].reader.reference.input_dbm
+    knee_db = _TYPICAL_KNEE_DBM - units[0].measurement.reference.input_dbm
     typical = np.array(_TYPICAL._replace(knee_db=knee_db))
 
     def stage(point: np.ndarray) -> SecondStage:

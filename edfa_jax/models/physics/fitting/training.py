@@ -20,28 +20,32 @@ LEAST_IMPROVEMENT = 0.03
 """The remainder is kept only if it cuts the held-out loss by this share."""
 
 
-def fit_physics(stages: TrainingRun) -> PhysicsModel:
-    solver, fit = stages.fit_gain()
-    wanted = stages.validate or loadings(stages.data).max() + 1 >= REMAINDER_LOADINGS
-    check, network = stages.cross_validate(solver, fit) if wanted else None, None
-    if check and check.loadings >= REMAINDER_LOADINGS and _smooth_share(check) > LEAST_IMPROVEMENT:
-        network, say_db = _fit_remainder(solver, fit, check, stages.seed)
+def fit_physics(run: TrainingRun) -> PhysicsModel:
+    solver, fit = run.fit_gain()
+    wanted = run.validate or loadings(run.data).max() + 1 >= REMAINDER_LOADINGS
+    validation, network = run.cross_validate(solver, fit) if wanted else None, None
+    if (
+        validation
+        and validation.loadings >= REMAINDER_LOADINGS
+        and _smooth_share(validation) > LEAST_IMPROVEMENT
+    ):
+        network, correction_db = _fit_remainder(solver, fit, validation, run.seed)
         if network is not None:
-            check = check._replace(residual_db=check.residual_db - say_db)
+            validation = validation._replace(residual_db=validation.residual_db - correction_db)
             solver = solver._replace(problem=replace(solver.problem, network=network))
             fit = solver.refine(fit.best, fit.noise, fit.posterior.scales)
-    info, arrays = stages.finish(stages.completed(solver, fit), check, network)
+    info, arrays = run.finish(run.completed(solver, fit), validation, network)
     return PhysicsModel(info, arrays | _network_arrays(network))
 
 
-def _smooth_share(check: HeldOutFits) -> float:
+def _smooth_share(validation: HeldOutFits) -> float:
     """The correlation of neighboring errors: the most that a smooth remainder could explain."""
-    error_db = check.residual_db[~np.isnan(check.residual_db)]
+    error_db = validation.residual_db[~np.isnan(validation.residual_db)]
     return float(error_db[1:] @ error_db[:-1] / (error_db @ error_db + 1e-12))
 
 
 def _fit_remainder(
-    solver: GaussNewton[TermsProblem], fit: Fit, check: HeldOutFits, seed: int
+    solver: GaussNewton[TermsProblem], fit: Fit, validation: HeldOutFits, seed: int
 ) -> tuple[Any | None, np.ndarray]:
     from edfa_jax.models.physics.fitting.remainder import (  # optax is slow to import
         RemainderExamples,
@@ -49,7 +53,7 @@ def _fit_remainder(
     )
 
     problem, parts = solver.problem, []
-    coefficients = [GAIN.combine(*point) for point in check.points]
+    coefficients = [GAIN.combine(*point) for point in validation.points]
     for index, records in enumerate(solver.members):
         for chunk in records:
             by_fold = [problem.residual(chunk, fitted[index]) for fitted in coefficients]
@@ -57,15 +61,17 @@ def _fit_remainder(
             precision = ~np.isnan(residual_db) / fit.noise.channel_db**2
             parts.append(
                 RemainderExamples(
-                    summary=chunk.seen.load.summary,
+                    summary=chunk.features.load.summary,
                     residual_db=np.nan_to_num(np.stack([pair[0] for pair in by_fold], axis=1)),
                     weight=chunk.weight[:, None] * precision,
-                    response=np.broadcast_to(state.response, precision.shape),
-                    pull=state.pull,
+                    dynamic_tilt=np.broadcast_to(state.dynamic_tilt, precision.shape),
+                    feedback=state.feedback,
                 )
             )
-    leftovers = RemainderExamples._make(map(np.concatenate, zip(*parts, strict=True)))
-    return fit_remainder(leftovers, check.fold, problem.reader.basis, LEAST_IMPROVEMENT, seed)
+    examples = RemainderExamples._make(map(np.concatenate, zip(*parts, strict=True)))
+    return fit_remainder(
+        examples, validation.fold, problem.measurement.basis, LEAST_IMPROVEMENT, seed
+    )
 
 
 def _network_arrays(network: Any | None) -> dict[str, np.ndarray]:

@@ -1,26 +1,58 @@
 """Checksums by which a model knows its training records again, under any name or file format."""
 
 import base64
+import hashlib
 import zlib
+from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
 from edfa_jax.data.measurements import Measurements
+from edfa_jax.data.screening import Screening
+from edfa_jax.models.base import GainModel
 
 MAX_CHECKSUMS = 4096
 """Of more records, those with the lowest checksums are kept: a random sample."""
 _STEPS_PER_DB = 10_000  # As tables are written.
 
 
-def sketch(data: Measurements) -> str:
+def provenance(screening: Screening) -> dict[str, Any]:
+    """What a model records of the data that it learned from. It holds no path and no date."""
+    data, digest = screening.sound, hashlib.sha256()
+    for array in (data.input_dbm, np.nan_to_num(data.output_dbm), data.setting_db, data.tilt_db):
+        digest.update(np.ascontiguousarray(array).data)
+    left_out = [
+        {"reason": finding.reason, "count": finding.count, "units": finding.units}
+        for finding in screening.left_out
+    ]
+    return {
+        "software": f"edfa-jax {version('edfa-jax')}",
+        "records": {unit: len(rows) for unit, rows in data.by_unit().items()},
+        "left_out": left_out,
+        "lost_units": list(screening.lost_units),
+        "data_sha256": digest.hexdigest(),
+        "sketch": fingerprint(data),
+    }
+
+
+def training_share(model: GainModel, screening: Screening) -> float:
+    learned = [model.info.provenance, *model.info.provenance.get("adapted", [])]
+    digests = [fit.get("data_sha256") for fit in learned if "sketch" not in fit]
+    if digests and provenance(screening)["data_sha256"] in digests:
+        return 1.0
+    return known_share(screening.sound, [fit.get("sketch", "") for fit in learned])
+
+
+def fingerprint(data: Measurements) -> str:
     """The records' checksums as text. They do not give the readings away."""
     return base64.b64encode(np.unique(_checksums(data))[:MAX_CHECKSUMS].tobytes()).decode()
 
 
-def known_share(data: Measurements, sketches: list[str]) -> float:
+def known_share(data: Measurements, fingerprints: list[str]) -> float:
     """The share of these records that were sketched. Past `MAX_CHECKSUMS` it is an estimate."""
     checksums, share = _checksums(data), 0.0
-    for text in sketches:
+    for text in fingerprints:
         try:
             known = np.frombuffer(base64.b64decode(text), "<u4")
         except (ValueError, TypeError):

@@ -8,9 +8,10 @@ import pytest
 
 import edfa_jax
 from edfa_jax import InputError, Measurements
-from edfa_jax.data import scores, sketch
-from edfa_jax.errors import InputWarning
+from edfa_jax.data import scores
+from edfa_jax.workflows import provenance
 from tests.edfa_jax import toy
+from tests.edfa_jax.diagnostics import warns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the measured")
 
@@ -158,7 +159,7 @@ def test_milliwatts_that_nearly_fit_as_dbm_are_not_taken_for_a_tap(tmp_path):
 def test_a_fit_far_worse_than_its_noise_is_named_and_mere_noise_is_not():
     data = toy.measure(20)
     hidden_tilt_db = np.random.default_rng(0).normal(size=(20, 1)) * np.linspace(-1, 1, 48)
-    with pytest.warns(InputWarning, match="poor fit.*noise of about 0.03"):
+    with warns("poor_fit", "noise of about 0.03"):
         model = edfa_jax.train(moved(data, output_db=hidden_tilt_db))
     assert model.info.provenance["cautions"]
     assert "cautions" not in edfa_jax.train(toy.measure(20, noise_db=0.4)).info.provenance
@@ -181,15 +182,17 @@ def test_records_with_no_unit_are_asked_about(fleet, tmp_path):
 def test_evaluating_on_training_records_says_so(fleet, tmp_path):
     seen, fresh = toy.measure(90, units=("a", "b", "c"), power_share=0.3), toy.measure(6, 5)
     mixed = as_frame(Measurements.concatenate([fresh, seen[3:5]]), tmp_path)
-    with pytest.warns(InputWarning, match="25% of these records are the model's training data"):
+    with warns("training_data", "25%"):
         edfa_jax.evaluate(fleet, edfa_jax.read_measurements(mixed))
     assert edfa_jax.evaluate(fleet, fresh).training_share == 0
 
 
 def test_a_sample_of_checksums_estimates_the_share(monkeypatch):
-    monkeypatch.setattr(sketch, "MAX_CHECKSUMS", 100)
+    monkeypatch.setattr(provenance, "MAX_CHECKSUMS", 100)
     data = toy.measure(800)
-    assert sketch.known_share(data, [sketch.sketch(data[:400])]) == pytest.approx(0.5, abs=0.1)
+    assert provenance.known_share(data, [provenance.fingerprint(data[:400])]) == pytest.approx(
+        0.5, abs=0.1
+    )
 
 
 def test_an_origin_is_understood_or_refused(tmp_path):

@@ -1,0 +1,43 @@
+"""Telling which amplifier each record belongs to, and catching slips in the names."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edfa_jax.data.measurements import Measurements
+from edfa_jax.errors import InputError
+
+
+def name_units(data: Measurements, units: Sequence[str], unit: str | None) -> Measurements:
+    """Give records that name no unit to `unit`, or else to the one that their file names."""
+    if unit is not None:
+        if stated := sorted(set(data.unit[data.named]) - {unit}):
+            raise InputError(
+                f"the measurements name the unit `{stated[0]}`, not `{unit}`. Leave out `--unit`, "
+                "or the `unit` column."
+            )
+        data = replace(data, unit=np.full(len(data), unit, object), named=np.ones(len(data), bool))
+    refuse_twin_names(data, units)
+    nameless = ~data.named & ~np.isin(data.unit, units)
+    if nameless.any():
+        raise InputError(
+            f"{data.source[nameless.argmax()]}: which unit is this? Name it with `--unit` or in a "
+            f"`unit` column: a new name adds a unit, and a known one ({', '.join(units)}) "
+            "refreshes it."
+        )
+    return data
+
+
+def refuse_twin_names(data: Measurements, known: Sequence[str] = ()) -> None:
+    """Raise if a unit's name differs from another's, or a `known` one, only by a slip of typing."""
+    spellings: dict[str, str] = {}
+    for name in dict.fromkeys((*known, *data.unit[data.named])):
+        folded = unicodedata.normalize("NFKC", name).casefold().strip("#. ").replace(" ", "")
+        if spellings.setdefault(folded, name) != name and name not in known:
+            raise InputError(
+                f"{data.source[(data.unit == name).argmax()]}: the unit `{name}` looks like "
+                f"`{spellings[folded]}`. Spell them alike if they are one amplifier, and further "
+                "apart if not. To leave a row out, delete it."
+            )
