@@ -22,9 +22,14 @@ from edfa_jax.progress import Task, watching
 from edfa_jax.threads import INTERRUPTED
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x80-\x9f\u202a-\u202e\u2066-\u2069]")
+"""Control characters other than tab and newline, and the marks that reverse text's direction."""
 _FIRST_LINE_S, _NEXT_LINE_S = 2.5, 15.0
-"""When progress is written to a standard error that is not a terminal."""
+"""When progress goes to a log: the first wait, and the longest that the waits double up to.
+
+Both are judgments: a quick command stays silent, and a long one does not flood the log.
+"""
 _FIRST_BAR_S, _REDRAW_S = 1.0, 0.1
+"""When the bar appears on a terminal, and how often it is redrawn. Both are judgments."""
 
 JsonFlag = Annotated[
     bool, Parameter(name="--json", negative="", help="Print one JSON object instead of text.")
@@ -34,13 +39,13 @@ OutputFile = Annotated[Path, Parameter(name=["--output", "-o"], help="The file t
 Flag = Annotated[bool, Parameter(negative="")]
 OptionalOutput = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 
-_issued: list[Diagnostic] = []
+_diagnostics: list[Diagnostic] = []
 """The warnings of the command that is running."""
 
 
 def run(app: App, arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A command may return a status of its own."""
-    _issued.clear()
+    _diagnostics.clear()
     with warnings.catch_warnings():
         warnings.simplefilter("always", InputWarning)
         warnings.showwarning = lambda warning, *_, **__: _show_warning(warning)
@@ -63,19 +68,24 @@ def run(app: App, arguments: Sequence[str] | None = None) -> int:
 
 
 def _show_warning(warning: Warning | str) -> None:
+    """Show a Python warning as a diagnostic. One from another library gets the code `library`."""
     show_diagnostics([getattr(warning, "diagnostic", Diagnostic("library", str(warning)))])
 
 
 def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
-    """Print each as a warning, and keep it for the JSON. A sweep may repeat one for every job."""
+    """Print each diagnostic as a warning, and keep it for the JSON. Repeats are shown once."""
     for diagnostic in diagnostics:
-        if diagnostic not in _issued:
-            _issued.append(diagnostic)
+        if diagnostic not in _diagnostics:
+            _diagnostics.append(diagnostic)
             note(f"warning: {diagnostic.message}")
 
 
 def _dispatch(app: App, arguments: list[str]) -> int:
-    """Guard the command's `output`, and hold back what it prints until its files are written."""
+    """Parse the arguments and run their command, with its `output` guarded.
+
+    What the command prints is held back until it has finished, so that a closed pipe cannot stop it
+    from writing its files.
+    """
     function, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
     if function.__module__.startswith("cyclopts"):  # Help, or the version.
         return function(*bound.args, **bound.kwargs) or 0
@@ -90,8 +100,7 @@ def _dispatch(app: App, arguments: list[str]) -> int:
             f"--json and -o {output} would both write to standard output. Leave out --json, or "
             "give a file as the output."
         )
-    listed = (value if isinstance(value, list | tuple) else [value] for value in given.values())
-    inputs = [value for values in listed for value in values if isinstance(value, Path | str)]
+    inputs = _possible_paths(given.values())
     with (
         _showing_progress(),
         guard.guarding(command, output, inputs),
@@ -100,6 +109,15 @@ def _dispatch(app: App, arguments: list[str]) -> int:
         status = function(*bound.args, **bound.kwargs) or 0
     _emit(printed.getvalue(), sys.stderr if piped else sys.stdout)
     return status
+
+
+def _possible_paths(arguments: Iterable[object]) -> list[Path | str]:
+    """Every path or text among a command's arguments. Any of them may name an input file."""
+    paths: list[Path | str] = []
+    for argument in arguments:
+        values = argument if isinstance(argument, list | tuple) else [argument]
+        paths += [value for value in values if isinstance(value, Path | str)]
+    return paths
 
 
 def _emit(text: str, stream: TextIO) -> None:
@@ -113,7 +131,7 @@ def _emit(text: str, stream: TextIO) -> None:
 
 
 def _silence(stream: TextIO) -> None:
-    """Send a stream nowhere, or Python would complain of it once more as it exits."""
+    """Redirect a broken stream to the null device, or Python would report it again as it exits."""
     with suppress(OSError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
@@ -145,7 +163,7 @@ def print_json(fields: dict[str, Any], *, diagnostics: bool = True) -> None:
     """Print one strict JSON object. With `diagnostics`, it lists all that the command warned of."""
     from edfa_jax.files.output import to_json
 
-    listed = {"diagnostics": [diagnostic._asdict() for diagnostic in _issued]}
+    listed = {"diagnostics": [diagnostic._asdict() for diagnostic in _diagnostics]}
     print(to_json(fields | listed if diagnostics else fields))
 
 
@@ -175,7 +193,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 @contextmanager
 def _showing_progress() -> Iterator[None]:
     """Show the tasks of the work on standard error, unless it is soon done."""
-    finished, target = threading.Event(), _draw if sys.stderr.isatty() else _log
+    finished = threading.Event()
+    target = _draw_progress_bar if sys.stderr.isatty() else _log_progress
     if sys.stderr is not sys.__stderr__:  # A caller that captures it wants the messages alone.
         finished.set()
     with watching() as tasks:
@@ -189,17 +208,20 @@ def _showing_progress() -> Iterator[None]:
 
 
 def _under_way(tasks: list[Task]) -> list[Task]:
+    """A snapshot of the running tasks, or a stand-in if the work has named none."""
     return tasks.copy() or [Task("Working")]
 
 
-def _log(tasks: list[Task], finished: threading.Event) -> None:
+def _log_progress(tasks: list[Task], finished: threading.Event) -> None:
+    """Print the tasks under way as a line now and then, until `finished` is set."""
     start_s, wait_s = time.monotonic(), _FIRST_LINE_S
     while not finished.wait(wait_s):
         note(f"{'; '.join(map(str, _under_way(tasks)))} ({time.monotonic() - start_s:.0f} s)")
         wait_s = min(2 * wait_s, _NEXT_LINE_S)
 
 
-def _draw(tasks: list[Task], finished: threading.Event) -> None:
+def _draw_progress_bar(tasks: list[Task], finished: threading.Event) -> None:
+    """Keep a progress bar of the outermost task on the terminal, until `finished` is set."""
     if finished.wait(_FIRST_BAR_S):
         return
     from rich.console import Console

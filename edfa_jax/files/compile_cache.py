@@ -11,10 +11,13 @@ from typing import Any
 import platformdirs
 
 MAX_CACHE_BYTES = 100 * 10**6
-"""Room for several hundred programs. JAX looks at every entry whenever it adds one."""
+"""Room for several hundred programs.
+
+A judgment: JAX looks at every entry whenever it adds one, so a larger cache slows each compile.
+"""
 
 _FOLDER_VARIABLE = "JAX_COMPILATION_CACHE_DIR"
-_TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '([^']*)'"
+_CACHE_WARNING = r"Error (reading|writing) persistent compilation cache entry for '([^']*)'"
 
 
 def use_cache() -> None:
@@ -37,7 +40,7 @@ def heal_cache() -> None:
     show = warnings.showwarning
 
     def heal_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
-        trouble = re.match(_TROUBLE, str(message))
+        trouble = re.match(_CACHE_WARNING, str(message))
         if not trouble:
             show(message, *details, **more)
         elif folder := os.environ.get(_FOLDER_VARIABLE):
@@ -47,20 +50,22 @@ def heal_cache() -> None:
                 else:
                     _delete_entries(Path(folder), program=trouble[2])
 
-    warnings.filterwarnings("always", _TROUBLE)
+    warnings.filterwarnings("always", _CACHE_WARNING)
     warnings.showwarning = heal_or_show
 
 
 def _add_access_times(folder: Path) -> None:
-    """A bounded cache stores nothing while any entry lacks the file with its time of last use.
+    """Give every cache entry the file in which JAX keeps its time of last use.
 
-    Entries that were stored without a bound have none. An empty one counts as the oldest.
+    A bounded cache stores nothing while any entry lacks one, and entries that were stored without a
+    bound have none. An empty file counts as the oldest.
     """
     for entry in folder.glob("*-cache"):
         entry.with_name(f"{entry.name.removesuffix('-cache')}-atime").touch()
 
 
 def _delete_entries(folder: Path, program: str) -> None:
+    """Delete a program's damaged cache entries, so that JAX stores it anew."""
     for suffix in ("cache", "atime"):
         for entry in folder.glob(f"{glob.escape(program)}-*-{suffix}"):
             entry.unlink(missing_ok=True)

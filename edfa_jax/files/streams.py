@@ -58,6 +58,7 @@ def sending(path: PathLike) -> Iterator[Path]:
 
 
 def _descriptor(path: PathLike) -> int | None:
+    """The number of the open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
     name = Path(path).as_posix()
     numbered = _DESCRIPTOR.fullmatch(name)
     return int(numbered[1]) if numbered else _STANDARD_STREAMS.get(name)

@@ -1,4 +1,4 @@
-"""Opening a user's file, within a size limit."""
+"""Opening a user's files: size limits, text encodings, folders, and names that are not UTF-8."""
 
 import io
 import re
@@ -10,12 +10,18 @@ from typing import TextIO
 from edfa_jax.errors import InputError
 
 MAX_FILE_BYTES = 10**9
+"""The default limit, which bounds memory. benchmarks/limits.py reads a table of this size."""
 _ODD_BYTES = 0xDC00
 """Python adds this to each byte of a file name that it cannot decode."""
 _HIDDEN = (".", "~$")
+"""How the names of hidden files begin, and those of the lock files that Excel leaves."""
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""The encodings that spreadsheets and instruments save in. The first that fits is taken."""
 _SAMPLE_BYTES = 2**22
-"""The encoding is told from this much, since that takes several times its size in memory."""
+"""The encoding is detected from a piece this large, which takes several times its size in memory.
+
+A judgment: a larger piece would cost memory, and a smaller one holds fewer telling characters.
+"""
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -49,7 +55,7 @@ def as_lines(content: bytes, path: Path) -> TextIO:
 
 
 def files_in(folder: Path, suffixes: Container[str]) -> list[Path]:
-    """The files below a folder with one of these suffixes in any case, but for hidden ones."""
+    """The files below a folder that have one of these suffixes in any case, except hidden ones."""
     return [
         path
         for path in sorted(folder.rglob("*"))
@@ -65,6 +71,6 @@ def spell_name(text: str) -> str:
 
 
 def spelt_path(folder: Path, name: str) -> Path:
-    """The file in a folder whose name `spell_name` spells so."""
+    """The path of `name` in a folder, where the name may have bytes spelt out by `spell_name`."""
     odd = re.sub("%([89A-F][0-9A-F])", lambda code: chr(_ODD_BYTES + int(code[1], 16)), name)
     return folder / (odd if odd != name and (folder / odd).exists() else name)

@@ -24,6 +24,7 @@ app.command(export_wsp)
 
 
 def main() -> None:
+    """Run the `linkopt` command as the whole process."""
     # On a CPU, compile each loop over spans as one kernel: dispatch costs as much as a span's sums.
     flag = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
     os.environ.setdefault("XLA_FLAGS", flag)

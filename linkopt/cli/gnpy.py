@@ -8,8 +8,8 @@ from cyclopts import Parameter
 
 import edfa_jax
 import linkopt
-from edfa_jax.errors import InputError
-from edfa_jax.terminal import Flag, JsonFlag, Output, OutputFile, note, report
+from edfa_jax.errors import InputError, warn
+from edfa_jax.terminal import Flag, JsonFlag, Output, OutputFile, report
 
 Equipment = Annotated[
     tuple[Path, ...],
@@ -78,7 +78,9 @@ def import_gnpy(
     files = read_files(topology, equipment, config, spectrum, sim_params)
     refuse_overwrite([output], files.paths)
     designed = design(files, insert_amplifiers=not no_insert_edfas, power_dbm=power_dbm)
-    link, replaced, miss_db, theirs = import_path(designed, source, destination, via, conventions)
+    link, replaced, difference_db, theirs = import_path(
+        designed, source, destination, via, conventions
+    )
     gsnr_db, physics = _own_physics(link, theirs.gsnr_db)
     linkopt.save(link, output)
     spans_km = [part.distance_km for part in link.elements if isinstance(part, linkopt.Fiber)]
@@ -89,7 +91,7 @@ def import_gnpy(
         f"Equipment: {library}. Transmitters may be set from {np.min(launch.min_dbm):g} to "
         f"{np.max(launch.max_dbm):g} dBm.",
         f"Under GNPy's conventions: worst GSNR {theirs.gsnr_db.min():.2f} dB, and every channel "
-        f"within {miss_db:.2f} dB of GNPy.",
+        f"within {difference_db:.2f} dB of GNPy.",
         physics,
     ]
     report(
@@ -101,14 +103,14 @@ def import_gnpy(
         channels=channels,
         elements=[part.name for part in link.elements],
         replaced=[value._asdict() for value in replaced],
-        gnpy_difference_db=miss_db,
+        gnpy_difference_db=difference_db,
         gsnr_db=gsnr_db,
         gnpy_conventions_gsnr_db=theirs.gsnr_db,
     )
 
 
 def _own_physics(link: "linkopt.Link", gnpy_db: Any) -> tuple[Any, str]:
-    """An imported link's GSNR, and how that stands to the one under GNPy's conventions."""
+    """An imported link's GSNR under its own physics, and a sentence comparing it with GNPy's."""
     import numpy as np
 
     if link.physics.conventions:
@@ -116,7 +118,7 @@ def _own_physics(link: "linkopt.Link", gnpy_db: Any) -> tuple[Any, str]:
     try:
         gsnr_db = link.propagate().gsnr_db
     except InputError as error:
-        note(f"warning: {error}")
+        warn("physics_refused", str(error))
         return None, "The accurate physics does not hold here. Import with --conventions gnpy."
     shift_db = np.nan_to_num(gsnr_db - gnpy_db)
     return gsnr_db, (

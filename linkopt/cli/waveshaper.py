@@ -1,4 +1,4 @@
-"""`linkopt export-wsp`."""
+"""The `linkopt export-wsp` command, which writes a WaveShaper profile."""
 
 from pathlib import Path
 

@@ -1,11 +1,10 @@
 """The `[[element.change]]` tables of a link file: other values for one element of a repeat."""
 
 import unicodedata
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from edfa_jax.errors import InputError, InputWarning, located, suggest
+from edfa_jax.errors import InputError, located, suggest, warn
 from linkopt.elements.base import Element
 
 
@@ -62,16 +61,16 @@ def warn_of_numbering(
     numbers = [change["number"] for change in changes if "number" in change]
     if first > 1 and numbers and all(first <= number < first + count for number in numbers):
         meant = first + numbers[0] - 1
-        warnings.warn(
+        warn(
+            "ambiguous_number",
             f"{place}: `number = {numbers[0]}` counts from the start of the repeat, so it changes "
             f"element {meant} of the link. Write `element = {meant}` if you mean that one, or "
             f"else `element = {numbers[0]}`.",
-            InputWarning,
-            stacklevel=2,
         )
 
 
 def _within_repeat(number: Any, count: int) -> int:
+    """The index that a change's `number` stands for, in a repeat of `count` elements."""
     if type(number) is not int or not 0 < number <= count:
         raise InputError(
             f"`number` counts from the start of the repeat, and must be from 1 to {count}. For a "
@@ -112,8 +111,10 @@ def _called(elements: list[Element], key: str, wanted: Any) -> list[int]:
 
 
 def _folded(name: str) -> str:
+    """A name in a form that ignores letter case, and how its accents are stored."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def _choices(elements: list[Element], first: int) -> str:
+    """A sentence for error messages on how a change may pick its element."""
     return f"Give a name, or a number in the link from {first} to {first + len(elements) - 1}."

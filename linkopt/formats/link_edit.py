@@ -23,14 +23,27 @@ from linkopt.formats.link_file import (
     with_side_files,
 )
 
-Table = MutableMapping[str, Any]
+TomlTable = MutableMapping[str, Any]
 _TAG = " #\ue000"
 """Begins the comment that stands for a table's heading while the file is edited."""
 
 
 def save_edited(link: Link, path: PathLike) -> Link:
-    """Like `save`, but in the words of the file that the link was read from, where they can be
-    made to say the same. Gives the link as it was saved."""
+    """Write a changed link as an edit of the file that it was read from.
+
+    That file's comments, repeats and spelling stay. If it cannot be edited to describe the link,
+    the link is written out as `save` does.
+
+    Args:
+        link: A link that came from `load`, with changed elements, as after `calibrate`.
+        path: The file to write. What a calibration learned is written beside it.
+
+    Returns:
+        The link as it was saved, which names those files in place of holding their content.
+
+    Raises:
+        InputError: If a file cannot be written, or a model exists only in memory.
+    """
     path = Path(path)
     link = with_side_files(link, path)
     text = to_toml(link, folder_of(path))
@@ -43,6 +56,7 @@ def save_edited(link: Link, path: PathLike) -> Link:
 
 
 def _edited(link: Link, folder: Path) -> str:
+    """The text of the link's source file, with its elements' new values, to lie in `folder`."""
     source = Path(link.source)
     text = read_text(source)
     folded, headings = _fold_headings(text)
@@ -67,10 +81,13 @@ def _edited(link: Link, folder: Path) -> str:
 
 
 def _fold_headings(text: str) -> tuple[str, list[str]]:
-    """The text with a tag on each table's header in place of the comments above it, and those.
+    """Take the comments above each table's header out of the text, and leave a tag for them.
 
-    tomlkit counts them to the table before, whose new keys would then stand beneath them. Every
-    line also gets its end, without which nothing can be added after the last.
+    tomlkit counts such comments to the table before, whose new keys would then stand beneath them.
+    The last line also gets a line ending, without which nothing can be added after it.
+
+    Returns:
+        The tagged text, and the comments by the tags' numbers.
     """
     lines: list[str] = []
     headings: list[str] = []
@@ -88,6 +105,7 @@ def _fold_headings(text: str) -> tuple[str, list[str]]:
 
 
 def _unfold_headings(text: str, headings: list[str]) -> str:
+    """Put back the comments that `_fold_headings` took out."""
     tagged = re.compile(rf"^(.*){_TAG}(\d+)$", re.MULTILINE)
     return tagged.sub(lambda found: headings[int(found[2])] + found[1], text)
 
@@ -100,10 +118,11 @@ def _differences(old: Element, new: Element, folder: Path) -> dict[str, str | No
     return written | dict.fromkeys(before.keys() - after.keys())
 
 
-def _edit_repeat(table: Table, changes: list[dict[str, str | None]], first: int) -> None:
-    """What all its members of one kind share goes into their table, and the rest after them.
+def _edit_repeat(table: TomlTable, changes: list[dict[str, str | None]], first: int) -> None:
+    """Write the changes of a repeat's elements into its table.
 
-    `first` is the number in the link of the repeat's first element.
+    A change that all copies of an element share goes into that element's own table. The others
+    become `change` tables. `first` is the number in the link of the repeat's first element.
     """
     leaves = list(_leaves(table))
     if leaves == list(table[_key(table, "element")]):
@@ -120,7 +139,7 @@ def _edit_repeat(table: Table, changes: list[dict[str, str | None]], first: int)
             _assign(_change_of(table, number, first), values)
 
 
-def _change_of(table: Table, number: int, first: int) -> Table:
+def _change_of(table: TomlTable, number: int, first: int) -> TomlTable:
     """The repeat's change for the element with this number in the link. It is added if need be."""
     rows = table.setdefault(_key(table, "change"), tomlkit.aot())
     for row in reversed(rows):
@@ -132,7 +151,8 @@ def _change_of(table: Table, number: int, first: int) -> Table:
     return rows[-1]
 
 
-def _leaves(table: Table) -> Iterator[Table]:
+def _leaves(table: TomlTable) -> Iterator[TomlTable]:
+    """The tables of the single elements in a repeat, at any depth."""
     for inner in table[_key(table, "element")]:
         yield from _leaves(inner) if _key(inner, "element") in inner else [inner]
 
@@ -146,7 +166,8 @@ def _size(table: Any, text: str, source: Path) -> int:
     return len(from_text(tomlkit.dumps(document | {"element": [alone]}), source).elements)
 
 
-def _assign(table: Table, values: dict[str, Any]) -> None:
+def _assign(table: TomlTable, values: dict[str, Any]) -> None:
+    """Set a table's keys from TOML text, and remove those whose value is None."""
     for key, text in values.items():
         if text is None:
             table.pop(_key(table, key), None)
@@ -154,6 +175,6 @@ def _assign(table: Table, values: dict[str, Any]) -> None:
             table[_key(table, key)] = tomlkit.value(text)
 
 
-def _key(table: Table, key: str) -> str:
+def _key(table: TomlTable, key: str) -> str:
     """A key as the file spells it."""
     return next((own for own in table if own.lower() == key), key)

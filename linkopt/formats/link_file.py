@@ -1,4 +1,4 @@
-"""Link files, in TOML. docs/links.md describes every key."""
+"""Reading and writing link files, which are TOML. docs/links.md describes every key."""
 
 import hashlib
 import json
@@ -27,10 +27,12 @@ from linkopt.spec.parts import Part
 from linkopt.spec.sections import Calibrated
 
 MAX_FILE_BYTES = 20 * 10**6
+"""A judgment: room for a long link with values per channel, and a bound on the parser's time."""
 FORMAT = 1
 RESULT_FILE, OPTIMIZED_FILE = "result.json", "optimized.toml"
 """The names of the result and of the optimized link, in a folder of results."""
 _MAX_NESTING = 8
+"""A judgment: deeper than any real line needs, and a bound on the reader's recursion."""
 
 _ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equaliser": "equalizer"}
 
@@ -44,7 +46,25 @@ class _Repeat(Part):
 
 
 def load(path: PathLike) -> Link:
-    """Read a link file. Model paths are relative to it."""
+    """Read a link file.
+
+    Args:
+        path: The TOML file. The paths of models in it are relative to it.
+
+    Returns:
+        The link, with its repeats written out.
+
+    Raises:
+        InputError: If the file, or a model that it names, cannot be read or states something
+            impossible. The message names the element and the key.
+
+    Example:
+        >>> from importlib.resources import files
+        >>> import linkopt
+        >>> link = linkopt.load(files("linkopt") / "example.toml")
+        >>> link.launch_dbm.shape == link.frequency_thz.shape
+        True
+    """
     return from_document(read_document(path), path)
 
 
@@ -139,6 +159,7 @@ def _elements(tables: Any, place: str, folder: Path, depth: int, first: int) -> 
 
 
 def _with_model(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A copy of an element's table, with the path of its `model` resolved from `folder`."""
     values = dict(table)
     if isinstance(values.get("model"), str):
         with suppress(ValueError):  # The element says what is wrong with it.
@@ -147,6 +168,7 @@ def _with_model(table: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _changes(stated: Any, folder: Path) -> list[dict[str, Any]]:
+    """A repeat's `change` tables as a list, with their model paths resolved."""
     tables = stated if isinstance(stated, tuple) else [stated]
     return [_with_model(table, folder) if isinstance(table, dict) else {} for table in tables]
 
@@ -164,6 +186,7 @@ def kind_name(stated: Any) -> str:
 
 
 def _lower_keys(value: Any) -> Any:
+    """A parsed document with every key in lower case, at any depth."""
     if isinstance(value, list):
         return [_lower_keys(item) for item in value]
     if not isinstance(value, dict):
@@ -177,7 +200,7 @@ def _lower_keys(value: Any) -> Any:
 
 
 def _hint(text: str, error: Exception) -> str:
-    """The usual slips of the hand on the line that the parser names."""
+    """Advice on a syntax error, if the line that the parser names has a common typing mistake."""
     found = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(found[1]) - 1][:500] if found else text[-500:].split("\n")[-1]
     slips = {
@@ -194,15 +217,23 @@ def _hint(text: str, error: Exception) -> str:
 
 
 def save(link: Link, path: PathLike) -> None:
-    """Write a link file. Model paths become relative to it, and what a calibration learned is
-    written beside it."""
+    """Write a link file, which `load` reads back.
+
+    Args:
+        link: The link. The paths of its models are written relative to the file.
+        path: The TOML file to write. What a calibration learned is written beside it.
+
+    Raises:
+        InputError: If the file cannot be written, or a model exists only in memory.
+    """
     write_file(path, to_toml(with_side_files(link, Path(path)), folder_of(path)))
 
 
 def with_side_files(link: Link, path: Path) -> Link:
-    """Write what a calibration left in memory beside `path`, and give the link that names it.
+    """Write a calibration's models and posterior beside `path`, and return a link that names them.
 
-    Each name holds a checksum, so a later calibration replaces nothing that a result still names.
+    Each name holds a checksum, so a later calibration replaces nothing that a result still names. A
+    link with no posterior in memory is returned as it is.
     """
     posterior = link.calibration.posterior
     if not isinstance(posterior, Posterior):
@@ -239,13 +270,14 @@ def to_toml(link: Link, folder: Path) -> str:
         [f"[{name}]", *rows] for name in SECTIONS if (rows := _pairs(getattr(link, name), folder))
     ]
     blocks += [
-        ["[[element]]", f'type = "{part.type}"', *_pairs(_known(part), folder)]
+        ["[[element]]", f'type = "{part.type}"', *_pairs(_as_registered_kind(part), folder)]
         for part in link.elements
     ]
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
 def _pairs(part: Part, folder: Path) -> list[str]:
+    """The `key = value` lines for what a section or an element states."""
     return [f"{key} = {literal(value, folder)}" for key, value in part.stated().items()]
 
 
@@ -269,8 +301,11 @@ def literal(value: Any, folder: Path) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _known(element: Element) -> Element:
-    """The element as the class that its type stands for, which a subclass's defaults are not."""
+def _as_registered_kind(element: Element) -> Element:
+    """An element as the class that its `type` names, so that it loads with the same values.
+
+    A subclass may have other defaults, which the file must then state.
+    """
     kind = KINDS[element.type]
     own = type(element)
     if (own.__module__, own.__qualname__) == (kind.__module__, kind.__qualname__):

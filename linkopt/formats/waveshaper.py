@@ -1,13 +1,12 @@
-"""A launch, or an equalizer's setting, as a WaveShaper profile."""
+"""`export_wsp`: a link's launch, or one of its equalizers, as a WaveShaper profile."""
 
 import os
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError, warn
 from edfa_jax.files.output import PathLike, refuse_overwrite, write_file
 from edfa_jax.formats.analyzer import TraceOptions
 from edfa_jax.formats.source import read_source
@@ -17,15 +16,21 @@ from linkopt.elements.equalizer import Equalizer
 from linkopt.spec.parts import sample
 
 _ROUNDING_DB = 0.005
+"""A source that is short by less gets no warning: the message would round it to 0.00 dB."""
 
 
-class Shaping(NamedTuple):
-    """What a profile does."""
+class WaveShaperSetting(NamedTuple):
+    """What an exported profile does.
+
+    Attributes:
+        attenuation_db: Each channel's attenuation in dB, of shape (channels,). It is NaN for a dark
+            channel, which is blocked.
+        gain_needed_db: The flat gain in dB after the WaveShaper that brings its output to what the
+            link expects.
+    """
 
     attenuation_db: Channels
-    """NaN for a dark channel, which is blocked."""
     gain_needed_db: float
-    """The flat gain after the WaveShaper that brings its output to what the link expects."""
 
 
 def export_wsp(
@@ -37,14 +42,14 @@ def export_wsp(
     shape_only: bool = False,
     range_thz: str | tuple[float, float] | None = None,
     **trace_options: Any,
-) -> Shaping:
+) -> WaveShaperSetting:
     """Write the profile that turns a source into the link's launch, or that is one `equalizer`.
 
     Args:
         link: The link whose launch or equalizer the WaveShaper is to make.
         path: The `.wsp` file to write.
         source: What reaches the start of the link with the WaveShaper at 0 dB: a trace or table,
-            or dBm per channel.
+            or its power in dBm, as one number or of shape (channels,).
         equalizer: In place of a source: an equalizer's name, or its element number from 1.
         shape_only: Give the shape at the least loss, and leave the level to an amplifier or
             attenuator. The same is done, with a warning, where the source is too weak.
@@ -78,7 +83,7 @@ def export_wsp(
     write_file(path, shaper.profile(frequency_thz, excess_db + gain_db, slot_ghz))
     attenuation_db = np.full(len(lit), np.nan)
     attenuation_db[lit] = excess_db + gain_db
-    return Shaping(attenuation_db, gain_db)
+    return WaveShaperSetting(attenuation_db, gain_db)
 
 
 def _source_dbm(source: Any, frequency_thz: Channels, lit: np.ndarray) -> Channels:
@@ -96,11 +101,12 @@ def _source_dbm(source: Any, frequency_thz: Channels, lit: np.ndarray) -> Channe
 
 
 def _find_equalizer(link: Link, wanted: str) -> int:
-    places = [index for index, part in enumerate(link.elements) if isinstance(part, Equalizer)]
-    found = [index for index in places if link.elements[index].name == wanted]
-    found = found or [index for index in places if str(index + 1) == wanted]
+    """The index of the equalizer with this name, or with this element number from 1."""
+    indices = [index for index, part in enumerate(link.elements) if isinstance(part, Equalizer)]
+    found = [index for index in indices if link.elements[index].name == wanted]
+    found = found or [index for index in indices if str(index + 1) == wanted]
     if len(found) != 1:
-        listed = ", ".join(map(link.label, found or places)) or "none"
+        listed = ", ".join(map(link.label, found or indices)) or "none"
         raise InputError(
             f"{link.where()}: `{wanted}` does not name one equalizer. Give the element's number "
             f"or its own name. There are: {listed}."
@@ -121,13 +127,16 @@ def _equalizer_db(link: Link, index: int) -> Channels:
 
 
 def _gain_needed_db(excess_db: Channels, frequency_thz: Channels, shape_only: bool) -> float:
+    """The flat gain that must follow the WaveShaper, which can only attenuate.
+
+    `excess_db` is how far the source lies above what each channel needs.
+    """
     gain_db = float(-excess_db.min() if shape_only else max(-excess_db.min(), 0))
     if gain_db > _ROUNDING_DB and not shape_only:
-        warnings.warn(
+        warn(
+            "source_too_weak",
             f"the source is {gain_db:.2f} dB too weak at {frequency_thz[excess_db.argmin()]:g} "
             f"THz. The profile gives the launch's shape, {gain_db:.2f} dB low on every channel: "
             "raise the source, or add that flat gain after the WaveShaper.",
-            InputWarning,
-            stacklevel=3,
         )
     return gain_db

@@ -1,1 +1,6 @@
-"""GNPy's files: paths as links, and launches, settings and learned units sent back."""
+"""Exchanging links with GNPy, the open-source planning tool for optical networks.
+
+The public calls are in `importing` (a path as a link), `network` (a link's settings as a network),
+`spectrum` (its launch alone) and `amplifier` (a learned unit). `files` reads GNPy's files, and
+`design` runs GNPy on them.
+"""

@@ -1,13 +1,12 @@
-"""A learned unit as a GNPy amplifier type."""
+"""`export_gnpy_amplifier`: a learned unit as a GNPy amplifier type. This needs no GNPy."""
 
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
 
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError, warn
 from edfa_jax.files.output import PathLike, replacing, to_json, write_file
 from edfa_jax.models.base import Drive, Make, Ranges
 from edfa_jax.models.info import ControlMode
@@ -15,18 +14,28 @@ from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.elements.amplifier.element import DEFAULT_NOISE_FIGURE_DB
 
 _GRID_THZ = 0.0125
+"""The step of the exported curves: the 12.5 GHz slot width of the ITU flexible grid."""
 _BUILT_IN_CONFIGS = ("std_medium_gain_advanced_config.json", "Juniper-BoosterHG.json")
+"""The configurations that come with GNPy, which it prefers to any file of the same name."""
 
 
 class ExportedAmplifier(NamedTuple):
-    """What was written, and the operating point at which GNPy's amplifier equals the model."""
+    """What was written, and the operating point at which GNPy's amplifier equals the model.
+
+    Attributes:
+        type_variety: The amplifier type's name, to use in a topology.
+        config: The advanced configuration file, for GNPy's `--extra-config`.
+        equipment: The equipment file, for `--extra-equipment`.
+        input_dbm: The total input of the flat, full load at which the ripple was taken, in dBm.
+        gain_target_db: What to set in GNPy for the gain that the unit gives there, in dB. It may
+            differ from the unit's own setting.
+    """
 
     type_variety: str
     config: Path
     equipment: Path
     input_dbm: float
     gain_target_db: float
-    """What to set in GNPy for the gain that the unit gives. It may differ from its own setting."""
 
 
 def amplifier_files(path: PathLike) -> tuple[Path, Path]:
@@ -45,14 +54,27 @@ def export_gnpy_amplifier(
 ) -> ExportedAmplifier:
     """Write a unit as an advanced amplifier configuration, with an equipment file beside it.
 
-    GNPy's ripple is fixed, so it is taken at one operating point: a flat, full load of `input_dbm`
-    in total, at `gain_db`. Both default to the upper middle of what was measured. With no `unit`,
-    a model of several gives the typical unit of its make.
+    GNPy's ripple is fixed, so it is taken at one operating point, under a flat, full load.
+
+    Args:
+        model: The learned model.
+        path: The JSON configuration to write. The equipment file ends in `-equipment.json`.
+        unit: The unit. Left out, it is the only one, or else the typical unit of the make.
+        gain_db: The gain setting, in dB. The default is the middle of the measured range.
+        input_dbm: The total input, in dBm. The default is 3 dB below the highest measured.
+        noise_figure_db: The noise figure in dB, in place of a learned one.
+
+    Returns:
+        The files, the type's name, and the operating point.
+
+    Raises:
+        InputError: If the unit is unknown, the operating point lies over 1 dB outside what was
+            measured, or a file cannot be written.
     """
     if Path(path).name in _BUILT_IN_CONFIGS:
         raise InputError(f"{path}: GNPy would take its built-in file of this name. Choose another.")
     model = model.make_of(unit)
-    probe = _Probe(model, unit, gain_db, input_dbm)
+    probe = _UnitProbe(model, unit, gain_db, input_dbm)
     spectrum_db = probe.gains_db(probe.gain_db)
     mean_db = float(total_dbm(spectrum_db) - to_db(len(spectrum_db)))
     fit, noise_ripple_db = probe.noise(noise_figure_db)
@@ -76,8 +98,8 @@ def export_gnpy_amplifier(
     return ExportedAmplifier(name, config_path, equipment_path, probe.input_dbm, mean_db)
 
 
-class _Probe:
-    """A unit under a flat, full load, around one operating point."""
+class _UnitProbe:
+    """Reads from a model the curves that GNPy needs, under a flat, full load."""
 
     def __init__(
         self, model: Make, unit: str | None, gain_db: float | None, input_dbm: float | None
@@ -108,6 +130,7 @@ class _Probe:
     def dynamic_tilt(self) -> np.ndarray:
         """How far each channel's gain moves as the inversion changes: GNPy's `dgt`."""
         dynamic = self.gains_db(self.gain_db + 0.5) - self.gains_db(self.gain_db - 0.5)
+        # The thresholds are judgments: a flatter curve, or one near zero, cannot carry a tilt.
         if np.ptp(dynamic) < 0.3 or dynamic.min() < 0.05:
             # An inner attenuator takes up changes of gain, so the tilt setting shows the inversion.
             low_db, high_db = self.ranges.tilt_db
@@ -117,7 +140,11 @@ class _Probe:
         return dynamic
 
     def noise(self, stated_db: float | None) -> tuple[np.ndarray, np.ndarray]:
-        """The noise figure as a cubic in the gain below the highest, and each channel's ripple."""
+        """GNPy's `nf_fit_coeff` and `nf_ripple`.
+
+        The first is the mean noise figure as a cubic in the gain, counted from the highest gain.
+        The second is each channel's difference from it at the operating point.
+        """
         fit = np.zeros(4)
         if stated_db is not None or not self.info.has_noise_figure:
             fit[3] = _stated_noise_figure_db(stated_db)
@@ -130,7 +157,10 @@ class _Probe:
         return fit, figures_db[0] - np.polyval(fit, self.gain_db - self.highest_db)
 
     def config(self, curves: dict[str, np.ndarray]) -> dict[str, Any]:
-        """GNPy drops a channel whose slot crosses the band's edge, so that is rounded outward."""
+        """The configuration's band, and these curves resampled evenly over it.
+
+        GNPy drops a channel whose slot crosses the band's edge, so the edges are rounded outward.
+        """
         low, high = np.array(self.band_thz) / _GRID_THZ
         grid_thz = np.arange(np.floor(low + 1e-6), np.ceil(high - 1e-6) + 1) * _GRID_THZ
         band = {"f_min": round(grid_thz[0] * 1e12), "f_max": round(grid_thz[-1] * 1e12)}
@@ -140,7 +170,7 @@ class _Probe:
         }
 
     def _drive(self, gain_db: float, tilt_db: float = 0.0) -> Drive:
-        """At constant output power, the input is what sets the gain."""
+        """The model's input and settings for this gain. At constant output, the input sets it."""
         level_dbm = self.input_dbm + (self.gain_db - gain_db) * self.constant_power
         input_mw = np.full(len(self.frequency_thz), to_linear(level_dbm) / len(self.frequency_thz))
         setting_db = gain_db + level_dbm * self.constant_power
@@ -150,6 +180,7 @@ class _Probe:
 def _operating_point(
     ranges: Ranges, gain_db: float | None, input_dbm: float | None
 ) -> tuple[float, float]:
+    """The gain and total input to export at: those given, or defaults in the measured range."""
     gain_db = float(np.mean(ranges.gain_db)) if gain_db is None else gain_db
     lowest_dbm, highest_dbm = np.subtract(ranges.output_dbm, gain_db).clip(*ranges.input_dbm)
     input_dbm = max(lowest_dbm, highest_dbm - 3) if input_dbm is None else input_dbm
@@ -167,10 +198,11 @@ def _operating_point(
 
 
 def _stated_noise_figure_db(figure_db: float | None) -> float:
+    """The noise figure that the user gave, or else the default with a warning."""
     if figure_db is None:
         figure_db = DEFAULT_NOISE_FIGURE_DB
         message = f"the model has no noise figure, so {figure_db:g} dB is written. "
-        warnings.warn(message + "State --noise-figure-db.", InputWarning, stacklevel=3)
+        warn("noise_figure_assumed", message + "State --noise-figure-db.")
     if not 0 <= figure_db <= 50:
         raise InputError("--noise-figure-db must lie between 0 and 50.")
     return figure_db

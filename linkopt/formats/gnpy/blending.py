@@ -1,4 +1,7 @@
-"""A designed line with some share of a link's settings."""
+"""Moving a line of a GNPy network part of the way from its designed settings to a link's.
+
+An export uses this where the link's settings in full would harm other services on that line.
+"""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -14,31 +17,35 @@ from linkopt.formats.gnpy.design import (
     operational_of,
 )
 from linkopt.formats.gnpy.installed import PumpParams
-from linkopt.formats.gnpy.lines import Line, copied
-from linkopt.formats.gnpy.settings import Degree, Settings
+from linkopt.formats.gnpy.lines import GnpyLine, copied
+from linkopt.formats.gnpy.settings import DegreeSetting, NetworkSettings
 
 _TARGET_ATTRIBUTES = ("per_degree_pch_out_dbm", "per_degree_pch_psd", "per_degree_pch_psw")
 """Where a designed ROADM holds each of `DEGREE_TARGETS`."""
 
 
 class Shares(NamedTuple):
-    """How much of each kind of change a line takes: 0 leaves the design, and 1 is the link."""
+    """The fraction of each kind of change that a line takes: 0 leaves the design, 1 is the link.
+
+    Attributes:
+        target: The ROADM's target. The first amplifier makes up for it, so later powers stay.
+        rises: The amplifiers' output powers that the link raises.
+        tilts: The amplifiers' tilts.
+        falls: The output powers that the link lowers.
+        others: Pumps, and the amplifiers' attenuators.
+    """
 
     target: float = 0
-    """The ROADM's target. The first amplifier makes up for it, so later powers stay."""
     rises: float = 0
-    """The amplifiers' output powers that the link raises."""
     tilts: float = 0
     falls: float = 0
-    """The output powers that the link lowers."""
     others: float = 0
-    """Pumps, and the amplifiers' attenuators."""
 
 
 WHOLE = Shares(1, 1, 1, 1, 1)
 
 
-def blended(line: Line, raised_db: float, wanted: Settings, shares: Shares) -> Line:
+def blended(line: GnpyLine, raised_db: float, wanted: NetworkSettings, shares: Shares) -> GnpyLine:
     """A copy of a line, with these shares of the changes.
 
     Args:
@@ -61,16 +68,16 @@ def blended(line: Line, raised_db: float, wanted: Settings, shares: Shares) -> L
             band = band_of(edfa)
             operational = wanted.operational.get((node.uid, index))
             powers_db[band] = _set_amplifier(edfa, operational, shares, *powers_db[band])
-    return Line(start, parts, line.end)
+    return GnpyLine(start, parts, line.end)
 
 
-def settings_of(lines: list[Line]) -> Settings:
-    """What to write into the network, so that it has these lines."""
-    settings = Settings({}, {})
+def settings_of(lines: list[GnpyLine]) -> NetworkSettings:
+    """The ROADM targets, amplifier settings and pumps that these lines have."""
+    settings = NetworkSettings({}, {})
     for line in lines:
         for key, attribute in zip(DEGREE_TARGETS, _TARGET_ATTRIBUTES, strict=True):
             if (target := getattr(line.start, attribute, {}).get(line.egress)) is not None:
-                settings.degrees.setdefault(line.start.uid, Degree(key, target))
+                settings.degrees.setdefault(line.start.uid, DegreeSetting(key, target))
         for node in line.parts:
             if is_pumped(node):
                 settings.operational[node.uid, 0] = node.operational
@@ -79,7 +86,7 @@ def settings_of(lines: list[Line]) -> Settings:
     return settings
 
 
-def _with_target(line: Line, raised_db: float) -> Any:
+def _with_target(line: GnpyLine, raised_db: float) -> Any:
     """The ROADM with a higher target on this degree, in the form that the target had."""
     roadm, degree = copied(line.start), settings_of([line]).degrees[line.start.uid]
     attribute = _TARGET_ATTRIBUTES[DEGREE_TARGETS.index(degree.key)]
@@ -91,10 +98,17 @@ def _with_target(line: Line, raised_db: float) -> Any:
 def _set_amplifier(
     edfa: Any, wanted: dict[str, float] | None, shares: Shares, link_db: float, blend_db: float
 ) -> tuple[float, float]:
-    """Set an amplifier, given how far its input lies above the design's in the link and here.
+    """Give an amplifier its shares of the link's tilt, attenuation and output power.
+
+    Args:
+        edfa: GNPy's amplifier, which is changed in place.
+        wanted: The link's `operational` for it, or None if the link has no channel in its band.
+        shares: How much of each change to take.
+        link_db: How far its input lies above the design's in the link.
+        blend_db: The same on the line that is being set.
 
     Returns:
-        The same two figures for its output.
+        The last two figures for its output.
     """
     given = operational_of(edfa)
     if wanted is None:  # The link has no channel in this band, so its power is to stay.
@@ -115,6 +129,7 @@ def _set_amplifier(
 
 
 def _set_pumps(fiber: Any, wanted: dict[str, Any], share: float) -> None:
+    """Move a fiber's pump powers, in place, this share of the way to the `wanted` ones."""
     if not share:
         return
     powers_w: dict[tuple[float, str], float] = defaultdict(float)

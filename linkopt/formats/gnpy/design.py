@@ -1,4 +1,9 @@
-"""GNPy's own automatic design, routing and propagation."""
+"""Running GNPy itself: its automatic design, routing and propagation.
+
+`compare_with_gnpy` checks a link's result against that propagation. GNPy's objects have no type
+hints, so they appear here as `Any`: a `node` is one of its network elements, and a `path` a list of
+them from one transceiver to another.
+"""
 
 import copy
 import logging
@@ -13,8 +18,8 @@ import numpy as np
 
 from edfa_jax.errors import InputError, suggest
 from edfa_jax.progress import task
-from edfa_jax.units import to_linear
-from linkopt.formats.gnpy.files import Files, blame
+from edfa_jax.units import to_db, to_linear
+from linkopt.formats.gnpy.files import GnpyFiles, errors_in
 from linkopt.formats.gnpy.installed import (
     FrequencyBand,
     SimParams,
@@ -27,6 +32,7 @@ from linkopt.formats.gnpy.installed import (
     networkx,
     propagate,
 )
+from linkopt.physics.light import Spectrum
 from linkopt.spec.sections import MAX_CHANNELS
 
 ANALYTIC = "gn_model_analytic"
@@ -38,22 +44,41 @@ DEGREE_TARGETS = (
 )
 """A ROADM's target for one degree: in dBm, or in mW per GHz of symbol rate or of slot."""
 _ONE_BAND_THZ = 5.2
+"""A load up to this wide counts as one band. A judgment: a little over the C band's width."""
 _STEP_M = {"one band": 10_000, "wide band": 2000, "pumps": 20}
 """At these steps GNPy's Raman solver is within about 0.01 dB. Its time grows with their number."""
 MAX_FIBER_KM = 50_000
-"""The design splits a long fiber into spans, however many that takes."""
+"""The longest fiber taken, since GNPy's design splits one into spans however many that takes.
+
+A judgment: it is longer than any cable, and catches most lengths in meters stated as kilometers.
+"""
+AGREEMENT_DB = 0.05
+"""A link that differs from GNPy by more than this gets a warning.
+
+A judgment: a little above the 0.02 dB within which GNPy's examples import (docs/figures.md).
+"""
+_NOISELESS_DB = 70.0
+"""A GSNR above this counts as this, so that two noiseless results agree. A judgment."""
 
 
 @dataclass(frozen=True)
-class Design:
-    """A network with every amplifier chosen and set, as `gnpy-transmission-example` leaves it."""
+class DesignedNetwork:
+    """A network with every amplifier chosen and set, as `gnpy-transmission-example` leaves it.
 
-    files: Files
+    Attributes:
+        files: The files that it was designed from.
+        library: GNPy's equipment library.
+        network: GNPy's directed graph of elements.
+        request: GNPy's path request, which holds the channels to send.
+        settings: The simulation settings, with every default filled in.
+        log: The warnings that GNPy logged while designing.
+    """
+
+    files: GnpyFiles
     library: dict[str, Any]
     network: Any
     request: Any
     settings: dict[str, Any]
-    """The simulation settings, with every default filled in."""
     log: list[str]
 
     @property
@@ -72,7 +97,7 @@ class Design:
 
     def route(self, source: str | None, destination: str | None, via: Sequence[str]) -> list[Any]:
         """The elements from one transceiver to another, by the shortest way through `via`."""
-        with blame(self.files.topology.path), simulation({}):
+        with errors_in(self.files.topology.path), simulation({}):
             first, last = _ends(self.network, source, destination)
             if via:
                 stops = [_named(name, list(self.network), "element") for name in via]
@@ -93,7 +118,7 @@ class Design:
         if not raman["flag"] and any(map(is_pumped, path)):  # GNPy's own command stops here.
             raman = {"flag": True, **converged_raman(np.zeros(1), pumped=True)}
         crossed = copy.deepcopy(path)
-        with blame(self.files.topology.path), simulation({"raman_params": raman}):
+        with errors_in(self.files.topology.path), simulation({"raman_params": raman}):
             spectrum = propagate(crossed, self.request, self.library)
         return Transmission(path, crossed, spectrum, bool(raman["flag"]))
 
@@ -106,26 +131,34 @@ class Design:
 
 @dataclass(frozen=True)
 class Transmission:
-    """What GNPy finds on one path."""
+    """What GNPy finds on one path.
+
+    Attributes:
+        path: The elements as designed.
+        crossed: The same after the light has crossed them, with any gain that saturation has cut.
+        spectrum: GNPy's spectral information, at the receiver.
+        raman: Whether Raman scattering was computed.
+    """
 
     path: list[Any]
-    """The elements as designed."""
     crossed: list[Any]
-    """The same after the light has crossed them, with any gain that saturation has cut."""
     spectrum: Any
-    """GNPy's spectral information, at the receiver."""
     raman: bool
 
     @property
     def gsnr_db(self) -> np.ndarray:
-        """In the signal's bandwidth."""
+        """Each channel's GSNR at the receiver, in the signal's bandwidth."""
         return self.crossed[-1].snr
 
 
 def converged_raman(frequency_thz: np.ndarray, *, pumped: bool) -> dict[str, Any]:
-    """GNPy's `raman_params`, but for the flag. Its defaults are too coarse for wide bands."""
+    """Settings for GNPy's Raman solver that are fine enough for these channels.
+
+    They are its `raman_params` without the `flag`. Its defaults are too coarse for wide bands.
+    """
     wide = np.ptp(frequency_thz) > _ONE_BAND_THZ
-    step_m = _STEP_M["pumps" if pumped else "wide band" if wide else "one band"]
+    signals = "wide band" if wide else "one band"
+    step_m = _STEP_M["pumps" if pumped else signals]
     steps = {"solver_spatial_resolution": step_m, "result_spatial_resolution": max(step_m, 200)}
     return {"method": "perturbative", "order": 4, **steps}
 
@@ -136,7 +169,10 @@ def is_pumped(node: Any) -> bool:
 
 
 def pump_powers_mw(fiber: Any) -> list[float]:
-    """Each pump's power before the connector at its own end, for what GNPy has in the fiber."""
+    """The pump powers that a link must state to have in the fiber what GNPy has there.
+
+    A link counts each pump's power before the connector at that pump's own end.
+    """
     params = fiber.params
     ports_db = {FORWARD: params.con_in + params.att_in, BACKWARD: params.con_out}
     return [
@@ -165,16 +201,16 @@ def operational_of(edfa: Any) -> dict[str, float]:
 
 
 def design(
-    files: Files, *, insert_amplifiers: bool = True, power_dbm: float | None = None
-) -> Design:
+    files: GnpyFiles, *, insert_amplifiers: bool = True, power_dbm: float | None = None
+) -> DesignedNetwork:
     """Design a network as `gnpy-transmission-example` does."""
     with task("GNPy designs the network"), simulation({}) as log:
         if files.sim_params:
-            with blame(files.sim_params.path):
+            with errors_in(files.sim_params.path):
                 SimParams.set_params(files.sim_params.content)
         settings = {key: params.to_json() for key, params in SimParams._shared_dict.items()}
         library, carriers = _library(files), _carriers(files)
-        with blame(files.topology.path):
+        with errors_in(files.topology.path):
             network = json_io.network_from_json(copy.deepcopy(files.topology.content), library)
             _check_lengths(network)
             if not any(map(_is_multiband, network)):
@@ -187,28 +223,30 @@ def design(
                 args_power=None if power_dbm is None else str(power_dbm),  # It skips a number 0.
             )
         notes = [" ".join(record.getMessage().split()) for record in log]
-    return Design(files, library, network, request, settings, notes)
+    return DesignedNetwork(files, library, network, request, settings, notes)
 
 
-def _library(files: Files) -> dict[str, Any]:
+def _library(files: GnpyFiles) -> dict[str, Any]:
+    """GNPy's equipment library, with the extra libraries and amplifier configurations merged in."""
     configs = {config.path.name: config.content for config in files.configs}
     configs |= json_io.DEFAULT_EXTRA_CONFIG
     main, *extras = copy.deepcopy(files.equipment)
     advice = "If that names an amplifier's file, give it with --config."
-    with blame(main.path, advice):
+    with errors_in(main.path, advice):
         library = json_io._equipment_from_json(main.content, configs)
         for load in library["SI"].values():
             _check_count(automatic_nch(load.f_min, load.f_max, load.spacing), "spacing")
     for extra in extras:
-        with blame(extra.path, advice):
+        with errors_in(extra.path, advice):
             json_io.merge_equipment(library, {str(extra.path): extra.content}, configs)
     return library
 
 
-def _carriers(files: Files) -> dict[float, Any] | None:
+def _carriers(files: GnpyFiles) -> dict[float, Any] | None:
+    """GNPy's channels from the spectrum file, by their frequency, or None if there is no file."""
     if files.spectrum is None:
         return None
-    with blame(files.spectrum.path):
+    with errors_in(files.spectrum.path):
         parts = copy.deepcopy(files.spectrum.content["spectrum"])
         counts = [automatic_nch(part["f_min"], part["f_max"], part["slot_width"]) for part in parts]
         _check_count(sum(counts) if min(counts, default=0) > 0 else 0, "slot_width")
@@ -216,6 +254,7 @@ def _carriers(files: Files) -> dict[float, Any] | None:
 
 
 def _check_count(channels: int, step: str) -> None:
+    """Raise unless a comb has a number of channels that a link can hold. `step` names its key."""
     if not 0 < channels <= MAX_CHANNELS:
         raise InputError(
             f"`f_min`, `f_max` and `{step}` must give 1 to {MAX_CHANNELS} channels, not "
@@ -238,6 +277,7 @@ def _check_lengths(network: Any) -> None:
 
 
 def _ends(network: Any, source: str | None, destination: str | None) -> tuple[Any, Any]:
+    """The two transceivers of a path. In a network with only two, either name may be left out."""
     ends = [node for node in network if isinstance(node, elements.Transceiver)]
     first, last = (name and _named(name, ends, "transceiver") for name in (source, destination))
     if len(ends) == 2:
@@ -252,7 +292,11 @@ def _ends(network: Any, source: str | None, destination: str | None) -> tuple[An
 
 
 def _named(name: str, nodes: list[Any], kind: str) -> Any:
-    """The node of that name or its first piece; else the only one, or ROADM, that contains it."""
+    """The node that a user's name stands for.
+
+    That is the node of exactly that name, or the first piece of a split fiber. Failing that, it is
+    the only node whose name contains it, or the only such ROADM.
+    """
     matches = [node for node in nodes if node.uid == name or node.uid.startswith(f"{name}_(1/")]
     matches = matches or [node for node in nodes if name.lower() in node.uid.lower()]
     for found in (matches, [node for node in matches if isinstance(node, elements.Roadm)]):
@@ -263,7 +307,11 @@ def _named(name: str, nodes: list[Any], kind: str) -> Any:
 
 
 def _through(network: Any, stops: list[Any]) -> list[Any]:
-    """Leg by leg, never crossing an element twice. GNPy would try every path, for hours."""
+    """The shortest path through these stops in order, or an empty list if there is none.
+
+    It is found leg by leg, and never crosses an element twice. GNPy would try every path, for
+    hours.
+    """
     path = stops[:1]
     for index, stop in enumerate(stops[1:], 1):
         barred = {*path[:-1], *stops[index + 1 :]}
@@ -289,3 +337,58 @@ def simulation(settings: dict[str, Any]) -> Iterator[list[logging.LogRecord]]:
     finally:
         logger.removeHandler(handler)
         SimParams._shared_dict.update(earlier)
+
+
+def compare_with_gnpy(
+    ours: Spectrum, designed: DesignedNetwork, sent: Transmission, *, signal: bool = True
+) -> tuple[float, str]:
+    """Compare what a link delivers with what GNPy finds on the same path.
+
+    Args:
+        ours: The link's received spectrum.
+        designed: The network.
+        sent: GNPy's propagation along the path.
+        signal: Whether to compare the signal's power as well as the GSNR.
+
+    Returns:
+        The largest difference in dB, and a message with its likely cause. The message is empty if
+        the difference is within `AGREEMENT_DB`.
+    """
+    difference_db = _difference_db(ours, sent, signal)
+    if difference_db <= AGREEMENT_DB:
+        return difference_db, ""
+    if np.isnan(difference_db):
+        return difference_db, (
+            "GNPy itself finds no GSNR on this path, so the link could not be checked. Look for a "
+            "`loss_coef` or `dispersion` of 0, or for powers far too high."
+        )
+    message = "signal or GSNR differ" if signal else "GSNR differs"
+    message += f" from GNPy's by up to {difference_db:.2f} dB."
+    if any(map(_lists_backward_first, sent.path)):
+        message += " GNPy misjudges the noise of pumps unless `coprop` ones are listed first."
+    if sent.raman:
+        pumped = any(map(is_pumped, sent.path))
+        fine = converged_raman(sent.spectrum.frequency / 1e12, pumped=pumped)
+        if (
+            finer_db := _difference_db(ours, designed.transmit(sent.path, **fine), signal)
+        ) < difference_db / 2:
+            message += f" Its Raman settings are the cause: with finer ones, {finer_db:.2f} dB."
+    return difference_db, message
+
+
+def _lists_backward_first(node: Any) -> bool:
+    """Whether a fiber lists a backward pump before a forward one, which GNPy gets wrong."""
+    backward = [pump.propagation_direction != FORWARD for pump in getattr(node, "raman_pumps", ())]
+    return backward != sorted(backward)
+
+
+def _difference_db(ours: Spectrum, sent: Transmission, signal: bool) -> float:
+    """The largest difference from GNPy in any channel's GSNR and, with `signal`, its power."""
+
+    def largest_db(ours_db: Any, theirs_db: Any) -> float:
+        clipped_db = np.minimum([np.asarray(ours_db), theirs_db], _NOISELESS_DB)
+        return float(abs(clipped_db[0] - clipped_db[1]).max())
+
+    gsnr_db = largest_db(ours.gsnr_db, sent.gsnr_db)
+    signal_db = largest_db(ours.signal_dbm, to_db(sent.spectrum.signal * 1000)) if signal else 0
+    return float(np.maximum(gsnr_db, signal_db))

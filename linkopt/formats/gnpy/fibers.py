@@ -1,4 +1,4 @@
-"""A link's fiber as an element of a GNPy topology."""
+"""Converting a link's fiber into an element of a GNPy topology, for an export."""
 
 from collections import Counter
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from edfa_jax.units import thz_to_nm, to_linear
 from linkopt.elements import Fiber
 from linkopt.formats.gnpy.design import BACKWARD, FORWARD
-from linkopt.formats.gnpy.spectrum import Load
+from linkopt.formats.gnpy.spectrum import LitChannels
 from linkopt.physics.silica import REFERENCE_NM, inverse_area
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table, sample
 
@@ -16,8 +16,10 @@ _INSIDE_KM = 1e-5
 """GNPy takes no lumped loss at the very end of a fiber."""
 
 
-def fiber_record(fiber: Fiber, load: Load, con_in_db: float, con_out_db: float) -> dict[str, Any]:
-    """Its `type`, `params` and `operational`."""
+def fiber_record(
+    fiber: Fiber, channels: LitChannels, con_in_db: float, con_out_db: float
+) -> dict[str, Any]:
+    """A fiber's `type`, `params` and `operational` in a topology, with these connector losses."""
     lumps: Any = Counter()
     for lump in fiber.lumped_losses:
         position_km = min(max(lump.position_km, _INSIDE_KM), fiber.length_km - _INSIDE_KM)
@@ -25,11 +27,11 @@ def fiber_record(fiber: Fiber, load: Load, con_in_db: float, con_out_db: float) 
     params = {
         "length": fiber.length_km,
         "length_units": "km",
-        "loss_coef": _loss_coefficient(fiber, load),
+        "loss_coef": _loss_coefficient(fiber, channels),
         "con_in": round(con_in_db, 4),
         "con_out": round(con_out_db, 4),
         "effective_area": fiber.effective_area_um2 * 1e-12,
-        **_dispersion(fiber, load),
+        **_dispersion(fiber, channels),
     }
     if lumps:
         params["lumped_losses"] = [{"position": km, "loss": db} for km, db in sorted(lumps.items())]
@@ -37,18 +39,21 @@ def fiber_record(fiber: Fiber, load: Load, con_in_db: float, con_out_db: float) 
         params["raman_coefficient"] = _raman_coefficient(fiber)
     if not fiber.pumps:
         return {"type": "Fiber", "params": params}
-    operational = pump_operational(fiber, load, params["con_out"])
+    operational = pump_operational(fiber, channels, params["con_out"])
     return {"type": "RamanFiber", "params": params, "operational": operational}
 
 
-def pump_operational(fiber: Fiber, load: Load, con_out_db: Any) -> dict[str, Any]:
-    """GNPy takes `con_out` off every pump, and a link the loss at the pump's own end."""
+def pump_operational(fiber: Fiber, channels: LitChannels, con_out_db: Any) -> dict[str, Any]:
+    """A pumped fiber's `operational`, with powers that give the link's inside the fiber.
+
+    GNPy takes `con_out` off every pump, whereas a link takes off the loss at the pump's own end.
+    """
     pumps = []
     # GNPy gives one pump another's thermal noise unless the forward ones come first.
     for pump in sorted(fiber.pumps, key=lambda pump: pump.direction != "forward"):
         forward = pump.direction == "forward"
         port = fiber.input_loss_db if forward else fiber.output_loss_db
-        port_db = np.interp(pump.frequency_thz, load.frequency_thz, load.sample(port))
+        port_db = np.interp(pump.frequency_thz, channels.frequency_thz, channels.sample(port))
         share = fiber.pump_efficiency * to_linear(con_out_db - port_db)
         pumps.append(
             {
@@ -60,10 +65,13 @@ def pump_operational(fiber: Fiber, load: Load, con_out_db: Any) -> dict[str, Any
     return {"temperature": fiber.temperature_k, "raman_pumps": pumps}
 
 
-def _loss_coefficient(fiber: Fiber, load: Load) -> Any:
-    """A table reaches over all frequencies, since GNPy also looks outside the channels."""
+def _loss_coefficient(fiber: Fiber, channels: LitChannels) -> Any:
+    """GNPy's `loss_coef` in dB/km: one number, or a table if the loss depends on frequency.
+
+    A table reaches over all frequencies, since GNPy also looks outside the channels.
+    """
     context, pump_thz = (
-        load.link.contexts[0],
+        channels.link.contexts[0],
         np.array([pump.frequency_thz for pump in fiber.pumps]),
     )
     loss, at_pumps = fiber.loss_curve(context), fiber.loss_at_pumps(pump_thz, context).round(6)
@@ -71,29 +79,32 @@ def _loss_coefficient(fiber: Fiber, load: Load) -> Any:
         at_pumps[:] = fiber.pump_loss_db_per_km
     if isinstance(loss, float) and (at_pumps == loss).all():
         return loss
-    known_thz = loss.points()[0] if isinstance(loss, Table) else load.link.frequency_thz
+    known_thz = loss.points()[0] if isinstance(loss, Table) else channels.link.frequency_thz
     known = (known_thz, sample(loss, known_thz))
-    points_thz = np.union1d(known_thz, [LOWEST_THZ, HIGHEST_THZ, *load.frequency_thz[[0, -1]]])
+    points_thz = np.union1d(known_thz, [LOWEST_THZ, HIGHEST_THZ, *channels.frequency_thz[[0, -1]]])
     table = dict(zip(points_thz.tolist(), np.interp(points_thz, *known).tolist(), strict=True))
     table |= dict(zip(pump_thz.tolist(), at_pumps.tolist(), strict=True))
     frequency_thz, values = zip(*sorted(table.items()), strict=True)
     return {"frequency": [round(thz * 1e12) for thz in frequency_thz], "value": values}
 
 
-def _dispersion(fiber: Fiber, load: Load) -> dict[str, float]:
-    """GNPy's files hold no table of dispersion, so one becomes the nearest straight line."""
+def _dispersion(fiber: Fiber, channels: LitChannels) -> dict[str, float]:
+    """GNPy's `dispersion` and `dispersion_slope`, in SI units.
+
+    GNPy's files hold no table of dispersion, so a table becomes the nearest straight line.
+    """
     dispersion: Any = fiber.dispersion_ps_nm_km
     slope = fiber.dispersion_slope_ps_nm2_km
     if not isinstance(dispersion, float):
-        offset_nm = thz_to_nm(load.frequency_thz) - REFERENCE_NM
+        offset_nm = thz_to_nm(channels.frequency_thz) - REFERENCE_NM
         basis = np.c_[np.ones(len(offset_nm)), offset_nm]
-        dispersion, slope = np.linalg.lstsq(basis, load.sample(dispersion))[0].tolist()
+        dispersion, slope = np.linalg.lstsq(basis, channels.sample(dispersion))[0].tolist()
     sloped = {} if slope is None else {"dispersion_slope": slope * 1000}
     return {"dispersion": dispersion * 1e-6, **sloped}
 
 
 def _raman_coefficient(fiber: Fiber) -> dict[str, Any]:
-    """The gain of the glass over the mean area of the two waves, in 1/(W·m)."""
+    """GNPy's `raman_coefficient`: the Raman gain over the two waves' mean area, in 1/(W·m)."""
     offset_thz, gain, reference_thz = fiber.medium
     wave_thz = np.maximum(reference_thz - np.r_[0, offset_thz], LOWEST_THZ)
     areas_um2 = 1 / inverse_area(fiber.effective_area_um2, wave_thz)

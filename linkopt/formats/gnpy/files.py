@@ -1,9 +1,11 @@
-"""GNPy's files, read as its own command reads them, with its failures as our errors."""
+"""Reading GNPy's JSON files as its own command does, and turning its failures into our errors.
+
+GNPy takes each file in two forms, legacy and YANG. Everything here is converted to the legacy form.
+"""
 
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,13 +14,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from edfa_jax.errors import InputError, InputWarning
+from edfa_jax.errors import InputError, warn
 from edfa_jax.files.output import PathLike
 from edfa_jax.files.text import as_lines, read_bytes
 from linkopt.formats.gnpy.installed import convert_legacy_yang, json_io, libyang, yang_convert_utils
 
 MAX_FILE_BYTES = 10 * 10**6
-_MAX_CAUSE_CHARACTERS = 600
+"""GNPy's parser holds the interpreter, so a larger file would show no progress for long.
+
+The largest real files are about a fortieth of this.
+"""
 _KINDS = {
     "elements": "a topology",
     "spectrum": "a spectrum",
@@ -29,35 +34,36 @@ _IDENTIFYING_KEYS = (
     *("uid", "type_variety", "from_node", "to_node", "from_degree", "to_degree", "format", "date"),
     *("roadm-path-impairments-id", "coef_order", "position", "f_min", "frequency"),
 )
+"""The keys that identify a record in GNPy's YANG schema. Its loader needs them first."""
 
 
-class Document(NamedTuple):
-    """A file's content in GNPy's legacy form, and the name to blame for it."""
+class GnpyDocument(NamedTuple):
+    """A file's content in GNPy's legacy form, and its path, which error messages name."""
 
     path: Path
     content: dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Files:
+class GnpyFiles:
     """Everything that `gnpy-transmission-example` is given."""
 
-    topology: Document
-    equipment: Sequence[Document]
+    topology: GnpyDocument
+    equipment: Sequence[GnpyDocument]
     """The library, then any extra ones."""
-    configs: Sequence[Document] = ()
-    spectrum: Document | None = None
-    sim_params: Document | None = None
+    configs: Sequence[GnpyDocument] = ()
+    spectrum: GnpyDocument | None = None
+    sim_params: GnpyDocument | None = None
 
     @property
-    def documents(self) -> list[Document]:
-        """All of them."""
+    def documents(self) -> list[GnpyDocument]:
+        """Every file that was given."""
         given = (self.topology, *self.equipment, *self.configs, self.spectrum, self.sim_params)
         return [document for document in given if document]
 
     @property
     def paths(self) -> list[Path]:
-        """Where they lie."""
+        """The path of every file that was given."""
         return [document.path for document in self.documents]
 
 
@@ -67,21 +73,21 @@ def read_files(
     configs: Sequence[PathLike] = (),
     spectrum: PathLike | None = None,
     sim_params: PathLike | None = None,
-) -> Files:
+) -> GnpyFiles:
     """Read GNPy's files, and the amplifier configurations that lie beside the libraries."""
     listed = [equipment] if isinstance(equipment, str | os.PathLike) else list(equipment or ())
     main, *extras = listed or [json_io.DEFAULT_EQPT_CONFIG]
-    libraries = [_checked(main, "SI"), *map(_unchecked, extras)]
-    return Files(
+    libraries = [_read_validated(main, "SI"), *map(_read_leniently, extras)]
+    return GnpyFiles(
         _topology(Path(topology)),
         libraries,
         _configs(libraries, [Path(path) for path in configs]),
-        _checked(spectrum, "spectrum") if spectrum else None,
+        _read_validated(spectrum, "spectrum") if spectrum else None,
         _sim_params(Path(sim_params)) if sim_params else None,
     )
 
 
-def as_text(document: Document) -> str:
+def as_text(document: GnpyDocument) -> str:
     """JSON that GNPy's own loader takes: it needs each record's identifying keys first."""
 
     def ordered(record: dict[str, Any]) -> dict[str, Any]:
@@ -91,14 +97,14 @@ def as_text(document: Document) -> str:
     return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
-def check(document: Document) -> None:
-    """Hold a file that we wrote to GNPy's schema."""
-    with blame(document.path):
-        _legacy(json.loads(as_text(document)))
+def check(document: GnpyDocument) -> None:
+    """Raise unless a document that we are about to write passes GNPy's schema."""
+    with errors_in(document.path):
+        _to_legacy_form(json.loads(as_text(document)))
 
 
 @contextmanager
-def blame(path: PathLike, advice_on_missing_key: str = "") -> Iterator[None]:
+def errors_in(path: PathLike, advice_on_missing_key: str = "") -> Iterator[None]:
     """Turn any failure into an `InputError` that names this file."""
     try:
         yield
@@ -108,28 +114,27 @@ def blame(path: PathLike, advice_on_missing_key: str = "") -> Iterator[None]:
         message = f"{path}: GNPy looks for {error} and does not find it. {advice_on_missing_key}"
         raise InputError(message.strip()) from None
     except Exception as error:  # GNPy lets errors of any kind through on files that it cannot use.
-        cause = " ".join(str(error).split())[:_MAX_CAUSE_CHARACTERS] or type(error).__name__
+        cause = " ".join(str(error).split())[:600] or type(error).__name__
         raise InputError(f"{path}: GNPy cannot use this file: {cause}") from None
 
 
-def warn(message: str) -> None:
-    """Tell the user something about the files."""
-    warnings.warn(message, InputWarning, stacklevel=3)
-
-
-def _topology(path: Path) -> Document:
+def _topology(path: Path) -> GnpyDocument:
+    """Read a topology from JSON or from a workbook."""
     if path.suffix.lower() not in (".xls", ".xlsx"):
-        return _checked(path, "elements")
-    with blame(path):
+        return _read_validated(path, "elements")
+    with errors_in(path):
         read_bytes(path, MAX_FILE_BYTES)
-        return Document(path, json_io.xls_to_json_data(path))
+        return GnpyDocument(path, json_io.xls_to_json_data(path))
 
 
-def _configs(libraries: Sequence[Document], given: Sequence[Path]) -> list[Document]:
-    """GNPy knows a configuration by its file's name alone, and its built-in ones come first."""
+def _configs(libraries: Sequence[GnpyDocument], given: Sequence[Path]) -> list[GnpyDocument]:
+    """Read the amplifier configurations: those given, and those that lie beside a library.
+
+    GNPy knows a configuration by its file's name alone, and prefers a built-in one of that name.
+    """
     paths: dict[str, Path] = {}
     for library in libraries:
-        with blame(library.path):
+        with errors_in(library.path):
             for entry in library.content.get("Edfa", []):
                 names = [value for key, value in entry.items() if key.endswith("config_from_json")]
                 beside = {name: library.path.parent / name for name in names}
@@ -141,48 +146,51 @@ def _configs(libraries: Sequence[Document], given: Sequence[Path]) -> list[Docum
     configs = []
     for name, path in paths.items():
         if name not in json_io.DEFAULT_EXTRA_CONFIG:
-            configs.append(_unchecked(path))
-        elif _json(path) != json_io.DEFAULT_EXTRA_CONFIG[name]:
+            configs.append(_read_leniently(path))
+        elif _read_json(path) != json_io.DEFAULT_EXTRA_CONFIG[name]:
             warn(
+                "gnpy_file_ignored",
                 f"{path}: GNPy takes its built-in file of this name instead, and so does this "
-                "link. To use yours, rename it, in the equipment library too."
+                "link. To use yours, rename it, in the equipment library too.",
             )
     return configs
 
 
-def _sim_params(path: Path) -> Document:
-    if _in_yang_form(_json(path)):
+def _sim_params(path: Path) -> GnpyDocument:
+    """Read the simulation settings. Like GNPy, this ignores them if they are in YANG form."""
+    if _in_yang_form(_read_json(path)):
         warn(
+            "gnpy_file_ignored",
             f"{path}: GNPy's own command ignores simulation settings in YANG form, so they are "
-            "ignored here too. Convert them with `gnpy-convert-yang --yang-to-legacy`."
+            "ignored here too. Convert them with `gnpy-convert-yang --yang-to-legacy`.",
         )
-        return Document(path, {})
-    return _unchecked(path)
+        return GnpyDocument(path, {})
+    return _read_leniently(path)
 
 
-def _checked(path: PathLike, key: str) -> Document:
-    """A file that GNPy holds to its schema."""
-    with blame(path):
-        content = _legacy(_json(Path(path)))
+def _read_validated(path: PathLike, key: str) -> GnpyDocument:
+    """Read a file that GNPy validates against its schema. It must have this top-level `key`."""
+    with errors_in(path):
+        content = _to_legacy_form(_read_json(Path(path)))
         if key not in content:
             raise InputError(f"this is not {_KINDS[key]}. Check the order of the arguments.")
-    return Document(Path(path), content)
+    return GnpyDocument(Path(path), content)
 
 
-def _unchecked(path: PathLike) -> Document:
-    """A file that GNPy takes as it is, whatever its schema says."""
-    content = _json(Path(path))
+def _read_leniently(path: PathLike) -> GnpyDocument:
+    """Read a file that GNPy does not validate. A breach of its schema gives only a warning."""
+    content = _read_json(Path(path))
     try:
-        with blame(path):
-            content = _legacy(content) if content else content
+        with errors_in(path):
+            content = _to_legacy_form(content) if content else content
     except InputError as error:
         if _in_yang_form(content):
             raise
-        warn(f"{error} GNPy does not check this file, so it is used as it is.")
-    return Document(Path(path), content.get(convert_legacy_yang.EDFA_CONFIG_NMSP, content))
+        warn("gnpy_file_invalid", f"{error} GNPy does not check this file, so it is used as it is.")
+    return GnpyDocument(Path(path), content.get(convert_legacy_yang.EDFA_CONFIG_NMSP, content))
 
 
-def _json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> dict[str, Any]:
     text = as_lines(read_bytes(path, MAX_FILE_BYTES), path).read()
     try:
         content = json.loads(text)
@@ -198,8 +206,8 @@ def _in_yang_form(content: dict[str, Any]) -> bool:
     return any(key.startswith("gnpy-") for key in content)
 
 
-def _legacy(content: dict[str, Any]) -> dict[str, Any]:
-    """GNPy's own conversion, around a schema check of ours.
+def _to_legacy_form(content: dict[str, Any]) -> dict[str, Any]:
+    """Convert a file with GNPy's own code, but with our schema check in place of GNPy's.
 
     GNPy's check needs each record's identifying key first, and it ends the process with a
     segmentation fault where that key is later, missing or invalid.
@@ -209,7 +217,7 @@ def _legacy(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_schema(text: str) -> None:
-    """Pass what GNPy passes, and the same in any order. Stop at the first fault."""
+    """Validate JSON against GNPy's schema, with its keys in any order. Raises the first fault."""
     schema, options = _schema(), libyang.ParseOptions
     libyang.set_log_options(libyang.LogOptions.StoreLast)
     for rules in (options.Strict | options.Ordered, options.Strict):

@@ -1,16 +1,21 @@
-"""A path through a GNPy network as a link, checked against GNPy."""
+"""`import_gnpy`: a path through a GNPy network as a link, checked against GNPy's own result."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from edfa_jax.errors import located
+from edfa_jax.errors import Diagnostic, located, warn
 from edfa_jax.files.output import PathLike
 from linkopt.cascade.link import Link
-from linkopt.formats.gnpy.agreement import compare
-from linkopt.formats.gnpy.design import ANALYTIC, Design, Transmission, design
-from linkopt.formats.gnpy.elements import assumes_pump_loss, to_link, with_real_equipment
-from linkopt.formats.gnpy.files import read_files, warn
-from linkopt.formats.gnpy.replaced import Replaced, describe, replaced_values
+from linkopt.formats.gnpy.design import (
+    ANALYTIC,
+    DesignedNetwork,
+    Transmission,
+    compare_with_gnpy,
+    design,
+)
+from linkopt.formats.gnpy.files import read_files
+from linkopt.formats.gnpy.path_to_link import assumes_pump_loss, to_link, with_real_equipment
+from linkopt.formats.gnpy.replaced import ReplacedValue, describe, replaced_values
 from linkopt.formats.gnpy.roadms import overlooked_noise
 from linkopt.physics.light import Spectrum
 from linkopt.spec.sections import Physics
@@ -18,13 +23,19 @@ from linkopt.spec.sections import Physics
 Conventions = Literal["gnpy"] | None
 
 
-class Imported(NamedTuple):
-    """A link, and how it stands to the files that it came from."""
+class ImportedLink(NamedTuple):
+    """A link, and how it compares with the files that it came from.
+
+    Attributes:
+        link: The link.
+        replaced: The stated values that GNPy does not use as stated.
+        gnpy_difference_db: How far signal or GSNR lie from GNPy's, under GNPy's conventions.
+        under_conventions: What the link delivers under GNPy's conventions.
+    """
 
     link: Link
-    replaced: list[Replaced]
+    replaced: list[ReplacedValue]
     gnpy_difference_db: float
-    """How far signal or GSNR lie from GNPy's, under GNPy's conventions."""
     under_conventions: Spectrum
 
 
@@ -56,7 +67,7 @@ def import_gnpy(
         sim_params: GNPy's simulation settings.
         via: Elements that the path must cross, in this order.
         insert_amplifiers: Whether the design may add amplifiers and split fibers.
-        power_dbm: The design's reference power per channel, in place of the library's.
+        power_dbm: The design's reference power per channel in dBm, in place of the library's.
         conventions: With "gnpy", the link computes what GNPy does. The default is the accurate
             physics.
 
@@ -72,68 +83,77 @@ def import_gnpy(
 
 
 def import_path(
-    designed: Design,
+    designed: DesignedNetwork,
     source: str | None,
     destination: str | None,
     via: Sequence[str],
     conventions: Conventions,
-) -> Imported:
-    """One path of a designed network."""
+) -> ImportedLink:
+    """Import one path of a designed network, with its warnings. See `import_gnpy`."""
     Physics(conventions=conventions)  # Refuses any other name.
     topology = designed.files.topology.path
     sent = designed.transmit(designed.route(source, destination, via))
     with located(str(topology)):
         link = to_link(sent, designed.library)
         ours = link.propagate()
-        miss_db, difference = compare(ours, designed, sent)
+        difference_db, difference = compare_with_gnpy(ours, designed, sent)
         link = link if conventions else with_real_equipment(link, sent)
     replaced = replaced_values(designed, sent)
-    notes = [*designed.notes(sent.path), *describe(replaced), *_left_out(designed, sent)]
-    notes += _favorable_assumptions(sent, conventions)
+    found = [Diagnostic("gnpy_log", note) for note in designed.notes(sent.path)]
+    found += [Diagnostic("gnpy_value_replaced", note) for note in describe(replaced)]
+    found += _left_out(designed, sent) + _favorable_assumptions(sent, conventions)
     if conventions and (method := designed.settings["nli_params"]["method"]) != ANALYTIC:
-        notes.append(
+        message = (
             f"GNPy's conventions here mean `{ANALYTIC}`. The `{method}` that the simulation "
             "settings name is nearer to the accurate physics, which is the default."
         )
-    for note in filter(None, [*notes, difference]):
-        warn(f"{topology}: {note}")
-    return Imported(link, replaced, miss_db, ours)
+        found.append(Diagnostic("gnpy_nli_method", message))
+    if difference:
+        found.append(Diagnostic("differs_from_gnpy", difference))
+    for diagnostic in found:
+        warn(diagnostic.code, f"{topology}: {diagnostic.message}")
+    return ImportedLink(link, replaced, difference_db, ours)
 
 
-def _favorable_assumptions(sent: Transmission, conventions: Conventions) -> list[str]:
-    """Where GNPy is too hopeful about the equipment, and whether the link follows it."""
+def _favorable_assumptions(sent: Transmission, conventions: Conventions) -> list[Diagnostic]:
+    """Diagnostics for where GNPy is too hopeful about the equipment, and what the link does."""
     notes = []
     for kind, uid in overlooked_noise(sent.path, sent.spectrum.frequency):
         ours = (
             "So does this link, under GNPy's conventions" if conventions else "The link counts it"
         )
-        notes.append(
+        message = (
             f"GNPy leaves out the noise of the {kind} path of `{uid}`, since other elements lie "
             f"between that ROADM and the transceiver. {ours}."
         )
+        notes.append(Diagnostic("gnpy_add_drop_noise", message))
     if fibers := [f"`{node.uid}`" for node in sent.path if assumes_pump_loss(node)]:
         ours = (
             "So does this link" if conventions else "In the link, they follow silica's loss curve"
         )
-        notes.append(
+        message = (
             f"GNPy gives the pumps of {', '.join(fibers)} the signals' `loss_coef`, though real "
             f"fiber loses more at their frequencies. {ours}. To settle it, state `loss_coef` by "
             "frequency."
         )
+        notes.append(Diagnostic("gnpy_pump_loss", message))
     return notes
 
 
-def _left_out(designed: Design, sent: Transmission) -> list[str]:
+def _left_out(designed: DesignedNetwork, sent: Transmission) -> list[Diagnostic]:
+    """Diagnostics for what the files ask for and the link lacks: some channels, or a sweep."""
     notes, offered = [], designed.offered_channels
     if lost := offered - sent.spectrum.number_of_channels:
-        notes.append(
+        message = (
             f"{lost} of the {offered} channels lie outside the band of an amplifier on this path. "
             "They are left out, as they are in GNPy."
         )
+        notes.append(Diagnostic("channels_left_out", message))
     low_db, high_db, step_db = designed.library["SI"]["default"].power_range_db
     if designed.power_mode and step_db and round((high_db - low_db) / step_db):
-        notes.append(
+        message = (
             "the library's `power_range_db` asks for a sweep. This link is designed for the "
             "reference power alone; --power-dbm chooses another."
         )
+        notes.append(Diagnostic("gnpy_sweep_ignored", message))
     return notes

@@ -9,12 +9,22 @@ from typing import Any, NamedTuple
 from linkopt.formats.gnpy.installed import elements, networkx
 
 REACH_LINES = 3
-"""A channel's power on a line depends on an earlier line only if every ROADM between them misses
-its target. That is followed over this many lines, before and after a line that changes."""
+"""How many lines before and after a changed line are checked along with it.
+
+A channel's power on a line depends on an earlier line only if every ROADM between them misses its
+target. The number is a judgment: each further line multiplies the routes to check.
+"""
 
 
-class Line(NamedTuple):
-    """One direction between two nodes. From a transceiver to its ROADM, it has no elements."""
+class GnpyLine(NamedTuple):
+    """One direction between two ROADMs or transceivers: an optical multiplex section.
+
+    Attributes:
+        start: The ROADM or transceiver that sends into it.
+        parts: The fibers, amplifiers and splices in between. A line from a transceiver to its ROADM
+            has none.
+        end: The ROADM or transceiver that it leads to.
+    """
 
     start: Any
     parts: tuple[Any, ...]
@@ -54,16 +64,16 @@ def copied(node: Any) -> Any:
     return node
 
 
-def lines_along(path: list[Any]) -> list[Line]:
+def lines_along(path: list[Any]) -> list[GnpyLine]:
     """A path between two transceivers, cut at its ROADMs."""
     cuts = [index for index, node in enumerate(path) if _is_end(node)]
     return [
-        Line(path[first], tuple(path[first + 1 : last]), path[last])
+        GnpyLine(path[first], tuple(path[first + 1 : last]), path[last])
         for first, last in pairwise(cuts)
     ]
 
 
-def lines_of(network: Any) -> Iterator[Line]:
+def lines_of(network: Any) -> Iterator[GnpyLine]:
     """Every line of a network."""
     for start in filter(_is_end, network):
         for node in network.successors(start):
@@ -72,15 +82,15 @@ def lines_of(network: Any) -> Iterator[Line]:
                 parts.append(node)
                 node = next(network.successors(node), None)
             if node is not None:
-                yield Line(start, tuple(parts), node)
+                yield GnpyLine(start, tuple(parts), node)
 
 
 class Routes:
-    """The ways that services can take through a network."""
+    """The routes that services can take through a network, each as a list of lines."""
 
     def __init__(self, network: Any) -> None:
-        self._leaving: dict[str, list[Line]] = defaultdict(list)
-        self._arriving: dict[str, list[Line]] = defaultdict(list)
+        self._leaving: dict[str, list[GnpyLine]] = defaultdict(list)
+        self._arriving: dict[str, list[GnpyLine]] = defaultdict(list)
         self._graph = networkx.DiGraph()
         for line in lines_of(network):
             self._leaving[line.start.uid].append(line)
@@ -88,8 +98,12 @@ class Routes:
                 self._arriving[line.end.uid].append(line)
                 self._graph.add_edge(line.start, line.end, line=line)
 
-    def leading_to(self, line: Line) -> list[list[Line]]:
-        """Routes from a transceiver that end with this line, by every way into it."""
+    def leading_to(self, line: GnpyLine) -> list[list[GnpyLine]]:
+        """Routes from a transceiver that end with this line.
+
+        They include every combination of the `REACH_LINES` lines before it. Further back, only the
+        shortest way from a transceiver is taken.
+        """
         routes, longest = [[line]], [[line]]
         for _ in range(REACH_LINES):
             longest = [
@@ -106,14 +120,14 @@ class Routes:
             if is_roadm(route[0].start) and (lead := self._shortest_way_to(route))
         ]
 
-    def following(self, route: list[Line]) -> list[Line]:
+    def following(self, route: list[GnpyLine]) -> list[GnpyLine]:
         """The lines by which a route can go on, without coming to any node a second time."""
         if not is_roadm(route[-1].end):
             return []
         crossed = {line.start.uid for line in route}
         return [line for line in self._leaving[route[-1].end.uid] if line.end.uid not in crossed]
 
-    def _shortest_way_to(self, route: list[Line]) -> list[Line]:
+    def _shortest_way_to(self, route: list[GnpyLine]) -> list[GnpyLine]:
         """From the nearest transceiver to the start of a route, or nothing if there is no way."""
         graph = networkx.restricted_view(self._graph, [line.end for line in route], [])
         ways = networkx.shortest_path(graph, target=route[0].start)

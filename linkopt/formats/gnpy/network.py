@@ -1,4 +1,4 @@
-"""A link's launch and settings as a GNPy network, with the files that make GNPy keep them."""
+"""`export_gnpy_network`: a link's launch and settings as files that GNPy's design leaves alone."""
 
 import shlex
 from collections.abc import Sequence
@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import InputError, warn
 from edfa_jax.files.output import PathLike, write_folder
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Equalizer, Fiber
-from linkopt.formats.gnpy.agreement import compare
 from linkopt.formats.gnpy.design import (
-    Design,
+    DesignedNetwork,
     amplifiers_of,
+    compare_with_gnpy,
     design,
     is_pumped,
 )
+from linkopt.formats.gnpy.dry_run import MAX_LOSS_DB, DryRun
 from linkopt.formats.gnpy.fibers import pump_operational
-from linkopt.formats.gnpy.files import Files, as_text, read_files, warn
+from linkopt.formats.gnpy.files import GnpyFiles, as_text, read_files
 from linkopt.formats.gnpy.installed import elements
 from linkopt.formats.gnpy.lines import is_only_line
-from linkopt.formats.gnpy.rehearsal import MAX_LOSS_DB, Rehearsal
-from linkopt.formats.gnpy.settings import OperatingPoint, Settings
+from linkopt.formats.gnpy.settings import NetworkSettings, OperatingPoint
 from linkopt.formats.gnpy.stand_alone import ENDS, stand_alone
 
 
@@ -32,10 +32,11 @@ class ExportedNetwork(NamedTuple):
 
     Attributes:
         command: `gnpy-transmission-example` and its arguments.
-        gsnr_db: What that command finds for each lit channel, in the signal's bandwidth.
+        gsnr_db: The GSNR that this command finds, in dB in the signal's bandwidth, of shape
+            (lit channels,).
         gnpy_difference_db: How far that lies from the link under GNPy's conventions. Where the
             link is written as it is, the signal's difference counts too.
-        link_gsnr_db: The link's own GSNR under GNPy's conventions.
+        link_gsnr_db: The link's own GSNR under GNPy's conventions, of the same shape.
         limited: The elements that took only a part of the link's change, for other services' sake.
         service_loss_db: The most GSNR that any channel of any service can lose under GNPy's
             planner. It is None without a topology.
@@ -79,7 +80,7 @@ def export_gnpy_network(
         configs: Amplifier configurations that do not lie beside a library.
         sim_params: GNPy's simulation settings.
         insert_amplifiers: Whether GNPy's design may add amplifiers and split fibers.
-        power_dbm: The design's reference power per channel, in place of the library's.
+        power_dbm: The design's reference power per channel in dBm, in place of the library's.
         keep_settings: Write the link's settings as they are, whatever other services lose.
 
     Returns:
@@ -101,29 +102,36 @@ def export_gnpy_network(
         designed = design(files, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
         path, inputs = _path_of(link, designed), [*inputs, *files.paths]
         settings = _settings(point, path, files)
-    rehearsal = Rehearsal(point, designed, path, insert_amplifiers)
-    as_it_is = topology is None or keep_settings or is_only_line(path, designed.network)
-    written = rehearsal.as_it_is(settings) if as_it_is else rehearsal.harmless(settings)
+    dry_run = DryRun(point, designed, path, insert_amplifiers)
+    keep_all = topology is None or keep_settings or is_only_line(path, designed.network)
+    if keep_all:
+        written = dry_run.with_all_settings(settings)
+    else:
+        written = dry_run.with_harmless_settings(settings)
 
     sent = written.design.transmit(written.path)
-    miss_db, difference = compare(point.received, written.design, sent, signal=as_it_is)
+    difference_db, difference = compare_with_gnpy(
+        point.received, written.design, sent, signal=keep_all
+    )
     if limited := written.limited:
         warn(
+            "settings_limited",
             f"{link.where()}: other services would lose by the link's settings, so {len(limited)} "
-            "element(s) took a part of their change or none. --keep-settings writes them all."
+            "element(s) took a part of their change or none. --keep-settings writes them all.",
         )
     elif difference:
         hint = (
             " The network's equipment is not the link's, or GNPy's design cuts a gain. Without "
             "--topology, the files would give the link itself."
         )
-        warn(f"{link.where()}: {difference}{hint * (topology is not None)}")
+        warn("differs_from_gnpy", f"{link.where()}: {difference}{hint if topology else ''}")
     loss_db = planner_db = None
     if topology is not None:
-        loss_db = max(rehearsal.losses_db(written).values(), default=0.0)
-        planner_db = rehearsal.planner_gsnr_db(written)
+        loss_db = max(dry_run.losses_db(written).values(), default=0.0)
+        planner_db = dry_run.planner_gsnr_db(written)
         if loss_db > MAX_LOSS_DB:
-            warn(f"{topology}: in the exported network, a service loses up to {loss_db:.2f} dB.")
+            message = f"in the exported network, a service loses up to {loss_db:.2f} dB."
+            warn("service_loses", f"{topology}: {message}")
 
     def command(place: Path) -> list[str]:
         ends = [path[0].uid, path[-1].uid]
@@ -138,11 +146,11 @@ def export_gnpy_network(
     )
     link_db = point.received.gsnr_db
     return ExportedNetwork(
-        command(Path(folder)), sent.gsnr_db, miss_db, link_db, limited, loss_db, planner_db
+        command(Path(folder)), sent.gsnr_db, difference_db, link_db, limited, loss_db, planner_db
     )
 
 
-def _path_of(link: Link, designed: Design) -> list[Any]:
+def _path_of(link: Link, designed: DesignedNetwork) -> list[Any]:
     """The link's elements in the network that it came from, found by their names."""
     network, place = designed.network, designed.files.topology.path
     nodes = {node.uid: node for node in network}
@@ -155,8 +163,10 @@ def _path_of(link: Link, designed: Design) -> list[Any]:
                 "files and options of the import, or leave out --topology."
             )
     names = [name for name in dict.fromkeys(element.name for element in link.elements) if name]
-    sides = (network.pred[nodes[names[0]]], network.succ[nodes[names[-1]]]) if names else ((), ())
-    ends = [[node.uid for node in side if isinstance(node, elements.Transceiver)] for side in sides]
+    ends: list[list[str]] = [[], []]
+    if names:
+        neighbors = (network.pred[nodes[names[0]]], network.succ[nodes[names[-1]]])
+        ends = [[n.uid for n in side if isinstance(n, elements.Transceiver)] for side in neighbors]
     if not all(ends):
         raise InputError(
             f"{link.where()}: the link does not run between two transceivers of {place}. "
@@ -165,9 +175,10 @@ def _path_of(link: Link, designed: Design) -> list[Any]:
     return designed.route(ends[0][0], ends[1][0], names)
 
 
-def _settings(point: OperatingPoint, path: list[Any], files: Files) -> Settings:
+def _settings(point: OperatingPoint, path: list[Any], files: GnpyFiles) -> NetworkSettings:
+    """The link's settings for the ROADMs, pumps and amplifiers of its path in the topology."""
     stated = {element["uid"]: element for element in files.topology.content["elements"]}
-    link, nodes, settings = point.link, {node.uid: node for node in path}, Settings({}, {})
+    link, nodes, settings = point.link, {node.uid: node for node in path}, NetworkSettings({}, {})
     for index, element in enumerate(link.elements):
         node = nodes.get(element.name)
         if isinstance(element, Equalizer) and isinstance(node, elements.Roadm):
@@ -186,8 +197,9 @@ def _settings(point: OperatingPoint, path: list[Any], files: Files) -> Settings:
 
 
 def _command(
-    files: Files, folder: Path, ends: list[str], via: list[str], insert_amplifiers: bool
+    files: GnpyFiles, folder: Path, ends: list[str], via: list[str], insert_amplifiers: bool
 ) -> list[str]:
+    """The `gnpy-transmission-example` command line that runs the files in this folder."""
     words = ["gnpy-transmission-example", str(folder / files.topology.path), *ends]
     for option, documents in (
         ("--equipment", files.equipment[:1]),
@@ -199,4 +211,5 @@ def _command(
         paths = [str(folder / document.path) for document in documents if document]
         words += [option, *paths] if paths else []
     words += ["--path", "|".join(via)] if via else []
-    return [*words, *["--no-insert-edfas"] * (not insert_amplifiers), "--show-channels"]
+    words += [] if insert_amplifiers else ["--no-insert-edfas"]
+    return [*words, "--show-channels"]

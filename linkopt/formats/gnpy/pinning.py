@@ -1,4 +1,8 @@
-"""Writing a design and a link's settings into GNPy's files, so that its design keeps them."""
+"""Pinning settings in GNPy's files: stating every value, so that its automatic design keeps them.
+
+The user's topology is written out with all that the design added or chose. The link's settings then
+go into it, and the library is put in gain mode.
+"""
 
 import copy
 from collections import defaultdict
@@ -10,37 +14,45 @@ import numpy as np
 from edfa_jax.units import to_db
 from linkopt.formats.gnpy.design import (
     DEGREE_TARGETS,
-    Design,
+    DesignedNetwork,
     amplifiers_of,
     band_of,
     design,
     operational_of,
 )
-from linkopt.formats.gnpy.files import Document, Files
+from linkopt.formats.gnpy.files import GnpyDocument, GnpyFiles
 from linkopt.formats.gnpy.installed import elements
 from linkopt.formats.gnpy.lines import is_only_line, lines_of
 from linkopt.formats.gnpy.replaced import whole_uid
 from linkopt.formats.gnpy.roadms import impairment
-from linkopt.formats.gnpy.settings import SAME_DB, Degree, Settings
-from linkopt.formats.gnpy.spectrum import Load
+from linkopt.formats.gnpy.settings import SAME_DB, DegreeSetting, NetworkSettings
+from linkopt.formats.gnpy.spectrum import LitChannels
 from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ
 
-_MARGIN_DB = 0.05
-_ROUNDS = 4
+_MARGIN_DB, _ROUNDS = 0.05, 4
+"""Targets are lowered by the cut gain plus this margin, at most this many times.
+
+Both are judgments. The margin covers the files' rounding, and each round runs GNPy's design again.
+"""
 _PROFILE_ID = "roadm-path-impairments-id"
 _TARGET_DIGITS = dict(zip(DEGREE_TARGETS, (4, 10, 10), strict=True))
+"""Decimals for each form of target. Those in mW per GHz are small numbers, and need more."""
 
 
 def pinned(
-    designed: Design, path: list[Any], settings: Settings, load: Load, lowered_db: float = 0
-) -> tuple[Files, float]:
+    designed: DesignedNetwork,
+    path: list[Any],
+    settings: NetworkSettings,
+    channels: LitChannels,
+    lowered_db: float = 0,
+) -> tuple[GnpyFiles, float]:
     """The files with the design and these settings in them, and the gain that GNPy would cut.
 
     Even in gain mode, GNPy cuts any gain at which its reference load would pass `p_max`. There it
     overlooks `in_voa`, and so may cut gains anywhere that power mode allowed. Such a network stays
     in power mode.
     """
-    files = _with_settings(designed, path, settings, load, lowered_db)
+    files = _with_settings(designed, path, settings, channels, lowered_db)
     network = design(files, insert_amplifiers=False).network
     nodes, cuts_db = {node.uid: node for node in network}, _cuts_db(network)
     for element in files.topology.content["elements"]:
@@ -54,17 +66,21 @@ def pinned(
     return files, max((cuts_db[edfa] for edfa in on_path), default=0)
 
 
-def pinned_uncut(
-    designed: Design, path: list[Any], settings: Settings, load: Load
-) -> tuple[Files, float]:
-    """The files, and by how much the path's targets were lowered, for the offsets to make up.
+def pinned_without_cuts(
+    designed: DesignedNetwork, path: list[Any], settings: NetworkSettings, channels: LitChannels
+) -> tuple[GnpyFiles, float]:
+    """Like `pinned`, with the path's ROADM targets lowered until GNPy cuts no gain.
 
-    GNPy's reference load follows the targets and not the offsets, so lowering the one and raising
-    the other leaves the link's channels as they are and the gains uncut. Other services lose by it.
+    GNPy's reference load follows the targets and not the channels' offsets. Lowering the targets
+    and raising the offsets therefore leaves the link's channels as they are, though other services
+    lose.
+
+    Returns:
+        The files, and by how many dB the targets were lowered.
     """
     lowered_db = 0.0
     for _ in range(_ROUNDS):
-        files, cut_db = pinned(designed, path, settings, load, lowered_db)
+        files, cut_db = pinned(designed, path, settings, channels, lowered_db)
         if cut_db < SAME_DB:
             break
         lowered_db = round(lowered_db + cut_db + _MARGIN_DB, 2)
@@ -83,8 +99,13 @@ def _cuts_db(network: Any) -> dict[Any, float]:
 
 
 def _with_settings(
-    designed: Design, path: list[Any], settings: Settings, load: Load, lowered_db: float
-) -> Files:
+    designed: DesignedNetwork,
+    path: list[Any],
+    settings: NetworkSettings,
+    channels: LitChannels,
+    lowered_db: float,
+) -> GnpyFiles:
+    """The files in gain mode, with these settings and the path's targets lowered by so much."""
     files = designed.files
     topology, library = _explicit_topology(designed), copy.deepcopy(files.equipment[0].content)
     records = {element["uid"]: element for element in topology["elements"]}
@@ -94,32 +115,36 @@ def _with_settings(
         if degree := settings.degrees.get(roadm.uid):
             record, way = records[roadm.uid], (before.uid, after.uid)
             _set_target(record.setdefault("params", {}), after.uid, degree.lowered(lowered_db))
-            given_db = impairment(roadm, "roadm-maxloss", way, load.center_hz, 0)
+            given_db = impairment(roadm, "roadm-maxloss", way, channels.center_hz, 0)
             if degree.loss_db is not None and abs(given_db - degree.loss_db).max() > SAME_DB:
                 library["Roadm"].append(_own_variety(designed, roadm, record))
                 _set_profile(
-                    library["Roadm"][-1], roadm, record, way, _by_channel(load, degree.loss_db)
+                    library["Roadm"][-1], roadm, record, way, _by_channel(channels, degree.loss_db)
                 )
     for span in library["Span"]:
         span["power_mode"] = False
     reference, si = designed.library["SI"]["default"], _default(library["SI"])
     si["power_dbm"] = round(float(to_db(designed.request.power * 1000)), 6)
     if is_only_line(path, designed.network):  # The planner launches what the library states.
-        si["tx_power_dbm"] = round(float(load.launch_dbm.mean()) - lowered_db, 2)
+        si["tx_power_dbm"] = round(float(channels.launch_dbm.mean()) - lowered_db, 2)
     elif lowered_db and not isinstance(path[1], elements.Roadm):
         sent_dbm = si["power_dbm"] if reference.tx_power_dbm is None else reference.tx_power_dbm
         si["tx_power_dbm"] = round(sent_dbm - lowered_db, 2)
-    equipment = [Document(files.equipment[0].path, library), *files.equipment[1:]]
-    return replace(files, topology=Document(files.topology.path, topology), equipment=equipment)
+    equipment = [GnpyDocument(files.equipment[0].path, library), *files.equipment[1:]]
+    return replace(files, topology=GnpyDocument(files.topology.path, topology), equipment=equipment)
 
 
 def _default(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """The entry of a library's list that GNPy takes as the default."""
     defaults = [entry for entry in entries if entry.get("type_variety", "default") == "default"]
     return defaults[-1] if defaults else entries[0]
 
 
-def _explicit_topology(designed: Design) -> dict[str, Any]:
-    """The user's own records, with all that the design added or chose. GNPy's own drop keys."""
+def _explicit_topology(designed: DesignedNetwork) -> dict[str, Any]:
+    """The user's topology with all that the design added or chose written out.
+
+    It starts from the user's own records, since GNPy's export of a network drops some keys.
+    """
     network, topology = designed.network, designed.files.topology.content
     stated = {element["uid"]: element for element in topology["elements"]}
     records = []
@@ -140,12 +165,15 @@ def _explicit_topology(designed: Design) -> dict[str, Any]:
 
 
 def _designed(node: Any) -> list[Any]:
-    """An element's amplifiers, unless no light reaches them."""
+    """An element's amplifiers that the design has set, which are those that light reaches."""
     return [edfa for edfa in amplifiers_of(node) if edfa._delta_p is not None]
 
 
 def _piece(whole: dict[str, Any], fiber: Any) -> dict[str, Any]:
-    """A piece of a split fiber has no pumps, and its area follows from the whole's `gamma`."""
+    """The record for one piece of a fiber that the design split, from that of the whole.
+
+    A piece has no pumps, and its area follows from the whole fiber's `gamma`.
+    """
     area_m2 = float(fiber.params.effective_area_scaling(fiber.params.ref_frequency))
     params = {"length": fiber.params.length / 1000, "length_units": "km", "effective_area": area_m2}
     kept = {key: value for key, value in whole.items() if key != "operational"}
@@ -153,26 +181,30 @@ def _piece(whole: dict[str, Any], fiber: Any) -> dict[str, Any]:
 
 
 def _amplifier_record(edfa: Any) -> dict[str, Any]:
+    """A designed amplifier's type and settings, as a topology states them."""
     operational = operational_of(edfa) | {"delta_p": round(float(edfa._delta_p), 6) + 0.0}
     return {"type_variety": edfa.params.type_variety, "operational": operational}
 
 
 def _amplifier_records(element: dict[str, Any]) -> list[dict[str, Any]]:
+    """The amplifier records in an element's record: itself, one for each band, or none."""
     return [element] if element["type"] == "Edfa" else element.get("amplifiers", [])
 
 
 def _drop_stale_degrees(params: dict[str, Any], neighbors: set[str]) -> None:
+    """Remove a ROADM's targets for degrees that are no longer its neighbors."""
     for key in params.keys() & DEGREE_TARGETS:
         params[key] = {uid: value for uid, value in params[key].items() if uid in neighbors}
 
 
-def _set_target(params: dict[str, Any], uid: str, degree: Degree) -> None:
+def _set_target(params: dict[str, Any], uid: str, degree: DegreeSetting) -> None:
+    """Set a ROADM's target towards the neighbor `uid`, in place of one in any other form."""
     for key in params.keys() & DEGREE_TARGETS:
         params[key].pop(uid, None)
     params.setdefault(degree.key, {})[uid] = round(degree.target, _TARGET_DIGITS[degree.key])
 
 
-def _own_variety(designed: Design, roadm: Any, record: dict[str, Any]) -> dict[str, Any]:
+def _own_variety(designed: DesignedNetwork, roadm: Any, record: dict[str, Any]) -> dict[str, Any]:
     """Give a ROADM a copy of its type, which it shares with no other."""
     varieties, name = designed.library["Roadm"], f"{roadm.type_variety} at {roadm.uid}"
     while name in varieties:
@@ -181,8 +213,9 @@ def _own_variety(designed: Design, roadm: Any, record: dict[str, Any]) -> dict[s
     return copy.deepcopy(vars(varieties[roadm.type_variety])) | {"type_variety": name}
 
 
-def _by_channel(load: Load, loss_db: np.ndarray) -> list[dict[str, Any]]:
-    center_hz, slot_hz = load.center_hz, load.slot_hz
+def _by_channel(channels: LitChannels, loss_db: np.ndarray) -> list[dict[str, Any]]:
+    """A loss for each channel, as the bands of a ROADM's impairment profile."""
+    center_hz, slot_hz = channels.center_hz, channels.slot_hz
     rows = np.c_[center_hz - slot_hz / 2, center_hz + slot_hz / 2, loss_db.round(4)].tolist()
     return [_between(low, high) | {"roadm-maxloss": db} for low, high, db in rows]
 
@@ -194,7 +227,18 @@ def _between(low_hz: float, high_hz: float) -> dict[str, Any]:
 def _set_profile(
     variety: dict[str, Any], roadm: Any, record: dict[str, Any], way: tuple[str, str], bands: list
 ) -> None:
-    """Put these bands before those of the way's profile, and leave the ROADM's other ways alone."""
+    """Give one way through a ROADM an impairment profile of its own.
+
+    The profile has `bands` first, and then those of the profile that this way had. The ROADM's
+    other ways stay as they were.
+
+    Args:
+        variety: The ROADM's own type in the library, which gets the profile.
+        roadm: GNPy's designed ROADM.
+        record: Its record in the topology, which is made to name the profile.
+        way: The neighbors that the light comes from and goes to.
+        bands: The new frequency ranges, with their impairments.
+    """
     crossing, profiles = roadm.get_roadm_path(*way), variety["roadm-path-impairments"]
 
     def add(bands: list[dict[str, Any]]) -> int:

@@ -1,4 +1,4 @@
-"""What a ROADM's type states for each way through it, and the noise of adding and dropping."""
+"""The impairments that GNPy's ROADM types state, such as loss and add and drop noise."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,12 +8,15 @@ import numpy as np
 from edfa_jax.units import to_linear
 from linkopt.formats.gnpy.lines import is_roadm
 
-Way = tuple[str, str]
-"""The neighbors that light comes from and goes to, by their `uid`."""
+DegreePair = tuple[str, str]
+"""A way through a ROADM: the `uid` of the neighbor that light comes from, and goes to."""
 
 
-def impairment(roadm: Any, key: str, way: Way, center_hz: Any, default: float) -> Any:
-    """A ROADM's figure for each channel, on the way from one neighbor to another."""
+def impairment(roadm: Any, key: str, way: DegreePair, center_hz: Any, default: float) -> Any:
+    """A ROADM's value of `key`, such as "roadm-maxloss", for each channel on one way through it.
+
+    A channel for which the ROADM states none gets `default`.
+    """
     return _by_channel(roadm.get_roadm_path(*way).impairment, key, center_hz, default)
 
 
@@ -46,13 +49,15 @@ def overlooked_noise(path: list[Any], center_hz: np.ndarray) -> dict[tuple[str, 
     return found
 
 
-def _crossings(path: list[Any]) -> Iterator[tuple[Any, Way]]:
+def _crossings(path: list[Any]) -> Iterator[tuple[Any, DegreePair]]:
+    """Each ROADM of a path, with the way that the path takes through it."""
     for before, node, after in zip(path, path[1:], path[2:], strict=False):
         if is_roadm(node):
             yield node, (before.uid, after.uid)
 
 
 def _by_channel(profile: Any, key: str, center_hz: Any, default: float) -> np.ndarray:
+    """An impairment profile's value for each channel. The first band that holds it counts."""
     values = np.full(len(center_hz), default, float)
     for band in reversed(profile.impairments):
         edges = band["frequency-range"]

@@ -14,13 +14,13 @@ import numpy as np
 
 from edfa_jax.units import to_db, to_linear
 from linkopt.formats.gnpy.design import (
-    Design,
+    DesignedNetwork,
     amplifiers_of,
     converged_raman,
     is_pumped,
     simulation,
 )
-from linkopt.formats.gnpy.files import blame
+from linkopt.formats.gnpy.files import errors_in
 from linkopt.formats.gnpy.installed import (
     automatic_nch,
     create_arbitrary_spectral_information,
@@ -28,41 +28,65 @@ from linkopt.formats.gnpy.installed import (
     find_elements_common_range,
     is_in_band,
 )
-from linkopt.formats.gnpy.lines import REACH_LINES, Line, Routes, copied, is_roadm
+from linkopt.formats.gnpy.lines import REACH_LINES, GnpyLine, Routes, copied, is_roadm
 from linkopt.formats.gnpy.roadms import impairment
 
 _SPARSE_SPACING_HZ = 200e9
-"""At this spacing a comb has little interference, so it loses most where a power is lowered."""
-_NEGLIGIBLE_NOISE = 1e-5
-"""A line's noise counts from this share of the signal. A transmitter alone has ten times more."""
-_POWER_DIGITS = 3
-_PUMPED_STEPS_M = {"solver_spatial_resolution": 200, "result_spatial_resolution": 1000}
-"""Coarse, since a line is only compared with itself, and the solver's error cancels."""
+"""The widest spacing that is checked.
 
-Changed = Mapping[tuple[str, str], Line]
+A judgment: a comb this sparse has little interference, so it loses most where a power is lowered.
+"""
+_NEGLIGIBLE_NOISE = 1e-5
+"""A floor under a line's noise over the signal, so that a noiseless line can be compared.
+
+A judgment: 50 dB below the signal, where a transmitter alone has ten times more.
+"""
+_POWER_DIGITS = 3
+"""Powers in dBm are rounded to this many decimals, so that like routes share cached results."""
+_PUMPED_STEPS_M = {"solver_spatial_resolution": 200, "result_spatial_resolution": 1000}
+"""The Raman solver's steps for a pumped line.
+
+A judgment: they are coarse for speed, since a line is only compared with itself and the solver's
+error cancels.
+"""
+
+ChangedLines = Mapping[tuple[str, str], GnpyLine]
 """Lines with new settings, by their names."""
 
 
 @dataclass(frozen=True, eq=False)
 class Comb:
-    """The channels that GNPy sends, and whether it computes their Raman scattering."""
+    """A set of channels that GNPy sends. Each `Any` is one number, or one for each channel.
+
+    Attributes:
+        center_hz: The channels' frequencies.
+        baud_hz: Their symbol rate.
+        slot_hz: Their slot width.
+        launch_dbm: The transmitters' power.
+        offset_db: What each channel adds to the target of every ROADM.
+        raman: Whether GNPy computes Raman scattering.
+        receiver_range_dbm: The received powers that the transceiver's mode accepts.
+    """
 
     center_hz: np.ndarray
     baud_hz: Any
     slot_hz: Any
     launch_dbm: Any
     offset_db: Any
-    """What each channel adds to the target of every ROADM."""
     raman: bool
     receiver_range_dbm: tuple[float, float] = (-np.inf, np.inf)
 
 
-class _Light(NamedTuple):
-    """A comb after a line. A channel that an amplifier's band has cut off is NaN."""
+class _LineOutput(NamedTuple):
+    """A comb at the end of a line. A channel that an amplifier's band has cut off is NaN.
+
+    Attributes:
+        power_dbm: Each channel's power.
+        noise: The noise that this line alone added to each channel, over its signal.
+    """
 
     power_dbm: np.ndarray
     noise: np.ndarray
-    """What that line added, over the signal."""
 
 
 class Services:
@@ -74,14 +98,14 @@ class Services:
             judged under these and under the network's own.
     """
 
-    def __init__(self, designed: Design, *, raman: bool) -> None:
+    def __init__(self, designed: DesignedNetwork, *, raman: bool) -> None:
         self._designed, self._routes = designed, Routes(designed.network)
         flags = dict.fromkeys([bool(designed.settings["raman_params"]["flag"]), raman])
         self._combs = [comb for flag in flags for comb in _combs(designed, raman=flag)]
         self._leading_to = cache(self._routes.leading_to)
         self._equalized, self._carried = cache(self._equalize), cache(self._carry)
 
-    def losses_db(self, lines: Sequence[Line], changed: Changed) -> Iterator[float]:
+    def losses_db(self, lines: Sequence[GnpyLine], changed: ChangedLines) -> Iterator[float]:
         """The most that a channel loses on a line, for each comb and each way in and out.
 
         Args:
@@ -96,14 +120,19 @@ class Services:
                 for route in self._leading_to(line):
                     yield from self._losses_onward_db(comb, route, changed, REACH_LINES)
 
-    def noise(self, comb: Comb, route: Sequence[Line]) -> np.ndarray:
+    def noise(self, comb: Comb, route: Sequence[GnpyLine]) -> np.ndarray:
         """The noise that a route's lines add to each channel, over its signal."""
         added = [light.noise for light in self._send(comb, route)]
         return _NEGLIGIBLE_NOISE + np.sum(added, axis=0)
 
     def _losses_onward_db(
-        self, comb: Comb, route: list[Line], changed: Changed, reach: int
+        self, comb: Comb, route: list[GnpyLine], changed: ChangedLines, reach: int
     ) -> Iterator[float]:
+        """Yield the worst channel's loss on a route's last line, and on those that follow.
+
+        A following line is judged only if the change alters what enters it, and at most `reach`
+        lines on. The loss is infinite where a receiver's power leaves its range.
+        """
         new_route = [changed.get(line.name, line) for line in route]
         before, after = self._send(comb, route)[-1], self._send(comb, new_route)[-1]
         loss_db = to_db((after.noise + _NEGLIGIBLE_NOISE) / (before.noise + _NEGLIGIBLE_NOISE))
@@ -119,8 +148,12 @@ class Services:
                 if old != new:
                     yield from self._losses_onward_db(comb, [*route, line], changed, reach - 1)
 
-    def _send(self, comb: Comb, route: Sequence[Line]) -> list[_Light]:
-        """Most ways into a line end at the same powers. As bytes, those are the caches' keys."""
+    def _send(self, comb: Comb, route: Sequence[GnpyLine]) -> list[_LineOutput]:
+        """A comb's state after each line of a route.
+
+        Most ways into a line end at the same powers, so results are cached with the powers as
+        bytes.
+        """
         power_dbm, ingress = np.full(len(comb.center_hz), comb.launch_dbm, float), ""
         lights = []
         for line in route:
@@ -129,7 +162,7 @@ class Services:
             power_dbm, ingress = lights[-1].power_dbm, line.ingress
         return lights
 
-    def _equalize(self, comb: Comb, ingress: str, line: Line, arriving: bytes) -> bytes:
+    def _equalize(self, comb: Comb, ingress: str, line: GnpyLine, arriving: bytes) -> bytes:
         """The powers that the node at the start of a line sends into it."""
         power_dbm = np.frombuffer(arriving).copy()
         if is_roadm(line.start):
@@ -142,7 +175,8 @@ class Services:
                 power_dbm[lit] = line.start(light, degree=line.egress, from_degree=ingress).pch_dbm
         return power_dbm.round(_POWER_DIGITS).tobytes()
 
-    def _carry(self, comb: Comb, parts: tuple[Any, ...], launched: bytes) -> _Light:
+    def _carry(self, comb: Comb, parts: tuple[Any, ...], launched: bytes) -> _LineOutput:
+        """Propagate a comb through a line's elements. `launched` is its powers in dBm, as bytes."""
         launched_dbm = np.frombuffer(launched)
         power_dbm, noise = np.full((2, len(launched_dbm)), np.nan)
         lit = ~np.isnan(launched_dbm) & self._in_band(comb, parts)
@@ -150,12 +184,12 @@ class Services:
             raman = {"flag": comb.raman, **converged_raman(comb.center_hz / 1e12, pumped=False)}
             if any(map(is_pumped, parts)):
                 raman |= {"flag": True, **_PUMPED_STEPS_M}
-            with blame(self._designed.files.topology.path), simulation({"raman_params": raman}):
+            with errors_in(self._designed.files.topology.path), simulation({"raman_params": raman}):
                 light = spectral_information(comb, np.where(lit, launched_dbm, np.nan))
                 for node in parts:
                     light = copied(node)(light)  # Saturation would leave its mark on the gain.
                 power_dbm[lit], noise[lit] = light.pch_dbm, to_linear(-light.gsnr_db)
-        return _Light(power_dbm, noise)
+        return _LineOutput(power_dbm, noise)
 
     def _in_band(self, comb: Comb, parts: tuple[Any, ...]) -> np.ndarray:
         """Which channels lie within every amplifier's band and every fiber's table of loss."""
@@ -186,8 +220,11 @@ def spectral_information(comb: Comb, power_dbm: np.ndarray) -> Any:
     )
 
 
-def _combs(designed: Design, *, raman: bool) -> list[Comb]:
-    """The reference loads, and each mode at its closest, the reference and a wide spacing."""
+def _combs(designed: DesignedNetwork, *, raman: bool) -> list[Comb]:
+    """The combs to check: the reference loads, and every mode of the library at three spacings.
+
+    Those are the mode's closest spacing, the reference spacing and a wide one.
+    """
     loads, reference = designed.library["SI"], designed.request
     default_dbm = float(to_db(reference.tx_power * 1000))
     anything = (-np.inf, np.inf)
@@ -217,7 +254,7 @@ def _stated(mode: dict[str, Any], key: str, default: float) -> float:
     return default if mode[key] is None else mode[key]
 
 
-def _is_received(comb: Comb, light: _Light) -> np.ndarray:
-    """The planner blocks a service whose received power is outside its mode's range."""
+def _is_received(comb: Comb, light: _LineOutput) -> np.ndarray:
+    """A mask of the channels within their mode's range of received power, as the planner needs."""
     low_dbm, high_dbm = comb.receiver_range_dbm
     return (low_dbm <= light.power_dbm) & (light.power_dbm <= high_dbm)

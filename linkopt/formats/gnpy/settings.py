@@ -1,4 +1,8 @@
-"""A link's settings in GNPy's terms, at the operating point that GNPy's conventions give it."""
+"""A link's settings in GNPy's terms: ROADM targets, and amplifiers' `operational` values.
+
+Some follow from the light itself, such as the gain of a constant-power amplifier. `OperatingPoint`
+therefore propagates the link first, under GNPy's conventions.
+"""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,41 +13,56 @@ from edfa_jax.units import to_db, to_linear, total_dbm
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Equalizer
 from linkopt.formats.gnpy.design import DEGREE_TARGETS
-from linkopt.formats.gnpy.spectrum import Load
+from linkopt.formats.gnpy.spectrum import LitChannels
 from linkopt.physics.light import Spectrum
 from linkopt.spec.sections import Physics
 
 SAME_DB = 0.002
+"""Levels that differ by less count as equal. A judgment: far below `design.AGREEMENT_DB`."""
 _HEADROOM_DB = 0.02
 """A target this far above the strongest channel cuts none, however GNPy's files round it."""
 
 
-class Degree(NamedTuple):
-    """How a ROADM treats the light on its way along the path."""
+class DegreeSetting(NamedTuple):
+    """How a ROADM treats the light that it sends along the path.
+
+    Attributes:
+        key: The one of `DEGREE_TARGETS` that `target` is stated as.
+        target: The power per channel in dBm, or its density in mW/GHz.
+        loss_db: GNPy's `roadm-maxloss` for each channel. Left out, it stays as it is.
+    """
 
     key: str
-    """The one of `DEGREE_TARGETS` that `target` is stated as."""
     target: float
     loss_db: np.ndarray | None = None
-    """GNPy's `roadm-maxloss`, for each channel. Left out, it stays as it is."""
 
-    def lowered(self, by_db: float) -> "Degree":
+    def lowered(self, by_db: float) -> "DegreeSetting":
         """The same with a lower target."""
         in_dbm = self.key == DEGREE_TARGETS[0]
         target = self.target - by_db if in_dbm else self.target * float(to_linear(-by_db))
         return self._replace(target=target)
 
 
-class Settings(NamedTuple):
-    """What to set in a network, by the `uid` of its elements."""
+class NetworkSettings(NamedTuple):
+    """What to set in a GNPy network.
 
-    degrees: dict[str, Degree]
+    Attributes:
+        degrees: The setting of each ROADM, by its `uid`.
+        operational: The keys of `operational` to change, by an element's `uid` and the index of
+            one of its amplifiers. That index is 0 for a pumped fiber.
+    """
+
+    degrees: dict[str, DegreeSetting]
     operational: dict[tuple[str, int], dict[str, Any]]
-    """For an element and one of its amplifiers, the keys of `operational` to change."""
 
 
-class OperatingPoint(Load):
-    """The light before and after each element. Row `index` enters the element of that index."""
+class OperatingPoint(LitChannels):
+    """A link's light before and after each element, under GNPy's conventions.
+
+    `signal_dbm`, `power_dbm` (signal and noise) and `osnr_db` have the shape (elements + 1, lit
+    channels). Row `index` enters the element of that index. `received` is the spectrum at the
+    receiver.
+    """
 
     def __init__(self, link: Link) -> None:
         super().__init__(
@@ -59,16 +78,19 @@ class OperatingPoint(Load):
 
     @cached_property
     def offset_db(self) -> np.ndarray:
-        """Without their mean. That goes into the targets, where GNPy's planner reads it too."""
+        """Each channel's offset from the ROADMs' targets, less the mean of all.
+
+        The mean goes into the targets themselves, where GNPy's planner reads it too.
+        """
         offset_db = super().offset_db
         return offset_db - offset_db.mean()
 
     def own(self, amplifier: Amplifier) -> np.ndarray:
-        """Which of the channels an amplifier acts on."""
+        """A mask of the lit channels that an amplifier acts on."""
         return np.isin(self.frequency_thz, amplifier.channels_thz(self.frequency_thz))
 
     def gains_db(self, first: int, stop: int) -> np.ndarray:
-        """What each channel gains across these elements."""
+        """What each channel gains across the elements from `first` up to, but not with, `stop`."""
         return self.signal_dbm[stop] - self.signal_dbm[first]
 
     def mean_gain_db(self, first: int, stop: int, channels: Any = ...) -> float:
@@ -102,7 +124,7 @@ class OperatingPoint(Load):
             return target_dbm
         return target_dbm + self.launch_dbm - self.sample(element.launch_reference_dbm)
 
-    def equalizer(self, index: int) -> Degree | None:
+    def equalizer(self, index: int) -> DegreeSetting | None:
         """An equalizer as one target, if that and the channels' offsets describe it."""
         element = self.link.elements[index]
         assert isinstance(element, Equalizer)
@@ -111,14 +133,14 @@ class OperatingPoint(Load):
         target_dbm = self.target_dbm(index) - self.offset_db
         loss_db = self.sample(element.insertion_loss_db)
         if np.ptp(target_dbm) < SAME_DB:
-            return Degree(DEGREE_TARGETS[0], float(target_dbm.mean()), loss_db)
+            return DegreeSetting(DEGREE_TARGETS[0], float(target_dbm.mean()), loss_db)
         widths_ghz = (self.baud_gbd, self.slot_hz / 1e9)
         for key, width_ghz in zip(DEGREE_TARGETS[1:], widths_ghz, strict=True):
             if np.ptp(density_db := target_dbm - to_db(width_ghz)) < SAME_DB:
-                return Degree(key, float(to_linear(density_db.mean())), loss_db)
+                return DegreeSetting(key, float(to_linear(density_db.mean())), loss_db)
         return None
 
-    def fixed_loss(self, input_dbm: np.ndarray, loss_db: np.ndarray) -> Degree:
-        """A ROADM that only takes this loss off each channel."""
+    def fixed_loss(self, input_dbm: np.ndarray, loss_db: np.ndarray) -> DegreeSetting:
+        """A ROADM setting that only takes this loss off each channel: its target cuts none."""
         target_dbm = (input_dbm - loss_db - self.offset_db).max() + _HEADROOM_DB
-        return Degree(DEGREE_TARGETS[0], float(target_dbm), loss_db)
+        return DegreeSetting(DEGREE_TARGETS[0], float(target_dbm), loss_db)

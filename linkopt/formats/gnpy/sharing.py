@@ -1,4 +1,4 @@
-"""How much of a link's settings a network can take, where other services share the path."""
+"""Choosing how much of a link's settings a network can take without harming its other services."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,18 +10,26 @@ import numpy as np
 from edfa_jax.progress import counted
 from edfa_jax.units import total_dbm
 from linkopt.elements import Equalizer
-from linkopt.formats.gnpy.agreement import AGREEMENT_DB
 from linkopt.formats.gnpy.blending import WHOLE, Shares, blended, settings_of
-from linkopt.formats.gnpy.lines import Line, is_roadm, lines_along
+from linkopt.formats.gnpy.design import AGREEMENT_DB
+from linkopt.formats.gnpy.lines import GnpyLine, is_roadm, lines_along
 from linkopt.formats.gnpy.services import Comb, Services, spectral_information
-from linkopt.formats.gnpy.settings import OperatingPoint, Settings
+from linkopt.formats.gnpy.settings import NetworkSettings, OperatingPoint
 
 ALLOWED_LOSS_DB = 0.09
-"""On any one line. With rounding, and the compounding of noise on a long route, that is 0.1."""
+"""The most that a service may lose on any one line while the settings are chosen.
+
+It leaves 0.01 dB of the promised 0.1 dB for rounding, and for noise compounding on a long route.
+"""
 _BISECTIONS = 4
+"""A share is found to a sixteenth. A judgment: every further step checks all services again."""
 _OFFSET_SHARES = (1, 0.5, 0)
+"""The fractions of the offsets' shape and mean that are tried in the spectrum file.
+
+A judgment: each pair costs one propagation.
+"""
 _ROUNDING = 1e-4
-"""A relative difference in noise that is too small to prefer one setting to another."""
+"""A relative difference in noise too small to prefer one setting to another. A judgment."""
 
 
 class SharedPath:
@@ -38,7 +46,7 @@ class SharedPath:
     """
 
     def __init__(
-        self, point: OperatingPoint, path: list[Any], wanted: Settings, services: Services
+        self, point: OperatingPoint, path: list[Any], wanted: NetworkSettings, services: Services
     ) -> None:
         self.designed = lines_along(path)
         self.shares = [WHOLE] * len(self.designed)
@@ -69,7 +77,7 @@ class SharedPath:
             for kinds in [*([kind] for kind in Shares._fields), Shares._fields]:
                 self._advance(index, kinds)
 
-    def restore(self, line: Line) -> bool:
+    def restore(self, line: GnpyLine) -> bool:
         """Take back the changes of a line, or else of the nearest before it that has any.
 
         Returns:
@@ -94,7 +102,11 @@ class SharedPath:
         return list(dict.fromkeys(uids))
 
     def offset_db(self) -> np.ndarray:
-        """GNPy's `delta_pdb` for the link's channels, on the lines as they are set now."""
+        """GNPy's `delta_pdb` for the link's channels, on the lines as they are set now.
+
+        Where the lines took only a part of the settings, it is the mix of the offsets' shape and of
+        their remaining mean that is best for the link's worst channel.
+        """
         shape_db = self._common_shape_db
         if not self._shapes_db or not self.limited():
             return shape_db
@@ -106,8 +118,8 @@ class SharedPath:
             choices, key=lambda db: self._noise(self.lines, replace(self._comb, offset_db=db))
         )
 
-    def _offsets_db(self, point: OperatingPoint, line: Line) -> tuple[float, np.ndarray]:
-        """How far the link sets a degree above the design's target: in total and by channel."""
+    def _offsets_db(self, point: OperatingPoint, line: GnpyLine) -> tuple[float, np.ndarray]:
+        """How far the link sets a degree above the design's target: its mean, and its shape."""
         light = spectral_information(self._comb, point.launch_dbm)
         target_dbm = line.start.get_per_degree_power(line.egress, light)
         given_dbm = wanted_dbm = np.broadcast_to(target_dbm, point.launch_dbm.shape)
@@ -118,7 +130,10 @@ class SharedPath:
         return raised_db, wanted_dbm - given_dbm - raised_db
 
     def _advance(self, index: int, kinds: Sequence[str]) -> None:
-        """Take these kinds of change further on one line."""
+        """Take these kinds of change on one line as far as is safe and helps, by bisection.
+
+        `kinds` names fields of `Shares`. The whole change is tried first.
+        """
         start, low, high, step = self.shares[index], 0.0, 1.0, 1.0
         for _ in range(_BISECTIONS + 1):
             further = {kind: step + (1 - step) * getattr(start, kind) for kind in kinds}
@@ -133,13 +148,14 @@ class SharedPath:
                 return
             step = (low + high) / 2
 
-    def _blended(self, index: int, shares: Shares) -> Line:
+    def _blended(self, index: int, shares: Shares) -> GnpyLine:
         return blended(self.designed[index], self._raised_db[index], self._wanted, shares)
 
-    def _is_harmless(self, judged: list[Line], lines: list[Line]) -> bool:
+    def _is_harmless(self, judged: list[GnpyLine], lines: list[GnpyLine]) -> bool:
+        """Whether no service loses too much on the `judged` lines, with the path set to `lines`."""
         losses_db = self._services.losses_db(judged, {line.name: line for line in lines})
         return all(loss_db <= ALLOWED_LOSS_DB for loss_db in losses_db)
 
-    def _noise(self, lines: list[Line], comb: Comb) -> float:
+    def _noise(self, lines: list[GnpyLine], comb: Comb) -> float:
         """The noise of the link's worst channel, over its signal."""
         return float(self._services.noise(comb, lines)[self._counted].max())

@@ -1,12 +1,11 @@
-"""A launch as a GNPy spectrum file."""
+"""`export_gnpy_spectrum`: a link's launch as a GNPy spectrum file. This needs no GNPy."""
 
-import warnings
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from edfa_jax.errors import InputWarning
+from edfa_jax.errors import warn
 from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_file
 from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.link import Link
@@ -15,34 +14,47 @@ from linkopt.physics.light import OSNR_BANDWIDTH_GHZ
 from linkopt.spec.parts import Curve, Part, sample
 
 _NOISELESS_OSNR_DB = 100.0
+"""GNPy needs a finite `tx_osnr`. This one stands for a transmitter with no noise."""
 _ROLL_OFF = 0.15
+"""GNPy needs a roll-off, which a link does not state. This is the one in its example library."""
 
 
 def export_gnpy_spectrum(link: Link, path: PathLike) -> None:
-    """Write a link's launch as a spectrum file, for GNPy's `--spectrum`."""
+    """Write a link's launch as a spectrum file, for GNPy's `--spectrum`.
+
+    Dark channels are left out. The file holds no other setting, so a link whose settings the
+    optimizer may move gets a warning; `export_gnpy_network` writes those too.
+
+    Args:
+        link: The link, with the launch to write.
+        path: The JSON file to write.
+
+    Raises:
+        InputError: If the file cannot be written, or is one of the link's own.
+    """
     refuse_overwrite([path], link.files)
     for index, element in enumerate(link.elements):
         if _may_move(element):
-            warnings.warn(
+            warn(
+                "settings_not_exported",
                 f"{link.label(index)} has settings that the optimizer may move, and a spectrum "
                 "file holds the launch alone. `linkopt export-gnpy-network` writes them too.",
-                InputWarning,
-                stacklevel=2,
             )
             break
-    load = Load(link)
-    write_file(path, to_json(load.document(load.offset_db)) + "\n")
+    channels = LitChannels(link)
+    write_file(path, to_json(channels.document(channels.offset_db)) + "\n")
 
 
 def _may_move(part: Part) -> bool:
+    """Whether an element, or one of its pumps, has a setting that the optimizer may move."""
     stated = part.stated()
     return any(key.startswith("optimize_") for key in stated) or any(
         map(_may_move, stated.get("pumps", ()))
     )
 
 
-class Load:
-    """The lit channels of a link. GNPy knows no dark ones."""
+class LitChannels:
+    """The lit channels of a link, in GNPy's units too. GNPy knows no dark channels."""
 
     def __init__(self, link: Link) -> None:
         self.link, self.lit = link, link.loading.lit
@@ -55,7 +67,7 @@ class Load:
         self.slot_hz = slot_hz - np.maximum(overlap_hz[1:], overlap_hz[:-1])
 
     def sample(self, curve: Curve) -> np.ndarray:
-        """A curve's value at each channel."""
+        """A curve's value at each lit channel."""
         return sample(curve, self.link.frequency_thz)[self.lit]
 
     @cached_property

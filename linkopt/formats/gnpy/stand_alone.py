@@ -1,4 +1,4 @@
-"""Any link as a GNPy network of its own, with equipment that acts as the link's does."""
+"""Exporting a link with no topology, as a GNPy network whose equipment acts as the link's."""
 
 from collections import Counter
 from itertools import pairwise
@@ -12,37 +12,41 @@ from edfa_jax.units import photon_noise_mw, to_db, to_linear, total_dbm
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber
 from linkopt.formats.gnpy.fibers import fiber_record
-from linkopt.formats.gnpy.files import Document, Files
-from linkopt.formats.gnpy.settings import SAME_DB, Degree, OperatingPoint, Settings
+from linkopt.formats.gnpy.files import GnpyDocument, GnpyFiles
+from linkopt.formats.gnpy.settings import SAME_DB, DegreeSetting, NetworkSettings, OperatingPoint
 
 ENDS = ("source", "destination")
 _SCHEMA_MAX_DB = 60.0
 """GNPy's schema holds gains and `p_max` between 0 and this."""
-_NOISELESS = 1e-10
 _DYNAMIC_TILT = (1.0, 1.02)
 """GNPy tilts the gain along this curve and also levels it by it, so it is all but flat."""
 _POINTS_PER_GAP = 4
+"""Points of an amplifier's curves between the closest two channels.
+
+A judgment: enough for each channel to lie between two points that both have its own value.
+"""
 _SPAN = {"power_mode": False, "delta_power_range_db": [0, 0, 1], "padding": 0, "max_length": 1000}
 _SPAN |= {"length_units": "km", "EOL": 0, "con_in": 0, "con_out": 0, "target_extended_gain": 2.5}
 _SPAN |= {"max_fiber_lineic_loss_for_raman": 0.25}
 _ROADM = {"type_variety": "default", "target_pch_out_db": -20, "add_drop_osnr": 1000, "pmd": 0}
 _ROADM |= {"pdl": 0, "restrictions": {"preamp_variety_list": [], "booster_variety_list": []}}
 _FIBER = {"type_variety": "fiber", "dispersion": 1.67e-5, "effective_area": 83e-12, "pmd_coef": 0}
+"""The library's required entries. They add no loss or noise, and leave the design nothing to do."""
 
 
-def stand_alone(point: OperatingPoint) -> tuple[Files, Settings]:
-    """The network's files, and what is to be set in them."""
-    line, link = _Line(point), point.link
+def stand_alone(point: OperatingPoint) -> tuple[GnpyFiles, NetworkSettings]:
+    """The files of a network that holds just this link, and the settings to put into them."""
+    builder, link = _NetworkBuilder(point), point.link
     index = 0
     while index < len(link.elements):
         stop = index + max(_side_by_side(link, index), 1)
-        line.add(index, stop)
+        builder.add(index, stop)
         index = stop
-    return line.files(), line.settings
+    return builder.files(), builder.settings
 
 
 def _side_by_side(link: Link, first: int) -> int:
-    """How many amplifiers from this element on have no channel in common."""
+    """How many amplifiers in a row, from this element on, serve separate bands, as in C+L."""
     taken: set[float] = set()
     for count, element in enumerate(link.elements[first:]):
         if not isinstance(element, Amplifier):
@@ -53,20 +57,20 @@ def _side_by_side(link: Link, first: int) -> int:
     return len(link.elements) - first
 
 
-class _Line:
-    """GNPy's elements, gathered in the order that light meets them."""
+class _NetworkBuilder:
+    """Builds GNPy's elements and amplifier types, in the order that light meets them."""
 
     def __init__(self, point: OperatingPoint) -> None:
         self.point, self.link = point, point.link
         self.center_hz, self.slot_hz = point.center_hz, point.slot_hz
         self.elements: list[dict[str, Any]] = [{"uid": ENDS[0], "type": "Transceiver"}]
-        self.settings = Settings({}, {})
+        self.settings = NetworkSettings({}, {})
         self.types: list[dict[str, Any]] = []
-        self.configs: list[Document] = []
+        self.configs: list[GnpyDocument] = []
         self._names = Counter([*ENDS, *(element.name for element in self.link.elements)])
 
     def add(self, index: int, stop: int) -> None:
-        """One element, or the amplifiers that share the channels out between them."""
+        """Add the link's elements from `index` to `stop`: one, or amplifiers side by side."""
         element = self.link.elements[index]
         uid = element.name
         if not uid or self._names[uid] > 1:
@@ -84,21 +88,23 @@ class _Line:
                 f"{self.link.where(self.link.label(index))}: GNPy has nothing like it."
             )
 
-    def files(self) -> Files:
+    def files(self) -> GnpyFiles:
         """The topology, the library and the amplifiers' configurations."""
         self._append({"uid": ENDS[1], "type": "Transceiver"})
         steps = pairwise(element["uid"] for element in self.elements)
         connections = [{"from_node": start, "to_node": end} for start, end in steps]
         library = {"Edfa": self.types, "Fiber": [_FIBER], "RamanFiber": [_FIBER], "Span": [_SPAN]}
         library |= {"Roadm": [_ROADM], "SI": [self._reference_load()], "Transceiver": []}
-        return Files(
-            Document(Path("network.json"), {"elements": self.elements, "connections": connections}),
-            [Document(Path("equipment.json"), library)],
+        return GnpyFiles(
+            GnpyDocument(
+                Path("network.json"), {"elements": self.elements, "connections": connections}
+            ),
+            [GnpyDocument(Path("equipment.json"), library)],
             self.configs,
         )
 
     def _append(self, element: dict[str, Any]) -> None:
-        """A splice without loss goes wherever GNPy's design would add an amplifier."""
+        """Append an element, behind a lossless splice if GNPy would insert an amplifier there."""
         last, kinds = self.elements[-1], {self.elements[-1]["type"], element["type"]}
         if not kinds & {"Edfa", "Fused"} and (
             last["type"] == "Roadm" or "Transceiver" not in kinds
@@ -107,22 +113,27 @@ class _Line:
             self.elements.append(splice)
         self.elements.append(element)
 
-    def _roadm(self, uid: str, degree: Degree) -> None:
+    def _roadm(self, uid: str, degree: DegreeSetting) -> None:
         self._append({"uid": uid, "type": "Roadm"})
         self.settings.degrees[uid] = degree
 
     def _loss(self, uid: str, input_dbm: np.ndarray, loss_db: np.ndarray) -> None:
-        """Only a ROADM has a loss for each channel, and only a splice a negative one."""
+        """Add a loss for each channel, as a ROADM if it is uneven and otherwise as a splice.
+
+        In GNPy only a ROADM has a loss for each channel, and only a splice can have a negative one.
+        """
         uneven = np.ptp(loss_db) > SAME_DB
         common_db = min(loss_db.min(), 0) if uneven else loss_db.mean()
         if uneven:
             self._roadm(uid, self.point.fixed_loss(input_dbm, loss_db - common_db))
         if common_db or not uneven:
             params = {"loss": round(float(common_db), 4)}
-            self._append({"uid": uid + " level" * int(uneven), "type": "Fused", "params": params})
+            self._append(
+                {"uid": f"{uid} level" if uneven else uid, "type": "Fused", "params": params}
+            )
 
     def _fiber(self, uid: str, index: int, fiber: Fiber) -> None:
-        """A connector has one loss for all channels, so what differs stands beside the fiber."""
+        """Add a fiber. GNPy's connectors are flat, so any uneven loss goes beside the fiber."""
         point = self.point
         in_db = point.sample(fiber.input_loss_db)
         out_db = point.sample(fiber.output_loss_db) + point.sample(fiber.extra_loss_db)
@@ -135,7 +146,7 @@ class _Line:
             self._loss(f"{uid} output", point.power_dbm[index + 1] + rest_db, rest_db)
 
     def _amplifier(self, uid: str, first: int, stop: int) -> None:
-        """A type of its own, with the gain and noise figure that each channel has in the link."""
+        """Add an amplifier of a new type, with each channel's gain and noise figure in the link."""
         point, link = self.point, self.link
         operational = point.amplifier(first)
         if stop > first + 1:
@@ -146,11 +157,11 @@ class _Line:
         noise_mw = added * to_linear(point.signal_dbm[first] - in_db)
         figure = noise_mw / photon_noise_mw(point.frequency_thz, point.baud_gbd)
         lowest_db = float(np.clip(np.floor(gain_db), 0, _SCHEMA_MAX_DB))
-        figure_db = to_db(figure.clip(_NOISELESS)) - max(lowest_db - gain_db, 0)
+        figure_db = to_db(figure.clip(1e-10)) - max(lowest_db - gain_db, 0)
         ripple_db = point.gains_db(first, stop) + ports_db - gain_db
         name = f"amplifier-{len(self.types) + 1}"
         config = self._config(ripple_db, operational["tilt_target"], figure_db)
-        self.configs.append(Document(Path(f"{name}.json"), config))
+        self.configs.append(GnpyDocument(Path(f"{name}.json"), config))
         output_dbm = total_dbm(point.power_dbm[first]) - in_db + gain_db
         stated_dbm = getattr(link.elements[first], "max_output_dbm", None)
         if stated_dbm is None or stop > first + 1:
@@ -171,7 +182,10 @@ class _Line:
         self._append({"uid": uid, "type": "Edfa", "type_variety": name, "operational": operational})
 
     def _config(self, ripple_db: Any, tilt_db: float, figure_db: Any) -> dict[str, Any]:
-        """GNPy spreads its curves evenly over the band. Around each channel they are level."""
+        """An advanced amplifier configuration that gives each channel this ripple and figure.
+
+        GNPy spreads its curves evenly over the band, so they are made level around each channel.
+        """
         center_hz, slot_hz = self.center_hz, self.slot_hz
         low_hz, high_hz = (center_hz - slot_hz / 2).min(), (center_hz + slot_hz / 2).max()
         ripple_db = ripple_db + tilt_db * (center_hz - center_hz.mean()) / (high_hz - low_hz)
@@ -186,6 +200,7 @@ class _Line:
         return config | {key: curve[nearest].round(4).tolist() for key, curve in curves.items()}
 
     def _reference_load(self) -> dict[str, Any]:
+        """The library's `SI` entry: an even comb with the link's band and mean launch power."""
         center_hz, point = self.center_hz, self.point
         spacing_hz = max(self.slot_hz.min(), np.ptp(center_hz) // max(len(center_hz) - 1, 1))
         power_dbm = round(float(total_dbm(point.launch_dbm) - to_db(len(center_hz))), 2)

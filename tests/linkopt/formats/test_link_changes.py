@@ -64,8 +64,9 @@ def test_a_change_finds_its_element(read, change, number):
 
 
 def test_a_stored_number_keeps_its_meaning_and_says_so_where_it_could_mislead(read):
-    with pytest.warns(InputWarning, match="changes element 5 of the link"):
+    with pytest.warns(InputWarning, match="element 5 of") as caught:
         assert shortened(read(shorten("number = 3"))) == [5]
+    assert "ambiguous_number" in [warning.message.diagnostic.code for warning in caught]
 
 
 @pytest.mark.parametrize(

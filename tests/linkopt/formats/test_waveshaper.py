@@ -32,8 +32,9 @@ def test_a_wsp_profile_turns_the_source_into_the_launch(kind, tmp_path):
 
 def test_a_wsp_profile_says_what_the_shaper_cannot_do(tmp_path, command):
     link = shaped_link(np.linspace(-5, 0, 20))
-    with pytest.warns(InputWarning, match="3.00 dB too weak"):
+    with pytest.warns(InputWarning, match="3.00 dB") as caught:
         assert linkopt.export_wsp(link, tmp_path / "a.wsp", -3).attenuation_db.min() == 0
+    assert "source_too_weak" in [warning.message.diagnostic.code for warning in caught]
     linkopt.save(link, tmp_path / "link.toml")
     export = ("linkopt", "export-wsp", tmp_path / "link.toml", "-o", tmp_path / "b.wsp")
     assert "calibrated 30 dB" in command(*export, "--source-dbm", 27)[2]

@@ -85,8 +85,9 @@ def test_a_built_in_configuration_wins_over_one_of_its_name(kit):
     kit.write("Juniper-BoosterHG.json", CONFIG)
     network = kit.network(kit.fiber(), kit.edfa("own"))
     library = kit.library(Edfa=[own_type("Juniper-BoosterHG.json")])
-    with pytest.warns(InputWarning, match="Juniper-BoosterHG.json: GNPy takes its built-in file"):
+    with pytest.warns(InputWarning, match="Juniper-BoosterHG.json") as caught:
         link = kit.imported(network, equipment=library)
+    assert "gnpy_file_ignored" in [warning.message.diagnostic.code for warning in caught]
     kit.assert_same(link.propagate(), kit.run(network, equipment=library))
 
 
@@ -94,6 +95,7 @@ def test_files_that_gnpy_does_not_check_are_used_as_they_are(kit):
     config = kit.write("own.json", CONFIG | {"measured_on": "bench 2"})
     extra = kit.write("extra.json", {"Edfa": [own_type("own.json") | {"price": 3}]})
     network = kit.network(kit.fiber(), kit.edfa("own"))
-    with pytest.warns(InputWarning, match="GNPy does not check this file"):
+    with pytest.warns(InputWarning) as caught:
         link = kit.imported(network, equipment=[kit.library(), extra])
+    assert "gnpy_file_invalid" in [warning.message.diagnostic.code for warning in caught]
     kit.assert_same(link.propagate(), kit.run(network, extra_equipment=extra, extra_config=config))

@@ -31,10 +31,12 @@ EXAMPLES = {
 
 
 def notes_of(*arguments, **options):
+    """The imported link, and its warnings as lines of `code: message`."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         link = linkopt.import_gnpy(*arguments, **options)
-    return link, "\n".join(str(note.message) for note in caught)
+    found = [note.message.diagnostic for note in caught]
+    return link, "\n".join(f"{code}: {message}" for code, message, _ in found)
 
 
 @pytest.mark.parametrize("case", EXAMPLES)
@@ -159,7 +161,8 @@ def test_add_and_drop_noise_counts_wherever_the_transceivers_stand(case, kit):
     network = kit.network(*parts.get(case, [tail, *line]))
     link, notes = notes_of(network, spectrum=kit.spectrum((193.4, 3, 50, 32)))
     assert link.receiver.add_drop_osnr_db == pytest.approx(38, abs=0.02)
-    assert f"leaves out the noise of the {'drop' if 'last' in case else 'add'} path" in notes
+    assert "gnpy_add_drop_noise: " in notes
+    assert f"{'drop' if 'last' in case else 'add'} path" in notes
 
     done = linkopt.export_gnpy_network(link, kit.folder / "out", network)
     ours = kit.as_in_gnpy(link).propagate()
@@ -216,8 +219,10 @@ def test_what_the_files_ask_in_vain_is_reported(kit):
     spectrum = kit.spectrum((195.9, 5, 75, 60, {"delta_pdb": 2}))
     library = kit.library(load={"power_range_db": [-1, 1, 1]})
     notes = notes_of(network, spectrum=spectrum, equipment=library)[1]
-    for words in ("delta_pdb 2 by 0", "2 of the 5 channels", "`power_range_db` asks for a sweep"):
+    for words in ("delta_pdb 2 by 0", "2 of the 5 channels"):
         assert words in notes
+    for code in ("gnpy_value_replaced", "channels_left_out", "gnpy_sweep_ignored"):
+        assert f"{code}: " in notes
     library = kit.library(load={"f_min": 191.275e12})
     assert "1 of the 77 channels" in notes_of(network, equipment=library)[1]
 

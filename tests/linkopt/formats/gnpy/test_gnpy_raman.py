@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import linkopt
+from edfa_jax.errors import InputWarning
 from linkopt import Amplifier, Channels, Fiber, Link
 
 pytestmark = pytest.mark.filterwarnings("ignore::edfa_jax.errors.InputWarning")
@@ -48,8 +49,9 @@ def test_a_pumped_fiber_goes_there_and_back(kit, spectrum):
 def test_pumps_have_the_signals_loss_only_under_gnpys_conventions(kit, spectrum):
     network = pumped(kit)
     assert kit.imported(network, spectrum=spectrum).elements[0].pump_loss_db_per_km == 0.22
-    with pytest.warns(match="real fiber loses more"):
+    with pytest.warns(InputWarning) as caught:
         link = linkopt.import_gnpy(network, spectrum=spectrum)
+    assert "gnpy_pump_loss" in [warning.message.diagnostic.code for warning in caught]
     assert link.elements[0].pump_loss_db_per_km is None
 
 

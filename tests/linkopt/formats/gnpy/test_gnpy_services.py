@@ -10,6 +10,7 @@ from gnpy.tools import json_io
 from gnpy.tools.worker_utils import designed_network, planning
 
 import linkopt
+from edfa_jax.errors import InputWarning
 from linkopt import Amplifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::edfa_jax.errors.InputWarning")
@@ -117,8 +118,9 @@ def test_a_target_that_another_degree_cannot_reach_stays(kit):
     assert worst_db(changes_db) > -0.1
     assert changes_db[("A", "C", *MODES[0])].min() > 0.2
 
-    with pytest.warns(match="a service loses up to"):
+    with pytest.warns(InputWarning) as caught:
         done, changes_db = exported(kit, link, network, keep_settings=True)
+    assert "service_loses" in [warning.message.diagnostic.code for warning in caught]
     assert done.service_loss_db > -worst_db(changes_db) > 1
 
 
@@ -214,6 +216,7 @@ def test_the_command_says_what_the_files_give(kit, command):
     status, text, notes = command(*arguments, "-o", kit.folder / "out")
     assert (status, "--keep-settings" in notes) == (0, True)
     done = json.loads(command(*arguments, "-o", kit.folder / "out", "--json")[1])
+    assert "settings_limited" in [found["code"] for found in done["diagnostics"]]
     printed_db = float(text.split("worst GSNR of ")[1].split()[0])
     assert printed_db == pytest.approx(kit.run(*done["command"][1:]).gsnr_db.min(), abs=0.011)
     assert np.min(done["link_gsnr_db"]) < printed_db - 0.1

@@ -1,4 +1,4 @@
-"""An export's files, run through GNPy before they are written."""
+"""Building the files of a network export, and running them through GNPy before they are written."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -11,35 +11,44 @@ from edfa_jax.errors import InputError
 from edfa_jax.progress import counted
 from linkopt.cascade.link import Link
 from linkopt.formats.gnpy.blending import settings_of
-from linkopt.formats.gnpy.design import Design, converged_raman, design, is_pumped
-from linkopt.formats.gnpy.files import Document, Files, check
-from linkopt.formats.gnpy.lines import Line, is_roadm, lines_along, lines_of
-from linkopt.formats.gnpy.pinning import pinned, pinned_uncut
+from linkopt.formats.gnpy.design import DesignedNetwork, converged_raman, design, is_pumped
+from linkopt.formats.gnpy.files import GnpyDocument, GnpyFiles, check
+from linkopt.formats.gnpy.lines import GnpyLine, is_roadm, lines_along, lines_of
+from linkopt.formats.gnpy.pinning import pinned, pinned_without_cuts
 from linkopt.formats.gnpy.roadms import roadm_noise
 from linkopt.formats.gnpy.services import Services
-from linkopt.formats.gnpy.settings import OperatingPoint, Settings
+from linkopt.formats.gnpy.settings import NetworkSettings, OperatingPoint
 from linkopt.formats.gnpy.sharing import SharedPath
 
 MAX_LOSS_DB = 0.1
-"""The most GSNR that an export may cost any channel of any service."""
+"""The most GSNR that an export may cost any channel of any service, as docs/gnpy.md promises.
+
+A judgment: a tighter bound would leave less of the optimizer's gain.
+"""
 
 
-class Written(NamedTuple):
-    """The exported files, and GNPy's design and route when it reads them."""
+class ExportedFiles(NamedTuple):
+    """The files to write, and GNPy's design and route when it reads them.
 
-    files: Files
-    design: Design
+    Attributes:
+        files: The files.
+        design: GNPy's design from them.
+        path: The link's elements in that design.
+        via: The ROADMs that GNPy must be told to cross, if the path is not the shortest.
+        planned: The planner's design: with no spectrum, and the user's own simulation settings.
+        limited: The elements that do not have the link's settings, by their `uid`.
+    """
+
+    files: GnpyFiles
+    design: DesignedNetwork
     path: list[Any]
     via: list[str]
-    """The ROADMs to name where the path is a detour."""
-    planned: Design
-    """The planner's design: with no spectrum, and with the user's own simulation settings."""
+    planned: DesignedNetwork
     limited: list[str]
-    """The elements that do not have the link's settings."""
 
 
-class Rehearsal:
-    """A link on its way into a network.
+class DryRun:
+    """Builds the files that put a link into a network, and tries them in GNPy.
 
     Args:
         point: The link.
@@ -49,7 +58,11 @@ class Rehearsal:
     """
 
     def __init__(
-        self, point: OperatingPoint, designed: Design, path: list[Any], insert_amplifiers: bool
+        self,
+        point: OperatingPoint,
+        designed: DesignedNetwork,
+        path: list[Any],
+        insert_amplifiers: bool,
     ) -> None:
         self._point, self._designed, self._path = point, designed, path
         self._insert_amplifiers = insert_amplifiers
@@ -60,14 +73,14 @@ class Rehearsal:
     def _services(self) -> Services:
         return Services(self._designed, raman=self._point.link.physics.raman)
 
-    def as_it_is(self, settings: Settings) -> Written:
-        """The files in which GNPy finds the link itself."""
+    def with_all_settings(self, settings: NetworkSettings) -> ExportedFiles:
+        """The files with all the link's settings, in which GNPy finds the link's own result."""
         files = replace(self._renamed.files, sim_params=self._sim_params)
         designed = replace(self._designed, files=files)
-        files, lowered_db = pinned_uncut(designed, self._path, settings, self._point)
+        files, lowered_db = pinned_without_cuts(designed, self._path, settings, self._point)
         return self._run(files, self._point.offset_db + lowered_db * bool(settings.degrees), [])
 
-    def harmless(self, settings: Settings) -> Written:
+    def with_harmless_settings(self, settings: NetworkSettings) -> ExportedFiles:
         """The files with as much of the link's settings as the other services can bear."""
         shared = SharedPath(self._point, self._path, settings, self._services)
         shared.limit()
@@ -78,7 +91,7 @@ class Rehearsal:
             if not any(map(shared.restore, harmed)):
                 return written
 
-    def losses_db(self, written: Written) -> dict[Line, float]:
+    def losses_db(self, written: ExportedFiles) -> dict[GnpyLine, float]:
         """For each line that is on the path or has changed, the most that a service loses by it."""
         after = {line.name: line for line in lines_of(written.planned.network)}
         on_path = lines_along(self._path)
@@ -93,7 +106,7 @@ class Rehearsal:
             for line in counted("Lines checked", judged, len(judged))
         }
 
-    def planner_gsnr_db(self, written: Written) -> tuple[float, float] | None:
+    def planner_gsnr_db(self, written: ExportedFiles) -> tuple[float, float] | None:
         """The path's worst GSNR before and after, with the user's reference load and settings."""
         nodes = {node.uid: node for node in written.planned.network}
         try:
@@ -103,11 +116,13 @@ class Rehearsal:
             return None
         return float(before.gsnr_db.min()), float(after.gsnr_db.min())
 
-    def _run(self, files: Files, offset_db: np.ndarray, limited: list[str]) -> Written:
+    def _run(self, files: GnpyFiles, offset_db: np.ndarray, limited: list[str]) -> ExportedFiles:
         """Add the spectrum, and read the files as GNPy will."""
         spectrum = self._point.document(offset_db, roadm_noise(self._path, self._point.center_hz))
         files = replace(
-            files, spectrum=Document(Path("spectrum.json"), spectrum), sim_params=self._sim_params
+            files,
+            spectrum=GnpyDocument(Path("spectrum.json"), spectrum),
+            sim_params=self._sim_params,
         )
         for document in filter(None, (files.topology, files.equipment[0], files.spectrum)):
             check(document)
@@ -119,22 +134,23 @@ class Rehearsal:
             path = final.route(uids[0], uids[-1], via)
         own_files = replace(files, spectrum=None, sim_params=self._designed.files.sim_params)
         planned = design(own_files, insert_amplifiers=self._insert_amplifiers)
-        return Written(files, final, path, via, planned, limited)
+        return ExportedFiles(files, final, path, via, planned, limited)
 
 
-def _renamed(files: Files) -> Files:
+def _renamed(files: GnpyFiles) -> GnpyFiles:
     """The same contents under the names that they are written with."""
     names = ["equipment", *(f"equipment-{n}" for n in range(2, len(files.equipment) + 1))]
     pairs = zip(names, files.equipment, strict=True)
-    return Files(
-        Document(Path("network.json"), files.topology.content),
-        [Document(Path(f"{name}.json"), library.content) for name, library in pairs],
-        [Document(Path(config.path.name), config.content) for config in files.configs],
+    return GnpyFiles(
+        GnpyDocument(Path("network.json"), files.topology.content),
+        [GnpyDocument(Path(f"{name}.json"), library.content) for name, library in pairs],
+        [GnpyDocument(Path(config.path.name), config.content) for config in files.configs],
         sim_params=files.sim_params,
     )
 
 
-def _sim_params(link: Link, path: list[Any]) -> Document:
+def _sim_params(link: Link, path: list[Any]) -> GnpyDocument:
+    """Simulation settings with the link's choice of Raman scattering, solved finely enough."""
     pumped = any(map(is_pumped, path))
     raman = {"flag": link.physics.raman, **converged_raman(link.frequency_thz, pumped=pumped)}
-    return Document(Path("sim_params.json"), {"raman_params": raman})
+    return GnpyDocument(Path("sim_params.json"), {"raman_params": raman})

@@ -1,4 +1,8 @@
-"""A designed GNPy path as a link."""
+"""Converting a path that GNPy has designed and propagated into a link, element by element.
+
+`light` is GNPy's spectral information throughout, in SI units. docs/gnpy.md has a table of what
+each element becomes.
+"""
 
 import copy
 import re
@@ -28,12 +32,18 @@ from linkopt.spec.sections import Channels, Launch, Physics, Receiver
 TRANSMITTER_RANGE_DBM = (-10.0, 1.0)
 """What high-power 400G ZR+ pluggables can be set to. It stands in where a library states none."""
 _NOISE_FIGURE_LIMIT_DB = 100.0
+"""GNPy's noise models can run to infinity, so their tables are clipped here, beyond any effect."""
 _NOISELESS_OSNR_DB = 200.0
+"""Stands for a channel with no noise, since a link file holds finite numbers only."""
 _LOWEST_DBM, _HIGHEST_DBM = -80.0, 40.0
 """No channel comes near these, so a target or a limit beyond them acts as they do."""
 _NOISE_OFFSETS_DB = np.arange(-25, 20.1, 0.25)
-"""How far from the operating point a noise figure is tabulated."""
+"""How far from the operating point a noise figure is tabulated.
+
+A judgment: wider than the optimizer is likely to move a gain or a power.
+"""
 _NOISE_TOLERANCE_DB = 0.005
+"""How closely that table follows GNPy. A judgment: a tenth of `design.AGREEMENT_DB`."""
 
 _GNPY_KEYS = {
     "length_km": "`length` in km",
@@ -73,10 +83,14 @@ _GNPY_KEYS = {
     "transceiver_osnr_db": "`tx_osnr`",
     "add_drop_osnr_db": "`add_drop_osnr` or `roadm-osnr`",
 }
+"""For error messages: what GNPy's files call each key of a link file."""
 
 
 def to_link(sent: Transmission, library: dict[str, Any]) -> Link:
-    """The path under GNPy's own conventions. The library gives the transmitters' range."""
+    """The path as a link under GNPy's own conventions.
+
+    The library gives the transmitters' range.
+    """
     light, path = sent.spectrum, sent.crossed
     parts: list[Element] = []
     for index, node in enumerate(path[1:-1], 1):
@@ -128,7 +142,7 @@ def assumes_pump_loss(node: Any) -> bool:
 
 @contextmanager
 def _in_gnpy_words(place: str) -> Iterator[None]:
-    """The user wrote GNPy's keys, and has never seen those of a link file."""
+    """Reword errors with GNPy's keys, which the user wrote, in place of a link file's."""
     try:
         yield
     except InputError as error:
@@ -137,8 +151,12 @@ def _in_gnpy_words(place: str) -> Iterator[None]:
 
 
 def _channels(light: Any) -> Channels:
+    """The channel plan, as an even grid where it is one."""
     frequency_thz, gap_ghz = (light.frequency / 1e12).round(9), light.slot_width[0] / 1e9
-    widths = {"baud_gbd": _short(light.baud_rate / 1e9), "slot_ghz": _short(light.slot_width / 1e9)}
+    widths = {
+        "baud_gbd": _compact(light.baud_rate / 1e9),
+        "slot_ghz": _compact(light.slot_width / 1e9),
+    }
     if np.allclose(np.diff(frequency_thz) * 1000, gap_ghz, rtol=0, atol=1e-6):
         grid = {"first_thz": frequency_thz[0], "spacing_ghz": gap_ghz, "count": len(frequency_thz)}
         return Channels(**grid, **widths)
@@ -146,7 +164,10 @@ def _channels(light: Any) -> Channels:
 
 
 def _launch(path: list[Any], light: Any, library: dict[str, Any]) -> Launch:
-    """Within what transmitters give and add ports take, unless it is outside that already."""
+    """The stated launch, limited to what transmitters give and add ports take.
+
+    The limits are widened where the stated launch is outside them already.
+    """
     power_dbm = _launch_dbm(light)
     min_dbm, max_dbm = np.transpose([_transmitter_range_dbm(library, b) for b in light.baud_rate])
     if isinstance(path[1], elements.Roadm):
@@ -155,9 +176,9 @@ def _launch(path: list[Any], light: Any, library: dict[str, Any]) -> Launch:
             max_dbm, impairment(path[1], "roadm-pmax", way, light.frequency, np.inf)
         )
     return Launch(
-        power_dbm=_short(power_dbm),
-        min_dbm=_short(np.minimum(min_dbm, power_dbm)),
-        max_dbm=_short(np.maximum(max_dbm, power_dbm)),
+        power_dbm=_compact(power_dbm),
+        min_dbm=_compact(np.minimum(min_dbm, power_dbm)),
+        max_dbm=_compact(np.maximum(max_dbm, power_dbm)),
     )
 
 
@@ -179,11 +200,15 @@ def _launch_dbm(light: Any) -> np.ndarray:
 
 
 def _osnr_db(noise: np.ndarray) -> Any:
-    return _short(-to_db(noise.clip(to_linear(-_NOISELESS_OSNR_DB)))) if noise.any() else None
+    """The OSNR for each channel's ratio of noise to signal, or None if there is no noise."""
+    return _compact(-to_db(noise.clip(to_linear(-_NOISELESS_OSNR_DB)))) if noise.any() else None
 
 
 def _equalizer(roadm: Any, way: tuple[str, str], light: Any) -> Equalizer:
-    """GNPy adds one offset per channel to every ROADM's target. Here it moves with the launch."""
+    """A ROADM as an equalizer, for the light that goes this `way` through it.
+
+    GNPy adds one offset per channel to every ROADM's target. In the link it moves with the launch.
+    """
     target_dbm = np.minimum(roadm.get_per_degree_power(way[1], light), _HIGHEST_DBM)
     range_dbm: Any = None
     if roadm.get_roadm_path(*way).path_type == "drop":
@@ -193,20 +218,22 @@ def _equalizer(roadm: Any, way: tuple[str, str], light: Any) -> Equalizer:
             range_dbm = np.sort([low_dbm, high_dbm]).clip(_LOWEST_DBM, _HIGHEST_DBM)
     return Equalizer(
         name=roadm.uid,
-        insertion_loss_db=_short(impairment(roadm, "roadm-maxloss", way, light.frequency, 0)),
-        target_dbm=_short(target_dbm),
-        launch_reference_dbm=_short(_launch_dbm(light) - light.delta_pdb_per_channel),
+        insertion_loss_db=_compact(impairment(roadm, "roadm-maxloss", way, light.frequency, 0)),
+        target_dbm=_compact(target_dbm),
+        launch_reference_dbm=_compact(_launch_dbm(light) - light.delta_pdb_per_channel),
         target_range_dbm=range_dbm,
     )
 
 
 def _attenuator(fused: Any) -> Attenuator:
+    """A splice as an attenuator. GNPy allows a negative loss, which only `extra_loss_db` takes."""
     if fused.loss < 0:
         return Attenuator(name=fused.uid, loss_db=0, extra_loss_db=fused.loss)
     return Attenuator(name=fused.uid, loss_db=fused.loss)
 
 
 def _fiber(fiber: Any) -> Fiber:
+    """GNPy's fiber as ours, with its connectors, lumped losses and pumps."""
     params = fiber.params
     lumped = [(lump["position"], lump["loss"]) for lump in params.lumped_losses]
     extras: dict[str, Any] = {
@@ -217,37 +244,37 @@ def _fiber(fiber: Any) -> Fiber:
         pumps = zip(fiber.raman_pumps, pump_powers_mw(fiber), strict=True)
         extras |= {"pumps": [_pump(*pair) for pair in pumps], "temperature_k": fiber.temperature}
         if not np.ptp(params.loss_coef):
-            extras["pump_loss_db_per_km"] = _short(params.loss_coef * 1000)
+            extras["pump_loss_db_per_km"] = _compact(params.loss_coef * 1000)
     # GNPy states dispersion and area at a reference wavelength of its own; ours is 1550 nm.
     ratio = REFERENCE_NM / thz_to_nm(params.ref_frequency / 1e12)
     dispersion, slope = params.dispersion * 1e6, params.dispersion_slope
     if slope is None:
         dispersion /= ratio**2
     else:
-        slope = _short(slope / 1000)
+        slope = _compact(slope / 1000)
         dispersion += slope * REFERENCE_NM * (1 - 1 / ratio)
     area_um2 = 1e12 * params.effective_area_scaling(nm_to_thz(REFERENCE_NM) * 1e12)
     return Fiber(
         name=fiber.uid,
-        length_km=_short(params.length / 1000),
+        length_km=_compact(params.length / 1000),
         loss_db_per_km=_curve(params.f_loss_ref / 1e12, params.loss_coef * 1000),
-        dispersion_ps_nm_km=_short(dispersion),
+        dispersion_ps_nm_km=_compact(dispersion),
         dispersion_slope_ps_nm2_km=slope,
-        effective_area_um2=_short(area_um2),
-        input_loss_db=_short(params.con_in + params.att_in),
-        output_loss_db=_short(params.con_out),
+        effective_area_um2=_compact(area_um2),
+        input_loss_db=_compact(params.con_in + params.att_in),
+        output_loss_db=_compact(params.con_out),
         **{key: value for key, value in extras.items() if value},
     )
 
 
 def _pump(pump: Any, power_mw: float) -> dict[str, Any]:
     direction = "forward" if pump.propagation_direction == FORWARD else "backward"
-    frequency_thz = _short(pump.frequency / 1e12)
-    return {"frequency_thz": frequency_thz, "power_mw": _short(power_mw), "direction": direction}
+    frequency_thz = _compact(pump.frequency / 1e12)
+    return {"frequency_thz": frequency_thz, "power_mw": _compact(power_mw), "direction": direction}
 
 
 def _raman_gain(params: Any) -> dict[str, Any] | None:
-    """The fiber's own, unless that is GNPy's default for silica."""
+    """The fiber's own Raman gain spectrum, or None if it has GNPy's default for silica."""
     normalized, offset_hz = params.raman_coefficient
     usual, stated = DEFAULT_RAMAN_COEFFICIENT, params.asdict()["raman_coefficient"]
     silica = usual["gamma_raman"] / usual["reference_frequency"]
@@ -257,11 +284,15 @@ def _raman_gain(params: Any) -> dict[str, Any] | None:
     return {
         "offset_thz": np.divide(stated["frequency_offset"], 1e12).round(6),
         "gain_per_w_km": np.multiply(stated["g0"], 1000).round(6),
-        "reference_thz": _short(stated["reference_frequency"] / 1e12),
+        "reference_thz": _compact(stated["reference_frequency"] / 1e12),
     }
 
 
 def _amplifier(designed: Any, edfa: Any) -> Amplifier:
+    """GNPy's amplifier as an ideal one with the same ripple, tilt and noise figure.
+
+    `designed` gives the gain setting. `edfa` is the same amplifier after the light has crossed it.
+    """
     params = edfa.params
     band_thz = np.clip([params.f_min / 1e12, params.f_max / 1e12], LOWEST_THZ, HIGHEST_THZ)
 
@@ -276,8 +307,8 @@ def _amplifier(designed: Any, edfa: Any) -> Amplifier:
     }
     return Amplifier(
         name=edfa.uid,
-        gain_db=_short(designed.effective_gain),
-        tilt_db=_short(edfa.tilt_target),
+        gain_db=_compact(designed.effective_gain),
+        tilt_db=_compact(edfa.tilt_target),
         max_output_dbm=params.p_max,
         noise_figure_db=_noise_figure(edfa),
         band_thz=band_thz,
@@ -301,32 +332,35 @@ def _noise_figure(edfa: Any) -> float | Table:
     figures_db = figures_db.clip(-_NOISE_FIGURE_LIMIT_DB, _NOISE_FIGURE_LIMIT_DB)
     if not np.ptp(figures_db):
         return figures_db[0]
-    knots = _knots(points, figures_db, points == operating)
+    kept = _select_breakpoints(points, figures_db, points == operating)
     points -= to_db(edfa.nch) if by_input else 0
-    return Table(**{axis: points[knots].round(3)}, value=figures_db[knots].round(4))
+    return Table(**{axis: points[kept].round(3)}, value=figures_db[kept].round(4))
 
 
-def _knots(points: np.ndarray, values: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Add to the points kept until straight lines between them give all the values."""
+def _select_breakpoints(points: np.ndarray, values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """A mask of the points to keep, so that straight lines between them give all the values.
+
+    `kept` marks the points that must stay. The worst point is added until all are within tolerance.
+    """
     kept[[0, -1]] = True
     while True:
-        miss = abs(np.interp(points, points[kept], values[kept]) - values)
-        if not miss.max() > _NOISE_TOLERANCE_DB:
+        error = abs(np.interp(points, points[kept], values[kept]) - values)
+        if not error.max() > _NOISE_TOLERANCE_DB:
             return kept
-        kept[miss.argmax()] = True
+        kept[error.argmax()] = True
 
 
 def _curve(frequency_thz: np.ndarray, values: Any) -> Any:
     """One number where the values are all the same, or else a table within our frequencies."""
     if not np.ptp(values):
-        return _short(values)
+        return _compact(values)
     order = np.argsort(frequency_thz)
     points_thz = np.unique(frequency_thz.clip(LOWEST_THZ, HIGHEST_THZ).round(6))
     values = np.interp(points_thz, frequency_thz[order], np.asarray(values)[order])
     return Table(frequency_thz=tuple(points_thz), value=values.round(5))
 
 
-def _short(values: Any) -> Any:
-    """Rounded, and as one number where all are the same."""
+def _compact(values: Any) -> Any:
+    """Values as a link file should state them: rounded, and one number if all are the same."""
     values = np.round(np.asarray(values, float), 6) + 0.0
     return values if np.ptp(values) > 0 else values.flat[0]
