@@ -50,7 +50,7 @@ def plot_batch(
     rows: Sequence[Mapping[str, Any]], swept: Sequence[str], axes: "Axes | None"
 ) -> "Axes":
     """Draw each job's worst GSNR, against the first numeric key in `swept` or else job by job."""
-    from edfa_jax.reporting.canvas import prepare
+    from edfa_jax.reporting.drawing import literal, prepare
 
     gsnr_db = np.array([row.get("min_gsnr_db") for row in rows], float)  # NaN leaves a gap.
     key = next((key for key in swept if all(isinstance(row[key], Real) for row in rows)), None)
@@ -68,7 +68,7 @@ def plot_batch(
     for (source, *settings), indices in curves.items():
         points = sorted((rows[index][key], gsnr_db[index]) for index in indices)
         label = ", ".join([Path(source).stem, *settings])
-        axes.plot(*np.transpose(points), "o-", markersize=4, label=label)
+        axes.plot(*np.transpose(points), "o-", markersize=4, label=literal(label))
     if 1 < len(curves) <= 10:  # Beyond that, matplotlib's colors repeat.
         axes.legend(frameon=False)
     return axes
