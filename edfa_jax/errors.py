@@ -14,20 +14,27 @@ class Error(Exception):
 
 
 class InputError(Error, ValueError):
-    """Bad input or impossible limits. The message says where, what and what to do."""
+    """Bad input, or limits that cannot be met. The message says where, what and what to do.
+
+    It is a `ValueError`. Commands print it without a traceback, and exit with status 2.
+    """
 
     exit_status = 2
 
 
 class Diagnostic(NamedTuple):
-    """Something that the user should know about a result, although the work goes on."""
+    """Something that the user should know about a result, although the work goes on.
+
+    Attributes:
+        code: A fixed name for its kind, such as "outside_range". Programs match this, not the
+            wording.
+        message: What was found and what to do about it, in words.
+        elements: The link's elements that it concerns, if any, by their numbers from 1.
+    """
 
     code: str
-    """A fixed name for its kind, such as "saturated". Programs match this, not the wording."""
     message: str
-    """What was found and what to do about it, in words."""
     elements: tuple[int, ...] = ()
-    """The link's elements that it concerns, if any, by their numbers from 1."""
 
 
 class InputWarning(UserWarning):

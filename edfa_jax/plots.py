@@ -1,4 +1,7 @@
-"""Figures of models and comparisons. Each takes axes, or makes some, and returns them."""
+"""Figures of measurements, models and comparisons.
+
+Each function draws on the matplotlib axes given, or on those of a new figure, and returns them.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +24,7 @@ from edfa_jax.workflows.learning_curve import LearningCurve
 from edfa_jax.workflows.prediction import Prediction
 
 MATRIX_UNITS = 32
+"""The most units in the matrix. A judgment: with more, its numbers cannot be read."""
 _MSE = "MSE, dB²"
 _LOOKS: dict[str, dict[str, Any]] = {
     test: {"color": color, "linestyle": line, "linewidth": width, "marker": marker}
@@ -35,14 +39,26 @@ _LOOKS: dict[str, dict[str, Any]] = {
 }
 """Each line is thinner or more broken than those under it, so that all show where they coincide."""
 _MARKERS = 8
+"""About how many markers each curve gets."""
 _DODGE_DB = 0.06
+"""How far apart the tests are drawn within a bin of gain."""
 _POWER_GROUPS = 4
+"""The most ranges of output power that get a panel each."""
 _CURVE_UNITS = 20
+"""The most units that get curves: matplotlib's ten colors, solid and dashed."""
 _RECORDS_PER_UNIT = 10
 
 
 def plot_measurements(data: Measurements, axes: Axes | None = None) -> Axes:
-    """The gain of some records against frequency, or their inputs if they have no outputs."""
+    """The gain of some records against frequency, or their inputs if they have no outputs.
+
+    Args:
+        data: The records.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     has_outputs = data.measured.any()
     axes = prepare(axes, "Frequency, THz", "Gain, dB" if has_outputs else "Input, dBm")
     by_unit = data.by_unit()
@@ -60,7 +76,15 @@ def plot_measurements(data: Measurements, axes: Axes | None = None) -> Axes:
 
 
 def plot_model(model: Make, axes: Axes | None = None) -> Axes:
-    """Each unit's gain as links use it, for a flat input in the middle of its ranges."""
+    """Each unit's gain as links use it, for a flat input in the middle of its ranges.
+
+    Args:
+        model: A model, from `train` or `load`.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "Gain, dB")
     for index, unit in enumerate(_shown_units(axes, model.info.units)):
         make = model.make_of(unit)
@@ -75,7 +99,15 @@ def plot_model(model: Make, axes: Axes | None = None) -> Axes:
 
 
 def plot_prediction(prediction: Prediction, axes: Axes | None = None) -> Axes:
-    """The predicted output of the fullest record, with its 90% interval."""
+    """The predicted output of the fullest record, with its 90% interval.
+
+    Args:
+        prediction: The result of `predict`.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "Output, dBm")
     data = prediction.records
     row = data.fullest
@@ -86,7 +118,15 @@ def plot_prediction(prediction: Prediction, axes: Axes | None = None) -> Axes:
 
 
 def plot_gain(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
-    """Measured and predicted gain, with its 90% interval, for the fullest record."""
+    """Measured and predicted gain, with its 90% interval, for the fullest record.
+
+    Args:
+        evaluation: The result of `evaluate`.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "Gain, dB")
     data = evaluation.screening.sound
     row = data.fullest
@@ -99,7 +139,15 @@ def plot_gain(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
 
 
 def plot_error(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
-    """The root-mean-square error per channel, beside the model's own standard deviation."""
+    """The root-mean-square error per channel, beside the model's own standard deviation.
+
+    Args:
+        evaluation: The result of `evaluate`.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "RMS, dB")
     data, prediction = evaluation.screening.sound, evaluation.prediction
     error_db = prediction.output_dbm - data.output_dbm
@@ -113,7 +161,15 @@ def plot_error(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
 
 
 def plot_learning_curve(curve: LearningCurve, axes: Axes | None = None) -> Axes:
-    """The held-out MAE of the gain and of the noise figure, against the records learned from."""
+    """The held-out MAE of the gain and of the noise figure, against the records learned from.
+
+    Args:
+        curve: The result of `learning_curve`.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Records learned from", "Held-out MAE, dB")
     for label, scores in (("gain", curve.gain), ("noise figure", curve.noise_figure)):
         if any(scores):
@@ -126,7 +182,15 @@ def plot_learning_curve(curve: LearningCurve, axes: Axes | None = None) -> Axes:
 
 
 def plot_held_out_error(curve: LearningCurve, axes: Axes | None = None) -> Axes:
-    """The root-mean-square error per channel of the last model on a learning curve."""
+    """The root-mean-square error per channel of the last model on a learning curve.
+
+    Args:
+        curve: The result of `learning_curve`.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "Held-out RMS error, dB")
     errors_db = {"gain": curve.gain_error_db, "noise figure": curve.noise_figure_error_db}
     for label, error_db in errors_db.items():
@@ -138,7 +202,15 @@ def plot_held_out_error(curve: LearningCurve, axes: Axes | None = None) -> Axes:
 
 
 def plot_descent(model: GainModel, axes: Axes | None = None) -> Axes:
-    """A network's MSE of the gain against the steps of its training."""
+    """A network's MSE of the gain against the steps of its training.
+
+    Args:
+        model: A model, from `train` or `load`.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Step", _MSE)
     curves = dict(model.info.descent)
     steps = curves.pop("step", ())
@@ -148,7 +220,15 @@ def plot_descent(model: GainModel, axes: Axes | None = None) -> Axes:
 
 
 def plot_summary(comparison: Comparison, axes: Axes | None = None) -> Axes:
-    """The MSE of every architecture in every test, with its interval."""
+    """The MSE of every architecture in every test, with its interval.
+
+    Args:
+        comparison: The result of `compare`.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, _MSE, "")
     rows = [(name, test) for name, tests in comparison.intervals.items() for test in tests]
     for place, (name, test) in enumerate(rows):
@@ -161,7 +241,16 @@ def plot_summary(comparison: Comparison, axes: Axes | None = None) -> Axes:
 
 
 def plot_example(comparison: Comparison, architecture: str, axes: Axes | None = None) -> Axes:
-    """One held-out spectrum, with the prediction of each kind of model."""
+    """One held-out spectrum, with the prediction of each kind of model.
+
+    Args:
+        comparison: The result of `compare`.
+        architecture: The name of one that was compared.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "Output, dBm")
     record, outputs_dbm = _example(comparison, architecture)
     _curves(axes, record.frequency_thz, outputs_dbm)
@@ -170,7 +259,16 @@ def plot_example(comparison: Comparison, architecture: str, axes: Axes | None = 
 
 
 def plot_example_error(comparison: Comparison, architecture: str, axes: Axes | None = None) -> Axes:
-    """The errors on that spectrum, which tell apart the predictions that lie close together."""
+    """The errors on the spectrum of `plot_example`, which tell close predictions apart.
+
+    Args:
+        comparison: The result of `compare`.
+        architecture: The name of one that was compared.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "Predicted less read, dB")
     record, outputs_dbm = _example(comparison, architecture)
     errors_db = {test: dbm - record.output_dbm[0] for test, dbm in outputs_dbm.items()}
@@ -181,7 +279,17 @@ def plot_example_error(comparison: Comparison, architecture: str, axes: Axes | N
 def plot_mse_by_gain(
     comparison: Comparison, architecture: str, axes: Axes | None = None, group: str | None = None
 ) -> Axes:
-    """MSE against gain in 1 dB bins, over all records or over one of `setting_groups`."""
+    """MSE against gain in 1 dB bins, over all records or over one of `setting_groups`.
+
+    Args:
+        comparison: The result of `compare`.
+        architecture: The name of one that was compared.
+        axes: Where to draw. The default is a new figure.
+        group: A key of `setting_groups`. The default is all scored records.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Gain, dB", _MSE)
     data = comparison.test_data
     gain_db = np.where(data.constant_pump, data.total_gain_db, data.nominal_gain_db).round()
@@ -202,7 +310,16 @@ def plot_mse_by_gain(
 def plot_mse_by_frequency(
     comparison: Comparison, architecture: str, axes: Axes | None = None
 ) -> Axes:
-    """MSE per channel for each test. The paper shows the `inter` curve."""
+    """MSE per channel for each test.
+
+    Args:
+        comparison: The result of `compare`.
+        architecture: The name of one that was compared.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", _MSE)
     measured, curves = comparison.test_data.measured, {}
     for test in comparison.table[architecture]:
@@ -215,7 +332,16 @@ def plot_mse_by_frequency(
 
 
 def plot_matrix(comparison: Comparison, architecture: str, axes: Axes | None = None) -> Axes:
-    """MSE of each model on each unit, with the values written in. It shows `MATRIX_UNITS` units."""
+    """MSE of each model on each unit, with the values written in. It shows up to 32 units.
+
+    Args:
+        comparison: The result of `compare`.
+        architecture: The name of one that was compared.
+        axes: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Tested on", "Trained on")
     all_units = comparison.test_data.units
     units = all_units[:MATRIX_UNITS]
@@ -241,7 +367,14 @@ def plot_matrix(comparison: Comparison, architecture: str, axes: Axes | None = N
 
 
 def setting_groups(comparison: Comparison) -> dict[str, np.ndarray]:
-    """The scored records by control mode, and by set output power in a few ranges of whole dB."""
+    """The scored records by control mode, and by set output power in a few ranges of whole dB.
+
+    Args:
+        comparison: The result of `compare`.
+
+    Returns:
+        A mask over `comparison.test_data` for each group, by a name such as "constant gain".
+    """
     data = comparison.test_data
     set_dbm = np.where(comparison.scored, data.output_power_dbm.round(), np.nan)
     groups = {"constant gain": ~np.isnan(data.gain_db), "constant pump": data.constant_pump}
@@ -276,6 +409,7 @@ def _shown_units(axes: Axes, units: Sequence[str]) -> Sequence[str]:
 
 
 def _unit_look(index: int) -> dict[str, Any]:
+    """The color and line style of a unit's curves."""
     return {"color": f"C{index % 10}", "linestyle": "-" if index < 10 else "--"}
 
 
@@ -298,7 +432,10 @@ def _example(
 
 
 def _curves(axes: Axes, frequency_thz: np.ndarray, curves: dict[str, np.ndarray]) -> None:
-    """Markers take turns along the curves, and stand on every point that no line would show."""
+    """Draw a curve for each test.
+
+    Markers take turns along the curves, and stand on every point that no line would show.
+    """
     for index, (test, values) in enumerate(curves.items()):
         missing = np.pad(np.isnan(values), 1, constant_values=True)
         marked = missing[:-2] & missing[2:]
@@ -308,7 +445,7 @@ def _curves(axes: Axes, frequency_thz: np.ndarray, curves: dict[str, np.ndarray]
 
 
 def _legend(axes: Axes, title: str | None = None) -> Axes:
-    """Beside the axes, where it covers nothing."""
+    """Put the legend beside the axes, where it covers nothing."""
     axes.legend(
         frameon=False,
         fontsize="small",
@@ -321,4 +458,5 @@ def _legend(axes: Axes, title: str | None = None) -> Axes:
 
 
 def _mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Sums over counts, with NaN where the count is 0."""
     return sums / np.where(counts, counts, np.nan)

@@ -1,4 +1,10 @@
-"""Splitting records so that no loading stands on both sides."""
+"""Splitting records into folds for cross-validation.
+
+A loading is one input spectrum, at whatever level and however often it was measured. All records of
+a loading go into one fold, or a model would be tested on spectra that it has learned.
+"""
+
+import math
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -8,8 +14,13 @@ from scipy.spatial import KDTree
 from edfa_jax.data.measurements import Measurements
 
 SAME_SHAPE_DB = 0.15
+"""Spectra whose segments agree to about this are one loading. A judgment: above the scatter between
+repeats of a measurement, and below the difference between shapes that were meant to differ."""
 _SEGMENTS = 8
+"""Shapes are compared by their mean level in this many parts of the band. A judgment: more would
+tell finer shapes apart, but average less of the noise."""
 _DEALS = 32
+"""How many random assignments `balanced_folds` chooses among. A judgment: more cost only time."""
 
 
 def loadings(data: Measurements) -> np.ndarray:
@@ -26,7 +37,25 @@ def loadings(data: Measurements) -> np.ndarray:
 
 
 def folds(data: Measurements, count: int = 5, seed: int = 0) -> np.ndarray:
-    """Deal the loadings at random into at most `count` folds, and give each record its fold."""
+    """Assign the records to folds at random, keeping those of one loading together.
+
+    A loading is a stated `profile`, or else the same lit channels with the same shape at any level.
+
+    Args:
+        data: The records.
+        count: The number of folds. There are fewer if there are fewer loadings.
+        seed: The same seed gives the same folds.
+
+    Returns:
+        Each record's fold, from 0 to `count - 1`, of shape (records,).
+
+    Example:
+        >>> import edfa_jax
+        >>> data = edfa_jax.plan([192.0, 193.0, 194.0], spectra=8)
+        >>> held_out = edfa_jax.folds(data, count=4) == 0
+        >>> len(data[~held_out]), len(data[held_out])
+        (6, 2)
+    """
     number = loadings(data)
     return np.random.default_rng(seed).permutation(number.max() + 1)[number] % count
 
@@ -34,7 +63,8 @@ def folds(data: Measurements, count: int = 5, seed: int = 0) -> np.ndarray:
 def balanced_folds(data: Measurements, count: int, seed: int = 0) -> np.ndarray:
     """Like `folds`, but each fold gets its share of every unit, load and part of the band.
 
-    Of several such deals, it takes the one that leaves the fewest channels in one fold alone,
+    The loadings are sorted by those, and each run of `count` is spread over all folds. Of several
+    such assignments, it takes the one with the fewest channels that are lit in one fold alone,
     where a model would be tested on them without having seen them.
     """
     number, rng = loadings(data), np.random.default_rng(seed)
@@ -43,10 +73,10 @@ def balanced_folds(data: Measurements, count: int, seed: int = 0) -> np.ndarray:
     center_thz = lit @ data.frequency_thz / np.maximum(lit.sum(1), 1)
     load = np.rint(2 * np.log2(np.maximum(lit.sum(1), 1)))
     order = np.lexsort((rng.random(len(first)), center_thz, load, data.unit[first].astype(str)))
-    hands = np.tile(np.arange(count), (-(-len(first) // count), 1))
+    runs = np.tile(np.arange(count), (math.ceil(len(first) / count), 1))
 
     def deal() -> np.ndarray:
-        return rng.permuted(hands, axis=1).ravel()[np.argsort(order)]
+        return rng.permuted(runs, axis=1).ravel()[np.argsort(order)]
 
     def unseen(fold: np.ndarray) -> int:
         return int(np.sum(sum(lit[fold == own].any(0) for own in range(count)) == 1))
@@ -55,7 +85,11 @@ def balanced_folds(data: Measurements, count: int, seed: int = 0) -> np.ndarray:
 
 
 def _shapes(input_dbm: np.ndarray, lit: np.ndarray) -> np.ndarray:
-    """Label spectra by lit channels and by mean level in each segment of the band."""
+    """Give the same label to spectra that light the same channels with nearly the same shape.
+
+    Each shape is rounded to a cell of a grid with steps of `SAME_SHAPE_DB`. Neighboring cells are
+    then joined, so that the rounding does not part two repeats.
+    """
     mask = np.unique(np.packbits(lit, axis=1), axis=0, return_inverse=True)[1].ravel()
     starts = np.unique(np.linspace(0, lit.shape[1], _SEGMENTS, endpoint=False).astype(int))
     sums_db = np.add.reduceat(input_dbm * lit, starts, axis=1)

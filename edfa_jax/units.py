@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 LIGHT_M_PER_S = 299_792_458.0
+"""Exact in the SI, as is Planck's constant."""
 PLANCK_J_S = 6.62607015e-34
 NEPER_PER_DB = math.log(10) / 10
 
@@ -53,9 +54,10 @@ def photon_noise_mw(frequency_thz: Any, bandwidth_ghz: Any) -> Any:
 
 
 def slot_widths_ghz(frequency_thz: np.ndarray) -> np.ndarray:
-    """Each channel's slot: the distance to its nearest neighbor, but no more than 200 GHz.
+    """Each channel's slot: the distance to its nearest neighbor.
 
-    Frequencies ascend. A lone channel has 50 GHz.
+    Frequencies ascend. A slot is at most 200 GHz, the widest usual DWDM spacing, and a lone channel
+    has the commonest one, 50 GHz.
     """
     gaps_ghz = np.diff(frequency_thz) * 1000
     if not gaps_ghz.size:

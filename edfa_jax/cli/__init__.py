@@ -16,4 +16,5 @@ for command in (plan, traces, inspect, train, predict, evaluate, adapt, compare,
 
 
 def main() -> None:
+    """Run `edfa` as the whole process."""
     terminal.main(app)

@@ -1,4 +1,4 @@
-"""`edfa inspect`."""
+"""`edfa inspect`: what measurement files hold, and which records are suspect."""
 
 from pathlib import Path
 

@@ -169,6 +169,7 @@ def models(*names: str, json: JsonFlag = False) -> None:
 
 
 def _describe(model: "GainModel", path: Path, learned: dict, json: bool) -> None:
+    """Print what a new model learned from and covers. `learned` is the provenance of that fit."""
     from edfa_jax.reporting import wording
 
     used = sum(learned["records"].values())

@@ -1,4 +1,4 @@
-"""`edfa plan`."""
+"""`edfa plan`: the spectra worth measuring, as a table and as WaveShaper profiles."""
 
 from typing import Annotated, Literal
 

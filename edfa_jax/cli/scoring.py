@@ -9,6 +9,7 @@ from edfa_jax import terminal
 from edfa_jax.terminal import JsonFlag, OptionalOutput
 
 _SETS = {"all": [], "both": ["physics", "paper"]}
+"""Words that stand for several architectures. An empty list means all."""
 _PRINTED_UNITS = 16
 """A wider matrix is only in the files."""
 
@@ -110,4 +111,5 @@ def compare(
 
 
 def _sources(files: list[Path]) -> dict[str, str]:
+    """The names of the measurement files, for the foot of a report."""
     return {"Measurements": ", ".join(file.resolve().name for file in files)}

@@ -1,4 +1,4 @@
-"""`edfa simulate`."""
+"""`edfa simulate`: a table of measurements from the simulated bench."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""`edfa traces`."""
+"""`edfa traces`: a table of measurements from spectrum analyzer traces."""
 
 from pathlib import Path
 from typing import Annotated

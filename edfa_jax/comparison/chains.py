@@ -16,8 +16,11 @@ from edfa_jax.models.base import Drive, Make, Response, Terms
 from edfa_jax.units import to_linear
 
 CHAINS_PER_FOLD = 4
+"""A judgment: more chains steady the mean ripple, and each costs a flattening for every model."""
 _FLATTENING_STEPS = 6
+"""A judgment: the gain depends only weakly on the input's shape, so a few steps converge."""
 _WIDEST_SHAPE_DB = 40.0
+"""Shapes are clipped to this depth, so that a poor model cannot drive a channel to nothing."""
 
 Shape = Float[np.ndarray, " channels"]
 """A spectrum in dB, at any level."""
@@ -31,16 +34,23 @@ class ChainAmplifier(NamedTuple):
 
     @classmethod
     def of(cls, make: Make, unit: str | None, frequency_thz: np.ndarray) -> "ChainAmplifier":
+        """One unit of a make, on some channels."""
         terms = jax.tree.map(lambda leaf: leaf[0], make.terms(frequency_thz, [unit]))
         return jax.device_put(cls(make.response(frequency_thz), terms))
 
 
 class LinkCost(NamedTuple):
-    """Peak-to-peak ripple at the far end of chains that were flattened on one choice of model."""
+    """The peak-to-peak ripple at the far end of chains that were flattened on one choice of model.
+
+    Attributes:
+        predicted_ripple_db: What that model expects to be left, as a mean over the chains.
+        ripple_db: What is left according to the reference model, as a mean over the chains.
+        least_db: The same in the best chain.
+        most_db: The same in the worst chain.
+    """
 
     predicted_ripple_db: float
     ripple_db: float
-    """The mean over the chains, through the reference."""
     least_db: float
     most_db: float
 
@@ -53,6 +63,10 @@ class ChainSetup(NamedTuple):
 
     @classmethod
     def of(cls, data: Measurements) -> "ChainSetup":
+        """Take the channels and the drives from measurements.
+
+        A unit's drive is the one nearest the median, among its records with the most lit channels.
+        """
         lit, drives = data.measured[data.fullest], {}
         for unit, rows in data.by_unit().items():
             own = data[rows]
@@ -74,13 +88,14 @@ class ChainSetup(NamedTuple):
         return [[units[index] for index in np.resize(order, spans)] for order in orders]
 
     def in_one_mode(self, chain: Sequence[str]) -> bool:
-        """If not, one unit's model may have no answer for the others."""
+        """Whether a chain's units share a control mode, so that one's model can answer for all."""
         drives = (self.drives[unit] for unit in chain)
         return len({(bool(own.constant_power), bool(own.constant_pump)) for own in drives}) == 1
 
     def far_end_db(
         self, chain: Sequence[str], stages: Sequence[ChainAmplifier], launch_db: Shape
     ) -> Shape:
+        """The spectrum's shape after a chain. Each unit gets its typical input and settings."""
         shape_db = launch_db
         for unit, stage in zip(chain, stages, strict=True):
             drive, shares = self.drives[unit], to_linear(_bounded(shape_db))
@@ -91,7 +106,12 @@ class ChainSetup(NamedTuple):
     def flatten(
         self, chain: Sequence[str], stages: Sequence[ChainAmplifier]
     ) -> tuple[float, Shape]:
-        """Take the predicted ripple off the launch a few times. Give the least, and its launch."""
+        """Find the launch that gives a flat far end, by taking the predicted ripple off it in
+        steps.
+
+        Returns:
+            The least ripple that was predicted, in dB, and the launch that gave it.
+        """
         launch_db, tried = np.zeros(len(self.frequency_thz)), []
         for _ in range(_FLATTENING_STEPS):
             far_end_db = self.far_end_db(chain, stages, launch_db)
@@ -115,6 +135,7 @@ class ChainSetup(NamedTuple):
 
 
 def _bounded(shape_db: Shape) -> Shape:
+    """A shape relative to its peak, and no deeper than `_WIDEST_SHAPE_DB`."""
     return np.maximum(shape_db - shape_db.max(), -_WIDEST_SHAPE_DB)
 
 

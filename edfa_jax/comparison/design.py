@@ -1,5 +1,6 @@
 """Which models a comparison trains, on which records, and where it tests them."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,16 +16,21 @@ TESTS = {
     "fleet": "trained on all units, each with terms of its own",
     "adapted": "trained on other units, then shown one spectrum of this one",
 }
+"""The ways in which a model is tested. The first three are those of Da Ros, de Moura and Yankov
+(arXiv 2009.05326)."""
 NEVER_TESTED = -1
 """The fold of a record that is only trained on."""
 DEVICE_FITS = 32
-"""A fleet that would need more per-device fits has each unit take its turn in fewer folds."""
+"""If a fleet would need more per-device fits than this, each unit is scored in fewer folds. A
+judgment that trades the width of the intervals for time."""
 MAX_PARTNERS = 32
-"""A per-device model is tested on this many units at most, so that time is linear in units."""
+"""A per-device model is tested on this many units at most, so that time is linear in units. The
+size is a judgment: it is as many as the matrix's figure shows."""
 _SMALL_FLEET = 3
-"""Up to here, adaptation starts from all the other units; beyond, from the other half."""
+"""Up to this many units, each is adapted from a model of all the others. In a larger fleet each
+half is adapted from the other half, which takes two fits in place of one per unit."""
 _MOST_OTHERS = 8
-"""Of that half, a sample of this size is enough to learn the make."""
+"""At most this many units of that half are learned. A judgment: they show the make well enough."""
 
 Rows = Int[np.ndarray, " rows"]
 
@@ -40,7 +46,7 @@ class Fold(NamedTuple):
 
 
 class TrainingJob(NamedTuple):
-    """One model to train."""
+    """One model to train on the units `learns`, and to try on the units `tested`."""
 
     architecture: str
     fold: Fold
@@ -51,7 +57,10 @@ class TrainingJob(NamedTuple):
 
 
 def lay_out(data: Measurements, fold_of: Int[np.ndarray, " records"]) -> list[Fold]:
-    """The folds that have something to score."""
+    """Divide the records by fold, and choose the units that each fold scores.
+
+    Folds with nothing to score are left out.
+    """
     by_unit = data.by_unit()
     numbers = [int(number) for number in np.unique(fold_of) if number != NEVER_TESTED]
     turns = max(DEVICE_FITS // len(by_unit), 1)
@@ -83,7 +92,7 @@ def jobs(fold: Fold, architecture: str, knows_units: bool) -> Iterator[TrainingJ
         for group in (units[start::count] for start in range(count)):
             if newcomers := tuple(unit for unit in group if unit in fold.scored):
                 others = tuple(unit for unit in units if unit not in group)
-                others = others[:: -(-len(others) // _MOST_OTHERS)]
+                others = others[:: math.ceil(len(others) / _MOST_OTHERS)]
                 yield TrainingJob(architecture, fold, "adapted", others, newcomers)
     for unit in fold.scored:
         start = fold.scored.index(unit)

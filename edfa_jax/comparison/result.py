@@ -27,46 +27,69 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LEAST_RATIO = 1.05
-"""Two MSEs closer than this are a tie, however many records there are."""
+"""Two MSEs closer than this are a tie, however many records there are. A judgment: a smaller
+difference is of no practical use."""
 CONTENDERS = ("intra", "joint", "fleet")
 """The tests that can win: the ways to use measurements of every unit."""
 _PAIRS = (("joint", "intra"), ("fleet", "intra"), ("inter", "joint"), ("adapted", "joint"))
+"""The tests that are set against each other within each architecture."""
 
 Choice = tuple[str, str]
 """An architecture and a test."""
 
 
 class Trial(NamedTuple):
-    """One model on one unit's test records."""
+    """The errors of one model on one unit's test records.
+
+    Attributes:
+        architecture: The model's architecture.
+        test: The test's name, such as "intra".
+        trained_on: The unit that a per-device model learned from, or else the test's name.
+        unit: The unit that it was tried on.
+        scored: Whether the trial counts toward the figures. If not, it only fills the matrix.
+        rows: Where the records stand in `Comparison.test_data`, (rows,).
+        sums: Per record, the number of readings and the sums of |error|, error² and peak-normalized
+            error², (rows, 4).
+        channel_db2: The sum of error² per channel, (channels,).
+        example_dbm: The prediction for the first record with the most readings, (channels,).
+        noise_figure_sums: Per record, the number of noise figures that were both read and
+            predicted, and the sum of their |error|, (rows, 2).
+    """
 
     architecture: str
     test: str
     trained_on: str
-    """The unit that a per-device model learned from; otherwise the test's name."""
     unit: str
     scored: bool
-    """Whether it counts toward the figures. If not, it only fills the matrix."""
     rows: Rows
-    """Where the records stand in `Comparison.test_data`."""
     sums: Float[np.ndarray, "rows 4"]
-    """Readings, and the sums of |error|, error² and peak-normalized error²."""
     channel_db2: Float[np.ndarray, " channels"]
-    """The sum of error² per channel."""
     example_dbm: Float[np.ndarray, " channels"]
-    """The prediction for the first of the records with the most readings."""
     noise_figure_sums: Float[np.ndarray, "rows 2"]
-    """The noise figures that were both read and predicted, and the sum of their |error|."""
 
 
 class MeanErrors(NamedTuple):
+    """The mean errors of one architecture in one test.
+
+    Attributes:
+        mae_db: The mean absolute error.
+        mse_db2: The mean squared error, in dB².
+        normalized_mse_db2: The MSE with each spectrum taken relative to its peak.
+    """
+
     mae_db: float
     mse_db2: float
     normalized_mse_db2: float
-    """With each spectrum taken relative to its peak, as in the paper."""
 
 
 class Difference(NamedTuple):
-    """The MSE of one choice over that of another."""
+    """How two choices of model compare on the same records.
+
+    Attributes:
+        first: An architecture and a test.
+        second: Another.
+        ratio: The first one's MSE over the second one's, with its interval.
+    """
 
     first: Choice
     second: Choice
@@ -82,26 +105,46 @@ class Difference(NamedTuple):
 
 
 class LinkCosts(NamedTuple):
-    """What each choice leaves of the ripple of a chain of units."""
+    """The ripple that each choice of model leaves at the end of a chain of units.
+
+    Attributes:
+        spans: The number of amplifiers in a chain.
+        reference: The architecture whose fleet model, trained on all records, stands in for the
+            amplifiers.
+        flat_launch: The ripple with no model at all.
+        table: The ripple by architecture and test.
+    """
 
     spans: int
     reference: str
-    """The architecture whose fleet model, trained on all records, stands in for the amplifiers."""
     flat_launch: LinkCost
-    """With no model at all."""
     table: dict[str, dict[str, LinkCost]]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Every choice of model is scored on the same records, which its models were not trained on."""
+    """The errors of every choice of model, where a choice is an architecture and a test.
+
+    All choices are scored on the same records, which their models were not trained on. Start from
+    `table`, `intervals` and `winner`.
+
+    Attributes:
+        trials: The errors of each model on each unit.
+        test_data: All the sound records. `scored` marks those behind the figures.
+        loading: The number of each record's loading, (records,).
+        fold: The fold in which each record is held out, or -1 for none, (records,).
+        split: How the records were split, in words.
+        link: What each choice costs on a chain of amplifiers, or None.
+        screening: The account of the records that were left out.
+        seed: The seed of the split and of the training.
+        diagnostics: What makes the figures less trustworthy.
+    """
 
     trials: tuple[Trial, ...]
     test_data: Measurements
     loading: Int[np.ndarray, " records"]
     fold: Int[np.ndarray, " records"]
     split: str
-    """How the records were split, in words."""
     link: LinkCosts | None
     screening: Screening
     seed: int
@@ -114,10 +157,16 @@ class Comparison:
 
     @property
     def architectures(self) -> list[str]:
+        """The names of the architectures that were compared."""
         return list(dict.fromkeys(trial.architecture for trial in self.trials))
 
     def select(self, architecture: str, test: str) -> list[Trial]:
-        """The trials behind one figure."""
+        """The trials behind one figure.
+
+        Args:
+            architecture: Such as "physics".
+            test: Such as "joint".
+        """
         return [t for t in self.trials if t.scored and t[:2] == (architecture, test)]
 
     @cached_property
@@ -127,7 +176,7 @@ class Comparison:
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, dict[str, Interval]]]:
-        """By architecture, test and field of `MeanErrors`."""
+        """Each figure with its interval, by architecture, test and field of `MeanErrors`."""
         found: dict[str, dict[str, dict[str, Interval]]] = defaultdict(dict)
         for (name, test), means in self._means.items():
             intervals = (mean_interval(mean, (self.loading, self.fold)) for mean in means)
@@ -155,13 +204,21 @@ class Comparison:
         return dict(found)
 
     def difference(self, first: Choice, second: Choice) -> Difference:
-        """Compare any two choices, such as `("mlp", "fleet")`, record by record."""
+        """Compare any two choices, record by record.
+
+        Args:
+            first: An architecture and a test, such as `("mlp", "fleet")`.
+            second: Another.
+
+        Returns:
+            The ratio of their MSEs with its interval, and which is `better`.
+        """
         one, other = (self._means[choice][1] for choice in (first, second))
         return Difference(first, second, ratio_interval(one, other, (self.loading, self.fold)))
 
     @cached_property
     def ranking(self) -> list[Choice]:
-        """The `CONTENDERS` of every architecture, by rising MSE."""
+        """The intra, joint and fleet tests of every architecture, by rising MSE."""
         choices = [choice for choice in self._means if choice[1] in CONTENDERS]
         return sorted(choices, key=lambda choice: self._means[choice][1].value)
 
@@ -174,19 +231,31 @@ class Comparison:
     @property
     def winner(self) -> Choice | None:
         """The choice that is clearly better than every other, if there is one."""
-        return self.leaders[0] if len(self.leaders) == 1 < len(self.ranking) else None
+        has_rivals = len(self.ranking) > 1
+        return self.leaders[0] if has_rivals and len(self.leaders) == 1 else None
 
     @cached_property
     def differences(self) -> list[Difference]:
-        """The tests against each other within each architecture, then each one's best against
-        the best of all."""
+        """The main comparisons between choices.
+
+        They set the tests against each other within each architecture, and then each architecture's
+        best choice against the best of all.
+        """
         pairs = [((name, a), (name, b)) for name in self.architectures for a, b in _PAIRS]
         bests = {name: (name, test) for name, test in reversed(self.ranking)}
         pairs += [(best, self.ranking[0]) for best in bests.values() if best != self.ranking[0]]
         return [self.difference(*pair) for pair in pairs if self._means.keys() >= set(pair)]
 
     def matrix(self, architecture: str) -> dict[str, dict[str, float]]:
-        """MSE in dB², by what a model was trained on and then by the unit it was tested on."""
+        """The MSE of each model on each unit.
+
+        Args:
+            architecture: Such as "physics".
+
+        Returns:
+            The MSE in dB², by the unit or test that the model was trained for, and then by the unit
+            that it was tried on.
+        """
         cells: dict[str, dict[str, np.ndarray]] = defaultdict(
             lambda: defaultdict(lambda: np.zeros(4))
         )
@@ -199,6 +268,8 @@ class Comparison:
         }
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures as plain values, as `edfa compare --json` prints them."""
+
         def by_choice(table: dict[str, dict[str, Any]], plain: Any) -> dict[str, Any]:
             return {name: {t: plain(x) for t, x in row.items()} for name, row in table.items()}
 
@@ -282,7 +353,7 @@ class Comparison:
 
     @property
     def coverage(self) -> dict[str, int]:
-        """How much the figures were taken on."""
+        """How many records, loadings and channels the figures were taken on."""
         return {
             "test_records": int(self.scored.sum()),
             "test_loadings": len(set(self.loading[self.scored])),
@@ -298,8 +369,10 @@ class Comparison:
         return {choice: self._by_record(own, "sums") for choice, own in selected.items() if own}
 
     def _by_record(self, trials: list[Trial], field: str) -> list[RecordMean]:
-        """The means of a field whose first column counts readings. A record that several models
-        were tried on counts once."""
+        """The means of a field of `Trial` whose first column counts the readings.
+
+        A record that several models were tried on counts once.
+        """
         sums = np.zeros((len(self.test_data), getattr(trials[0], field).shape[1]))
         tries = np.zeros(len(self.test_data))
         for trial in trials:
@@ -310,5 +383,6 @@ class Comparison:
 
 
 def _matrix_order(trial: Trial) -> tuple[int, str, str]:
+    """A sort key for the matrix: per-device models by unit, and then the other tests."""
     shared = trial.test not in ("intra", "inter")
     return list(TESTS).index(trial.test) * shared, trial.trained_on, trial.unit

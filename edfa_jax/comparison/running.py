@@ -26,15 +26,20 @@ from edfa_jax.workflows import training
 FOLDS = 4
 """Each model then learns from 75% of the loadings, next to the paper's 76%."""
 SPANS = 3
+"""A judgment: enough amplifiers for errors to add up, and as many as a small bench has units."""
 MAX_SPANS = 50
+"""A judgment, which bounds the time that the chains take."""
 MAX_UNITS = 64
 MAX_READINGS = 20_000_000
-"""Records times channels."""
+"""The limit on records times channels. With `MAX_UNITS`, it keeps a comparison under 4 GB, which
+`benchmarks/limits.py` checks."""
 MAX_THREADS = 8
+"""A judgment: the fits hold Python's lock for a part of their time, so more would gain little."""
 _MEMORY_BYTES = 3 * 10**9
-"""Fits that run side by side hold about this much between them."""
+"""Fits that run side by side may hold this much between them, out of those 4 GB."""
 _UNIT_BYTES, _SAMPLED_BYTES, _READING_BYTES = 8 * 10**6, 500, 80
-"""What one fit holds for each unit, for each reading of its sample, and for each of the rest."""
+"""Estimates of what one fit holds for each unit, for each reading of its sample, and for each of
+the other readings."""
 
 
 def compare(
@@ -48,11 +53,36 @@ def compare(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Run each of `TESTS` that the units allow, on every registered architecture or those named.
+    """Compare per-device models with joint, fleet and adapted ones, on held-out loadings.
 
-    `folds` is a count, or each record's fold. With `test`, the models learn from all of `data` and
-    are scored on it instead. `spans` is the length of the links, or 0 for none. `options` are
-    those of `train`, by architecture.
+    Every architecture goes through each test that the units allow. The model is trained on the same
+    unit ("intra"), on another unit ("inter"), on all units pooled ("joint"), on all units with
+    terms of their own ("fleet"), or on other units and one spectrum of this one ("adapted").
+
+    Args:
+        data: Measurements of up to 64 units of one make.
+        architectures: The names of those to train. The default is all, registered ones included.
+        folds: A number of folds, or a label for each record that gives its fold.
+        test: Your own test records. The models then learn from all of `data`.
+        spans: The number of amplifiers in the chains on which each model flattens a launch, or 0
+            for none.
+        options: The options of `train` by architecture, such as `{"mlp": {"width": 32}}`.
+        seed: Assigns the folds, and starts the training.
+        progress: Called with the models trained so far, and the number in all.
+
+    Returns:
+        The errors with their intervals, and the winner if there is a clear one.
+
+    Raises:
+        InputError: If no loading can be held out, or the measurements pass a size limit.
+
+    Example:
+        >>> import edfa_jax
+        >>> data = edfa_jax.simulate(edfa_jax.Bench(units=2, channels=12), spectra=10)
+        >>> train, test = data[::2], data[1::2]
+        >>> result = edfa_jax.compare(train, test=test, architectures=["physics"], spans=0)
+        >>> list(result.table["physics"])
+        ['intra', 'inter', 'joint', 'fleet', 'adapted']
     """
     names = _checked(architectures, options or {}, seed)
     check_range("the number of spans", spans, 0, MAX_SPANS)
@@ -92,6 +122,7 @@ def compare(
 def _checked(
     architectures: Sequence[str] | None, options: Mapping[str, Mapping[str, Any]], seed: int
 ) -> list[str]:
+    """The names of the architectures to compare, once they and their options are checked."""
     given = [architectures] if isinstance(architectures, str) else architectures
     names = list(dict.fromkeys(given or registry.names()))
     training.check_options(seed, *names)
@@ -101,6 +132,7 @@ def _checked(
 
 
 def _check_size(parts: Sequence[Measurements]) -> None:
+    """Raise if the records together hold too many units or readings."""
     if (units := len(set().union(*(part.units for part in parts)))) > MAX_UNITS:
         raise InputError(
             f"there are {units} units, and a comparison takes at most {MAX_UNITS}. Compare a "
@@ -115,7 +147,7 @@ def _check_size(parts: Sequence[Measurements]) -> None:
 
 
 def _unscored(data: Measurements, layout: list[Fold]) -> list[Diagnostic]:
-    """A note on the units that cannot be scored. If that is all of them, a refusal."""
+    """A diagnostic on the units that cannot be scored. It raises if that is all of them."""
     lost = sorted(set(data.units).difference(*(fold.scored for fold in layout)))
     note = f"{', '.join(lost)}: not scored, for lack of records on both sides of the split."
     if not layout:
@@ -124,13 +156,17 @@ def _unscored(data: Measurements, layout: list[Fold]) -> list[Diagnostic]:
 
 
 def _threads(data: Measurements) -> int:
+    """How many fits may run at once, within the cores and the memory."""
     sampled = min(len(data), sample_records(data)) * len(data.frequency_thz)
     each = _UNIT_BYTES * len(data.units) + _SAMPLED_BYTES * sampled + _READING_BYTES * data.lit.size
     return max(min(usable_cores(), MAX_THREADS, _MEMORY_BYTES // each), 1)
 
 
 def _run_all(trainer: Trainer, todo: list[TrainingJob], work: Task) -> list[ScoredModel]:
-    """Each fit has its own seed and one BLAS thread, so the results do not depend on the order."""
+    """Train and score every job, on several threads.
+
+    Each fit has its own seed and one BLAS thread, so the results do not depend on their order.
+    """
     pool = ThreadPoolExecutor(_threads(trainer.data))
     alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for index, job in enumerate(todo):

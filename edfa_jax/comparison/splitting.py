@@ -15,10 +15,12 @@ from edfa_jax.splits import balanced_folds, loadings
 from edfa_jax.workflows.training import usable
 
 MAX_FOLDS = 20
+"""A judgment: each fold costs a set of fits, and more would hardly narrow the intervals."""
 
 
 class Split(NamedTuple):
-    """The arrays are over the sound records."""
+    """The records of a comparison, with each sound one's loading and fold, and the split in
+    words."""
 
     screening: Screening
     loading: Int[np.ndarray, " records"]
@@ -27,7 +29,7 @@ class Split(NamedTuple):
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        """Says so if a loading stands on both sides, which only the user's own split allows."""
+        """A diagnostic if a loading stands on both sides, which only the user's split allows."""
         pairs = np.unique(np.c_[self.loading, self.fold], axis=0)
         if count := np.count_nonzero(np.bincount(pairs[:, 0]) > 1):
             note = "stand on both sides of the split, so the errors are lower than on new ones."
@@ -62,6 +64,7 @@ def split_records(
 
 
 def _fixed(data: Measurements, test: Measurements) -> Split:
+    """The user's own split: train on all of `data`, and score on `test`."""
     screen(data).check()
     if len(data.units) == 1:
         test = name_units(test, data.units, None)

@@ -13,15 +13,24 @@ from jaxtyping import Float, Int
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
+"""The conventional level."""
 _TINY = 1e-30
+"""A floor that keeps divisions finite."""
 _WIDEST_LOG = 20.0
+"""A bound on an interval's logarithmic width, which keeps it finite."""
 
 PerRecord = Float[np.ndarray, " records"]
 Clusterings = Sequence[Int[np.ndarray, " records"]]
 
 
 class Interval(NamedTuple):
-    """A figure and its bounds, which are NaN where the records are too few to give any."""
+    """A figure with its 95% confidence interval.
+
+    Attributes:
+        value: The figure.
+        low: The interval's lower end, or NaN if the records are too few to give one.
+        high: Its upper end, or NaN.
+    """
 
     value: float
     low: float
@@ -40,14 +49,16 @@ class RecordMean(NamedTuple):
 
     @property
     def influence(self) -> PerRecord:
-        """Each record's pull on the logarithm of the mean."""
+        """Each record's first-order effect on the logarithm of the mean."""
         return self.sums / max(self.sums.sum(), _TINY) - self.counts / self.counts.sum()
 
     def only(self, kept: np.ndarray) -> "RecordMean":
+        """The mean over the records marked in `kept`."""
         return RecordMean(self.sums * kept, self.counts * kept)
 
 
 def mean_interval(mean: RecordMean, clusterings: Clusterings) -> Interval:
+    """A mean with its interval. Each clustering labels the records whose errors go together."""
     return _interval(mean.value, mean.influence, mean.counts > 0, clusterings)
 
 
@@ -64,6 +75,7 @@ def ratio_interval(first: RecordMean, second: RecordMean, clusterings: Clusterin
 def _interval(
     value: float, influence: PerRecord, scored: np.ndarray, clusterings: Clusterings
 ) -> Interval:
+    """Student's interval on the logarithm of a value, from each record's influence on it."""
     variances, freedoms = [], []
     for labels in clusterings:
         cluster_sums = np.bincount(

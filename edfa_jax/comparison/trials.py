@@ -21,6 +21,8 @@ from edfa_jax.workflows.adaptation import refit
 
 
 class ScoredModel(NamedTuple):
+    """What a comparison keeps of one trained model."""
+
     trials: list[Trial]
     stages: dict[str, ChainAmplifier]
     """What the model makes of each scored unit, in a link."""
@@ -45,6 +47,7 @@ class Trainer:
     def fit(
         self, architecture: str, data: Measurements, cache: dict[str, Any] | None = None
     ) -> GainModel:
+        """Train a model on some of the records, without its held-out error and intervals."""
         info = training.describe(data, architecture, self.band_thz)
         # Every model is tested on every channel, even those that its own fold left dark.
         whole = {"band_thz": self.band_thz}
@@ -54,7 +57,7 @@ class Trainer:
         return training.fit(data, info, self.seed, validate=False, cache=cache, **options)
 
     def run(self, jobs: Sequence[TrainingJob]) -> list[ScoredModel]:
-        """Jobs that differ only in their architecture, and so can share work."""
+        """Train and score jobs that differ only in their architecture, and so can share work."""
         job = jobs[0]
         learned = self.data[np.sort(np.concatenate([job.fold.training[u] for u in job.learns]))]
         if job.kind == "joint":
@@ -64,6 +67,7 @@ class Trainer:
         return [self._try(job, self.fit(job.architecture, learned, cache), known) for job in jobs]
 
     def _try(self, job: TrainingJob, model: GainModel, known: np.ndarray) -> ScoredModel:
+        """Score a job's model on the test records among those marked in `known`."""
         trials: list[Trial] = []
         stages: dict[str, ChainAmplifier] = {}
         for units, own, name in self._answering(job, model, known):
@@ -89,7 +93,7 @@ class Trainer:
     def _answering(
         self, job: TrainingJob, model: GainModel, known: np.ndarray
     ) -> Iterator[tuple[Sequence[str], GainModel, str]]:
-        """Tested units, the model that answers for them, and under which name."""
+        """Groups of tested units, each with the model that answers and the name to ask it by."""
         if job.kind == "fleet":
             yield from (([unit], model, unit) for unit in job.tested)
         elif job.kind == "adapted":
@@ -121,6 +125,7 @@ class Trainer:
         gain_db: np.ndarray,
         figure_error_db: np.ndarray,
     ) -> Trial:
+        """Sum up the errors of a predicted gain on one unit's test records."""
         data = self.data[rows]
         output_dbm = data.input_dbm + gain_db
         if not np.isfinite(output_dbm[data.measured]).all():
@@ -140,4 +145,5 @@ class Trainer:
 
 
 def _among(rows: Rows, known: np.ndarray) -> Rows:
+    """Those of the rows that are marked in `known`."""
     return rows[known[rows]]

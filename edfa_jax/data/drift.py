@@ -1,4 +1,8 @@
-"""Noticing that a unit's readings move with time, where its settings and load do not explain it."""
+"""Detecting a unit whose gain or tilt moves with time.
+
+Each record's gain and tilt are regressed on its settings and load. A ramp or a step that then
+explains much of the rest is a drift.
+"""
 
 from typing import NamedTuple
 
@@ -12,18 +16,27 @@ from edfa_jax.units import to_linear
 Series = Float[np.ndarray, " records"]
 
 LEAST_RECORDS = 8
+"""A judgment: fewer records cannot show a trend beside the settings, nor fewer channels a tilt."""
 SAMPLE_RECORDS = 1000
+"""The search thins a unit's records to this many, which bounds its time."""
 LEAST_DB = {"gain": 0.3, "tilt": 0.6}
-"""A smaller change goes unremarked. Tilt counts from one edge of the band to the other."""
+"""A smaller change is not reported. Tilt counts from one edge of the band to the other. A judgment:
+such a change costs a model about as much as its usual error."""
 CLEAR_SIGMAS = 7.0
+"""A drift must be this many standard errors in size. A judgment, set high because many places for a
+step are tried, and the residuals are not independent."""
 _OWN_SHARE = 0.3
-"""At least this much of the records' order must be unrelated to their settings and loads."""
+"""At least this share of a ramp or step must be unrelated to the settings and loads. A judgment: in
+records that are sorted by setting, a drift cannot be told from the setting's effect."""
 _STEP_PLACES = np.linspace(0.15, 0.85, 29)
+"""Where a step is looked for, as shares of the records. Near the ends it would fit an outlier."""
 
 
 class Drift(NamedTuple):
+    """A change of a unit's `quantity`, "gain" or "tilt", from its first records to its last."""
+
     quantity: str
-    """One of `LEAST_DB`."""
+    """One of the keys of `LEAST_DB`."""
     change_db: float
     step_at: str
     """The first record after a sudden change. Empty for a gradual one."""
@@ -58,7 +71,10 @@ def find_drift(data: Measurements, rows: np.ndarray) -> Drift | None:
 def _causes(
     data: Measurements, position: Float[np.ndarray, " channels"]
 ) -> Float[np.ndarray, "records causes"]:
-    """What may rightly move the gain, the likeliest first."""
+    """The regressors: what may rightly move the gain, the likeliest first.
+
+    `position` runs from -0.5 to 0.5 across the band.
+    """
     input_dbm, input_mw = data.total_input_dbm, to_linear(data.input_dbm) * data.lit
     shares, count = input_mw / input_mw.sum(1, keepdims=True), data.lit.sum(1)
     top_dbm = (input_dbm + data.total_gain_db).max()
@@ -81,18 +97,28 @@ def _tilt_db(data: Measurements, position: Float[np.ndarray, " channels"]) -> Se
 
 
 def _change(series_db: Series, causes: Float[np.ndarray, "records causes"]) -> tuple[float, int]:
-    """The size of the ramp or step that fits best beside the causes, or 0 if none is clear, and
-    the index at which the step falls, or 0 for a ramp."""
+    """Fit a ramp or a step to a series, beside the regressors `causes`.
+
+    Returns:
+        The size of the best fit, or 0 if it is not significant, and the index at which the step
+        falls, or 0 for a ramp.
+    """
     count = len(series_db)
     causes = causes[:, causes.std(0) > 1e-6][:, : count // 2 - 1]
-    known = np.linalg.qr(np.column_stack([np.ones(count), causes]))[0]
+    basis = np.linalg.qr(np.column_stack([np.ones(count), causes]))[0]
     steps = np.unique((_STEP_PLACES * count).round().clip(3, count - 3)).astype(int)
-    shapes = np.column_stack([np.linspace(0, 1, count), np.arange(count)[:, None] >= steps])
-    own, rest_db = (x - known @ (known.T @ x) for x in (shapes, series_db))
-    energy = (own**2).sum(0) + 1e-12
-    change_db = rest_db @ own / energy
-    explained_db2 = change_db**2 * energy * (energy > _OWN_SHARE * count * shapes.var(0))
+    candidates = np.column_stack([np.linspace(0, 1, count), np.arange(count)[:, None] >= steps])
+
+    # Take what the causes explain out of both the series and each candidate.
+    unexplained = candidates - basis @ (basis.T @ candidates)
+    rest_db = series_db - basis @ (basis.T @ series_db)
+    energy = (unexplained**2).sum(0) + 1e-12
+    change_db = rest_db @ unexplained / energy
+    separable = energy > _OWN_SHARE * count * candidates.var(0)
+    explained_db2 = change_db**2 * energy * separable
+
     best = int(explained_db2.argmax())
-    noise_db2 = (rest_db @ rest_db - explained_db2[best]) / (count - known.shape[1] - 1)
-    clear = explained_db2[best] > CLEAR_SIGMAS**2 * max(noise_db2, 1e-12)
-    return float(change_db[best] * clear), int(steps[best - 1]) if best else 0
+    noise_db2 = (rest_db @ rest_db - explained_db2[best]) / (count - basis.shape[1] - 1)
+    significant = explained_db2[best] > CLEAR_SIGMAS**2 * max(noise_db2, 1e-12)
+    step = int(steps[best - 1]) if best else 0
+    return (float(change_db[best]) if significant else 0.0), step

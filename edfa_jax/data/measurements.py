@@ -1,4 +1,4 @@
-"""The one type that holds measured spectra."""
+"""`Measurements`, the one type that holds measured spectra and their settings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -17,19 +17,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DARK_DBM = -100.0
+"""What `input_dbm` holds for a dark channel: finite, and too weak to count in any sum."""
 CHUNK_RECORDS = 256
+"""Work on many records takes this many at a time. A judgment: enough to hide Python's overhead, and
+few enough to stay in the processor's cache."""
 MAX_RECORDS = 1_000_000
 MAX_READINGS = 40_000_000
-"""Records times channels."""
+"""The limit on records times channels. With `MAX_RECORDS`, it keeps a command under 4 GB, which
+`benchmarks/limits.py` checks."""
 SAME_CHANNEL_THZ = 0.001
-"""Channels of two files that lie closer than this are one channel."""
+"""Channels of two files that lie closer than this are one channel. A judgment: it absorbs a
+header's rounding, and is well under the 6.25 GHz step of the ITU's flexible grid."""
 
 TIME_TYPE = "datetime64[ms]"
 SETTINGS = ("gain_db", "output_power_dbm", "pump_mw", "pump_ma")
 """The fields, and columns, that can set an amplifier. A record has one of them at most."""
 
 _OPTIONAL = ("noise_figure_db", "osnr_db", "gsnr_db")
+"""The spectra that may be None."""
 _BLANK = {"input_dbm": DARK_DBM, "lit": False} | dict.fromkeys(("output_dbm", *_OPTIONAL), np.nan)
+"""Each field that has an axis over the channels, and what it holds for a dark one."""
 
 
 def most_records(channels: int) -> int:
@@ -39,20 +46,57 @@ def most_records(channels: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """Immutable records of amplifier spectra. Build one with `from_arrays`.
+    """Immutable records of amplifier spectra, each with its settings.
 
-    Spectra are (records, channels), in ascending frequency; the other fields are (records,).
-    A record has one of `SETTINGS`, and NaN for the others. Measurements of a whole link have none.
+    Get them from `read_measurements`, or build them with `from_arrays`. Index them like an array to
+    pick records. A record of an amplifier has one of `gain_db`, `output_power_dbm`, `pump_mw` and
+    `pump_ma`, and NaN for the others. A record of a whole link has none of them.
+
+    Fields have the shape (records,) unless another is given.
+
+    Attributes:
+        frequency_thz: The channels in ascending order, (channels,).
+        input_dbm: The input power, (records, channels). A dark channel holds -100 dBm.
+        lit: Which channels carry light, (records, channels).
+        output_dbm: The output power, (records, channels), with NaN where dark or not measured.
+        noise_figure_db: The noise figure, laid out like `output_dbm`, or None.
+        gain_db: The setting at constant gain.
+        tilt_db: The tilt setting. A positive one favors low frequencies.
+        output_power_dbm: The setting at constant output power, as a total over the channels.
+        pump_mw: The setting at constant pump, as an optical power.
+        pump_ma: The same as a current.
+        unit: The name of the physical amplifier.
+        named: Whether the unit was stated, rather than taken from the name of the file.
+        profile: Records that share a profile stay on one side of a split. Empty where none was
+            given.
+        source: Where the record came from, for messages, such as "bench.csv, row 12".
+        simulated: Whether the record was simulated or predicted, rather than measured.
+        gain_as_read: Whether the user accepts a gain that misses its setting, or drifts.
+        after: On a link, the element after which the output was read. Empty for the far end.
+        fingerprint: A checksum of readings that are not kept, such as the noise on dark channels,
+            or 0. It tells a copy from a re-measurement that agrees on every lit channel.
+        time: When the record was read, or NaT. In UTC where the table gave a zone.
+        total_out_dbm: On a link, a total power read at `after`, or NaN.
+        osnr_db: On a link, the OSNR in the signal's bandwidth, laid out like `output_dbm`, or None.
+        gsnr_db: The same for the GSNR.
+        element_settings: On a link, columns such as `amp2.gain_db` by name. NaN leaves the link's
+            own value.
+
+    Example:
+        >>> data = Measurements.from_arrays(
+        ...     [193.0, 193.1], [[-20, -20], [-18, np.nan]], [[-2, -2], [0, np.nan]], gain_db=18
+        ... )
+        >>> data.lit.tolist()
+        [[True, True], [True, False]]
+        >>> data[1].total_gain_db.round().tolist()
+        [18.0]
     """
 
     frequency_thz: np.ndarray
     input_dbm: np.ndarray
-    """Finite everywhere: a dark channel holds `DARK_DBM`."""
     lit: np.ndarray
     output_dbm: np.ndarray
-    """NaN where dark or not measured."""
     noise_figure_db: np.ndarray | None
-    """NaN where dark or not measured."""
     gain_db: np.ndarray
     tilt_db: np.ndarray
     output_power_dbm: np.ndarray
@@ -60,28 +104,17 @@ class Measurements:
     pump_ma: np.ndarray
     unit: np.ndarray
     named: np.ndarray
-    """Whether the unit was stated, rather than taken from the name of the file."""
     profile: np.ndarray
-    """Records that share a profile stay on one side of a split. Empty where none was given."""
     source: np.ndarray
-    """Where the record came from, for messages: "bench.csv, row 12"."""
     simulated: np.ndarray
     gain_as_read: np.ndarray
-    """Whether the user vouches for a gain that misses its setting, or drifts."""
     after: np.ndarray
-    """On a link: the element after which the output was read. Empty for the far end."""
     fingerprint: np.ndarray
-    """A checksum of readings that are not kept, such as the noise on dark channels, or 0. It
-    tells a re-measurement that agrees on every lit channel from a copy."""
     time: np.ndarray
-    """When the record was read, or NaT. In UTC where the table gave a zone."""
     total_out_dbm: np.ndarray
-    """On a link: a total power read at `after`, or NaN."""
     osnr_db: np.ndarray | None
-    """On a link, in the signal's bandwidth. NaN where dark or not reported."""
     gsnr_db: np.ndarray | None
     element_settings: Mapping[str, np.ndarray]
-    """On a link: columns such as `amp2.gain_db`. NaN leaves the link's own value."""
 
     def __post_init__(self) -> None:
         for array in (*self._arrays().values(), *self.element_settings.values()):
@@ -115,7 +148,42 @@ class Measurements:
         gsnr_db: ArrayLike | None = None,
         element_settings: Mapping[str, ArrayLike] | None = None,
     ) -> Self:
-        """Copy arrays into records. NaN in `input_dbm` is a dark channel; scalars are repeated."""
+        """Copy arrays into records.
+
+        Spectra have the shape (records, channels), and the other arguments (records,). One value
+        stands for all records. The class describes each field in full.
+
+        Args:
+            frequency_thz: The channels, (channels,), in any order. They are sorted.
+            input_dbm: The input spectra. NaN is a dark channel.
+            output_dbm: The output spectra, if any were read.
+            gain_db: The setting at constant gain.
+            tilt_db: The tilt setting.
+            output_power_dbm: The setting at constant total output power.
+            pump_mw: The setting at constant pump power.
+            pump_ma: The setting at constant pump current.
+            unit: The name of the physical amplifier.
+            named: False if `unit` only stands in for a name that was not given.
+            profile: A label for records that must stay on one side of a split.
+            lit: A mask that marks further channels as dark where it is false.
+            noise_figure_db: The noise figure's spectra, if any were read.
+            source: Where each record came from. The default is "record 1" and so on.
+            simulated: Whether the records were simulated.
+            gain_as_read: Whether to accept a gain that misses its setting, or drifts.
+            after: On a link, the element after which the output was read.
+            fingerprint: A whole number that tells records with equal readings apart.
+            time: When each record was read, in any form that `numpy.datetime64` takes.
+            total_out_dbm: On a link, a total power that was read.
+            osnr_db: On a link, spectra of the OSNR.
+            gsnr_db: On a link, spectra of the GSNR.
+            element_settings: On a link, values by column name, such as `amp2.gain_db`.
+
+        Returns:
+            The records.
+
+        Raises:
+            InputError: If a shape does not fit, or two channels lie within 1 GHz.
+        """
         grid_thz = np.array(frequency_thz, float, ndmin=1)
         order = np.argsort(grid_thz)
         count = len(np.atleast_2d(input_dbm))
@@ -181,7 +249,14 @@ class Measurements:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """Join records on the union of their grids. A channel that a part lacks is dark there."""
+        """Join records on the union of their grids.
+
+        Args:
+            parts: One or more sets of records. A channel that a part lacks is dark there.
+
+        Returns:
+            All the records, in order.
+        """
         if len(parts) == 1:
             return parts[0]
         grid_thz = np.unique(np.concatenate([part.frequency_thz for part in parts]))
@@ -229,7 +304,11 @@ class Measurements:
         return (self[at : at + CHUNK_RECORDS] for at in counted("Blocks", starts, len(starts)))
 
     def channels(self, columns: Any) -> Self:
-        """The same records on the channels picked by a slice, a mask or an array of indices."""
+        """The same records on some of their channels.
+
+        Args:
+            columns: A slice, a mask or an array of indices over the channels.
+        """
         spectra: dict[str, Any] = {
             k: v[:, columns] for k, v in self._arrays().items() if k in _BLANK
         }
@@ -291,7 +370,7 @@ class Measurements:
 
     @property
     def measured(self) -> np.ndarray:
-        """The lit channels that have an output reading."""
+        """Which channels are lit and have an output reading, (records, channels)."""
         return ~np.isnan(self.output_dbm)
 
     @property
@@ -326,7 +405,7 @@ class Measurements:
 
     @property
     def total_input_dbm(self) -> np.ndarray:
-        """The summed input of each record's lit channels."""
+        """The summed input of each record's lit channels, (records,)."""
         return total_dbm(self.input_dbm, self.lit)
 
     @property
@@ -337,7 +416,7 @@ class Measurements:
 
     @property
     def nominal_gain_db(self) -> np.ndarray:
-        """The total gain that each record's setting asks for. A pump asks for none: NaN."""
+        """The total gain that each record's setting asks for. It is NaN at constant pump."""
         return np.where(
             self.constant_power, self.output_power_dbm - self.total_input_dbm, self.gain_db
         )
@@ -355,7 +434,11 @@ class Measurements:
         return "simulated" if self.simulated.all() else "measured and simulated"
 
     def check_settings(self) -> None:
-        """Raise unless every record states how its amplifier was controlled."""
+        """Check that every record states how its amplifier was controlled.
+
+        Raises:
+            InputError: If one does not.
+        """
         if (missing := np.isnan(self.setting_db)).any():
             raise InputError(
                 f"{self.source[missing.argmax()]}: the record has no setting. Give `gain_db` for "
@@ -364,5 +447,6 @@ class Measurements:
             )
 
     def _arrays(self) -> dict[str, np.ndarray]:
+        """The fields that hold an array, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}

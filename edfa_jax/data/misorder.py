@@ -1,4 +1,8 @@
-"""Noticing outputs that stand against the wrong inputs: reversed, or slipped by a column or row."""
+"""Detecting outputs that stand against the wrong inputs: reversed, or shifted by a column or row.
+
+An amplifier's gain is smooth over frequency and alike between records. So each such slip is undone
+in turn, and believed if that makes the gain far more regular.
+"""
 
 from collections.abc import Iterator
 
@@ -11,14 +15,20 @@ Slip = tuple[str, Spectra, Spectra, Spectra]
 
 MISORDER_ADVICE = "Put each output under its own channel's `out_` header, in its input's row."
 SAMPLE_RECORDS = 200
+"""A table is judged by this many of its first records, which bounds the time."""
 CLEAR_RATIO = 3.0
-"""Another order is believed only where it makes the gain this many times more regular."""
+"""Another order is believed only where it makes the gain this many times more regular. A judgment:
+a lower one would refuse sound but noisy tables."""
 _RECORD_RATIO = 5.0
 """The same for a single record, in which chance plays a larger part."""
 _SHIFTS = ((slice(None, -1), slice(1, None)), (slice(1, None), slice(None, -1)))
+"""Pairs of slices that shift an axis by one place, in each direction."""
 _LEAST_MISFIT_DB = 0.3
+"""A gain more regular than this is taken as it is. A judgment: above the noise of a usual bench."""
 _LEAST_UNMATCHED = 0.1
+"""The same for the share of lit channels that have no output."""
 _LEAST_CELLS = 12
+"""A judgment: fewer readings than this may look more regular in another order by chance."""
 
 
 def misorder(input_dbm: Spectra, output_dbm: Spectra) -> str | None:
@@ -56,14 +66,14 @@ def misordered_records(input_dbm: Spectra, output_dbm: Spectra) -> Bool[np.ndarr
 
 
 def _jaggedness_db(gain_db: Spectra) -> Float[np.ndarray, " records"]:
-    """Each record's mean bend between neighboring channels. NaN where too few are lit."""
+    """Each record's mean second difference over the channels. NaN where too few are lit."""
     bend_db = np.abs(np.diff(gain_db, 2, axis=1))
     counts = (~np.isnan(bend_db)).sum(axis=1)
     return np.nansum(bend_db, axis=1) / np.where(counts >= _LEAST_CELLS, counts, np.nan)
 
 
 def _orders(inputs: Spectra, outputs: Spectra) -> Iterator[Slip]:
-    """The slips of the channels, and of the rows."""
+    """Each way in which the channels or the rows may have slipped."""
     yield from _slips(inputs, outputs)
     if len(inputs) > _LEAST_CELLS // 2:
         for own, other in _SHIFTS:
@@ -71,7 +81,7 @@ def _orders(inputs: Spectra, outputs: Spectra) -> Iterator[Slip]:
 
 
 def _slips(inputs: Spectra, outputs: Spectra) -> Iterator[Slip]:
-    """The slips within a record."""
+    """Each way in which the channels may have slipped within a record."""
     yield "the outputs are in reverse channel order", inputs, outputs, outputs[:, ::-1]
     for own, other in _SHIFTS:
         yield (
@@ -83,8 +93,11 @@ def _slips(inputs: Spectra, outputs: Spectra) -> Iterator[Slip]:
 
 
 def _misfits(input_dbm: Spectra, output_dbm: Spectra) -> Float[np.ndarray, " 3"]:
-    """The share of lit channels with no output, the gain's jaggedness, and how its shape varies
-    between records. One that cannot be told is NaN."""
+    """Three measures of how badly outputs match their inputs, each NaN if it cannot be told.
+
+    They are the share of lit channels with no output, the RMS second difference of the gain over
+    the channels, and the RMS variation of the gain's shape between records.
+    """
     gain_db = output_dbm - input_dbm
     lit, read = ~np.isnan(input_dbm), ~np.isnan(gain_db)
     unmatched = 1 - read.sum() / max(lit.sum(), 1) if lit.sum() > _LEAST_CELLS else np.nan
@@ -93,10 +106,12 @@ def _misfits(input_dbm: Spectra, output_dbm: Spectra) -> Float[np.ndarray, " 3"]
 
 
 def _centered(values: Spectra, axis: int) -> Spectra:
+    """The values less their mean along an axis, ignoring NaN."""
     counts = (~np.isnan(values)).sum(axis, keepdims=True)
     return values - np.nansum(values, axis, keepdims=True) / np.maximum(counts, 1)
 
 
 def _rms(values: np.ndarray) -> float:
+    """The root mean square, ignoring NaN. It is NaN if there are too few values."""
     values = values[~np.isnan(values)]
     return float(np.sqrt(np.mean(values**2))) if len(values) >= _LEAST_CELLS else np.nan

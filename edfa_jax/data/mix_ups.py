@@ -40,9 +40,10 @@ def refuse_mix_ups(data: Measurements, name: str) -> None:
 
 
 def _fits_as_milliwatts(data: Measurements, misfit: bool) -> bool:
-    """Whether positive powers are better taken for mW. `misfit`: as dBm they miss their settings.
+    """Whether powers that are all positive make more sense as mW than as dBm.
 
-    So do true dBm behind a tap, but taken for mW those miss too, and their gain is less steady.
+    `misfit` says that, as dBm, they miss their settings. So do true dBm that were read behind a
+    tap. But those also miss their settings when taken for mW, and their gain then scatters more.
     """
     data, converted = data[data.measured.any(axis=1)], {}
     for name, cells in (("input_dbm", data.lit), ("output_dbm", data.measured)):

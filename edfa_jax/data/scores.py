@@ -8,14 +8,23 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.units import total_dbm
 
 _WILD_BENDS = 10.0
-"""A bend this many times the median one is not noise."""
+"""A second difference this many times the median one is an outlier. Gaussian noise would have to
+reach 6.7 standard deviations."""
 _NOISE_RECORDS = 2000
+"""The noise is estimated from at most this many records, which bounds the time."""
 _MEDIAN_BEND = 0.6745 * 6**0.5
 """The median size of a second difference of unit Gaussian noise."""
 
 
 class Score(NamedTuple):
-    """Errors over lit channels."""
+    """The errors of a prediction, over the lit channels that were read.
+
+    Attributes:
+        mae_db: The mean absolute error.
+        mse_db2: The mean squared error, in dB².
+        p95_db: The 95th percentile of the absolute error.
+        max_db: The largest absolute error.
+    """
 
     mae_db: float
     mse_db2: float
@@ -24,14 +33,21 @@ class Score(NamedTuple):
 
     @classmethod
     def of(cls, error_db: np.ndarray) -> "Score":
-        """Score an array of errors, with NaN where there is no reading."""
+        """Score an array of errors.
+
+        Args:
+            error_db: Of any shape, with NaN where there is no reading.
+        """
         size = np.abs(error_db[~np.isnan(error_db)])
         figures = size.mean(dtype=float), (size**2).mean(dtype=float)
         return cls(*map(float, (*figures, np.quantile(size, 0.95), size.max())))
 
 
 def peak_normalized_error_db(predicted_dbm: np.ndarray, measured_dbm: np.ndarray) -> np.ndarray:
-    """The error once each spectrum is taken relative to its own peak, as the paper does."""
+    """The error once each spectrum is taken relative to its own peak.
+
+    This is the measure of Da Ros, de Moura and Yankov (arXiv 2009.05326).
+    """
     error_db = predicted_dbm - measured_dbm
     predicted_peak_dbm = np.nanmax(measured_dbm + error_db, axis=1, keepdims=True)
     return error_db - predicted_peak_dbm + np.nanmax(measured_dbm, axis=1, keepdims=True)
@@ -86,8 +102,11 @@ def noise_db(data: Measurements) -> float:
 
 
 def _less_ripple(bend_db: np.ndarray) -> np.ndarray:
-    """Each channel's bends about their mean. A few wild records would shift that, and so pass for
-    noise in all the others: they are left out of it."""
+    """Second differences, less each channel's mean, which is the fixed ripple's part of them.
+
+    Outliers are left out of that mean. They would shift it, and pass for noise in all other
+    records.
+    """
     spread_db = np.abs(bend_db - np.nanmedian(bend_db, 0))
     usual = spread_db <= _WILD_BENDS * np.nanmedian(spread_db)
     return bend_db - np.where(usual, bend_db, 0).sum(0) / usual.sum(0).clip(1)

@@ -15,29 +15,41 @@ from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.progress import counted
 
 MAX_CHANNEL_DBM = 40.0
+"""A judgment: 10 W in one channel is beyond any telecom amplifier."""
 MAX_SPIKE_DB = 8.0
-"""How far a channel's gain may stand above or below both of its neighbors within 250 GHz."""
+"""How far a channel's gain may stand above or below both of its neighbors within 250 GHz. A
+judgment: erbium's gain changes far less over that distance."""
 MAX_SPREAD_DB = 30.0
-"""How far any channel's gain may lie from the total gain."""
+"""How far any channel's gain may lie from the total gain. A judgment: it leaves room for the band's
+edges in an amplifier with no filter."""
 MAX_DRIFT_DB = 1.0
-"""No one model describes a unit whose gain drifts by more."""
+"""Training refuses a unit whose gain drifts by more. A judgment: one model of it would be off by
+several times the usual error."""
 
 _READINGS_AT_ONCE = 800_000
+"""Records times channels that are screened at a time, which bounds the memory."""
 SAMPLE_RECORDS = 1000
+"""A unit as a whole is judged on at most this many records, which bounds the time."""
 _TOO_LOW = "impossible gain, far below what the setting gives (a tap or a loose connector?)"
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Records that share one fault."""
+    """Records that share one fault.
+
+    Attributes:
+        reason: The fault, in words.
+        units: How many records of each unit have it.
+        sources: Where each of them came from.
+    """
 
     reason: str
     units: dict[str, int]
-    """The count of records per unit."""
     sources: tuple[str, ...]
 
     @property
     def count(self) -> int:
+        """How many records have the fault."""
         return len(self.sources)
 
     def describe(self) -> str:
@@ -50,28 +62,42 @@ class Finding:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """The finding as plain values, for JSON."""
         return {"reason": self.reason, "count": self.count, **vars(self)}
 
 
 @dataclass(frozen=True)
 class Screening:
-    """The sound records, and an account of the others."""
+    """The sound records, and an account of the others.
+
+    Attributes:
+        sound: The records that a model may learn from.
+        kept: Which of the original records those are, (records,).
+        left_out: The faults of the other records.
+        suspect: Sound records that deserve a look.
+        lost_units: The units with no sound record.
+        contradictions: Messages on units whose readings contradict their settings as a whole.
+        drifts: Messages on units that drift too far to be learned.
+    """
 
     sound: Measurements
     kept: np.ndarray
-    """Which of the original records are sound."""
     left_out: tuple[Finding, ...]
     suspect: tuple[Finding, ...]
-    """Sound records that deserve a look."""
     lost_units: tuple[str, ...]
-    """Units with no sound record."""
     contradictions: tuple[str, ...]
-    """Why some units' readings cannot be what they claim to be."""
     drifts: tuple[str, ...]
-    """Why some units cannot be learned as they stand."""
 
     def check(self, *, learning: bool = True) -> None:
-        """Raise if a unit contradicts its settings or, if it is to be learned, drifts too far."""
+        """Refuse measurements in which a unit contradicts its settings.
+
+        Args:
+            learning: Whether a model is to learn from them. A unit that drifts far is then refused
+                too.
+
+        Raises:
+            InputError: With the first cause.
+        """
         causes = self.contradictions + self.drifts if learning else self.contradictions
         if causes:
             more = f" {len(causes) - 1} more: see `edfa inspect`." if len(causes) > 1 else ""
@@ -92,6 +118,7 @@ class Screening:
         return [diagnostic.message for diagnostic in self.diagnostics]
 
     def to_dict(self) -> dict[str, Any]:
+        """The account as plain values, for JSON."""
         return {
             "records": len(self.kept),
             "sound": len(self.sound),
@@ -103,9 +130,22 @@ class Screening:
 
 
 def screen(data: Measurements) -> Screening:
-    """Leave out records with no output, impossible records and exact duplicates.
+    """Find the records that are blank, impossible or exact duplicates, and leave them out.
 
-    A record is judged by its numbers, never by its name. Re-measurements stay.
+    A record is judged by its numbers, never by its name, and re-measurements stay. `train`,
+    `adapt`, `evaluate` and `compare` screen their records themselves.
+
+    Args:
+        data: The records.
+
+    Returns:
+        The sound records as `.sound`, and what was found in the others.
+
+    Example:
+        >>> in_dbm, out_dbm = [[-20, -20]] * 3, [[-2, -2], [-2, -2], [-2, 90]]
+        >>> data = Measurements.from_arrays([193.0, 193.1], in_dbm, out_dbm, gain_db=18)
+        >>> screen(data).kept.tolist()
+        [True, False, False]
     """
     by_unit = data.by_unit()
     judged, contradictions = _judge_units(data, by_unit)
@@ -129,7 +169,12 @@ def screen(data: Measurements) -> Screening:
 def _judge_units(
     data: Measurements, by_unit: dict[str, np.ndarray]
 ) -> tuple[Measurements, tuple[str, ...]]:
-    """The records with the settings to hold them to, and the refusals."""
+    """Judge each unit's records as a whole.
+
+    Returns:
+        The records, with the settings of `gain_as_read` units moved to what was read, and a message
+        for each unit that contradicts its settings.
+    """
     contradictions, judged = [], data
     for unit, own in by_unit.items():
         sample = data[own[:: len(own) // SAMPLE_RECORDS + 1]]
@@ -245,6 +290,7 @@ def _faults(data: Measurements, totals: TotalPowers) -> dict[str, np.ndarray]:
 
 
 def _duplicates(data: Measurements) -> np.ndarray:
+    """Which records repeat an earlier one's unit, time, settings and readings exactly."""
     columns = [getattr(data, name) for name in (*SETTINGS, "tilt_db", "total_out_dbm")]
     columns += [data.time.astype(float), data.fingerprint, *data.element_settings.values()]
     spectra = [
@@ -259,5 +305,6 @@ def _duplicates(data: Measurements) -> np.ndarray:
 
 
 def _findings(data: Measurements, reason: str, rows: np.ndarray) -> list[Finding]:
+    """A finding for the records marked in `rows`, or none if none is marked."""
     units = dict(sorted(Counter(data.unit[rows]).items()))
     return [Finding(reason, units, tuple(data.source[rows]))] if units else []

@@ -11,22 +11,37 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import photon_noise_mw, to_db, to_linear
 
 RANGE_DB = 30.0
-"""By default, a channel this far below the strongest is dark."""
+"""By default, a channel this far below the strongest is dark. A judgment: shaped spectra are up to
+about 20 dB deep, and blocked channels lie lower than this."""
 _SPACINGS_GHZ = (200, 150, 100, 87.5, 75, 62.5, 50, 37.5, 25)
+"""The usual channel spacings. The widest that fits a comb is taken."""
 _NOTHING = 1e-30
+"""A floor that keeps logarithms finite."""
 _STRONG_DB = 20.0
-"""Peaks and channels within this of the highest are light for certain."""
+"""Peaks and channels within this of the highest are taken as light, not noise. A judgment: it is
+the depth of a shaped spectrum."""
 _WIDEST_FILTER = 0.75
-"""As a share of the slot. A Gaussian filter this wide puts a tenth of a line into its neighbors."""
+"""The widest resolution that is accepted on a comb, as a share of the slot. A Gaussian filter this
+wide puts a tenth of a line into its neighbors."""
 _SMOOTH = 0.15
-"""How far a slot's power may lie off the line between its neighbors', twice over, as a share."""
+"""A wider filter is accepted where the second difference of the slots' powers is under this share
+of the power. A judgment: blurring hardly changes so smooth a spectrum."""
 _COARSEST_STEP, _ONE_POINT_SHARE = 1.05, 0.45
-"""With steps wider than the resolution, a line falls on one or two points, or between them."""
+"""A trace is too coarse if its step is over the first times the resolution, and one point holds
+over the second as a share of a slot's power. A line then falls on one or two points, or between
+them, so their sum is not its power. Both are judgments."""
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """A spectrum as power density over ascending frequency."""
+    """An optical spectrum analyzer's trace, as power density over frequency.
+
+    Attributes:
+        frequency_thz: The points in ascending order, (points,).
+        density_mw_per_ghz: The power density at each, (points,).
+        resolution_ghz: The analyzer's resolution bandwidth.
+        name: The file, for messages.
+    """
 
     frequency_thz: np.ndarray
     density_mw_per_ghz: np.ndarray
@@ -34,7 +49,18 @@ class Trace:
     name: str = "trace"
 
     def power_dbm(self, center_thz: np.ndarray, slot_ghz: np.ndarray | float) -> np.ndarray:
-        """The power in each slot, signal and noise together."""
+        """The power in each slot, signal and noise together.
+
+        Args:
+            center_thz: The slots' centers, (channels,).
+            slot_ghz: Their widths, as one number or one per channel.
+
+        Returns:
+            The powers, (channels,).
+
+        Raises:
+            InputError: If the trace does not cover a slot, or is too coarse to resolve one.
+        """
         reach_thz = 0.4 * np.asarray(slot_ghz) / 1000
         low_thz, high_thz = self.frequency_thz[[0, -1]]
         outside = (center_thz - reach_thz < low_thz) | (center_thz + reach_thz > high_thz)
@@ -82,7 +108,12 @@ class Trace:
                 )
 
     def mean_density(self, center_thz: np.ndarray, width_ghz: np.ndarray | float) -> np.ndarray:
-        """The mean density, in mW/GHz, over the part of each window that the trace covers."""
+        """The mean density in mW/GHz, over the part of each window that the trace covers.
+
+        Args:
+            center_thz: The windows' centers, (windows,).
+            width_ghz: Their widths, as one number or one per window.
+        """
         f, density = self.frequency_thz, self.density_mw_per_ghz
         half_thz = np.asarray(width_ghz) / 2000
         edges = np.clip([center_thz - half_thz, center_thz + half_thz], f[0], f[-1])
@@ -94,6 +125,7 @@ class Trace:
 
     @cached_property
     def _area(self) -> np.ndarray:
+        """The running integral of the density at each point, by the trapezoidal rule."""
         density = self.density_mw_per_ghz
         return np.r_[0, np.cumsum(np.diff(self.frequency_thz) * (density[1:] + density[:-1]) / 2)]
 
@@ -103,8 +135,9 @@ def find_lit(
 ) -> np.ndarray:
     """Which channels carry light of their own.
 
-    In a comb, those that stand out from the gaps beside them. In a spectrum with no gaps, those
-    that stand above the analyzer's floor.
+    In a comb, they are those that stand out from the gaps beside them. In a spectrum with no gaps,
+    they are those that stand above the analyzer's floor. The thresholds in dB are judgments, which
+    trade missing a weak channel against taking ASE or a neighbor's skirt for one.
     """
     level_db, left_db, right_db = (
         to_db(trace.mean_density(center_thz + side * slot_ghz / 2000, slot_ghz / 5))
@@ -144,7 +177,11 @@ def find_peaks_thz(trace: Trace, widest_ghz: float = 150.0) -> np.ndarray:
 
 
 def check_plan(trace: Trace, center_thz: np.ndarray, slot_ghz: np.ndarray | float) -> int:
-    """Refuse a plan whose slots cut through the comb. Counts the peaks beyond its slots."""
+    """Refuse a channel plan whose slots cut through the comb in a trace.
+
+    Returns:
+        How many peaks lie beyond the plan's slots.
+    """
     slot_ghz = np.broadcast_to(slot_ghz, center_thz.shape)
     offsets_ghz = 1000 * (find_peaks_thz(trace, slot_ghz.max())[:, None] - center_thz)
     nearest = np.abs(offsets_ghz).argmin(axis=1)
@@ -166,7 +203,11 @@ def check_plan(trace: Trace, center_thz: np.ndarray, slot_ghz: np.ndarray | floa
 def find_plan(
     traces: Iterable[Trace], spacing_ghz: float | None = None
 ) -> tuple[np.ndarray, float]:
-    """The evenly spaced centers, and their spacing, on which the peaks of the traces lie."""
+    """The evenly spaced centers, and their spacing, on which the peaks of the traces lie.
+
+    A spacing fits if the peaks all have about the same phase within it. The grid is then moved onto
+    a multiple of 12.5 GHz, if it lies within 3 GHz of one.
+    """
     peaks_ghz = 1000 * np.concatenate([find_peaks_thz(trace) for trace in traces])
     distinct = np.count_nonzero(np.diff(np.sort(peaks_ghz), prepend=0) > 12)
     enough = distinct >= (1 if spacing_ghz else 4)

@@ -11,7 +11,16 @@ from edfa_jax.errors import InputError
 
 
 def name_units(data: Measurements, units: Sequence[str], unit: str | None) -> Measurements:
-    """Give records that name no unit to `unit`, or else to the one that their file names."""
+    """Give records that name no unit to `unit`, or else to the one that their file is named after.
+
+    Args:
+        data: The records.
+        units: The units that a model already knows.
+        unit: The name that the user gave, if any.
+
+    Raises:
+        InputError: If a record names another unit than `unit`, or its unit cannot be told.
+    """
     if unit is not None:
         if stated := sorted(set(data.unit[data.named]) - {unit}):
             raise InputError(

@@ -15,7 +15,10 @@ from edfa_jax.formats.table import MAX_CHANNELS
 from edfa_jax.units import is_optical
 
 MAX_JSON_BYTES = 100 * 10**6
+"""The parser holds Python's lock, so no progress shows meanwhile. This much is read within
+seconds."""
 _PARTS = ("measurement_setup", "measurement_data")
+"""The keys at the top of such a file."""
 KEYS = {  # input, output, lit channels, settings
     "booster": (
         "roadm_dut_wss_output_power_spectra",
@@ -93,6 +96,7 @@ def read_cosmos(content: bytes, path: Path, outputs: bool) -> Measurements | Non
 
 
 def _indices(numbers: list[int], count: int) -> np.ndarray:
+    """The indices of lit channels, which the files number from 1."""
     indices = np.array(numbers, int) - 1
     if indices.size and not 0 <= indices.min() <= indices.max() < count:
         raise ValueError(f"lit channels must be numbered from 1 to {count}")

@@ -10,6 +10,7 @@ from edfa_jax.formats.rows import TableRows
 from edfa_jax.units import nm_to_thz, total_dbm
 
 _BIN = re.compile(r"inat(\d{6})")
+"""An input bin's column, with its wavelength in hundredths of a nm."""
 _AMPLIFIER_BAND, _LINK_BAND = (152782, 156636), (152829, 156683)
 """The bins of each raw file that its authors keep, in hundredths of a nm."""
 

@@ -17,20 +17,27 @@ LOSSES = ("input_loss_db", "output_loss_db")
 """Between the amplifier's ports and the instruments. They are added back to the readings."""
 TOTAL = "total_out_dbm"
 ELEMENT_SETTING = re.compile(r".+\.[a-z][a-z_]*_(dbm?|mw|ma|km)")
+"""A column that sets an element of a link, such as `amp2.gain_db`."""
 
 _NEAR_ELEMENT_SETTING = re.compile(
     r"(?!set|target|input|output|gain)(.+?)[._]+(gain|tilt|loss)(_db)?"
 )
+"""A column that was probably meant as one, such as `amp2_gain`."""
 _RARE = (*LOSSES, "gain_as_read")
-"""A stranger is taken for one of these only if it says so: `output_dbm` is some other column."""
+"""An unknown column is taken for one of these only if it speaks of a loss, a tap or a reading.
+`output_dbm` is close in spelling, but is some other column."""
 _SYNONYMS = {
     "unit": r"(amp(lifier)?|edfa|device|dut|module|serial|sn|s/n)(_?(id|name|no|nr|number))?\.?",
     "tilt_db": r".*tilt.*|(gain_)?slope(_db)?",
     "after": r"(element|monitor|location|position|point|node|where)(_(id|name))?",
 }
-"""Left unused, such a column would pool rows that differ."""
+"""Other names that people give these columns. Left unused, such a column would pool rows that
+differ."""
 _LEAST_PUMP = 5.0
+"""A fraction below this is taken for watts, amperes, or a number with a point between thousands. A
+judgment: no amplifier runs on so few mW or mA."""
 _MAX_LOSS_DB = 100.0
+"""A judgment: a larger number is no tap's loss in dB."""
 _WORDS = {  # For each column of words: how yes is spelled, how no is, and the advice.
     "origin": (
         r"(sim|synth|predict|model|generat).*",
@@ -65,7 +72,7 @@ def read_loss_db(block: TableRows, column: str) -> np.ndarray:
 
 
 def _read_words(block: TableRows, column: str) -> np.ndarray:
-    """Where a column of `_WORDS` says yes."""
+    """Which rows say yes, in one of the columns of `_WORDS`."""
     *spellings, advice = _WORDS[column]
     codes, words = pd.factorize(block.texts(column))
     yes, no = (
@@ -119,7 +126,8 @@ def link_columns(block: TableRows, columns: Sequence[str]) -> list[str]:
 
 
 def check_columns(block: TableRows, columns: Sequence[str], known: Sequence[str]) -> None:
-    """Refuse a column that looks like a misspelt one. Say that the other strangers are unused."""
+    """Refuse a column that looks like a misspelt one, and warn that other unknown ones are
+    unused."""
     unknown = [c for c in columns if c not in known and not c.startswith("unnamed:")]
     has_setting = any(setting in block for setting in SETTINGS)
     missing = [
@@ -139,7 +147,7 @@ def check_columns(block: TableRows, columns: Sequence[str], known: Sequence[str]
 
 
 def _meant(column: str, missing: list[str], varies: bool) -> str | None:
-    """The missing column that a stranger may stand for."""
+    """The missing column that an unknown one may stand for, if any."""
     likely = [k for k in missing if k not in _RARE or re.search("los|read|tap", column)]
     related = [k for k in likely if k.split("_")[0] == column.split("_")[0]]
     related += [k for k in likely if varies and re.fullmatch(_SYNONYMS.get(k, ""), column)]
@@ -148,6 +156,7 @@ def _meant(column: str, missing: list[str], varies: bool) -> str | None:
 
 
 def _unknown(block: TableRows, column: str, meant: str) -> InputError:
+    """The error for a column that looks like a misspelling of `meant`."""
     return InputError(
         f"{block.name}: unknown column `{column}`. Did you mean `{meant}`? If not, remove it."
     )

@@ -42,6 +42,7 @@ from edfa_jax.units import is_optical, to_linear
 
 _SIDES = ("input", "output")
 _TEXTS = (*_SIDES, "medium", "level_unit", "input_trace", "output_trace")
+"""The columns whose cells are read as text."""
 _COLUMNS = (*_TEXTS, *LABELS, *LOSSES, "resolution_nm")
 _LOWEST_NOISE_FIGURE_DB = 2.0
 """The quantum limit of 3 dB, less a margin for the analyzer's calibration."""
@@ -49,11 +50,14 @@ _LOWEST_NOISE_FIGURE_DB = 2.0
 
 @dataclass(frozen=True)
 class _TraceFile:
+    """A trace that a manifest names, with the loss before the analyzer and how to read it."""
+
     path: Path
     loss_db: float
     options: TraceOptions
 
     def read(self) -> Trace:
+        """The trace at the amplifier's port, with the loss added back."""
         trace = read_trace(self.path, **self.options._asdict())
         return replace(trace, density_mw_per_ghz=trace.density_mw_per_ghz * to_linear(self.loss_db))
 
@@ -69,10 +73,29 @@ def read_traces(
     level_unit: str | None = None,
     range_db: float = RANGE_DB,
 ) -> Measurements:
-    """Integrate the traces that a manifest lists onto a channel plan, one record per row.
+    """Turn the analyzer traces that a manifest lists into records, one per row.
 
-    The plan is `first_thz`, `spacing_ghz` and `count`, or else the comb that the inputs show.
-    A channel more than `range_db` below the strongest of its input trace is dark.
+    Each trace is integrated over the slots of a channel plan. Where the gaps between channels show
+    the ASE, the records get noise figures too.
+
+    Args:
+        manifest: A table whose columns `input` and `output` name trace files, beside a setting such
+            as `gain_db`.
+        first_thz: The plan's lowest channel. Without it and `count`, the plan is the comb that the
+            input traces show.
+        spacing_ghz: The plan's spacing.
+        count: The plan's number of channels.
+        resolution_nm: The resolution bandwidth, in place of what the files state.
+        air: Whether wavelengths are in air, in place of what the files state.
+        level_unit: The unit of the levels, such as "mW" or "dBm/nm", in place of what the files
+            state.
+        range_db: A channel this far below the strongest of its input trace is dark.
+
+    Returns:
+        The records.
+
+    Raises:
+        InputError: If a trace is missing or unreadable, or does not fit the plan.
     """
     if not range_db > 0 or not (spacing_ghz is None or 1 <= spacing_ghz <= 1000):
         raise InputError("--range-db must be positive, and --spacing-ghz from 1 to 1000.")
@@ -137,6 +160,7 @@ def trace_files(manifest: PathLike, sides: Iterable[str] = _SIDES) -> list[Path]
 
 
 def _read_manifest(path: Path) -> list[TableRows]:
+    """The rows of a manifest. It raises if the file is not one."""
     content = read_bytes(path)
     blocks = list(read_blocks(content, path, lambda name: name in _COLUMNS, _TEXTS))
     if not blocks:
@@ -171,6 +195,7 @@ def _rows(block: TableRows, manifest: Path, given: TraceOptions) -> list[tuple[_
 
 
 def _paths(block: TableRows, side: str, manifest: Path) -> list[Path]:
+    """The trace files in the column `side`, which are given from the manifest's folder."""
     return [spelt_path(manifest.parent, name.replace("\\", "/")) for name in block.texts(side)]
 
 

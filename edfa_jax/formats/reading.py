@@ -25,7 +25,9 @@ from edfa_jax.formats.times.cells import read_times, time_cells
 from edfa_jax.progress import Task, task
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}
+"""The files in a folder that are opened."""
 _JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)?\{[\s\0]*["}]')
+"""The start of a JSON object, or of a list of them, in UTF-8 or UTF-16."""
 _EXPECTED = (
     "Expected a table with columns such as `in_191.35` and `out_191.35`, COSMOS JSON or DTU CSV. "
     "For analyzer traces, use `edfa traces`."
@@ -33,9 +35,27 @@ _EXPECTED = (
 
 
 def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
-    """Read files, folders, DataFrames or lists of them into one set of records, in order.
+    """Read measurements into one set of records, in the order given.
 
-    Nothing is screened out here. With `outputs=False`, outputs and noise figures are not read.
+    The content decides the format: our table as CSV or xlsx, COSMOS JSON, or DTU CSV. Nothing is
+    screened out here.
+
+    Args:
+        *sources: Files, folders, DataFrames, `Measurements`, or lists of them. Folders are searched
+            in depth.
+        outputs: If false, outputs and noise figures are not read.
+
+    Returns:
+        The records, on the union of the sources' channels.
+
+    Raises:
+        InputError: If a source is unreadable or ambiguous, or all together pass a size limit. The
+            message names the file, the row and the column.
+
+    Example:
+        >>> table = pd.DataFrame({"gain_db": [18], "in_193.1": [-20.0], "out_193.1": [-2.1]})
+        >>> read_measurements(table)
+        Measurements(1 records, 1 channels, 1 units)
     """
     flat = list(_flatten(sources))
     with task("Records read") as work:
@@ -55,6 +75,7 @@ def list_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
 
 
 def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
+    """The sources, with nested lists opened up."""
     for source in sources:
         if isinstance(source, list | tuple | Iterator):
             yield from _flatten(source)
@@ -72,6 +93,7 @@ class _SourceReader:
     channels_thz: set[float] = field(default_factory=set)
 
     def read(self, source: Any) -> list[Measurements]:
+        """The records of one file, folder, DataFrame or `Measurements`, in parts."""
         if isinstance(source, Measurements):
             return [self._counted(source)]
         if isinstance(source, pd.DataFrame):
@@ -88,6 +110,7 @@ class _SourceReader:
         raise InputError(f"{source}: no measurements recognized. {_EXPECTED}")
 
     def _folder(self, folder: Path) -> list[Measurements]:
+        """The records of all files in a folder, with a warning for each file that holds none."""
         found = {path: self._file(path, predictions=False) for path in list_files([folder])}
         if not any(found.values()):
             raise InputError(f"{folder}: no measurements in this folder. {_EXPECTED}")
@@ -104,7 +127,7 @@ class _SourceReader:
         return [part for parts in found.values() for part in parts]
 
     def _file(self, path: Path, predictions: bool = True) -> list[Measurements]:
-        """No part where the format is not one of ours."""
+        """The records of one file, or no part if its format is not one of ours."""
         content = read_bytes(path)
         if _JSON.match(content):
             data = read_cosmos(content, path, self.outputs)
@@ -115,6 +138,7 @@ class _SourceReader:
         return self._tables(blocks, spell_name(path.stem))
 
     def _tables(self, blocks: Iterable[TableRows], unit: str) -> list[Measurements]:
+        """The records of each table in a file. Those that name no unit get `unit`."""
         sheets = itertools.groupby(blocks, lambda block: block.name)
         tables = {name: self._table(rows, unit) for name, rows in sheets}
         if len(tables) > 1:  # Like files, worksheets that name no unit each stand for their own.
@@ -124,6 +148,7 @@ class _SourceReader:
         return [part for parts in tables.values() for part in parts]
 
     def _table(self, blocks: Iterator[TableRows], unit: str) -> list[Measurements]:
+        """The records of one table, in our layout or DTU's."""
         first = next(blocks)
         blocks = itertools.chain([first], blocks)
         if any(map(dtu.is_bin, first.frame)):
@@ -137,6 +162,7 @@ class _SourceReader:
         return with_times(parts, pd.concat(cells))
 
     def _counted(self, part: Measurements) -> Measurements:
+        """A part, once it is counted toward the limits on channels and records."""
         if not len(part):
             return part
         self.records += len(part)
@@ -156,7 +182,11 @@ class _SourceReader:
 
 
 def with_times(parts: list[Measurements], cells: pd.DataFrame) -> list[Measurements]:
-    """A link's times must be readable. An amplifier's only order its records, so need not be."""
+    """The parts of a table, with the times that its cells give.
+
+    Unreadable times are an error in a link's table. In an amplifier's table they only order the
+    records, so there they are dropped with a warning.
+    """
     if (cells["text"] == "").all():
         return parts
     try:

@@ -1,4 +1,4 @@
-"""The cells of a table as numbers and text, however they were typed."""
+"""The rows of a table, with their cells as numbers and text however they were typed."""
 
 import re
 import unicodedata
@@ -14,11 +14,17 @@ from edfa_jax.files.output import plain_text
 from edfa_jax.formats.times.columns import is_time_column
 
 MAX_COLUMNS = 16_384
+"""As many as an Excel worksheet has."""
 _TEXT_COLUMNS = {"unit", "profile", "origin", "after", "edfaid", "systemid", "profileid"}
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "\u2013", "\u2014"}
+"""The ways of writing that a cell has no value."""
 _SPELLING = str.maketrans({",": ".", "\u2212": "-", "\u2013": "-", "'": None, "\u200b": None})
+"""Turns decimal commas and typographic minus signs into plain ones, and drops marks that mean
+nothing."""
 _UNIT = re.compile(r"(?<=[\d.])\s*(dbm?|thz)$")
+"""A unit after a number."""
 _THOUSANDS = re.compile(r"[1-9]\d?(?=,\d{3}\.\d|\.\d{3},\d| \d{3}\b)(.)[\d.,]+")
+"""A number with a mark between its thousands, which is the group."""
 
 
 def column_name(cell: object) -> str:
@@ -114,7 +120,7 @@ class TableRows:
 
 
 def frame_rows(frame: pd.DataFrame, name: str) -> TableRows:
-    """A DataFrame as one block, with rows numbered from 1."""
+    """The rows of a DataFrame, numbered from 1."""
     if any(holds_text(column_name(level)) for level in frame.index.names):
         frame = frame.reset_index()
     frame = frame.set_axis(column_names(frame.columns, name), axis=1)

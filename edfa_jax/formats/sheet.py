@@ -17,10 +17,15 @@ from edfa_jax.formats.rows import MAX_COLUMNS, TableRows, column_name, column_na
 from edfa_jax.formats.workbook import ROW_END, worksheets
 
 MAX_TITLE_LINES = 200
+"""The header is looked for in this many lines. A judgment: more than any title block, and few
+enough to pass over another kind of file quickly."""
 _CELLS_PER_BLOCK = 2_000_000
+"""Cells that are parsed at a time, which bounds the memory."""
 _SEPARATORS = ";\t,| "
 _UNITS_ROW = re.compile(r"[^\w]*+((dbm?|thz|ghz|nm|mw|ma|utc|text)[^\w]++)*", re.IGNORECASE)
+"""A row that holds nothing but units."""
 _SUMMARY_ROW = re.compile(r'"?(totals?|sum|average|mean):?"?\s*[;,|\t]', re.IGNORECASE)
+"""A row that begins with a word such as "Total"."""
 
 Recognizer = Callable[[str], object]
 """Says whether a column name, as `column_name` spells it, marks the header of a table."""
@@ -44,6 +49,8 @@ def text_lines(content: bytes, path: Path) -> Iterator[str]:
 
 
 def _sheets(content: bytes, path: Path) -> Iterable[tuple[str, Iterator[str]]]:
+    """Each table's name for messages, and its lines. A text file has one, and a workbook one per
+    sheet."""
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path}: this is an old or locked Excel file. Save it as xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
@@ -54,6 +61,7 @@ def _sheets(content: bytes, path: Path) -> Iterable[tuple[str, Iterator[str]]]:
 def _blocks(
     name: str, lines: Iterator[tuple[int, str]], marks_header: Recognizer, texts: set[str]
 ) -> Iterator[TableRows]:
+    """Find one table's header and separator, and then parse its rows a block at a time."""
     for _, line in itertools.islice(lines, MAX_TITLE_LINES):
         if len(line) > 64 * MAX_COLUMNS:
             raise InputError(f"{name}: a line is too long for a table of {MAX_COLUMNS} columns.")
@@ -139,6 +147,7 @@ def _rows(
 
 
 def _split(lines: Iterable[str], separator: str) -> list[str]:
+    """The cells of the first row in some lines. A quoted cell may run over several lines."""
     if separator == " ":
         lines = (line.strip() for line in lines)
     return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])

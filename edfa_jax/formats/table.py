@@ -24,16 +24,22 @@ from edfa_jax.formats.times.columns import is_time_column
 from edfa_jax.units import is_optical, nm_to_thz
 
 MAX_CHANNELS = 4000
+"""A judgment: it covers the C and L bands in 3 GHz bins, and `benchmarks/limits.py` trains on as
+many."""
 TRACE_COLUMN = "input_file"
+"""The column in which `edfa traces` names each row's input trace. It is not read."""
 OFF_DBM = -90.0
 """Inputs at or below this, such as -99 or -999, are an instrument's way to say "dark"."""
 
 CHANNEL = re.compile(r"(in|out|nf|osnr|gsnr|std)_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?")
+"""A channel's column: its kind, its frequency or wavelength, and any unit."""
 EXTRAS = {"nf": "noise_figure_db", "osnr": "osnr_db", "gsnr": "gsnr_db"}
 """Readings that any of the channels may have: each column's prefix, and its field."""
 _ABOVE_ASE_DBM = -33.0
-"""Channels that enter above this leave an amplifier well above its ASE."""
+"""Channels that enter above this leave an amplifier well above its ASE. A judgment: in weaker
+records, a dark channel's ASE may pass for a lit output."""
 _LIT_WITHIN_DB = 3.0
+"""An output this close to the mean of the lit ones is taken as lit. A judgment: ASE lies lower."""
 
 
 def is_channel(column: str) -> bool:
@@ -131,6 +137,7 @@ class TableColumns:
         return Measurements.from_arrays(self.frequency_thz, inputs, outputs, **fields)
 
     def _readings(self, block: TableRows, columns: dict[str, int]) -> np.ndarray | None:
+        """Some columns' numbers as (rows, channels), with NaN for channels that have no column."""
         if not columns:
             return None
         values = np.full((len(block.frame), len(self.frequency_thz)), np.nan)
@@ -180,7 +187,10 @@ def _lost_inputs(input_dbm: np.ndarray, output_dbm: np.ndarray) -> np.ndarray:
 
 
 def _whole_loss_db(block: TableRows, column: str) -> np.ndarray:
-    """A loss that only some rows state may be meant for all of them, or for those alone."""
+    """A column of losses, which must be filled in on every row or on none.
+
+    A loss that only some rows state may be meant for all of them, or for those alone.
+    """
     if column in block and block.frame[column].notna().any():
         empty = block.frame[column].isna().to_numpy()
         block.refuse(empty, [column], "Fill it in on every row, with 0 where there is no loss.")

@@ -13,6 +13,7 @@ from edfa_jax.units import is_optical
 Channels = Float[np.ndarray, " channels"]
 
 CALIBRATED_DB = 30.0
+"""The maker calibrates the attenuation up to this. Deeper profiles get a warning."""
 BLOCKING_DB = 40.0
 """The instrument blocks a frequency that asks for more than this."""
 C_BAND_THZ = (191.25, 196.275)
@@ -80,6 +81,7 @@ class WaveShaper(NamedTuple):
 
 
 def _range_thz(stated: str | tuple[float, float]) -> tuple[float, float]:
+    """The ends of a range that the user stated, as `WaveShaper.holding` takes it."""
     if str(stated).upper() == "C":
         return C_BAND_THZ
     if str(stated).upper() == "L":
@@ -95,6 +97,8 @@ def _range_thz(stated: str | tuple[float, float]) -> tuple[float, float]:
 
 
 def _check_depth(frequency_thz: Channels, attenuation_db: Channels) -> None:
+    """Warn of an attenuation beyond the calibrated one, and refuse one that would block a
+    channel."""
     if not (deep := attenuation_db > CALIBRATED_DB).any():
         return
     deepest = np.nanargmax(attenuation_db)

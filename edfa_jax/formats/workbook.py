@@ -13,6 +13,8 @@ from edfa_jax.errors import InputError
 from edfa_jax.files.output import to_csv
 
 MAX_UNPACKED_BYTES = 500 * 10**6
+"""It bounds the memory that a small but highly compressed file can take. `benchmarks/limits.py`
+runs a workbook of this size."""
 ROW_END = ";\r\n"
 """Marks a line as a worksheet's row, which may leave out its last cells but is never cut short."""
 
@@ -21,7 +23,7 @@ def worksheets(content: bytes, path: Path) -> Iterator[tuple[str, Iterator[str]]
     """Each visible worksheet's name for messages, and its rows."""
     import openpyxl
 
-    with _blame(path), zipfile.ZipFile(io.BytesIO(content)) as archive:
+    with _reading(path), zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB")
         parts = [name for name in archive.namelist() if "worksheets/" in name]
@@ -38,8 +40,12 @@ def worksheets(content: bytes, path: Path) -> Iterator[tuple[str, Iterator[str]]
 
 
 def _lines(views: list[Any], path: Path) -> Iterator[str]:
-    """A formula that was never computed has no value. Its text stands in, lest it read as empty."""
-    with _blame(path):
+    """A worksheet's rows as CSV, from a view of its values and, if it has formulas, one of those.
+
+    A formula that was never computed has no value. Its text stands in, so that it is not read as
+    empty.
+    """
+    with _reading(path):
         for view in views:
             view.reset_dimensions()
         for rows in zip(*(view.values for view in views), strict=True):
@@ -49,7 +55,8 @@ def _lines(views: list[Any], path: Path) -> Iterator[str]:
 
 
 @contextmanager
-def _blame(path: Path) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
+    """Turn any failure in reading a workbook into an `InputError` that names the file."""
     try:
         yield
     except Exception as error:  # openpyxl passes on whatever zip and XML parsing raise.

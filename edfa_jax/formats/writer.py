@@ -15,7 +15,9 @@ from edfa_jax.formats.table import EXTRAS
 from edfa_jax.progress import counted
 
 _READINGS_AT_ONCE = 200_000
+"""Records times channels that are formatted at a time, which bounds the memory."""
 _DECIMALS = 4
+"""Readings are written to 0.0001 dB, far finer than any instrument reads."""
 
 
 def write_measurements(
@@ -25,10 +27,19 @@ def write_measurements(
     *,
     notes: Mapping[str, Iterable[str]] | None = None,
 ) -> None:
-    """Write records as comma-separated UTF-8, to 0.0001 dB, with dark channels empty.
+    """Write records as a comma-separated UTF-8 table, which `read_measurements` reads.
 
-    `std_db`, of shape (records, channels), adds `std_` columns. `notes` adds columns of text.
-    Optional columns that would be empty throughout are left out.
+    Readings are written to 0.0001 dB, and dark channels are left empty. Optional columns that would
+    be empty throughout are left out.
+
+    Args:
+        data: The records.
+        path: The CSV file to write.
+        std_db: Standard deviations for `std_` columns, (records, channels).
+        notes: More columns of text by name, each with a cell per record.
+
+    Raises:
+        InputError: If the name is that of an Excel file.
     """
     if str(path).lower().endswith((".xlsx", ".xls")):
         raise InputError(f"{path}: tables are written as CSV. Give a name that ends in .csv.")
@@ -41,7 +52,7 @@ def table_lines(
     std_db: ArrayLike | None = None,
     notes: Mapping[str, Iterable[str]] | None = None,
 ) -> Iterator[bytes]:
-    """What `write_measurements` writes."""
+    """The lines that `write_measurements` writes."""
     labels = {spreadsheet_text(name): _cells(values) for name, values in _labels(data).items()}
     if std_db is None and len(data.units) == 1 and not data.named.any():
         # Written down, a name that only stood in would pass for a stated one.
@@ -121,6 +132,7 @@ def _cells(column: np.ndarray) -> list[str]:
 
 
 def _label_cells(columns: list[list[str]]) -> Iterator[bytes]:
+    """Each row of some columns of text as CSV, with no line ending."""
     for row in zip(*columns, strict=True):
         # A spreadsheet set to semicolons or tabs would start a new cell inside unquoted text.
         risky = any(mark in "".join(row) for mark in ";\t#")
@@ -130,7 +142,10 @@ def _label_cells(columns: list[list[str]]) -> Iterator[bytes]:
 
 
 def _number_cells(values: np.ndarray) -> list[bytes]:
-    """Each row as ",1.5,,-20.25\\n". Digits are laid out in an array: 10 times Python's speed."""
+    """Each row of numbers as CSV that starts with a comma and ends the line. NaN is left empty.
+
+    The digits are laid out in an array, which is ten times as fast as formatting each number.
+    """
     if (np.abs(values) >= 999).any():
         cells = np.where(np.isnan(values), "", values.astype(str))
         return [f",{','.join(row)}\n".encode() for row in cells]

@@ -2,6 +2,6 @@
 
 A model has coefficients that all members of a population share, and each member may depart from
 some of them. `prior` states their scales, `noise` the readings' errors, `posterior` solves the
-linearized problem, `evidence` revises the scales, and `solver` repeats that until the noise
-settles.
+linearized problem and revises the scales, and `solver` repeats that until the estimate of the
+noise converges.
 """

@@ -13,30 +13,41 @@ from jaxtyping import Float
 from edfa_jax.inference.posterior import NormalEquations
 
 HUBER = 2.5
-"""Beyond this many standard deviations a reading pulls no harder."""
+"""The threshold of Huber's loss, in standard deviations. Beyond it a reading's cost grows only
+linearly. A judgment: about 1% of Gaussian readings lie beyond it."""
 _SAME_NOISE = 0.03
-"""Two estimates of the noise agree if they differ by less than this share."""
+"""Two estimates of the noise agree if they differ by less than this share. A judgment: a closer
+match costs iterations, and hardly moves the fit."""
 _LEAST_DB = 0.003
+"""A floor on the noise, so that exact data gets finite weights. A judgment: below that of any
+bench."""
 _NO_READINGS = 1e-9
 """Stands for a count of 0, as of the noise figures of a unit that was adapted without any."""
 _POOLED_READINGS = 20
-"""A channel's noise is drawn toward that of all channels, as by this many readings."""
+"""A channel's noise is drawn toward that of all channels, as by this many readings. A judgment: it
+keeps a channel that was seldom read from seeming exact."""
 _MOST_USED = 0.8
-"""The largest share of the readings that a fit is taken to have used up."""
+"""The noise is corrected for the degrees of freedom that a fit uses up, but for at most this share
+of the readings. A judgment: it keeps the correction finite with very few readings."""
 _RECORD_WEIGHT = 3
-"""How much more a record's offset or slope counts than one reading, when estimates are compared."""
+"""How much more a record's offset or slope counts than one reading, when estimates are compared. A
+judgment: they are shared by many readings."""
 
 
 class Noise(NamedTuple):
+    """The standard deviations of the readings' errors."""
+
     channel_db: Float[np.ndarray, "*kinds channels"]
     """The standard deviation of one reading."""
     record_db: Float[np.ndarray, "*kinds 2"]
     """Those of a record's offset, and of its slope from the center of the band to an edge."""
 
     def scaled(self, factor: float) -> "Noise":
+        """All of them times a factor."""
         return Noise(factor * self.channel_db, factor * self.record_db)
 
     def agrees_with(self, other: "Noise") -> bool:
+        """Whether two estimates are so close that the iteration may stop."""
         return np.allclose(self._levels_db(), other._levels_db(), rtol=_SAME_NOISE)
 
     def damped(self, last: "Noise", earlier: "Noise") -> "Noise":
@@ -47,15 +58,23 @@ class Noise(NamedTuple):
         return Noise(*(np.sqrt(own * other) for own, other in zip(self, last, strict=True)))
 
     def _levels_db(self) -> np.ndarray:
+        """The few numbers by which two estimates are compared."""
         own_db = self.channel_db.mean(-1, keepdims=True)
         return np.append(own_db, np.hypot(own_db, _RECORD_WEIGHT * self.record_db))
 
 
 class Misfit(NamedTuple):
-    """Sums over records."""
+    """Sums over records' residuals, from which their cost and their noise follow.
+
+    Attributes:
+        cost: Twice the negative log-likelihood, less a constant.
+        own_db2: The squares of each channel's own errors.
+        readings: Their degrees of freedom.
+        shared_db2: The expected squares of the records' offsets and slopes.
+        records: How many records those were summed over.
+    """
 
     cost: float
-    """Twice the negative log-likelihood, less a constant."""
     own_db2: Float[np.ndarray, "*kinds channels"]
     readings: Float[np.ndarray, "*kinds channels"]
     shared_db2: Float[np.ndarray, "*kinds 2"]
@@ -63,6 +82,7 @@ class Misfit(NamedTuple):
 
     @classmethod
     def total(cls, parts: Iterable["Misfit"]) -> "Misfit":
+        """The misfit of several sets of records together."""
         return cls._make(map(sum, zip(*parts, strict=True)))
 
     def noise(self, determined: float) -> Noise:
@@ -113,7 +133,13 @@ class Weights(NamedTuple):
 
 
 class Residuals:
-    """Residuals of one kind, with NaN where unread, split into own and shared parts."""
+    """Residuals, split into each reading's own error and its record's offset and slope.
+
+    Args:
+        residual_db: Measured less modeled, with NaN where unread.
+        position: Each channel's place in the band, from -1 to 1.
+        noise: The noise of this kind of record.
+    """
 
     def __init__(
         self,
@@ -132,7 +158,11 @@ class Residuals:
         self.own_db = self.seen * (self.total_db - self.shared_db @ self.shapes)
 
     def weights(self, weight: Float[np.ndarray, " records"]) -> Weights:
-        """How the readings count: outliers less, and each record's offset and slope not at all."""
+        """The weights of least squares, given how much each record counts.
+
+        Outliers are weighted down as Huber's loss asks, and each record's offset and slope are
+        integrated out.
+        """
         excess = np.abs(self.own_db) / (HUBER * self.noise.channel_db)
         precision = self._precision / np.maximum(excess, 1)
         root = np.linalg.cholesky(self._shared_covariance(precision) / weight[:, None, None])
@@ -142,6 +172,7 @@ class Residuals:
         return Weights(precision, shared, precision * self.total_db - (shared * shared_db).sum(0))
 
     def misfit(self, weight: Float[np.ndarray, " records"]) -> Misfit:
+        """The sums of these records, given how much each counts."""
         size_db = np.abs(self.own_db)
         own_db2 = size_db**2 - np.maximum(size_db - HUBER * self.noise.channel_db, 0) ** 2
         shared_db2 = self.shared_db**2
@@ -157,6 +188,6 @@ class Residuals:
         )
 
     def _shared_covariance(self, precision: np.ndarray) -> Float[np.ndarray, "records 2 2"]:
-        """What remains unknown of each record's offset and slope."""
+        """The posterior covariance of each record's offset and slope."""
         overlap = (precision @ self._products.T).reshape(-1, 2, 2)
         return np.linalg.inv(overlap + np.diag(self.noise.record_db**-2))

@@ -1,6 +1,7 @@
-"""The Gaussian posterior of a linear problem.
+"""The Gaussian posterior of a linear problem, and the prior scales that its evidence favors.
 
-Members are eliminated one at a time, so time and memory are linear in their number.
+Members are eliminated one at a time by their Schur complements, so time and memory are linear in
+their number.
 """
 
 from collections.abc import Iterable
@@ -27,6 +28,7 @@ class Equations(NamedTuple):
 
     @classmethod
     def of(cls, prior: Prior, normals: Iterable[NormalEquations]) -> "Equations":
+        """Gather the normal equations of each member."""
         total, rows = np.zeros((len(prior.group), len(prior.group) + 1)), []
         for normal in normals:
             total += normal
@@ -42,7 +44,7 @@ class Equations(NamedTuple):
 
 
 class MemberPosterior:
-    """One member's departure, given the shared coefficients."""
+    """The posterior of one member's departure, given the shared coefficients."""
 
     def __init__(self, own: np.ndarray, rows: np.ndarray, scale: np.ndarray) -> None:
         matrix = rows.take(own, 1)
@@ -51,6 +53,7 @@ class MemberPosterior:
         """The prior's, with the ridge."""
 
     def departure(self, shared: Float[np.ndarray, " size"]) -> Float[np.ndarray, " own"]:
+        """The mean of the departure, for given shared coefficients."""
         return self.root @ ((self.rows[:, -1] - self.rows[:, :-1] @ shared) @ self.root)
 
     def errors(
@@ -72,6 +75,8 @@ class Marginal(NamedTuple):
 
     @classmethod
     def of(cls, prior: Prior, equations: Equations, scales: Scales) -> "Marginal":
+        """Eliminate the members, and solve for the shared coefficients and then for the
+        departures."""
         members = [MemberPosterior(prior.own, rows, scales.departure) for rows in equations.rows]
         left, couplings = _eliminated(prior.own, equations.total, members)
         root = covariance_root(left[:, :-1], scales.shared)
@@ -83,10 +88,10 @@ class Marginal(NamedTuple):
 def _eliminated(
     own: Int[np.ndarray, " own"], total: NormalEquations, members: list[MemberPosterior]
 ) -> tuple[NormalEquations, list[Float[np.ndarray, "own size"]]]:
-    """The equations less what the departures can answer, and `Marginal.couplings`.
+    """The Schur complement that removes the members' departures, and `Marginal.couplings`.
 
-    A coefficient in which members differ is seen only through their prior, so its rows need no
-    product of their own.
+    A shared coefficient in which members differ is seen only through the prior of their departures,
+    so its rows need no matrix product of their own.
     """
     size, count = len(total), len(own)
     rest = np.setdiff1d(np.arange(size + 1), own)
@@ -116,7 +121,7 @@ class GaussianPosterior:
 
     @property
     def log_volume_ratio(self) -> float:
-        """The log of its volume over the prior's."""
+        """The logarithm of the posterior's volume over the prior's: the evidence's Occam factor."""
         own = sum(np.log(one.root.diagonal() / self.scales.departure).sum() for one in self.members)
         return own + np.log(self.root.diagonal() / self.scales.shared).sum()
 
@@ -160,8 +165,11 @@ def _of_many(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales
 
 
 def _of_one(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales, Scales]:
-    """The same in half the time. A lone member shows only the sum of the shared coefficients and
-    its departure, which they divide in the ratio of their prior variances."""
+    """What `_of_many` gives, for a lone member and in half the time.
+
+    A lone member shows only the sum of the shared coefficients and its departure. The two divide
+    that sum in the ratio of their prior variances.
+    """
     variance = scales.shared**2
     variance[prior.own] += scales.departure**2
     root = covariance_root(equations.total[:, :-1], np.sqrt(variance))
@@ -172,4 +180,5 @@ def _of_one(prior: Prior, equations: Equations, scales: Scales) -> tuple[Scales,
 
 
 def _variance(root: np.ndarray) -> np.ndarray:
+    """The diagonal of the covariance `root @ root.T`."""
     return np.einsum("ij,ij->i", root, root)

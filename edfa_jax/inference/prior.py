@@ -10,14 +10,17 @@ import numpy as np
 from jaxtyping import Float, Int
 
 _MAX_LOG_STEP = 1.5
-"""An unbounded pull would throw a shrunken scale back to its default, round after round."""
+"""The bound on how strongly a scale is drawn toward its default, as a logarithm. Without one, a
+scale that had shrunk was thrown back, iteration after iteration. Its size is a judgment."""
 _TINY = 1e-9
 _LEAST_DEPARTURE = 1e-4
-"""Of its default scale. A smaller one is lost to rounding beside its shared coefficient."""
+"""A departure's scale stays above this share of its default. A smaller departure is lost to
+rounding beside its shared coefficient."""
 
 
 class Scales(NamedTuple):
-    """Prior standard deviations."""
+    """One number for each shared coefficient and each departure, usually its prior standard
+    deviation."""
 
     shared: Float[np.ndarray, " size"]
     departure: Float[np.ndarray, " own"]
@@ -30,6 +33,7 @@ class Point(NamedTuple):
     departures: Float[np.ndarray, "members *draws own"]
 
     def toward(self, other: "Point", length: float) -> "Point":
+        """The point that lies the share `length` of the way to another."""
         return Point(*(a + length * (b - a) for a, b in zip(self, other, strict=True)))
 
     def cost(self, scales: Scales) -> float:
@@ -38,24 +42,31 @@ class Point(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """Zero-mean coefficients. Those of one group have their scales revised by one factor."""
+    """A zero-mean Gaussian prior on the coefficients. The scales of one group are revised together.
+
+    Attributes:
+        group: The group of each coefficient.
+        own: The indices of the coefficients in which members differ.
+        default: The standard deviations before any revision.
+        anchor: A default scale counts as this many well-determined coefficients.
+        least: A shared coefficient's scale stays above this many times its default.
+        most: It stays below this many times its default.
+    """
 
     group: Int[np.ndarray, " size"]
     own: Int[np.ndarray, " own"]
-    """The coefficients in which members differ."""
     default: Scales
     anchor: Float[np.ndarray, " size"] | float = 1.0
-    """A default scale counts as this many well-determined coefficients."""
     least: Float[np.ndarray, " size"] | float = 0.0
     most: Float[np.ndarray, " size"] | float = np.inf
-    """The factors between which a shared coefficient's scale stays, on its default."""
 
     @classmethod
     def plain(cls, group: np.ndarray, scale: np.ndarray) -> "Prior":
-        """The prior of a problem with one member, which departs from nothing."""
+        """The prior of a problem with one member, and so with no departures."""
         return cls(group, np.zeros(0, int), Scales(scale, np.zeros(0)))
 
     def origin(self, members: int) -> Point:
+        """The prior's mean, at which all coefficients are zero."""
         return Point(np.zeros(len(self.group)), np.zeros((members, len(self.own))))
 
     def combine(self, point: Point) -> Float[np.ndarray, "members size"]:
@@ -84,7 +95,8 @@ def _revised(
     default: np.ndarray,
     anchor: np.ndarray | float,
 ) -> np.ndarray:
-    """Per group, the RMS of what the data determines, drawn geometrically toward the default."""
+    """Each group's new scale: the RMS of its well-determined coefficients, drawn toward the
+    default."""
     count = np.bincount(group, determined)[group].clip(_TINY)
     found = np.sqrt(np.bincount(group, squares / scale**2)[group] / count) + _TINY
     to_default = np.minimum(np.log(default / scale), _MAX_LOG_STEP)

@@ -1,4 +1,5 @@
-"""Gauss-Newton rounds, with the noise and the prior scales learned along the way."""
+"""Gauss-Newton iteration, which learns the noise and the prior scales along with the
+coefficients."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -17,17 +18,20 @@ from edfa_jax.inference.prior import Point, Prior, Scales
 from edfa_jax.progress import Task
 
 _REVISIONS = 2
-"""Of the prior scales, per round."""
+"""How often the prior scales are revised in each iteration. A judgment: a revision is cheaper than
+a pass over the records."""
 _STEP_LENGTHS = (0.5, 0.25, 0.1, 0)
+"""The shares of a step that are tried in turn if it overshoots. The last stays in place."""
 _COST_TOLERANCE = 1.0
-"""A step may raise the cost by this much, which no reading could tell."""
+"""A step may raise the cost by this much. The cost is a chi-square, so 1 is not significant."""
 
 
 class LeastSquaresProblem(Protocol):
     """How one member's records depend on its coefficients. The solver never looks inside them."""
 
     @property
-    def prior(self) -> Prior: ...
+    def prior(self) -> Prior:
+        """The prior on the coefficients."""
 
     def normal(
         self, records: Any, coefficients: Float[np.ndarray, " size"], noise: Noise
@@ -41,10 +45,19 @@ class LeastSquaresProblem(Protocol):
 
 
 class Fit(NamedTuple):
+    """The state of a fit after a step.
+
+    Attributes:
+        best: The coefficients.
+        noise: The noise that the step assumed.
+        posterior: It gives the errors of `best`.
+        about: The point about which the step was linearized.
+        converged: Whether a full step left the estimate of the noise where it was.
+    """
+
     best: Point
     noise: Noise
     posterior: GaussianPosterior
-    """Linearized about `about`, under `noise`. It gives the errors of `best`."""
     about: Point
     converged: bool = False
 
@@ -53,18 +66,25 @@ P = TypeVar("P", bound=LeastSquaresProblem)
 
 
 class GaussNewton(NamedTuple, Generic[P]):
-    """A problem, each member's records, and a function to call after every pass over them."""
+    """The solver of one problem on given records.
+
+    Attributes:
+        problem: How the records depend on the coefficients.
+        members: Each member's records.
+        task: If given, it advances with every pass over the records.
+        max_rounds: The most iterations that `refine` makes.
+        corrector_steps: How many more steps may try to mend one that overshoots, before it is
+            shortened. They follow a curved valley, in which shortened steps crawl.
+    """
 
     problem: P
     members: Sequence[Any]
     task: Task | None = None
     max_rounds: int = 12
     corrector_steps: int = 0
-    """How many more steps may try to mend one that overshoots, before it is shortened. They
-    follow a curved valley, in which a shortened step crawls."""
 
     def solve(self, initial_noise: Noise, start: Point | None = None) -> Fit:
-        """Fit afresh. The first step assumes loud noise, so the broad shape comes first."""
+        """Fit afresh. With a large `initial_noise`, the first step finds the broad shape."""
         prior = self.problem.prior
         start = self.step(
             start or prior.origin(len(self.members)), initial_noise, prior.default
@@ -84,7 +104,7 @@ class GaussNewton(NamedTuple, Generic[P]):
         return self.iterate(best, noise, scales)[0]
 
     def anneal(self, noises: Sequence[Noise]) -> Fit:
-        """Fit from nothing where the noise is known: one round under each of `noises`."""
+        """Fit from the prior's mean under known noise, with one iteration for each of `noises`."""
         prior = self.problem.prior
         best, scales = prior.origin(len(self.members)), prior.default
         for noise in noises:
@@ -93,7 +113,11 @@ class GaussNewton(NamedTuple, Generic[P]):
         return fit
 
     def iterate(self, about: Point, noise: Noise, scales: Scales) -> tuple[Fit, Noise]:
-        """A step under revised scales, shortened if it overshoots, and the noise that it leaves."""
+        """Revise the prior scales and take a step, which is shortened if it overshoots.
+
+        Returns:
+            The fit, and the noise that its residuals show.
+        """
         prior, equations, revised = self.problem.prior, self._equations(about, noise), scales
         for _ in range(_REVISIONS):
             revised, determined = revised_scales(prior, equations, revised)
@@ -137,11 +161,15 @@ class GaussNewton(NamedTuple, Generic[P]):
         return posterior
 
     def log_evidence(self, fit: Fit) -> float:
-        """Less a constant that fits to the same records under the same noise share."""
+        """The Laplace approximation of a fit's log marginal likelihood.
+
+        It lacks a constant that is the same for all fits to the same records under the same noise.
+        """
         cost = self.misfit(fit.best, fit.noise).cost + fit.best.cost(fit.posterior.scales)
         return fit.posterior.log_volume_ratio - cost / 2
 
     def misfit(self, point: Point, noise: Noise) -> Misfit:
+        """The misfit of all members' records at a point."""
         pairs = zip(self.members, self.problem.prior.combine(point), strict=True)
         return Misfit.total(part for pair in pairs for part in self.problem.misfits(*pair, noise))
 
@@ -151,6 +179,7 @@ class GaussNewton(NamedTuple, Generic[P]):
     def _normals(
         self, members: Sequence[Any], about: Point, noise: Noise
     ) -> Iterable[NormalEquations]:
+        """Each member's normal equations about a point. This is one pass over the records."""
         for pair in zip(members, self.problem.prior.combine(about), strict=True):
             yield self.problem.normal(*pair, noise)
         if self.task:

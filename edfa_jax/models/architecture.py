@@ -22,7 +22,8 @@ class Architecture(ABC):
     validate: bool = field(default=True, repr=False, kw_only=True)
     """If not, a fit may skip its held-out error and its intervals."""
     cache: dict[str, Any] | None = field(default=None, repr=False, kw_only=True, compare=False)
-    """Where given, fits of any architecture to the same records and seed share their work in it."""
+    """If given, fits of any architecture to the same records and seed share their work through
+    it."""
 
     @abstractmethod
     def fit(self, data: Measurements, info: Info, seed: int, task: Task) -> GainModel:
@@ -45,6 +46,7 @@ class Architecture(ABC):
 
     @property
     def options(self) -> dict[str, Any]:
+        """The options of training, by name."""
         return {own.name: getattr(self, own.name) for own in fields(self) if own.repr}
 
     def with_options(self, **options: Any) -> Self:

@@ -1,4 +1,8 @@
-"""What every gain model offers: to tables of measurements, and to links."""
+"""What every gain model offers, to tables of measurements and to links.
+
+A make is a type of amplifier, and a unit is one amplifier of that type. `Make` is the interface
+that links use, and `GainModel` adds what a model learned from measurements has.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,10 +32,14 @@ if TYPE_CHECKING:  # Links of ideal amplifiers do without Flax, which is slow to
     from edfa_jax.models.module import GainModule
 
 METADATA_KEY = "edfa_jax"
+"""The key of the JSON description in a model file's metadata."""
 MAX_SHAPE_DISTANCE = 1.1
-"""Beyond this `shape_distance` a model with no structure is not believed."""
+"""Beyond this `shape_distance`, a model that is not `structured` is not believed. The trained
+shapes lie within 1. The margin is a judgment, so that an optimum on that limit is still believed.
+"""
 ALIKE_DB = 1.5
-"""Units whose mean gain shapes differ by less may stand in for each other in a control mode."""
+"""Units whose mean gain shapes differ by less may stand in for each other in a control mode. A
+judgment: units of one make lie closer, and an unflattened amplifier in two modes lies further."""
 Z90 = 1.645
 """Half the width of a 90% interval, in standard deviations."""
 
@@ -43,18 +51,31 @@ Terms = Any
 
 
 class Drive(NamedTuple):
-    """What an amplifier is given. Channels are the last axis; leading axes are a batch."""
+    """What an amplifier is given: its input and its settings.
+
+    The fields are NumPy or JAX arrays, or numbers. Leading axes are a batch.
+
+    Attributes:
+        input_mw: The power per channel, signal and noise together, (*batch, channels). A dark
+            channel is exactly 0.
+        setting_db: The gain in dB, (*batch,). At constant power it is the total output in dBm, and
+            at constant pump 10 log10 of the pump's mW or mA.
+        tilt_db: The tilt setting, (*batch,). A positive one favors low frequencies.
+        constant_power: Whether the amplifier holds its total output, (*batch,).
+        constant_pump: Whether it holds its pump, (*batch,).
+        lit: Which channels hold a signal, (*batch, channels), if some hold only noise.
+
+    Example:
+        >>> Drive(np.full(3, 0.01), setting_db=18.0).settings
+        (18.0, 0.0, False, False)
+    """
 
     input_mw: Any
-    """Total power per channel, signal and noise together. A dark channel is exactly 0."""
     setting_db: Any
-    """The gain in dB or, where `constant_power`, the total output in dBm; where
-    `constant_pump`, 10 log10 of the pump's mW or mA."""
     tilt_db: Any = 0.0
     constant_power: Any = False
     constant_pump: Any = False
     lit: Any = None
-    """Where some channels hold only noise: those that hold a signal."""
 
     @property
     def settings(self) -> tuple[Any, ...]:
@@ -63,7 +84,11 @@ class Drive(NamedTuple):
 
     @classmethod
     def of(cls, data: Measurements) -> "Drive":
-        """The inputs and settings of measured records. It never holds their outputs."""
+        """The inputs and settings of measured records, as one batch.
+
+        Args:
+            data: The records. Their outputs are not used.
+        """
         input_mw = np.where(data.lit, to_linear(data.input_dbm.astype(float)), 0)
         return cls(input_mw, data.setting_db, data.tilt_db, data.constant_power, data.constant_pump)
 
@@ -76,28 +101,41 @@ class Response(Protocol):
     """
 
     def gain_db(self, terms: Terms, drive: Drive) -> Any:
-        """Gain per channel."""
+        """The gain per channel, (*batch, channels).
+
+        Args:
+            terms: One unit's part of the model, from `Make.terms`.
+            drive: The input and the settings.
+        """
 
     def noise_figure_db(self, terms: Terms, drive: Drive) -> Any:
-        """Noise figure per channel. Meaningful only where `Info.has_noise_figure`."""
+        """The noise figure per channel. It has a meaning only if `Info.has_noise_figure`.
+
+        Args:
+            terms: One unit's part of the model, from `Make.terms`.
+            drive: The input and the settings.
+        """
 
 
 class Make(ABC):
     """Amplifiers of one make, as a link uses them: learned models and simulated benches alike.
 
     Wherever a unit is asked for, None stands for an unmeasured unit of the make.
+
+    Attributes:
+        info: The units, the band and the ranges that it covers.
+        structured: Whether its output follows its input by construction, even on shapes that it
+            never saw. If not, its `link_response` also has `shape_distance(drive)`.
+        blind_to: Which of "unit" and "tilt" it cannot tell apart.
     """
 
     info: Info
     structured: ClassVar[bool] = True
-    """Whether its output follows its input by construction, on shapes that it never saw too. If
-    not, its `link_response` has `shape_distance(drive)`, which is within 1 on trained shapes."""
     blind_to: ClassVar[tuple[str, ...]] = ()
-    """Which of "unit" and "tilt" it cannot tell apart."""
 
     @property
     def has_trained_shapes(self) -> bool:
-        """Whether it can say how strange an input is to it."""
+        """Whether it recorded the input shapes that it learned, and so has a `shape_distance`."""
         return False
 
     @property
@@ -106,63 +144,127 @@ class Make(ABC):
         return {}
 
     def with_params(self, params: Any) -> Self:
-        """The same make with other weights. Under `jit` or `grad` they may be tracers: `response`
-        and `terms` are then differentiable in them, and keep their structure and shapes. Any part
-        of `params` will do."""
+        """The same make with other weights.
+
+        Args:
+            params: All or any part of `params`. Under `jit` or `grad` they may be tracers, and
+                `response` and `terms` are then differentiable in them.
+
+        Raises:
+            InputError: If a name or a shape is not that of `params`.
+        """
         if params:
             raise InputError("the make has no weights to change.")
         return self
 
     def make_of(self, unit: str | None) -> "Make":
-        """The make that answers for a unit: this one, unless `adapt` found the unit of another."""
+        """The make that answers for a unit: this one, unless `adapt` found the unit to be of
+        another.
+
+        Args:
+            unit: The unit's name, or None.
+        """
         return self
 
     def module(self, frequency_thz: ArrayLike) -> "GainModule":
-        """The make as a Flax module: `apply({"params": make.params}, drive, unit)` is its gain."""
+        """The make as a Flax module, whose `apply({"params": make.params}, drive, unit)` is the
+        gain.
+
+        Args:
+            frequency_thz: Any channels in its band, in ascending order, (channels,).
+        """
         from edfa_jax.models.module import GainModule
 
         return GainModule(self, tuple(np.ravel(frequency_thz).tolist()))
 
     @abstractmethod
     def response(self, frequency_thz: np.ndarray) -> Response:
-        """The part that all units share. Makes of equal shape give pytrees of equal shape."""
+        """The part of the model that all units share. Like makes give pytrees of equal shape.
+
+        Args:
+            frequency_thz: The channels in ascending order, (channels,).
+
+        Raises:
+            InputError: If a channel lies outside the band.
+        """
 
     def link_response(self, frequency_thz: np.ndarray) -> Response:
-        """The response for one drive at a time, on channels and on bins of noise between them."""
+        """The response as a link uses it, for one drive at a time.
+
+        Args:
+            frequency_thz: The channels and the bins of noise between them, in ascending order,
+                (bins,).
+        """
         return self.response(frequency_thz)
 
     @abstractmethod
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Terms:
-        """The best estimate of each unit's own part. Leaves have a leading axis over `units`."""
+        """The best estimate of each unit's own part of the model.
+
+        Args:
+            frequency_thz: The channels, as given to `response`.
+            units: The units' names.
+
+        Returns:
+            A pytree whose leaves have a leading axis over `units`.
+        """
 
     @abstractmethod
     def draw_terms(
         self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> Terms:
-        """Plausible versions of `terms`. Leaves have the leading axes (draws, `units`).
+        """Random versions of `terms`, drawn from the model's uncertainty.
 
-        Within one draw the error of the make is common to all units, a repeated name is the same
-        unit, and each None is another one.
+        Within one draw, the make's error is common to all units.
+
+        Args:
+            frequency_thz: The channels, as given to `response`.
+            units: The units' names. A repeated name is the same unit, and each None is another one.
+            sampler: The number of draws, and their random numbers.
+
+        Returns:
+            A pytree whose leaves have the leading axes (draws, units).
         """
 
     def check_unit(self, unit: str) -> None:
-        """Raise unless the unit was measured."""
+        """Raise an `InputError` unless a unit was measured.
+
+        Args:
+            unit: The unit's name.
+        """
         if unit not in self.info.units:
             hint = suggest(unit, self.info.units)
             known = f" Its units: {', '.join(self.info.units)}." if hint.endswith("?") else ""
             raise InputError(f"the model has no unit `{unit}`. {hint}{known}")
 
     def unit_index(self, unit: str) -> int:
-        """The unit's place in `info.units`."""
+        """A unit's place in `info.units`.
+
+        Args:
+            unit: The unit's name.
+
+        Raises:
+            InputError: If it was not measured.
+        """
         self.check_unit(unit)
         return self.info.units.index(unit)
 
     def check_mode(self, unit: str, mode: ControlMode) -> None:
-        """Raise if the units measured in a control mode cannot stand in for this one."""
+        """Raise an `InputError` if a unit cannot be modeled in a control mode.
+
+        Args:
+            unit: The unit's name.
+            mode: "gain", "power" or "pump".
+        """
         self.check_unit(unit)
 
     def check_band(self, frequency_thz: np.ndarray, unit: str | None = None) -> None:
-        """Raise if a channel lies outside the measured band of the make, or of a unit's kind."""
+        """Raise an `InputError` if a channel lies outside the measured band.
+
+        Args:
+            frequency_thz: The channels, (channels,).
+            unit: If given, they must also lie in this unit's band.
+        """
         bands = {"the model's measured band": self.info.band_thz}
         if unit is not None:
             bands[f"`{unit}`'s measured band"] = self.info.band_of(unit)
@@ -234,7 +336,13 @@ class Make(ABC):
 
 
 class Estimate(NamedTuple):
-    """A model's answer for some records. Each field is (records, channels)."""
+    """A model's answer for some records. Each field is (records, channels).
+
+    Attributes:
+        gain_db: The gain that the bench's instruments would read.
+        std_db: The standard deviation of such a reading.
+        noise_figure_db: The noise figure, or None if the model has none.
+    """
 
     gain_db: np.ndarray
     std_db: np.ndarray
@@ -243,32 +351,78 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GainModel(Make):
-    """A make learned from measurements: a description and named arrays, saved as they stand."""
+    """A model of one make's amplifiers, learned from measurements.
+
+    Get one from `train`, `adapt` or `load`. Give it to `predict`, `evaluate` or a link's
+    `Amplifier`, or use it as a Flax `module`.
+
+    Attributes:
+        info: What it covers, how well it did on held-out records, and where it came from.
+        arrays: Its weights and uncertainty by name, as they are saved.
+
+    Example:
+        >>> import edfa_jax
+        >>> model = edfa_jax.load("keopsys-booster")
+        >>> drive = edfa_jax.Drive(np.full(3, 0.3), setting_db=15.0, constant_power=True)
+        >>> module = model.module([192.0, 193.0, 194.0])
+        >>> module.apply({"params": model.params}, drive).shape
+        (3,)
+    """
 
     info: Info
     arrays: dict[str, np.ndarray]
 
     @abstractmethod
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
-        """What the bench's instruments would read for these inputs and settings on one unit."""
+        """What the bench's instruments would read on one unit. `predict` adds checks and warnings.
+
+        Args:
+            data: Inputs and settings.
+            unit: The unit's name, or None.
+        """
 
     def make_of(self, unit: str | None) -> "GainModel":
         return self
 
     def read_gain_db(self, data: Measurements, unit: str | None) -> np.ndarray:
-        """The gain of `estimate` alone. A model may have a quicker way to it."""
+        """The gain of `estimate` alone, (records, channels). A model may have a quicker way to it.
+
+        Args:
+            data: Inputs and settings.
+            unit: The unit's name, or None.
+        """
         return self.estimate(data, unit).gain_db
 
     def noise_figure_error_db(self, data: Measurements, unit: str | None) -> np.ndarray:
-        """Its noise figure less the one read, with NaN where either is missing."""
+        """The modeled noise figure less the measured one, (records, channels), or NaN if one is
+        missing.
+
+        Args:
+            data: Measured records.
+            unit: The unit's name, or None.
+        """
         return np.full(data.lit.shape, np.nan, np.float32)
 
     def shape_distance(self, data: Measurements) -> np.ndarray:
-        """Per record, how far its input lies from the shapes that the model knows: up to 1."""
+        """How far each input lies from the shapes that the model learned, which lie within 1.
+
+        Args:
+            data: The inputs.
+
+        Returns:
+            The distances, (records,). They are 0 for a model that holds on any shape.
+        """
         return np.zeros(len(data))
 
     def check_mode(self, unit: str, mode: ControlMode) -> None:
-        """What sets a unit apart from those measured in another mode may be that mode's doing."""
+        """Raise an `InputError` if a unit was not measured in a mode, nor was any unit like it.
+
+        What sets the unit apart from the others might then be the mode's doing.
+
+        Args:
+            unit: The unit's name.
+            mode: "gain", "power" or "pump".
+        """
         info, ripples_db = self.info, self.arrays["baseline_ripple_db"]
         if mode in info.covered(unit).ranges:
             return
@@ -325,13 +479,20 @@ class GainModel(Make):
         return {"baseline_ripple_db": (len(self.info.units), len(self.info.frequency_thz))}
 
     def save(self, path: PathLike) -> None:
-        """Write the model as one safetensors file."""
+        """Write the model as one safetensors file, which `load` opens.
+
+        Args:
+            path: The file, usually ending in `.safetensors`.
+
+        Raises:
+            InputError: If a weight is not finite.
+        """
         with located(str(path)):
             content = self.content()
         write_file(path, content)
 
     def content(self) -> bytes:
-        """That file's bytes."""
+        """The bytes that `save` writes."""
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise InputError(

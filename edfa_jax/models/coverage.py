@@ -1,4 +1,4 @@
-"""What can be said of sound measurements before a model is fitted to them."""
+"""What a set of sound measurements covers: its band, and its ranges of power and settings."""
 
 from typing import Any
 
@@ -10,10 +10,12 @@ from edfa_jax.models.info import ControlMode, Coverage, Extent, Ranges, modes
 from edfa_jax.models.pump import fit_pump_law
 
 _LONE_CHANNEL_THZ = 0.05
+"""The slot of a lone channel, and below it the widest slot: usual DWDM spacings."""
 _WIDEST_SLOT_THZ = 0.2
 
 
 def extent(values: np.ndarray) -> Extent:
+    """The lowest and the highest value, to three decimals."""
     return round(float(values.min()), 3), round(float(values.max()), 3)
 
 

@@ -1,5 +1,6 @@
 """Fitting any pytree of weights with optax: Adam at a rate that falls along a cosine."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +13,12 @@ from edfa_jax.errors import InputError
 from edfa_jax.progress import Task
 
 BLOCK_STEPS = 500
-"""Steps per compiled call. No Python runs between them."""
+"""Steps per compiled call. A judgment: progress and Ctrl-C are seen only between calls."""
 _LEAST_PADDED_SIZE = 1024
+"""Sets of up to this many records all share one compiled program."""
 
 _CURVE_POINTS = 50
+"""The most points in the training curve that a model keeps."""
 
 Loss = Callable[[PyTree, PyTree], tuple[jax.Array, jax.Array]]
 """From weights and a batch of examples to the loss, and to an array (2, 2): the summed squared
@@ -26,19 +29,20 @@ compiled program."""
 
 
 def key(seed: int) -> jax.Array:
+    """JAX's random key for a seed of any size."""
     return jax.random.key(seed % 2**32)
 
 
 def padded_size(count: int, least: int) -> int:
-    """A size that many counts share, and so one compiled program."""
+    """A count rounded up to a power of two, so that many counts share one compiled program."""
     return max(least, 1 << (count - 1).bit_length())
 
 
 def batches(
     records: int, steps: int, size: int, rng: np.random.Generator
 ) -> Int[np.ndarray, "steps size"]:
-    """Row numbers: shuffled epochs laid end to end."""
-    epochs = np.tile(np.arange(records, dtype=np.int32), (-(-steps * size // records), 1))
+    """The row numbers of each step's batch, from shuffled epochs laid end to end."""
+    epochs = np.tile(np.arange(records, dtype=np.int32), (math.ceil(steps * size / records), 1))
     return rng.permuted(epochs, axis=1).ravel()[: steps * size].reshape(steps, size)
 
 
@@ -82,12 +86,13 @@ def _curve(sums: np.ndarray) -> dict[str, tuple[float, ...]]:
 
 
 def padded(leaf: np.ndarray) -> np.ndarray:
-    """With zeros after its records, up to their `room`."""
+    """An array with zeros after its records, up to their `padded_size`."""
     more = padded_size(len(leaf), _LEAST_PADDED_SIZE) - len(leaf)
     return np.pad(leaf, [(0, more)] + [(0, 0)] * (leaf.ndim - 1))
 
 
 def _adam(rate: Any, steps: Any) -> optax.GradientTransformation:
+    """Adam, at a rate that falls from `rate` to zero along a cosine. Both numbers may be traced."""
     fall = optax.cosine_decay_schedule(1.0, 1)
     return optax.adam(lambda step: rate * fall(step / steps))
 
@@ -96,6 +101,9 @@ def _adam(rate: Any, steps: Any) -> optax.GradientTransformation:
 def _block(
     loss: Loss, state: Any, examples: PyTree, rows: jax.Array, count: int, rate: float, steps: int
 ) -> Any:
+    """Take the first `count` steps of a block. It returns the state, and each step's sums of
+    errors."""
+
     def step(index: jax.Array, carry: Any) -> Any:
         (params, moments), sums = carry
         batch = jax.tree.map(lambda leaf: leaf[rows[index]], examples)

@@ -12,13 +12,17 @@ from edfa_jax.models.pump import PumpLaw
 from edfa_jax.units import to_db, to_linear
 
 FORMAT_VERSION = 3
+"""The version of the model file that this release writes."""
 UNIT_SLACK_DB = 0.5
-"""A unit leans on its fleet once it is this much further from its own ranges than from theirs."""
+"""A unit counts as extrapolated from the others once it is this much further from its own ranges
+than from theirs. A judgment: units of one bench never cover quite the same ranges."""
 UNIT_SLACK_THZ = 0.25
-"""Or once a channel lies this far beyond its own outermost readings."""
+"""The same for a channel beyond the unit's own outermost readings."""
 _SAME_TILT_DB = 0.01
-_KIN_OVERLAP = 0.5
-"""Two units are of one band if this share of the narrower one's readings lies in the other's."""
+"""Tilts that differ by less than this are one setting, differently rounded."""
+_SAME_BAND_OVERLAP = 0.5
+"""Two units are of one band if this share of the narrower one's readings lies in the other's. A
+judgment: C-band and L-band units hardly overlap, and units of one band nearly all the way."""
 
 ControlMode = Literal["gain", "power", "pump"]
 """The control mode: constant gain, constant total output power, or constant pump."""
@@ -48,6 +52,7 @@ def distance_outside(value: Any, extent: Extent) -> Any:
 
 
 def _hull(*extents: Extent) -> Extent:
+    """The smallest extent that holds all those given."""
     return min(low for low, _ in extents), max(high for _, high in extents)
 
 
@@ -58,30 +63,50 @@ class StrictModel(BaseModel):
 
 
 class Ranges(StrictModel):
-    """The lowest and highest values measured. Powers are totals over the lit channels."""
+    """The lowest and the highest values that were measured in one control mode.
+
+    Attributes:
+        input_dbm: The total input.
+        output_dbm: The total output.
+        gain_db: The setting at constant gain, and total output over total input in the other modes.
+        tilt_db: The tilt setting.
+        pump: The setting at constant pump, in the unit of `Info.pump_setting`, or None.
+    """
 
     input_dbm: Extent
     output_dbm: Extent
     gain_db: Extent
-    """The setting at constant gain; total output over total input in the other modes."""
     tilt_db: Extent
     pump: Extent | None = None
-    """At constant pump, in the unit of `Info.pump_setting`."""
 
     def joined(self, other: "Ranges") -> "Ranges":
+        """The ranges that hold both these and others.
+
+        Args:
+            other: Ranges of the same control mode.
+        """
         return Ranges(**{key: own and _hull(own, getattr(other, key)) for key, own in self})
 
 
 class Coverage(StrictModel):
-    """What was measured of one unit."""
+    """What was measured of one unit.
+
+    Attributes:
+        band_thz: Its outermost readings, and half a spacing beyond.
+        ranges: Its powers and settings, by control mode.
+        setpoint_offset_db: At constant power, the setting less the sum of the channels as read.
+    """
 
     band_thz: Extent
     ranges: dict[ControlMode, Ranges]
     setpoint_offset_db: float | None = None
-    """At constant power: the setting, less the sum of the channels as read."""
 
     def updated(self, newer: "Coverage") -> "Coverage":
-        """With more measurements of the same unit."""
+        """The coverage after more measurements of the same unit.
+
+        Args:
+            newer: What those cover. Their setpoint offset, if any, replaces this one.
+        """
         ranges = self.ranges | {
             mode: own.joined(self.ranges.get(mode, own)) for mode, own in newer.ranges.items()
         }
@@ -91,43 +116,56 @@ class Coverage(StrictModel):
 
 
 class Info(StrictModel):
-    """Everything about a model but its weights."""
+    """Everything about a model but its weights. A model file holds it as JSON.
+
+    Attributes:
+        format_version: The version of the file format.
+        architecture: The architecture's name.
+        options: The options that it was trained with.
+        frequency_thz: The channels of the measurements.
+        band_thz: Where channels may lie: the outermost readings, and half a spacing beyond.
+        units: The names of the amplifiers that were measured.
+        ranges: The powers and settings of the make as a whole, by control mode.
+        coverage: The same by unit. A unit with no entry is taken to cover what its make does.
+        pump_setting: "pump_mw" or "pump_ma", if it was measured at constant pump.
+        pump_law: The total gain that a constant pump gives, if so.
+        saturation_dbm: The total output at which the gain gives way, if the measurements showed it.
+        has_noise_figure: Whether it learned noise figures.
+        simulated: Whether any of the training data was simulated.
+        held_out: The gain's `mae_db`, `mse_db2`, `p95_db` and `max_db` on held-out loadings. Empty
+            if none could be held out.
+        noise_figure_held_out: The same for the noise figure.
+        descent: For a network, its MSE in dB² on the `training` and `held_out` records at each
+            `step`.
+        makes: Where the units are of several makes, the description of each. The band, the ranges
+            and the errors here are then those of the first.
+        make_index: Each unit's place in `makes`.
+        provenance: The software, the seed, the records used and left out, and any adaptations.
+    """
 
     format_version: int = FORMAT_VERSION
     architecture: str
     options: dict[str, int | float] = {}
-    """Those of the architecture, as it was trained."""
     frequency_thz: tuple[float, ...]
-    """The grid of the measurements."""
     band_thz: Extent
-    """Channels must lie in here: the outermost lit channels, and half a spacing beyond."""
     units: tuple[str, ...]
     ranges: dict[ControlMode, Ranges]
-    """For the make as a whole, in each control mode that was measured."""
     coverage: dict[str, Coverage] = {}
-    """Per unit. A unit with no entry is taken to cover what its make does."""
     pump_setting: Literal["pump_mw", "pump_ma"] | None = None
     pump_law: PumpLaw | None = None
     saturation_dbm: float | None = None
-    """The total output at which the gain gives way, if the measurements showed it."""
     has_noise_figure: bool = False
     simulated: bool = False
-    """Whether any of the training data was simulated."""
     held_out: dict[str, float] = {}
-    """The gain's error on held-out loadings, as the fields of a `Score`."""
     noise_figure_held_out: dict[str, float] = {}
-    """The same for the noise figure."""
     descent: dict[str, tuple[float, ...]] = {}
-    """For a network: its MSE in dB² on the `training` and `held_out` records, at each `step`."""
     makes: tuple["Info", ...] = ()
-    """Where the units are of several makes: the description of each. The band, the ranges and
-    the errors here are then those of the first."""
     make_index: dict[str, int] = {}
-    """Each unit's place in `makes`."""
     provenance: dict[str, Any] = {}
 
     @model_validator(mode="after")
     def _is_whole(self) -> "Info":
+        """Refuse a description whose parts do not fit together, as in a damaged file."""
         if not (self.units and self.ranges and 0 < self.band_thz[0] < self.band_thz[1]):
             raise ValueError("it needs a unit, a control mode and a band")
         for errors in (self.held_out, self.noise_figure_held_out):
@@ -149,27 +187,44 @@ class Info(StrictModel):
         return [keys[mode] for mode in self.ranges]
 
     def tilt_matters(self, tilt_db: Any) -> bool:
-        """Whether these tilts and those measured are not all one."""
+        """Whether some tilts, together with those measured, hold more than one setting.
+
+        Args:
+            tilt_db: One tilt or an array of them.
+        """
         extents = [ranges.tilt_db for ranges in self.ranges.values()]
         return bool(np.ptp(np.append(extents, tilt_db)) > _SAME_TILT_DB)
 
     def covered(self, unit: str | None) -> Coverage:
-        """What was measured of a unit, or of the make where that is not known."""
+        """What was measured of a unit.
+
+        Args:
+            unit: The unit's name. For None or an unknown one, the answer is that of the make.
+        """
         return self.coverage.get(unit or "") or Coverage(band_thz=self.band_thz, ranges=self.ranges)
 
     def band_of(self, unit: str | None) -> Extent:
-        """Where a unit answers: across the readings of all units of its own band."""
+        """The band in THz in which a unit answers: across the readings of all units of its own
+        band.
+
+        Args:
+            unit: The unit's name, or None.
+        """
         low_thz, high_thz = self.covered(unit).band_thz
         same_band = []
         for other in (self.covered(name).band_thz for name in self.units):
             shared_thz = min(high_thz, other[1]) - max(low_thz, other[0])
-            if shared_thz >= _KIN_OVERLAP * min(high_thz - low_thz, other[1] - other[0]):
+            if shared_thz >= _SAME_BAND_OVERLAP * min(high_thz - low_thz, other[1] - other[0]):
                 same_band.append(other)
         low_thz, high_thz = _hull((low_thz, high_thz), *same_band)
         return max(low_thz, self.band_thz[0]), min(high_thz, self.band_thz[1])
 
     def nominal_gain_db(self, data: Measurements) -> Float[np.ndarray, " records"]:
-        """The total gain that each record's setting asks for, or that its pump should give."""
+        """The total gain that each setting asks for, or that a pump should give, (records,).
+
+        Args:
+            data: Inputs and settings.
+        """
         if self.pump_law is None:
             return np.where(data.constant_pump, data.setting_db, data.nominal_gain_db)
         input_mw = to_linear(data.total_input_dbm.astype(float))
@@ -179,10 +234,13 @@ class Info(StrictModel):
     def excursion_db(
         self, data: Measurements, unit: str | None = None
     ) -> Float[np.ndarray, " records"]:
-        """How far each record's total input or settings lie outside what was measured.
+        """How far each record's total input or settings lie outside what was measured, (records,).
 
-        That is of the make or, if given, of one unit. In a mode that only its fleet was measured
-        in, a unit is taken to be as far out as the fleet's range of gains is wide.
+        Args:
+            data: Inputs and settings.
+            unit: If given, the ranges are this unit's and not the make's. In a mode that only other
+                units were measured in, it is taken to be as far out as their range of gains is
+                wide.
         """
         known, excursion_db = self.covered(unit).ranges, np.zeros(len(data))
         for mode, rows in modes(data).items():

@@ -95,8 +95,10 @@ def join(makes: Sequence[GainModel], make_index: Mapping[str, int]) -> GainModel
 
 
 def _prefix(index: int) -> str:
+    """How the names of a make's arrays begin."""
     return f"make_{index + 1}." if index else ""
 
 
 def _ask_one_make() -> InputError:
+    """The error for a call that only a single make can answer."""
     return InputError("the model holds several makes. Ask `model.make_of(unit)` instead.")

@@ -18,7 +18,11 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.units import NEPER_PER_DB, namespace, to_db, to_linear
 
 _NEWTON_STEPS = 6
+"""A fixed count keeps the gain smooth and traceable. Its size is a judgment: the steps converge
+quadratically."""
 _PUMP_MISFIT_DB = 0.1
+"""How closely the balance is expected to follow a record's total gain. This and the typical values
+below are judgments. They are the centers of weak priors, which a few pump settings outweigh."""
 _TYPICAL_ASE_MW = 0.002
 _TYPICAL_HEADROOM_DB = 15.0
 _TYPICAL_BLEACHING = 0.5
@@ -27,25 +31,37 @@ _TYPICAL_DECAY_SHARE = 0.05
 
 
 class PumpLaw(NamedTuple):
-    """The numbers of the balance."""
+    """The numbers of the balance of power in an amplifier at constant pump.
+
+    Attributes:
+        efficiency: The mW of output per mW, or per mA, of pump.
+        threshold_mw: The output that is lost before there is any gain.
+        decay_mw: What one more neper of gain costs, even with no input.
+        ase_mw: The ASE, referred to the input.
+        top_gain_db: The gain at full inversion.
+        bleaching: The exponent with which the unabsorbed pump grows toward that gain.
+        low_db: 10 log10 of the least pump that it was fitted to.
+        high_db: The same for the most.
+    """
 
     efficiency: float
-    """mW of output per mW, or per mA, of pump."""
     threshold_mw: float
     decay_mw: float
-    """What one more neper of gain costs, even with no input."""
     ase_mw: float
-    """Referred to the input."""
     top_gain_db: float
     bleaching: float
     low_db: float = -100.0
     high_db: float = 100.0
-    """10 log10 of the least and the most pump that it was fitted to."""
 
     def gain_db(
         self, input_mw: Float[Any, " *batch"], pump_db: Float[Any, " *batch"]
     ) -> Float[Any, " *batch"]:
-        """For a total input, and 10 log10 of the pump. The same code for NumPy and JAX."""
+        """The total gain that meets the balance, for NumPy or JAX arrays.
+
+        Args:
+            input_mw: The total input.
+            pump_db: 10 log10 of the pump's mW or mA.
+        """
         xp = namespace(input_mw)
         pump_mw = self.efficiency * to_linear(pump_db)
         supply_mw = pump_mw - self.threshold_mw + input_mw
@@ -65,7 +81,13 @@ class PumpLaw(NamedTuple):
         pump_db: Float[Any, " *batch"],
         gain_db: Float[Any, " *batch"],
     ) -> Float[Any, " *batch"]:
-        """How far the inversion is set by the pump alone (1) rather than by the channels (0)."""
+        """How far the inversion is set by the pump alone (1) rather than by the channels (0).
+
+        Args:
+            input_mw: The total input.
+            pump_db: 10 log10 of the pump's mW or mA.
+            gain_db: The total gain there.
+        """
         pump_mw = self.efficiency * to_linear(pump_db)
         output_mw, unused_mw = self._flows_mw(input_mw, pump_mw, gain_db)
         slope_mw = output_mw + self.bleaching * unused_mw + self.decay_mw
@@ -78,7 +100,10 @@ class PumpLaw(NamedTuple):
 
 
 def fit_pump_law(data: Measurements) -> PumpLaw:
-    """Robust least squares on the total gain. Weak priors hold what one pump setting cannot."""
+    """Fit the balance to the total gain of records at constant pump, by robust least squares.
+
+    Weak priors hold the numbers that a single pump setting cannot determine.
+    """
     from scipy.optimize import least_squares  # slow to import
 
     pumps_db = data.setting_db.min(), data.setting_db.max()

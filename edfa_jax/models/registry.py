@@ -1,4 +1,7 @@
-"""The one list of architectures. Each is imported when it is first asked for."""
+"""The one list of architectures, by name.
+
+Each is imported when it is first asked for, so that `--help` can name them without JAX.
+"""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -14,6 +17,7 @@ BUILT_IN = {
     "mlp": "edfa_jax.models.mlp.architecture:MlpArchitecture",
     "paper": "edfa_jax.models.paper.architecture:PaperArchitecture",
 }
+"""Where the class of each built-in architecture is found."""
 _added: dict[str, "Architecture"] = {}
 
 

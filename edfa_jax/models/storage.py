@@ -16,10 +16,16 @@ from edfa_jax.models.mixed import MixedModel
 
 BUNDLED_FOLDER = Path(__file__).parents[1] / "bundled"
 MAX_BYTES = 256 * 2**20
+"""A judgment: well above the largest model that training makes, and little enough to read whole."""
 
 
 def bundled_models() -> list[str]:
-    """The names of the models that ship with the package."""
+    """The names of the models that ship with the package, which `load` takes.
+
+    Example:
+        >>> "keopsys-booster" in bundled_models()
+        True
+    """
     return sorted(path.stem for path in BUNDLED_FOLDER.glob("*.safetensors"))
 
 
@@ -36,7 +42,22 @@ def locate(model: PathLike) -> Path:
 
 
 def load(model: PathLike) -> GainModel:
-    """Open a saved model, or a bundled one by name."""
+    """Open a saved model, or a bundled one by name. It runs no code from the file.
+
+    Args:
+        model: The path of a `.safetensors` file, or one of `bundled_models()`.
+
+    Returns:
+        The model. One of an older format predicts what it did.
+
+    Raises:
+        InputError: If the file is missing, damaged or of a newer format, or needs a Flax module
+            that was not given to `register`.
+
+    Example:
+        >>> load("lumentum-roadm20").info.architecture
+        'physics'
+    """
     path = locate(model)
 
     def refusal(cause: object) -> InputError:

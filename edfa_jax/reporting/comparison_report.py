@@ -44,6 +44,8 @@ def comparison_files(comparison: Comparison, provenance: dict[str, str]) -> dict
 
 
 def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
+    """Draw each figure in turn, and give it with the stem of its files' names."""
+
     def blank(height_in: float, width_in: float = _WIDTH_IN) -> Figure:
         figure = Figure(figsize=(width_in, height_in), layout="constrained")
         figure.suptitle(f"{comparison.test_data.origin} data", x=0.99, ha="right", size="small")
@@ -72,6 +74,7 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
 
 
 def _html(comparison: Comparison, pngs: dict[str, bytes], provenance: dict[str, str]) -> str:
+    """The page of a comparison, given its figures by name."""
     sections = [
         Section(heading, [PageTable(*rows)] if caption == heading else [caption, PageTable(*rows)])
         for heading, (caption, rows) in wording.tables(comparison).items()

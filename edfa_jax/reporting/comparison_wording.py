@@ -27,7 +27,9 @@ def verdict(comparison: Comparison) -> str:
         outcome = f"No clear winner: {_name(best)}, with {mse}, cannot be told from {rivals}."
     else:
         outcome = f"{_name(best)} has {mse}."
-    alone = " The other tests need at least two units." * (len(comparison.test_data.units) < 2)
+    alone = (
+        " The other tests need at least two units." if len(comparison.test_data.units) < 2 else ""
+    )
     return f"{scope} {outcome}{alone}"
 
 
@@ -51,6 +53,7 @@ def tables(comparison: Comparison) -> dict[str, tuple[str, Rows]]:
 
 
 def matrix_table(comparison: Comparison, architecture: str) -> Rows:
+    """The MSE of one architecture's models, a row each, on each unit."""
     units = comparison.test_data.units
     return ["trained on", *units], [
         [source, *(f"{row[unit]:.4f}" if unit in row else "" for unit in units)]
@@ -59,6 +62,7 @@ def matrix_table(comparison: Comparison, architecture: str) -> Rows:
 
 
 def _error_table(comparison: Comparison) -> Rows:
+    """The errors of each architecture in each test, with their intervals."""
     header = ["architecture", "test", "MAE, dB", "MSE, dB²", "MSE below peak, dB²"]
     rows = [
         [name, test, *map(_cell, figures.values())]
@@ -74,6 +78,7 @@ def _error_table(comparison: Comparison) -> Rows:
 
 
 def _difference_table(comparison: Comparison) -> Rows:
+    """The ratios of MSE between choices, and which choice is better."""
     return ["this", "over this", "ratio", "better"], [
         [_name(d.first), _name(d.second), _cell(d.ratio, 2), _name(d.better) if d.better else "tie"]
         for d in comparison.differences
@@ -81,6 +86,7 @@ def _difference_table(comparison: Comparison) -> Rows:
 
 
 def _link_table(link: LinkCosts) -> Rows:
+    """The ripple that each choice leaves at the end of a chain."""
     costs = {"no model: a flat launch": link.flat_launch} | {
         _name((name, test)): cost
         for name, tests in link.table.items()
@@ -102,5 +108,6 @@ def _name(choice: Choice) -> str:
 
 
 def _cell(figure: Interval, decimals: int = 4) -> str:
+    """A figure, followed by its interval if it has one."""
     value, low, high = (f"{number:.{decimals}f}" for number in figure)
     return value if math.isnan(figure.low) else f"{value} ({low} to {high})"

@@ -1,4 +1,4 @@
-"""The look that all figures share."""
+"""What all figures share: their look, and how they become files."""
 
 import io
 from typing import Literal

@@ -52,6 +52,7 @@ def training_html(model: GainModel, curve: LearningCurve | None, provenance: dic
 
 
 def evaluation_html(evaluation: Evaluation, info: Info, provenance: dict[str, str]) -> str:
+    """The page of an evaluation. `provenance` names the files that it was made from."""
     pictures = [
         Picture(_png(plots.plot_gain, evaluation), "The fullest record, with 90% intervals."),
         Picture(_png(plots.plot_error, evaluation), "The error per channel, over all records."),
@@ -77,6 +78,7 @@ def evaluation_html(evaluation: Evaluation, info: Info, provenance: dict[str, st
 
 
 def _png(draw: Callable[[Shown, Axes], Axes], shown: Shown) -> bytes:
+    """Draw something with a function of `plots`, at the width of a page."""
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     draw(shown, figure.subplots())
     return to_png(figure)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from edfa_jax.workflows.evaluation import Evaluation
 
 _NOTABLE_OFFSET_DB = 0.1
+"""A smaller setpoint offset is not mentioned. A judgment: it is within a power meter's error."""
 _SCORES = ["MAE, dB", "MSE, dB²", "95th percentile, dB", "maximum, dB"]
 
 
@@ -26,6 +27,7 @@ def model_lines(info: "Info") -> list[str]:
 
 
 def _make_lines(info: "Info", units: Sequence[str]) -> list[str]:
+    """What `model_lines` says of one make and its units."""
     low_thz, high_thz = info.band_thz
     lines = [
         f"{info.architecture.capitalize()} model of {len(units)} unit(s), from {low_thz:.3f} "
@@ -59,6 +61,7 @@ def _make_lines(info: "Info", units: Sequence[str]) -> list[str]:
 
 
 def _in_words(errors: dict[str, float]) -> str:
+    """The fields of a `Score` as a phrase, such as "MAE 0.0500 dB, MSE 0.0040 dB²"."""
     return ", ".join(
         f"{name.partition(',')[0]} {cell} {name.partition(', ')[2]}"
         for name, cell in zip(_SCORES, _cells(Score(**errors)), strict=True)
@@ -66,6 +69,7 @@ def _in_words(errors: dict[str, float]) -> str:
 
 
 def evaluation_verdict(evaluation: "Evaluation") -> str:
+    """An evaluation's main figures, in two or three sentences."""
     data = evaluation.screening.sound
     share = evaluation.training_share
     seen = f", {max(share, 0.01):.0%} of them training data," if share else ""
@@ -80,6 +84,7 @@ def evaluation_verdict(evaluation: "Evaluation") -> str:
 
 
 def score_table(evaluation: "Evaluation") -> Rows:
+    """The model's errors beside those of the baselines."""
     scores = {"model": evaluation.score}
     scores |= {name.replace("_", " "): score for name, score in evaluation.baselines.items()}
     if evaluation.noise_figure:
@@ -88,6 +93,7 @@ def score_table(evaluation: "Evaluation") -> Rows:
 
 
 def unit_table(evaluation: "Evaluation") -> Rows:
+    """The model's errors on each unit."""
     return ["unit", *_SCORES], [[name, *_cells(score)] for name, score in evaluation.units.items()]
 
 

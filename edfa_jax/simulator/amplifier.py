@@ -1,4 +1,8 @@
-"""A whole amplifier around the erbium fiber: end losses, filter, attenuator and control loop."""
+"""A whole amplifier around the erbium fiber: end losses, filter, attenuator and control loop.
+
+The constants are the design of a made-up amplifier, with values that are plausible for a C-band
+booster or line amplifier. They describe no product.
+"""
 
 from typing import Any, NamedTuple
 
@@ -25,34 +29,61 @@ FIRST_STAGE_SHARE = 0.35
 """Of the erbium fiber, in a two-stage amplifier."""
 FIRST_STAGE_PUMP_MW = 120.0
 _OUT_OF_REACH = 0.7
+"""An output, per mW of pump, that cannot be reached: one signal photon for each 980 nm photon gives
+at most 0.65."""
 
 
 class UnitHardware(NamedTuple):
-    """What differs between amplifiers of one make."""
+    """What differs between simulated amplifiers of one make.
+
+    Attributes:
+        length_m: The length of the erbium fiber.
+        input_loss_db: The loss before it.
+        filter_db: The fixed loss between the coils, for each beam.
+    """
 
     length_m: Any
     input_loss_db: Any
     filter_db: Any
-    """The fixed loss between the coils, for each beam."""
 
 
 class SimulatedAmplifier(NamedTuple):
-    """The `Response` of a simulated make."""
+    """The `Response` of a simulated make, in which one pump crosses both coils.
+
+    Attributes:
+        beams: The fiber's constants on the channels.
+        flattened: Whether it has a gain-flattening filter.
+    """
 
     beams: giles.Beams
     flattened: Any
 
     def gain_db(self, terms: UnitHardware, drive: Drive) -> Any:
-        """Gain per channel."""
+        """The gain per channel, (*batch, channels).
+
+        Args:
+            terms: One unit, from `Bench.terms`.
+            drive: The input and the settings.
+        """
         return self.respond(terms, drive)[0]
 
     def noise_figure_db(self, terms: UnitHardware, drive: Drive) -> Any:
-        """Output ASE over h·f·B·G, the convention of links: it has no shot-noise term."""
+        """The output ASE over h·f·B·G, as links count it, with no shot-noise term.
+
+        Args:
+            terms: One unit, from `Bench.terms`.
+            drive: The input and the settings.
+        """
         return self.respond(terms, drive)[1]
 
     @jax.jit
     def respond(self, unit: UnitHardware, drive: Drive) -> tuple[Any, Any]:
-        """Gain and noise figure."""
+        """The gain and the noise figure in dB together, each (*batch, channels).
+
+        Args:
+            unit: One unit, from `Bench.terms`.
+            drive: The input and the settings.
+        """
         solve = jnp.vectorize(
             lambda *fields: self._solve(unit, Drive(*fields)), signature="(c),(),(),(),()->(c),(c)"
         )
@@ -60,6 +91,7 @@ class SimulatedAmplifier(NamedTuple):
         return solve(drive.input_mw, *jnp.broadcast_arrays(total_mw, *drive.settings)[1:])
 
     def _solve(self, unit: UnitHardware, drive: Drive) -> tuple[Any, Any]:
+        """The same for one drive: set the attenuator and the pump's target, and solve the fiber."""
         input_mw = drive.input_mw + 1e-12  # the loop needs something to read when all is dark
         total_mw = input_mw.sum()
         gain_db = drive.setting_db - jnp.where(drive.constant_power, to_db(total_mw), 0)

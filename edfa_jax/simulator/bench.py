@@ -18,21 +18,40 @@ from edfa_jax.simulator.inputs import RANGES, random_inputs
 
 MAX_UNITS = 1000
 MAX_CHANNELS = 1000
+"""This and `MAX_UNITS` are judgments: beyond any real bench, and still quick to simulate."""
 
 _CHUNK_RECORDS, _CHUNK_READINGS = 128, 16_000
-"""Spectra are solved this many at a time, so that one program serves any number of them."""
+"""Spectra are solved at most this many at a time, and at most this many readings. One compiled
+program then serves any number of spectra, in bounded memory."""
 _RIPPLE_PERIODS_THZ = np.array([7.0, 3.7, 2.3, 1.5, 1.0])
+"""A unit's ripple is a sum of sines and cosines with these periods, a plausible choice."""
 _RIPPLE_WEIGHTS = np.tile([0.55, 0.55, 0.45, 0.35, 0.26], 2)  # their ripple has unit variance
 _TRAITS = 2 + len(_RIPPLE_WEIGHTS)
+"""The random numbers that make a unit: its length, its input loss and its ripple's weights."""
 
 
 class Bench(Make):
     """Simulated amplifiers of one make, named `sim-1`, `sim-2` and so on.
 
-    A link can use a bench wherever it would use a learned model. `flattened` adds a
-    gain-flattening filter. `two_stage` has that filter too, and gives each of the two coils a pump
-    of its own, as in most line amplifiers. `spread` scales the differences between units, and
-    `hole_burning` the depth of spectral holes. The same `seed` gives the same units.
+    Each is an erbium fiber after Giles and Desurvire (J. Lightwave Technol. 9, 271, 1991) in a
+    control loop. A link can use a bench wherever it would use a learned model.
+
+    Args:
+        units: How many amplifiers there are, up to 1,000.
+        flattened: Whether they have a gain-flattening filter.
+        two_stage: Whether they have that filter and two coils with a pump each, as most line
+            amplifiers do.
+        channels: How many channels `simulate` spreads from 191.35 to 196.05 THz, from 2 to 1,000.
+        spread: A factor on the differences between units, up to 10.
+        hole_burning: A factor on the depth of spectral holes, up to 5.
+        seed: The same seed gives the same units.
+
+    Raises:
+        InputError: If an argument is out of range.
+
+    Example:
+        >>> Bench(units=2, flattened=True).info.units
+        ('sim-1', 'sim-2')
     """
 
     def __init__(
@@ -78,7 +97,13 @@ class Bench(Make):
     def draw_terms(
         self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> UnitHardware:
-        """The bench knows its own units exactly, so only the unnamed ones vary."""
+        """Random versions of `terms`. The bench knows its own units, so only unnamed ones vary.
+
+        Args:
+            frequency_thz: The channels, as given to `response`.
+            units: The units' names. Each None is another unit of the make.
+            sampler: The number of draws, and their random numbers.
+        """
         traits = sampler.rng.standard_normal((sampler.count, len(units), _TRAITS))
         return self._build(frequency_thz, units, traits)
 
@@ -90,9 +115,20 @@ class Bench(Make):
         noise_db: float = 0.05,
         seed: int | np.random.Generator = 0,
     ) -> Measurements:
-        """Send the spectra of `inputs` through one unit, at their settings.
+        """Send spectra through one unit, and read its outputs and noise figures to 0.001 dB.
 
-        Outputs and noise figures are read with Gaussian noise of `noise_db`, to 0.001 dB.
+        Args:
+            inputs: The input spectra and the settings. Any outputs in them are replaced.
+            unit: The amplifier, such as "sim-1".
+            noise_db: The standard deviation of each reading's Gaussian noise.
+            seed: Picks that noise.
+
+        Returns:
+            The records with their readings, marked as simulated.
+
+        Raises:
+            InputError: If the unit is not known, a channel is out of band, or a record has no
+                setting.
         """
         check_range("noise_db", noise_db, 0, 10)
         inputs.check_settings()
@@ -153,10 +189,30 @@ def simulate(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Measurements:
-    """Measure `spectra` random-walk inputs on each unit of a bench, by default `Bench()`.
+    """Measure random input spectra on each unit of a simulated bench.
 
-    `mode` defaults to constant gain with a flattening filter, and to constant output power
-    without. The share `partial` of the inputs has dark channels.
+    The inputs are smoothed random walks over the channels, at random settings.
+
+    Args:
+        bench: The amplifiers. The default is `Bench()`.
+        spectra: How many records to make for each unit.
+        mode: The control mode: "gain", "power" or "pump". The default is constant gain with a
+            flattening filter, and constant power without.
+        partial: The share of the inputs that have dark channels, from 0 to 1.
+        noise_db: The standard deviation of each reading's noise.
+        frequency_thz: The channels, (channels,). The default is the bench's own.
+        seed: Picks the inputs and the noise.
+        progress: Called with the units measured so far, and the number in all.
+
+    Returns:
+        The records, with outputs and noise figures.
+
+    Raises:
+        InputError: If an argument is out of range.
+
+    Example:
+        >>> simulate(Bench(units=2, channels=12), spectra=20)
+        Measurements(40 records, 12 channels, 2 units)
     """
     bench = bench or Bench()
     grid_thz = np.sort(bench.info.frequency_thz if frequency_thz is None else frequency_thz)

@@ -28,7 +28,9 @@ LINES = np.array(
 MCCUMBER_THZ = (195.5287, 6.1083)
 
 PUMP_THZ = 305.9
+"""A pump at 980 nm."""
 PUMP_ABSORPTION_DB_PER_M = 4.3
+"""A plausible value at that wavelength. It is not part of the fit."""
 
 # Ions per meter over their lifetime (0.98 µm radius, 6.68e24 per m³, 10 ms). Like every photon
 # flux here, it is in mW per THz of photon frequency.

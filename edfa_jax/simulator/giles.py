@@ -23,10 +23,13 @@ ASE_THZ = np.arange(191.1, 198.2, ASE_BIN_GHZ / 1000)
 SEGMENTS = 12
 FIRST_COIL_SEGMENTS = 3
 SWEEPS = 8
+"""The sweeps of the iteration. With these counts of bins, segments and sweeps, gain and ASE are
+within 0.05 dB of SciPy's boundary-value solver, as the simulator's tests check."""
 
 _PUMP_PER_M = erbium.PUMP_ABSORPTION_DB_PER_M * NEPER_PER_DB
 _ASE_QUANTUM = 2 * photon_noise_mw(1.0, ASE_BIN_GHZ)  # one photon in each polarization
 _UP_TO = np.tri(SEGMENTS, dtype=np.float32)
+"""A product with this matrix is a cumulative sum over the segments."""
 _POSITION = np.linspace(0, 1, SEGMENTS + 1, dtype=np.float32)
 _SECOND_COIL = np.arange(SEGMENTS) >= FIRST_COIL_SEGMENTS
 
@@ -36,17 +39,32 @@ def _dot(left: Any, right: Any) -> Any:
 
 
 class Beams(NamedTuple):
-    """The fiber's constants for each beam: the channels, then the bins of `ASE_THZ`."""
+    """The fiber's constants for each beam: the channels, and then the bins of `ASE_THZ`.
+
+    Attributes:
+        frequency_thz: Each beam's frequency, (beams,).
+        absorption_per_m: Its absorption in nepers with no ion excited, (beams,).
+        emission_per_m: Its gain in nepers with all ions excited, (beams,).
+        hole_kernel: The loss of one channel for each saturated meter of another, (channels,
+            channels).
+    """
 
     frequency_thz: Any
     absorption_per_m: Any
     emission_per_m: Any
     hole_kernel: Any
-    """(channels, channels): the loss of one channel for each saturated meter of another."""
 
     @classmethod
     def on(cls, channel_thz: np.ndarray, hole_burning: float = 1.0) -> "Beams":
-        """Holes are deepest and narrowest at the 1530 nm peak, as in real fiber."""
+        """The constants for some channels.
+
+        Holes are deepest and narrowest at the 1530 nm peak, as in real fiber. Their size is a
+        plausible choice, not a fit.
+
+        Args:
+            channel_thz: The channels, (channels,).
+            hole_burning: A factor on the depth of the holes.
+        """
         frequency_thz = np.concatenate([channel_thz, ASE_THZ])
         absorption, emission = np.multiply(erbium.spectra_db_per_m(frequency_thz), NEPER_PER_DB)
         peak = np.exp(-0.5 * ((channel_thz - 195.9) / 0.7) ** 2)

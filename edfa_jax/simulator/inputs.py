@@ -15,7 +15,10 @@ RANGES: dict[ControlMode, Ranges] = {
         input_dbm=(-7, 5), output_dbm=(14, 20), gain_db=(10, 26), tilt_db=(0, 0), pump=(70, 220)
     ),
 }
+"""The settings that inputs are drawn from. At constant power they follow the bench of Da Ros, de
+Moura and Yankov (arXiv 2009.05326). The others are plausible choices."""
 MAX_EXCURSION_DB = 20.0
+"""The deepest input shape, as in that paper."""
 
 
 def random_walks_db(count: int, channels: int, rng: np.random.Generator) -> np.ndarray:

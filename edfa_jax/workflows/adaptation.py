@@ -26,7 +26,8 @@ from edfa_jax.workflows.training import (
 )
 
 _EVIDENCE_RECORDS = 32
-"""This many of a unit's records are ample to tell whether it is of a make."""
+"""At most this many of a unit's records decide whether it is of a make. A judgment: a few already
+tell, and each costs time."""
 _OTHER_MAKE = (
     "the readings of `{}` do not fit the model's make, so the unit was learned as another make, "
     "from its {} record(s) alone. Its intervals are wide at other settings and loads. To narrow "
@@ -55,6 +56,13 @@ def adapt(
 
     Raises:
         InputError: If a record names no unit, or lies outside the model's band or modes.
+
+    Example:
+        >>> import edfa_jax
+        >>> data = edfa_jax.simulate(edfa_jax.Bench(units=2, channels=12), spectra=20)
+        >>> model = edfa_jax.train(data[data.unit == "sim-1"])
+        >>> edfa_jax.adapt(model, data[data.unit == "sim-2"][0]).info.units
+        ('sim-1', 'sim-2')
     """
     if not registry.find(model.info.architecture).knows_units:
         raise InputError(
@@ -105,6 +113,7 @@ def _warn_of_unused_noise_figures(make: GainModel, data: Measurements) -> None:
 
 
 def _can_answer(make: GainModel, data: Measurements) -> TypeGuard[LoopModel]:
+    """Whether a make can be adapted, and covers the band and the control modes of these records."""
     try:
         check_drives(make, data)
     except InputError:

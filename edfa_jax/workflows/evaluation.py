@@ -22,28 +22,40 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Errors over the lit channels of the sound records."""
+    """A model's errors, over the lit channels of the sound records.
+
+    Attributes:
+        mae_db: The mean absolute error of the output.
+        mse_db2: The mean squared error, in dB².
+        p95_db: The 95th percentile of the absolute error.
+        max_db: The largest absolute error.
+        normalized_mse_db2: The MSE with each spectrum taken relative to its peak.
+        coverage_90: The share of the readings that lie inside their 90% interval.
+        noise_figure: The errors of the noise figure, or None unless it was both read and predicted.
+        units: The errors on each unit.
+        baselines: The errors of "flat_gain", where the gain equals its setting, and of
+            "fixed_ripple", which adds the unit's mean ripple in training.
+        training_share: The share of the records that the model was trained on, or adapted to.
+        screening: The records that were scored, and those that were left out.
+        prediction: The prediction for the scored records.
+    """
 
     mae_db: float
     mse_db2: float
     p95_db: float
     max_db: float
     normalized_mse_db2: float
-    """With each spectrum taken relative to its peak."""
     coverage_90: float
-    """The share of readings inside their 90% interval."""
     noise_figure: Score | None
     units: dict[str, Score]
     baselines: dict[str, Score]
-    """`flat_gain`: gain equals its setting. `fixed_ripple`: plus the unit's mean in training."""
     training_share: float
-    """The share of the records that the model was trained on, or adapted to."""
     screening: Screening
     prediction: Prediction
-    """For the sound records."""
 
     @property
     def score(self) -> Score:
+        """The model's four main figures, to set beside those of `baselines`."""
         return Score(self.mae_db, self.mse_db2, self.p95_db, self.max_db)
 
     @property
@@ -57,6 +69,7 @@ class Evaluation:
         return tuple(diagnostic.message for diagnostic in self.diagnostics)
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures as plain values, as `edfa evaluate --json` prints them."""
         return {
             **self.score._asdict(),
             "normalized_mse_db2": self.normalized_mse_db2,
@@ -119,7 +132,26 @@ class Evaluation:
 
 
 def evaluate(model: GainModel, data: Measurements) -> Evaluation:
-    """Score a model. For a fair figure, use records whose loadings it was not trained on."""
+    """Score a model on measurements, per unit and beside two simple baselines.
+
+    Args:
+        model: The model.
+        data: Records with outputs. For a fair figure, give loadings that the model was not trained
+            on; an `InputWarning` says so otherwise.
+
+    Returns:
+        The errors over the lit channels of the sound records.
+
+    Raises:
+        InputError: If no record is sound, a unit contradicts its settings, or `predict` refuses.
+
+    Example:
+        >>> import edfa_jax
+        >>> data = edfa_jax.simulate(edfa_jax.Bench(units=1, channels=12), spectra=20)
+        >>> result = edfa_jax.evaluate(edfa_jax.train(data[:15]), data[15:])
+        >>> result.mae_db < result.baselines["fixed_ripple"].mae_db
+        True
+    """
     screening = usable(data, learning=False)
     data = screening.sound
     prediction = predict(model, data)

@@ -72,4 +72,5 @@ def take_inventory(data: Measurements, screening: Screening) -> dict[str, Any]:
 
 
 def _range(values: pd.Series) -> list[float] | None:
+    """The lowest and the highest value, or None if there is none."""
     return [round(float(values.min()), 2), round(float(values.max()), 2)] if len(values) else None

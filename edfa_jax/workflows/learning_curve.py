@@ -21,12 +21,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FOLDS = 4
-"""One of this many parts of the loadings is held out."""
+"""One of this many parts of the loadings is held out, as in a comparison."""
 FEWEST_SPECTRA = 3
+"""The curve starts from the fewest spectra that training is meant for."""
 GROWTH = 3
-"""Each model on the curve learns from this many times the spectra of the one before."""
+"""Each model on the curve learns from this many times the spectra of the one before. A judgment: a
+lower factor gives more points, and each costs a fit."""
 MAX_RECORDS = 4000
-"""The curve ends once a model has learned from this many records. No more are scored."""
+"""The curve ends once a model has learned from this many records, and no more are scored. It is the
+size of the sample from which training learns its noise and scales."""
 
 
 class NothingHeldOut(InputError):
@@ -34,20 +37,23 @@ class NothingHeldOut(InputError):
 
 
 class LearningCurve(NamedTuple):
-    """The errors of models that learned from ever more records, all on the same held-out ones."""
+    """The errors of models that learned from ever more records, all on the same held-out ones.
+
+    Attributes:
+        records: How many records each model learned from.
+        gain: Each model's error of the gain.
+        noise_figure: Each model's error of the noise figure, or None where it has none.
+        held_out: The records that were scored.
+        gain_error_db: The last model's errors on those, (records, channels), with NaN where unread.
+        noise_figure_error_db: The same for the noise figure, or None.
+    """
 
     records: list[int]
-    """How many records each model learned from."""
     gain: list[Score]
-    """Each model's error of the gain."""
     noise_figure: list[Score | None]
-    """Each model's error of the noise figure, or None where it has none."""
     held_out: Measurements
-    """The records that were scored."""
     gain_error_db: np.ndarray
-    """The last model's errors on those records, (records, channels), with NaN where unread."""
     noise_figure_error_db: np.ndarray | None
-    """The same for the noise figure."""
 
     def to_dataframe(self) -> "pd.DataFrame":
         """A row for each model on the curve.

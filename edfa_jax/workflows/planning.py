@@ -18,9 +18,13 @@ from edfa_jax.units import to_linear, total_dbm
 
 MAX_SPECTRA = 100
 MAX_CHANNELS = 1000
+"""This and `MAX_SPECTRA` are judgments: beyond what is measured by hand, and quick to plan."""
 _SHAPES = 6
+"""Input shapes are sums of this many cosines. A judgment: the gain follows mainly broad shapes."""
 _ROUNDS = 4
+"""How often each place in the plan is filled anew. A judgment: more rounds cost only time."""
 _NOISE_DB = 0.05
+"""The noise that a reading is assumed to have, which is the simulated bench's default."""
 
 
 def plan(
@@ -34,10 +38,27 @@ def plan(
     depth_db: float = 10.0,
     unit: str = "amplifier",
 ) -> Measurements:
-    """Propose records to measure, in order of their settings. Every channel is lit in each.
+    """Propose the few spectra and settings that teach a model most about a new amplifier.
 
-    `gain_db`, `output_dbm` (a total) and `tilt_db` are the ranges in which the amplifier will
-    work. `depth_db` is how far a spectrum's weakest channel may lie below its strongest.
+    Args:
+        frequency_thz: From 2 to 1,000 channels. All of them are lit in every record.
+        spectra: How many records there is time to measure, up to 100.
+        mode: "gain" or "power": whether the amplifier holds its gain or its total output.
+        gain_db: The lowest and the highest gain at which it will work.
+        output_dbm: The lowest and the highest total output.
+        tilt_db: The lowest and the highest tilt setting.
+        depth_db: How far a spectrum's weakest channel may lie below its strongest, up to 30.
+        unit: The amplifier's name in the records.
+
+    Returns:
+        Records with inputs and settings but no outputs, in the order of their settings.
+
+    Raises:
+        InputError: If an argument is out of range.
+
+    Example:
+        >>> plan([192.0, 193.0, 194.0, 195.0], spectra=4, gain_db=(18, 18)).gain_db.tolist()
+        [18.0, 18.0, 18.0, 18.0]
     """
     grid_thz = np.sort(np.array(frequency_thz, float, ndmin=1))
     check_range("spectra", spectra, 1, MAX_SPECTRA)
@@ -87,7 +108,7 @@ def plan(
 
 
 def _features(settings: np.ndarray, shapes_db: np.ndarray, waves: np.ndarray) -> np.ndarray:
-    """What the gain depends on, each scaled by about how many dB it can move a channel."""
+    """What the gain depends on, each scaled by a judgment of how many dB it can move a channel."""
     gain, output, tilt = settings.T
     slope, *bumps = waves @ to_linear(shapes_db - total_dbm(shapes_db)[:, None]).T
     inversion = [np.full_like(gain, 3.0), gain, tilt, slope]
@@ -96,7 +117,11 @@ def _features(settings: np.ndarray, shapes_db: np.ndarray, waves: np.ndarray) ->
 
 
 def _pick(candidates: np.ndarray, in_use: np.ndarray, count: int) -> list[int]:
-    """Fill each place with the candidate that removes the most variance, then go round again."""
+    """Choose `count` candidates that leave the least variance at the operating points `in_use`.
+
+    This is an exchange algorithm. It drops the oldest pick, and adds the candidate that then
+    removes the most variance, for several rounds. Both arrays hold a row of features per record.
+    """
     weight = in_use.T @ in_use
     picked: list[int] = []
     for _ in range(_ROUNDS * count):

@@ -18,15 +18,23 @@ if TYPE_CHECKING:
     import pandas as pd
 
 RANGE_SLACK_DB = 0.05
+"""A record may lie this far outside the measured ranges with no warning. A judgment: it is about
+the rounding of a setting."""
 
 
 class Prediction(NamedTuple):
-    """Arrays are (records, channels), with NaN on dark channels."""
+    """The outputs that a model predicts for some records.
+
+    Attributes:
+        records: The given records with the predicted outputs, and noise figures if the model has
+            them.
+        std_db: The standard deviation of a reading about the prediction, instrument noise included,
+            (records, channels), with NaN on dark channels.
+        diagnostics: Where the records ask for more than the model was shown.
+    """
 
     records: Measurements
-    """The given records, with predicted outputs, and noise figures if the model has them."""
     std_db: np.ndarray
-    """The standard deviation of a reading about the prediction, instrument noise included."""
     diagnostics: tuple[Diagnostic, ...]
 
     @property
@@ -36,6 +44,7 @@ class Prediction(NamedTuple):
 
     @property
     def output_dbm(self) -> np.ndarray:
+        """The predicted outputs, (records, channels), with NaN on dark channels."""
         return self.records.output_dbm
 
     def to_dataframe(self) -> "pd.DataFrame":
@@ -72,9 +81,29 @@ class Prediction(NamedTuple):
 
 
 def predict(model: GainModel, data: Measurements) -> Prediction:
-    """Predict every record, in order. Measured outputs are never looked at.
+    """Predict what the bench's instruments would read at the output, for every record in order.
 
-    A unit that the model does not know is answered as an unmeasured unit of the same make.
+    A unit that the model does not know is answered as an unmeasured unit of the same make. That,
+    and powers or settings outside the measured ranges, give an `InputWarning` and wider deviations.
+
+    Args:
+        model: The model.
+        data: Inputs and settings. Any measured outputs are never looked at.
+
+    Returns:
+        The outputs as `.output_dbm`, and their standard deviations as `.std_db`.
+
+    Raises:
+        InputError: If a record has no setting, a lit channel outside the model's band, or a control
+            mode that the model never saw.
+
+    Example:
+        >>> import edfa_jax
+        >>> model = edfa_jax.load("keopsys-booster")
+        >>> grid_thz = [192.0, 193.0, 194.0]
+        >>> data = edfa_jax.Measurements.from_arrays(grid_thz, [-5, -5, -5], output_power_dbm=15)
+        >>> edfa_jax.predict(model, data).output_dbm.shape
+        (1, 3)
     """
     check_drives(model, data)
     output_dbm, std_db = np.full((2, *data.lit.shape), np.nan, np.float32)
@@ -172,7 +201,10 @@ def _architecture_diagnostics(model: GainModel, data: Measurements) -> Iterator[
 
 
 def known_units(model: GainModel, data: Measurements) -> dict[str, str | None]:
-    """The model's unit for each of the data's. Records that name no unit fit a lone unit."""
+    """The model's unit for each unit in the records, or None for one that it does not know.
+
+    If the model holds only one unit, records that name none are taken to be of that one.
+    """
     units, stated = model.info.units, set(data.unit[data.named])
     lone = units[0] if len(units) == 1 else None
     found: dict[str, str | None] = {}
@@ -203,6 +235,8 @@ def _by_make(model: GainModel, data: Measurements) -> dict[GainModel, Measuremen
 
 
 def _check_make(model: GainModel, data: Measurements, units: dict[str, str | None]) -> None:
+    """Raise unless one make covers the band, the control mode and the pump column of each
+    record."""
     info, by_unit = model.info, data.by_unit()
     for name, rows in by_unit.items():
         outside = (

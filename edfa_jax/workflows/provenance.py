@@ -1,4 +1,8 @@
-"""Checksums by which a model knows its training records again, under any name or file format."""
+"""What a model records of its training data, and how it recognizes that data again.
+
+The fingerprint is a checksum of each record, so it holds under any name or file format. Model files
+keep it under the key `sketch`.
+"""
 
 import base64
 import hashlib
@@ -13,8 +17,10 @@ from edfa_jax.data.screening import Screening
 from edfa_jax.models.base import GainModel
 
 MAX_CHECKSUMS = 4096
-"""Of more records, those with the lowest checksums are kept: a random sample."""
-_STEPS_PER_DB = 10_000  # As tables are written.
+"""Of more records, those with the lowest checksums are kept, which is a random sample. A judgment:
+it takes 22 kB, and gives a share to a few percent."""
+_STEPS_PER_DB = 10_000
+"""Readings are rounded as tables are written, so that a saved table keeps its checksums."""
 
 
 def provenance(screening: Screening) -> dict[str, Any]:
@@ -37,6 +43,10 @@ def provenance(screening: Screening) -> dict[str, Any]:
 
 
 def training_share(model: GainModel, screening: Screening) -> float:
+    """The share of the sound records that a model was trained on, or adapted to.
+
+    Older model files have no fingerprint, and recognize only their whole training set.
+    """
     learned = [model.info.provenance, *model.info.provenance.get("adapted", [])]
     digests = [fit.get("data_sha256") for fit in learned if "sketch" not in fit]
     if digests and provenance(screening)["data_sha256"] in digests:
@@ -50,7 +60,7 @@ def fingerprint(data: Measurements) -> str:
 
 
 def known_share(data: Measurements, fingerprints: list[str]) -> float:
-    """The share of these records that were sketched. Past `MAX_CHECKSUMS` it is an estimate."""
+    """The share of these records that the fingerprints hold, estimated past `MAX_CHECKSUMS`."""
     checksums, share = _checksums(data), 0.0
     for text in fingerprints:
         try:
@@ -63,6 +73,7 @@ def known_share(data: Measurements, fingerprints: list[str]) -> float:
 
 
 def _checksums(data: Measurements) -> np.ndarray:
+    """A CRC-32 of each record's frequencies, inputs and outputs, on the channels that were read."""
     checksums = []
     for chunk in data.chunks():
         readings_dbm = np.nan_to_num(np.stack([chunk.input_dbm, chunk.output_dbm], -1))

@@ -1,4 +1,4 @@
-"""From measurements to a model."""
+"""Training: from measurements to a model, with a warning if it fits them poorly."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,13 +19,20 @@ from edfa_jax.workflows.provenance import provenance
 
 MAX_UNITS = 256
 MAX_UNIT_CHANNELS = 50_000
+"""The limit on units times channels. With `MAX_UNITS`, it keeps training under 4 GB, which
+`benchmarks/limits.py` checks."""
 FAIR_MAE_DB = 0.2
-"""A held-out error below this is never called poor."""
+"""A held-out error below this is never called poor. A judgment: models of real amplifiers reach
+half of it or less."""
 POOR_MAE_DB = 1.0
-"""One above this always is. In between, it is poor at `POOR_RATIO` times the noise."""
+"""A held-out error above this is always called poor. A judgment: such a model cannot guide a
+launch."""
 POOR_RATIO = 5.0
+"""In between, an error is poor at this many times the readings' noise. A judgment: it leaves room
+for what a good model still misses."""
 POOR_NOISE_FIGURE_DB = 0.5
-"""A held-out error of the noise figure this large costs a line about as much margin."""
+"""A held-out error of the noise figure is poor from here. A judgment: it costs a line about as much
+margin."""
 
 
 def train(
@@ -36,10 +43,32 @@ def train(
     progress: Progress | None = None,
     **options: Any,
 ) -> GainModel:
-    """Learn the gain of every unit in the measurements. The same seed gives the same model.
+    """Learn the gain, and any measured noise figure, of every unit in the measurements.
 
     Records that are not sound are left out, with an `InputWarning` that says how many and why.
-    `options` are those of the architecture.
+    Another warns of a model that does poorly on held-out records.
+
+    Args:
+        data: From 3 records of amplifiers of one make, in any mix of control modes.
+        seed: On one machine, the same data and seed give the same model.
+        architecture: "physics", "mlp", "paper", or a name given to `register`.
+        progress: Called with the steps done, and an estimate of the steps in all.
+        **options: Those of the architecture. For "mlp" they are `width`, `depth`, `steps` and
+            `rate`.
+
+    Returns:
+        The model. Its `info.held_out` gives the error on loadings that were held out.
+
+    Raises:
+        InputError: If a record has no setting, none is sound, a unit contradicts its settings, or
+            an option is not known.
+
+    Example:
+        >>> import edfa_jax
+        >>> data = edfa_jax.simulate(edfa_jax.Bench(units=1, channels=12), spectra=20)
+        >>> model = edfa_jax.train(data)
+        >>> model.info.units, model.info.held_out["mae_db"] < 0.2
+        (('sim-1',), True)
     """
     check_options(seed, architecture)
     registry.find(architecture).with_options(**options)
@@ -77,7 +106,17 @@ def fit(
     cache: dict[str, Any] | None = None,
     **options: Any,
 ) -> GainModel:
-    """Fit the described model to sound records, and the fixed-ripple baseline beside it."""
+    """Fit a model to sound records, and the fixed-ripple baseline beside it.
+
+    Args:
+        data: The records.
+        info: Their description, from `describe`.
+        seed: As in `train`.
+        training: The task to advance, if the fit's progress is to be shown.
+        validate: If not, the fit may skip its held-out error and its intervals.
+        cache: Lets fits of several architectures to the same records share their work.
+        **options: Those of the architecture.
+    """
     architecture = registry.find(info.architecture).with_options(**options)
     info = info.model_copy(update={"options": architecture.options})
     architecture = replace(architecture, validate=validate, cache=cache)
@@ -101,6 +140,7 @@ def usable(data: Measurements, *, learning: bool = True) -> Screening:
 
 
 def check_options(seed: int, *architectures: str) -> None:
+    """Raise unless the seed is valid and every architecture is known."""
     for name in architectures:
         registry.find(name)
     if seed < 0:

@@ -1,4 +1,8 @@
-"""Analyzer traces. `layout` finds the numbers, `header` what they mean, and `units` how much."""
+"""Reading the trace files of optical spectrum analyzers.
+
+`layout` finds the numbers in a file, `header` reads what the text says of them, and `units`
+converts them.
+"""
 
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +19,12 @@ from edfa_jax.formats.analyzer.layout import Sweep, find_sweeps
 from edfa_jax.formats.sheet import text_lines
 
 MAX_TRACE_BYTES = 100 * 10**6
+"""A judgment: room for millions of points. `benchmarks/limits.py` runs a trace of this size."""
 _MAX_RESOLUTION_GHZ = 1500
+"""A little over 10 nm at 1550 nm. A wider resolution is a slip of the unit."""
 _PEAK_MW_PER_GHZ = (1e-15, 1e5)
-"""No analyzer shows a highest density outside this."""
+"""A highest density outside this range is a slip of the unit. A judgment, wider than any analyzer's
+range."""
 
 
 class TraceOptions(NamedTuple):
@@ -37,11 +44,22 @@ def read_trace(
     level_unit: str | None = None,
     trace: str | None = None,
 ) -> Trace:
-    """Read a trace in the units that its file states.
+    """Read an optical spectrum analyzer's trace, in the units that its file states.
 
-    `resolution_nm`, `air` and `level_unit` stand in for what the header lacks, or overrule it.
-    Wavelengths that nothing says are in air are in vacuum. `trace` picks one of several in the
-    file, by its letter, title or number.
+    The keywords stand in for what the header lacks, or overrule it.
+
+    Args:
+        path: A text file or a workbook, with columns of wavelength or frequency, and of level.
+        resolution_nm: The resolution bandwidth.
+        air: Whether wavelengths are in air. If nothing says so, they are in vacuum.
+        level_unit: The unit of the levels, such as "mW" or "dBm/nm".
+        trace: Picks one of several traces in the file, by its letter, title or number.
+
+    Returns:
+        The power density over frequency. Its `power_dbm` integrates that over channels.
+
+    Raises:
+        InputError: If the file holds no trace, or its units or resolution are missing or ambiguous.
     """
     path = Path(path)
     sweeps = find_sweeps(text_lines(read_bytes(path, MAX_TRACE_BYTES), path), str(path))
@@ -61,6 +79,7 @@ def read_trace(
 
 
 def _choose(sweeps: list[Sweep], wanted: str | None) -> Sweep:
+    """The trace that the user asked for, or the file's only one."""
     name = units.plain(wanted or "")
     chosen = [s for s in sweeps if name in ("", s.name, s.level_title)] or [
         sweep for number, sweep in enumerate(sweeps, 1) if name == str(number)
@@ -75,6 +94,7 @@ def _choose(sweeps: list[Sweep], wanted: str | None) -> Sweep:
 
 
 def _frequency_thz(stated: header.TraceHeader, air: bool | None) -> units.Points:
+    """The trace's axis as frequencies, once it is checked to be whole."""
     axis, points = stated.sweep.axis, stated.points()
     if points is not None and points != len(axis):
         raise InputError(
@@ -91,6 +111,7 @@ def _frequency_thz(stated: header.TraceHeader, air: bool | None) -> units.Points
 
 
 def _level_unit(stated: header.TraceHeader, given: str | None) -> units.PowerUnit:
+    """The unit that is given or stated for the levels, once it is checked against their values."""
     unit = header.level_unit(f"({units.plain(given)})") if given else None
     unit, level = unit or stated.level_unit(), stated.sweep.level
     linear = header.looks_linear(level)
@@ -107,7 +128,10 @@ def _level_unit(stated: header.TraceHeader, given: str | None) -> units.PowerUni
 def _resolution_ghz(
     stated: header.TraceHeader, given_nm: float | None, frequency_thz: units.Points, needed: bool
 ) -> units.Points:
-    """A density needs no resolution, and the step between points then stands in for it."""
+    """The resolution bandwidth at each point, as given or as stated.
+
+    Levels that are already a density do not need one, and the step between points then stands in.
+    """
     width = None if given_nm is None else units.SpectralUnit.of("nm", given_nm)
     with suppress(*() if needed else (InputError,)):
         width = width or stated.resolution()

@@ -23,8 +23,11 @@ _MAKERS = {
     "yokogawa": r"^(\d\db?csv|resln\b|lsunt\b|measwl\b|smpl\b|wlfreq\b)|aq63\d\d|\btr[a-g]\(",
     "anritsu": r"anritsu|ms97\d\d|^value in air|^actual resolution|^level ?\([a-j]\)",
 }
+"""The text by which each maker's files are recognized."""
 _BARE_RESOLUTION = {"thorlabs": "cm-1", "yokogawa": "nm", "anritsu": "nm"}
+"""The unit of a resolution that a maker's files give without one."""
 _LINEAR_IS_MW = ("yokogawa", "anritsu")
+"""The makers whose linear levels are in mW where no unit is stated."""
 _SAME_WIDTH = 0.05
 """0.1 nm and 12.5 GHz are one resolution, to this share."""
 
@@ -36,39 +39,55 @@ _RESOLUTION = re.compile(
     rf"(?:\W*(?:in )?(?P<first>{SPECTRAL})|\s*[(\[](?P<odd>[^)\]]*))?[^\w.-]*(?P<value>{NUMBER})"
     rf"[^\w%]*(?:(?P<unit>{SPECTRAL})|(?P<strange>[a-z%]+))?"
 )
+"""A stated resolution bandwidth, such as `actual rbw (nm): 0.07`, with its unit before or after
+it."""
 _WIDTH_FIRST = re.compile(rf"(?<!\d)({NUMBER} ?{SPECTRAL}) (resolution|rbw)\b(?!.*\d)")
+"""The same in the order `0.1 nm resolution`."""
 _NOT_THE_FILTER = re.compile(r"sampl|step|display|level|amplitude|power|time|video|adc|data")
+"""Words that make it another kind of resolution, as in `sampling resolution`."""
 _AIR_OR_VACUUM = re.compile(r"(air|vac(uum)?) ?(/|or|-) ?(air|vac(uum)?)")
+"""A key that names both media, such as `air/vacuum`."""
 _MEDIUM = re.compile(
     r"(?<![a-z])(?P<denied>not? (?:in )?)?(?P<medium>air|vac(?:uum|uo)?)(?![a-z])"
     r"(?!\W*(?:temp|press|rel|hum|meas|cond|flow|pump|cool))"
     r"(?:[a-z ]*[^\w]+(?P<off>off|no|false|0)\W*$)?"
 )
+"""The word air or vacuum, with any denial before it or `off` after it, but not `air
+temperature`."""
 _ABOUT_MEDIUM = re.compile(
     rf"{AXIS_WORDS}|medi|axis|unit|\b(?:[nup]m|in|ref\w*|mode|index|scale|calib\w*|correct\w*)\b"
     r"|\bnot (?:air|vac)|^(?!.*(?:cool|purge|gas))(?:.*[,;:=|\t])?\W*(?:standard )?(?:air|vac\w*)"
     r"(?:\W+(?:on|off|yes|no|true|false|0|1))?\W*$"
 )
+"""A line in which that word can be about the wavelengths."""
 _SCALED = re.compile(r"(\d\d|\d[.e^]\W?\d|[x*] ?\d)\s*$")
+"""A factor before a unit, as in `1e-3 mw`."""
 _SCALED_AFTER = re.compile(r"[\s)\]]*[x*\u00d7] ?\d")
+"""A factor after a unit, as in `mw x 10`."""
 _DENSITY_TITLE = re.compile(r"\b(psd|density)\b(?!.*(/|per) ?(rbw|res))")
+"""A column's title that calls the levels a density."""
 _DENSITY_SETTING = re.compile(
     r"\W*(?:(?:power |spectral |level )*(?:psd|density)\W+(?:on|yes|true|1)"
     rf"|(?:(?:{LEVEL_WORDS}|data|trace)\W+(?:is |are )?)?normali[sz]ed to {NUMBER} ?{SPECTRAL})\W*"
 )
+"""A setting that does so, such as `psd: on`."""
 _UNIT_KEY = re.compile(
     rf"\W*(?P<of>(?:[xy]|{AXIS_WORDS}|{LEVEL_WORDS}|data|vertical|horizontal)?\W*(?:axis)?)\W*"
     r"units?(?![a-z])\W*(?P<value>\w.*|%)"
 )
+"""A setting that states a unit, such as `y axis unit: dbm`, with what it is the unit of."""
 _QUALIFIERS = re.compile(
     rf"\b({AXIS_WORDS}|{LEVEL_WORDS}|air|vac(uum)?|standard|in|out|input|output|log|lin(ear)?"
     r"|trace|tr[a-j]|[a-j](?!\.)|\d)\b"
 )
+"""Words in a title's brackets that are not units."""
 _NOT_A_POWER = re.compile(
     r"(?<![a-z])(db[a-z]{0,2}|[mu]?v|volts?|[mun]a|a\.? ?u|arb\w*|counts?|cts|adu|norm\w*|rel\w*"
     r"|ratio|transmi\w+|absorb\w+|gain)(?![a-z])|%"
 )
+"""Units and words which show that the levels are no optical power."""
 _POINTS = re.compile(r"\W*(?:smpl|sampling points|(?<=#)length)\W+(\d+)\W*(?:pts?)?")
+"""A setting that states the number of points."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +105,7 @@ class TraceHeader:
         return next((m for m, sign in _MAKERS.items() if re.search(sign, text, re.MULTILINE)), None)
 
     def points(self) -> int | None:
+        """The number of points that the header announces, if it does."""
         return self._stated(lambda line: [int(m[1])] if (m := _POINTS.fullmatch(line)) else [])
 
     def air(self) -> bool:
@@ -153,6 +173,8 @@ class TraceHeader:
         return self._first(widths, _same_width, self.sweep.level_title)
 
     def _width(self, found: re.Match[str], lines: list[str]) -> SpectralUnit:
+        """The bandwidth in a match of `_RESOLUTION`. Its unit may stand on another line, or follow
+        from the maker."""
         apart = (re.match(rf"\W*(?:res\w*|rbw)\W*units?\W+({SPECTRAL})", line) for line in lines)
         unit = found["unit"] or found["first"] or next((m[1] for m in apart if m), None)
         if not (unit or found["odd"] or found["strange"]):
@@ -165,6 +187,7 @@ class TraceHeader:
         return SpectralUnit.of(unit, units.number(found["value"]))
 
     def _stated(self, read: Callable[[str], Iterable[T]], title: str = "") -> T | None:
+        """What `_first` gives, for a function that reads one line at a time."""
         return self._first(
             lambda lines: [(ln, value) for ln in lines for value in read(ln)], title=title
         )
@@ -175,7 +198,11 @@ class TraceHeader:
         same: Callable[[T, T], bool] = lambda a, b: a == b,
         title: str = "",
     ) -> T | None:
-        """The value in the nearest place that has one. All that might apply must agree."""
+        """The value that `read` finds in the title, or else in the trace's section, or else in the
+        file.
+
+        It raises if the lines at that place disagree, as judged by `same`.
+        """
         found = read([title]) or [
             pair for own in self._sections() for pair in read(own) or read(self.sweep.common)
         ]
@@ -222,6 +249,7 @@ def level_unit(title: str) -> PowerUnit | None:
 
 
 def _axis_unit(title: str) -> SpectralUnit | None:
+    """The unit in an axis's title, if it has one. It raises for a unit that is not known."""
     if unit := units.find_spectral(title):
         return unit
     if _unknown_in_brackets(title) or re.search(r"\b(m?ev|offset|detun\w*)\b", title):
@@ -233,6 +261,7 @@ def _axis_unit(title: str) -> SpectralUnit | None:
 
 
 def _unknown_in_brackets(title: str) -> bool:
+    """Whether a title's brackets hold anything but the usual qualifiers."""
     inside = " ".join(re.findall(r"[(\[]([^)\]]*)", title))
     return bool(re.search(r"[\w%]", _QUALIFIERS.sub("", inside)))
 
@@ -266,6 +295,7 @@ def _per_nm(line: str) -> list[bool]:
 
 
 def _density_settings(line: str) -> list[str]:
+    """The line, if it says that the levels are a density."""
     return [line] if _DENSITY_SETTING.fullmatch(line) else []
 
 
@@ -284,6 +314,8 @@ def _media(line: str) -> list[bool]:
 
 
 def _flag(line: str, key: str, meanings: dict[str, bool]) -> list[bool]:
+    """The meaning of a setting that is 0 or 1, as a list that is empty if the line is not that
+    setting."""
     found = re.fullmatch(rf"\W*{key}\W+(\w+).*", line)
     if found and found[1] not in meanings and found[1] not in ("air", "vacuum"):
         raise InputError(f"the setting `{line[:60]}` is not known. Expected 0 or 1.")
@@ -291,5 +323,6 @@ def _flag(line: str, key: str, meanings: dict[str, bool]) -> list[bool]:
 
 
 def _same_width(first: SpectralUnit, second: SpectralUnit) -> bool:
+    """Whether two bandwidths agree in the middle of the C band."""
     a, b = (width.width_ghz(np.array([193.4]))[0] for width in (first, second))
     return bool(abs(a - b) <= _SAME_WIDTH * max(a, b))

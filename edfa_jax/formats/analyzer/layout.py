@@ -16,23 +16,35 @@ from edfa_jax.formats.rows import parse_number
 from edfa_jax.units import is_optical
 
 MIN_POINTS = 10
+"""A judgment: a shorter column is a table of settings or markers, not a trace."""
 AXIS_WORDS = r"wave ?(?:length|number)s?|wl|lambda|\u03bb|freq(?:uency|uencies)?"
 LEVEL_WORDS = r"levels?|powers?|amplitude|intensity|psd|density"
 _MAX_TEXT_LINES, _MAX_LINE = 2000, 4000
+"""Limits on the lines of text, and on the characters read of each. Judgments: beyond any header,
+and they keep another kind of file from slowing the patterns down."""
 _REACH_THZ = (100, 600)
+"""An axis may reach from 3 µm to 500 nm, as long as its middle lies in the fiber bands."""
 _BARE_AXES = [SpectralUnit.of(u) for u in ("nm", "um", "m", "pm", "angstrom", "cm-1")]
+"""The units that an axis with no title may have."""
 _BARE_AXES += [SpectralUnit.of(f"{prefix}hz") for prefix in ("t", "g", "m", "k", "")]
 """Numbers in these units cannot be taken for each other, so an axis in them needs no title."""
 
 _PADDING = re.compile(r"([\W_])[\W_]{20,}")
+"""A long run of punctuation or spaces."""
 _SECTION = re.compile(r"\W*trace(?: name)?\W+(?:tr)?([a-z]|\d\d?)\W*")
+"""A line that starts one trace's section, such as `trace a`."""
 _HEADING = re.compile(r"\[[^\]]*\]\W*")
+"""A heading in square brackets."""
 _LETTER = re.compile(r"\(([a-j])\)|\btr([a-j])\b|\btrace\W*([a-z]|\d\d?)\b")
+"""A trace's letter or number within a column's title."""
 _WITH_UNIT = re.compile(r"([-+\u2212]?[\d.,]+(?:[eE][-+]?\d+)?) ?([^\W\d_][\w/.^-]*)")
+"""A cell that holds a number and its unit."""
 _THOUSANDS = re.compile(r"(?<=\d)(,(?=\d{3}[\d,]*\.)|\.(?=\d{3}[\d.]*,)|\s(?=\d{3}(?!\d)))")
 """A mark between thousands, where another mark shows that it is not the decimal point."""
 _TITLE_MARKS = (r"[;|\t]", r",(?!\d)|(?<!\d),", r",(?![^(\[]*[)\]])")
+"""The punctuation that may separate column titles, in the order in which it is tried."""
 _TITLE_GAPS = (r"(?<=[)\]])\s+(?![(\[/])|\s{2,}", r"\s+", rf"\s+(?=(?:{LEVEL_WORDS})\b)")
+"""The same for spaces."""
 
 
 class Sweep(NamedTuple):
@@ -135,6 +147,7 @@ def _read(lines: Iterable[str], name: str) -> tuple[dict[str, list[str]], list[_
 
 
 def _unexpected(name: str, number: int, line: str) -> InputError:
+    """The error for a line of text among the numbers."""
     return InputError(
         f"{name}, line {number}: found `{line.strip()[:50]}`. Expected two numbers, a wavelength "
         "or frequency and a level."
@@ -185,6 +198,7 @@ def _titles(block: _NumberRows, width: int, section: list[str]) -> list[str]:
 
 
 def _splits(line: str) -> Iterator[list[str]]:
+    """Each way in which a line might divide into column titles."""
     for gap in (
         _TITLE_MARKS if re.search(r"[;|\t]|,[^\s\d]|\D,\d", line) else _TITLE_MARKS + _TITLE_GAPS
     ):
@@ -193,7 +207,10 @@ def _splits(line: str) -> Iterator[list[str]]:
 
 
 def _pairs(table: np.ndarray, name: str) -> list[tuple[int, int]]:
-    """Each column of levels, after its axis; but no row numbers, remarks or empty traces."""
+    """The indices of each trace's axis column and level column.
+
+    Columns of row numbers, remarks and empty traces are passed over.
+    """
     axes: list[int] = []
     levels: list[int] = []
     for column, cells in enumerate(table):

@@ -12,6 +12,7 @@ from edfa_jax.units import LIGHT_M_PER_S, air_to_vacuum_nm, to_linear
 Points = Float[np.ndarray, " points"]
 
 _SMALL = {"a": 1e-18, "f": 1e-15, "p": 1e-12, "n": 1e-9, "u": 1e-6, "m": 1e-3, "c": 1e-2, "d": 0.1}
+"""The SI prefixes before metres and watts."""
 _SMALL |= {"": 1.0, "k": 1e3}
 _LARGE = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
 """Headers change case freely, so `m` and `p` are small before m and W, and large before Hz."""
@@ -28,15 +29,19 @@ _SPELLINGS = {
     r"\b(\u00e5|[a\u00e5]ngstr[o\u00f6]e?ms?)\b": "angstrom",
     r"\b1 ?/ ?(\w?m)\b|(?<![a-z])(\w?m) ?(?:\^|\*\*)?[({]?-1\b(?![.,]\d)\}?": r"\1\2-1",
 }
+"""Patterns, and the standard spelling that replaces each."""
 _JOINED_MEDIUM = re.compile(r"(?<=[a-z])(?=Air|Vac)|(?:(?<=Air)|(?<=Vacuum))(?=[A-Z])")
+"""Where a space is missing in a key such as `WavelengthAir`."""
 NUMBER = r"(?:\d+(?:[.,]\d+)?|\.\d+)(?:e[+-]?\d+)?"
 SPECTRAL = r"(?:[cnum]?m-1|[kmgtp]?hz|[afpnumcdk]?m|angstrom)(?![a-z])"
+"""A unit of wavelength, frequency or wavenumber."""
 _SPECTRAL = re.compile(rf"(?<![a-z]){SPECTRAL}")
 _LEVEL = re.compile(
     r"(?<![a-z])(?:(?P<steps>[mc]?)db(?:m|(?P<reference>[afpnumk]?)w)|(?P<prefix>[afpnumdk]?)w)"
     rf"(?![a-z])(?:[\s)\]]*(?:/|per\b|in\b|@)[\s(\[]*(?P<count>{NUMBER})?\s*(?P<per>{SPECTRAL})(?![\d^])"
     r"|[\s*\u00b7]+(?P<inverse>[nu]?m|[kmgt]?hz)\^?-1|\s*(?:/|per)\s*(?:rbw|res\w*))?"
 )
+"""A unit of power, logarithmic or linear, with any bandwidth that it is taken per."""
 
 
 def plain(text: str) -> str:
@@ -88,6 +93,7 @@ class PowerUnit(NamedTuple):
     """None for the power that the resolution filter passes."""
 
     def to_mw(self, values: Points) -> Points:
+        """Levels in this unit as mW, or as mW per its bandwidth."""
         ratio = values if self.step_db is None else to_linear(values * self.step_db)
         return ratio * self.reference_mw
 

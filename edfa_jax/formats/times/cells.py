@@ -45,11 +45,15 @@ _CELL = re.compile(
     """,
     re.VERBOSE,
 )
+"""A date, then perhaps a time of day and a zone, in lower case."""
 _YEAR_AFTER_CLOCK = re.compile(rf"(.*{_MONTH} \d\d?) (\d\d?:\d\d.*) (\d{{4}})")
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b(?: of)?")
+"""The ending of "14th"."""
 _CLOCK = re.compile(r"\d\d?(:\d.*|([.h]\d\d){1,2}| ?[ap]\.?m\b.*)", re.IGNORECASE)
+"""A time of day with no date."""
 _NUMBER = re.compile(r"[1-9]\d*([.,]\d*)?")
 _DATE_AND_HOUR = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d")
+"""Ten digits such as 2026031417, which would otherwise pass for Unix time."""
 _SPREADSHEET_DAYS = (36_526, 73_051)
 _UNIX_S = (946e6, 4103e6)
 """Both ranges are the years 2000 to 2100."""
@@ -88,6 +92,7 @@ def time_cells(block: TableRows) -> pd.DataFrame:
 
 
 def _joined(date: str, time: str) -> str:
+    """One text from a row's date and time, where they stand in two columns."""
     if time and not _CLOCK.fullmatch(time):
         return time  # It has a date of its own.
     return f"{re.sub(r'[ T]00:00:00$', '', date)} {time}".strip()
@@ -123,6 +128,7 @@ def read_times(cells: pd.DataFrame, sources: Sequence[str] | np.ndarray) -> np.n
 
 
 def _moments(texts: list[str], zones: list[str], order: str, refuse: Refusal) -> np.ndarray:
+    """The moments that a column's cells give, as day counts, Unix times or written dates."""
     if all(map(_NUMBER.fullmatch, texts)) and not all(map(_DATE_AND_HOUR.fullmatch, texts)):
         counts = np.array([float(text.replace(",", ".")) for text in texts])
         if _within(counts, _SPREADSHEET_DAYS):
@@ -140,10 +146,12 @@ def _moments(texts: list[str], zones: list[str], order: str, refuse: Refusal) ->
 
 
 def _within(counts: np.ndarray, limits: tuple[float, float]) -> bool:
+    """Whether all the counts lie between two limits."""
     return limits[0] <= counts.min() and counts.max() < limits[1]
 
 
 def _after(origin: str, elapsed_ms: np.ndarray) -> np.ndarray:
+    """The moments that lie some milliseconds after a date."""
     return np.datetime64(origin, "ms") + np.rint(elapsed_ms).astype("m8[ms]")
 
 
@@ -163,6 +171,7 @@ def _split(text: str, index: int, refuse: Refusal) -> tuple[str, str, str]:
 
 
 def _read_dates(dates: Sequence[str], order: str, refuse: Refusal) -> np.ndarray:
+    """The midnight of each date. Each distinct one is parsed once."""
     codes, distinct = pd.factorize(np.array(dates, object))
 
     def refuse_date(code: int, problem: str) -> NoReturn:
@@ -179,10 +188,12 @@ def _read_clocks(clocks: Sequence[str]) -> np.ndarray:
 
 
 def _parse(texts: list[str]) -> np.ndarray:
+    """Parse texts that can mean only one thing, with NaT for an impossible one."""
     return pd.to_datetime(texts, format="mixed", errors="coerce").to_numpy().astype(TIME_TYPE)
 
 
 def _to_utc(local: np.ndarray, zones: list[str], refuse: Refusal) -> np.ndarray:
+    """Convert local times by each row's zone. If no row has one, they stay as they are."""
     if not any(zones):
         return local
     if not all(zones):
@@ -204,6 +215,7 @@ def _to_utc(local: np.ndarray, zones: list[str], refuse: Refusal) -> np.ndarray:
 
 
 def _zone_problem(name: str) -> str:
+    """The message for a zone that is unknown or ambiguous."""
     meaning = f"is {AMBIGUOUS[name]}" if name in AMBIGUOUS else "is unknown"
     return (
         f"The time zone `{name.upper()[:40]}` {meaning}. Replace it with an offset such as +01:00, "

@@ -28,8 +28,11 @@ _HEADER = re.compile(
     """,
     re.VERBOSE,
 )
+"""The header of a column of times, with any note after it, such as a format or a zone."""
 _DATE_FORMAT = re.compile(r"(d+|m+|y+)[_./]?(d+|m+|y+)[_./]?(d+|m+|y+)")
+"""A note such as `dd.mm.yy`, which gives the order of a date's parts."""
 _CLOCK_FORMAT = re.compile(r"t?hh?[:_.]?mm(?:[:_.]?ss(?:\.[sf0]+)?)?|local|iso(?:_?8601)?")
+"""A note such as `hh:mm`, which tells nothing that the cells do not."""
 
 
 class TimeHeader(NamedTuple):

@@ -13,6 +13,8 @@ Refusal = Callable[[int, str], NoReturn]
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SHORT_START = re.compile(r"(\d\d?)([./ -]*)((?<!\d)\d\d?(?!\d)|[a-z]+)[.,/ -]*(\d{4}|\d\d?)")
+"""A date that starts with one or two digits: its first part, the separator, and the other two
+parts."""
 _ORDERS = ("dmy", "mdy", "ymd")
 _LEAST_STEP_RATIO = 100
 """A day taken for the year makes each step between rows about 365 times longer. A day taken for
@@ -65,7 +67,7 @@ def year_first(dates: Sequence[str], stated: str, refuse: Refusal) -> list[str]:
             best = readings["dmy"]  # The form 04-Mar-26 of spreadsheets and databases.
         else:
             at = next(at for at, date in enumerate(best) if date != rivals[0][at])
-            refuse(list(matches)[at], _doubt(best[at], rivals[0][at]))
+            refuse(list(matches)[at], _ambiguity(best[at], rivals[0][at]))
     rewritten = dict(zip(matches, map(_iso, best), strict=True))
     return [rewritten.get(index, date) for index, date in enumerate(dates)]
 
@@ -85,6 +87,7 @@ def _read(match: re.Match[str], order: str) -> _Date | None:
 
 
 def _days_stepped(dates: list[_Date]) -> float:
+    """The summed size of the steps from each date to the next, in days."""
     return sum(abs(later.days - earlier.days) for earlier, later in pairwise(dates))
 
 
@@ -93,6 +96,7 @@ def _iso(date: _Date) -> str:
 
 
 def _misfit(match: re.Match[str], stated: str) -> str:
+    """The message for a date that fits no order that is still possible."""
     if stated:
         return f"The header gives the order {'-'.join(2 * part for part in stated)}."
     if any(_read(match, order) for order in _ORDERS):
@@ -100,7 +104,8 @@ def _misfit(match: re.Match[str], stated: str) -> str:
     return "There is no such date."
 
 
-def _doubt(one: _Date, other: _Date) -> str:
+def _ambiguity(one: _Date, other: _Date) -> str:
+    """The message for a date that could be either of two."""
     first, second = sorted(map(_iso, (one, other)), reverse=True)
     return (
         f"This may be {first} or {second}, and the other rows do not settle it. Give the order "

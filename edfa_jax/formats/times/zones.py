@@ -30,6 +30,7 @@ _OFFSET = re.compile(
     """,
     re.VERBOSE,
 )
+"""An offset from UTC, such as `+01:00` or `utc-5`."""
 
 
 def find_zone(name: str) -> tzinfo | None:
@@ -55,4 +56,5 @@ def find_zone(name: str) -> tzinfo | None:
 
 @cache
 def _regions() -> dict[str, str]:
+    """The names in the tz database, by their lower-case spelling."""
     return {name.lower(): name for name in zoneinfo.available_timezones()}

@@ -19,9 +19,14 @@ from edfa_jax.models.physics.architecture import LoopArchitecture
 from edfa_jax.progress import Task
 
 LIMITS = {"width": (1, 512), "depth": (0, 8), "steps": (1, 200_000), "rate": (1e-6, 1)}
+"""The range of each option. Judgments: they catch a slip before it fills the memory or takes
+hours."""
 _PROBE_CHANNELS = 7
+"""The channels on which a user's module is tried. The count differs from every other axis's
+size."""
 _SAME_ANSWER = 1e-3
-"""The share by which one module's answer may differ between machines."""
+"""The share by which one module's answer may differ between machines. A judgment: far above float32
+rounding, and below what an edit of the module does."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,8 @@ class NetworkArchitecture(LoopArchitecture):
 
 @dataclass(frozen=True)
 class MlpArchitecture(NetworkArchitecture):
+    """The built-in network, with `depth` hidden layers of `width` units."""
+
     width: int = 48
     depth: int = 2
 
@@ -65,6 +72,8 @@ class MlpArchitecture(NetworkArchitecture):
 
 @dataclass(frozen=True)
 class RegisteredArchitecture(NetworkArchitecture):
+    """A user's Flax module. Its models keep a signature by which they recognize it again."""
+
     module: nn.Module = field(repr=False, kw_only=True)
 
     def build(self) -> nn.Module:
@@ -75,7 +84,10 @@ class RegisteredArchitecture(NetworkArchitecture):
         return replace(model, arrays=model.arrays | {"signature": _signature(self.module)})
 
     def check_code(self, arrays: dict[str, np.ndarray]) -> None:
-        """Weights of the right shapes would load into any module, such as one edited since."""
+        """Raise unless the module computes what it did in training.
+
+        Weights of the right shapes would load into any module, such as one that was edited since.
+        """
         own = _signature(self.module)
         saved = arrays.get("signature", own[:0])
         slack = _SAME_ANSWER * np.abs(own).max()
@@ -102,10 +114,19 @@ def _signature(module: nn.Module) -> np.ndarray:
 
 
 def register(name: str, module: nn.Module, **options: Any) -> None:
-    """Make a Flax module an architecture, to train, compare and load under `name`.
+    """Make your own Flax module an architecture, to train, compare and load by name.
 
-    It is called with `edfa_jax.Inputs`. `options` are its defaults for `steps` and `rate`. A saved
-    model holds only weights, so register the module again before loading one.
+    A saved model holds only the weights, so register the module again before loading one.
+
+    Args:
+        name: The architecture's name, for as long as this process runs.
+        module: It is called with `Inputs`, which says what it must return. It may have no dropout
+            or batch statistics, and its weights must not depend on the number of channels.
+        **options: Its defaults for `steps` and `rate`.
+
+    Raises:
+        InputError: If the module breaks those rules, or the name is that of a built-in
+            architecture.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"`{name}` is {module!r}. Give an instance of `flax.linen.Module`.")

@@ -31,16 +31,27 @@ from edfa_jax.models.physics.loop import add_terms
 from edfa_jax.models.physics.terms import GAIN
 
 BATCH = 32
+"""Records per step. A judgment that trades the gradient's noise for the time of a step."""
 WEIGHT_SCALE = 0.3
-"""The standard deviation of the weights' Gaussian prior. The fewer records, the more it holds."""
+"""The standard deviation of the weights' Gaussian prior, which acts as weight decay. The fewer the
+records, the more it counts. Its size is a judgment."""
 LEAST_SPREAD = 0.05
-"""An input direction that varied by less than this in training is held still."""
+"""An input direction that varied by less than this in training is held still. A judgment: the
+inputs are scaled to vary by about 1."""
 _DECAY_EXPONENT, _LEAST_DECAY = 3, 0.01
+"""Weight decay is multiplied by this power of the network's held-out cost over the stand-in's, but
+by no less than the floor. Judgments: the decay that suits erbium held the network back on other
+amplifiers."""
 _RECORDS_AT_ONCE = 128
+"""Held-out errors are computed on this many records at a time, so that one program serves all."""
 _PINNED = 1e-5
+"""A prior scale so small that it holds a coefficient at zero."""
 _KEPT = ("ripple", "inversion", "starved", "beyond")
+"""The shape terms that stay beside the network."""
 _NAMES = np.array(GAIN.names)[GAIN.term]
+"""The name of each coefficient's term."""
 _LEVEL = np.char.startswith(_NAMES, "gain") & (GAIN.column == 0)
+"""The coefficients that raise all channels with the gain setting. They stay too."""
 STAND_IN = (GAIN.place[GAIN.term] == "shape") & ~np.isin(_NAMES, _KEPT) & ~_LEVEL
 """The make's coefficients that the network replaces: how the shape depends on the drive."""
 
@@ -84,8 +95,10 @@ def fit_network(run: TrainingRun, module: nn.Module, steps: int, rate: float) ->
     run.unit_measurements = [with_network(run.measurement, ensemble, own) for own in embedding]
     fit = _fit_around(run, solver, start, first_noise, scales)
     if validation is not None and run.validate:
+        unread = np.isnan(validation.residual_db)
+        held_out_db = _held_out_db(ensemble, embedding, examples).astype(float)
         validation = validation._replace(
-            residual_db=_held_out_db(ensemble, embedding, examples) + 0 * validation.residual_db,
+            residual_db=np.where(unread, np.nan, held_out_db),
             model_variance_db2=validation.model_variance_db2
             * (fit.noise.channel_db.mean() / first_noise.channel_db.mean()) ** 2,
         )
@@ -107,13 +120,14 @@ def _fit_around(
     pinned = scales._replace(shared=np.where(STAND_IN, _PINNED, scales.shared))
     fit = solver.refine(start._replace(shared=start.shared * ~STAND_IN), noise, pinned)
     fit = run.completed(solver, fit)
-    # The stand-in's terms keep their doubt, which now stands for the network's.
+    # The stand-in's terms keep their uncertainty, which now stands for the network's.
     return fit._replace(
         posterior=GaussianPosterior(solver.problem.prior, fit.posterior.equations, scales)
     )
 
 
 def _joined(*parts: np.ndarray) -> np.ndarray:
+    """One field of the examples' chunks as one array, in single precision."""
     return np.concatenate(parts, dtype=np.int32 if parts[0].dtype.kind == "i" else np.float32)
 
 
@@ -168,12 +182,17 @@ def _through_loop(shape_db: Any, total_db: Any, dynamic_tilt: Any, feedback: Any
 def _train(
     run: TrainingRun, module: nn.Module, examples: NetworkExamples, steps: int, rate: float
 ) -> tuple[Ensemble, Float[np.ndarray, "units members size"], dict[str, tuple[float, ...]]]:
+    """Train all copies of the network at once.
+
+    Returns:
+        The copies, each unit's embedding in each copy, and the errors along the steps.
+    """
     drives, units = examples.sensed.drive, len(run.unit_measurements)
     variance, axes = np.linalg.eigh(np.cov(drives, rowvar=False, bias=True))
     projection = (axes * variance / (variance + LEAST_SPREAD**2)) @ axes.T
     curves = network.curves(run.measurement.basis)
     ensemble = Ensemble(module, None, drives.mean(0), projection.astype(np.float32), curves)
-    # Room for more units than there are, so that fleets of similar size share one program.
+    # Rows for more units than there are, so that fleets of similar size share one program.
     padded_shape = (descent.padded_size(units, 16), MEMBERS, EMBEDDING_SIZE)
     start = _initialize(module, descent.key(run.seed)), np.zeros(padded_shape, np.float32)
     rows = descent.batches(len(drives), steps, BATCH, run.rng)
@@ -184,6 +203,7 @@ def _train(
 
 @partial(jax.jit, static_argnums=0)
 def _initialize(module: nn.Module, key: jax.Array) -> Any:
+    """Random first weights for each copy of a module."""
     keys = jax.random.split(key, MEMBERS)
     return jax.vmap(module.init, (0, None))(keys, network.example(1))["params"]
 
@@ -191,6 +211,7 @@ def _initialize(module: nn.Module, key: jax.Array) -> Any:
 def _errors_db(
     ensemble: Ensemble, embedding: Any, examples: NetworkExamples
 ) -> Float[Array, "records members channels"]:
+    """What each copy of the network leaves of each record's readings."""
     shape_db, total_db = jax.vmap(ensemble.members_db)(examples.sensed, embedding[examples.unit])
     loop = examples.dynamic_tilt[:, None], examples.feedback[:, None]
     return examples.goal_db - _through_loop(shape_db, total_db[..., None], *loop)
@@ -203,10 +224,10 @@ def _loss(
     weights, embedding = params
     error_db = _errors_db(replace(ensemble, weights=weights), embedding, batch)
     cost = _cost(error_db, batch.precision, batch.shared)
-    # The further the network beats the stand-in on held-out records, the freer its weights.
+    # The further the network beats the stand-in on held-out records, the less its weights decay.
     unseen = 1 - batch.learns
-    left = ((unseen * cost).sum() + 1) / ((unseen * batch.linear_cost[:, None]).sum() + 1)
-    decay = jax.lax.stop_gradient(left**_DECAY_EXPONENT).clip(_LEAST_DECAY, 1)
+    cost_ratio = ((unseen * cost).sum() + 1) / ((unseen * batch.linear_cost[:, None]).sum() + 1)
+    decay = jax.lax.stop_gradient(cost_ratio**_DECAY_EXPONENT).clip(_LEAST_DECAY, 1)
     squares = sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
     loss = (batch.learns * cost).mean(0).sum() + decay * squares / (records * WEIGHT_SCALE**2)
     read = batch.precision[:, None] > 0
@@ -220,6 +241,7 @@ def _cost(
     precision: Float[Array, "records channels"],
     shared: Float[Array, "records 2 channels"],
 ) -> Float[Array, "records members"]:
+    """Each record's squared errors, weighted by the inverse covariance that `Weights` describes."""
     absorbed = ((shared[:, None, part] * error_db).sum(-1) for part in range(shared.shape[1]))
     return (precision[:, None] * error_db**2).sum(-1) - sum(part**2 for part in absorbed)
 

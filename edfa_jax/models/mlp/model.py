@@ -39,11 +39,14 @@ class UnitTerms(NamedTuple):
 
 
 def _shaped(load: DriveFeatures, shape_db: Any, total_db: Any) -> DriveFeatures:
+    """The features of a drive, with a network's gain shape and change of total gain added."""
     return load._replace(start_db=load.start_db + shape_db, target_db=load.target_db + total_db)
 
 
 @struct.dataclass
 class NetworkResponse(LoopResponse):
+    """The response of an `mlp` model, whose network acts inside the control loop."""
+
     ensemble: Ensemble
 
     def load(self, terms: UnitTerms, drive: Drive) -> DriveFeatures:
@@ -54,7 +57,7 @@ class NetworkResponse(LoopResponse):
 def with_network(
     measurement: MeasurementModel, ensemble: Ensemble, embedding: np.ndarray
 ) -> MeasurementModel:
-    """A reader whose loads hold the network's answer for one unit."""
+    """A model of the readings in which the network gives one unit's gain shape."""
 
     def shape(load: DriveFeatures) -> DriveFeatures:
         count = len(load.share)
@@ -76,7 +79,10 @@ def weight_shapes(module: nn.Module, channels: int) -> dict[str, tuple[int, ...]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NetworkModel(LoopModel):
-    """Arrays `network.*` hold the copies' weights, and `embedding` a row per unit."""
+    """A model with a network in its control loop.
+
+    The arrays `network.*` hold the weights of the network's copies, and `embedding` a row per unit.
+    """
 
     flax_module: nn.Module
 
@@ -115,6 +121,7 @@ class NetworkModel(LoopModel):
         )
 
     def _ensemble(self, on_grid: np.ndarray) -> Ensemble:
+        """The network's copies, given the basis functions on some channels."""
         center, projection = self.arrays["center"], self.arrays["sieve"]
         weights = self.params["network"]
         return Ensemble(self.flax_module, weights, center, projection, network.curves(on_grid))

@@ -1,4 +1,8 @@
-"""What a gain network is given and must return, and the built-in one."""
+"""What a gain network is given and must return, and the built-in one.
+
+The sizes and scales here are part of the saved format. They are judgments, which trade the detail
+that a network can learn against the records that it needs.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,33 +20,44 @@ from edfa_jax.models.physics.features import SUMMARY_SIZE, DriveFeatures
 MEMBERS = 5
 """The model is the mean of this many copies, each trained without one fold of the loadings."""
 EMBEDDING_SIZE = 4
+"""How many learned numbers tell the network which unit it models."""
 CURVES = 40
+"""How many smooth curves a gain shape is built from."""
 _MORE = ("ase", "droop", "setpoint")
+"""The features that a network reads beside the summary of the drive."""
 _LOCAL = ("hole_0", "hole_1", "hole_2", "weak_hole")
+"""The features that it reads per channel."""
 DRIVE_SIZE = SUMMARY_SIZE + len(_MORE)
 _LOCAL_CURVES = 6
+"""The response to each of those varies over frequency as this many of the curves."""
 _LOCAL_SCALE = 0.3
+"""A factor that keeps that response small at the start of training."""
 
 
 class Inputs(NamedTuple):
-    """One amplifier's drive, as a network sees it. The last axis is any channel plan.
+    """One amplifier's drive, as a network sees it, on any channel plan.
 
     The network returns the gain's shape in dB, (channels,), and the control loop then sets its
     level. It may return a pair instead: the shape, and a change of the total gain in dB, which
     counts at constant gain and at constant pump.
+
+    Attributes:
+        summary: The broad shape of the load, the settings, the total powers and the unit's
+            embedding, (20,). They are centered, and held still along any direction in which the
+            training data did not vary.
+        local: The load near each channel above that of a flat spectrum, at several widths, (4,
+            channels).
+        curves: Smooth curves in dB to build the shape from, (40, channels). They are flat, sloped,
+            and then ever finer and weaker.
     """
 
     summary: Float[Array, " features"]
-    """The broad shape of the load, the settings, the total powers and the unit's embedding. They
-    are centered, and held still along any direction in which the training data did not vary."""
     local: Float[Array, "4 channels"]
-    """The load near each channel, above that of a flat spectrum, at several widths."""
     curves: Float[Array, "40 channels"]
-    """Smooth curves in dB to build the shape from: flat, sloped, and then ever finer and weaker."""
 
 
 class Mlp(nn.Module):
-    """GELU layers and a linear skip give the weights of the curves. Untrained, it says nothing."""
+    """GELU layers and a linear skip give the weights of the curves. Untrained, it gives zero."""
 
     width: int
     depth: int
@@ -72,6 +87,7 @@ class NetworkFeatures(NamedTuple):
 
     @classmethod
     def of(cls, load: DriveFeatures) -> "NetworkFeatures":
+        """Pick them from the features of a drive."""
         xp, features = load.share.__array_namespace__(), load.features
         drive = xp.concatenate([load.summary, *(features[name] for name in _MORE)], axis=-1)
         local = xp.stack([features[name] for name in _LOCAL], axis=-2)
@@ -98,7 +114,7 @@ class Ensemble:
     """Leaves have a leading axis over the copies."""
     center: Float[Array, " drive"]
     projection: Float[Array, "drive drive"]
-    """It passes the directions in which the training data varied."""
+    """It keeps the directions in which the training data varied, and removes the others."""
     curves: Float[Array, "40 channels"]
 
     def members_db(

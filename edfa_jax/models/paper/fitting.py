@@ -26,15 +26,20 @@ from edfa_jax.splits import loadings
 from edfa_jax.units import total_dbm
 
 TRAINING_SHARE = 0.76
+"""The paper's split (Da Ros, de Moura and Yankov, arXiv 2009.05326)."""
 BATCH = 64
 LEARNING_RATE = 1e-3
+"""Adam's usual rate. It, the batch, the epochs and the limits on the steps are our choices."""
 EPOCHS = 300
 STEP_LIMITS = (6_000, 60_000)
 STEPS_PER_RECORD, _FEWEST_RECORDS = 50, 10
-"""A few records are learned by heart in this many steps each, and more steps change nothing."""
+"""A small set gets this many steps per record, counted as at least this many records. It is then
+learned by heart, and more steps change nothing."""
 _CHECKED_RECORDS = 1000
+"""At most this many held-out records choose among `_PASSED`, which bounds the time."""
 _PASSED = np.tri(COMPONENTS + 2, COMPONENTS + 1, -1, np.float32)[[0, 1, 2, 4, 8, -1]]
-"""Held-out records choose how many axes of the shapes the network is told of in links."""
+"""The candidates for which principal components of the input a link shows the network: the first 0,
+1, 2, 4 or 8, or the whole shape. Held-out records choose one."""
 
 
 def split(data: Measurements, seed: int) -> np.ndarray:
@@ -68,11 +73,13 @@ class PaperExamples:
 
 
 def step_count(records: int) -> int:
+    """The steps of Adam for a number of training records."""
     steps = int(np.clip(EPOCHS * records / BATCH, *STEP_LIMITS))
     return min(steps, STEPS_PER_RECORD * max(records, _FEWEST_RECORDS))
 
 
 def initial_params(channels: int, seed: int) -> Any:
+    """Random first weights for a network on this many channels."""
     return _initialize(descent.key(seed), np.zeros(channels + 2, np.float32))["params"]
 
 
@@ -87,6 +94,7 @@ _initialize = jax.jit(PaperNetwork().init)
 
 
 def _loss(params: Any, batch: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
+    """The mean squared error over the channels that were read, and the sums of a `descent.Loss`."""
     inputs, targets_db, read = batch
     error_db = PaperNetwork().apply({"params": params}, inputs) - targets_db
     squares_db2 = (read * error_db**2).sum()

@@ -11,6 +11,7 @@ from edfa_jax.models.paper.shapes import TrainedShapes
 from edfa_jax.units import to_db, to_linear
 
 _FLOOR_MW = 1e-12
+"""A floor that keeps logarithms and their gradients finite on dark channels."""
 
 
 @struct.dataclass
@@ -32,6 +33,7 @@ class GuardedResponse:
     """Which axes of `shapes` the network follows."""
 
     def gain_db(self, terms: Float[Array, " bins"], drive: Drive) -> Float[Array, " bins"]:
+        """The network's gain for the input's broad shape, raised to meet the set total output."""
         lit, input_mw = self._lit(drive), drive.input_mw + _FLOOR_MW
         asked_mw, trust = input_mw * lit, jnp.ones(())
         if self.shapes is not None:
@@ -60,6 +62,7 @@ class GuardedResponse:
         return self.network.noise_figure_db(terms, drive)
 
     def shape_distance(self, drive: Drive) -> Float[Array, ""]:
+        """How far the input lies from the trained shapes, which lie within 1."""
         if self.shapes is None:
             return jnp.zeros(())
         return self.shapes.distance(*self._on_own_grid(drive))
@@ -70,4 +73,5 @@ class GuardedResponse:
         return to_db(input_mw + _FLOOR_MW), input_mw > 0
 
     def _lit(self, drive: Drive) -> Bool[Array, " bins"]:
+        """The bins that hold a signal, on one of the network's channels."""
         return self.on_grid & (drive.input_mw > 0 if drive.lit is None else drive.lit)

@@ -24,10 +24,15 @@ from edfa_jax.models.pump import PumpLaw
 from edfa_jax.units import namespace, to_db, to_linear, total_dbm
 
 HIDDEN = (256, 128)
+"""The widths of the hidden layers, as published."""
 DARK_DB = -40.0
-"""What the network is told of a dark channel, relative to the peak."""
+"""What the network is told of a dark channel, relative to the peak. Our choice: far below the
+weakest lit channel of a shaped spectrum."""
 ON_GRID_THZ = 0.005
+"""A channel this close to one of the network's is that one. A judgment: a tenth of a 50 GHz
+slot."""
 ERROR_SAMPLES = 128
+"""How many held-out error spectra a model keeps: as many as other models keep draws."""
 
 
 class PaperNetwork(nn.Module):
@@ -42,6 +47,7 @@ class PaperNetwork(nn.Module):
 
 
 def layer_shapes(channels: int) -> dict[str, tuple[int, ...]]:
+    """The shape of each of the network's arrays, by its name in a file."""
     shapes: dict[str, tuple[int, ...]] = {}
     for index, sizes in enumerate(pairwise((channels + 2, *HIDDEN, channels))):
         shapes |= {f"Dense_{index}.kernel": sizes, f"Dense_{index}.bias": sizes[1:]}
@@ -61,11 +67,13 @@ class TotalOutput(NamedTuple):
 
     @classmethod
     def of(cls, info: Info) -> "TotalOutput":
+        """That of a model, with the median setpoint offset of its units."""
         offsets_db = [own.setpoint_offset_db for own in info.coverage.values()]
         known_db = [offset for offset in offsets_db if offset is not None] or [0.0]
         return cls(info.pump_law, np.array(np.median(known_db), np.float32))
 
     def output_dbm(self, drive: Drive, input_dbm: Any) -> Any:
+        """The total output that a drive's setting gives, for its total input."""
         xp, gain_db = namespace(input_dbm), drive.setting_db
         if self.pump is not None:
             pumped_db = self.pump.gain_db(to_linear(input_dbm), drive.setting_db)
@@ -75,6 +83,8 @@ class TotalOutput(NamedTuple):
 
 
 def network_inputs(drive: Drive, total: TotalOutput) -> Float[Array, "*batch channels+2"]:
+    """The paper's inputs: the spectrum in dB below its peak, the total input and the total
+    output."""
     xp = namespace(drive.input_mw)
     input_dbm = to_db(drive.input_mw + 1e-12)
     below_db = xp.maximum(input_dbm - input_dbm.max(-1, keepdims=True), DARK_DB)
@@ -85,7 +95,10 @@ def network_inputs(drive: Drive, total: TotalOutput) -> Float[Array, "*batch cha
 
 @struct.dataclass
 class PaperResponse:
-    """`terms` is an error spectrum to add: zero at the best estimate."""
+    """The plain network on some of its channels, with its output scaled to the set total.
+
+    Its `terms` are an error spectrum to add, which is zero at the best estimate.
+    """
 
     params: Any
     columns: Any
@@ -105,6 +118,7 @@ class PaperResponse:
         return jnp.zeros_like(drive.input_mw)
 
     def on_own_grid(self, input_mw: Any) -> Any:
+        """The input on all of the network's channels, with zero on those that are not in use."""
         grid = jnp.zeros((*input_mw.shape[:-1], len(self.params["Dense_2"]["bias"])))
         return grid.at[..., self.columns].add(input_mw)
 
@@ -113,15 +127,18 @@ _gain_db = jax.jit(PaperResponse.gain_db)
 
 
 class PaperModel(GainModel):
-    """Besides the layers, it keeps a sample of held-out error spectra as its uncertainty, and
-    the input shapes that it was trained on."""
+    """A trained `paper` network.
+
+    Besides the layers, it keeps a sample of held-out error spectra as its uncertainty, and the
+    input shapes that it was trained on.
+    """
 
     structured = False
     blind_to = ("unit", "tilt")
 
     @property
     def trained_shapes(self) -> TrainedShapes | None:
-        """Files of format 1 did not record them, and hold zeros."""
+        """The shapes that it learned, or None for a file of format 1, which did not record them."""
         shapes = TrainedShapes(*(self.arrays[f"shapes.{name}"] for name in TrainedShapes._fields))
         return shapes if shapes.reach_db.any() else None
 
@@ -178,7 +195,7 @@ class PaperModel(GainModel):
         gain_db = self.read_gain_db(data, unit)
         std_db = self.arrays["std_db"][self.columns(data.frequency_thz)]
         excursion_std_db = 0.1 * self.info.excursion_db(data)[:, None]
-        # On a strange shape, all that the gain departs from flat may be error.
+        # On an unfamiliar shape, all that the gain departs from flat may be error.
         departure_db2 = (shape_db(gain_db, data.lit) ** 2).sum(1) / data.lit.sum(1)
         unfamiliar_std_db = (self.shape_distance(data) > MAX_SHAPE_DISTANCE) * np.sqrt(
             departure_db2
@@ -201,7 +218,7 @@ class PaperModel(GainModel):
         return self._nearest(frequency_thz)[0]
 
     def check_band(self, frequency_thz: np.ndarray, unit: str | None = None) -> None:
-        """Channels must lie on its grid too."""
+        """Raise unless every channel lies in the band, and on the network's grid too."""
         super().check_band(frequency_thz, unit)
         columns, on_grid = self._nearest(frequency_thz)
         on_grid[1:] &= np.diff(columns) != 0
@@ -212,5 +229,7 @@ class PaperModel(GainModel):
             )
 
     def _nearest(self, frequency_thz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest of the network's channels to each frequency, and whether it is close
+        enough."""
         distance_thz = np.abs(np.subtract.outer(frequency_thz, self.info.frequency_thz))
         return distance_thz.argmin(1).astype(np.int32), distance_thz.min(1) <= ON_GRID_THZ

@@ -14,12 +14,18 @@ from edfa_jax.models.base import Array
 from edfa_jax.units import namespace
 
 COMPONENTS = 12
+"""How many principal components are kept. A judgment, and part of the saved format: smooth random
+shapes have little variance beyond them."""
 LEAST_SPREAD_DB = 0.05
-"""Shapes that differ by this much per channel are the same to any bench."""
+"""Shapes that differ by this much per channel count as the same. A judgment: it is a bench's
+noise."""
 MARGIN = 1.25
-"""The trained shapes reach this much further than nearly all of the training data did."""
+"""The trained shapes reach this much further than nearly all of the training data did. A judgment
+that trades the optimizer's freedom against the network's errors."""
 _NEARLY_ALL = 0.995
+"""The quantile that stands for "nearly all", so that a few odd records do not widen the limit."""
 _UNSEEN_LOADING = 100.0
+"""The distance of a spectrum that is lit as none was in training: far beyond any limit."""
 
 
 def shape_db(
@@ -33,7 +39,10 @@ def shape_db(
 
 
 class TrainedShapes(NamedTuple):
-    """Distances are scaled so that the trained shapes lie within 1."""
+    """The principal components of the training inputs' shapes, and how far those reached.
+
+    Distances are scaled so that the trained shapes lie within 1.
+    """
 
     center_db: Float[Array, " channels"]
     axes: Float[Array, "components channels"]
@@ -45,6 +54,7 @@ class TrainedShapes(NamedTuple):
 
     @classmethod
     def of(cls, data: Measurements) -> "TrainedShapes":
+        """Those of some training records."""
         counts, lit_share = data.lit.sum(1), data.lit.mean(0)
         data = data.thinned()
         shapes_db = shape_db(data.input_dbm.astype(float), data.lit)
@@ -75,7 +85,10 @@ class TrainedShapes(NamedTuple):
     def distance(
         self, input_dbm: Float[Array, "*batch channels"], lit: Bool[Array, "*batch channels"]
     ) -> Float[Array, " *batch"]:
-        """A channel lit or dark as it never was in training puts a spectrum far away."""
+        """The Mahalanobis distance of each input from the trained shapes.
+
+        A channel that is lit or dark as it never was in training puts a spectrum far away.
+        """
         xp = namespace(input_dbm)
         move_db, share = self._move_db(input_dbm, lit), xp.broadcast_to(self.lit_share, lit.shape)
         along_db = move_db @ self.axes.T
@@ -99,5 +112,6 @@ class TrainedShapes(NamedTuple):
         return input_dbm + kept_db + (passed[-1] - 1) * move_db
 
     def _move_db(self, input_dbm: Any, lit: Any) -> Any:
+        """An input's shape less the mean shape of the training data."""
         center_db = namespace(input_dbm).broadcast_to(self.center_db, lit.shape)
         return shape_db(input_dbm - center_db, lit)

@@ -1,4 +1,11 @@
-"""What the physics model reads from a drive. Pure, and the same code for NumPy and JAX arrays."""
+"""The features of the physics model: the numbers, computed from a drive, that its terms multiply.
+
+`terms` lists the terms by the same names. The functions are pure, and take NumPy or JAX arrays.
+
+The constants here are part of the saved format, so changing one needs a migration. Unless one says
+otherwise, they are judgments: they give a feature a plausible form and a size near 1, and the fit
+then finds its weight.
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,21 +20,29 @@ from edfa_jax.units import namespace, photon_noise_mw, to_db, to_linear
 ASE_BINS = 8
 """The amplifier's own ASE loads the control loop. It rides in this many extra channels."""
 HOLE_WIDTHS_THZ = (0.12, 0.4, 1.0)
+"""The standard deviations of three Gaussian spectral holes, which mix to give any width between."""
 MOMENTS = 8
+"""The load's broad shape is described by this many cosine moments."""
 SUMMARY_SIZE = MOMENTS + 5
+"""The length of `DriveFeatures.summary`."""
 GAIN_STEP_DB, INPUT_STEP_DB = 5.0, 10.0
 """The units of the features `gain` and `input`."""
 KNEE_DB = 0.15
 """How sharply the gain gives way at the pump's limit."""
 NO_LIMIT_DBM = 200.0
+"""The saturation power of an amplifier that was not seen to saturate."""
 _MARGIN = 4
-"""Nodes beyond each edge of the band."""
+"""How many nodes of the coarse view of the load lie beyond each edge of the band."""
 _PUMP_WEIGHT = 2.0
-"""A dB of pump beyond those measured adds as much doubt as this many dB of gain."""
+"""A dB of pump beyond those measured adds as much uncertainty as this many dB of gain."""
 
 
 class Reference(NamedTuple):
-    """The center and the extent of the training data."""
+    """The center and the extent of the training data, about which the features are taken.
+
+    The first four fields are means: of the gain, the total input, the tilt and a lit channel's
+    input.
+    """
 
     gain_db: Any
     input_dbm: Any
@@ -56,11 +71,13 @@ class FeatureGrid(NamedTuple):
 
     @staticmethod
     def positions(frequency_thz: np.ndarray, band_thz: tuple[float, float]) -> np.ndarray:
+        """The place in the band, from -1 to 1, of each channel and then of each ASE bin."""
         channels = 2 * (frequency_thz - band_thz[0]) / (band_thz[1] - band_thz[0]) - 1
         return np.append(channels, np.linspace(-1, 1, 2 * ASE_BINS + 1)[1::2])
 
     @classmethod
     def of(cls, frequency_thz: np.ndarray, band_thz: tuple[float, float]) -> "FeatureGrid":
+        """The grid of some channels in a model's band."""
         low_thz, high_thz = band_thz
         span_thz, center_thz = high_thz - low_thz, (low_thz + high_thz) / 2
         position = cls.positions(frequency_thz, band_thz)
@@ -93,6 +110,7 @@ class FeatureGrid(NamedTuple):
 
 
 def _gaussian_kernel(rows_thz: np.ndarray, columns_thz: np.ndarray, width_thz: float) -> np.ndarray:
+    """A Gaussian of the distance between each pair of frequencies, with its far tails cut to 0."""
     near = np.exp(-((np.subtract.outer(rows_thz, columns_thz) / width_thz) ** 2) / 2)
     return np.where(near > 1e-9, near, 0)
 
@@ -112,7 +130,8 @@ class DriveFeatures(NamedTuple):
 
 
 def droop_db(demand_dbm: Any, saturation_dbm: Any) -> Any:
-    """The gain lost when the output asked for nears or passes the pump's limit."""
+    """The gain lost as the output asked for nears or passes the pump's limit: a softplus of the
+    excess."""
     excess = (demand_dbm - saturation_dbm) / KNEE_DB
     return KNEE_DB * namespace(excess).logaddexp(excess, 0.0)
 
@@ -120,7 +139,14 @@ def droop_db(demand_dbm: Any, saturation_dbm: Any) -> Any:
 def drive_features(
     grid: FeatureGrid, reference: Reference, drive: Drive, pump: PumpLaw | None = None
 ) -> DriveFeatures:
-    """The features of the amplifier's own terms."""
+    """The features of the amplifier's own terms, and where its control loop starts from.
+
+    Args:
+        grid: The channels.
+        reference: The center and the extent of the training data.
+        drive: The input and the settings.
+        pump: The law of constant pump, if the model has one.
+    """
     input_mw = drive.input_mw
     xp = namespace(grid.position)
     batch, size = input_mw.shape[:-1], grid.position.shape[0]
@@ -143,12 +169,15 @@ def drive_features(
     bins = xp.broadcast_to((idle + 1e-12 / total_mw) / ASE_BINS, (*batch, ASE_BINS))
     share = xp.concatenate([input_mw / total_mw * (1 - idle), bins], axis=-1)
     output_mw = total_mw * to_linear(gain_db - droop)
+
+    # Spectral holes deepen with the output, and level off past about 10 mW.
     sensed = input_mw @ grid.sensors / (total_mw + grid.ase_mw)
     narrow, moments, coarse = xp.split(sensed, [size, size + MOMENTS], -1)
     holes = [narrow, *xp.split(coarse @ grid.wide_holes, len(HOLE_WIDTHS_THZ) - 1, -1)]
     saturated = 1 - xp.exp(-droop / KNEE_DB)
     burning = output_mw / (output_mw + 10)
 
+    # The settings and the powers, relative to the training data and scaled to a size near 1.
     gain = (gain_db - reference.gain_db) / GAIN_STEP_DB
     tilt = tilt_db - reference.tilt_db
     level = (input_dbm - reference.input_dbm) / INPUT_STEP_DB
@@ -211,7 +240,11 @@ def drive_features(
 def monitor_features(
     frequency_thz: np.ndarray, reference: Reference, input_mw: np.ndarray, load: DriveFeatures
 ) -> dict[str, np.ndarray]:
-    """The features of the instruments' terms, for (records, channels) of input."""
+    """The features of the instruments' terms, for (records, channels) of input.
+
+    They describe the channel monitor's floor, its nonlinearity in level, crosstalk from adjacent
+    channels, and the noise of an input reading, which shows in the gain with the opposite sign.
+    """
     lit = input_mw > 0
     level_db = np.where(lit, to_db(input_mw + 1e-30) - reference.channel_dbm, 0)
     offset_thz = np.subtract.outer(frequency_thz, frequency_thz)

@@ -1,6 +1,8 @@
-"""Amplifiers learned in a line rather than on a bench: where they start, and how they may move.
+"""Amplifiers learned in an installed line rather than on a bench: their start, and their prior.
 
-A line's readings are few, so the fit moves a model only along the directions listed here.
+A line's readings are few, so a calibration moves a model only along the directions listed here.
+Unless one says otherwise, the prior scales are judgments of how much amplifiers differ. A
+calibration revises them from its readings.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,23 +69,33 @@ _UNIT_DB: dict[str, list[float]] = {
     "tap": [0.15, 0.15],
     "ase": [0.3],
 }
+"""The same for a unit's departure from its make."""
 UNFLATTENED = 30.0
 """How many times more ripple an amplifier may show than the prior, which has a filter in mind."""
 _GROWTH, _UNIT_GROWTH = 4.0, 2.0
+"""How many times the readings may widen the other priors of a make, and those of a unit."""
 _MEASURED_SHARE = 0.3
 """A make known from a bench may move by this share of what an unknown one may."""
 _ERBIUM_GAIN_DB = 20.0
+"""A typical gain of the erbium fiber, by which its ripple is turned into a dynamic gain tilt."""
 _SAMPLES = 200
+"""The points across the band at which curves are fitted: more than the basis has functions."""
 _RIDGE = 1e-3
+"""It keeps that fit well posed where the curves cover only a part of the band."""
 
 
 class PriorDirections(NamedTuple):
-    """Directions in which coefficients may move, each by about its own length."""
+    """Directions in which the coefficients may move, each by about its own length.
+
+    Attributes:
+        shapes: The directions.
+        per_unit: Whether each unit moves by itself, rather than the make as a whole.
+        growth: The most by which readings may widen this prior.
+    """
 
     shapes: Float[np.ndarray, "directions size"]
     per_unit: bool
     growth: float
-    """The most by which readings may widen that prior."""
 
 
 def prior_directions(band_thz: tuple[float, float], *, measured: bool) -> Iterator[PriorDirections]:
@@ -110,7 +122,10 @@ def prior_directions(band_thz: tuple[float, float], *, measured: bool) -> Iterat
 
 
 def _with_inversion(coefficients: Coefficients) -> Coefficients:
-    """Erbium's spectra shape both the gain and its answer to inversion, so their bumps coincide."""
+    """The directions, with the ripple's fine detail added to the dynamic gain tilt as well.
+
+    Erbium's spectra shape both the gain and its answer to the inversion, so their bumps coincide.
+    """
     bumps = (GAIN.column >= TIER_EDGES[2]) & (
         GAIN.column <= GAIN.column[_in_term("inversion")].max()
     )
@@ -122,6 +137,7 @@ def _with_inversion(coefficients: Coefficients) -> Coefficients:
 
 
 def _tiers(name: str, scales_db: Sequence[float]) -> Iterator[Coefficients]:
+    """For each tier of a term, one direction per coefficient, as long as the tier's scale."""
     tier = np.searchsorted(TIER_EDGES, GAIN.column, side="right") - 1
     for index, scale_db in enumerate(scales_db):
         if scale_db:
@@ -129,6 +145,7 @@ def _tiers(name: str, scales_db: Sequence[float]) -> Iterator[Coefficients]:
 
 
 def _in_term(name: str) -> np.ndarray:
+    """Which of the gain's coefficients belong to a term."""
     return GAIN.term == GAIN.names.index(name)
 
 
@@ -149,7 +166,8 @@ def fit_curves(
 
 
 def ideal_model(info: Info, reference: Reference, ripples: Coefficients) -> PhysicsModel:
-    """A model of amplifiers that are flat but for each unit's stated ripple, with no doubt."""
+    """A model of amplifiers that are flat but for each unit's stated ripple, with no
+    uncertainty."""
     shapes = PhysicsModel(info, {}).shapes()
     arrays = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
     arrays["reference"][:], arrays["gain.widening"][:] = reference, 1
@@ -207,6 +225,7 @@ class CurveBasis:
         )
 
     def curves(self, coefficients: Coefficients) -> Float[np.ndarray, "*batch terms points"]:
+        """The curves of the amplifier's own terms."""
         return GAIN.curves(coefficients.astype("f"), self._functions, GAIN.amplifier_count)
 
     def pull_back(self, gradients: Float[np.ndarray, "*batch terms points"]) -> Coefficients:

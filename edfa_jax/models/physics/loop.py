@@ -15,17 +15,19 @@ from edfa_jax.models.physics.terms import GAIN, Place, TermLayout
 from edfa_jax.units import NEPER_PER_DB, namespace, to_linear
 
 _HALLEY_STEPS = 2
+"""Two of Halley's steps converge as far as three of Newton's, in fewer kernels."""
 TYPICAL_TILT = 0.45
-"""Erbium's gain follows the inversion more steeply at high frequencies: d(f) ≈ exp(0.45 z)."""
+"""Erbium's gain follows the inversion more steeply at high frequencies: d(f) ≈ exp(0.45 z), with z
+from -1 to 1 across the band. It is only a start, which the term `inversion` corrects."""
 _INVERSION, _ASE_STRENGTH = map(GAIN.names.index, ("inversion", "ase_strength"))
 
 
 class LoopState(NamedTuple):
-    """The settled loop. Arrays end in the grid's axis."""
+    """The control loop's steady state. Arrays end in the grid's axis."""
 
     gain_db: Any
     dynamic_tilt: Any
-    """d(f): dB of gain per dB of inversion."""
+    """The dynamic gain tilt d(f): dB of gain per dB of inversion."""
     feedback: Any
     """How far the inversion falls when one channel's gain rises by 1 dB."""
     features: dict[str, Any]
@@ -33,7 +35,7 @@ class LoopState(NamedTuple):
 
 
 def add_terms(layout: TermLayout, place: Place, features: dict[str, Any], curves: Any) -> Any:
-    """The sum of feature times curve over one place's terms, of those that have a feature."""
+    """The sum of feature times curve, over the terms that act at one place and have a feature."""
     if isinstance(curves, np.ndarray):
         each: Any = np.moveaxis(curves, -2, 0)[..., None, :]
     else:  # The gradient of a split is one array. That of indexing is a padded one for every term.
@@ -49,7 +51,14 @@ def add_terms(layout: TermLayout, place: Place, features: dict[str, Any], curves
 def solve_loop(
     grid: FeatureGrid, load: DriveFeatures, curves: Any, extra_db: Any = 0.0
 ) -> LoopState:
-    """Solve for the inversion by Halley's method. `extra_db` joins the shape terms."""
+    """Find the inversion at which the total gain meets its target, by Halley's method.
+
+    Args:
+        grid: The channels and ASE bins.
+        load: The features of the drive.
+        curves: Each term's curve on the grid, (terms, bins).
+        extra_db: A gain that joins the shape terms, such as a network's.
+    """
     xp = namespace(load.share)
     shape = load.share.shape
     curves = xp.reshape(curves, (1,) * (len(shape) + 1 - curves.ndim) + curves.shape)
@@ -61,6 +70,7 @@ def solve_loop(
     share = load.share * xp.where(is_ase, xp.exp(curves[..., _ASE_STRENGTH, :]), 1.0)
     sensed = share.sum(-1, keepdims=True)
     orders = xp.stack([xp.ones_like(dynamic_tilt), dynamic_tilt, dynamic_tilt**2], -2)
+    # Each step drives log(total output / target) to zero, from its first two derivatives.
     inversion_db, output = 0.0, share * to_linear(excess_db)
     for _ in range(_HALLEY_STEPS):
         total, slope, bend = xp.split(_product(output, orders), 3, -1)
@@ -68,6 +78,7 @@ def solve_loop(
         damping = xp.maximum(1 + miss * (1 - bend / slope * total / slope) / 2, 0.5)
         inversion_db = inversion_db - miss * total / (slope * damping * NEPER_PER_DB)
         output = share * to_linear(excess_db + inversion_db * dynamic_tilt)
+
     moved_db = inversion_db * dynamic_tilt
     gain_db = open_db + moved_db + add_terms(GAIN, "output", load.features, curves)
     ase_lag = ((share - output) / sensed)[..., -ASE_BINS:].sum(-1, keepdims=True)
@@ -78,6 +89,7 @@ def solve_loop(
 
 
 def _product(vectors: Any, rows: Any) -> Any:
+    """The dot product of vectors with each of some rows, in full precision on a GPU too."""
     with jax.default_matmul_precision("highest"):
         return namespace(rows).einsum("...n,...kn->...k", vectors, rows)
 
@@ -87,22 +99,25 @@ class Sensitivity(NamedTuple):
 
     Raising term k's curve at channel j by 1 dB moves the reading at channel c by
 
-        features[k, j] · (direct[k]·[c = j] - response[c] · sensed[k] · pull[j])
+        features[k, j] · (direct[k]·[c = j] - dynamic_tilt[c] · sensed[k] · feedback[j])
+
+    Attributes:
+        features: Per term, (records, channels), or (records, 1) where all channels share it.
+        direct: Whether each term adds to the reading itself, (terms,).
+        sensed: The sign with which the control loop senses each term, or 0, (records, terms).
+        dynamic_tilt: That of the `LoopState`, (channels,).
+        feedback: That of the `LoopState`, (records, channels).
     """
 
     features: list[np.ndarray]
-    """Per term: (records, channels), or (records, 1) where all channels share it."""
     direct: np.ndarray
-    """(terms,)"""
     sensed: np.ndarray
-    """(records, terms)"""
     dynamic_tilt: np.ndarray
-    """(channels,)"""
     feedback: np.ndarray
-    """(records, channels)"""
 
     @classmethod
     def of(cls, layout: TermLayout, state: LoopState, sensed: np.ndarray) -> "Sensitivity":
+        """The sensitivity to a layout's terms, about a steady state."""
         absent = np.zeros((len(state.gain_db), 1))
         features = [state.features.get(name, absent) for name in layout.names]
         return cls(
@@ -111,17 +126,22 @@ class Sensitivity(NamedTuple):
 
     @classmethod
     def of_gain(cls, state: LoopState) -> "Sensitivity":
+        """That of the gain. At constant power the loop senses the instruments' terms too."""
         at_power = 1 - state.features["offset"]
         sensed = (GAIN.place == "shape") + at_power * (GAIN.place == "monitor")
         return cls.of(GAIN, state, sensed - (GAIN.place == "target"))
 
     def shifts_db(self, curves: np.ndarray) -> np.ndarray:
-        """Readings' shifts, (records, draws, channels), for (draws, terms, channels) of curves."""
+        """How far the readings move, (records, draws, channels), for changes of the curves.
+
+        The changes have the shape (draws, terms, channels).
+        """
         features = np.empty(
             (len(self.dynamic_tilt), len(self.features), len(self.feedback)), np.float32
         )
         for index, feature in enumerate(self.features):
             features[:, index] = feature.T
+        # The direct part is one product per channel. The loop's part sums over channels too.
         by_channel = np.ascontiguousarray(curves.transpose(2, 0, 1))
         direct_db = by_channel * self.direct @ features
         features *= np.ascontiguousarray(self.sensed.T, np.float32)

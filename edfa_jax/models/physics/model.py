@@ -31,7 +31,10 @@ from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TermLayout, basis
 from edfa_jax.models.pump import PumpLaw
 
 DRAWS = 128
+"""How many draws a model keeps. A judgment, and part of the saved format: they give a standard
+deviation to about 6%, and take most of the file."""
 _PER_UNIT = (".units", ".unit_draws", "baseline_ripple_db", "embedding")
+"""How the names end of the arrays that have a row per unit."""
 
 
 class Curves(NamedTuple):
@@ -43,7 +46,7 @@ class Curves(NamedTuple):
 
 @struct.dataclass
 class LoopResponse:
-    """The amplifier alone, on one channel plan."""
+    """The `Response` of a model with a control loop: the amplifier alone, on one channel plan."""
 
     grid: FeatureGrid
     reference: Any
@@ -58,19 +61,24 @@ class LoopResponse:
         with jax.default_matmul_precision("highest"):
             return drive_features(grid, Reference(*self.reference), drive, self.pump)
 
-    def _settle(self, terms: Curves, drive: Drive) -> LoopState:
+    def _steady_state(self, terms: Curves, drive: Drive) -> LoopState:
+        """The control loop's steady state for one unit."""
         return solve_loop(self.grid, self.load(terms, drive), terms.gain)
 
     def gain_db(self, terms: Curves, drive: Drive) -> Any:
-        return self._settle(terms, drive).gain_db[..., :-ASE_BINS]
+        return self._steady_state(terms, drive).gain_db[..., :-ASE_BINS]
 
     def noise_figure_db(self, terms: Curves, drive: Drive) -> Any:
-        features = SecondStage(*self.second_stage).features(self._settle(terms, drive).features)
+        features = SecondStage(*self.second_stage).features(
+            self._steady_state(terms, drive).features
+        )
         return noise_figure_db(features, terms.noise_figure)[..., :-ASE_BINS]
 
 
 @struct.dataclass
 class PhysicsResponse(LoopResponse):
+    """The response of a `physics` model, with the weights of its remainder if it has one."""
+
     network: Any | None
     smooth_basis: Any
 
@@ -90,7 +98,7 @@ class RecordFeatures(NamedTuple):
 
 
 class MeasurementModel:
-    """The amplifier as the bench's instruments read it, on the grid of some measurements."""
+    """The amplifier together with the instruments that read it, on the channels of some records."""
 
     def __init__(
         self,
@@ -105,12 +113,14 @@ class MeasurementModel:
         self._shape: Callable[[DriveFeatures], DriveFeatures] = lambda load: load
 
     def with_shape(self, shape: Callable[[DriveFeatures], DriveFeatures]) -> "MeasurementModel":
-        """The same reader, with each load passed through a function."""
+        """The same model, with the features of each drive passed through a function such as a
+        network."""
         measurement = copy(self)
         measurement._shape = shape
         return measurement
 
     def features(self, data: Measurements) -> RecordFeatures:
+        """The features of some records, for `read`."""
         drive = Drive.of(data)
         load = self._shape(drive_features(self.grid, self.reference, drive, self.pump))
         instruments = monitor_features(self.frequency_thz, self.reference, drive.input_mw, load)
@@ -119,7 +129,8 @@ class MeasurementModel:
     def read(
         self, features: RecordFeatures, coefficients: np.ndarray, network: Any | None
     ) -> LoopState:
-        """The settled state, with the gain as it would be read."""
+        """The loop's steady state for one unit's coefficients, with the gain as it would be
+        read."""
         load, curves = features.load, GAIN.curves(coefficients, self.basis)
         monitor_db = add_terms(GAIN, "monitor", features.instruments, curves[None])
         # A power setting is a total of readings, so there the loop takes in the monitors' terms.
@@ -133,8 +144,10 @@ class MeasurementModel:
 
 
 class LoopModel(GainModel):
-    """A control loop and its terms. Arrays `gain.*` and `noise_figure.*` hold each fit's
-    coefficients, draws and noise."""
+    """A model with a control loop and learned terms, on which `physics` and `mlp` both build.
+
+    The arrays `gain.*` and `noise_figure.*` hold each fit's coefficients, draws and noise.
+    """
 
     @property
     def weight_names(self) -> Sequence[str]:
@@ -162,6 +175,7 @@ class LoopModel(GainModel):
 
     @cached_property
     def reference(self) -> Reference:
+        """The center and the extent of the training data."""
         return Reference(*self.arrays["reference"])
 
     @property
@@ -185,7 +199,7 @@ class LoopModel(GainModel):
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), fields)
 
     def measurement_model(self, frequency_thz: np.ndarray, unit: str | None) -> MeasurementModel:
-        """How the records of one unit are seen."""
+        """The model of one unit's readings on some channels."""
         return MeasurementModel(
             frequency_thz, self.info.band_thz, self.reference, self.info.pump_law
         )
@@ -256,6 +270,7 @@ class LoopModel(GainModel):
     def _noise_figure_db(
         self, measurement: MeasurementModel, state: LoopState, unit: str | None
     ) -> np.ndarray:
+        """One unit's noise figure in a steady state, (records, channels)."""
         best = self._best("noise_figure", NOISE_FIGURE, [unit])[0]
         curves = NOISE_FIGURE.curves(best, measurement.basis)
         figure_db = noise_figure_db(self.second_stage.features(state.features), curves)
@@ -268,11 +283,13 @@ class LoopModel(GainModel):
     def _states(
         self, measurement: MeasurementModel, data: Measurements, unit: str | None
     ) -> Iterator[LoopState]:
+        """One unit's steady states, for a chunk of the records at a time."""
         coefficients = self._best("gain", GAIN, [unit])[0].astype(float)
         for chunk in data.chunks():
             yield measurement.read(measurement.features(chunk), coefficients, self.network)
 
     def _best(self, name: str, layout: TermLayout, units: Sequence[str | None]) -> np.ndarray:
+        """The best coefficients of the fit `name`, as (units, size)."""
         return layout.combine(self.arrays[f"{name}.make"], self.rows(f"{name}.units", units))
 
     def _errors(
@@ -283,7 +300,11 @@ class LoopModel(GainModel):
         mix: np.ndarray,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """Errors of coefficients, as (draws, units, size): `mix` blends the stored draws."""
+        """Errors of the coefficients of the fit `name`, as (draws, units, size).
+
+        Each row of `mix` combines the stored draws into a new one. An unmeasured unit's departure
+        is drawn from the spread between units.
+        """
         mix = mix.astype(np.float32) * self.arrays[f"{name}.widening"][0]
         make = mix @ self.arrays[f"{name}.make_draws"].astype(np.float32)
 
@@ -298,6 +319,8 @@ class LoopModel(GainModel):
         return layout.combine(make[:, None], np.stack([own(unit) for unit in units], 1))
 
     def _curves(self, frequency_thz: np.ndarray, coefficients: Any) -> Curves:
+        """The amplifier's own curves on some channels. `coefficients(name, layout)` gives each
+        fit's."""
         on_grid = basis(FeatureGrid.positions(frequency_thz, self.info.band_thz)).astype(np.float32)
         curves = {
             name: layout.curves(coefficients(name, layout), on_grid, layout.amplifier_count)
@@ -318,7 +341,7 @@ class PhysicsModel(LoopModel):
 
     @cached_property
     def network(self) -> Any | None:
-        """The remainder's weights, or None where validation gave it no say."""
+        """The remainder's weights, or None if it did not help on held-out records."""
         weights = {name: self.arrays[name] for name in remainder.SHAPES}
         nested = traverse_util.unflatten_dict(weights, sep=".")["remainder"]
         last = nested["out"]["kernel"]
@@ -336,4 +359,5 @@ def scatter_db2(channel_db: np.ndarray, record_db: np.ndarray, position: np.ndar
 
 
 def _layouts(info: Info) -> dict[str, TermLayout]:
+    """The terms of each fit that a model has, by the prefix of its arrays."""
     return {"gain": GAIN} | ({"noise_figure": NOISE_FIGURE} if info.has_noise_figure else {})

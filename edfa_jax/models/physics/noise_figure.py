@@ -1,4 +1,4 @@
-"""The noise figure of a settled amplifier: Friis's formula for two stages, and learned terms.
+"""The noise figure in the steady state: Friis's formula for two stages, and learned terms.
 
 Most amplifiers turn their gain down with an attenuator between two stages. By Friis's formula
 (Proc. IRE 32, 419, 1944) the noise factor is then
@@ -74,6 +74,7 @@ class SecondStage(NamedTuple):
         }
 
     def _compression(self, drive: dict[str, Any]) -> Any:
+        """The factor by which the input has lowered the first stage's gain."""
         shape_db = self.per_slope * drive["moment_0"] + self.per_bow * drive["moment_1"]
         return 1 + to_linear(INPUT_STEP_DB * drive["input"] + shape_db - self.knee_db)
 

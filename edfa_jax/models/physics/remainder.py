@@ -11,14 +11,18 @@ from edfa_jax.data.measurements import CHUNK_RECORDS
 from edfa_jax.models.physics.features import SUMMARY_SIZE
 
 CURVE_SIZE = 24
-"""It draws a smooth curve: this many of the first basis functions."""
+"""The network draws a smooth curve from this many of the first basis functions: four tiers."""
 MEMBERS = 5
+"""It is the mean of this many networks, one for each fold of the cross-validation."""
 WIDTH = 16
+"""The hidden units of each. A judgment: a larger network learns the training loadings by heart."""
 START_SCALE = 0.4
+"""The standard deviation of the hidden layer's first weights. A judgment: inputs of a size near 1
+then reach the bend of the tanh."""
 
 
 class Remainder(nn.Module):
-    """From a load's summary to basis coefficients. Untrained, it says nothing."""
+    """A network from a drive's summary to basis coefficients. Untrained, it gives zero."""
 
     width: int = MEMBERS * WIDTH
 
@@ -35,6 +39,7 @@ SHAPES = {
     "remainder.hidden.bias": (MEMBERS * WIDTH,),
     "remainder.out.kernel": (MEMBERS * WIDTH, CURVE_SIZE),
 }
+"""The network's arrays in a model file."""
 
 
 @jax.jit

@@ -1,11 +1,14 @@
 """The terms of the physics model, and their priors.
 
 Each term is a feature of the amplifier's drive (see `features`) times a learned curve over
-frequency. A curve is a sum of sines, grouped in tiers from flat to channel-by-channel. Each tier
-of each term has two prior scales: one for the make, one for a unit's departure from it. Training
-starts from the scales below and lets the data revise them.
+frequency. A curve is a sum of sines, grouped in tiers from flat to channel-by-channel. Each tier of
+each term has two prior scales: one for the make, one for a unit's departure from it.
 
-These tables and the features define the saved format: changing either needs a migration.
+The scales below are judgments of each effect's size in dB. Training starts from them and lets the
+data revise them, so they matter most where there are few records. `benchmarks/accuracy.py` shows
+what a change does on the public measurements.
+
+The terms and the features define the saved format, so changing either needs a migration.
 """
 
 from collections.abc import Sequence
@@ -27,11 +30,14 @@ Place = Literal["shape", "target", "output", "monitor"]
 
 
 class CurveTerm(NamedTuple):
+    """One feature times a curve over frequency, with the prior scales of that curve."""
+
     name: str
     place: Place
     make_db: Sequence[float]
     """Prior scale per tier. Leading tiers with 0 are left out."""
     unit_db: Sequence[float] = ()
+    """The same for a unit's departure from its make."""
 
 
 def basis(position: np.ndarray) -> np.ndarray:
@@ -117,13 +123,13 @@ GAIN = TermLayout(
     CurveTerm("output", "shape", [0, 0.05, 0.03], [0, 0.01]),
     CurveTerm("gain_squared", "shape", [0, 0.05, 0.03, 0.01]),
     # Spectral hole burning at three widths, and the broad shape of the load. Flat spectra show
-    # none of it, so these scales are then all the doubt: they span both measured makes.
+    # none of it, so these scales are then all the uncertainty. They span both real makes.
     CurveTerm("hole_0", "shape", [0.03, 0.05, 0.05], [0.005]),
     CurveTerm("hole_1", "shape", [0.25, 0.2, 0.03], [0.01]),
     CurveTerm("hole_2", "shape", [0.05, 0.05, 0.03], [0.01]),
     CurveTerm("weak_hole", "shape", [0.1, 0.05, 0.05], [0.01]),
     *(CurveTerm(f"moment_{order}", "shape", [0, 0.03, 0.02]) for order in range(4)),
-    # Zero on every training record, so it keeps its prior: the doubt beyond the measured range.
+    # Zero on every training record, so it keeps its prior: the error beyond the measured range.
     CurveTerm("beyond", "shape", [0, 0.03, 0.02]),
     # What a constant-gain loop really holds: tap response, ASE compensation and the pump's limit.
     CurveTerm("tap", "target", [0.3, 0.1, 0.05, 0.03], [0.2, 0.05, 0.03]),
@@ -166,6 +172,7 @@ GAIN = TermLayout(
     CurveTerm("jitter", "monitor", [0.1, 0.05], [0.03]),
     CurveTerm("flat_jitter", "monitor", [0.1], [0.03]),
 )
+"""The terms of the gain. `features` computes the feature of each."""
 
 _WAVE_PERIODS_DB = (
     (32, 0),
@@ -213,10 +220,11 @@ NOISE_FIGURE = TermLayout(
     CurveTerm("other_mode", "shape", [0.5, 0.2, 0.1], [0.05]),
     CurveTerm("starved", "shape", [0.2, 0.1]),
     *(CurveTerm(name, "shape", [0.04, 0.01]) for name in WAVES),
-    # Zero on every training record, so they keep their priors: the doubt beyond what was measured.
+    # Zero on every training record, so they keep their priors: the error beyond what was measured.
     CurveTerm("beyond", "shape", [0.06, 0.03]),
     CurveTerm("friis_beyond", "shape", [0.3, 0.1]),
 )
 """The noise figure's departure from `TYPICAL_NOISE_FIGURE_DB`. `noise_figure` has its features."""
 
 TYPICAL_NOISE_FIGURE_DB = 6.0
+"""The noise figure that the terms depart from. A judgment: it is usual for an EDFA."""

@@ -28,19 +28,26 @@ Model = TypeVar("Model", bound=LoopModel)
 AGING_TERMS = ("ripple", "tap", "setpoint", "pump", "offset", "calibration")
 """In these an aged unit may have moved as far as units differ; in the rest, by `AGING_SHARE`."""
 AGING_SHARE = 0.3
+"""A judgment: aging changes losses and the pump far more than it changes the erbium's response."""
 LEAST_SHARE = 0.25
-"""However alike a fleet is, a unit may depart from it by this share of the default prior."""
+"""However alike a fleet is, a unit may depart from it by this share of the default prior. A
+judgment: without a floor, a unit unlike the rest could not be learned."""
 SAME_MAKE_ODDS = 20.0
-"""Before any reading, a unit given to `adapt` is this much likelier of the make than of another."""
+"""Before any reading, a unit given to `adapt` is this much likelier of the make than of another. A
+judgment: users mostly adapt within a make."""
 SCALE_SPREAD = 0.5
 """The standard deviation of the logarithm of a prior scale, above its default. With it, measured
 Lumentum units stay with their make, and the measured DTU booster leaves a simulated one."""
 _NOISE_SCHEDULE = (10, 3, 1, 1)
-"""Early rounds assume loud noise, so that a large change is not taken for outliers."""
+"""The factor on the noise in each iteration. The first ones assume much noise, so that a large
+change is not taken for outliers. The factors are a judgment."""
 
 
 def adapt_loop(model: Model, data: Measurements, info: Info, seed: int) -> Model:
-    """A new unit starts from its make. A known one starts from what the model knew of it."""
+    """Fit the departure of each unit in the records, and draw its errors anew.
+
+    A new unit starts from its make, and a known one from what the model knew of it.
+    """
     arrays, rng = model.arrays_for(len(info.units)), np.random.default_rng(seed)
     for unit, rows in data.by_unit().items():
         for name, (solver, fit) in _fit_departures(model, data[rows], keep=False).items():

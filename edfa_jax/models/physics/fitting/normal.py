@@ -48,7 +48,10 @@ def _onto_coefficients(
     sensitivity: Sensitivity,
     spectra: Float[np.ndarray, "spectra records channels"],
 ) -> Float[np.ndarray, "size spectra records"]:
-    """The first spectrum as the control loop senses it, and the rest through the Jacobian."""
+    """Multiply spectra by the transposed Jacobian, record by record.
+
+    The first spectrum is the loop's feedback, and is projected only as the loop senses each term.
+    """
     features, direct, sensed, dynamic_tilt, _ = sensitivity
     plain, answers = _project(spectra, on_grid), spectra[1:] @ dynamic_tilt
     projected = np.empty((layout.size, *spectra.shape[:2]))
@@ -70,8 +73,11 @@ def _direct_half(
     sensitivity: Sensitivity,
     precision: Float[np.ndarray, "records channels"],
 ) -> Float[np.ndarray, "size size"]:
-    """With its transpose, the matrix without the loop's answer. Two terms couple only on the same
-    channel. Each is paired with those of fewer coefficients, on which the weights cost least."""
+    """Half of the normal matrix without the control loop. Adding its transpose gives the whole.
+
+    Two terms then couple only on the same channel. Each is paired with the terms that have fewer
+    coefficients, because those are the cheaper ones to weight.
+    """
     features, scale = sensitivity.features, np.sqrt(precision).T.copy()
     terms = [index for index in np.flatnonzero(sensitivity.direct) if features[index].any()]
     sizes = np.bincount(layout.term)

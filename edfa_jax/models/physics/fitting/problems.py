@@ -20,14 +20,18 @@ from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TermLayout
 from edfa_jax.splits import loadings
 
 REPEAT_CORRELATION = 0.3
-"""How far the errors of records with one unit, loading and setting go together."""
+"""The correlation between the errors of records with one unit, loading and setting. A judgment:
+repeats average the noise, but not what the model misses, so many of them count as about three."""
 _NOISE_FIGURE_ANCHOR = 3.0
-"""Its terms hold few coefficients each, so their default scales count for more than the gain's."""
+"""The noise figure's `Prior.anchor`. A judgment: its terms hold few coefficients each, so their
+default scales count for more than the gain's."""
 _INITIAL_NOISE_DB, _INITIAL_RECORD_NOISE_DB = 0.5, 0.1
+"""The noise that the first step assumes, of a reading and of a record. A judgment: more than any
+sound records have."""
 
 
 class Chunk(NamedTuple):
-    """A few records of one unit, how much each counts, and what the model sees of them."""
+    """A few records of one unit, with how much each counts, and their features."""
 
     data: Measurements
     weight: np.ndarray
@@ -52,6 +56,7 @@ class UnitRecords:
         return self._chunks() if self._kept is None else iter(self._kept)
 
     def pick(self, rows: np.ndarray) -> "UnitRecords":
+        """Some of the records, with the weights that they have among all."""
         return UnitRecords(self.measurement, self.data[rows], True, self.weight[rows])
 
     def _chunks(self) -> Iterator[Chunk]:
@@ -62,6 +67,14 @@ class UnitRecords:
 
 @dataclass(frozen=True)
 class TermsProblem(ABC):
+    """The least-squares problem of a layout's terms, as a `LeastSquaresProblem`.
+
+    Attributes:
+        layout: The terms.
+        measurement: The model of the readings.
+        network: The weights of the remainder, which are held fixed, or None.
+    """
+
     layout: ClassVar[TermLayout]
     measurement: MeasurementModel
     network: Any | None
@@ -91,6 +104,7 @@ class TermsProblem(ABC):
     def normal(
         self, records: UnitRecords, coefficients: np.ndarray, noise: Noise
     ) -> NormalEquations:
+        """One unit's normal equations, linearized about its coefficients."""
         total = np.zeros((self.layout.size, self.layout.size + 1))
         for chunk in records:
             residual_db, state = self.residual(chunk, coefficients)
@@ -104,12 +118,15 @@ class TermsProblem(ABC):
     def misfits(
         self, records: UnitRecords, coefficients: np.ndarray, noise: Noise
     ) -> Iterator[Misfit]:
+        """The misfit of each chunk of one unit's records."""
         for chunk in records:
             residual_db, _ = self.residual(chunk, coefficients)
             yield Residuals(residual_db, self.measurement.grid.position, noise).misfit(chunk.weight)
 
 
 class GainProblem(TermsProblem):
+    """Fitting the terms of the gain."""
+
     layout = GAIN
 
     def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, LoopState]:
@@ -122,6 +139,8 @@ class GainProblem(TermsProblem):
 
 @dataclass(frozen=True)
 class NoiseFigureProblem(TermsProblem):
+    """Fitting the terms of the noise figure, given each unit's gain and Friis's formula."""
+
     layout = NOISE_FIGURE
     gain_coefficients: dict[str, np.ndarray]
     second_stage: SecondStage
@@ -151,7 +170,13 @@ class NoiseFigureProblem(TermsProblem):
 
 
 class UnitChangeProblem(NamedTuple):
-    """A problem in one unit's change alone, from coefficients that are held."""
+    """The problem in one unit's change alone, as adaptation solves it.
+
+    Attributes:
+        problem: The problem in all the coefficients.
+        held: The coefficients that the change is added to.
+        scale: The prior scale of the change, for each coefficient in which units differ.
+    """
 
     problem: TermsProblem
     held: np.ndarray
@@ -169,6 +194,7 @@ class UnitChangeProblem(NamedTuple):
     def normal(
         self, records: UnitRecords, coefficients: np.ndarray, noise: Noise
     ) -> NormalEquations:
+        """The normal equations of the change."""
         layout = self.problem.layout
         rows = self.problem.normal(records, layout.combine(self.held, coefficients), noise)
         rows = rows[layout.own]
@@ -177,15 +203,18 @@ class UnitChangeProblem(NamedTuple):
     def misfits(
         self, records: UnitRecords, coefficients: np.ndarray, noise: Noise
     ) -> Iterator[Misfit]:
+        """The misfit of each chunk of the records after a change."""
         moved = self.problem.layout.combine(self.held, coefficients)
         return self.problem.misfits(records, moved, noise)
 
 
 def _weights(data: Measurements) -> np.ndarray:
+    """How much each record counts: 1, or less the more often its loading and setting repeat."""
     key = np.column_stack([loadings(data), data.setting_db.round(), data.tilt_db.round(1)])
     _, kind, counts = np.unique(key, axis=0, return_inverse=True, return_counts=True)
     return 1 / (1 + REPEAT_CORRELATION * (counts[kind] - 1))
 
 
 def _on_grid(readings: np.ndarray) -> np.ndarray:
+    """Readings on the channels, followed by NaN for the ASE bins."""
     return np.pad(readings, ((0, 0), (0, ASE_BINS)), constant_values=np.nan)

@@ -9,9 +9,11 @@ from edfa_jax.models.info import Info
 from edfa_jax.models.physics.features import NO_LIMIT_DBM, Reference, droop_db
 
 FLAT_OFFSET_DB = 1.0
-"""A gain may miss its setting by this much at any power."""
+"""A gain may miss its setting by this much at any power, without that counting as saturation. A
+judgment: units of one make can differ by nearly as much."""
 CLEAR_DROOP_DB = 0.5
-"""Saturation is believed once two records have lost this much gain to it."""
+"""Saturation is believed once two records have lost this much gain to it. A judgment: well above
+the noise of a total gain."""
 
 
 def reference(data: Measurements, info: Info) -> Reference:

@@ -11,15 +11,25 @@ from edfa_jax.models import descent
 from edfa_jax.models.physics.remainder import MEMBERS, WIDTH, Remainder, merge, remainder_db
 
 ROUNDS, STEPS, BATCH = 15, 100, 64
+"""Training takes this many rounds of this many steps, on batches of this size. Judgments: the best
+round on held-out records is kept, so more rounds would cost only time."""
 
 
 class RemainderExamples(NamedTuple):
-    """Per record. `residual_db` is (records, folds, channels): under the fit without each fold."""
+    """What the remainder learns from, with a row per record.
+
+    Attributes:
+        summary: The network's input.
+        residual_db: What the terms leave under the fit without each fold, (records, folds,
+            channels).
+        weight: Each reading's precision, and 0 where there is none.
+        dynamic_tilt: That of the loop's steady state.
+        feedback: That of the loop's steady state.
+    """
 
     summary: Any
     residual_db: Any
     weight: Any
-    """Per reading: its precision, and 0 where there is none."""
     dynamic_tilt: Any
     feedback: Any
 
@@ -31,9 +41,12 @@ def fit_remainder(
     least_improvement: float,
     seed: int,
 ) -> tuple[Any | None, np.ndarray]:
-    """The merged network, and its held-out say on each reading.
+    """Train one network without each fold, and merge them.
 
-    The network is None unless it cuts the held-out loss by the share `worthwhile`.
+    Returns:
+        The merged network's weights, and the correction to each reading by the network that did not
+        learn from it. Unless they cut the held-out loss by the share `least_improvement`, these are
+        None and zeros.
     """
     # Records of no weight fill the arrays up, so that fits of similar size share one program.
     filled = jax.tree.map(descent.padded, examples)
@@ -64,6 +77,7 @@ def _correction_db(params: Any, data: RemainderExamples, on_grid: Any) -> jax.Ar
 def _held_out_correction_db(
     members: Any, fold: Any, data: RemainderExamples, on_grid: Any
 ) -> jax.Array:
+    """Each record's correction, by the network that did not learn from its fold."""
     members_db = jax.vmap(_correction_db, (0, None, None))(members, data, on_grid)
     return members_db[fold, jnp.arange(len(fold))]
 

@@ -1,4 +1,8 @@
-"""The stages of fitting a control loop's terms: fit, cross-validate, complete and calibrate."""
+"""One training run of a control loop's terms: fit, cross-validate, take in all records, and
+calibrate the intervals.
+
+Both `physics` and `mlp` go through these steps, and add their networks in between.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -27,32 +31,52 @@ from edfa_jax.progress import Task
 from edfa_jax.splits import folds, loadings
 
 _KEPT_READINGS = 2_000_000
-"""Records times channels whose features are held in memory."""
+"""Records times channels whose features are held in memory. It keeps a table of 4,000 channels
+under 4 GB."""
 SAMPLE_RECORDS = 4000
-"""Noise, scales and networks are learned on about this many records; the last pass takes all."""
+"""Noise, scales and networks are learned on about this many records; the last pass takes all. A
+judgment that trades time for the precision of those."""
 FOLDS = 5
+"""The usual count for cross-validation. The networks have one copy per fold, so it must match their
+`MEMBERS`."""
 _LEAST_SAMPLE = 50
-"""Records per unit."""
+"""The sample holds at least this many records of each unit. A judgment: enough to fit its
+departure."""
 _HELD_OUT_DRAWS = 32
+"""The draws that give a held-out reading's variance. A judgment: their noise averages out over the
+readings."""
 _EXPECTED_STEPS = 14
+"""About how many passes over the records a run makes. Only the progress count uses it."""
 _WIDENING_RATIOS = (1, 1.2, 1.5, 2, 3)
+"""The factors on the model's uncertainty, relative to the noise, among which held-out errors
+choose. A judgment: a linearized posterior errs on the narrow side, so none is under 1."""
 _LEAST_WIDENING = 0.5
+"""A judgment: however small the held-out errors are, intervals shrink to no less than this
+share."""
 _HALF_TRUST_LOADINGS = 3
+"""With this many loadings, half of the widening is applied, in its logarithm. A judgment: a few
+held-out errors say little about their spread."""
 
 T = TypeVar("T")
 
 
 class HeldOutFits(NamedTuple):
-    """Cross-validation, on the sample's records in unit order."""
+    """The results of cross-validation, on the sample's records in unit order.
+
+    Attributes:
+        loadings: How many distinct loadings the sample has.
+        fold: Each record's fold.
+        points: The coefficients of the fit without each fold.
+        residual_db: Each record's residuals under the fit without its fold.
+        model_variance_db2: The variance that the coefficients' uncertainty gave each of those. It
+            is 0 where no intervals are wanted.
+    """
 
     loadings: int
     fold: Int[np.ndarray, " records"]
     points: list[Point]
-    """The fit without each fold."""
     residual_db: Float[np.ndarray, "records channels"]
     model_variance_db2: Float[np.ndarray, "records channels"]
-    """The variance that the coefficients' uncertainty gave each held-out reading. It is 0 where
-    no intervals are wanted."""
 
 
 def sample_records(data: Measurements) -> int:
@@ -61,7 +85,16 @@ def sample_records(data: Measurements) -> int:
 
 
 class TrainingRun:
-    """One training run on sound records. `info` lacks only what the fit finds out."""
+    """One training run on sound records.
+
+    Args:
+        architecture: Says whether to validate, and holds the cache that fits may share.
+        data: The records.
+        info: The model's description, which lacks only what the fit finds out.
+        seed: Picks the sample, the folds and the draws.
+        task: It advances with each pass over the records.
+        more_steps: How many steps the caller will add to the task.
+    """
 
     def __init__(
         self,
@@ -78,7 +111,7 @@ class TrainingRun:
             data.frequency_thz, info.band_thz, reference(data, info), info.pump_law
         )
         self.unit_measurements = [self.measurement] * len(info.units)
-        """How each unit's records are seen."""
+        """The model of each unit's readings. A network replaces them once it is trained."""
         self._rows = list(data.by_unit().values())
         self.task = task
         task.total = _EXPECTED_STEPS + more_steps
@@ -128,16 +161,19 @@ class TrainingRun:
         return self.info.model_copy(update=found), arrays
 
     def _score(self, validation: HeldOutFits | None) -> dict[str, float]:
+        """The held-out error as `Info` holds it, or nothing if there was no validation."""
         return Score.of(validation.residual_db)._asdict() if validation and self.validate else {}
 
     def _cached(self, name: str, work: Callable[[], T]) -> T:
-        """What another architecture has already found on these records is not sought again."""
+        """The result of some work, taken from the cache if another architecture has already done
+        it."""
         cache = {} if self._cache is None else self._cache
         if name not in cache:
             cache[name] = work()
         return cache[name]
 
     def _cross_validate(self, solver: GaussNewton[TermsProblem], fit: Fit) -> HeldOutFits | None:
+        """Leave out each fold in turn, by taking its records out of the fit's normal equations."""
         sample = Measurements.concatenate([unit.data for unit in solver.members])
         fold = folds(sample, FOLDS, self.seed)
         if not fold.any():
@@ -164,13 +200,14 @@ class TrainingRun:
         return self._records(picked, keep=True)
 
     def _records(self, rows: list[np.ndarray], keep: bool) -> list[UnitRecords]:
+        """The given rows of each unit. With `keep`, their features are held in memory."""
         pairs = zip(self.unit_measurements, rows, strict=True)
         return [UnitRecords(measurement, self.data[own], keep) for measurement, own in pairs]
 
     def _fit_without(
         self, solver: GaussNewton[TermsProblem], fit: Fit, left_out: list[UnitRecords]
     ) -> tuple[Point, list[tuple[np.ndarray, np.ndarray]]]:
-        """The fit without some records, and per chunk of them its residuals and its doubt."""
+        """The fit without some records, and per chunk of those its residuals and their variance."""
         problem, posterior, parts = solver.problem, solver.without(fit, left_out), []
         errors = posterior.errors(_HELD_OUT_DRAWS, self.rng) if self.validate else None
         layout = problem.layout
@@ -210,7 +247,8 @@ class TrainingRun:
 def _widening(
     validation: HeldOutFits, noise_db2: Float[np.ndarray, " channels"]
 ) -> Float[np.ndarray, " 2"]:
-    """Factors on the model's doubt and on the noise, for 90% intervals that hold out of fold."""
+    """Factors on the model's uncertainty and on the noise, so that 90% intervals hold when held
+    out."""
     seen = ~np.isnan(validation.residual_db)
     error_db, model_variance_db2 = (
         np.abs(validation.residual_db[seen]),

@@ -31,10 +31,12 @@ _SPREAD = SecondStage(
     per_bow=1,
     other_modes_db=5,
 )
+"""The prior's standard deviations about `_TYPICAL`. Both are judgments."""
 _TYPICAL_KNEE_DBM = -3.0
-"""A first stage with about 100 mW of pump saturates from this input."""
+"""A judgment: a first stage with about 100 mW of pump saturates from this input."""
 _MISFIT_DB = 0.05
-"""How closely the formula is expected to follow a record's mean."""
+"""How closely the formula is expected to follow a record's mean. A judgment: it is about the noise
+of one reading."""
 
 
 def fit_second_stage(units: Sequence[UnitRecords]) -> SecondStage:

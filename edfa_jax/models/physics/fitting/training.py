@@ -15,12 +15,15 @@ from edfa_jax.models.physics.terms import GAIN
 from edfa_jax.splits import loadings
 
 REMAINDER_LOADINGS = 100
-"""With fewer distinct loadings, validation cannot tell a remainder's skill from its luck."""
+"""The remainder needs this many distinct loadings. A judgment: with fewer, validation cannot tell
+its skill from its luck."""
 LEAST_IMPROVEMENT = 0.03
-"""The remainder is kept only if it cuts the held-out loss by this share."""
+"""The remainder is kept only if it cuts the held-out loss by this share. A judgment: a smaller gain
+is not worth the slower links."""
 
 
 def fit_physics(run: TrainingRun) -> PhysicsModel:
+    """Fit the terms, add a remainder if it helps on held-out loadings, and build the model."""
     solver, fit = run.fit_gain()
     wanted = run.validate or loadings(run.data).max() + 1 >= REMAINDER_LOADINGS
     validation, network = run.cross_validate(solver, fit) if wanted else None, None
@@ -47,6 +50,7 @@ def _smooth_share(validation: HeldOutFits) -> float:
 def _fit_remainder(
     solver: GaussNewton[TermsProblem], fit: Fit, validation: HeldOutFits, seed: int
 ) -> tuple[Any | None, np.ndarray]:
+    """Gather what the terms leave under each fold's fit, and give it to `fit_remainder`."""
     from edfa_jax.models.physics.fitting.remainder import (  # optax is slow to import
         RemainderExamples,
         fit_remainder,
@@ -75,6 +79,7 @@ def _fit_remainder(
 
 
 def _network_arrays(network: Any | None) -> dict[str, np.ndarray]:
+    """The remainder's arrays in a model file. They are zeros if there is none."""
     if network is None:
         return {name: np.zeros(shape, np.float32) for name, shape in remainder.SHAPES.items()}
     return traverse_util.flatten_dict({"remainder": network}, sep=".")
