@@ -19,7 +19,7 @@ from benchmarks.random_links import equalized_line, operator_link, uneven_link
 from edfa_jax.terminal import print_table
 from linkopt import Amplifier, Channels, Fiber, Launch, Link, Physics, Receiver, repeat
 from linkopt.search import solvers
-from linkopt.search.solvers import multipliers, slsqp
+from linkopt.search.solvers import augmented_lagrangian, slsqp
 
 HEADER = ("test", "figure")
 
@@ -59,8 +59,10 @@ def agreement(seed, count=200):
         except edfa_jax.InputError as error:
             return 0 if "conflict" in str(error) else np.nan
 
-    jobs = sorted(random_links(seed, count), key=lambda job: job[0].padded_layout.shape)
-    scores = np.array([[score(*job, one) for one in (slsqp, multipliers)] for job in jobs])
+    jobs = sorted(
+        random_links(seed, count), key=lambda job: job[0].forward_model(padded=True).shape
+    )
+    scores = np.array([[score(*job, one) for one in (slsqp, augmented_lagrangian)] for job in jobs])
     return HEADER, [
         (f"Of {count} links, unsolved by SLSQP and by multipliers", np.isnan(scores).sum(0)),
         ("In conflict", (scores == 0).sum(0)),

@@ -5,16 +5,8 @@ import numpy as np
 from linkopt import Amplifier, Channels, Equalizer, Fiber, Launch, Link, Physics, Receiver, Table
 
 PREAMPS = [
-    f"{context}-preamp"
-    for context in (
-        "rdm1-co1",
-        "rdm2-co1",
-        "rdm3-co1",
-        "rdm5-co1",
-        "rdm6-co1",
-        "rdm1-lg1",
-        "rdm2-lg1",
-    )
+    f"{site}-preamp"
+    for site in ("rdm1-co1", "rdm2-co1", "rdm3-co1", "rdm5-co1", "rdm6-co1", "rdm1-lg1", "rdm2-lg1")
 ]
 AS_GNPY = Physics(conventions="gnpy")
 

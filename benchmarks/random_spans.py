@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.brute_force import BruteSpan
 from edfa_jax.units import to_db, to_linear
 from linkopt import Channels, Fiber, Launch, Link, LumpedLoss, Pump, Table
-from linkopt.evaluation.review import observe
+from linkopt.evaluation.review import propagate_given
 
 FIBERS = {
     "standard": (0.2, 16.7, 0.058, 83),
@@ -104,7 +104,7 @@ def errors_db(link, victims=3, **fineness):
     launch_dbm = link.launch_dbm
     brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd, **fineness)
     brute.solve(to_linear(launch_dbm))
-    gain_db, share, ase_mw = split_result(observe(link).received, launch_dbm)
+    gain_db, share, ase_mw = split_result(propagate_given(link).received, launch_dbm)
     judged = [launch_dbm.argmin(), *np.linspace(0, len(launch_dbm) - 1, victims).astype(int)]
     return (
         abs(gain_db - brute.gain_db).max(),

@@ -6,8 +6,10 @@ from .calibration.result import Calibration as Calibration
 from .cascade.draws import sample_link as sample_link
 from .cascade.edits import free_settings as free_settings
 from .cascade.edits import set_all as set_all
+from .cascade.edits import tie as tie
 from .cascade.edits import with_model as with_model
 from .cascade.edits import with_steps as with_steps
+from .cascade.forward import Observations as Observations
 from .cascade.link import Link as Link
 from .elements import Amplifier as Amplifier
 from .elements import Attenuator as Attenuator
@@ -18,7 +20,7 @@ from .elements import Filter as Filter
 from .elements.fiber.parts import LumpedLoss as LumpedLoss
 from .elements.fiber.parts import Pump as Pump
 from .elements.fiber.parts import RamanGain as RamanGain
-from .elements.offers import Limit as Limit
+from .elements.limits import Limit as Limit
 from .elements.repeats import repeat as repeat
 from .evaluation.results import Result as Result
 from .evaluation.results import evaluate as evaluate
@@ -30,6 +32,7 @@ from .formats.link_edit import save_edited as save_edited
 from .formats.link_file import load as load
 from .formats.link_file import save as save
 from .formats.waveshaper import export_wsp as export_wsp
+from .objectives.custom import Constraint as Constraint
 from .physics.light import Light as Light
 from .physics.light import Spectrum as Spectrum
 from .reporting.calibration import calibration_html as calibration_html

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from edfa_jax.reporting.drawing import prepare
 from edfa_jax.units import to_db, total_dbm
-from linkopt.evaluation.results import Result
+from linkopt.cascade.link import Link
+from linkopt.evaluation.results import Result, evaluate
 from linkopt.reporting.wording import BASELINES
 from linkopt.spec.parts import sample
 
@@ -80,6 +81,11 @@ def plot_power(result: Result, axes: Axes | None = None) -> Axes:
     )
     legend_above(axes)
     return axes
+
+
+def plot_link(link: Link, axes: Axes | None = None) -> Axes:
+    """`plot_power` for a link's own launch."""
+    return plot_power(evaluate(link), axes)
 
 
 def plot_raman_gain(result: Result, axes: Axes | None = None) -> Axes:

@@ -27,7 +27,7 @@ from linkopt.batch.summary import (
 )
 from linkopt.batch.sweeps import combinations
 from linkopt.batch.work import JobOutcome
-from linkopt.objectives.registry import choose_objective
+from linkopt.objectives.built_in import choose_objective
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,7 +16,7 @@ from linkopt.calibration.problem import TYPICAL_DB, LineProblem
 from linkopt.calibration.procedure import State
 from linkopt.calibration.readings import Monitor, Quantity, Readings
 from linkopt.cascade.link import Link
-from linkopt.cascade.posterior import NEAR
+from linkopt.cascade.posterior import LINEAR_SHARE
 
 _FOLDS = 4
 _FOLD_DRAWS, _FOLD_ROWS = 16, 2 * BATCH
@@ -52,9 +52,9 @@ def cross_validate(state: State, rng: np.random.Generator) -> Check | None:
         posterior = solver.without(state.fit, left_out)
         parts.append(readings := Readings.joined([own.readings for own in left_out]))
         # The fold's mean is that of a linear model, so it is judged in that model.
-        near = state.fit.best.toward(posterior.mean, NEAR)
+        near = state.fit.best.toward(posterior.mean, LINEAR_SHARE)
         fitted_db, near_db = (problem.misses(at, readings) for at in (state.fit.best, near))
-        misses_db.append(fitted_db + (near_db - fitted_db) / NEAR)
+        misses_db.append(fitted_db + (near_db - fitted_db) / LINEAR_SHARE)
         rows = rng.permutation(np.flatnonzero(readings.monitor == judge(problem)))[:_FOLD_ROWS]
         if len(rows):
             std_db = _deviation_db(problem, posterior, state.fit.noise, readings.pick(rows), rng)
@@ -79,7 +79,10 @@ def _deviation_db(
 ) -> Float[np.ndarray, "rows channels"]:
     mean, member = posterior.mean.shared, problem.member[readings.monitor[0]]
     errors = posterior.errors(_FOLD_DRAWS, rng).shared
-    drawn_db = np.array([problem.predict(mean + NEAR * error, readings) for error in errors]) / NEAR
+    drawn_db = (
+        np.array([problem.predict(mean + LINEAR_SHARE * error, readings) for error in errors])
+        / LINEAR_SHARE
+    )
     noise_db2 = scatter_db2(noise.channel_db[member], noise.record_db[member], problem.position)
     with np.errstate(invalid="ignore"):
         return np.sqrt(drawn_db.var(0, ddof=1) + noise_db2)
@@ -106,7 +109,7 @@ def gain_change_db(
     rows = Readings.unread(np.tile(launch_dbm, (count, 1)), np.arange(count))
     levels_db = np.array([along.read(one, rows) for one in ({}, change, *drawn)]) - launch_dbm
     stated_db, best_db, *drawn_db = np.diff(levels_db, axis=1, prepend=0)
-    return np.array([best_db - stated_db, np.std(drawn_db, axis=0) / NEAR])
+    return np.array([best_db - stated_db, np.std(drawn_db, axis=0) / LINEAR_SHARE])
 
 
 def next_launch_dbm(
@@ -120,7 +123,9 @@ def next_launch_dbm(
     far_end = monitors.watching([Monitor(len(link.elements) - 1, Quantity.SPECTRUM)])
     drawn_db = np.stack([far_end.read(change, readings) for change in changes], axis=1)
     spread = (
-        (drawn_db - drawn_db.mean(1, keepdims=True)) * readings.lit[:, None] / (NEAR * TYPICAL_DB)
+        (drawn_db - drawn_db.mean(1, keepdims=True))
+        * readings.lit[:, None]
+        / (LINEAR_SHARE * TYPICAL_DB)
     )
     overlap = np.eye(len(changes)) + spread @ spread.swapaxes(1, 2) / len(changes)
     return candidates_dbm[np.nan_to_num(np.linalg.slogdet(overlap)[1]).argmax()]

@@ -22,7 +22,7 @@ from linkopt.calibration.problem import LineProblem
 from linkopt.calibration.readings import Monitor, Quantity, Readings, Survey, match
 from linkopt.calibration.result import Calibration, error
 from linkopt.cascade.link import Link
-from linkopt.cascade.posterior import NEAR, Posterior
+from linkopt.cascade.posterior import LINEAR_SHARE, Posterior
 from linkopt.spec.sections import Calibrated
 
 MAX_MISS_DB = 100.0
@@ -166,7 +166,7 @@ def _result(
     learners = [learned(own, change, spread, scatter_db, survey) for own in learners]
     shift, doubt = (_on_bins(link, twin, values) for values in (change, spread))
     skews = _on_bins(link, twin, places.errors) if places else {}
-    posterior = Posterior.of(link.contexts, doubt, skews, twin.frequency_thz, scatter_db)
+    posterior = Posterior.of(link.contexts_by_id, doubt, skews, twin.frequency_thz, scatter_db)
     calibrated = with_models(_corrected(link, shift), learners)
     calibrated = calibrated.replace(calibration=Calibrated(posterior=posterior))
 
@@ -179,7 +179,7 @@ def _result(
     steps = findings.changes(state, errors)
     left_out, strays = findings.broken(state)
     noise_db = float(np.median(state.fit.noise.channel_db[problem.member[doubts.judge(problem)]]))
-    drawn = [problem.change(best.shared + NEAR * draw) for draw in errors[:_SHOWN_DRAWS]]
+    drawn = [problem.change(best.shared + LINEAR_SHARE * draw) for draw in errors[:_SHOWN_DRAWS]]
     return Calibration(
         link=calibrated,
         models=[learner.model for learner in learners],

@@ -1,7 +1,11 @@
-"""Plausible versions of a link: other units, model errors, channel loadings and aged spans."""
+"""Plausible versions of a link: other units, model errors, channel loadings and aged spans.
 
-import itertools
-from collections.abc import Iterator
+One `Sampler` gives all the random numbers of a group of draws, so the errors of a calibration's
+models and of its losses go together as they were fitted.
+"""
+
+from collections.abc import Collection, Generator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,107 +15,148 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from edfa_jax.errors import InputError, located
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.progress import counted
 from edfa_jax.threads import one_thread
+from linkopt.cascade.forward import Extra, ForwardModel, Observations
 from linkopt.cascade.link import Link
-from linkopt.cascade.loop import BySlot, Line
-from linkopt.cascade.posterior import NEAR
+from linkopt.cascade.loop import ByColumn
+from linkopt.cascade.parameters import ParameterVector
+from linkopt.cascade.posterior import LINEAR_SHARE
 from linkopt.cascade.programs import run
-from linkopt.elements.block import Lottery
-from linkopt.physics.arrays import Array, PerChannel, to_device
+from linkopt.physics.arrays import Array, PerChannel, backend, to_device
 from linkopt.physics.light import Spectrum
 
-_AT_ONCE = 64
-"""Draws are made and run in groups of this size, which bounds memory."""
-_MAX_VALUES = 800_000
-"""Draws times stages times channels in one group."""
-_SEED_STRIDE = 7919
+_GROUP_DRAWS = 64
+_GROUP_VALUES = 800_000
+"""Draws are made and run in groups of at most so many draws, and so many draws times stages times
+channels. That keeps the largest link under about 2 GB."""
 
 
 class Draws(NamedTuple):
-    """What differs between the versions. Leaves have a leading axis over the draws."""
+    """What differs between the versions. Arrays have a leading axis over the draws."""
 
-    fields: BySlot
-    """For `Line.replaced`."""
+    fields: ByColumn
+    """The amplifiers' terms and the spans' aging, for `ForwardModel.with_fields`."""
     lit: Bool[Array, "draws channels"]
-    shift: tuple[Float[Array, "draws offsets"], BySlot, BySlot] | None = None
-    """In a calibrated link: the arguments of `Line.shifted`, and the numbers that it needs."""
+    offsets: Float[Array, "draws offsets"] | None
+    """In a calibrated link: the errors of the elements' numbers."""
+    scatter_db: Float[Array, "draws 2 channels"] | None
+    """In a calibrated link, if asked for: the line's drift, and the monitor's noise."""
 
 
-def is_uncertain(link: Link) -> bool:
-    """Whether the link is calibrated, has unknown units, or must cope with aging or part loads."""
-    unknown = link.posterior is not None or any(
-        context.element.is_unknown(context) for context in link.contexts
-    )
-    return unknown or link.robust.aging_db > 0 or link.robust.min_load < 1
+class DrawnModel(NamedTuple):
+    """The forward model of a link, as a function of one draw too."""
 
+    model: ForwardModel
+    posterior_wires: ByColumn | None
+    """Where `Draws.offsets` go."""
 
-def draw(link: Link, count: int, seed: int, *, conditions: bool = True) -> Draws:
-    """Draw the amplifiers and, with `conditions`, the aging and the loading."""
-    seeds: Iterator[int] = itertools.count(seed, _SEED_STRIDE)
-    random = np.random.default_rng(seed)
-    if link.posterior:  # Its models were fitted together with it, so all take the same blend.
-        seeds, random = itertools.repeat(seed), np.random.default_rng(seed + _SEED_STRIDE)
-    lottery = Lottery(count, seeds, random, link.robust if conditions else None)
-    fields = link.layout.fields(lambda stack: stack.block.draw(stack.runs, lottery), axis=1)
-    loading = link.loading
-    lit, channels = np.tile(loading.lit, (count, 1)), loading.counted.sum()
-    if conditions:
-        load = random.uniform(link.robust.min_load, 1, (count, 1))
-        rank = random.permuted(np.tile(np.arange(channels), (count, 1)), axis=1)
-        lit[:, loading.counted] = (rank < load * channels) | loading.fixed[loading.counted]
-    return to_device(Draws(fields, lit, _shift(link, count, seed)))
+    @classmethod
+    def of(
+        cls, link: Link, vector: ParameterVector | None = None, extras: Collection[Extra] = ()
+    ) -> "DrawnModel":
+        """With the arguments of `Link.forward_model`."""
+        model = link.forward_model(vector, extras)
+        if link.posterior is None:
+            return cls(model, None)
+        with located(link.where()):
+            uncertain = link.forward_model(link.posterior.vector(link.contexts_by_id))
+        return cls(replace(model, cascade=uncertain.cascade), uncertain.wires)
 
+    def __call__(self, offsets: Array | None, launch_dbm: PerChannel, draw: Draws) -> Observations:
+        """What is observed in one draw. `offsets` are those that the forward model takes."""
+        model = self.model.shifted(offsets)
+        if draw.offsets is None:
+            return model.with_fields(draw.fields)(None, launch_dbm, draw.lit).observations
+        part_way = partial(self._part_way, model, launch_dbm, draw)
+        seen = jax.tree.map(_extrapolated, jax.vmap(part_way)(jnp.array([0, LINEAR_SHARE])))
+        if draw.scatter_db is None:
+            return seen
+        drift_db, noise_db = draw.scatter_db * draw.lit[None]
+        signal_dbm, total_dbm = seen.received.signal_dbm, seen.received.total_dbm
+        received = seen.received._replace(
+            signal_dbm=signal_dbm + drift_db, total_dbm=total_dbm + drift_db + noise_db
+        )
+        return seen._replace(received=received)
 
-def _shift(link: Link, count: int, seed: int) -> tuple[Array, BySlot, BySlot] | None:
-    if link.posterior is None:
-        return None
-    with located(link.where()):
-        offsets, indices = link.posterior.offsets(link.contexts, count, seed)
-    wiring = link.layout.wires(indices), [slot.numbers for slot in link.layout.shiftable_line.slots]
-    wires, numbers = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), wiring)
-    return offsets, wires, numbers
+    def _part_way(
+        self, model: ForwardModel, launch_dbm: PerChannel, draw: Draws, share: Array
+    ) -> Observations:
+        """What is observed at some share of the way from the best fit to a draw of its error."""
+        assert self.posterior_wires is not None and draw.offsets is not None
 
-
-def groups(link: Link, count: int, seed: int, *, conditions: bool = True) -> Iterator[Draws]:
-    """At least `count` draws, in groups of one size."""
-    size = max(1, min(count, _AT_ONCE, _MAX_VALUES // (link.layout.size * len(link.frequency_thz))))
-    seeds = np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist()
-    for own_seed in counted("Groups of draws", seeds, len(seeds)):
-        with one_thread():
-            group = draw(link, size, own_seed, conditions=conditions)
-        yield group
-
-
-def send(line: Line, launch_dbm: PerChannel, one: Draws) -> Spectrum:
-    """What arrives in one draw."""
-    if one.shift is None:
-        return line.replaced(one.fields).send(launch_dbm, one.lit)[0]
-    offsets, wires, numbers = one.shift
-    pairs = zip(line.slots, numbers, strict=True)
-    line = line._replace(slots=tuple(x._replace(numbers=x.numbers or own) for x, own in pairs))
-
-    def part_way(share: Array) -> Spectrum:
         def moved(best: Any, drawn: Any) -> Any:
-            """A field that the line lacks is a condition, such as aging, and holds in full."""
+            """A field that the best fit lacks is a condition, such as aging, and holds in full."""
             between = partial(jax.tree.map, lambda a, b: a + share * (b - a))
             return drawn if best is None else between(best, drawn)
 
         fields = [
-            {name: moved(getattr(slot.block, name), value) for name, value in own.items()}
-            for slot, own in zip(line.slots, one.fields, strict=True)
+            {name: moved(getattr(column.block, name), value) for name, value in own.items()}
+            for column, own in zip(model.cascade.columns, draw.fields, strict=True)
         ]
-        return line.shifted(share * offsets, wires).replaced(fields).send(launch_dbm, one.lit)[0]
-
-    def carried_on(pair: Array) -> Array:
-        ends = jnp.where(jnp.isfinite(pair), pair, 0)
-        return pair[0] + (ends[1] - ends[0]) / NEAR
-
-    *figures, lit = jax.vmap(part_way)(jnp.array([0, NEAR]))
-    return Spectrum._make([*map(carried_on, figures), lit[0]])
+        cascade = model.cascade.shifted(jnp.append(share * draw.offsets, 0), self.posterior_wires)
+        model = replace(model, cascade=cascade).with_fields(fields)
+        return model(None, launch_dbm, draw.lit).observations
 
 
-_spectra = jax.vmap(send, (None, None, 0))
+def _extrapolated(pair: Array) -> Array:
+    """A value at the whole of a draw, from its values at none and at `LINEAR_SHARE` of it."""
+    if pair.dtype == bool:
+        return pair[0]
+    ends = jnp.where(jnp.isfinite(pair), pair, 0)
+    return pair[0] + (ends[1] - ends[0]) / LINEAR_SHARE
+
+
+def is_uncertain(link: Link) -> bool:
+    """Whether the link is calibrated, has unknown units, or must cope with aging or part loads."""
+    unknown = any(context.element.is_unknown(context) for context in link.contexts)
+    conditions = link.robust.aging_db > 0 or link.robust.min_load < 1
+    return unknown or conditions or link.posterior is not None
+
+
+def draw_groups(
+    link: Link, count: int, seed: int, *, conditions: bool = True, scatter: bool = False
+) -> Generator[Draws, None, None]:
+    """At least `count` draws, in groups of one size.
+
+    Args:
+        link: The link whose models and posterior are drawn.
+        count: How many draws are needed.
+        seed: The same seed gives the same draws.
+        conditions: Whether aging and loading are drawn too, as `link.robust` states them.
+        scatter: Whether a calibrated link's drift and monitor noise are drawn too.
+    """
+    fitting = _GROUP_VALUES // (link.layout.size * len(link.frequency_thz))
+    size = max(1, min(count, _GROUP_DRAWS, fitting))
+    seeds = np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist()
+    for own_seed in counted("Groups of draws", seeds, len(seeds)):
+        sampler = Sampler(size, own_seed, joint=link.posterior is not None)
+        with one_thread():
+            group = _draw(link, sampler, conditions, scatter)
+        yield to_device(group)
+
+
+def _draw(link: Link, sampler: Sampler, conditions: bool, scatter: bool) -> Draws:
+    robust = link.robust if conditions else None
+    fields = link.layout.fields(lambda stack: stack.block.draw(stack.runs, sampler, robust), axis=1)
+    lit = np.tile(link.loading.lit, (sampler.count, 1))
+    if conditions:
+        lit[:, link.loading.counted] = _draw_loads(link, sampler)
+    if link.posterior is None:
+        return Draws(fields, lit, None, None)
+    offsets = link.posterior.draw_offsets(link.contexts_by_id, sampler)
+    scatter_db = link.posterior.draw_scatter_db(link.frequency_thz, sampler) if scatter else None
+    return Draws(fields, lit, offsets, scatter_db)
+
+
+def _draw_loads(link: Link, sampler: Sampler) -> Bool[np.ndarray, "draws traffic"]:
+    """Which of the channels with traffic are lit: a random share of them, and the fixed ones."""
+    counted_channels = link.loading.counted
+    channels = counted_channels.sum()
+    share = sampler.rng.uniform(link.robust.min_load, 1, (sampler.count, 1))
+    rank = sampler.rng.permuted(np.tile(np.arange(channels), (sampler.count, 1)), axis=1)
+    return (rank < share * channels) | link.loading.fixed[counted_channels]
 
 
 def sample_link(
@@ -123,21 +168,58 @@ def sample_link(
     seed: int = 0,
     conditions: bool = True,
 ) -> Spectrum:
-    """Received spectra of `count` plausible versions of the link, as (count, channels).
+    """The received spectra of plausible versions of a link.
 
     The amplifiers are drawn from their models' uncertainty, with one error for a whole make, and a
-    calibrated link from what its fit left unknown. With `conditions`, aging and loading are drawn
-    as `link.robust` states. A channel is dark where `lit` is false, or where its launch is NaN.
+    calibrated link from what its fit left unknown. The launch and `lit` may be traced, so it works
+    under `jax.jit`, `jax.grad` and `jax.vmap`. The draws depend on `seed` alone.
+
+    Args:
+        link: The link.
+        launch_dbm: One power, or one for each channel, in dBm. NaN is a dark channel. The default
+            is the link's own launch.
+        lit: Which channels are on, (channels,).
+        count: How many versions to draw.
+        seed: The same seed gives the same versions.
+        conditions: Whether aging and loading are drawn too, as `link.robust` states them.
+
+    Returns:
+        A spectrum whose arrays are (count, channels).
+
+    Raises:
+        InputError: If `count` is under 1, or the launch does not fit the channels.
+
+    Example:
+        >>> from linkopt import Amplifier, Channels, Fiber, Link, Robust
+        >>> span = [Fiber(length_km=80), Amplifier(gain_db=16, noise_figure_db=5)]
+        >>> link = Link(Channels(frequency_thz=[193.0, 193.1]), span, robust=Robust(aging_db=1))
+        >>> sample_link(link, count=8).gsnr_db.shape
+        (8, 2)
     """
     if count < 1:
         raise InputError("`count` must be at least 1.")
-    if isinstance(launch_dbm, np.ndarray | list | jax.Array):
-        lit = np.logical_and(lit, ~np.isnan(launch_dbm))
-        launch_dbm = np.where(lit, launch_dbm, 0)
-    link = link if launch_dbm is None else link.with_launch(launch_dbm)
-    parts = []
-    for draws in groups(link, count, seed, conditions=conditions):
-        draws = draws._replace(lit=np.logical_and(draws.lit, lit))
-        parts.append(jax.device_get(run(_spectra, link.layout.line, link.launch_dbm, draws)))
-    drawn = jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
-    return link.posterior.scattered(drawn, link.frequency_thz, seed) if link.posterior else drawn
+    lit = link.check_channels("lit", lit, np.True_)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((launch_dbm, lit))):
+        launch_dbm = link.check_channels("launch_dbm", launch_dbm, link.launch_dbm)
+    else:
+        if isinstance(launch_dbm, np.ndarray | list | jax.Array):
+            # What stands on a dark channel need not be a possible launch.
+            launch_dbm = np.where(lit, link.check_channels("launch_dbm", launch_dbm, 0.0), 0.0)
+        link = link if launch_dbm is None else link.with_launch(launch_dbm)
+        launch_dbm = link.launch_dbm
+    model, parts = DrawnModel.of(link), []
+    for draws in draw_groups(link, count, seed, conditions=conditions, scatter=True):
+        part = run(_received, model, launch_dbm, lit, draws)
+        parts.append(part if isinstance(part.lit, jax.core.Tracer) else jax.device_get(part))
+    return jax.tree.map(lambda *rows: backend(rows).concatenate(rows)[:count], *parts)
+
+
+def _received(model: DrawnModel, launch_dbm: Array, lit: Array, draws: Draws) -> Spectrum:
+    """The received spectrum of each draw in a group."""
+    launch_dbm = jnp.broadcast_to(launch_dbm, draws.lit.shape[1:])
+    lit = jnp.broadcast_to(lit, launch_dbm.shape) & (launch_dbm > -jnp.inf)
+
+    def received(draw: Draws) -> Spectrum:
+        return model(None, launch_dbm, draw._replace(lit=draw.lit & lit)).received
+
+    return jax.vmap(received)(draws)

@@ -10,18 +10,23 @@ from linkopt.cascade.link import Link
 from linkopt.elements import Element
 from linkopt.elements.amplifier.element import IDEAL_KEYS
 from linkopt.elements.base import sibling_key
+from linkopt.elements.fiber.parts import Pump
 from linkopt.elements.repeats import repeat
 
 _GROUPS = {
     "gains": ("gain_db", "output_power_dbm"),
     "tilts": ("tilt_db",),
     "equalizers": ("attenuation_db", "target_dbm"),
+    "pumps": ("pump_power_mw",),
 }
 _REACH_DB = {"gain_db": 3.0, "output_power_dbm": 3.0, "tilt_db": 3.0, "target_dbm": 5.0}
 """How far a freed setting may move from its stated value, where its hardware states no range."""
 _ATTENUATION_DB = 15.0
+"""About the range of a wavelength-selective switch."""
+_PUMP_MW = 500.0
+"""About the most that one pump wavelength gives in a commercial Raman unit."""
 _WIDEST_DB = 15.0
-"""Nor further than this, whatever its hardware takes."""
+"""A freed setting moves no further than this, whatever its hardware takes."""
 
 
 def set_all(link: Link, **values: Any) -> Link:
@@ -34,9 +39,21 @@ def set_all(link: Link, **values: Any) -> Link:
 
 
 def free_settings(link: Link, *groups: str) -> Link:
-    """The link with a range for the optimizer on all its "gains", "tilts" or "equalizers".
+    """Let the optimizer move all settings of some kinds.
 
-    The default is gains and tilts. A range that is stated already stays as it is.
+    Each gets its device's range, if the link states one. Otherwise gains and tilts may move by
+    3 dB and targets by 5 dB, attenuations lie between 0 and 15 dB, and pumps between 0 and 500 mW.
+    Every range takes in the stated value, and an `optimize_` range that is stated stays as it is.
+
+    Args:
+        link: The link.
+        *groups: Any of "gains", "tilts", "equalizers" and "pumps". The default is the first two.
+
+    Returns:
+        A copy of the link.
+
+    Raises:
+        InputError: If a group is unknown, or the link has no such setting.
     """
     changes: list[dict[str, Any]] = [{} for _ in link.elements]
     for group in groups or ("gains", "tilts"):
@@ -51,9 +68,34 @@ def free_settings(link: Link, *groups: str) -> Link:
         if not found:
             raise InputError(f"{link.where()}: this link has no {group} to free.")
         for context, key, value in found:
-            if getattr(context.element, f"optimize_{key}") is None:
+            if group == "pumps":
+                changes[context.position]["pumps"] = list(map(_freed, context.element.pumps))
+            elif getattr(context.element, f"optimize_{key}") is None:
                 changes[context.position][f"optimize_{key}"] = _range(context.element, key, value)
     return _edited(link, changes)
+
+
+def tie(link: Link, *names: str) -> Link:
+    """Have the optimizer give some elements one value for each setting that may move.
+
+    Args:
+        link: The link.
+        *names: Names of elements. A name that several elements have stands for them all.
+
+    Returns:
+        A copy of the link, in which these elements state the same `tie`. Any that were tied to
+        one of them stay so.
+
+    Raises:
+        InputError: If no element has one of the names.
+    """
+    known = {element.name for element in link.elements} - {""}
+    for name in set(names) - known:
+        hint = suggest(name, known) if known else "Give the elements a `name`."
+        raise InputError(f"{link.where()}: no element is named `{name}`. {hint}")
+    earlier = {element.tie for element in link.elements if element.name in names} - {""}
+    joined = [element.name in names or element.tie in earlier for element in link.elements]
+    return _edited(link, [{"tie": ", ".join(names)} if own else {} for own in joined])
 
 
 def with_steps(link: Link, step_db: float) -> Link:
@@ -85,6 +127,13 @@ def with_model(link: Link, model: Any, units: Sequence[str] = ()) -> Link:
 
 def _own(element: Element, values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key in type(element).model_fields}
+
+
+def _freed(pump: Pump) -> Pump:
+    """A Raman pump with a range for the optimizer."""
+    if pump.optimize_power_mw:
+        return pump
+    return pump.replace(optimize_power_mw=(0.0, max(pump.power_mw, _PUMP_MW)))
 
 
 def _range(element: Element, key: str, value: np.ndarray) -> tuple[float, float]:

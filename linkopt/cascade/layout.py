@@ -1,4 +1,4 @@
-"""Packing a link's elements into the slots and stages of a line."""
+"""Packing a link's elements into the columns and stages of a cascade."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +9,7 @@ import jax
 import numpy as np
 
 from edfa_jax.errors import located
-from linkopt.cascade.loop import BySlot, Line, Slot
-from linkopt.cascade.programs import shape_of
+from linkopt.cascade.loop import ByColumn, Cascade, Column
 from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run
 from linkopt.physics.arrays import to_device
 from linkopt.physics.grid import FixedGrid
@@ -36,18 +35,18 @@ class Stack(NamedTuple):
 
 
 def stack_elements(contexts: Sequence[ElementContext], where: Callable[[str], str]) -> list[Stack]:
-    """Cut a link into runs, and give each the next free slot of its kind."""
-    slots: dict[Hashable, int] = {}
+    """Cut a link into runs, and give each the next free column of its kind."""
+    columns: dict[Hashable, int] = {}
     members: list[list[tuple[Run, int]]] = []
     start, stage, last = 0, 0, -1
     while start < len(contexts):
         block = contexts[start].element.block
         run = contexts[start : start + block.reach(contexts, start)]
-        slot = slots.setdefault((block, block.kind(run)), len(slots))
-        stage, last, start = stage + (slot <= last), slot, start + len(run)
-        if slot == len(members):
+        column = columns.setdefault((block, block.kind(run)), len(columns))
+        stage, last, start = stage + (column <= last), column, start + len(run)
+        if column == len(members):
             members.append([])
-        members[slot].append((run, stage))
+        members[column].append((run, stage))
     stacks = []
     for pairs in members:
         runs, stages = map(list, zip(*pairs, strict=True))
@@ -88,7 +87,7 @@ def stack_numbers(rows: Sequence[Numbers]) -> dict[str, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where a link's elements lie in a line. Padded lines have few shapes, and cost no more."""
+    """Where a link's elements lie in a cascade. Padding lets like links share compiled code."""
 
     stacks: Sequence[Stack]
     grid: FixedGrid
@@ -110,67 +109,84 @@ class Layout:
         return size
 
     @cached_property
-    def line(self) -> Line:
-        """The line on the device."""
-        slots = []
+    def cascade(self) -> Cascade:
+        """The cascade on the device."""
+        columns = []
         for stack in self.stacks:
             rows = self._by_stage(stack, replace(stack.block, shared=None))
             present = np.bincount(stack.stages, minlength=self.size) > 0
             always = len(stack.runs) == self.used
             block = replace(rows, shared=stack.block.shared)
-            slots.append(Slot(block, None if always else present, None))
+            columns.append(
+                Column(
+                    block=block,
+                    present=None if always else present,
+                    numbers=None,
+                    types=frozenset(context.element.type for run in stack.runs for context in run),
+                    cells=self.size * stack.width,
+                )
+            )
         used = np.int32(self.used) if self.padded else None
-        return to_device(Line(self.grid.as_leaves, tuple(slots), self.receiver_noise, used))
+        return to_device(Cascade(self.grid.as_leaves, tuple(columns), self.receiver_noise, used))
 
     @cached_property
-    def shiftable_line(self) -> Line:
-        """The same with its numbers, which `Line.shifted` needs."""
+    def cascade_with_numbers(self) -> Cascade:
+        """The same with its numbers, which `Cascade.shifted` needs."""
         numbers = to_device([self._by_stage(stack, stack.numbers) for stack in self.stacks])
-        pairs = zip(self.line.slots, numbers, strict=True)
-        return self.line._replace(slots=tuple(slot._replace(numbers=n) for slot, n in pairs))
-
-    @cached_property
-    def shape(self) -> Hashable:
-        """All that a program of `line` depends on, as text, which remembers its hash."""
-        return repr(shape_of(self.line))
+        pairs = zip(self.cascade.columns, numbers, strict=True)
+        return self.cascade._replace(
+            columns=tuple(replace(column, numbers=n) for column, n in pairs)
+        )
 
     @cached_property
     def cells(self) -> dict[int, tuple[int, int]]:
-        """Each element's slot, and its row among what `Line.transmit` keeps of that slot."""
+        """Each element's column, and its row among what `Cascade.transmit` keeps of that column."""
         cells: dict[int, tuple[int, int]] = {}
-        for slot, stack in enumerate(self.stacks):
+        for column, stack in enumerate(self.stacks):
             for run, first in zip(stack.runs, (stack.stages * stack.width).tolist(), strict=True):
-                cells |= {context.position: (slot, cell) for cell, context in enumerate(run, first)}
+                cells |= {
+                    context.position: (column, cell) for cell, context in enumerate(run, first)
+                }
         return dict(sorted(cells.items()))
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Each element's row once the cells of all slots are joined."""
+        """Each element's row once the cells of all columns are joined."""
         starts = np.cumsum([0, *(self.size * stack.width for stack in self.stacks)])
-        return np.array([starts[slot] + cell for slot, cell in self.cells.values()])
+        return np.array([starts[column] + cell for column, cell in self.cells.values()])
 
-    def readings(self, kept: Sequence[Readings], place: int) -> Readings:
-        """One element's share of the readings that were kept of every slot."""
-        slot, cell = self.cells[place]
-        return {name: rows[cell] for name, rows in kept[slot].items()}
+    def padded_rows(self, positions: Sequence[int]) -> np.ndarray:
+        """The `rows` of some elements. A padded layout repeats them, to a count that other links
+        of its shape share."""
+        rows = self.rows[list(positions)].astype(np.int32)
+        return (
+            np.resize(rows, sum(self.size * x.width for x in self.stacks)) if self.padded else rows
+        )
 
-    def wires(self, indices: Mapping[tuple[int, str], np.ndarray]) -> BySlot:
-        """For `Line.shifted`, from the index of the offset for some (element, key).
+    def readings(self, kept: Sequence[Readings], position: int) -> Readings:
+        """One element's share of the readings that were kept of every column."""
+        column, cell = self.cells[position]
+        return {name: rows[cell] for name, rows in kept[column].items()}
+
+    def wires(self, indices: Mapping[tuple[int, str], np.ndarray]) -> ByColumn:
+        """For `Cascade.shifted`, from the index of the offset for some (element, key).
 
         Each index has the shape of that number in `Element.numbers`, so a curve's is over bins.
         """
         wires: list[dict[str, np.ndarray]] = [{} for _ in self.stacks]
-        for (place, key), index in indices.items():
-            slot, cell = self.cells[place]
-            stack = self.stacks[slot]
-            if key not in wires[slot]:
-                wires[slot][key] = np.full((self.size, *stack.numbers[key].shape[1:]), -1, np.int32)
-            position = divmod(cell, stack.width) if stack.block.joins else (cell,)
-            wires[slot][key][*position, *map(slice, index.shape)] = index
+        for (position, key), index in indices.items():
+            column, cell = self.cells[position]
+            stack = self.stacks[column]
+            if key not in wires[column]:
+                wires[column][key] = np.full(
+                    (self.size, *stack.numbers[key].shape[1:]), -1, np.int32
+                )
+            index_in_stack = divmod(cell, stack.width) if stack.block.joins else (cell,)
+            wires[column][key][*index_in_stack, *map(slice, index.shape)] = index
         return tuple(wires)
 
-    def fields(self, find: Callable[[Stack], dict[str, Any]], axis: int = 0) -> BySlot:
-        """For `Line.replaced`, from each stack's fields, whose `axis` is over its runs."""
+    def fields(self, find: Callable[[Stack], dict[str, Any]], axis: int = 0) -> ByColumn:
+        """For `Cascade.with_fields`, from each stack's fields, whose `axis` is over its runs."""
         return tuple(
             {
                 name: value if name == "shared" else self._by_stage(stack, value, axis)

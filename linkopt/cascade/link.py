@@ -1,22 +1,31 @@
 """A link: a channel plan, a launch, and the elements that light meets in turn."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from edfa_jax.display import Axes, rows_table
 from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import Make
 from edfa_jax.units import to_linear
-from linkopt.cascade.layout import Layout, stack_elements
-from linkopt.cascade.loop import Line, along
-from linkopt.cascade.parameters import Catalog, Change, Parameters
+from linkopt.cascade.forward import Extra, ForwardModel, Observations
+from linkopt.cascade.layout import Layout, Stack, stack_elements
+from linkopt.cascade.loop import ByColumn
+from linkopt.cascade.parameters import (
+    ArrayChange,
+    Parameters,
+    ParameterTree,
+    ParameterVector,
+    element_ids,
+)
 from linkopt.cascade.posterior import Posterior
 from linkopt.cascade.programs import compiled
 from linkopt.elements import Element
@@ -24,10 +33,13 @@ from linkopt.elements.block import ElementContext
 from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
 from linkopt.physics.arrays import Array, PerBin, PerChannel
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
-from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, emit, refined
+from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, refined
 from linkopt.spec.loading import Loading, with_dark
 from linkopt.spec.parts import Part, check_tables, sample
 from linkopt.spec.sections import Calibrated, Channels, Launch, Physics, Receiver, Robust
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_COUPLINGS = 400_000_000
 """Elements times channels squared: the size of the interference matrices."""
@@ -154,6 +166,33 @@ class Link:
         )
 
     @cached_property
+    def contexts_by_id(self) -> dict[str, ElementContext]:
+        """The same, by each element's identity. An `Address` names an element so."""
+        return dict(zip(element_ids(self.elements), self.contexts, strict=True))
+
+    def forward_model(
+        self,
+        vector: ParameterVector | None = None,
+        extras: Collection[Extra] = (),
+        *,
+        padded: bool = False,
+    ) -> ForwardModel:
+        """The link as the pure function that searches, draws and calibrations call.
+
+        Args:
+            vector: The numbers that may move.
+            extras: What to compute besides the received spectrum.
+            padded: Whether to share compiled code with links of other lengths. A padded model
+                can be differentiated only in forward mode.
+        """
+        layout = self.padded_layout if padded else self.layout
+        if vector is not None and not self._tree.owns(vector):
+            return ForwardModel.of(layout, self.contexts_by_id, vector, extras)
+        if (key := (vector, frozenset(extras), padded)) not in self._models:
+            self._models[key] = ForwardModel.of(layout, self.contexts_by_id, vector, extras)
+        return self._models[key]
+
+    @cached_property
     def layout(self) -> Layout:
         """The link as arrays."""
         stacks = stack_elements(self.contexts, self.where)
@@ -171,7 +210,7 @@ class Link:
         `parameters["fiber"]["length_km"]` has a row for each fiber, and a curve's row has a value
         for each channel. `parameters["models"]` holds each model's weights under its name.
         """
-        return self._catalog.parameters()
+        return self._tree.parameters()
 
     def propagate(
         self, launch_dbm: Any = None, *, lit: Any = None, parameters: Parameters | None = None
@@ -200,6 +239,21 @@ class Link:
     ) -> Light:
         """Like `propagate`, but it gives the light itself, for another link to carry on."""
         return self._run("light", launch_dbm, lit, parameters)
+
+    def observe(
+        self, launch_dbm: Any = None, *, lit: Any = None, parameters: Parameters | None = None
+    ) -> Observations:
+        """Like `propagate`, but it also gives the spectra, readings and settings along the line.
+
+        Args:
+            launch_dbm: As in `propagate`.
+            lit: As in `propagate`.
+            parameters: As in `propagate`.
+
+        Returns:
+            What an objective or a constraint of two arguments is given.
+        """
+        return self._run("observations", launch_dbm, lit, parameters)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some sections, or the elements, changed."""
@@ -236,7 +290,29 @@ class Link:
 
     def with_parameters(self, parameters: Parameters) -> Self:
         """The link whose elements state these parameters, as `save` can write them."""
-        return self.replace(elements=self._catalog.elements(parameters, self.where()))
+        return self.replace(elements=self._tree.elements(parameters, self.where()))
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The elements as a table.
+
+        Returns:
+            One row per element: `element` (from 1), `type`, `name`, `distance_km` at its end, and
+            a column for each key that any element states as one number or word.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self._rows())
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Evaluate the link, and draw the power along it.
+
+        Args:
+            axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        return resolve_name("linkopt.plots:plot_link")(self, axes)
 
     def label(self, index: int) -> str:
         """An element as messages name it: "element 4 (amplifier rdm1-co1-preamp)"."""
@@ -246,9 +322,33 @@ class Link:
         """The file and a place in it, to begin a message with."""
         return ", ".join(filter(None, (self.source, place))) or "link"
 
+    def _rows(self) -> list[dict[str, Any]]:
+        """Each element's place in the line, and the keys that it states as one number or word."""
+        ends_km = np.cumsum([element.distance_km for element in self.elements]).tolist()
+        return [
+            {"element": number, "type": element.type, "name": element.name, "distance_km": end_km}
+            | {key: x for key, x in element.stated().items() if isinstance(x, int | float | str)}
+            for number, (element, end_km) in enumerate(zip(self.elements, ends_km, strict=True), 1)
+        ]
+
+    def _repr_html_(self) -> str:
+        rows = self._rows()
+        keys = dict.fromkeys(key for row in rows for key in row)
+        low_thz, high_thz = self.frequency_thz[[0, -1]]
+        caption = (
+            f"Link of {len(rows)} elements and {rows[-1]['distance_km']:g} km, with "
+            f"{len(self.frequency_thz)} channels from {low_thz:g} to {high_thz:g} THz"
+        )
+        return rows_table(caption, [keys | row for row in rows])
+
     @cached_property
-    def _catalog(self) -> Catalog:
-        return Catalog(self.contexts)
+    def _tree(self) -> ParameterTree:
+        return ParameterTree(self.contexts_by_id)
+
+    @cached_property
+    def _models(self) -> dict[Any, ForwardModel]:
+        """The forward models that `propagate` and its like ask for again and again."""
+        return {}
 
     @cached_property
     def _widened(self) -> dict[FixedGrid, Self]:
@@ -285,19 +385,36 @@ class Link:
         return noise
 
     def _run(self, want: "_Want", sent: Any, lit: Any, parameters: Parameters | None) -> Any:
+        """Check the arguments of `propagate` or its like, and call the compiled forward model."""
         link = self
         if isinstance(sent, Light):
             link, sent = self._meet(sent, lit)
         else:
-            sent = self._spectral("launch_dbm", self.launch_dbm if sent is None else sent, float)
+            sent = self.check_channels("launch_dbm", sent, self.launch_dbm if sent is None else 0.0)
             if lit is not None or self.launch.dark_thz:
-                lit = self._spectral("lit", self.loading.lit if lit is None else lit, bool)
-        layout = link.layout
-        change = None if parameters is None else link._catalog.change(parameters, layout)
-        line = layout.shiftable_line if change and change.values else layout.line
-        rows = layout.rows if want == "along" else None
-        result = compiled(_propagate, layout.shape, want)(line, change, rows, sent, lit)
+                lit = self.check_channels("lit", lit, self.loading.lit)
+        vector, change, fields = None, None, None
+        if parameters is not None:
+            vector, change = link._tree.change(parameters)
+            fields = link._retrained_fields(parameters)
+        model = link.forward_model(vector, _EXTRAS[want])
+        result = compiled(_propagate, model.shape, want)(model, change, fields, sent, lit)
         return Light._make((*result, link.grid)) if want == "light" else result
+
+    def _retrained_fields(self, parameters: Parameters) -> ByColumn:
+        """The arrays of the amplifiers whose models have other weights in `parameters`."""
+        makes = self._tree.changed_makes(parameters)
+
+        def learned(stack: Stack) -> dict[str, Any]:
+            if not any(context.make in makes for run in stack.runs for context in run):
+                return {}
+            runs = [
+                [context._replace(make=makes.get(context.make, context.make)) for context in run]
+                for run in stack.runs
+            ]
+            return stack.block.learned(runs)
+
+        return self.layout.fields(learned)
 
     def _meet(self, light: Light, lit: Any) -> tuple[Self, "_Beams"]:
         """This link and another's light, on a grid that holds the noise of both."""
@@ -316,10 +433,16 @@ class Link:
         light = light if light.grid == grid else refined(light, grid)
         return self._widened.get(grid, self), light[:-1]
 
-    def _spectral(self, name: str, value: Any, dtype: type) -> Array:
+    def check_channels(self, name: str, value: Any, default: Any) -> Array:
+        """An argument as an array whose last axis is over the channels, or has one value for all.
+
+        It has the type of `default`, which also stands for None. An error calls it `name`.
+        """
         if isinstance(value, Spectrum):
             raise InputError("a `Spectrum` is only a reading. To chain links, use `link.transmit`.")
-        array: Array = value if isinstance(value, jax.Array) else np.asarray(value, dtype)
+        array: Array = default if value is None else value
+        if not isinstance(array, jax.Array):
+            array = np.asarray(array, np.result_type(default))
         if array.shape[-1:] not in ((), (1,), self.frequency_thz.shape):
             raise InputError(
                 f"`{name}` has the shape {array.shape}, but its last axis must hold the link's "
@@ -336,35 +459,44 @@ class Link:
         check_elements(self.elements)
 
 
-_Want = Literal["received", "along", "light"]
+_Want = Literal["received", "along", "light", "observations"]
+_EXTRAS: dict[_Want, tuple[Extra, ...]] = {
+    "received": (),
+    "light": (),
+    "along": ("along",),
+    "observations": ("along", "readings", "settings"),
+}
 _Beams = tuple[PerBin, ...]
-"""Light without its grid, which is the line's own and no part of a batch."""
+"""Light without its grid, which is the link's own and no part of a batch."""
 
 
 def _propagate(
     want: _Want,
-    line: Line,
-    change: Change | None,
-    rows: Array | None,
+    model: ForwardModel,
+    change: ArrayChange | None,
+    fields: ByColumn | None,
     sent: _Beams | PerChannel,
     lit: Array | None,
-) -> Spectrum | _Beams:
-    line = line if change is None else change.applied(line)
-    if not isinstance(sent, tuple):
+) -> Any:
+    """The forward model with changed parameters, mapped over any batch of launches."""
+    model = model if fields is None else model.with_fields(fields)
+    model, grid = model.shifted(change and change.offsets()), model.cascade.grid
+    arguments: tuple[Any, Any]
+    if isinstance(sent, tuple):
+        arguments, shape = (sent, None), sent[0].shape
+    else:
         lit = jnp.asarray(True if lit is None else lit, bool)
-        shape = jnp.broadcast_shapes(jnp.shape(sent), lit.shape, (line.grid.channel_count,))
+        shape = jnp.broadcast_shapes(jnp.shape(sent), lit.shape, (grid.channel_count,))
         launch_dbm = jnp.broadcast_to(sent, shape)
-        lit = jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
-        sent = emit(line.grid, launch_dbm, lit)[:-1]
-    send: Any = partial(_send, want, line, rows)
-    for _ in sent[0].shape[:-1]:
+        arguments = launch_dbm, jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
+
+    def send(sent: _Beams | PerChannel, lit: Array) -> Any:
+        outputs = model(None, Light._make((*sent, grid)) if isinstance(sent, tuple) else sent, lit)
+        if want == "light":
+            return outputs.light[:-1]
+        seen = outputs.observations
+        return seen if want == "observations" else getattr(seen, want)
+
+    for _ in shape[:-1]:
         send = jax.vmap(send)
-    return send(sent)
-
-
-def _send(want: _Want, line: Line, rows: Array | None, beams: _Beams) -> Spectrum | _Beams:
-    sent = Light._make((*beams, line.grid))
-    if want == "along":
-        return along(*line.transmit(sent, lambda powers, _: powers), rows)
-    light, _ = line.transmit(sent, lambda *_: None)
-    return light[:-1] if want == "light" else line.receive(light)
+    return send(*arguments)

@@ -1,106 +1,104 @@
 """A link's blocks as one pytree, and the one loop that sends light through them.
 
-A stage of the loop has a slot for each kind of block, in the order in which they first appear.
-Any mix of elements so compiles as one loop body, whatever the length of the link.
+The blocks form a table. Each kind of block has a column, in the order in which the kinds first
+appear in the link. Each pass of the loop is a stage, which sends the light through one row of that
+table. So any mix of elements compiles as one loop body, whatever the length of the link.
+
+An element's place in the table is its cell. A span of several fibers has several cells in a stage.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from linkopt.elements.block import Block, Numbers, Readings
-from linkopt.physics.arrays import Array, PerChannel
+from linkopt.elements.block import Block, Numbers, PyTreeRecord, Readings, static
+from linkopt.physics.arrays import Array
 from linkopt.physics.grid import Grid
-from linkopt.physics.light import Light, Powers, Spectrum, emit, read_spectrum
+from linkopt.physics.light import Light, Powers
 
-Kept = TypeVar("Kept")
-Watch = Callable[[Powers, Readings], Kept]
-"""Picks what to keep of the light after an element, and of its readings."""
-
-BySlot = Sequence[Mapping[str, Any]]
-"""For each slot, some arrays by name. Their leading axis is over the stages."""
+Kept = tuple[Powers | None, Readings | None]
+"""What is kept of the light after an element, and of its readings."""
+ByColumn = Sequence[Mapping[str, Any]]
+"""For each column, some arrays by name. Their leading axis is over the stages."""
 
 
-class Slot(NamedTuple):
+class Column(PyTreeRecord):
     """One kind of block, with a row for each stage."""
 
     block: Block
     present: Bool[Array, " stages"] | None
     """The stages in which it acts; None for all."""
     numbers: Numbers | None
-    """What it was tuned to. Only a line that is to be shifted carries them."""
+    """What the block was built from. Only a cascade that is to be shifted carries them."""
+    types: frozenset[str] = static()
+    """Of its elements."""
+    cells: int = static()
+    """How many it has in all stages together."""
+
+    def zeros(self) -> Float[Array, " cells"]:
+        """A reading of 0 for each of its cells."""
+        return jnp.zeros(self.cells)
 
 
-class Line(NamedTuple):
-    """All the arrays of a link. Lines of one shape share compiled code."""
+class Cascade(NamedTuple):
+    """All the arrays of a link. Links of one shape share compiled code."""
 
     grid: Grid
-    slots: tuple[Slot, ...]
+    columns: tuple[Column, ...]
     receiver_noise: Float[Array, "2 channels"]
     """The transceiver's optical and electrical noise, over the signal."""
     used: Int[Array, ""] | None
-    """How many stages are in use, in a padded line. Only forward differentiation passes that."""
+    """How many stages are in use, in a padded cascade. Only forward differentiation passes that."""
 
-    def shifted(self, offsets: Float[Array, " offsets"], wires: BySlot) -> "Line":
-        """The line with offsets added to its numbers. `wires` holds the index of each number's
-        offset, or -1 for none: see `Layout.wires`."""
-        offsets = jnp.append(offsets, 0)
+    def shifted(self, offsets: Float[Array, " offsets"], wires: ByColumn) -> "Cascade":
+        """The cascade with offsets added to its numbers. `wires` holds the index of each number's
+        offset: see `Layout.wires`. The last offset is 0, for the numbers that stay."""
 
-        def shift(slot: Slot, indices: Mapping[str, Array]) -> Slot:
+        def shift(column: Column, indices: Mapping[str, Array]) -> Column:
             if not indices:
-                return slot
-            assert slot.numbers is not None
-            moved = {key: slot.numbers[key] + offsets[index] for key, index in indices.items()}
-            numbers = {**slot.numbers, **moved}
-            return Slot(
-                slot.block.with_numbers(numbers, moved.keys(), self.grid), slot.present, numbers
-            )
+                return column
+            assert column.numbers is not None
+            moved = {key: column.numbers[key] + offsets[index] for key, index in indices.items()}
+            numbers = {**column.numbers, **moved}
+            block = column.block.with_numbers(numbers, moved.keys(), self.grid)
+            return replace(column, block=block, numbers=numbers)
 
-        return self._replace(slots=tuple(map(shift, self.slots, wires)))
+        return self._replace(columns=tuple(map(shift, self.columns, wires)))
 
-    def replaced(self, fields: BySlot) -> "Line":
-        """The line with other values in some fields of its blocks."""
-        pairs = zip(self.slots, fields, strict=True)
-        return self._with_blocks([replace(slot.block, **values) for slot, values in pairs])
+    def with_fields(self, fields: ByColumn) -> "Cascade":
+        """The cascade with other values in some fields of its blocks."""
+        pairs = zip(self.columns, fields, strict=True)
+        return self._with_blocks([replace(column.block, **values) for column, values in pairs])
 
-    def unclamped(self) -> "Line":
-        """The line that a search sees: see `Block.unclamped`."""
-        return self._with_blocks([slot.block.unclamped() for slot in self.slots])
+    def unclamped(self) -> "Cascade":
+        """The cascade that a search sees: see `Block.unclamped`."""
+        return self._with_blocks([column.block.unclamped() for column in self.columns])
 
-    def receive(self, light: Light) -> Spectrum:
-        """What the receiver makes of light."""
-        return read_spectrum(light, *self.receiver_noise)
+    def transmit(
+        self, light: Light, *, keep_powers: bool, keep_readings: bool
+    ) -> tuple[Light, Sequence[Powers], Sequence[Readings]]:
+        """The light at the far end and, for each column, the powers and readings of its cells.
 
-    def send(
-        self,
-        launch_dbm: PerChannel,
-        lit: Bool[Array, " channels"] | bool = True,
-        watch: Watch[Any] = lambda powers, readings: None,
-    ) -> tuple[Spectrum, tuple[Any, ...]]:
-        """`transmit`, from one launch to the received spectrum."""
-        light, kept = self.transmit(emit(self.grid, launch_dbm, lit), watch)
-        return self.receive(light), kept
-
-    def transmit(self, light: Light, watch: Watch[Kept]) -> tuple[Light, tuple[Kept, ...]]:
-        """The light at the far end and, for each slot, what `watch` kept of every cell.
-
-        A cell is one element's place in a slot: see `Layout.cells`.
+        What is not to be kept is None.
         """
+
+        def keep(powers: Powers, readings: Readings) -> Kept:
+            return powers if keep_powers else None, readings if keep_readings else None
 
         def step(powers: Powers, stage: Sequence[tuple[Block, Array]]) -> tuple[Powers, Any]:
             kept = []
-            for slot, (row, present) in zip(self.slots, stage, strict=True):
-                block = replace(row, shared=slot.block.shared)
-                powers, seen = _act(block, present, light.with_powers(powers), watch)
+            for column, (row, present) in zip(self.columns, stage, strict=True):
+                block = replace(row, shared=column.block.shared)
+                powers, seen = _act(block, present, light.with_powers(powers), keep)
                 kept.append(seen)
             return powers, kept
 
-        stages = [(replace(slot.block, shared=None), slot.present) for slot in self.slots]
+        stages = [(replace(column.block, shared=None), column.present) for column in self.columns]
         if self.used is None:
             checkpointed = jax.checkpoint(step, prevent_cse=False)
             powers, kept = jax.lax.scan(checkpointed, light.powers, stages)
@@ -110,28 +108,23 @@ class Line(NamedTuple):
             jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), seen) if block.joins else seen
             for (block, _), seen in zip(stages, kept, strict=True)
         )
-        return light.with_powers(powers), tuple(by_cell)
+        kept_powers, readings = zip(*by_cell, strict=True)
+        return light.with_powers(powers), kept_powers, readings
 
-    def _with_blocks(self, blocks: Sequence[Block]) -> "Line":
-        pairs = zip(self.slots, blocks, strict=True)
-        return self._replace(slots=tuple(slot._replace(block=block) for slot, block in pairs))
-
-
-def along(
-    light: Light, powers: Sequence[Powers], rows: Int[Array, " elements"] | slice
-) -> Spectrum:
-    """The spectrum after elements, from the powers kept of every slot and from `Layout.rows`."""
-    picked = jax.tree.map(lambda *slots: jnp.concatenate(slots)[rows], *powers)
-    return read_spectrum(light.with_powers(picked))
+    def _with_blocks(self, blocks: Sequence[Block]) -> "Cascade":
+        pairs = zip(self.columns, blocks, strict=True)
+        return self._replace(columns=tuple(replace(column, block=block) for column, block in pairs))
 
 
 def _act(
-    block: Block, present: Array | None, light: Light, watch: Watch[Kept]
+    block: Block, present: Array | None, light: Light, keep: Callable[[Powers, Readings], Kept]
 ) -> tuple[Powers, Kept]:
+    """Send light through one stage's block, or past it where that stage has no such element."""
+
     def act(powers: Powers) -> tuple[Powers, Kept]:
         after, readings = block(light.with_powers(powers))
         last = jax.tree.map(lambda rows: rows[-1], after.powers) if block.joins else after.powers
-        return last, watch(after.powers, readings)
+        return last, keep(after.powers, readings)
 
     if present is None:
         return act(light.powers)

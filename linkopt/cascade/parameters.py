@@ -1,6 +1,13 @@
-"""A link's numbers and its models' weights as one pytree, and what changing them means."""
+"""How a link's numbers are addressed and changed.
 
-from collections.abc import Mapping, Sequence
+A number is addressed by its element's identity and its key. Whoever changes numbers (the user,
+the optimizer, a calibration or its posterior) lists their addresses in a `ParameterVector`, and
+gives the forward model one vector of offsets.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,11 +15,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
 from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.models.base import Make
-from linkopt.cascade.layout import Layout, Stack, stack_numbers
-from linkopt.cascade.loop import BySlot, Line
+from linkopt.cascade.layout import stack_numbers
 from linkopt.elements import Element
 from linkopt.elements.block import ElementContext
 from linkopt.physics.arrays import Array, to_device
@@ -24,38 +31,130 @@ Parameters = Mapping[str, Mapping[str, Any]]
 weights of each model by its name."""
 
 
-class Change(NamedTuple):
-    """Changed parameters as compiled code takes them."""
+class Address(NamedTuple):
+    """Names one number of a link, which may be a curve or a list."""
 
-    values: list[Array]
-    given: list[Array]
-    wires: BySlot
-    fields: BySlot
-
-    def applied(self, line: Line) -> Line:
-        offsets = [jnp.ravel(new - old) for new, old in zip(self.values, self.given, strict=True)]
-        line = line.replaced(self.fields)
-        return line.shifted(jnp.concatenate(offsets), self.wires) if offsets else line
+    element: str
+    """One of `element_ids`."""
+    key: str
 
 
-class Catalog:
-    """The parameters of a link, and where each of them lies."""
+def element_ids(elements: Sequence[Element]) -> tuple[str, ...]:
+    """An identity for each element, which holds when elements of other types come or go.
 
-    def __init__(self, contexts: Sequence[ElementContext]) -> None:
+    It is the element's name if no other has that. Otherwise it is its type and its number among
+    the unnamed ones of that type, as in "fiber#2".
+    """
+    names, numbered, ids = Counter(element.name for element in elements), Counter[str](), []
+    for element in elements:
+        if element.name and names[element.name] == 1 and not is_numbered(element.name):
+            ids.append(element.name)
+        else:
+            numbered[element.type] += 1
+            ids.append(f"{element.type}#{numbered[element.type]}")
+    return tuple(ids)
+
+
+def is_numbered(identity: str) -> bool:
+    """Whether an identity is a type and a number, and not a name."""
+    return re.fullmatch(r"\w+#\d+", identity) is not None
+
+
+class ParameterVector:
+    """Some of a link's numbers, laid end to end.
+
+    Args:
+        contexts: The link's elements, by their identities.
+        addresses: The numbers. One that its element lacks is passed over.
+        on_bins: Whether a curve has a value for each bin of the grid, or only for each channel.
+    """
+
+    def __init__(
+        self,
+        contexts: Mapping[str, ElementContext],
+        addresses: Iterable[Address],
+        *,
+        on_bins: bool = False,
+    ) -> None:
+        self._contexts, self._on_bins = contexts, on_bins
+        self.indices: dict[Address, Int[np.ndarray, ...]] = {}
+        """Where each number lies in the vector, in that number's own shape."""
+        numbers: dict[str, dict[str, Any]] = {}
+        values, self.size = [np.zeros(0)], 0
+        for address in addresses:
+            context = contexts[address.element]
+            if address.element not in numbers:
+                numbers[address.element] = context.element.numbers(context)
+            if address.key not in numbers[address.element]:
+                continue
+            value = np.asarray(numbers[address.element][address.key])
+            if self._is_per_channel(address):
+                value = context.grid.on_channels(value)
+            self.indices[address] = self.size + np.arange(value.size).reshape(value.shape)
+            self.size += value.size
+            values.append(value.ravel())
+        self.given: Float[np.ndarray, " size"] = np.concatenate(values)
+        """The values that the link states."""
+
+    def table(self, elements: Iterable[str], key: str) -> Int[np.ndarray, "elements ..."]:
+        """The indices of one key, with a row for each element. It is -1 where there is no value.
+
+        It turns an array with a row for each element into offsets, and offsets into such an array.
+        """
+        rows = [
+            {key: self.indices[address] + 1} if address in self.indices else {}
+            for address in (Address(element, key) for element in elements)
+        ]
+        return stack_numbers(rows).get(key, np.zeros(len(rows))).astype(np.int32) - 1
+
+    def bin_indices(self) -> dict[tuple[int, str], Int[np.ndarray, "..."]]:
+        """`indices` by each element's position, with every curve spread over the bins."""
+        found = {}
+        for address, index in self.indices.items():
+            context = self._contexts[address.element]
+            spread = context.grid.on_bins(index) if self._is_per_channel(address) else index
+            found[context.position, address.key] = spread
+        return found
+
+    def shifted_elements(self, offsets: Float[np.ndarray, " size"], source: str) -> list[Element]:
+        """The link's elements with the offsets added. Errors name `source`, the link's file."""
+        shifts: dict[int, dict[str, np.ndarray]] = {}
+        for (position, key), index in self.bin_indices().items():
+            if offsets[index].any():
+                shifts.setdefault(position, {})[key] = offsets[index]
+        elements = []
+        for context in self._contexts.values():
+            with located(f"{source}, {context.label}"):
+                shift = shifts.get(context.position)
+                element = context.element
+                elements.append(element.shifted(context, shift) if shift else element)
+        return elements
+
+    def _is_per_channel(self, address: Address) -> bool:
+        return not self._on_bins and self._contexts[address.element].element.is_curve(address.key)
+
+
+class ParameterTree:
+    """A link's numbers as users see them, by type of element and by key, and its models' weights.
+
+    Args:
+        contexts: The link's elements, by their identities.
+    """
+
+    def __init__(self, contexts: Mapping[str, ElementContext]) -> None:
         self._contexts = contexts
-        self._numbers = [context.element.numbers(context) for context in contexts]
-        self._wires: dict[Any, BySlot] = {}
-        self.groups: dict[str, list[ElementContext]] = {}
-        for context in contexts:
-            self.groups.setdefault(context.element.type, []).append(context)
+        self._vectors: dict[tuple[tuple[str, str], ...], tuple[ParameterVector, np.ndarray]] = {}
+        self.ids: dict[str, list[str]] = {}
+        """The identities of the elements of each type, in order."""
+        for identity, context in contexts.items():
+            self.ids.setdefault(context.element.type, []).append(identity)
 
     @cached_property
     def models(self) -> dict[str, Make]:
         """Each model under its bundled name or its file's, numbered where two share one."""
         models: dict[str, Make] = {}
-        for make, context in {
-            context.make: context for context in self._contexts if context.make
-        }.items():
+        users = {context.make: context for context in self._contexts.values() if context.make}
+        for make, context in users.items():
             reference = context.element.model
             stem = "model" if isinstance(reference, Make) else Path(reference).stem
             names = (stem, *(f"{stem}-{number + 2}" for number in range(len(models))))
@@ -69,78 +168,35 @@ class Catalog:
         def on_channels(context: ElementContext) -> dict[str, Any]:
             return {
                 key: context.grid.on_channels(value) if context.element.is_curve(key) else value
-                for key, value in self._numbers[context.position].items()
+                for key, value in context.element.numbers(context).items()
             }
 
-        rows = {name: list(map(on_channels, contexts)) for name, contexts in self.groups.items()}
-        return to_device({name: stack_numbers(numbers) for name, numbers in rows.items()})
+        rows = {
+            kind: [on_channels(self._contexts[identity]) for identity in identities]
+            for kind, identities in self.ids.items()
+        }
+        return to_device({kind: stack_numbers(numbers) for kind, numbers in rows.items()})
 
     def parameters(self) -> dict[str, dict[str, Any]]:
-        """All of them, in new dictionaries."""
+        """The whole tree, in new dictionaries."""
         weights = to_device({name: make.params for name, make in self.models.items()})
-        return {name: dict(arrays) for name, arrays in self.arrays.items()} | {MODELS: weights}
+        return {kind: dict(arrays) for kind, arrays in self.arrays.items()} | {MODELS: weights}
 
-    def change(self, parameters: Parameters, layout: Layout) -> Change:
-        """What turns the layout's line into one with these parameters."""
-        values, makes = self._checked(parameters), self._makes(parameters)
-        names = tuple(values)
-        if (layout, names) not in self._wires:
-            self._wires[layout, names] = to_device(layout.wires(self._indices(names)))
-
-        def learned(stack: Stack) -> dict[str, Any]:
-            if not any(context.make in makes for run in stack.runs for context in run):
-                return {}
-            runs = [[s._replace(make=makes.get(s.make, s.make)) for s in run] for run in stack.runs]
-            return stack.block.learned(runs)
-
-        given = [self.arrays[group][key] for group, key in names]
-        wires = self._wires[layout, names]
-        return Change(list(values.values()), given, wires, layout.fields(learned))
-
-    def elements(self, parameters: Parameters, source: str) -> list[Element]:
-        """The elements that state these parameters."""
+    def change(self, parameters: Parameters) -> tuple[ParameterVector, "ArrayChange"]:
+        """The vector of the numbers that are in a user's tree, and how far the tree moves them."""
         values = self._checked(parameters)
-        changes = [
-            np.subtract(x, self.arrays[g][key], dtype=float) for (g, key), x in values.items()
-        ]
-        offsets = np.concatenate([[], *map(np.ravel, changes)])
-        shifts: list[dict[str, np.ndarray]] = [{} for _ in self._contexts]
-        for (place, key), index in self._indices(tuple(values)).items():
-            if offsets[index].any():
-                shifts[place][key] = offsets[index]
-        makes = {
-            make: changed
-            for make, changed in self._makes(parameters).items()
-            if not jax.tree.all(jax.tree.map(np.array_equal, make.params, changed.params))
-        }
-        elements = []
-        for context, shift in zip(self._contexts, shifts, strict=True):
-            with located(f"{source}, {context.label}"):
-                element = context.element.shifted(context, shift) if shift else context.element
-            elements.append(
-                element.replace(model=makes[context.make]) if context.make in makes else element
-            )
-        return elements
+        if (names := tuple(values)) not in self._vectors:
+            self._vectors[names] = self._vector(names)
+        vector, order = self._vectors[names]
+        given = [self.arrays[kind][key] for kind, key in names]
+        return vector, ArrayChange(list(values.values()), given, order)
 
-    def _checked(self, parameters: Parameters) -> dict[tuple[str, str], Array]:
-        """The elements' arrays by (type, key), each in the shape of the given one."""
-        values = {}
-        _check_keys(parameters, [*self.arrays, MODELS], "parameters")
-        for group in sorted(parameters.keys() - {MODELS}):
-            _check_keys(parameters[group], self.arrays[group], f'parameters["{group}"]')
-            for key in sorted(parameters[group]):
-                value, given = parameters[group][key], self.arrays[group][key]
-                value = value if isinstance(value, jax.Array) else np.asarray(value, given.dtype)
-                if value.shape not in ((), given.shape, (len(given), 1)[: given.ndim]):
-                    raise InputError(
-                        f'`parameters["{group}"]["{key}"]` has the shape {value.shape}, not '
-                        f"{given.shape}: a row for each {group}. For a batch, use `jax.vmap`."
-                    )
-                values[group, key] = value
-        return values
+    def owns(self, vector: ParameterVector) -> bool:
+        """Whether a vector is one that `change` gives, and will give again."""
+        return any(vector is own for own, _ in self._vectors.values())
 
-    def _makes(self, parameters: Parameters) -> dict[Any, Make]:
-        """The changed version of each model whose weights are among the parameters."""
+    def changed_makes(self, parameters: Parameters) -> dict[Any, Make]:
+        """The changed version of each model whose weights are in a user's tree."""
         weights, makes = parameters.get(MODELS, {}), {}
         _check_keys(weights, self.models, f'parameters["{MODELS}"]')
         for name, params in weights.items():
@@ -149,19 +205,59 @@ class Catalog:
                 makes[make] = make.with_params(params)
         return makes
 
-    def _indices(self, names: Sequence[tuple[str, str]]) -> dict[tuple[int, str], np.ndarray]:
-        """Where each element's numbers lie once the named arrays are laid end to end."""
-        indices, start = {}, 0
-        for group, key in names:
-            given = self.arrays[group][key]
-            rows, start = start + np.arange(given.size).reshape(given.shape), start + given.size
-            for context, row in zip(self.groups[group], rows, strict=True):
-                if (value := self._numbers[context.position].get(key)) is not None:
-                    own = row[*map(slice, np.shape(value)), ...]
-                    indices[context.position, key] = (
-                        context.grid.on_bins(row) if context.element.is_curve(key) else own
+    def elements(self, parameters: Parameters, source: str) -> list[Element]:
+        """The elements that state a user's tree. Errors name `source`, the link's file."""
+        vector, change = self.change(parameters)
+        pairs = zip(change.values, change.given, strict=True)
+        differences = [np.subtract(new, old, dtype=float).ravel() for new, old in pairs]
+        elements = vector.shifted_elements(np.concatenate([[], *differences])[change.order], source)
+        makes = {
+            make: changed
+            for make, changed in self.changed_makes(parameters).items()
+            if not jax.tree.all(jax.tree.map(np.array_equal, make.params, changed.params))
+        }
+        return [
+            element.replace(model=makes[context.make]) if context.make in makes else element
+            for element, context in zip(elements, self._contexts.values(), strict=True)
+        ]
+
+    def _vector(self, names: Sequence[tuple[str, str]]) -> tuple[ParameterVector, np.ndarray]:
+        """The vector of some arrays, each named by type and key, and its `ArrayChange.order`."""
+        addresses = (Address(each, key) for kind, key in names for each in self.ids[kind])
+        vector = ParameterVector(self._contexts, addresses)
+        tables = [vector.table(self.ids[kind], key).ravel() for kind, key in names]
+        return vector, to_device(np.flatnonzero(np.concatenate([[], *tables]) >= 0))
+
+    def _checked(self, parameters: Parameters) -> dict[tuple[str, str], Array]:
+        """The elements' arrays in a user's tree, by type and key. Raises for a wrong shape."""
+        values = {}
+        _check_keys(parameters, [*self.arrays, MODELS], "parameters")
+        for kind in sorted(parameters.keys() - {MODELS}):
+            _check_keys(parameters[kind], self.arrays[kind], f'parameters["{kind}"]')
+            for key in sorted(parameters[kind]):
+                value, given = parameters[kind][key], self.arrays[kind][key]
+                value = value if isinstance(value, jax.Array) else np.asarray(value, given.dtype)
+                if value.shape not in ((), given.shape, (len(given), 1)[: given.ndim]):
+                    raise InputError(
+                        f'`parameters["{kind}"]["{key}"]` has the shape {value.shape}, not '
+                        f"{given.shape}: a row for each {kind}. For a batch, use `jax.vmap`."
                     )
-        return indices
+                values[kind, key] = value
+        return values
+
+
+class ArrayChange(NamedTuple):
+    """Arrays of a user's tree beside the link's own. Compiled code turns them into offsets."""
+
+    values: list[Array]
+    given: list[Array]
+    order: Int[Array, " size"]
+    """The entries of those arrays, laid end to end, that stand for a number and not for padding."""
+
+    def offsets(self) -> Float[Array, " size"] | None:
+        """The offsets for the `ParameterVector` that came with it, or None if there are none."""
+        differences = [jnp.ravel(a - b) for a, b in zip(self.values, self.given, strict=True)]
+        return jnp.concatenate(differences)[self.order] if differences else None
 
 
 def _check_keys(stated: Any, known: Any, name: str) -> None:

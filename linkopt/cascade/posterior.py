@@ -1,11 +1,12 @@
 """What a calibration left unknown of a link's elements, as joint draws of their errors.
 
-The models that it learned hold their part of the same draws, in the same order. One blend of the
-draws so moves losses and gains together, and what the readings have fixed stays fixed.
+The models that it learned hold their part of the same draws, in the same order. One combination
+of the draws so moves losses and gains together, and what the readings fixed stays fixed.
 """
 
 import hashlib
-from collections.abc import Hashable, Mapping, Sequence
+import json
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,26 +19,29 @@ from jaxtyping import Float
 from edfa_jax.errors import InputError
 from edfa_jax.files.text import read_bytes
 from edfa_jax.inference.sampling import Sampler
+from linkopt.cascade.parameters import Address, ParameterVector, is_numbered
 from linkopt.elements.block import ElementContext
-from linkopt.physics.light import Spectrum
 
-NEAR = 0.1
+LINEAR_SHARE = 0.1
 """A posterior is that of a linear model: its large errors cancel only to first order. So a draw is
-followed for this share of the way, and its effect is carried on in a straight line."""
+followed for this share of the way, and its effect is carried on in a straight line. A tenth is
+small enough to be linear, and large enough for single precision."""
 MAX_BYTES = 256 * 2**20
 _ERRORS, _SKEWS = "errors.", "skews."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """It belongs to one sequence of elements, whatever their settings and the launch."""
+    """The errors of the elements that were calibrated. They hold under any settings and launch."""
 
+    ids: tuple[str, ...] | None
+    """The identity of each element. Files of release 0.4.0 lack them."""
     types: tuple[str, ...]
     frequency_thz: Float[np.ndarray, " points"]
     errors: Mapping[str, Float[np.ndarray, "draws elements points"]]
     """By the key of a number. One that is no curve has one point."""
     skews: Mapping[str, Float[np.ndarray, "draws elements points"]]
-    """Errors that are not Gaussian, as of where a loss lies. They are picked, not blended."""
+    """Errors that are not Gaussian, as of where a loss lies. They are picked, not combined."""
     scatter_db: Float[np.ndarray, "3 points"]
     """What no correction explains of the received powers: each channel's own part, and two parts
     that all channels share."""
@@ -45,16 +49,17 @@ class Posterior:
     @classmethod
     def of(
         cls,
-        contexts: Sequence[ElementContext],
+        contexts: Mapping[str, ElementContext],
         errors: Mapping[Hashable, np.ndarray],
         skews: Mapping[Hashable, np.ndarray],
         scatter_thz: np.ndarray,
         scatter_db: np.ndarray,
     ) -> Self:
         """From errors on the contexts' bins."""
-        bins_thz = contexts[0].grid.frequency_thz
+        bins_thz = _bins_thz(contexts)
         scatter_db = _resampled(scatter_db, scatter_thz, bins_thz)
-        return cls(_types(contexts), bins_thz, _compact(errors), _compact(skews), scatter_db)
+        identities = tuple(contexts), _types(contexts)
+        return cls(*identities, bins_thz, _compact(errors), _compact(skews), scatter_db)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -66,17 +71,19 @@ class Posterior:
         try:
             arrays = safetensors.numpy.load(content)
             types = tuple(arrays.pop("types").tobytes().decode().split())
+            ids = tuple(json.loads(arrays.pop("ids").tobytes())) if "ids" in arrays else None
             bins_thz, scatter_db = arrays.pop("frequency_thz"), arrays.pop("scatter_db")
             errors, skews = _named(arrays, _ERRORS), _named(arrays, _SKEWS)
             (draws,) = {len(values) for values in errors.values()}
             shapes = [(draws, len(types), points) for points in (1, len(bins_thz))]
             whole = scatter_db.shape == (3, len(bins_thz))
+            whole &= ids is None or [type(each) for each in ids] == [str] * len(types)
             whole &= all(x.shape in shapes and np.isfinite(x).all() for x in arrays.values())
         except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
             whole = False
         if not whole:
             raise InputError(f"{path}: this `posterior` is damaged. {remedy}")
-        return cls(types, bins_thz, errors, skews, scatter_db)
+        return cls(ids, types, bins_thz, errors, skews, scatter_db)
 
     @cached_property
     def content(self) -> bytes:
@@ -85,45 +92,63 @@ class Posterior:
         arrays |= {f"{_SKEWS}{key}": values for key, values in self.skews.items()}
         arrays |= {"frequency_thz": self.frequency_thz, "scatter_db": self.scatter_db}
         arrays["types"] = np.frombuffer(" ".join(self.types).encode(), np.uint8)
+        if self.ids is not None:
+            arrays["ids"] = np.frombuffer(json.dumps(self.ids).encode(), np.uint8)
         return safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
 
     def __repr__(self) -> str:
         return f"Posterior({hashlib.sha256(self.content).hexdigest()[:12]})"
 
-    def offsets(
-        self, contexts: Sequence[ElementContext], count: int, seed: int
-    ) -> tuple[Float[np.ndarray, "count offsets"], dict[tuple[int, str], np.ndarray]]:
-        """Draws that go with the models' under this seed, and indices for `Layout.wires`."""
-        if _types(contexts) != self.types:
-            raise InputError(
-                "the link has other elements than when it was calibrated. Calibrate it again, or "
-                "remove [calibration] to do without its intervals."
-            )
-        draws, sampler = len(next(iter(self.errors.values()))), Sampler(count, seed)
-        weights, picks = sampler.weights(self, draws), sampler.rng.integers(draws, size=count)
+    def vector(self, contexts: Mapping[str, ElementContext]) -> ParameterVector:
+        """The numbers of a link that have errors."""
+        keys = sorted({*self.errors, *self.skews})
+        addresses = (Address(element, key) for element in self._rows(contexts) for key in keys)
+        return ParameterVector(contexts, addresses, on_bins=True)
+
+    def draw_offsets(
+        self, contexts: Mapping[str, ElementContext], sampler: Sampler
+    ) -> Float[np.ndarray, "draws offsets"]:
+        """Draws of the errors, as offsets to the link's `vector`."""
+        saved = len(next(iter(self.errors.values())))
+        weights = sampler.weights(self, saved)
+        picks = sampler.rng.integers(saved, size=sampler.count)
         drawn = {key: np.tensordot(weights, x.astype("f"), 1) for key, x in self.errors.items()}
         drawn |= {key: drawn.get(key, 0) + x[picks].astype("f") for key, x in self.skews.items()}
-        columns, indices, start = [], {}, 0
-        for context in contexts:
-            numbers = context.element.numbers(context)
-            for key in sorted(drawn.keys() & numbers.keys()):
-                errors, shape = drawn[key][:, context.position], np.shape(numbers[key])
-                if shape:
-                    errors = _resampled(errors, self.frequency_thz, context.grid.frequency_thz)
-                indices[context.position, key] = start + np.arange(errors.shape[1]).reshape(shape)
-                columns.append(errors)
-                start += errors.shape[1]
-        return np.hstack(columns), indices
+        rows, columns = self._rows(contexts), []
+        for (element, key), index in self.vector(contexts).indices.items():
+            errors = drawn[key][:, rows[element]]
+            if index.ndim:
+                errors = _resampled(errors, self.frequency_thz, _bins_thz(contexts))
+            columns.append(errors)
+        return np.hstack(columns)
 
-    def scattered(self, spectra: Spectrum, channel_thz: np.ndarray, seed: int) -> Spectrum:
-        """Drawn spectra, (draws, channels), with the line's drift and the monitor's noise."""
+    def draw_scatter_db(
+        self, channel_thz: np.ndarray, sampler: Sampler
+    ) -> Float[np.ndarray, "draws 2 channels"]:
+        """Draws of the line's drift, and of the monitor's noise."""
         own_db, *shared_db = _resampled(self.scatter_db, self.frequency_thz, channel_thz)
-        rng, lit = np.random.default_rng([seed, 1]), spectra.lit
-        drift_db = (lit * (rng.normal(size=(len(lit), 2)) @ shared_db)).astype("f")
-        noise_db = (lit * own_db * rng.normal(size=lit.shape)).astype("f")
-        return spectra._replace(
-            signal_dbm=spectra.signal_dbm + drift_db,
-            total_dbm=spectra.total_dbm + drift_db + noise_db,
+        drift_db = sampler.rng.normal(size=(sampler.count, 2)) @ shared_db
+        return np.stack([drift_db, own_db * sampler.rng.normal(size=drift_db.shape)], axis=1)
+
+    def _rows(self, contexts: Mapping[str, ElementContext]) -> dict[str, int]:
+        """The row here of each element of a link that was calibrated.
+
+        Elements may have been renamed, or else others added or moved around those that are named.
+
+        Raises:
+            InputError: If a calibrated element is missing, or cannot be told from a new one.
+        """
+        saved = dict(zip(self.ids or (), self.types, strict=False))
+        present = dict(zip(contexts, _types(contexts), strict=True))
+        unnamed_types = {kind for identity, kind in saved.items() if is_numbered(identity)}
+        added = {kind for each, kind in present.items() if is_numbered(each) and each not in saved}
+        if saved and saved.items() <= present.items() and not added & unnamed_types:
+            return {identity: row for row, identity in enumerate(saved)}
+        if _types(contexts) == self.types:
+            return {identity: row for row, identity in enumerate(contexts)}
+        raise InputError(
+            "the link has other elements than when it was calibrated. Calibrate it again, or "
+            "remove [calibration] to do without its intervals."
         )
 
 
@@ -135,8 +160,12 @@ def _named(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarra
     return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
 
-def _types(contexts: Sequence[ElementContext]) -> tuple[str, ...]:
-    return tuple(context.element.type for context in contexts)
+def _types(contexts: Mapping[str, ElementContext]) -> tuple[str, ...]:
+    return tuple(context.element.type for context in contexts.values())
+
+
+def _bins_thz(contexts: Mapping[str, ElementContext]) -> np.ndarray:
+    return next(iter(contexts.values())).grid.frequency_thz
 
 
 def _resampled(rows: np.ndarray, old_thz: np.ndarray, new_thz: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """`linkopt example`, `evaluate` and `optimize`."""
 
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
@@ -8,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 from cyclopts import Parameter
 
 import linkopt
-from edfa_jax.errors import InputError
-from edfa_jax.progress import task
-from edfa_jax.terminal import Flag, JsonFlag, note, print_json, print_table
+from edfa_jax.errors import Diagnostic, InputError
+from edfa_jax.terminal import Flag, JsonFlag, note, print_json, print_table, show_diagnostics
 from edfa_jax.threads import interruptible
 from linkopt.objectives import NAMES
 from linkopt.reporting import wording
@@ -19,7 +17,7 @@ if TYPE_CHECKING:
     from linkopt import Link, Optimum, Result
 
 ObjectiveName: TypeAlias = Literal[NAMES]  # type: ignore[valid-type]
-Group = Literal["gains", "tilts", "equalizers"]
+Group = Literal["gains", "tilts", "equalizers", "pumps"]
 Several = Parameter(consume_multiple=True, negative="")
 Model = Annotated[str | None, Parameter(help="Put this learned make in every amplifier.")]
 Units = Annotated[
@@ -110,12 +108,11 @@ def optimize(
     line = line if extrapolate_db is None else linkopt.set_all(line, extrapolate_db=extrapolate_db)
     if percentile is not None:
         line = line.replace(robust=line.robust.replace(percentile=percentile))
-    with task("Points tried") as work:
-        search = partial(linkopt.optimize, robust=not nominal, progress=work.advance)
-        result = interruptible(lambda: search(line, objective))
-        interruptible(lambda: result.intervals)
+    result = interruptible(lambda: linkopt.optimize(line, objective, robust=not nominal))
+    interruptible(lambda: result.intervals)
     if percentile is not None and result.robust is None:
-        result.warnings.append("nothing was drawn for this link, so `--percentile` had no effect.")
+        message = "nothing was drawn for this link, so `--percentile` had no effect."
+        result.diagnostics.append(Diagnostic("percentile_unused", message))
     if not json:
         _print_optimum(result)
     _finish(result, output, json)
@@ -154,8 +151,7 @@ def _print_lines(lines: list[str], end: str = "\n") -> None:
 
 
 def _finish(result: "Result", output: Path | None, json: bool) -> None:
-    for warning in result.warnings:
-        note(f"warning: {warning}")
+    show_diagnostics(result.diagnostics)
     if output is not None:
         from linkopt.formats.result_folder import write_result
 

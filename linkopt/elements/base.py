@@ -6,11 +6,12 @@ from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.models.base import Make
 from linkopt.elements.block import Block, ElementContext, Readings
 from linkopt.elements.custom import CustomBlock
-from linkopt.elements.offers import Finding, Limit, Variable, channel_scale, conflict
+from linkopt.elements.findings import Finding
+from linkopt.elements.limits import Limit, Variable, channel_scale, conflict
 from linkopt.physics.arrays import PerBin
 from linkopt.physics.grid import Band
 from linkopt.physics.light import Light
@@ -39,6 +40,8 @@ class Element(Part):
     block: ClassVar[builtins.type[Block]] = CustomBlock
 
     name: str = ""
+    tie: str = ""
+    """Elements with the same `tie` get one value from the optimizer for each setting that moves."""
     extra_loss_db: Offset = 0.0
     """A correction of either sign after the element, such as calibration finds."""
 
@@ -204,8 +207,8 @@ class Element(Part):
         """The bounds that the optimizer keeps on its readings."""
         return iter(())
 
-    def search_notes(self) -> Iterator[str]:
-        """Warnings for whoever optimizes a link that holds it, each to follow its label."""
+    def search_diagnostics(self) -> Iterator[Diagnostic]:
+        """Warnings for whoever optimizes a link that holds it."""
         return iter(())
 
     def review(self, context: ElementContext, readings: Readings) -> Iterator[Finding]:

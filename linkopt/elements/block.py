@@ -1,13 +1,13 @@
 """Blocks: elements as arrays that act on light."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform
 
 import jax
-import numpy as np
 
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Make
 from linkopt.physics.arrays import Array
 from linkopt.physics.grid import FixedGrid, Grid
@@ -41,16 +41,6 @@ class ElementContext(NamedTuple):
 
 Run: TypeAlias = Sequence[ElementContext]
 """Neighbors that act as one. Most runs hold a single element."""
-
-
-class Lottery(NamedTuple):
-    """What blocks need to draw plausible versions of themselves."""
-
-    draws: int
-    model_seeds: Iterator[int]
-    random: np.random.Generator
-    conditions: Robust | None
-    """With None, only the models' own uncertainty is drawn."""
 
 
 def static(default: Any = None) -> Any:
@@ -105,8 +95,13 @@ class Block(PyTreeRecord):
         return {}
 
     @classmethod
-    def draw(cls, runs: Sequence[Run], lottery: Lottery) -> dict[str, Any]:
-        """The fields that are uncertain, with the leading axes (draws, runs)."""
+    def draw(
+        cls, runs: Sequence[Run], sampler: Sampler, conditions: Robust | None
+    ) -> dict[str, Any]:
+        """The fields that are uncertain, with the leading axes (draws, runs).
+
+        `conditions` holds the aging to draw. With None, only the models' own errors are drawn.
+        """
         return {}
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:

@@ -70,7 +70,7 @@ class CustomBlock(Block):
 
 def _is_hidden(key: str) -> bool:
     """Elements that differ only in these share one traced `transmit`, which must not read them."""
-    return key == "name" or key.startswith(("optimize_", "_"))
+    return key in ("name", "tie") or key.startswith(("optimize_", "_"))
 
 
 def _fields(element: Any) -> dict[str, Any]:

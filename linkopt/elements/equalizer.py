@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 from pydantic import model_validator
 
+from edfa_jax.errors import Diagnostic
 from edfa_jax.units import to_linear
 from linkopt.elements.base import Element, Loss
 from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run
@@ -97,10 +98,11 @@ class Equalizer(Element):
         reference_dbm = context.grid.on_channels(context.grid.sample(self.launch_reference_dbm))
         return {"target_offset_db": launch_dbm - np.asarray(reference_dbm)}
 
-    def search_notes(self) -> Iterator[str]:
+    def search_diagnostics(self) -> Iterator[Diagnostic]:
         fixed = self.launch_reference_dbm is None and not self.optimize_target_dbm
         if self.target_dbm is not None and fixed:
-            yield (
-                "cuts channels down to its target, so the launch has little say after it. State "
-                "`optimize_target_dbm` to let the target move."
+            yield Diagnostic(
+                "fixed_target",
+                "it cuts channels down to its target, so the launch has little say after it. State "
+                "`optimize_target_dbm` to let the target move.",
             )

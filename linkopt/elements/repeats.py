@@ -1,5 +1,6 @@
 """Groups of elements, repeated."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,10 @@ from edfa_jax.errors import InputError
 from linkopt.elements.base import Element
 
 MAX_ELEMENTS = 4000
+"""Well above the 1,000 or so of a transpacific cable with a filter in every span."""
+_REPEAT_TIE = "repeat "
+"""How the ties begin that a repeat makes, unlike those that the user names."""
+_repeat_numbers = itertools.count(1)
 
 
 def check_elements(elements: Sequence[object]) -> None:
@@ -21,11 +26,33 @@ def check_elements(elements: Sequence[object]) -> None:
 
 
 def repeat(
-    group: Sequence[Element], *, count: int | None = None, units: Sequence[str] | None = None
+    group: Sequence[Element],
+    *,
+    count: int | None = None,
+    units: Sequence[str] | None = None,
+    tied: bool | str = False,
 ) -> list[Element]:
-    """Repeat a group `count` times, or until `units` are used up.
+    """Repeat a group of elements.
 
-    The units go in turn, and round again, to the amplifiers that have a model but no unit.
+    Args:
+        group: The elements of one copy, in order.
+        count: How many copies to make. Left out, there are enough to use each of `units` once.
+        units: Names that go in turn, and round again, to the amplifiers that have a model but no
+            unit.
+        tied: Whether the optimizer gives each setting that may move one value for all copies. A
+            text names these ties, which are otherwise numbered anew for each call.
+
+    Returns:
+        One flat list of elements.
+
+    Raises:
+        InputError: If `count` and `units` do not fit the group, or give too many elements.
+
+    Example:
+        >>> from linkopt import Amplifier, Fiber
+        >>> amplifier = Amplifier(gain_db=16, optimize_tilt_db=[-2, 2])
+        >>> len(repeat([Fiber(length_km=80), amplifier], count=30, tied=True))
+        60
     """
     check_elements(group)
     takers = [element.takes_unit for element in group]
@@ -39,8 +66,27 @@ def repeat(
         raise InputError(f"a repeated group must give 1 to {MAX_ELEMENTS} elements.")
     if units and len(units) > count * sum(takers):
         raise InputError(f"`count` leaves some of the {len(units)} `units` unused. Raise it.")
-    elements = list(group) * count
+    if tied:
+        name = tied if isinstance(tied, str) else f"call {next(_repeat_numbers)}"
+        elements = _tied(group, name) * count
+    else:
+        elements = [_in_copy(element, copy) for copy in range(count) for element in group]
     if units:
         for turn, index in enumerate(np.flatnonzero(takers * count)):
             elements[index] = elements[index].replace(unit=units[turn % len(units)])
     return elements
+
+
+def _tied(group: Sequence[Element], name: str) -> list[Element]:
+    """The group with a tie of its own for each element that has none."""
+    return [
+        element if element.tie else element.replace(tie=f"{_REPEAT_TIE}{name}, element {number}")
+        for number, element in enumerate(group, 1)
+    ]
+
+
+def _in_copy(element: Element, copy: int) -> Element:
+    """The element in one copy of a repeat that is not tied. An inner repeat's ties end there."""
+    if copy and element.tie.startswith(_REPEAT_TIE):
+        return element.replace(tie=f"{element.tie}, copy {copy + 1}")
+    return element

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 
 from edfa_jax.errors import InputError
 from linkopt.cascade.link import Link
-from linkopt.evaluation.review import observe, review
+from linkopt.evaluation.review import propagate_given, review
 from linkopt.physics.light import Spectrum
 
 _LEAST_LIVE_SHARE = 0.25
@@ -21,7 +21,7 @@ def before_adding(link: Link) -> Link | None:
     before = link.with_load(link.loading.lit_before)
     if is_pinned(link):
         try:
-            review(before, observe(before))
+            review(before, propagate_given(before))
         except InputError:  # So few channels could not run alone, so they are not alone now.
             return None
     return before

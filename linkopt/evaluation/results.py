@@ -1,22 +1,28 @@
 """Evaluating a link: one result that text, JSON and figures all render."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
-from edfa_jax.errors import located
+from edfa_jax.display import Axes, html_table
+from edfa_jax.errors import Diagnostic, located
 from edfa_jax.units import total_dbm
 from linkopt.cascade.draws import sample_link
 from linkopt.cascade.link import Link
 from linkopt.evaluation.loads import before_adding, changes_db, load_change, survivors
-from linkopt.evaluation.review import observe, review
+from linkopt.evaluation.review import propagate_given, review
+from linkopt.objectives.base import Targets
+from linkopt.objectives.built_in import figures
 from linkopt.objectives.modes import carried
-from linkopt.objectives.registry import figures
-from linkopt.objectives.wishes import Wishes
 from linkopt.physics.light import Spectrum
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DOUBTFUL_SNR_NLI_DB = 3.0
 _OTHER_TOTAL_DB = 0.1
@@ -45,9 +51,14 @@ class Result:
     """After each element, as (elements, channels)."""
     tables: dict[str, list[dict[str, Any]]]
     """What the elements report, such as `amplifiers` and `excursions`."""
-    warnings: list[str]
+    diagnostics: list[Diagnostic]
     before: Link | None
     """The link under the load that `load_change` compares with."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """The messages of the `diagnostics`."""
+        return [diagnostic.message for diagnostic in self.diagnostics]
 
     @property
     def amplifiers(self) -> list[dict[str, Any]]:
@@ -84,7 +95,7 @@ class Result:
 
     @cached_property
     def summary(self) -> dict[str, float]:
-        """`ripple_db`, `min_gsnr_db` and `capacity_tbps`, and more where the link states wishes."""
+        """`ripple_db`, `min_gsnr_db` and `capacity_tbps`, and more for any stated targets."""
         return summarize(self.link, self._received)
 
     @cached_property
@@ -100,7 +111,7 @@ class Result:
         if self.before is None:
             return None
         surviving = survivors(self.before, self.link)
-        return load_change(observe(self.before).received, self._received, surviving)
+        return load_change(propagate_given(self.before).received, self._received, surviving)
 
     @cached_property
     def intervals(self) -> dict[str, np.ndarray] | None:
@@ -127,12 +138,47 @@ class Result:
         names = ["frequency_thz", "launch_dbm", *_RECEIVED, "summary", "warnings"]
         names += ["expected", "intervals", "load_change"]
         fields = {name: getattr(self, name) for name in names} | self.modes | self.tables
+        fields["diagnostics"] = [diagnostic._asdict() for diagnostic in self.diagnostics]
         fields["simulated_models"] = self.simulated_models
         if along:
             labels = [context.label for context in self.link.contexts]
             spectra = {name: on_lit(self.link, getattr(self.along, name)) for name in _RECEIVED}
             fields["along"] = {"label": labels, **spectra}
         return fields
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """The channels as a table.
+
+        Returns:
+            One row per channel: `frequency_thz`, `launch_dbm` and the received values. Any modes
+            add their columns, and any intervals add such columns as `gsnr_low_db`, `gsnr_high_db`.
+        """
+        import pandas as pd
+
+        columns = {
+            name: getattr(self, name) for name in ("frequency_thz", "launch_dbm", *_RECEIVED)
+        }
+        for name, ends in (self.intervals or {}).items():
+            if name in _RECEIVED:
+                quantity, _, unit = name.rpartition("_")
+                columns |= {f"{quantity}_low_{unit}": ends[0], f"{quantity}_high_{unit}": ends[1]}
+        return pd.DataFrame(columns | self.modes)
+
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw each channel's GSNR, or its received signal if the link adds no noise.
+
+        Args:
+            axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+        Returns:
+            The axes. `linkopt.plots` has more figures.
+        """
+        name = "plot_gsnr" if np.isfinite(self.gsnr_db).any() else "plot_received"
+        return resolve_name(f"linkopt.plots:{name}")(self, axes)
+
+    def _repr_html_(self) -> str:
+        caption = f"{len(self.frequency_thz)} channels; {len(self.diagnostics)} warning(s)"
+        return html_table(caption, *resolve_name("linkopt.reporting.wording:summary_table")(self))
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{key}={value:.3f}" for key, value in self.summary.items())
@@ -152,7 +198,7 @@ class Result:
         link, spectra = self.link, sample(self.link)
         names = (name for name in _RECEIVED if name != "snr_nli_db")
         drawn = {name: on_lit(link, getattr(spectra, name)) for name in names}
-        drawn |= figures(spectra, Wishes.of(link))
+        drawn |= figures(spectra, Targets.of(link))
         if self.before is not None:
             drawn |= changes_db(sample(self.before), spectra, survivors(self.before, link))
         return {
@@ -168,7 +214,7 @@ def on_lit(link: Link, values: np.ndarray) -> np.ndarray:
 
 def summarize(link: Link, received: Spectrum) -> dict[str, float]:
     """A received spectrum in a few figures."""
-    summary = figures(received, Wishes.of(link))
+    summary = figures(received, Targets.of(link))
     summary["total_launch_dbm"] = total_dbm(link.launch_dbm[link.loading.lit])
     return {key: float(value) for key, value in summary.items()}
 
@@ -183,46 +229,55 @@ def evaluate(
     """
     link = link if launch_dbm is None else link.with_launch(launch_dbm)
     if lit is None and lit_before is None:
-        return measure_result(link, before_adding(link))
+        return evaluate_against(link, before_adding(link))
     after, before = (link if mask is None else link.with_load(mask) for mask in (lit, lit_before))
-    return measure_result(after, before)
+    return evaluate_against(after, before)
 
 
-def measure_result(link: Link, before: Link | None) -> Result:
+def evaluate_against(link: Link, before: Link | None) -> Result:
     """`evaluate`, for a link that states its launch and its load."""
-    seen = observe(link)
-    tables, warnings = review(link, seen)
+    seen = propagate_given(link)
+    tables, diagnostics = review(link, seen)
     if before is not None:
         with located("under the earlier load"):
-            earlier = review(before, observe(before)).warnings
-        warnings += [f"under the earlier load, {text}" for text in earlier if text not in warnings]
+            earlier = review(before, propagate_given(before)).diagnostics
+        diagnostics += [
+            diagnostic._replace(message=f"under the earlier load, {diagnostic.message}")
+            for diagnostic in earlier
+            if diagnostic not in diagnostics
+        ]
     received = {name: on_lit(link, getattr(seen.received, name)) for name in _RECEIVED}
-    result = Result(link, **received, along=seen.along, tables=tables, warnings=[], before=before)
-    result.warnings.extend(warnings + _caveats(result))
+    result = Result(
+        link, **received, along=seen.along, tables=tables, diagnostics=diagnostics, before=before
+    )
+    result.diagnostics.extend(_receiver_diagnostics(result))
     return result
 
 
-def _caveats(result: Result) -> list[str]:
-    link, caveats = result.link, []
-    counted = link.loading.counted
+def _receiver_diagnostics(result: Result) -> Iterator[Diagnostic]:
+    """What the user should know of the launch and of the far end, rather than of one element."""
+    link, counted = result.link, result.link.loading.counted
     held_dbm, sent_dbm = link.launch.total_dbm, total_dbm(link.launch_dbm[link.loading.lit])
     if held_dbm is not None and abs(held_dbm - sent_dbm) > _OTHER_TOTAL_DB:
-        caveats.append(
+        yield Diagnostic(
+            "total_not_sent",
             f"the launch is `power_dbm`, which totals {sent_dbm:.2f} dBm; only `optimize` holds "
-            f"`total_dbm` = {held_dbm:g}. Remove `power_dbm` to send that total."
+            f"`total_dbm` = {held_dbm:g}. Remove `power_dbm` to send that total.",
         )
     if (worst_db := result.snr_nli_db[counted].min()) < _DOUBTFUL_SNR_NLI_DB:
-        caveats.append(
+        yield Diagnostic(
+            "strong_interference",
             f"nonlinear interference rivals the signal (SNR {worst_db:.1f} dB), "
-            "where the Gaussian-noise model is only a rough guide."
+            "where the Gaussian-noise model is only a rough guide.",
         )
     if link.receiver.required_gsnr_db is not None:
-        short = counted & (result.gsnr_db < Wishes.of(link).required_gsnr_db - _SHORT_DB)
+        short = counted & (result.gsnr_db < Targets.of(link).required_gsnr_db - _SHORT_DB)
         if short.any():
-            caveats.append(f"{short.sum()} channel(s) fall short of `required_gsnr_db`.")
+            message = f"{short.sum()} channel(s) fall short of `required_gsnr_db`."
+            yield Diagnostic("below_required_gsnr", message)
     if result.modes and (unserved := counted & (result.modes["rate_gbps"] == 0)).any():
-        caveats.append(
+        yield Diagnostic(
+            "no_mode",
             f"{unserved.sum()} channel(s), the first at {link.frequency_thz[unserved][0]:g} THz, "
-            "carry none of the `modes`."
+            "carry none of the `modes`.",
         )
-    return caveats

@@ -1,80 +1,81 @@
 """Sending a link's launch, and asking each element what it makes of its readings."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from edfa_jax.errors import InputError, located
+from edfa_jax.errors import Diagnostic, InputError, located
 from edfa_jax.units import to_linear
+from linkopt.cascade.forward import ForwardModel
 from linkopt.cascade.link import Link
-from linkopt.cascade.loop import Line, along
-from linkopt.cascade.programs import run
+from linkopt.cascade.programs import compiled
 from linkopt.elements.block import ElementContext, Readings
-from linkopt.elements.offers import (
+from linkopt.elements.findings import (
     REFUSED_COST_DB,
     TRANSCEIVER_NOISE,
+    JointNoise,
     NeglectedNoise,
-    Pooled,
     TableRow,
     cost_db,
 )
 from linkopt.physics.arrays import Array, PerChannel
-from linkopt.physics.light import Spectrum, emit
+from linkopt.physics.light import Spectrum
 
 LOST_DBM = -250.0
+"""A power beyond this, of either sign, nears the end of single precision at ±380 dBm."""
 _NOTABLE_COST_DB = 0.1
+"""Neglected noise is named from this cost in GSNR, about the accuracy of the fiber model."""
 
 
-class Observation(NamedTuple):
-    """All that can be seen of one launch, as NumPy arrays."""
+class Review(NamedTuple):
+    """What the elements say of one launch."""
+
+    tables: dict[str, list[dict[str, Any]]]
+    diagnostics: list[Diagnostic]
+
+
+class Propagation(NamedTuple):
+    """A link's own launch, sent through it. Arrays are NumPy's."""
 
     received: Spectrum
     along: Spectrum
     """After each element."""
-    readings: Sequence[Readings]
-    """By slot: see `Layout.readings`."""
+    readings: list[Readings]
+    """Each element's."""
 
 
-class Review(NamedTuple):
-    """What the elements say of an observation."""
-
-    tables: dict[str, list[dict[str, Any]]]
-    warnings: list[str]
-
-
-def observe(link: Link) -> Observation:
+def propagate_given(link: Link) -> Propagation:
     """Send the link's own launch."""
-    layout = link.padded_layout
-    sent = (link.launch_dbm, link.loading.lit)
-    received, cells, readings = jax.tree.map(np.asarray, run(_observe, layout.line, *sent))
-    return Observation(received, Spectrum(*(rows[layout.rows] for rows in cells)), readings)
+    model = link.forward_model(extras=("along", "details"), padded=True)
+    outputs = compiled(_outputs, model.shape)(model, link.launch_dbm, link.loading.lit)
+    received, along, details = jax.tree.map(np.asarray, outputs)
+    positions = range(len(link.elements))
+    readings = [link.padded_layout.readings(details, position) for position in positions]
+    return Propagation(received, Spectrum(*(rows[: len(positions)] for rows in along)), readings)
 
 
-def _observe(
-    line: Line, launch_dbm: PerChannel, lit: Array
-) -> tuple[Spectrum, Spectrum, Sequence[Readings]]:
-    light, kept = line.transmit(emit(line.grid, launch_dbm, lit), lambda *seen: seen)
-    powers, readings = zip(*kept, strict=True)
-    return line.receive(light), along(light, powers, slice(None)), readings
+def _outputs(model: ForwardModel, launch_dbm: PerChannel, lit: Array) -> tuple[Any, ...]:
+    outputs = model(None, launch_dbm, lit)
+    return outputs.observations.received, outputs.observations.along, outputs.details
 
 
-def review(link: Link, seen: Observation) -> Review:
-    """Raises `InputError`, at the first element to blame, where a result would be false."""
+def review(link: Link, seen: Propagation) -> Review:
+    """Gather the elements' findings.
+
+    Raises:
+        InputError: At the first element to blame, where a result would be false.
+    """
     lost = ~((seen.along.signal_dbm > LOST_DBM) & (seen.along.total_dbm < -LOST_DBM))
     lost &= seen.along.lit
-    found = Review({"amplifiers": [], "excursions": []}, [])
-    gathered: dict[tuple[str, str], list[ElementContext]] = defaultdict(list)
-    omitted: list[tuple[ElementContext, NeglectedNoise]] = []
-    pools: dict[Any, list[Any]] = defaultdict(list)
-    for context, gone in zip(link.contexts, lost, strict=True):
-        label, readings = (
-            context.label,
-            link.padded_layout.readings(seen.readings, context.position),
-        )
-        with located(link.where(label)):
+    tables: dict[str, list[dict[str, Any]]] = {"amplifiers": [], "excursions": []}
+    warned: list[tuple[ElementContext, Diagnostic]] = []
+    neglected: list[tuple[ElementContext, NeglectedNoise]] = []
+    joint: dict[Any, list[Any]] = defaultdict(list)
+    for context, readings, gone in zip(link.contexts, seen.readings, lost, strict=True):
+        with located(link.where(label := context.label)):
             findings = list(context.element.review(context, readings))
             if gone.any():
                 raise InputError(
@@ -84,33 +85,40 @@ def review(link: Link, seen: Observation) -> Review:
         for finding in findings:
             if isinstance(finding, TableRow):
                 row = {"element": context.position + 1, "label": label, **finding.fields}
-                found.tables.setdefault(finding.table, []).append(row)
+                tables.setdefault(finding.table, []).append(row)
             elif isinstance(finding, NeglectedNoise):
-                omitted.append((context, finding))
-            elif isinstance(finding, Pooled):
-                pools[finding.judge].append(finding.fact)
-            elif finding.gathered:
-                gathered[context.element.type, finding.text].append(context)
+                neglected.append((context, finding))
+            elif isinstance(finding, JointNoise):
+                joint[finding.estimate].append(finding.part)
             else:
-                found.warnings.append(f"{label}: {finding.text}")
-    for (kind, text), contexts in gathered.items():
-        found.warnings.append(
-            f"{len(contexts)} {kind}(s), the first being {contexts[0].label}, {text}"
-        )
-    omitted += [part for judge, facts in pools.items() for part in judge(facts, seen.along)]
+                warned.append((context, finding))
+    neglected += [pair for estimate, parts in joint.items() for pair in estimate(parts, seen.along)]
     for refusable in (True, False):
-        if parts := [part for part in omitted if bool(part[1].remedy) == refusable]:
-            found.warnings.extend(_weigh(link, seen.received.gsnr_db, parts))
-    return found
+        if parts := [part for part in neglected if bool(part[1].remedy) == refusable]:
+            warned += _weigh(link, seen.received.gsnr_db, parts)
+    return Review(tables, gather(warned))
+
+
+def gather(warned: Iterable[tuple[ElementContext, Diagnostic]]) -> list[Diagnostic]:
+    """Elements' diagnostics under their labels. One that several elements give is said once."""
+    alike: dict[Diagnostic, list[ElementContext]] = defaultdict(list)
+    for context, diagnostic in warned:
+        alike[diagnostic].append(context)
+    gathered = []
+    for diagnostic, (first, *others) in alike.items():
+        subject = f"{first.label} and {len(others)} more" if others else first.label
+        numbers = tuple(context.position + 1 for context in (first, *others))
+        gathered.append(Diagnostic(diagnostic.code, f"{subject}: {diagnostic.message}", numbers))
+    return gathered
 
 
 def _weigh(
-    link: Link, gsnr_db: PerChannel, omitted: list[tuple[ElementContext, NeglectedNoise]]
-) -> Iterator[str]:
+    link: Link, gsnr_db: PerChannel, neglected: list[tuple[ElementContext, NeglectedNoise]]
+) -> Iterator[tuple[ElementContext, Diagnostic]]:
     """Say what the noise that is left out would cost, or refuse. The largest part is named."""
     counted = link.loading.counted
-    shares = np.array([(part.share * counted)[counted] for _, part in omitted])
-    context, largest = omitted[shares.sum(1).argmax()]
+    shares = np.array([(part.share * counted)[counted] for _, part in neglected])
+    context, largest = neglected[shares.sum(1).argmax()]
     noise, share = to_linear(-gsnr_db[counted].astype(float)), shares.sum(0)
     worst_db = cost_db(share, noise + 1e-12).max()
     text = f"{largest.cause} is not modeled, and would cost up to about {worst_db:.1f} dB of GSNR."
@@ -118,4 +126,4 @@ def _weigh(
     if costly and largest.remedy:
         raise InputError(f"{link.where(context.label)}: {text} {largest.remedy}")
     if costly or (largest.remedy and worst_db > _NOTABLE_COST_DB):
-        yield f"{context.label}: {text}"
+        yield context, Diagnostic("neglected_noise", text)

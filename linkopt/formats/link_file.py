@@ -40,6 +40,7 @@ _ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equalise
 class _Repeat(Part):
     count: Annotated[int | None, Field(ge=1)] = None
     units: tuple[str, ...] = ()
+    tied: bool = False
     element: Any
     change: Any = ()
     """Tables that each state other values for one of the repeated elements, by its `element`."""
@@ -147,7 +148,8 @@ def _elements(tables: Any, place: str, folder: Path, depth: int, first: int) -> 
             group = _elements(values.get("element"), here, folder, depth + 1, number)
             changes = _changes(part.change, folder)
             with located(here):
-                repeated = repeat(group, count=part.count, units=part.units)
+                tied = part.tied and f"at element {number}, depth {depth + 1}"
+                repeated = repeat(group, count=part.count, units=part.units, tied=tied)
                 elements += with_changes(repeated, changes, number, nested=depth > 0)
             if depth == 0:
                 warn_of_numbering(changes, number, len(repeated), here)

@@ -1,4 +1,4 @@
-"""What an optimizer can aim for. Each name is one module here, which holds its `OBJECTIVE`.
+"""What an optimizer can aim for: pure functions of what is observed.
 
 The commands read the names for their help, so this file imports nothing.
 """

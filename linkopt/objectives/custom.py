@@ -1,108 +1,220 @@
-"""A user's own function of the received spectrum, whose least entry is raised."""
+"""A user's own functions of what is observed: an objective to raise, and constraints to keep."""
 
-from collections.abc import Callable, Hashable
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
 
 from edfa_jax.errors import InputError
+from linkopt.cascade.forward import Observations
 from linkopt.cascade.programs import run
-from linkopt.objectives.base import Linearize, Objective
-from linkopt.objectives.wishes import Wishes
+from linkopt.objectives.base import Linearize, Objective, Targets
 from linkopt.physics.arrays import Array
 from linkopt.physics.light import Spectrum
 from linkopt.physics.snapshot import Snapshot, take_snapshot
 
 _PROBES_DB = np.array([1.0, 3.0, 10.0, 30.0])
+"""The spectrum is moved by these amounts, to see how much the objective changes with a dB."""
 _UNEVEN_SHARE = 0.1
-"""Of what an uneven change does, which may only show a steep penalty beside the aim."""
+"""How much an uneven change counts beside an even one. It may only show a steep penalty."""
 _SOLVED_DB, _COARSEST_DB = 5e-4, 5e-3
-"""The rounding error that a search tolerates, and the most that is let pass as that."""
+"""Rounding errors of the objective, in dB: what the solvers' tolerance of 0.002 dB bears, and the
+most that still leaves a result good to 0.01 dB."""
 
 Probed = Float[Array, "probes signs terms"]
 """The entries as given, with all values moved by each of `_PROBES_DB`, and moved unevenly by 1."""
 
 
+def takes_observations(function: Callable[..., Any]) -> bool:
+    """Whether a function needs a second argument, which is then the link's `Observations`."""
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return True
+    return False
+
+
+class TracedFunction(NamedTuple):
+    """A user's function as it computes now. It is a pytree of the arrays that it reads."""
+
+    snapshot: Snapshot
+    constants: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(
+        cls, function: Callable[..., Any], what: str, given: Spectrum, seen: Observations | None
+    ) -> "TracedFunction":
+        """Trace a function on the given link's arguments. Errors call it `what`."""
+        identity = function if isinstance(function, Hashable) else object()
+        arguments = (given, seen) if takes_observations(function) else (given,)
+        try:
+            snapshot, constants = take_snapshot(
+                lambda *values: _entries(function(*values), what), identity, *arguments
+            )
+        except jax.errors.NonConcreteBooleanIndexError as error:
+            raise InputError(
+                f"{what} picks entries by a mask made from the spectrum, which JAX cannot trace. "
+                "Use a NumPy mask or `jnp.where`. Objectives leave dark channels out for you."
+            ) from error
+        except jax.errors.JAXTypeError as error:
+            raise InputError(
+                f"{what} has no gradient, since JAX cannot trace it. Use `jax.numpy`, and "
+                f"`jnp.where` in place of `if`. ({str(error).splitlines()[0]})"
+            ) from error
+        return cls(snapshot, tuple(constants))
+
+    def __call__(self, spectrum: Spectrum, seen: Observations | None) -> Float[Array, " entries"]:
+        """All that the function returns, end to end."""
+        arguments = (spectrum, seen)[: self.snapshot.argument_count]
+        return self.snapshot(self.constants, *arguments)
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A limit of your own, which `optimize` keeps on the expected link.
+
+    Attributes:
+        function: A JAX function of the received `Spectrum` and, if it has a second argument, of
+            the link's `Observations`. It returns one number or an array, in any unit.
+        lower: The least that each entry may be, as one number or one for each entry.
+        upper: The most that each entry may be.
+        name: What results and errors call it.
+
+    Example:
+        >>> def pump_mw(received, seen):
+        ...     return seen.settings["fiber"]["pump_power_mw"].sum()
+        >>> budget = Constraint(pump_mw, upper=1500, name="the line's pump power")
+    """
+
+    function: Callable[..., Any]
+    lower: ArrayLike | None = None
+    upper: ArrayLike | None = None
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if not callable(self.function) or (self.lower is None and self.upper is None):
+            raise InputError("a `Constraint` needs a function, and `lower`, `upper` or both.")
+
+    def bounds(self, entries: int) -> Iterator[tuple[int, int, float]]:
+        """Each finite bound of so many entries: the entry, 1 if upper or -1 if lower, its value."""
+        for side, stated in ((-1, self.lower), (1, self.upper)):
+            values = np.ravel(np.asarray(side * np.inf if stated is None else stated, float))
+            if len(values) not in (1, entries) or np.isnan(values).any():
+                raise InputError(
+                    f"its function gives {entries} value(s). Give `lower` and `upper` as one "
+                    "number, or as one for each."
+                )
+            for entry, value in enumerate(np.resize(values, entries).tolist()):
+                if np.isfinite(value):
+                    yield entry, side, value
+
+
+def check_constraints(constraints: Sequence[Constraint] | Constraint) -> Sequence[Constraint]:
+    """The user's constraints as a list. Raises `InputError` for anything that is not one."""
+    listed = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+    if not all(isinstance(each, Constraint) for each in listed):
+        raise InputError(
+            "give `constraints` as a list of `linkopt.Constraint(function, upper=...)`."
+        )
+    return listed  # type: ignore[return-value]
+
+
 @dataclass(frozen=True)
 class Custom(Objective):
-    """It compares by what the function computes now, which finds its compiled code."""
+    """The user's objective, whose least entry is raised.
+
+    Two of them are equal if their functions compute the same now, and then share compiled code.
+    """
 
     name = "custom"
     score_unit = ""
     hint = "If your objective takes a minimum, return the whole array instead."
 
-    function: Callable[[Spectrum], Any] = field(compare=False)
+    function: Callable[..., Any] = field(compare=False)
     snapshot: Snapshot | None = None
 
-    def prepared(self, wishes: Wishes, given: Spectrum) -> tuple[Objective, Wishes]:
-        function = self.function
-        identity = function if isinstance(function, Hashable) else object()
-        try:
-            snapshot, constants = take_snapshot(
-                lambda spectrum: _entries(function(spectrum)), identity, given
-            )
-        except jax.errors.NonConcreteBooleanIndexError as error:
-            raise InputError(
-                "the objective picks entries by a mask made from the spectrum, which JAX cannot "
-                "trace. Use a NumPy mask or `jnp.where`. Dark channels are left out for you."
-            ) from error
-        except jax.errors.JAXTypeError as error:
-            raise InputError(
-                "the objective has no gradient, since JAX cannot trace it. Use `jax.numpy`, and "
-                f"`jnp.where` in place of `if`. ({str(error).splitlines()[0]})"
-            ) from error
-        return replace(self, snapshot=snapshot), wishes._replace(constants=tuple(constants))
+    @property
+    def reads_observations(self) -> bool:
+        return takes_observations(self.function)
 
-    def terms(self, spectrum: Spectrum, wishes: Wishes) -> Float[Array, " terms"]:
-        return self._call(_as_if_lit(spectrum, wishes.full_load), wishes)
+    def prepared(self, targets: Targets, given: Spectrum) -> tuple[Objective, Targets]:
+        traced = TracedFunction.of(self.function, "the objective", given, targets.observations)
+        return replace(self, snapshot=traced.snapshot), targets._replace(constants=traced.constants)
 
-    def counts(self, spectrum: Spectrum, wishes: Wishes) -> Bool[Array, " terms"]:
+    def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " terms"]:
+        return self._call(_as_if_lit(spectrum, targets.full_load), targets)
+
+    def counts(self, spectrum: Spectrum, targets: Targets) -> Bool[Array, " terms"]:
         """The entries that read no dark channel, or all of them if every one does."""
         if isinstance(spectrum.lit, np.ndarray) and spectrum.lit.all():
-            return np.ones(jax.eval_shape(lambda: self._call(spectrum, wishes)).shape, bool)
-        probe = _changed(spectrum, lambda _, values: jnp.where(spectrum.lit, values, jnp.nan))
-        clean = ~jnp.isnan(self._call(jax.lax.stop_gradient(probe), wishes))
+            return np.ones(jax.eval_shape(lambda: self._call(spectrum, targets)).shape, bool)
+
+        def dark_as_nan(spectrum: Spectrum, lit: Array = spectrum.lit) -> Spectrum:
+            return _changed(
+                spectrum, lambda _, x: jnp.where(jnp.broadcast_to(lit, x.shape), x, jnp.nan)
+            )
+
+        if self.reads_observations and (seen := targets.observations):
+            seen = seen._replace(received=dark_as_nan(seen.received), along=dark_as_nan(seen.along))
+            targets = targets._replace(observations=seen)
+        clean = ~jnp.isnan(self._call(*jax.lax.stop_gradient((dark_as_nan(spectrum), targets))))
         return clean | ~clean.any()
 
-    def unit(self, linearize: Linearize, given: Spectrum, wishes: Wishes) -> float:
-        terms, slopes = linearize()
-        sizes = abs(slopes).sum(-1)
+    def value(self, spectrum: Spectrum, targets: Targets) -> float:
+        """The least of the entries that count, for one received spectrum."""
+        return float(run(_least, spectrum, targets, constants=(self,)))
+
+    def term_per_db(self, linearize: Linearize, given: Spectrum, targets: Targets) -> float:
+        terms, jacobian = linearize()
+        sizes = np.linalg.norm(jacobian, axis=-1)
         if not np.isfinite(terms).all() or not np.isfinite(sizes).all():
             raise InputError("the objective or its gradient is not finite at the given launch.")
-        probed, sloped = jax.device_get(run(_probe, given, wishes, constants=(self,)))
+        probed, sloped = jax.device_get(run(_probe, given, targets, constants=(self,)))
         saturated = sloped and probed[:-1].min(-1).max() <= probed[0].min()
         if not sizes.any() and not saturated:
             raise InputError(
                 "the objective has no gradient at the given launch, so no search can follow it. "
                 "Round its steps off, as `jax.nn.sigmoid` does, or use the objective `throughput`."
             )
-        return _unit(probed) if sizes.any() else 1.0
+        if not sizes.any():
+            return 1.0
+        if self.reads_observations and (probed == probed[0, 0]).all():
+            # It ignores the received spectrum, so the variables' own scales have to serve.
+            return float(np.median(sizes[sizes > 0]))
+        return _change_per_db(probed)
 
-    def _call(self, spectrum: Spectrum, wishes: Wishes) -> Float[Array, " terms"]:
+    def _call(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " terms"]:
         assert self.snapshot
-        return self.snapshot(wishes.constants, spectrum)
+        return TracedFunction(self.snapshot, targets.constants)(spectrum, targets.observations)
 
 
-def _probe(objective: Custom, given: Spectrum, wishes: Wishes) -> tuple[Probed, Bool[Array, ""]]:
-    """The entries when the spectrum is changed, and whether the least ever has a slope."""
-    random, counts = np.random.default_rng(0), objective.counts(given, wishes)
+def _least(objective: Custom, spectrum: Spectrum, targets: Targets) -> Float[Array, ""]:
+    terms = objective.terms(spectrum, targets)
+    return jnp.where(objective.counts(spectrum, targets), terms, jnp.inf).min()
+
+
+def _probe(objective: Custom, given: Spectrum, targets: Targets) -> tuple[Probed, Bool[Array, ""]]:
+    """The entries when the spectrum is changed, and whether the least ever has a gradient."""
+    random, counts = np.random.default_rng(0), objective.counts(given, targets)
     signs = {name: random.choice([-1.0, 1.0], len(given.lit)) for name in Spectrum._fields}
 
     def least(even_db: Array, uneven_db: Array) -> tuple[Array, Array]:
         spectrum = _changed(given, lambda name, db: db + even_db + uneven_db * signs[name])
-        entries = jnp.where(counts, objective.terms(spectrum, wishes), jnp.inf)
+        entries = jnp.where(counts, objective.terms(spectrum, targets), jnp.inf)
         return entries.min(), entries
 
     shifts_db = np.array([[0, *_PROBES_DB, 0], [0, *0 * _PROBES_DB, 1]])[..., None] * [1, -1]
-    slopes, entries = jax.vmap(jax.vmap(jax.grad(least, has_aux=True)))(*shifts_db)
-    return entries, slopes[:-1].any()
+    gradients, entries = jax.vmap(jax.vmap(jax.grad(least, has_aux=True)))(*shifts_db)
+    return entries, gradients[:-1].any()
 
 
-def _unit(probed: Probed) -> float:
+def _change_per_db(probed: Probed) -> float:
     """What one dB does to a typical entry. Neither a constant nor a few steep entries count."""
     entries, size = probed[0, 0], abs(probed[0, 0].min())
     with np.errstate(invalid="ignore"):
@@ -110,25 +222,26 @@ def _unit(probed: Probed) -> float:
     per_db = changes[:-1].max(1) / _PROBES_DB[:, None]
     near = np.maximum(changes[0].min(0), _UNEVEN_SHARE * changes[[0, -1]].max((0, 1)))
     rounding = float(np.spacing(size))
-    for units in (near, *per_db):  # Wider probes are for a function that has nearly leveled off.
-        unit = float(np.quantile(units[units > 0], 0.5, method="lower")) if units.any() else 0.0
-        if unit * _COARSEST_DB > rounding:
-            return max(unit, rounding / _SOLVED_DB)
+    for each in (near, *per_db):  # Wider probes are for a function that has nearly leveled off.
+        typical = float(np.quantile(each[each > 0], 0.5, method="lower")) if each.any() else 0.0
+        if typical * _COARSEST_DB > rounding:
+            return max(typical, rounding / _SOLVED_DB)
     raise InputError(
         f"the objective is about {size:.3g} but moves by only {per_db.max():.3g} for each dB, "
         "which rounding hides from a search. Take the constant out of it."
     )
 
 
-def _entries(answer: Any) -> Float[Array, " terms"]:
-    """What the function gave, which may be several arrays of any shapes, end to end."""
+def _entries(answer: Any, what: str) -> Float[Array, " terms"]:
+    """What a function gave, which may be several arrays of any shapes, end to end."""
     parts = [jnp.ravel(jnp.asarray(part, float)) for part in jax.tree.leaves(answer)]
     if not sum(part.size for part in parts):
-        raise InputError("the objective gave no number. Check its `return` and its indices.")
+        raise InputError(f"{what} gave no number. Check its `return` and its indices.")
     return jnp.concatenate(parts)
 
 
 def _changed(spectrum: Spectrum, change: Callable[[str, Array], Array]) -> Spectrum:
+    """A spectrum with a function of each field's name and values in place of those values."""
     names = (name for name in Spectrum._fields if name != "lit")
     return spectrum._replace(**{name: change(name, getattr(spectrum, name)) for name in names})
 

@@ -21,6 +21,7 @@ class Snapshot:
 
     identity: Hashable = field(repr=False)
     text: str = field(repr=False)
+    argument_count: int
     outputs: Any
     jaxpr: Any = field(compare=False, repr=False)
 
@@ -37,4 +38,5 @@ def take_snapshot(
     constants = [np.array(constant) for constant in traced.consts]
     # While its single-precision copy of an array lives, JAX hands that out again.
     jaxpr = traced.replace(consts=constants).jaxpr
-    return Snapshot(identity, str(jaxpr), jax.tree.structure(shapes), jaxpr), constants
+    outputs = jax.tree.structure(shapes)
+    return Snapshot(identity, str(jaxpr), len(arguments), outputs, jaxpr), constants

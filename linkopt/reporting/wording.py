@@ -31,7 +31,7 @@ _RAMAN = {
 
 def columns() -> dict[str, str]:
     """The label of each figure that a summary may hold."""
-    from linkopt.objectives.registry import FIGURES  # `--help` does without JAX.
+    from linkopt.objectives.built_in import FIGURES  # `--help` does without JAX.
 
     return FIGURES | {"total_launch_dbm": "total launch, dBm"}
 
@@ -48,7 +48,7 @@ def name_of(key: str) -> str:
 
 def judged(result: "Result") -> str:
     """The key of the figure that a result is judged by."""
-    from linkopt.objectives.registry import OBJECTIVES
+    from linkopt.objectives.built_in import OBJECTIVES
 
     objective = OBJECTIVES.get(getattr(result, "objective", ""))
     keys = [key for key in (objective.figures if objective else ()) if key in result.summary]
@@ -75,7 +75,7 @@ def expectation(result: "Result") -> list[str]:
 def doubted_gain(result: "Result") -> list[str]:
     """Says so if the spread that a search took out is no more than the models' errors may leave."""
     from linkopt.objectives.base import Goal
-    from linkopt.objectives.registry import OBJECTIVES
+    from linkopt.objectives.built_in import OBJECTIVES
 
     objective, key = OBJECTIVES.get(getattr(result, "objective", "")), judged(result)
     if not (objective and objective.goal is Goal.LEVEL and key in (result.intervals or {})):
@@ -110,6 +110,10 @@ def search(result: "Optimum") -> str:
 def remarks(result: "Result") -> list[str]:
     """Sentences on the modes, pumps, a change of load and the search over draws, if any."""
     sentences = []
+    if values := getattr(result, "objective_value", None):
+        sentences.append(
+            f"Your objective is {values['optimized']:.6g}, against {values['given']:.6g} as given."
+        )
     if counts := Counter(filter(None, result.modes.get("mode", ()))):
         sentences.append(f"Modes: {', '.join(f'{n} at {mode}' for mode, n in counts.items())}.")
     if pumped := result.pumped_spans:

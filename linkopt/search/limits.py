@@ -1,81 +1,174 @@
-"""The limits of a search: the total launch, the elements' own, and those of live channels."""
+"""The limits of a search: on the total launch, readings and live channels, and the user's own.
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+Each is a bound on one of the named outputs of `problem.outputs_at`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
 
-from edfa_jax.errors import InputError
-from linkopt.cascade.layout import Layout
+from edfa_jax.errors import Diagnostic, InputError
 from linkopt.cascade.link import Link
-from linkopt.search.live import Hold
-from linkopt.search.measuring import Rows
+from linkopt.elements.block import Readings
+from linkopt.evaluation.loads import before_adding, is_pinned
+from linkopt.evaluation.results import Result
+from linkopt.evaluation.review import propagate_given
+
+DEFAULT_LIVE_CHANGE_DB = 0.5
+"""How far live channels may move. It is a judgment: half of a common planning margin of 1 dB."""
+_RESERVE_SHARES = (0.1, 0.8)
+"""The least and the most of that limit that goes to the models' errors. The least covers errors
+that a model does not know of, and the most leaves the search some room."""
+
+NamedOutputs = Mapping[str, Float[np.ndarray, "*leading values"]]
 
 
 class Bound(NamedTuple):
-    """A limit on one output of `measure`."""
+    """A limit on one value of one output."""
 
-    row: int
+    output: str
+    entry: int
     side: int
     """1 for an upper bound, -1 for a lower one."""
-    bound: float
+    value: float
     text: str
+    per_db: float = 1.0
+    """How much of the output counts as one dB, for one that is not in dB."""
 
 
-class Limits(NamedTuple):
-    """Bounds as arrays. The first `equalities` of them must hold exactly."""
+class Limits:
+    """All the bounds of a search, as arrays.
 
-    rows: Int[np.ndarray, " limits"]
-    sides: Float[np.ndarray, " limits"]
-    bounds: Float[np.ndarray, " limits"]
-    texts: list[str]
-    equalities: int
+    Args:
+        bounds: Those that may have slack.
+        total_dbm: If not None, the total launch must equal this. It is then the first limit.
+    """
 
-    @classmethod
-    def of(cls, bounds: list[Bound], rows: Rows, total_dbm: float | None) -> "Limits":
+    def __init__(self, bounds: Sequence[Bound], total_dbm: float | None) -> None:
+        self.equalities = int(total_dbm is not None)
         if total_dbm is not None:
             text = f"total launch of {total_dbm:.2f} dBm"
-            bounds = [Bound(rows.total_launch, 1, total_dbm, text), *bounds]
-        places, sides, values = np.reshape([bound[:3] for bound in bounds], (-1, 3)).T
-        texts = [bound.text for bound in bounds]
-        return cls(places.astype(int), sides, values, texts, int(total_dbm is not None))
+            bounds = [Bound("total_launch_dbm", 0, 1, total_dbm, text), *bounds]
+        self._texts = [bound.text for bound in bounds]
+        self._values = np.array([bound.value for bound in bounds])
+        self._factors = np.array([-bound.side / bound.per_db for bound in bounds])
+        rows: dict[str, list[int]] = {}
+        for row, bound in enumerate(bounds):
+            rows.setdefault(bound.output, []).append(row)
+        self._by_output = {
+            name: (np.array(own), np.array([bounds[row].entry for row in own]))
+            for name, own in rows.items()
+        }
 
-    def slack(self, outputs: Float[np.ndarray, " outputs"]) -> Float[np.ndarray, " limits"]:
-        return self.sides * (self.bounds - outputs[self.rows])
+    def slack(self, outputs: NamedOutputs) -> Float[np.ndarray, " limits"]:
+        """How far each output lies inside its bound, in dB. It is negative where that is missed."""
+        return self._factors * (self._gathered(outputs) - self._values)
 
-    def named(self, chosen: np.ndarray) -> list[str]:
+    def jacobian(self, derivatives: NamedOutputs) -> Float[np.ndarray, "limits directions"]:
+        """That of the slack, from the outputs' derivatives along some directions."""
+        return (self._factors * self._gathered(derivatives)).T
+
+    def add_weights(self, cotangents: NamedOutputs, weights: np.ndarray) -> None:
+        """Add to the outputs' cotangents those of a sum of the slack with these `weights`."""
+        for name, (rows, entries) in self._by_output.items():
+            np.add.at(cotangents[name].T, entries, (self._factors * weights)[..., rows].T)
+
+    def named(self, chosen: Bool[np.ndarray, " limits"]) -> list[str]:
         """The texts of the limits in a mask, each once."""
-        return list(dict.fromkeys(self.texts[index] for index in np.flatnonzero(chosen)))
+        return list(dict.fromkeys(self._texts[index] for index in np.flatnonzero(chosen)))
+
+    def _gathered(self, outputs: NamedOutputs) -> Float[np.ndarray, "*leading limits"]:
+        gathered = np.empty((*outputs["terms"].shape[:-1], len(self._texts)))
+        for name, (rows, entries) in self._by_output.items():
+            gathered[..., rows] = outputs[name][..., entries]
+        return gathered
 
 
 def element_bounds(
-    link: Link, layout: Layout, rows: Rows, given: Callable[[], Float[np.ndarray, " outputs"]]
+    link: Link, readings: Sequence[Readings], given_outputs: Callable[[], NamedOutputs]
 ) -> Iterator[Bound]:
-    """The elements' limits. One that `yields` reaches at least as far as the `given` outputs."""
-    for context in link.contexts:
-        slot, cell = layout.cells[context.position]
+    """The limits that the elements state.
+
+    Args:
+        link: The link.
+        readings: Each element's readings under any launch. Only their names and shapes count.
+        given_outputs: Gives the outputs of the given link, for the limits that give way to it.
+    """
+    seen: dict[str, int] = {}
+    for context, own in zip(link.contexts, readings, strict=True):
+        kind = context.element.type
+        entry = seen[kind] = seen.get(kind, -1) + 1
         for limit in context.element.limits(context):
-            if (slot, limit.reading) not in rows.readings:
+            if np.ndim(own.get(limit.reading, ())):
                 raise InputError(
                     f"{context.label} limits `{limit.reading}`, but its `transmit` gives no "
                     "reading of that name that is one number."
                 )
-            row = rows.readings[slot, limit.reading] + cell
-            if limit.yields and limit.side * ((value := given()[row]) - limit.bound) > 0:
-                yield Bound(row, limit.side, value, limit.yields.format(value))
-            else:
-                yield Bound(row, limit.side, limit.bound, limit.text)
+            bound = Bound(f"{kind}.{limit.reading}", entry, limit.side, limit.bound, limit.text)
+            given = given_outputs()[bound.output][entry] if limit.relaxed_text else limit.bound
+            if limit.side * (given - limit.bound) > 0:
+                bound = bound._replace(value=given, text=limit.relaxed_text.format(given))
+            yield bound
 
 
-def live_bounds(hold: Hold, rows: Rows) -> Iterator[Bound]:
-    """How far the live channels' received power and GSNR may move."""
-    stated = f"{hold.limit_db:g} dB (`live_change_db`)"
-    kinds = (
-        (rows.signal, 1, hold.highest_dbm, f"live channels' power rises by at most {stated}"),
-        (rows.signal, -1, hold.lowest_dbm, f"live channels' power falls by at most {stated}"),
-        (rows.gsnr, -1, hold.lowest_gsnr_db, f"live channels' GSNR falls by at most {stated}"),
-    )
-    for places, side, bounds, text in kinds:
-        for channel in np.flatnonzero(hold.live & np.isfinite(bounds)):
-            yield Bound(places[channel], side, bounds[channel], text)
+class LiveLimits(NamedTuple):
+    """The limits at the receiver that keep live channels where they are while others are added."""
+
+    live: Bool[np.ndarray, " channels"]
+    change_db: float
+    lowest_dbm: Float[np.ndarray, " channels"]
+    highest_dbm: Float[np.ndarray, " channels"]
+    lowest_gsnr_db: Float[np.ndarray, " channels"]
+
+    @classmethod
+    def of(cls, link: Link) -> Self | None:
+        """The limits of a link, or None unless it adds channels beside live ones."""
+        if is_pinned(link) or (before := before_adding(link)) is None:
+            return None
+        change_db = link.launch.live_change_db or DEFAULT_LIVE_CHANGE_DB
+        received = propagate_given(before).received
+        signal_dbm, gsnr_db = np.array([received.signal_dbm, received.gsnr_db], float)
+        lowest_dbm, highest_dbm = signal_dbm - change_db, signal_dbm + change_db
+        return cls(link.loading.live, change_db, lowest_dbm, highest_dbm, gsnr_db - change_db)
+
+    def with_reserve(self, result: Result) -> Self:
+        """Tighter limits, which leave room for the models' errors in the changes of a result."""
+        assert result.intervals and result.load_change
+        errors_db = [
+            np.nan_to_num(abs(result.intervals[key] - result.load_change[key]))
+            for key in ("signal_change_db", "gsnr_change_db")
+        ]
+        least_db, most_db = self.change_db * np.array(_RESERVE_SHARES)
+        (below_db, above_db), (gsnr_below_db, _) = np.clip(errors_db, least_db, most_db)
+        return self._replace(
+            lowest_dbm=self.lowest_dbm + below_db,
+            highest_dbm=self.highest_dbm - above_db,
+            lowest_gsnr_db=self.lowest_gsnr_db + gsnr_below_db,
+        )
+
+    def bounds(self) -> Iterator[Bound]:
+        """Three bounds for each live channel."""
+        stated = f"by at most {self.change_db:g} dB (`live_change_db`)"
+        for output, side, values, text in (
+            ("signal_dbm", 1, self.highest_dbm, f"live channels' power rises {stated}"),
+            ("signal_dbm", -1, self.lowest_dbm, f"live channels' power falls {stated}"),
+            ("gsnr_db", -1, self.lowest_gsnr_db, f"live channels' GSNR falls {stated}"),
+        ):
+            for channel in np.flatnonzero(self.live & np.isfinite(values)):
+                yield Bound(output, int(channel), side, values[channel], text)
+
+
+def fixed_channels_moved(result: Result) -> Iterator[Diagnostic]:
+    """A warning if the channels in `fixed_thz`, which had no `LiveLimits`, have moved far."""
+    if not (change := result.load_change):
+        return
+    move_db, loss_db = change["largest_move_db"], change["largest_loss_db"]
+    if max(move_db, loss_db) > DEFAULT_LIVE_CHANGE_DB:
+        yield Diagnostic(
+            "fixed_channels_moved",
+            "if the channels in `fixed_thz` are the only ones lit now, this launch moves them by "
+            f"up to {move_db:.2f} dB and costs them up to {loss_db:.2f} dB of GSNR. State "
+            "`live_change_db` to limit that.",
+        )

@@ -1,85 +1,144 @@
-"""The search for the best launch and settings, from its first launch to its result."""
+"""`optimize`: the search for the best launch and settings, from its first step to its result.
 
-from collections.abc import Callable, Sequence
+`optimize` names the steps in order, and they follow it here. Each search hands a `Problem` to a
+solver through a `LocalSearch`, and the solver calls the problem for values and Jacobians.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import Diagnostic, InputError
+from edfa_jax.progress import Progress, task
+from edfa_jax.units import total_dbm
 from linkopt.cascade.draws import is_uncertain
 from linkopt.cascade.link import Link
 from linkopt.evaluation.loads import before_adding
-from linkopt.evaluation.results import Result, measure_result
-from linkopt.evaluation.review import observe
-from linkopt.objectives.base import Attempt
-from linkopt.objectives.registry import choose_objective
-from linkopt.physics.light import Spectrum
-from linkopt.search.drawn import fresh_judge
-from linkopt.search.level import Outcome, Request, moved_notes, search, search_at
-from linkopt.search.live import unheld_notes
+from linkopt.evaluation.results import Result, evaluate_against
+from linkopt.evaluation.review import gather, propagate_given
+from linkopt.objectives.base import Goal
+from linkopt.objectives.built_in import choose_objective
+from linkopt.objectives.custom import Constraint, Custom, check_constraints
+from linkopt.search.least_change import nearest_to_given
+from linkopt.search.limits import fixed_channels_moved
+from linkopt.search.local import LocalOptimum, LocalSearch, StraightSearch
 from linkopt.search.optimum import Baseline, Optimum
-from linkopt.search.problem import Problem, Progress, Verdict
+from linkopt.search.problem import Problem
 from linkopt.search.robust import search_draws
+from linkopt.search.sample_average import Scorer, scorer_on_fresh_draws
+from linkopt.search.significance import given_if_no_better
 from linkopt.search.solvers.program import FEASIBLE_DB, Point, Program
 from linkopt.search.steps import put_on_steps
-from linkopt.search.vouching import vouch
+from linkopt.search.throughput import maximize_capacity, maximize_throughput
+from linkopt.search.variables import CEILING_DBM, FLOOR_DBM, with_ties_met
+from linkopt.spec.sections import even_density_db
+
+_SAME_DB = 0.005
+"""Scores that differ by less are equal: it is half of the last digit that results print."""
+_FAR_DB = 10.0
+"""If a launch this much higher or lower scores as well, nothing in the link decides its level."""
+_LOWER_STARTS_DB = (0.0, 6.0, 20.0)
+"""Starts below the given launch: as given, with a quarter of its Raman tilt, and with none."""
+_MULTI_STEP = {"capacity": maximize_capacity, "throughput": maximize_throughput}
+"""The objectives for which one local search is not enough."""
 
 
-class _Choice(NamedTuple):
-    """A point, the program that it solves, and the points that it was chosen among."""
+class _Options(NamedTuple):
+    start: Point | None
+    max_iterations: int | None
 
-    point: Point
-    program: Program
-    converged: bool
-    iterations: int
+
+class _Search(NamedTuple):
+    """A finished search of the expected link."""
+
+    problem: Problem
+    best: LocalOptimum
     baselines: dict[str, Point]
-    judge: Callable[[Sequence[Point]], list[float]]
-    """The scores of some points."""
-    rivals: Sequence[tuple[Point, Program]] = ()
-    """Other optima and their programs, which may score more once all are on steps."""
+    iterations: int
+    diagnostics: tuple[Diagnostic, ...] = ()
 
 
 def optimize(
     link: Link,
-    objective: str | Callable[[Spectrum], Any] = "min-gsnr",
+    objective: str | Callable[..., Any] = "min-gsnr",
     *,
+    constraints: Sequence[Constraint] = (),
     robust: bool = True,
     start_dbm: Any = None,
     max_iterations: int | None = None,
-    progress: Progress = lambda: None,
+    progress: Progress | None = None,
 ) -> Optimum:
     """Find the best launch, and the best of the settings that may move.
 
-    `objective` is "min-gsnr", "capacity", "throughput", "flat", "equal-osnr", or a JAX function of
-    the received `Spectrum` to maximize. If that returns an array, its least entry is maximized.
-
-    A link with unknown units, aging or partial loads is optimized over draws, unless `robust` is
-    false. The search starts from the best baseline, or from `start_dbm`, and calls `progress` after
-    each point that it tries. Limits that cannot all be met raise `InputError`. Where the gain over
+    Among optima within 0.01 dB, it takes the settings nearest the given ones. Where the gain over
     the given launch cannot be told from the models' errors, that launch is kept, with a warning.
+
+    Args:
+        link: The link. A setting moves if its element states an `optimize_` range for it.
+        objective: "min-gsnr", "capacity", "throughput", "flat", "equal-osnr", or a JAX function to
+            maximize. That takes the received `Spectrum` and, if it has a second argument, the
+            link's `Observations`. If it returns an array, its least entry is maximized.
+        constraints: Limits of your own, besides those that the link states.
+        robust: Whether a link with unknown units, aging, partial loads or a calibration is
+            optimized over draws of itself. If not, its expected version is.
+        start_dbm: The launch to start from, one power or (channels,). The default is the best of
+            the baselines.
+        max_iterations: The most that a solver may take in one search.
+        progress: Called with the number of points tried so far, and 0.
+
+    Returns:
+        The result at the best launch. Its `link` states that launch and the new settings.
+
+    Raises:
+        InputError: If the limits cannot all be met, or the objective has no optimum or no gradient.
+
+    Example:
+        >>> from linkopt import Amplifier, Channels, Fiber, Link
+        >>> span = [Fiber(length_km=100), Amplifier(gain_db=20, noise_figure_db=5)]
+        >>> best = optimize(Link(Channels(first_thz=193, spacing_ghz=50, count=8), span))
+        >>> best.summary["min_gsnr_db"] > best.baselines["given"].summary["min_gsnr_db"]
+        True
     """
     if max_iterations is not None and max_iterations < 1:
         raise InputError("`max_iterations` must be at least 1.")
-    problem = Problem(link, choose_objective(objective), progress)
-    request = Request(_start(problem, start_dbm), max_iterations)
-    outcome = _spare_live_channels(search(problem, request), request)
-    choice = _on_expected_link(outcome)
-    if robust and outcome.best.feasible and is_uncertain(link):
-        choice = _over_draws(outcome.problem, choice, max_iterations)
-    choice = _no_worse_than_baselines(outcome, choice)
-    kept = vouch(outcome.problem, choice.point, choice.judge)
-    if not kept and outcome.problem.variables.step.any():
-        # Rounding gives up part of the gain, and what is left must beat the errors too.
-        choice = _on_steps(outcome.problem, choice)
-        kept = vouch(outcome.problem, choice.point, choice.judge)
-    if kept:
-        outcome = outcome._replace(notes=outcome.notes + kept.notes)
-        choice = choice._replace(point=kept.point)
-    return _optimum(outcome, choice)
+    with task("Points tried", listener=progress) as work:
+        chosen = choose_objective(objective)
+        problem = Problem(with_ties_met(link), chosen, check_constraints(constraints), work)
+        options = _Options(_start_point(problem, start_dbm), max_iterations)
+
+        # Search the expected link, with the solvers' local searches.
+        search = _search_expected_link(problem, options)
+        search = _leave_room_for_model_errors(search, options)
+        problem, best, iterations = search.problem, search.best, search.iterations
+        best = nearest_to_given(problem, best) if best.feasible else best
+        point, converged = best.point, best.solution.converged
+        score: Scorer = problem.scores
+        candidates = [(each.point, each.program()) for each in (best, *best.rivals)]
+
+        # Go on over draws of the link, if it is uncertain.
+        if robust and best.feasible and is_uncertain(link):
+            search = search._replace(baselines=search.baselines | {"nominal": point})
+            program, point, converged, more = search_draws(problem, point, max_iterations)
+            iterations, score = iterations + more, scorer_on_fresh_draws(problem)
+            candidates = [(point, program)]
+
+        # Hand out nothing that is worse than a baseline, or no better than the given launch.
+        point = _best_within_limits(search, point, score)
+        kept = given_if_no_better(problem, point, score)
+        if not kept and problem.variables.step.any():
+            # Rounding gives up part of the gain, and what is left must beat the errors too.
+            point = _on_steps(problem, [(point, candidates[0][1]), *candidates[1:]], score)
+            kept = given_if_no_better(problem, point, score)
+        if kept:
+            point = kept.point
+            search = search._replace(diagnostics=search.diagnostics + kept.diagnostics)
+        return _optimum(link, search._replace(iterations=iterations), point, converged, score)
 
 
-def _start(problem: Problem, start_dbm: Any) -> Point | None:
+def _start_point(problem: Problem, start_dbm: Any) -> Point | None:
+    """The user's launch to start from, with the given settings."""
     if start_dbm is None:
         return None
     start = problem.variables.given.copy()
@@ -87,134 +146,236 @@ def _start(problem: Problem, start_dbm: Any) -> Point | None:
     return start
 
 
-def _result(problem: Problem, point: Point) -> Result:
-    return measure_result(problem.variables.link_at(point), before_adding(problem.link))
+def _search_expected_link(problem: Problem, options: _Options) -> _Search:
+    """Search at the stated total launch. With none, keep the given total if nothing decides it."""
+    if problem.link.launch.total_dbm is not None:
+        return _search(problem.at_total(problem.link.launch.total_dbm), options)
+    given_dbm = _total_dbm(problem, problem.variables.given)
+    if problem.objective.goal is Goal.LEVEL:
+        # At no power all would be level, so the total moves only where the limits are in the way.
+        held = _search(problem.at_total(given_dbm), options)
+        if held.best.score >= -_SAME_DB:
+            return held
+        released = _search_other_totals(held, options)
+        # With neither feasible both scores are -inf, and the stated limits are the conflict.
+        return held if released.best.score < held.best.score + _SAME_DB else released
+    free = _search(problem, options)
+    if free.best.feasible and _level_is_undecided(free.best):
+        held = _search(problem.at_total(given_dbm), options)
+        if held.best.feasible:
+            message = (
+                "nothing in this link limits the launch level, so the total stays at the given "
+                f"{given_dbm:.2f} dBm. State `total_dbm` to choose another."
+            )
+            return held._replace(diagnostics=(Diagnostic("total_held", message),))
+    return free
 
 
-def _verdict(problem: Problem, point: Point) -> Verdict:
-    return problem.judge(problem.aim(problem.objective, problem.wishes), point)
+def _search(problem: Problem, options: _Options) -> _Search:
+    """Find the baselines within a problem's limits, and go on from the best of them."""
+    baselines = {"given": problem.variables.given, **_straight_baselines(problem)}
+    starts = [*baselines.values()] if options.start is None else [options.start]
+    local_search = LocalSearch(starts, options.max_iterations)
+    best = _maximize(problem, local_search)
+    return _Search(problem, best, baselines, local_search.iterations)
 
 
-def _spare_live_channels(outcome: Outcome, request: Request) -> Outcome:
-    """Search again, with room left in the live channels' limits for the models' errors."""
-    problem = outcome.problem
-    if not (problem.hold and outcome.best.feasible and any(problem.link.makes)):
-        return outcome
-    careful = problem.holding(problem.hold.with_reserve(_result(problem, outcome.best.point)))
-    if _verdict(careful, outcome.best.point).meets_limits:
-        return outcome
-    again = search_at(careful, request._replace(start=outcome.best.point))
+def _maximize(problem: Problem, local_search: LocalSearch) -> LocalOptimum:
+    """One local search, or the several that the problem's objective needs."""
+    if steps := _MULTI_STEP.get(problem.objective.name):
+        return steps(problem, local_search)
+    return local_search(problem)
+
+
+def _straight_baselines(problem: Problem) -> dict[str, Point]:
+    """The best flat launch and the best straight one, with the given settings."""
+    variables = problem.variables
+    start = variables.given.copy()
+    start[variables.is_launch] = even_density_db(problem.link.baud_gbd)
+    total = _total_dbm(problem, variables.given) if problem.total_dbm is None else problem.total_dbm
+    start[variables.is_launch] += total - _total_dbm(problem, start)
+    flat = _maximize(problem, StraightSearch(start, tilted=False)).point
+    tilted = _maximize(problem, StraightSearch(flat, tilted=True)).point
+    level, sloped = problem.rate(flat), problem.rate(tilted)
+    straight = flat if level.meets_limits and level > sloped else tilted
+    return {"flat": flat, "level_and_tilt": straight}
+
+
+def _search_other_totals(held: _Search, options: _Options) -> _Search:
+    """Go on leveling with the total launch free. The baselines share the new total."""
+    problem, variables = held.problem.at_total(None), held.problem.variables
+
+    def search_from(start: Point) -> _Search:
+        local_search = LocalSearch([start], options.max_iterations)
+        return _Search(problem, local_search(problem), held.baselines, local_search.iterations)
+
+    # Where Raman scattering is strong, optima are only local. So try ever lower starts too.
+    starts = [variables.given - step_db * variables.is_launch for step_db in _LOWER_STARTS_DB]
+    first, *others = [held.best.point] * held.best.feasible + starts
+    search = search_from(first)
+    for start in others:
+        if search.best.score > -_SAME_DB:
+            break
+        again = search_from(start)
+        if again.best.score > search.best.score + _SAME_DB:
+            search = again
+        elif again.best.score > search.best.score - _SAME_DB or not search.best.feasible:
+            break
+    straight = _straight_baselines(problem.at_total(_total_dbm(problem, search.best.point)))
+    return search._replace(baselines=held.baselines | straight)
+
+
+def _level_is_undecided(best: LocalOptimum) -> bool:
+    """Whether a launch far higher or lower would do as well, with no stated limit in its way."""
+    problem, link, is_launch = best.problem, best.problem.link, best.problem.variables.is_launch
+    highest_dbm = best.point[is_launch][link.loading.lit].max()
+    if not FLOOR_DBM + _FAR_DB < highest_dbm < CEILING_DBM - 0.1:
+        return True
+    if link.loading.held.any():
+        return False
+    for shift_db, limit in ((_FAR_DB, link.launch.max_dbm), (-_FAR_DB, link.launch.min_dbm)):
+        if limit is None:
+            terms, slack = problem.values(best.point + shift_db * is_launch)
+            if slack.min(initial=0) == 0 and terms.min() > best.score - _SAME_DB:
+                return True
+    return False
+
+
+def _leave_room_for_model_errors(search: _Search, options: _Options) -> _Search:
+    """Where live channels are held, search again with their limits tightened by those errors."""
+    problem, point = search.problem, search.best.point
+    if not (problem.live and search.best.feasible and any(problem.link.makes)):
+        return search
+    reserved = problem.live.with_reserve(_result_at(problem, point))
+    careful = problem.with_live_limits(reserved)
+    if careful.rate(point).meets_limits:
+        best = search.best._replace(problem=search.best.problem.with_live_limits(reserved))
+        return search._replace(best=best)
+    again = _search(careful, options._replace(start=point))
     if again.best.feasible:
-        return again._replace(notes=outcome.notes)
-    note = (
+        return again._replace(diagnostics=search.diagnostics)
+    no_reserve = Diagnostic(
+        "no_live_reserve",
         "the live channels stay within `live_change_db` only if the amplifier models are exact; "
-        "the other limits leave no room for their errors."
+        "the other limits leave no room for their errors.",
     )
-    return outcome._replace(notes=(*outcome.notes, note))
+    return search._replace(diagnostics=(*search.diagnostics, no_reserve))
 
 
-def _on_expected_link(outcome: Outcome) -> _Choice:
-    problem, best = outcome.problem, outcome.best
-
-    def program(attempt: Attempt) -> Program:
-        aim = problem.aim(attempt.objective, attempt.wishes)
-        return problem.moving(aim, attempt.point, problem.variables.free)
-
-    return _Choice(
-        best.point,
-        program(best),
-        best.converged,
-        outcome.climber.iterations,
-        outcome.baselines,
-        lambda points: [_verdict(problem, point).score for point in points],
-        [(rival.point, program(rival)) for rival in best.rivals],
-    )
-
-
-def _over_draws(problem: Problem, nominal: _Choice, max_iterations: int | None) -> _Choice:
-    program, point, converged, iterations = search_draws(problem, nominal.point, max_iterations)
-    baselines = nominal.baselines | {"nominal": nominal.point}
-    iterations += nominal.iterations
-    return _Choice(point, program, converged, iterations, baselines, fresh_judge(problem))
-
-
-def _no_worse_than_baselines(outcome: Outcome, choice: _Choice) -> _Choice:
-    points = [choice.point, *choice.baselines.values()]
-    allowed = [outcome.best.feasible]
-    allowed += [_verdict(outcome.problem, point).meets_limits for point in points[1:]]
+def _best_within_limits(search: _Search, point: Point, score: Scorer) -> Point:
+    """The best of a search's point and its baselines. Raises if none meets the limits."""
+    points = [point, *search.baselines.values()]
+    allowed = [search.best.feasible]
+    allowed += [search.problem.rate(baseline).meets_limits for baseline in points[1:]]
     if not any(allowed):
-        raise outcome.climber.conflict()
-    return choice._replace(point=points[np.where(allowed, choice.judge(points), -np.inf).argmax()])
+        raise search.best.conflict()
+    return points[np.where(allowed, score(points), -np.inf).argmax()]
 
 
-def _on_steps(problem: Problem, choice: _Choice) -> _Choice:
-    rounded = [_rounded(problem, *one) for one in [(choice.point, choice.program), *choice.rivals]]
-    points = [point for point, misses_db in rounded if misses_db.max(initial=0) <= FEASIBLE_DB]
+def _on_steps(problem: Problem, optima: Sequence[tuple[Point, Program]], score: Scorer) -> Point:
+    """Round each optimum of a program to the devices' steps, and take the best feasible one."""
+    variables, free = problem.variables, problem.variables.free
+    # First what moves every channel, then the launch, then the equalizers, which act more finely.
+    turn = 2 * variables.per_channel - variables.is_launch
+    points, all_misses_db = [], []
+    for point, program in optima:
+        point = np.clip(point, variables.lower, variables.upper)
+        point[free], misses_db = put_on_steps(
+            program, point[free], variables.step[free], turn[free]
+        )
+        all_misses_db.append(misses_db)
+        if misses_db.max(initial=0) <= FEASIBLE_DB:
+            points.append(point)
     if not points:
-        misses_db = rounded[0][1]
-        texts = problem.limits.named(misses_db > FEASIBLE_DB)
+        texts = problem.limits.named(all_misses_db[0] > FEASIBLE_DB)
         raise InputError(
             f"{problem.link.where()}: these limits conflict with the steps; the best values found "
-            f"on them miss by {misses_db.max():.3f} dB:\n"
+            f"on them miss by {all_misses_db[0].max():.3f} dB:\n"
             + "".join(f"  - {text}\n" for text in texts)
             + "Relax one of them, or state finer steps."
         )
-    return choice._replace(point=points[np.argmax(choice.judge(points)) if points[1:] else 0])
+    return points[np.argmax(score(points)) if len(points) > 1 else 0]
 
 
-def _rounded(problem: Problem, point: Point, program: Program) -> tuple[Point, np.ndarray]:
-    """An optimum of a program, put on steps, and its miss of each limit."""
-    variables = problem.variables
-    free, point = variables.free, np.clip(point, variables.lower, variables.upper)
-    # First what moves every channel, then the launch, then the equalizers, which act more finely.
-    turn = 2 * variables.per_channel - variables.is_launch
-    point[free], misses_db = put_on_steps(program, point[free], variables.step[free], turn[free])
-    return point, misses_db
-
-
-def _optimum(outcome: Outcome, choice: _Choice) -> Optimum:
-    problem, link, point = outcome.problem, outcome.problem.link, choice.point
-    variables, aim = problem.variables, problem.aim(problem.objective, problem.wishes)
-    result, report = _result(problem, point), None
-    result.warnings.extend([*outcome.notes, *_notes(problem, choice, result)])
-    if "nominal" in choice.baselines:
-        score, *others = np.multiply(choice.judge([point, *choice.baselines.values()]), aim.unit)
-        scores = dict(zip(choice.baselines, map(float, others), strict=True))
-        report = {
+def _optimum(link: Link, search: _Search, point: Point, converged: bool, score: Scorer) -> Optimum:
+    """The result at the point that is handed out. `link` is as the user gave it."""
+    problem, objective = search.problem, search.problem.objective
+    result = _result_at(problem, point)
+    result.diagnostics.extend(
+        [*search.diagnostics, *_diagnostics(search, point, result, converged)]
+    )
+    baselines = {name: _baseline(problem, each) for name, each in search.baselines.items()}
+    if problem.link is not link:  # Its tied settings differ, so it is no point of the problem.
+        baselines["given"] = Baseline.of(link, propagate_given(link).received, False)
+    robust = values = None
+    if "nominal" in search.baselines:
+        ours, *others = np.multiply(score([point, *search.baselines.values()]), problem.term_per_db)
+        robust = {
             "percentile": link.robust.percentile,
-            "score": float(score),
-            "baselines": scores,
-            "unit": problem.objective.score_unit,
+            "score": float(ours),
+            "baselines": dict(zip(search.baselines, map(float, others), strict=True)),
+            "unit": objective.score_unit,
         }
+    if isinstance(objective, Custom):
+        links = {"given": link, "optimized": result.link}
+        values = {name: _custom_value(problem, objective, each) for name, each in links.items()}
     return Optimum(
         **{field.name: getattr(result, field.name) for field in fields(result)},
-        objective=problem.objective.name,
-        converged=bool(choice.converged),
-        iterations=choice.iterations,
-        baselines={name: _baseline(problem, other) for name, other in choice.baselines.items()},
-        binding=problem.binding(aim, point),
-        settings=variables.changes(point),
-        robust=report,
+        objective=objective.name,
+        objective_value=values,
+        converged=bool(converged),
+        iterations=search.iterations,
+        baselines=baselines,
+        binding=problem.binding(point),
+        settings=problem.variables.changes(point, link),
+        robust=robust,
     )
+
+
+def _custom_value(problem: Problem, objective: Custom, link: Link) -> float:
+    """The user's objective on a link, which states its launch and its settings."""
+    received = propagate_given(link).received._replace(lit=link.loading.counted)
+    seen = link.observe() if problem.extras else None
+    return objective.value(received, problem.targets._replace(observations=seen))
+
+
+def _diagnostics(
+    search: _Search, point: Point, result: Result, converged: bool
+) -> Iterator[Diagnostic]:
+    """What the user should know of how the search went."""
+    problem = search.problem
+    given_dbm, found_dbm = (_total_dbm(problem, each) for each in (problem.variables.given, point))
+    released = problem.objective.goal is Goal.LEVEL and problem.total_dbm is None
+    if released and abs(found_dbm - given_dbm) > _SAME_DB:
+        yield Diagnostic(
+            "total_moved",
+            f"the total launch moved from the given {given_dbm:.2f} to {found_dbm:.2f} dBm, where "
+            "the limits allow a more even result. State `total_dbm` to hold it.",
+        )
+    if not problem.live:
+        yield from fixed_channels_moved(result)
+    if not converged:
+        yield Diagnostic(
+            "not_converged",
+            f"the search stopped after {search.iterations} iterations without converging. This "
+            "launch meets the limits and is the best that was found, but a better one may exist. "
+            f"{problem.objective.hint}".strip(),
+        )
+    contexts = problem.link.contexts
+    yield from gather((each, x) for each in contexts for x in each.element.search_diagnostics())
+
+
+def _result_at(problem: Problem, point: Point) -> Result:
+    """The evaluation of the link with the launch and the settings of a point."""
+    return evaluate_against(problem.variables.link_at(point), before_adding(problem.link))
 
 
 def _baseline(problem: Problem, point: Point) -> Baseline:
     link = problem.variables.link_at(point)
-    seen = problem.seen if point is problem.variables.given else observe(link)
-    return Baseline.of(link, seen.received, _verdict(problem, point).meets_limits)
+    seen = problem.given if point is problem.variables.given else propagate_given(link)
+    return Baseline.of(link, seen.received, problem.rate(point).meets_limits)
 
 
-def _notes(problem: Problem, choice: _Choice, result: Result) -> list[str]:
-    notes = moved_notes(problem, choice.point[problem.variables.is_launch])
-    notes += [] if problem.hold else unheld_notes(result)
-    if not choice.converged:
-        notes.append(
-            f"the search stopped after {choice.iterations} iterations without converging. This "
-            "launch meets the limits and is the best that was found, but a better one may exist. "
-            f"{problem.objective.hint}".strip()
-        )
-    first: dict[str, str] = {}
-    for context in problem.link.contexts:
-        for text in context.element.search_notes():
-            first.setdefault(text, f"{context.label} {text}")
-    return notes + list(first.values())
+def _total_dbm(problem: Problem, point: Point) -> float:
+    """The total launch of a point's lit channels."""
+    return float(total_dbm(point[problem.variables.is_launch][problem.link.loading.lit]))

@@ -31,6 +31,7 @@ class Optimum(Result):
     """The result at the best launch found. Its `link` holds that launch and the new settings."""
 
     objective: str
+    objective_value: dict[str, float] | None
     converged: bool
     iterations: int
     baselines: dict[str, Baseline]
@@ -44,7 +45,8 @@ class Optimum(Result):
 
     def to_dict(self, *, along: bool = True) -> dict[str, Any]:
         """The fields of the JSON result."""
-        names = ("objective", "converged", "iterations", "binding", "settings", "robust")
+        names = ["objective", "objective_value", "converged", "iterations"]
+        names += ["binding", "settings", "robust"]
         baselines = {name: baseline._asdict() for name, baseline in self.baselines.items()}
         own = {name: getattr(self, name) for name in names} | {"baselines": baselines}
         return super().to_dict(along=along) | own

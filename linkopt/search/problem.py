@@ -1,276 +1,369 @@
-"""A link's variables and limits, as programs for the solvers and as verdicts on points."""
+"""A link's optimization problem: the objective and the limits at any point, with their Jacobians.
 
-from collections.abc import Callable
+`outputs_at` is the one pure function behind them. For a few hundred variables JAX differentiates it
+in forward mode, which gives whole Jacobians. For more, it gives products with them in reverse mode.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cache, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from edfa_jax.errors import InputError, located
+from edfa_jax.progress import Task
+from edfa_jax.units import to_db, to_linear
+from linkopt.cascade.forward import Extra, ForwardModel
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import compiled, shape_of
-from linkopt.evaluation.review import observe, review
-from linkopt.objectives.base import Objective
-from linkopt.objectives.registry import OBJECTIVES, figures
-from linkopt.objectives.wishes import Wishes
+from linkopt.evaluation.review import propagate_given, review
+from linkopt.objectives.base import Objective, Targets
+from linkopt.objectives.built_in import OBJECTIVES, built_in_terms, figures
+from linkopt.objectives.custom import Constraint, TracedFunction, takes_observations
 from linkopt.physics.arrays import Array, to_device
-from linkopt.search import measuring
-from linkopt.search.limits import Bound, Limits, element_bounds, live_bounds
-from linkopt.search.live import Hold
-from linkopt.search.measuring import Arguments, Rows, Setup
+from linkopt.search.limits import Bound, Limits, LiveLimits, NamedOutputs, element_bounds
 from linkopt.search.solvers import is_large
 from linkopt.search.solvers.program import (
     FEASIBLE_DB,
     Jacobians,
-    Local,
+    Linearization,
     Point,
     Program,
+    memoized,
     placed,
-    remembering,
 )
-from linkopt.search.variables import BINDING_DB, Variables
+from linkopt.search.variables import BINDING_DB, PointMap, Variables
 
-Progress = Callable[[], None]
 Directions = Float[np.ndarray, "directions variables"]
-Outputs = Float[np.ndarray, " outputs"]
-Slopes = Float[np.ndarray, "directions outputs"]
 
-_ACROSS_DB = 0.02
-_PULLS_AT_ONCE = 32
-_REMEMBERED = 64
-_PRESSED = 1e-3
-"""The least price of a limit that takes part in a conflict. A variable's bound needs far less."""
-_PULLED = 1e-5
-
-
-class Aim(NamedTuple):
-    """An objective under some wishes."""
-
-    objective: Objective
-    wishes: Wishes
-    own: Objective | None
-    """The objective again, unless it shares the compiled code of the built-in ones."""
-    arguments: Arguments
-    terms: Int[np.ndarray, " terms"]
-    """The ones that count."""
-    unit: float
+_DIFFERENCE_DB = 0.02
+"""The step of a finite difference: 2,000 times what single precision resolves, and still linear."""
+_VJPS_AT_ONCE = 32
+"""Reverse-mode products run in groups of this size, which bounds memory and compiles once."""
+_KEPT_POINTS = 64
+_PROBE_SHARE = 0.02
+"""Of each variable's scale: a small move, which shows how fast a constraint changes."""
+_CONSTRAINT_DB = 20.0
+"""A user's constraint is met as closely, for its size, as a bound of this many dB is."""
 
 
-class Verdict(NamedTuple):
-    """It sorts the points that meet every limit above the others."""
+class Arrays(NamedTuple):
+    """All that `outputs_at` reads besides the point. Changing their values compiles nothing."""
+
+    model: ForwardModel
+    point_map: PointMap
+    lit: Bool[Array, " channels"]
+    constraints: tuple[TracedFunction, ...]
+    targets: Targets
+    objective_index: Int[Array, ""]
+
+
+def outputs_at(
+    custom: Objective | None, arrays: Arrays, point: Float[Array, " variables"]
+) -> dict[str, Float[Array, " values"]]:
+    """The objective's terms at a point, and everything that a limit may read, by name.
+
+    The objective is `custom`, or else the built-in one that `arrays` picks.
+    """
+    offsets, launch_dbm = arrays.point_map(point)
+    seen = arrays.model(offsets, launch_dbm, arrays.lit).observations
+    targets, received = arrays.targets, seen.received._replace(lit=arrays.targets.counted)
+    if custom is None:
+        terms = built_in_terms(arrays.objective_index, received, targets)
+    else:
+        terms = custom.terms(received, targets._replace(observations=seen))
+    outputs = {
+        "terms": jnp.ravel(terms),
+        "total_launch_dbm": to_db((to_linear(launch_dbm) * arrays.lit).sum(keepdims=True)),
+        "signal_dbm": received.signal_dbm,
+        "gsnr_db": received.gsnr_db,
+    }
+    for kind, readings in seen.readings.items():
+        outputs |= {f"{kind}.{name}": values for name, values in readings.items()}
+    for number, function in enumerate(arrays.constraints):
+        outputs[f"constraint {number}"] = function(received, seen)
+    return outputs
+
+
+def _forward_mode(
+    outputs: Callable[..., Any], arrays: Arrays, point: Array, directions: Directions | None
+) -> tuple[Any, Any]:
+    """The outputs, and their derivatives along each direction, or else by each variable."""
+    tangents = jnp.eye(len(point)) if directions is None else directions
+
+    def along(tangent: Array) -> tuple[Any, Any]:
+        return jax.jvp(partial(outputs, arrays), (point,), (tangent,))
+
+    return jax.vmap(along, out_axes=(None, 0))(tangents)
+
+
+def _reverse_mode(custom: Objective | None, arrays: Arrays, point: Array) -> tuple[Any, Any]:
+    """The outputs, and JAX's function for their vector-Jacobian products."""
+    return jax.vjp(partial(outputs_at, custom, arrays), point)
+
+
+def _apply_vjp(vjp: Callable[..., Any], cotangents: dict[str, Array]) -> Array:
+    """The gradient of one weighted sum of the outputs, or of a batch of them."""
+    return (vjp if cotangents["terms"].ndim == 1 else jax.vmap(vjp))(cotangents)[0]
+
+
+class Rating(NamedTuple):
+    """How good a point is. Ratings sort the points that meet every limit above all others."""
 
     meets_limits: bool
     score: float
 
 
-class _Seen(NamedTuple):
-    """What a point gave."""
-
-    aim: Aim
-    """It keeps its id taken."""
-    outputs: Outputs
-
-
 class Problem:
-    """The search for one link's best variables. Its total launch is free until `at_total`."""
+    """One objective on one link, within its limits. The total launch is free until `at_total`.
 
-    def __init__(self, link: Link, objective: Objective, progress: Progress) -> None:
-        self.link, self.progress = link, progress
-        self.variables = Variables(link)
+    Args:
+        link: The link, whose tied settings agree.
+        objective: What to maximize.
+        constraints: The user's own limits.
+        task: It counts the points that are tried.
+
+    Raises:
+        InputError: If there is no optimum to find, or the variables' own limits conflict.
+    """
+
+    def __init__(
+        self, link: Link, objective: Objective, constraints: Sequence[Constraint], task: Task
+    ) -> None:
+        self.link, self.task, self.variables = link, task, Variables(link)
         self.large = is_large(len(self.variables.given))
-        layout = link.layout if self.large else link.padded_layout
-        self.seen = observe(link)
-        self.given = self.seen.received._replace(lit=link.loading.counted)
-        self.objective, self.wishes = self._prepare(objective, Wishes.of(link))
-        self.rows = Rows.of(layout, self.seen.readings)
-        self._setup = Setup(self.variables.movable(layout), link.loading.lit)
-        self._shape = repr(shape_of(self._setup, self.wishes))
-        self._outputs: dict[tuple[int, bytes], _Seen] = {}
-        self._aims: dict[Objective, Aim] = {}
-        self.hold, self._bounds = Hold.of(link), list[Bound]()
-        self._set_limits(None)  # The elements' limits need the outputs, which need some limits.
-        aim = self.aim(self.objective, self.wishes)
-        stated = cache(lambda: self.outputs(aim, self.variables.stated))
-        self._bounds += element_bounds(link, layout, self.rows, stated)
+        self.given = propagate_given(link)
+        self._received = self.given.received._replace(lit=link.loading.counted)
+        targets = Targets.of(link)
+        _check_noise(self, objective, targets)
+        observes = objective.reads_observations
+        observes |= any(takes_observations(each.function) for each in constraints)
+        seen = jax.device_get(link.observe()) if observes else None
+        with located(link.where()):
+            objective, targets = objective.prepared(
+                targets._replace(observations=seen), self._received
+            )
+            traced = tuple(
+                TracedFunction.of(each.function, each.name or "a constraint", self._received, seen)
+                for each in constraints
+            )
+        self.extras: tuple[Extra, ...] = ("along", "readings", "settings") if observes else ()
+        """What the user's functions need of the forward model."""
+        padded = not (self.large or observes)
+        model = link.forward_model(self.variables.vector, {*self.extras, "readings"}, padded=padded)
+        self._link_arrays = model.unclamped(), self.variables.point_map, link.loading.lit, traced
+        self._shape = repr(shape_of(self._link_arrays, targets))
+
+        self.live, self._bounds = LiveLimits.of(link), list[Bound]()
+        self._set_limits(None)  # The other limits need outputs, and those need some limits.
+        self._set_objective(objective, targets)
+        stated = cache(lambda: self.outputs(self.variables.stated))
+        self._bounds += element_bounds(link, self.given.readings, stated)
+        self._bounds += self._constraint_bounds(constraints)
         self._set_limits(None)
 
     def at_total(self, total_dbm: float | None) -> Self:
-        """The same problem with the total launch held there, unless it is None."""
+        """The same problem with the total launch held there, or free if that is None."""
         problem = copy(self)
         problem._set_limits(total_dbm)
         return problem
 
-    def holding(self, hold: Hold) -> Self:
+    def with_live_limits(self, live: LiveLimits) -> Self:
         """The same problem with other limits on the live channels."""
         problem = copy(self)
-        problem.hold = hold
+        problem.live = live
         return problem.at_total(self.total_dbm)
 
-    def aim(self, objective: Objective, wishes: Wishes) -> Aim:
-        """What the other methods need of an objective. It is kept for the link's own wishes."""
-        if wishes is not self.wishes:
-            return self._aim(objective, wishes)
-        if objective not in self._aims:
-            self._aims[objective] = self._aim(objective, wishes)
-        return self._aims[objective]
+    def with_objective(self, objective: Objective, targets: Targets) -> Self:
+        """The same variables and limits under another objective."""
+        if objective == self.objective and targets is self.targets:
+            return self
+        problem = copy(self)
+        problem._set_objective(objective, targets)
+        return problem
 
-    def program(self, aim: Aim, at: Callable[[Point], Local], *box: Point) -> Program:
-        """`box` is the lower bounds, the upper ones and the scales of what `at` takes."""
-        lower, upper, scale = box
-        goal, equalities = aim.objective.goal, self.limits.equalities
-        return Program(remembering(at), goal, lower, upper, scale, equalities)
-
-    def moving(self, aim: Aim, base: Point, moves: Bool[np.ndarray, " variables"]) -> Program:
-        """The program in which some variables move, and the others stay as in `base`."""
-
-        def at(values: Point) -> Local:
-            return self.at(aim, placed(base, moves, values), moves)
-
+    def program(self, base: Point, moves: Bool[np.ndarray, " variables"]) -> Program:
+        """What a solver takes. Some variables move, and the others stay as in `base`."""
         variables = self.variables
-        box = (variables.lower[moves], variables.upper[moves], variables.scale[moves])
-        return self.program(aim, at, *box)
+        return Program(
+            at=memoized(lambda values: self.linearize(placed(base, moves, values), moves)),
+            goal=self.objective.goal,
+            lower=variables.lower[moves],
+            upper=variables.upper[moves],
+            scale=variables.scale[moves],
+            equalities=self.limits.equalities,
+        )
 
-    def at(self, aim: Aim, point: Point, moves: np.ndarray | slice = slice(None)) -> Local:
-        """The terms and the slack, with slopes against the variables that move."""
+    def linearize(self, point: Point, moves: np.ndarray | slice = slice(None)) -> Linearization:
+        """The terms and the slack at a point, with their Jacobians by the variables that move."""
         if not self.large:
-            lazy = cache(lambda: self._split(aim, self._push(aim, point, None)[moves]))
-            if self.variables.is_launch.all():  # Then few points are tried and rejected.
-                lazy()
-            return Local.dense(*self.values(aim, point), lazy)
+            jacobians = cache(lambda: self._jacobians(self._derivatives(point, None), moves))
+            if self.variables.is_launch.all():  # Then a solver rejects few of the points it tries,
+                jacobians()  # and one call gives it both the values and the Jacobians.
+            return Linearization.dense(*self.values(point), jacobians)
         picked = np.arange(len(point))[moves]
         if is_large(len(picked)):
-            return self._reversed(aim, point, moves)
+            return self._linearize_in_reverse(point, moves)
         directions = 1.0 * (picked[:, None] == np.arange(len(point)))
-        jacobians = self._split(aim, self._push(aim, point, directions))
-        return Local.dense(*self.values(aim, point), jacobians)
+        found = self._jacobians(self._derivatives(point, directions))
+        return Linearization.dense(*self.values(point), found)
 
-    def along(self, aim: Aim, point: Point, directions: Directions) -> Local:
-        """The same, with slopes along a few directions.
+    def linearize_along(self, point: Point, directions: Directions) -> Linearization:
+        """The same along a few directions, by finite differences.
 
-        Differences spare compiling the line once more, and only baselines rest on them.
+        That spares compiling the link once more, and only the baselines rest on it.
         """
 
         def jacobians() -> Jacobians:
-            ends = [self.outputs(aim, point + _ACROSS_DB * one) for one in directions]
+            here = np.concatenate(self.values(point))
+            ends = [np.concatenate(self.values(point + _DIFFERENCE_DB * x)) for x in directions]
             with np.errstate(invalid="ignore"):
-                return self._split(aim, (ends - self.outputs(aim, point)) / _ACROSS_DB)
+                differences = np.transpose(np.subtract(ends, here)) / _DIFFERENCE_DB
+            return differences[: len(self.counted)], differences[len(self.counted) :]
 
-        return Local.dense(*self.values(aim, point), jacobians)
+        return Linearization.dense(*self.values(point), jacobians)
 
-    def outputs(self, aim: Aim, point: Point) -> Outputs:
-        """All that `measure` gives."""
-        if (key := self._key(aim, point)) not in self._outputs:
-            if self.large:
-                self._record(aim, point)
+    def outputs(self, point: Point) -> NamedOutputs:
+        """All that `outputs_at` gives."""
+        if (key := self._key(point)) not in self._outputs:
+            if self.large:  # The reverse-mode program gives them too, and is compiled anyway.
+                self._vjp(point)
             else:
-                self._remember(aim, point, self._measure(aim)(*aim.arguments, point))
-        return self._outputs[key].outputs
+                self._keep(point, self._compiled_outputs()(self._arrays, point))
+        return self._outputs[key]
 
-    def values(self, aim: Aim, point: Point) -> tuple[np.ndarray, np.ndarray]:
-        """The terms and the slack."""
-        outputs = self.outputs(aim, point)
-        return outputs[self.rows.terms + aim.terms] / aim.unit, self.limits.slack(outputs)
+    def values(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
+        """The terms that count and the slack of each limit, both in dB or scaled like it."""
+        outputs = self.outputs(point)
+        return outputs["terms"][self.counted] / self.term_per_db, self.limits.slack(outputs)
 
-    def judge(self, aim: Aim, point: Point) -> Verdict:
-        terms, slack = self.values(aim, point)
+    def rate(self, point: Point) -> Rating:
+        """Whether a point meets every limit, and its score."""
+        terms, slack = self.values(point)
         met = (slack > -FEASIBLE_DB).all() and (slack[: self.limits.equalities] < FEASIBLE_DB).all()
-        return Verdict(bool(met and self.variables.within(point)), aim.objective.goal.score(terms))
+        return Rating(bool(met and self.variables.within(point)), self.objective.goal.score(terms))
 
-    def binding(self, aim: Aim, point: Point) -> list[str]:
-        """The limits that a point has reached."""
-        reached = self.limits.slack(self.outputs(aim, point)) < BINDING_DB
+    def scores(self, points: Sequence[Point]) -> list[float]:
+        """The score of each point on the expected link."""
+        return [self.rate(point).score for point in points]
+
+    def binding(self, point: Point) -> list[str]:
+        """The limits that a point has reached, in words."""
+        reached = self.values(point)[1] < BINDING_DB
         reached[: self.limits.equalities] = True
         return self.limits.named(reached) + self.variables.reached(point, self.variables.free)
 
-    def conflict(self, point: Point, missed_db: float, prices: Point, pull: Point) -> InputError:
-        """The error that names the limits which cannot all be met, from the nearest point."""
-        texts = self.limits.named(abs(prices) > _PRESSED)
-        texts += self.variables.reached(point, abs(pull) > _PULLED) + self.variables.held()
-        return InputError(
-            f"{self.link.where()}: these limits conflict; at best they are missed by "
-            f"{missed_db:.2f} dB:\n"
-            + "".join(f"  - {text}\n" for text in texts)
-            + "Relax one of them, or change the gains or losses before the amplifiers named."
-        )
-
-    def _prepare(self, objective: Objective, wishes: Wishes) -> tuple[Objective, Wishes]:
-        """The objective for this search. It raises `InputError` if there is no optimum to find."""
-        summary = figures(self.given, wishes)
-        if not all(np.isfinite(summary.get(key, 0)) for key in objective.figures):
-            review(self.link, self.seen)  # It names the cause if the light is lost.
-            raise InputError(
-                f"{self.link.where()}: some channels have no noise, so `{objective.name}` has no "
-                "optimum. Add an amplifier, or use the objective `flat`."
-            )
-        with located(self.link.where()):
-            return objective.prepared(wishes, self.given)
-
-    def _aim(self, objective: Objective, wishes: Wishes) -> Aim:
+    def _set_objective(self, objective: Objective, targets: Targets) -> None:
         built_in = list(OBJECTIVES.values())
-        own = None if objective in built_in else objective
-        index = np.int32(0 if own else built_in.index(objective))
-        counted = np.flatnonzero(objective.counts(self.given, wishes))
-        arguments = (self._setup, to_device(index), to_device(wishes))
-        aim = Aim(objective, wishes, own, arguments, counted, 1.0)
+        self.objective, self.targets = objective, targets
+        self._custom = None if objective in built_in else objective
+        index = np.int32(0 if self._custom else built_in.index(objective))
+        self._arrays = Arrays(*self._link_arrays, *to_device((targets, index)))
+        self._outputs: dict[bytes, NamedOutputs] = {}
+        self.counted = np.flatnonzero(objective.counts(self._received, targets))
+        """The indices of the terms that count."""
 
         def at_given() -> tuple[np.ndarray, np.ndarray]:
-            local = self.at(aim, self.variables.given)
-            return local.terms, local.jacobians()[0]
+            local = self.linearize(self.variables.given)
+            return local.terms, local.jacobians()[0] * self.variables.scale
 
-        return aim._replace(unit=objective.unit(at_given, self.given, wishes))
+        self.term_per_db = 1.0
+        self.term_per_db = objective.term_per_db(at_given, self._received, targets)
 
     def _set_limits(self, total_dbm: float | None) -> None:
-        live = live_bounds(self.hold, self.rows) if self.hold else ()
         self.total_dbm = total_dbm
-        self.limits = Limits.of([*self._bounds, *live], self.rows, total_dbm)
+        self.limits = Limits([*self._bounds, *(self.live.bounds() if self.live else ())], total_dbm)
 
-    def _key(self, aim: Aim, point: Point) -> tuple[int, bytes]:
+    def _constraint_bounds(self, constraints: Sequence[Constraint]) -> Iterator[Bound]:
+        """A bound on each entry of each of the user's constraints.
+
+        Entries may be in any unit, so each is scaled by the size of its bound. One whose bound is
+        near 0, as many in dB are, is taken as it is unless it hardly moves.
+        """
+        given, scale = self.variables.given, self.variables.scale
+        for number, constraint in enumerate(constraints):
+            output, name = f"constraint {number}", constraint.name or f"constraint {number + 1}"
+            values = self.outputs(given)[output]
+            if not np.isfinite(values).all():
+                raise InputError(f"{self.link.where()}: {name} is not finite at the given launch.")
+            moved = abs(self.outputs(given + _PROBE_SHARE * scale)[output] - values).max()
+            least = min(moved / _PROBE_SHARE, 1.0) or 1.0
+            with located(f"{self.link.where()}, {name}"):
+                bounds = list(constraint.bounds(len(values)))
+            for entry, side, bound in bounds:
+                per_db = max(abs(bound) / _CONSTRAINT_DB, least)
+                text = f"{name}: at {'most' if side > 0 else 'least'} {bound:g}"
+                yield Bound(output, entry, side, bound, text, per_db)
+
+    def _key(self, point: Point) -> bytes:
         """Points that the compiled code cannot tell apart are one."""
-        return id(aim), point.astype(self.given.gsnr_db.dtype).tobytes()
+        return point.astype(self._received.gsnr_db.dtype).tobytes()
 
-    def _remember(self, aim: Aim, point: Point, outputs: Array) -> None:
-        self.progress()
-        self._outputs[self._key(aim, point)] = _Seen(aim, np.asarray(outputs).astype(float))
-        if len(self._outputs) > _REMEMBERED:
+    def _keep(self, point: Point, outputs: dict[str, Array]) -> None:
+        """Remember a point's outputs, since solvers ask for them more than once."""
+        self.task.advance()
+        self._outputs[self._key(point)] = {k: np.asarray(v, float) for k, v in outputs.items()}
+        if len(self._outputs) > _KEPT_POINTS:
             del self._outputs[next(iter(self._outputs))]
 
-    def _measure(self, aim: Aim) -> measuring.Measure:
-        return compiled(measuring.measure, self._shape, aim.own)
+    def _compiled_outputs(self) -> Callable[..., Any]:
+        return compiled(outputs_at, self._shape, self._custom)
 
-    def _push(self, aim: Aim, point: Point, directions: Directions | None) -> Slopes:
-        push = compiled(measuring.push, self._shape, self._measure(aim))
-        packed = np.asarray(push(aim.arguments, point, directions))
-        self._remember(aim, point, packed[0])
-        return packed[1:]
+    def _derivatives(self, point: Point, directions: Directions | None) -> NamedOutputs:
+        """The derivatives of every output, with a leading axis over the directions."""
+        # Differentiating the compiled function spares tracing the link again.
+        forward_mode = compiled(_forward_mode, self._shape, self._compiled_outputs())
+        outputs, derivatives = forward_mode(self._arrays, point, directions)
+        self._keep(point, outputs)
+        return {name: np.asarray(values) for name, values in derivatives.items()}
 
-    def _record(self, aim: Aim, point: Point) -> measuring.Pullback:
-        outputs, pullback = compiled(measuring.record, self._shape, aim.own)(aim.arguments, point)
-        self._remember(aim, point, outputs)
-        return pullback
+    def _jacobians(
+        self, derivatives: NamedOutputs, rows: np.ndarray | slice = slice(None)
+    ) -> Jacobians:
+        """The Jacobians of the terms and of the slack, along some `rows` of the derivatives."""
+        of_terms = derivatives["terms"].T[self.counted].astype(float) / self.term_per_db
+        return of_terms[:, rows], self.limits.jacobian(derivatives)[:, rows]
 
-    def _split(self, aim: Aim, slopes: Slopes) -> Jacobians:
-        by_terms = slopes.T[self.rows.terms + aim.terms].astype(float) / aim.unit
-        return by_terms, -self.limits.sides[:, None] * slopes.T[self.limits.rows]
+    def _vjp(self, point: Point) -> Callable[..., Any]:
+        outputs, vjp = compiled(_reverse_mode, self._shape, self._custom)(self._arrays, point)
+        self._keep(point, outputs)
+        return partial(compiled(_apply_vjp, (self._shape, self._custom)), vjp)
 
-    def _reversed(self, aim: Aim, point: Point, moves: np.ndarray | slice) -> Local:
-        pullback, limits = self._record(aim, point), self.limits
-        outputs = self.outputs(aim, point)
-        pulled = partial(compiled(measuring.pull, (self._shape, aim.own)), pullback)
+    def _linearize_in_reverse(self, point: Point, moves: np.ndarray | slice) -> Linearization:
+        vjp_of_outputs, limits = self._vjp(point), self.limits
+        outputs = self.outputs(point)
 
-        def pull(term_weights: np.ndarray, limit_weights: np.ndarray) -> np.ndarray:
-            weights = np.zeros((*term_weights.shape[:-1], len(outputs)))
-            weights[..., self.rows.terms + aim.terms] = term_weights / aim.unit
-            np.add.at(weights.T, limits.rows, (-limits.sides * limit_weights).T)
-            slopes = pulled(weights) if weights.ndim == 1 else _in_groups(pulled, weights)
-            return np.asarray(slopes, float)[..., moves]
+        def vjp(term_weights: np.ndarray, limit_weights: np.ndarray) -> np.ndarray:
+            sums = term_weights.shape[:-1]
+            cotangents = {name: np.zeros((*sums, len(values))) for name, values in outputs.items()}
+            cotangents["terms"][..., self.counted] = term_weights / self.term_per_db
+            limits.add_weights(cotangents, limit_weights)
+            gradients = (
+                _in_groups(vjp_of_outputs, cotangents) if sums else vjp_of_outputs(cotangents)
+            )
+            return np.asarray(gradients, float)[..., moves]
 
-        return Local(*self.values(aim, point), pull)
+        return Linearization(*self.values(point), vjp)
 
 
-def _in_groups(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """Groups of one size bound the memory, and are compiled once."""
-    padded = np.pad(rows, ((0, -len(rows) % _PULLS_AT_ONCE), (0, 0)))
-    groups = np.split(padded, len(padded) // _PULLS_AT_ONCE)
-    return np.concatenate([function(group) for group in groups])[: len(rows)]
+def _check_noise(problem: Problem, objective: Objective, targets: Targets) -> None:
+    """Raise if the objective is infinite, as GSNR is on a link that adds no noise."""
+    summary = figures(problem.given.received, targets)
+    if not all(np.isfinite(summary.get(key, 0)) for key in objective.figures):
+        review(problem.link, problem.given)  # It names the cause if the light is lost.
+        raise InputError(
+            f"{problem.link.where()}: some channels have no noise, so `{objective.name}` has no "
+            "optimum. Add an amplifier, or use the objective `flat`."
+        )
+
+
+def _in_groups(function: Callable[..., Any], batch: dict[str, np.ndarray]) -> np.ndarray:
+    """A function of a batch of any size, applied to groups of `_VJPS_AT_ONCE` rows."""
+    count = len(batch["terms"])
+    groups = (np.arange(at, at + _VJPS_AT_ONCE) % count for at in range(0, count, _VJPS_AT_ONCE))
+    parts = [function({name: rows[group] for name, rows in batch.items()}) for group in groups]
+    return np.concatenate(parts)[:count]

@@ -8,7 +8,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from linkopt.search.solvers import solve
-from linkopt.search.solvers.program import FEASIBLE_DB, Local, Point, Program, placed, soft_least
+from linkopt.search.solvers.program import (
+    FEASIBLE_DB,
+    Linearization,
+    Point,
+    Program,
+    placed,
+    soft_minimum,
+)
 
 _SOFTNESS_DB = 0.005
 """Of the least term, so that lifting one of several equally bad ones counts."""
@@ -83,9 +90,9 @@ def _make_up(program: Program, point: Point) -> Point:
     if not moves.any():
         return point
 
-    def at(values: Point) -> Local:
+    def at(values: Point) -> Linearization:
         local = program.at(placed(point, moves, values))
-        return Local(*local[:2], lambda *weights: local.pull(*weights)[..., moves])
+        return Linearization(*local[:2], lambda *weights: local.vjp(*weights)[..., moves])
 
     lower, upper, scale = (row[moves] for row in (program.lower, program.upper, program.scale))
     fewer = replace(program, at=at, lower=lower, upper=upper, scale=scale)
@@ -179,7 +186,7 @@ class _Polish:
     def _merit(self, terms: np.ndarray, slack: np.ndarray, penalty: float) -> np.ndarray:
         merit = -penalty * (self.misses(slack) - FEASIBLE_DB / 2).clip(0).sum(-1)
         signs = self.program.goal.signs
-        return merit + sum(soft_least(sign * terms, _SOFTNESS_DB)[0] for sign in signs)
+        return merit + sum(soft_minimum(sign * terms, _SOFTNESS_DB)[0] for sign in signs)
 
     def _plan(self, point: Point, penalty: float) -> Iterator[_Move]:
         """The best move, then the best after it, and so on. No variable moves twice."""

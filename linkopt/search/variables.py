@@ -1,72 +1,95 @@
 """What the optimizer may move: the launch, and the settings that state a range for it."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.optimize import brentq
 
 from edfa_jax.errors import InputError, located
 from edfa_jax.units import total_dbm
-from linkopt.cascade.layout import Layout
 from linkopt.cascade.link import Link
-from linkopt.cascade.loop import BySlot, Line
-from linkopt.elements.offers import Variable, channel_scale, conflict
+from linkopt.cascade.parameters import Address, ParameterVector
+from linkopt.elements.limits import Variable, channel_scale, conflict
 from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.search.solvers.program import FEASIBLE_DB, Point
 from linkopt.search.steps import snapped
 from linkopt.spec.parts import sample
 
 FLOOR_DBM, CEILING_DBM = -60.0, 25.0
-"""A channel's launch stays between these where the link states no limits."""
+"""A channel's launch stays between these where the link states no limits. Both lie beyond any
+transmitter's range, so reaching one shows that nothing else limits the level."""
 MAX_VARIABLES = 20_000
+"""Such a search takes about a minute and 1 GB. It is 200 equalizers of 100 channels."""
 BINDING_DB = 0.005
-"""A limit that is nearer than this has been reached."""
+"""A limit that is nearer than this has been reached: it is half of the last digit printed."""
 _EXACT_DB = 1e-5
+"""What single precision resolves of a power in dBm."""
 
 
-class Movable(NamedTuple):
-    """A line as a function of a point. It is a pytree."""
+class PointMap(NamedTuple):
+    """Turns a point into the forward model's offsets and launch. It is a pytree."""
 
-    line: Line
-    given: Float[Array, " variables"] | None
-    wires: BySlot | None
-    """None where only the launch moves."""
+    launch: Int[Array, " channels"]
+    """The index in the point of each channel's launch."""
+    source: Int[Array, " offsets"]
+    """Likewise for each number that moves. Tied numbers share one."""
+    given: Float[Array, " offsets"]
 
-    def at(self, point: Float[Array, " variables"]) -> tuple[Line, PerChannel]:
-        """The line and the launch."""
-        if self.wires is None:
-            return self.line, point
-        channels = self.line.grid.channel_count
-        return self.line.shifted(point - self.given, self.wires), point[:channels]
+    def __call__(self, point: Float[Array, " variables"]) -> tuple[Array, PerChannel]:
+        return point[self.source] - self.given, point[: len(self.launch)]
+
+
+class Setting(NamedTuple):
+    """A setting that may move, and the elements that it belongs to: several, if they are tied."""
+
+    variable: Variable
+    positions: list[int]
 
 
 class Variables:
-    """One vector: the launch of every channel, then each setting that may move."""
+    """The vector that solvers see: the launch of every channel, then each setting that may move.
+
+    Attributes:
+        given: The point that the link states.
+        lower: Each variable's least value, on its steps.
+        upper: Each variable's greatest value, on its steps.
+        scale: The change of each that costs about half a dB near an optimum.
+        step: What each must be a whole multiple of in the end, or 0.
+        free: Whether each can move at all.
+        is_launch: Whether each is a channel's launch.
+        per_channel: Whether each acts on one channel alone.
+        vector: The link's numbers that these variables move.
+        point_map: From a point to those numbers' offsets and the launch.
+    """
 
     def __init__(self, link: Link) -> None:
         self.link = link
         with located(link.where()):
-            offers = [(s.position, v) for s in link.contexts for v in s.element.variables(s)]
-            self._places = [place for place, _ in offers]
-            curves = [link.elements[place].is_curve(block.key) for place, block in offers]
-            blocks = zip((block for _, block in offers), curves, strict=True)
-            self._blocks = [_launch(link), *(self._for_traffic(b) if c else b for b, c in blocks)]
+            self._settings = _settings(link)
+            self._blocks = [_launch(link), *(setting.variable for setting in self._settings)]
             self.given, self.scale, self.step = map(self._joined, ("given", "scale", "step"))
             self._stated_box = self._joined("lower"), self._joined("upper")
             sizes = [block.given.size for block in self._blocks]
             self._indices = np.split(np.arange(len(self.given)), np.cumsum(sizes)[:-1])
             self.step[self._stated_box[0] == self._stated_box[1]] = 0
             self.lower, self.upper = self._on_steps()
-        self.free = self.lower < self.upper
-        self.is_launch = np.arange(len(self.given)) < sizes[0]
-        self.per_channel = np.repeat([True, *curves], sizes)
         if len(self.given) > MAX_VARIABLES:
             raise InputError(
                 f"{link.where()}: at most {MAX_VARIABLES:,} values may move, not "
                 f"{len(self.given):,}. Let fewer equalizers move."
             )
+        self.free = self.lower < self.upper
+        self.is_launch = np.arange(len(self.given)) < sizes[0]
+        curves = [_is_curve(link, setting) for setting in self._settings]
+        self.per_channel = np.repeat([True, *curves], sizes)
+
+        ids, moved = list(link.contexts_by_id), self._by_element()
+        addresses = [Address(ids[position], key) for position, key, _ in moved]
+        self.vector = ParameterVector(link.contexts_by_id, addresses)
+        source = np.concatenate([np.zeros(0, int), *(own.ravel() for *_, own in moved)])
+        self.point_map = to_device(PointMap(self._indices[0], source, self.vector.given))
 
     @property
     def stated(self) -> Point:
@@ -98,35 +121,25 @@ class Variables:
         lower, upper = self._stated_box
         return bool(((point > lower - 1e-9) & (point < upper + 1e-9)).all())
 
-    def movable(self, layout: Layout) -> Movable:
-        """One of the link's lines, with these variables wired to it."""
-        if not self._places:
-            return Movable(layout.line, None, None)
-        indices = {
-            (place, block.key): layout.grid.on_bins(own) if self.per_channel[own].any() else own
-            for place, block, own in self._settings()
-        }
-        return Movable(layout.shiftable_line, *to_device((self.given, layout.wires(indices))))
-
-    def changes(self, point: Point) -> list[dict[str, Any]]:
-        """Each setting that may move, with its given value and its value at a point."""
+    def changes(self, point: Point, given: Link) -> list[dict[str, Any]]:
+        """Each setting that may move, with its value in the `given` link and at a point."""
         return [
             {
-                "element": place + 1,
-                "label": self.link.label(place),
-                "key": block.key,
-                "given": block.given[()],
+                "element": position + 1,
+                "label": given.label(position),
+                "key": key,
+                "given": given.elements[position].settings(given.contexts[position])[key][()],
                 "value": point[own],
             }
-            for place, block, own in self._settings()
+            for position, key, own in self._by_element()
         ]
 
     def link_at(self, point: Point) -> Link:
         """The link with the launch and the settings of a point."""
         link, elements = self.link, list(self.link.elements)
         if (point != self.given)[~self.is_launch].any():
-            for place, block, own in self._settings():
-                elements[place] = elements[place].assigned({block.key: point[own]})
+            for position, key, own in self._by_element():
+                elements[position] = elements[position].assigned({key: point[own]})
             link = link.replace(elements=elements)
         return link.with_launch(point[self.is_launch])
 
@@ -147,6 +160,7 @@ class Variables:
         return [f"launch held fixed{_on(self.link, held)}"] if held.any() else []
 
     def _joined(self, field: str) -> Point:
+        """One field of every `Variable`, with a value for each entry of a point."""
         values = [np.full(one.given.size, getattr(one, field), float) for one in self._blocks]
         return np.concatenate(values)
 
@@ -160,20 +174,86 @@ class Variables:
                 raise conflict(f"no step of {block.step:g} lies between {low} and {high}")
         return lower, upper
 
-    def _for_traffic(self, block: Variable) -> Variable:
-        """A setting of each channel stays as it is on the dark and the idle ones."""
-        counted = self.link.loading.counted
-        lower, upper = (np.where(counted, end, block.given) for end in (block.lower, block.upper))
-        return block._replace(lower=lower, upper=upper)
+    def _by_element(self) -> list[tuple[int, str, np.ndarray]]:
+        """For each setting of each element: its position, its key and its indices in a point."""
+        found = [
+            (position, variable.key, own.reshape(variable.given.shape))
+            for (variable, positions), own in zip(self._settings, self._indices[1:], strict=True)
+            for position in positions
+        ]
+        return sorted(found, key=lambda row: row[0])
 
-    def _settings(self) -> Iterator[tuple[int, Variable, np.ndarray]]:
-        """Each setting's element, itself, and its indices in a point."""
-        blocks = zip(self._places, self._blocks[1:], self._indices[1:], strict=True)
-        for place, block, own in blocks:
-            yield place, block, own.reshape(block.given.shape)
+
+def with_ties_met(link: Link) -> Link:
+    """The link with each group of tied settings at its mean, or itself if they agree already."""
+    if not any(element.tie for element in link.elements):
+        return link
+    elements = list(link.elements)
+    with located(link.where()):
+        for variable, positions in _settings(link):
+            for position in positions:
+                own = elements[position].settings(link.contexts[position])[variable.key]
+                if not np.allclose(own, variable.given, rtol=0, atol=1e-9):
+                    values = {variable.key: variable.given}
+                    elements[position] = elements[position].assigned(values)
+    return link if elements == list(link.elements) else link.replace(elements=elements)
+
+
+def _settings(link: Link) -> list[Setting]:
+    """The settings that the elements let move, with those of one tie and key joined."""
+    groups: dict[tuple[str | int, str], list[tuple[int, Variable]]] = {}
+    for context in link.contexts:
+        for variable in context.element.variables(context):
+            owner = context.element.tie or context.position
+            groups.setdefault((owner, variable.key), []).append((context.position, variable))
+    settings = []
+    for group in groups.values():
+        positions, variables = zip(*group, strict=True)
+        setting = Setting(_tied(variables), list(positions))
+        settings.append(_for_traffic(link, setting) if _is_curve(link, setting) else setting)
+    return settings
+
+
+def _tied(variables: Sequence[Variable]) -> Variable:
+    """One variable for several, within the limits of them all."""
+    first = variables[0]
+    if len(variables) == 1:
+        return first
+    lowest = max(variables, key=lambda variable: np.max(variable.lower))
+    highest = min(variables, key=lambda variable: np.min(variable.upper))
+    for other in variables:
+        if other.given.shape != first.given.shape or other.step != first.step:
+            raise InputError(
+                f"tied elements need as many values of `{first.key}`, on the same steps, but these "
+                f"differ: {first.texts[0]}; and {other.texts[0]}."
+            )
+    lower = np.max([np.asarray(variable.lower) for variable in variables], axis=0)
+    upper = np.min([np.asarray(variable.upper) for variable in variables], axis=0)
+    if np.any(lower > upper):
+        raise conflict(f"{lowest.texts[0]}, and it is tied to {highest.texts[1]}")
+    return first._replace(
+        given=np.asarray(np.mean([variable.given for variable in variables], axis=0).round(9)),
+        lower=lower,
+        upper=upper,
+        scale=first.scale / np.sqrt(len(variables)),  # The costs of all the copies add up.
+        texts=(lowest.texts[0], highest.texts[1]),
+    )
+
+
+def _is_curve(link: Link, setting: Setting) -> bool:
+    """Whether a setting has a value for each channel."""
+    return link.elements[setting.positions[0]].is_curve(setting.variable.key)
+
+
+def _for_traffic(link: Link, setting: Setting) -> Setting:
+    """A setting of each channel, held as it is on the dark and the idle ones."""
+    variable, counted = setting.variable, link.loading.counted
+    lower, upper = (np.where(counted, x, variable.given) for x in (variable.lower, variable.upper))
+    return setting._replace(variable=variable._replace(lower=lower, upper=upper))
 
 
 def _on(link: Link, channels: Bool[np.ndarray, " channels"]) -> str:
+    """Some channels in words, to end a sentence with."""
     frequency_thz = link.frequency_thz[channels]
     if len(frequency_thz) == 1:
         return f", on the channel at {frequency_thz[0]:g} THz"
@@ -182,6 +262,7 @@ def _on(link: Link, channels: Bool[np.ndarray, " channels"]) -> str:
 
 
 def _launch(link: Link) -> Variable:
+    """The launch as a variable. Raises `InputError` if its own limits conflict."""
     launch, given, loading = link.launch, link.launch_dbm, link.loading
     lower, upper = (
         np.full(len(given), default) if curve is None else sample(curve, link.frequency_thz)
@@ -212,6 +293,7 @@ def _launch(link: Link) -> Variable:
 
 
 def _check_total(link: Link, lower_dbm: np.ndarray, upper_dbm: np.ndarray) -> None:
+    """Raise unless the lit channels can reach the stated total within their limits."""
     total = link.launch.total_dbm
     held = " and the channels in `fixed_thz` or `idle_thz`" if link.loading.held.any() else ""
     for side, key, limit in ((-1, "min_dbm", lower_dbm), (1, "max_dbm", upper_dbm)):

@@ -10,15 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Drive, Terms
 from edfa_jax.models.info import SETTING_MODES
 from edfa_jax.units import photon_noise_mw, to_db, to_linear
 from linkopt.elements.amplifier import models
-from linkopt.elements.block import Block, ElementContext, Lottery, Numbers, Readings, Run, static
+from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run, static
 from linkopt.physics import amplification
 from linkopt.physics.arrays import Array, PerBin
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
+from linkopt.spec.sections import Robust
 
 _UNLIMITED_DBM = 200.0
 _FLOOR_MW = 1e-12
@@ -107,10 +109,12 @@ class AmplifierBlock(Block):
         return {"shared": shared, "make": make, "terms": models.stack_terms(members, frequency_thz)}
 
     @classmethod
-    def draw(cls, runs: Sequence[Run], lottery: Lottery) -> dict[str, Any]:
+    def draw(
+        cls, runs: Sequence[Run], sampler: Sampler, conditions: Robust | None
+    ) -> dict[str, Any]:
         if runs[0][0].make is None:
             return {}
-        return {"terms": models.draw_terms(_members(runs), _asked_thz(runs[0][0]), lottery)}
+        return {"terms": models.draw_terms(_members(runs), _asked_thz(runs[0][0]), sampler)}
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         figure_db = numbers["noise_figure_db"] + numbers["noise_figure_ripple_db"]

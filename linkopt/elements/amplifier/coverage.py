@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.models.base import MAX_SHAPE_DISTANCE, Make
 from edfa_jax.models.info import SETTING_MODES, UNIT_SLACK_DB, UNIT_SLACK_THZ, distance_outside
 from linkopt.elements.amplifier.ranges import measured_ranges
-from linkopt.elements.offers import Limit, Remark, TableRow
+from linkopt.elements.findings import TableRow
+from linkopt.elements.limits import Limit
 
 _LISTED_UNITS = 6
 _BETTER = "train a `physics` or `mlp` model"
@@ -40,32 +41,38 @@ def shape_limits(make: Make, label: str) -> Iterator[Limit]:
 
 def review_model(
     make: Make, unit: str | None, readings: Mapping[str, Any], tilt_is_free: bool
-) -> Iterator[Remark]:
+) -> Iterator[Diagnostic]:
     """What the model as a whole cannot tell."""
     info, name = make.info, f"a `{make.info.architecture}` model"
     for caution in info.provenance.get("cautions", []):
-        yield Remark(f"use a model that was trained with a warning: {caution}", gathered=True)
+        yield Diagnostic("model_caution", f"its model was trained with a warning: {caution}")
     if len(info.units) > 1 and "unit" in make.blind_to:
-        yield Remark(f"use {name}, which cannot tell its units apart: `unit` has no effect.", True)
+        text = f"it uses {name}, which cannot tell its units apart: `unit` has no effect."
+        yield Diagnostic("unit_ignored", text)
     elif unit is None:
         listed = ", ".join(info.units[:_LISTED_UNITS]) + ", ..." * (len(info.units) > _LISTED_UNITS)
-        yield Remark(
-            "name no `unit`, so each is an unknown unit of the make and gets its average gain. "
+        yield Diagnostic(
+            "unknown_unit",
+            "it names no `unit`, so it is an unknown unit of the make and gets its average gain. "
             f"If it was measured, name it: {listed}.",
-            gathered=True,
         )
     if "tilt" in make.blind_to and (tilt_is_free or info.tilt_matters(readings["tilt_db"])):
-        yield Remark(f"use {name}, which cannot tell tilts apart: `tilt_db` has no effect.", True)
+        text = f"it uses {name}, which cannot tell tilts apart: `tilt_db` has no effect."
+        yield Diagnostic("tilt_ignored", text)
     if not make.structured and not make.has_trained_shapes:
-        yield Remark(f"use {name}, which is wrong on input shapes that it never saw.", True)
+        text = f"it uses {name}, which is wrong on input shapes that it never saw."
+        yield Diagnostic("unfamiliar_input", text)
     elif not make.structured and readings["strangeness"] > MAX_SHAPE_DISTANCE:
-        text = f"have an input unlike any that {name} was trained on, so their gain falls back"
-        yield Remark(f"{text} toward a fixed ripple.", gathered=True)
+        yield Diagnostic(
+            "unfamiliar_input",
+            f"its input is unlike any that {name} was trained on, so its gain falls back toward a "
+            "fixed ripple.",
+        )
 
 
 def review_unit(
     make: Make, unit: str, setting: str, values: Mapping[str, Any], channel_thz: np.ndarray
-) -> Iterator[Remark | TableRow]:
+) -> Iterator[Diagnostic | TableRow]:
     """Where a unit is used as only other units of its make were measured."""
     own, mode, words = make.info.covered(unit), SETTING_MODES[setting], []
     if mode not in own.ranges:
@@ -83,8 +90,8 @@ def review_unit(
     if distance_outside(channel_thz, own.band_thz).max() > UNIT_SLACK_THZ:
         words.append("channels")
     if words:
-        yield Remark(
-            f"run where only other units were measured ({', '.join(words)}), so they lean on the "
-            "fleet, with wider intervals.",
-            gathered=True,
+        yield Diagnostic(
+            "extrapolated_from_fleet",
+            f"it runs where only other units were measured ({', '.join(words)}), so its gain is "
+            "extrapolated from theirs, with wider intervals.",
         )

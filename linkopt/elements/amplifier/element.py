@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 from pydantic import PlainValidator, model_validator
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.models.base import Make
 from edfa_jax.models.info import SETTING_MODES
 from linkopt.elements.amplifier import coverage, models
@@ -16,7 +16,8 @@ from linkopt.elements.amplifier.block import AmplifierBlock
 from linkopt.elements.amplifier.ranges import NOTICEABLE_DB, MeasuredRange, measured_ranges
 from linkopt.elements.base import Element, Offset
 from linkopt.elements.block import ElementContext, Readings
-from linkopt.elements.offers import Limit, Remark, TableRow, Variable
+from linkopt.elements.findings import TableRow
+from linkopt.elements.limits import Limit, Variable
 from linkopt.physics import amplification
 from linkopt.physics.arrays import Array, Scalar
 from linkopt.physics.grid import Band, within
@@ -245,7 +246,9 @@ class Amplifier(Element):
             text = f"{context.label}: saturation at {bound_dbm:.2f} dBm"
             yield Limit("demand_dbm", 1, bound_dbm, text)
 
-    def review(self, context: ElementContext, readings: Readings) -> Iterator[Remark | TableRow]:
+    def review(
+        self, context: ElementContext, readings: Readings
+    ) -> Iterator[Diagnostic | TableRow]:
         totals = {key: float(readings[key]) for key in ("input_dbm", "output_dbm")}
         settings = {self.setting: getattr(self, self.setting), "tilt_db": self.tilt_db}
         yield TableRow("amplifiers", totals | settings)
@@ -257,7 +260,7 @@ class Amplifier(Element):
         yield from self._review_noise(context)
         bands = _bands_side_by_side(context)
         if bands and (missed := np.count_nonzero(np.sum(bands, axis=0) == 0)):
-            yield Remark(f"let {missed} channel(s) pass by unamplified.", gathered=True)
+            yield Diagnostic("unamplified", f"it lets {missed} channel(s) pass by unamplified.")
 
     def _trusted(self, context: ElementContext) -> list[MeasuredRange]:
         ranges = measured_ranges(context.make, self.setting)
@@ -266,27 +269,34 @@ class Amplifier(Element):
 
     def _review_model(
         self, context: ElementContext, make: Make, values: Readings
-    ) -> Iterator[Remark | TableRow]:
+    ) -> Iterator[Diagnostic | TableRow]:
         unit, channel_thz = self.unit_of(make), self.channels_thz(context.grid.channel_thz)
         yield from coverage.review_model(make, unit, values, bool(self.optimize_tilt_db))
         if unit is not None and "unit" not in make.blind_to:
             yield from coverage.review_unit(make, unit, self.setting, values, channel_thz)
 
-    def _review_saturation(self, context: ElementContext, demand_dbm: Scalar) -> Iterator[Remark]:
+    def _review_saturation(
+        self, context: ElementContext, demand_dbm: Scalar
+    ) -> Iterator[Diagnostic]:
         saturation_dbm = self.saturation_dbm(context.make)
         if saturation_dbm is not None and demand_dbm > saturation_dbm + NOTICEABLE_DB:
-            yield Remark(
+            yield Diagnostic(
+                "saturated",
                 f"it saturates at {saturation_dbm:.2f} dBm, which is "
-                f"{demand_dbm - saturation_dbm:.2f} dB less than its setting asks for."
+                f"{demand_dbm - saturation_dbm:.2f} dB less than its setting asks for.",
             )
 
-    def _review_noise(self, context: ElementContext) -> Iterator[Remark]:
+    def _review_noise(self, context: ElementContext) -> Iterator[Diagnostic]:
         figure_db = self.noise_figure_db
         if figure_db is None and not self.learns_noise(context.make):
-            text = f"have no stated or learned noise figure, so {DEFAULT_NOISE_FIGURE_DB:g} dB is"
-            yield Remark(f"{text} assumed. State `noise_figure_db`.", gathered=True)
+            yield Diagnostic(
+                "assumed_noise_figure",
+                f"it has no stated or learned noise figure, so {DEFAULT_NOISE_FIGURE_DB:g} dB is "
+                "assumed. State `noise_figure_db`.",
+            )
         if isinstance(figure_db, float) and _NOISELESS_DB < figure_db < 0:
-            yield Remark(f"state what no EDFA has: a noise figure of {figure_db:g} dB.", True)
+            text = f"it states what no EDFA has: a noise figure of {figure_db:g} dB."
+            yield Diagnostic("negative_noise_figure", text)
 
 
 def _bands_side_by_side(context: ElementContext) -> list[Bool[Array, " channels"]]:

@@ -13,7 +13,6 @@ import edfa_jax
 from edfa_jax.files.text import spelt_path
 from edfa_jax.inference.sampling import Sampler
 from edfa_jax.models.base import Make, Response, Terms
-from linkopt.elements.block import Lottery
 from linkopt.physics.arrays import backend
 
 
@@ -81,15 +80,9 @@ def stack_terms(members: Sequence[UnitOfMake], frequency_thz: np.ndarray) -> Ter
     return _stack(members, lambda make, units: make.terms(frequency_thz, units), 0)
 
 
-def draw_terms(members: Sequence[UnitOfMake], frequency_thz: np.ndarray, lottery: Lottery) -> Terms:
+def draw_terms(members: Sequence[UnitOfMake], frequency_thz: np.ndarray, sampler: Sampler) -> Terms:
     """Plausible terms, with the leading axes (draws, members)."""
-
-    def draw(make: Make, units: list[str | None]) -> Terms:
-        return make.draw_terms(
-            frequency_thz, units, Sampler(lottery.draws, next(lottery.model_seeds))
-        )
-
-    return _stack(members, draw, 1)
+    return _stack(members, lambda make, units: make.draw_terms(frequency_thz, units, sampler), 1)
 
 
 def _stack(

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edfa_jax.errors import Diagnostic
 from edfa_jax.models.base import Make
 from edfa_jax.models.info import SETTING_MODES
 from edfa_jax.units import to_db, to_linear
-from linkopt.elements.offers import Limit, Remark, TableRow, Variable, conflict
+from linkopt.elements.findings import TableRow
+from linkopt.elements.limits import Limit, Variable, conflict
 
 POWER_MARGIN_DB = 1.0
 SETTING_MARGIN_DB = 0.5
@@ -68,8 +70,10 @@ class MeasuredRange(NamedTuple):
         """Those on a total power. They give way to a given link that lies beyond them."""
         for side in () if self.is_setting else (-1, 1):
             yielding = self._words(label.replace("{", "{{").replace("}", "}}"), side, "{:.2f}")
-            yields = "" if self.strict else f"{yielding} ({_AS_GIVEN})"
-            yield Limit(self.quantity, side, self.bound(side), self._describe(label, side), yields)
+            relaxed_text = "" if self.strict else f"{yielding} ({_AS_GIVEN})"
+            yield Limit(
+                self.quantity, side, self.bound(side), self._describe(label, side), relaxed_text
+            )
 
     def check(self, value: float, label: str) -> None:
         """Raise if a setting cannot come nearer than `value` to a strict range."""
@@ -90,16 +94,17 @@ class MeasuredRange(NamedTuple):
                 limits[end], texts[end] = bound, text
         return variable._replace(lower=limits[0], upper=limits[1], texts=(texts[0], texts[1]))
 
-    def review(self, value: float) -> Iterator[Remark | TableRow]:
+    def review(self, value: float) -> Iterator[Diagnostic | TableRow]:
         """An excursion for a value outside the range, and a warning if it is past the margin."""
         low, high, excess_db = self.low, self.high, self.excess_db(value)
         if abs(excess_db) > NOTICEABLE_DB:
             yield TableRow("excursions", self.fields(value))
         if abs(excess_db) > self.margin_db + NOTICEABLE_DB:
-            yield Remark(
+            yield Diagnostic(
+                "outside_range",
                 f"its {self.words} of {value:.2f} {self.unit} is {abs(excess_db):.2f} dB "
                 f"{'above' if excess_db > 0 else 'below'} the measured range of {low:.2f} to "
-                f"{high:.2f} {self.unit}, so its gain is extrapolated."
+                f"{high:.2f} {self.unit}, so its gain is extrapolated.",
             )
 
     def _describe(self, label: str, side: int) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.elements.block import ElementContext
-from linkopt.elements.offers import NeglectedNoise, Pooled
+from linkopt.elements.findings import JointNoise, NeglectedNoise
 from linkopt.physics.arrays import PerChannel
 from linkopt.physics.coherence import coherent_ratios
 from linkopt.physics.light import Spectrum
@@ -45,10 +45,11 @@ def check_dispersion(fibers: Sequence[ElementContext]) -> None:
         if low_km > _LONGEST_PATCH_KM:
             raise InputError(
                 f"near {context.grid.channel_thz[abs(beta2).argmin()]:g} THz, {context.label} has "
-                f"a dispersion of under {_LEAST_DISPERSION_PS_NM_KM:g} ps/(nm·km). Four-wave mixing "
-                "then outweighs the interference that is modeled. Check the dispersion and its "
-                "slope, or keep the channels to one side of its zero. In [physics], `nonlinear = "
-                'false` leaves interference out, and `conventions = "gnpy"` takes a rough formula.'
+                f"a dispersion of under {_LEAST_DISPERSION_PS_NM_KM:g} ps/(nm·km). Four-wave "
+                "mixing then outweighs the interference that is modeled. Check the dispersion "
+                "and its slope, or keep the channels to one side of its zero. In [physics], "
+                '`nonlinear = false` leaves interference out, and `conventions = "gnpy"` takes a '
+                "rough formula."
             )
 
 
@@ -82,10 +83,10 @@ def outline(fibers: Sequence[ElementContext]) -> Outline:
 
 def omissions(
     fibers: Sequence[ElementContext], share: PerChannel
-) -> Iterator[NeglectedNoise | Pooled]:
+) -> Iterator[NeglectedNoise | JointNoise]:
     """What a span adds to the `share` of interference that the model gives it."""
     span = _Crossed(fibers, outline(fibers), share)
-    yield Pooled(_coherence, span)
+    yield JointNoise(_coherence, span)
     yield NeglectedNoise(
         share * wide_mixing_ratio(fibers[0].grid, span.outline),
         "four-wave mixing among three channels that hardly walk off",

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from edfa_jax.errors import Error, InputError
+from edfa_jax.errors import Diagnostic, Error, InputError
 from edfa_jax.units import nm_to_thz, thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import ElementContext, Readings
@@ -16,16 +16,8 @@ from linkopt.elements.fiber.effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber.parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
 from linkopt.elements.fiber.pumps import PUMP_STEP_MW
 from linkopt.elements.fiber.span import Span, span_fibers, span_places
-from linkopt.elements.offers import (
-    REFUSED_COST_DB,
-    Finding,
-    Limit,
-    NeglectedNoise,
-    Remark,
-    TableRow,
-    Variable,
-    conflict,
-)
+from linkopt.elements.findings import REFUSED_COST_DB, Finding, NeglectedNoise, TableRow
+from linkopt.elements.limits import Limit, Variable, conflict
 from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin, PerChannel
 from linkopt.physics.raman_gain import SILICA, Medium
@@ -281,13 +273,13 @@ class Fiber(Element):
         if pumped:
             yield from _review_pumps(context, readings)
 
-    def _review_loss(self, context: ElementContext) -> Iterator[Remark]:
+    def _review_loss(self, context: ElementContext) -> Iterator[Diagnostic]:
         level = self.pump_loss_db_per_km is None and not isinstance(self.loss_db_per_km, Table)
         if self.pumps and level and not context.physics.whole_band:
-            yield Remark(
-                "give their pumps the channels' loss, as GNPy does. Real fiber loses about a "
-                "quarter more there, and gains less: state `pump_loss_db_per_km`.",
-                gathered=True,
+            yield Diagnostic(
+                "level_pump_loss",
+                "its pumps have the channels' loss, as in GNPy. Real fiber loses about a quarter "
+                "more there, and gains less: state `pump_loss_db_per_km`.",
             )
 
 

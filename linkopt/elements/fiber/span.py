@@ -16,9 +16,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from edfa_jax.errors import InputError
+from edfa_jax.inference.sampling import Sampler
 from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.elements.attenuator import LossBlock
-from linkopt.elements.block import Block, ElementContext, Lottery, Numbers, Readings, Run, static
+from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run, static
 from linkopt.elements.fiber.checks import check_dispersion
 from linkopt.elements.fiber.effects.base import EFFECTS, Common, Crossing, Design, Effect, Method
 from linkopt.elements.fiber.method import choose_method, choose_triples
@@ -31,6 +32,7 @@ from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
 from linkopt.physics.raman_gain import Glass, raman_matrix
 from linkopt.physics.sections import SLIVER_KM, Sections
+from linkopt.spec.sections import Robust
 
 MAX_SECTIONS = 1000
 _COUPLER_BAND_THZ = 1.0
@@ -166,11 +168,13 @@ class Span(Block):
         )
 
     @classmethod
-    def draw(cls, runs: Sequence[Run], lottery: Lottery) -> dict[str, Any]:
-        if lottery.conditions is None:
+    def draw(
+        cls, runs: Sequence[Run], sampler: Sampler, conditions: Robust | None
+    ) -> dict[str, Any]:
+        if conditions is None:
             return {}
-        shape = (lottery.draws, len(runs))
-        return {"aging": to_linear(-lottery.random.uniform(0, lottery.conditions.aging_db, shape))}
+        shape = (sampler.count, len(runs))
+        return {"aging": to_linear(-sampler.rng.uniform(0, conditions.aging_db, shape))}
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         xp, pieces = backend(numbers), numbers["lump_db"].shape[-1] + 1

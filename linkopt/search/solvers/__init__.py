@@ -6,25 +6,25 @@ import numpy as np
 
 from edfa_jax.threads import one_thread
 from linkopt.objectives.base import Goal
-from linkopt.search.solvers import multipliers, slsqp
+from linkopt.search.solvers import augmented_lagrangian, slsqp
 from linkopt.search.solvers.program import (
     FEASIBLE_DB,
-    Local,
+    Linearization,
+    Multipliers,
     Point,
-    Prices,
     Program,
     Solution,
-    Solver,
-    standing,
+    SolverModule,
+    without_search,
 )
 
 MANY_VARIABLES = 400
 """Above this, whole Jacobians cost more than they save."""
 _RUNS = 6
 _STALLED_DB = 1e-6
-_RESTORING_STRIDE = 3.0
+_FEASIBILITY_STRIDE = 3.0
 """Slack has less curvature than the terms, so the way into the limits takes longer strides."""
-_RESTORING_SHARE = 5
+_FEASIBILITY_SHARE = 5
 """One run of it may take the solver's iterations divided by this."""
 
 
@@ -36,18 +36,18 @@ def is_large(variables: int) -> bool:
 def solve(program: Program, start: Point, max_iterations: int | None = None) -> Solution:
     """Search from `start`, and again from where a search stalls.
 
-    Where no point meets the limits, the solution's prices name those in conflict.
+    Where no point meets the limits, the solution's multipliers name those in conflict.
     """
     solver = _solver(start)
     start = np.clip(start, program.lower, program.upper)
     allowed = max_iterations or solver.ITERATIONS
     with one_thread():
-        best = _persist(solver, program, start, allowed)
+        best = _with_restarts(solver, program, start, allowed)
         # Corners and ridges that stop SLSQP are smooth to the other solver.
         for point in (start, best.point) if solver is slsqp and best.feasible else ():
             if best.converged or best.iterations >= allowed:
                 break
-            other = _persist(multipliers, program, point, allowed - best.iterations)
+            other = _with_restarts(augmented_lagrangian, program, point, allowed - best.iterations)
             chosen = other if _beats(program, other, best) else best
             best = chosen._replace(iterations=best.iterations + other.iterations)
     return best
@@ -58,24 +58,26 @@ def within_limits(program: Program, point: Point) -> Point | None:
     if program.violation(program.at(point)) <= FEASIBLE_DB:
         return point
     with one_thread():
-        restored = _restore(_solver(point), program, point)
+        restored = _find_feasible(_solver(point), program, point)
     return restored.point if restored.feasible else None
 
 
-def _solver(start: Point) -> Solver:
-    return multipliers if is_large(len(start)) else slsqp
+def _solver(start: Point) -> SolverModule:
+    return augmented_lagrangian if is_large(len(start)) else slsqp
 
 
-def _persist(solver: Solver, program: Program, point: Point, iterations: int) -> Solution:
+def _with_restarts(
+    solver: SolverModule, program: Program, point: Point, iterations: int
+) -> Solution:
     best, spent = None, 0
     for run in range(_RUNS):
         if program.violation(program.at(point)) > FEASIBLE_DB:
-            restored = _restore(solver, program, point)
+            restored = _find_feasible(solver, program, point)
             if not restored.feasible:
                 best = best or restored
                 break
             point = restored.point
-        best = best or standing(program, point)
+        best = best or without_search(program, point)
         found = _run(solver, program, point, iterations - spent, first=run == 0)
         point, spent = found.point, spent + found.iterations
         stalled = run > 0 and found.feasible and found.score < best.score + _STALLED_DB
@@ -91,16 +93,18 @@ def _beats(program: Program, found: Solution, best: Solution) -> bool:
     return found.feasible and found.score > best.score - found.converged * program.tolerance_db
 
 
-def _run(solver: Solver, program: Program, start: Point, iterations: int, first: bool) -> Solution:
+def _run(
+    solver: SolverModule, program: Program, start: Point, iterations: int, first: bool
+) -> Solution:
     if (program.lower == program.upper).all():
-        held = standing(program, start)
+        held = without_search(program, start)
         return held._replace(converged=held.feasible)
     return solver.search(program, start, iterations, first)
 
 
-def _restore(solver: Solver, program: Program, start: Point) -> Solution:
+def _find_feasible(solver: SolverModule, program: Program, start: Point) -> Solution:
     """Find a point within the limits, by raising the least slack to 0."""
-    relaxed, iterations = _relaxed(program), solver.ITERATIONS // _RESTORING_SHARE
+    relaxed, iterations = _feasibility_program(program), solver.ITERATIONS // _FEASIBILITY_SHARE
     found = _run(solver, relaxed, start, iterations, first=False)
     for _ in range(_RUNS):
         if found.converged:
@@ -109,28 +113,34 @@ def _restore(solver: Solver, program: Program, start: Point) -> Solution:
         if again.score <= found.score:
             break
         found = again
-    prices = Prices(found.prices.terms[:, :0], _by_limit(found.prices.terms[0], program.equalities))
-    return found._replace(score=-np.inf, violation=-found.score, converged=False, prices=prices)
+    multipliers = Multipliers(
+        found.multipliers.terms[:, :0], _by_limit(found.multipliers.terms[0], program.equalities)
+    )
+    return found._replace(
+        score=-np.inf, violation=-found.score, converged=False, multipliers=multipliers
+    )
 
 
-def _relaxed(program: Program) -> Program:
+def _feasibility_program(program: Program) -> Program:
     """The program whose terms are the slack, the equalities' slack negated, and 0."""
     count = program.equalities
 
-    def at(point: Point) -> Local:
+    def at(point: Point) -> Linearization:
         local = program.at(point)
 
-        def pull(weights: np.ndarray, _: np.ndarray) -> np.ndarray:
+        def vjp(weights: np.ndarray, _: np.ndarray) -> np.ndarray:
             nothing = np.zeros((*weights.shape[:-1], len(local.terms)))
-            return local.pull(nothing, _by_limit(weights, count))
+            return local.vjp(nothing, _by_limit(weights, count))
 
-        return Local(np.concatenate([local.slack, -local.slack[:count], [0]]), np.zeros(0), pull)
+        return Linearization(
+            np.concatenate([local.slack, -local.slack[:count], [0]]), np.zeros(0), vjp
+        )
 
     return replace(
         program,
         at=at,
         goal=Goal.RAISE,
-        scale=program.scale * _RESTORING_STRIDE,
+        scale=program.scale * _FEASIBILITY_STRIDE,
         equalities=0,
         tolerance_db=FEASIBLE_DB / 5,
         accuracy_db=FEASIBLE_DB / 25,

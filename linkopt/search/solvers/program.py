@@ -14,7 +14,7 @@ FEASIBLE_DB = 5e-4
 """A limit that is missed by less is met. Single precision resolves about 1e-5 dB."""
 
 Point = Float[np.ndarray, " variables"]
-Pull = Callable[
+Vjp = Callable[
     [Float[np.ndarray, "*sums terms"], Float[np.ndarray, "*sums limits"]],
     Float[np.ndarray, "*sums variables"],
 ]
@@ -22,19 +22,19 @@ Pull = Callable[
 Jacobians = tuple[Float[np.ndarray, "terms variables"], Float[np.ndarray, "limits variables"]]
 
 
-class Local(NamedTuple):
+class Linearization(NamedTuple):
     """A problem's values at one point, and the way to their slopes."""
 
     terms: Float[np.ndarray, " terms"]
     slack: Float[np.ndarray, " limits"]
     """Each limit is met where this is 0 or more."""
-    pull: Pull
+    vjp: Vjp
     known: Callable[[], Jacobians] | None = None
 
     @classmethod
     def dense(
         cls, terms: np.ndarray, slack: np.ndarray, jacobians: Jacobians | Callable[[], Jacobians]
-    ) -> "Local":
+    ) -> "Linearization":
         """A function for the Jacobians is called only if they are needed."""
         known = cache(jacobians) if callable(jacobians) else lambda: jacobians
         return cls(terms, slack, lambda one, other: one @ known()[0] + other @ known()[1], known)
@@ -45,7 +45,7 @@ class Local(NamedTuple):
             return self.known()
         count = len(self.terms)
         each = np.eye(count + len(self.slack))
-        slopes = self.pull(each[:, :count], each[:, count:])
+        slopes = self.vjp(each[:, :count], each[:, count:])
         return slopes[:count], slopes[count:]
 
 
@@ -53,7 +53,7 @@ class Local(NamedTuple):
 class Program:
     """What to solve. Terms and slack are in dB, or scaled like it."""
 
-    at: Callable[[Point], Local]
+    at: Callable[[Point], Linearization]
     goal: Goal
     lower: Point
     upper: Point
@@ -68,20 +68,20 @@ class Program:
     enough: float = np.inf
     """A score at which the search may stop."""
 
-    def violation(self, local: Local) -> float:
+    def violation(self, local: Linearization) -> float:
         """The worst miss of a limit, or 0."""
         surplus = local.slack[: self.equalities]
         return float(max(-local.slack.min(initial=0), surplus.max(initial=0)))
 
-    def suffices(self, local: Local) -> bool:
+    def suffices(self, local: Linearization) -> bool:
         """Whether a point meets the limits, with a score that is enough or cannot be bettered."""
         enough = min(self.enough, self.goal.best - self.tolerance_db / 2)
         return self.goal.score(local.terms) >= enough and self.violation(local) <= FEASIBLE_DB
 
-    def promise_db(self, point: Point, pull: Point) -> float:
-        """What a step along `pull` would gain, were the curvature as `scale` says."""
-        move = np.clip(pull * self.scale**2, self.lower - point, self.upper - point)
-        return float(move @ (pull - move / (2 * self.scale**2)))
+    def predicted_gain_db(self, point: Point, gradient: Point) -> float:
+        """What a step along `gradient` would gain, were the curvature as `scale` says."""
+        move = np.clip(gradient * self.scale**2, self.lower - point, self.upper - point)
+        return float(move @ (gradient - move / (2 * self.scale**2)))
 
 
 def placed(base: Point, moves: Bool[np.ndarray, " variables"], values: Point) -> Point:
@@ -91,13 +91,13 @@ def placed(base: Point, moves: Bool[np.ndarray, " variables"], values: Point) ->
     return point
 
 
-def remembering(at: Callable[[Point], Local]) -> Callable[[Point], Local]:
+def memoized(at: Callable[[Point], Linearization]) -> Callable[[Point], Linearization]:
     """A function that keeps its last results. Solvers ask for values and slopes apart."""
     remembered = lru_cache(3)(lambda key: at(np.frombuffer(key)))
     return lambda point: remembered(point.tobytes())
 
 
-class Prices(NamedTuple):
+class Multipliers(NamedTuple):
     """Lagrange multipliers: how much each term and each limit holds the score back."""
 
     terms: Float[np.ndarray, "sides terms"]
@@ -113,8 +113,8 @@ class Solution(NamedTuple):
     violation: float
     converged: bool
     iterations: int
-    prices: Prices
-    pull: Point
+    multipliers: Multipliers
+    gradient: Point
     """The score's slope along each variable, with the limits priced in."""
 
     @property
@@ -122,7 +122,7 @@ class Solution(NamedTuple):
         return self.violation <= FEASIBLE_DB
 
 
-class Solver(Protocol):
+class SolverModule(Protocol):
     """A way to solve programs. Each module that is one has these two names."""
 
     ITERATIONS: int
@@ -132,7 +132,7 @@ class Solver(Protocol):
         """One run. Unless it is the `first`, an earlier one has stalled."""
 
 
-def soft_least(
+def soft_minimum(
     values: Float[np.ndarray, "*rows terms"], softness: float, weights: np.ndarray | float = 1.0
 ) -> tuple[Float[np.ndarray, "*rows"], Float[np.ndarray, "*rows terms"]]:
     """A smooth minimum of each row, and its slopes against the values, which sum to 1."""
@@ -142,29 +142,35 @@ def soft_least(
     return (least - softness * np.log(crowd))[..., 0], shares / crowd
 
 
-def idle_db(program: Program, local: Local, prices: Prices) -> float:
-    """The prices that are paid for terms and limits which do not bind."""
+def complementarity_db(program: Program, local: Linearization, multipliers: Multipliers) -> float:
+    """The multipliers that are paid for terms and limits which do not bind."""
     signed = np.outer(program.goal.signs, local.terms)
     above = signed - signed.min(1, keepdims=True)
-    return float(abs(prices.terms * above).sum() + abs(prices.limits * local.slack).sum())
+    return float(abs(multipliers.terms * above).sum() + abs(multipliers.limits * local.slack).sum())
 
 
-def conclude(program: Program, point: Point, prices: Prices, iterations: int) -> Solution:
+def check_optimality(
+    program: Program, point: Point, multipliers: Multipliers, iterations: int
+) -> Solution:
     """Judge a point by the optimality conditions, whatever made its solver stop."""
     local = program.at(point)
-    pull = local.pull(program.goal.signs @ prices.terms, prices.limits)
+    gradient = local.vjp(program.goal.signs @ multipliers.terms, multipliers.limits)
     violation = program.violation(local)
-    promise_db = program.promise_db(point, pull) + idle_db(program, local, prices)
-    optimal = violation <= FEASIBLE_DB and promise_db < program.tolerance_db
+    predicted_gain_db = program.predicted_gain_db(point, gradient) + complementarity_db(
+        program, local, multipliers
+    )
+    optimal = violation <= FEASIBLE_DB and predicted_gain_db < program.tolerance_db
     converged = optimal or program.suffices(local)
     score = program.goal.score(local.terms)
-    return Solution(point, score, violation, converged, iterations, prices, pull)
+    return Solution(point, score, violation, converged, iterations, multipliers, gradient)
 
 
-def standing(program: Program, point: Point) -> Solution:
+def without_search(program: Program, point: Point) -> Solution:
     """A point as it is, with no search."""
     local = program.at(point)
     signed = np.outer(program.goal.signs, local.terms)
-    prices = Prices(np.eye(len(local.terms))[signed.argmin(1)], np.zeros(len(local.slack)))
+    multipliers = Multipliers(
+        np.eye(len(local.terms))[signed.argmin(1)], np.zeros(len(local.slack))
+    )
     score, violation = program.goal.score(local.terms), program.violation(local)
-    return Solution(point, score, violation, False, 0, prices, 0 * point)
+    return Solution(point, score, violation, False, 0, multipliers, 0 * point)

@@ -10,12 +10,12 @@ from scipy.optimize import Bounds, minimize
 from linkopt.objectives.base import Goal
 from linkopt.search.solvers.program import (
     FEASIBLE_DB,
-    Local,
+    Linearization,
+    Multipliers,
     Point,
-    Prices,
     Program,
     Solution,
-    conclude,
+    check_optimality,
 )
 
 ITERATIONS = 1000
@@ -44,7 +44,7 @@ class _Epigraph:
         self.signs = program.goal.signs[: 0 if lone else None]
         self.floors = np.outer(self.signs, first.terms).min(1)
         self.aim = np.append(np.zeros(self.size), np.full(len(self.signs), -_FLOOR_SCALE_DB))
-        self._floor_slopes = np.repeat(np.eye(len(self.signs)), len(first.terms), axis=0)
+        self._floor_jacobian = np.repeat(np.eye(len(self.signs)), len(first.terms), axis=0)
         endless = np.full(len(self.signs), np.inf)
         self.low = np.append((program.lower - start) / program.scale, -endless)
         self.high = np.append((program.upper - start) / program.scale, endless)
@@ -53,16 +53,16 @@ class _Epigraph:
         program = self.program
         return np.clip(self.start + program.scale * u[: self.size], program.lower, program.upper)
 
-    def local(self, u: Unknowns) -> Local:
+    def local(self, u: Unknowns) -> Linearization:
         return self.program.at(self.point(u))
 
     def cost(self, u: Unknowns) -> float:
         return float(self.aim @ u if len(self.signs) else -self.local(u).terms[0])
 
-    def cost_slopes(self, u: Unknowns) -> Unknowns:
+    def cost_gradient(self, u: Unknowns) -> Unknowns:
         if len(self.signs):
             return self.aim
-        return self.local(u).pull(-np.ones(1), np.zeros(self.limits)) * self.program.scale
+        return self.local(u).vjp(-np.ones(1), np.zeros(self.limits)) * self.program.scale
 
     def rows(self, u: Unknowns) -> Float[np.ndarray, " rows"]:
         """The slack, and then how far each term lies above its floor."""
@@ -70,14 +70,14 @@ class _Epigraph:
         above = np.outer(self.signs, local.terms) - floors[:, None]
         return np.concatenate([self.weight * local.slack, _TERM_WEIGHT * above.ravel()])
 
-    def row_slopes(self, u: Unknowns) -> Float[np.ndarray, "rows unknowns"]:
+    def row_jacobian(self, u: Unknowns) -> Float[np.ndarray, "rows unknowns"]:
         terms, slack = self.local(u).jacobians()
         limits, size, scale = self.limits, self.size, self.program.scale
-        slopes = np.zeros((limits + len(self._floor_slopes), len(u)))
+        slopes = np.zeros((limits + len(self._floor_jacobian), len(u)))
         slopes[:limits, :size] = slack * (self.weight * scale)
         signed = self.signs[:, None, None] * (terms * (_TERM_WEIGHT * scale))
         slopes[limits:, :size] = signed.reshape(-1, size)
-        slopes[limits:, size:] = -_TERM_WEIGHT * _FLOOR_SCALE_DB * self._floor_slopes
+        slopes[limits:, size:] = -_TERM_WEIGHT * _FLOOR_SCALE_DB * self._floor_jacobian
         return slopes
 
     def constraints(self) -> list[dict[str, object]]:
@@ -87,7 +87,7 @@ class _Epigraph:
             {
                 "type": kind,
                 "fun": lambda u, part=part: self.rows(u)[part],
-                "jac": lambda u, part=part: self.row_slopes(u)[part],
+                "jac": lambda u, part=part: self.row_jacobian(u)[part],
             }
             for kind, part in (parts | {"ineq": slice(count, None)}).items()
         ]
@@ -105,12 +105,12 @@ class _Epigraph:
         if crossed or self.program.suffices(self.local(u)):
             raise StopIteration
 
-    def prices(self, multipliers: Float[np.ndarray, " rows"]) -> Prices:
-        limits, terms = self.weight * multipliers[: self.limits], multipliers[self.limits :]
+    def multipliers(self, of_rows: Float[np.ndarray, " rows"]) -> Multipliers:
+        limits, terms = self.weight * of_rows[: self.limits], of_rows[self.limits :]
         if not len(self.signs):
-            return Prices(np.ones((1, 1)), limits)
+            return Multipliers(np.ones((1, 1)), limits)
         terms = terms.reshape(len(self.signs), -1).clip(0) + np.finfo(float).tiny
-        return Prices(terms / terms.sum(1, keepdims=True), limits)
+        return Multipliers(terms / terms.sum(1, keepdims=True), limits)
 
 
 def search(program: Program, start: Point, iterations: int, first: bool) -> Solution:
@@ -119,12 +119,12 @@ def search(program: Program, start: Point, iterations: int, first: bool) -> Solu
     found = minimize(
         form.cost,
         np.zeros(len(form.aim)),
-        jac=form.cost_slopes,
+        jac=form.cost_gradient,
         method="SLSQP",
         bounds=form.near_bounds() if first and form.size > 2 else Bounds(form.low, form.high),
         constraints=form.constraints(),
         callback=form.stop_if_done,
         options={"ftol": program.accuracy_db, "maxiter": iterations},
     )
-    prices = form.prices(np.nan_to_num(found.multipliers))
-    return conclude(program, form.point(np.nan_to_num(found.x)), prices, found.nit)
+    multipliers = form.multipliers(np.nan_to_num(found.multipliers))
+    return check_optimality(program, form.point(np.nan_to_num(found.x)), multipliers, found.nit)

@@ -14,8 +14,8 @@ LINK = Link(
     Channels(frequency_thz=GRID_THZ),
     [
         element
-        for context in "abcd"
-        for element in (Fiber(length_km=90), Amplifier(gain_db=18, noise_figure_db=5, name=context))
+        for site in "abcd"
+        for element in (Fiber(length_km=90), Amplifier(gain_db=18, noise_figure_db=5, name=site))
     ],
 )
 

@@ -168,7 +168,7 @@ def test_a_line_at_constant_pump_is_predicted_and_its_leaning_unit_named(pumped)
     result = linkopt.evaluate(line(pumped, pump_mw=200))
     true_dbm = line(BENCH, pump_mw=200).propagate().signal_dbm
     np.testing.assert_allclose(result.signal_dbm, true_dbm, atol=0.15)
-    assert "sim-2), run where only other units were measured" in " ".join(result.warnings)
+    assert ("extrapolated_from_fleet", (4,)) in [(d.code, d.elements) for d in result.diagnostics]
     assert {row["element"] for row in result.tables["leaning"]} == {4}
 
 

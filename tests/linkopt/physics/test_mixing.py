@@ -59,7 +59,8 @@ def test_narrow_channels_mix_by_the_profile_that_pumps_give(direction):
     )
     result = linkopt.evaluate(link)
     # The gain follows the pump's decay. Gains between short fibers make the same profile.
-    decay = to_linear((-1 if direction == "forward" else 1) * np.arange(16.0))
+    first_mw, last_mw = result.pumped_spans[0]["along"]["pumps_mw"][0, [0, -1]]
+    decay = (last_mw / first_mw) ** (np.arange(16) / 16)
     gains_db = result.pumped_spans[0]["on_off_gain_db"][12] * decay / decay.sum()
     half = Fiber(length_km=2.5)
     steps = [each for gain_db in gains_db for each in (half, Amplifier(gain_db=gain_db), half)]

@@ -8,7 +8,7 @@ import linkopt
 from benchmarks.random_spans import errors_db, fiber_of, random_span
 from edfa_jax.errors import InputError
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
-from linkopt.elements import fiber_method
+from linkopt.elements.fiber import method
 from linkopt.elements.fiber.effects.base import EFFECTS, Effect
 
 PLAN = Channels(first_thz=192, spacing_ghz=75, count=24, baud_gbd=64)
@@ -68,7 +68,7 @@ def test_fiber_near_zero_dispersion_is_refused(dispersion, slope):
     link = Link(Channels(frequency_thz=[191.5, 195.5]), [fiber, fiber])
     with pytest.raises(InputError, match=r"element 2 .*Four-wave mixing"):
         link.propagate()
-    assert link.replace(physics=Physics(conventions="gnpy")).layout.line
+    assert link.replace(physics=Physics(conventions="gnpy")).layout.cascade
 
 
 def test_a_new_effect_is_one_class(request):
@@ -100,7 +100,7 @@ def test_matrices_too_large_to_keep_give_the_same(monkeypatch, conventions):
         return Link(PLAN, elements, LAUNCH, Physics(conventions=conventions)).propagate().gsnr_db
 
     kept = received()
-    monkeypatch.setattr(fiber_method, "_MOST_KEPT_COUPLINGS", 0)
+    monkeypatch.setattr(method, "_MOST_KEPT_COUPLINGS", 0)
     assert abs(received() - kept).max() < 1e-3
 
 

@@ -48,7 +48,7 @@ def test_steps_cost_little_where_amplifiers_saturate(chain):
     for length_km, total_dbm in ((90.1, 10), (90.6, 12), (91.3, 12), (91.4, 12)):
         link = equalized(chain(2, {"total_dbm": total_dbm}, length_km, max_output_dbm=10))
         smooth, result = optimize(link), optimize(with_steps(link, 0.1))
-        assert sum("saturation" in text for text in smooth.binding) >= 3
+        assert sum(one["output_dbm"] > 9.9 for one in smooth.amplifiers) >= 3
         assert max(one["input_dbm"] + one["gain_db"] for one in result.amplifiers) < 10.0005
         costs_db.append(smooth.summary["min_gsnr_db"] - result.summary["min_gsnr_db"])
     assert np.mean(costs_db) < 0.078

@@ -6,7 +6,7 @@ import pytest
 from linkopt import Equalizer, free_settings, optimize
 from linkopt.objectives.base import Goal
 from linkopt.search import solvers
-from linkopt.search.solvers.program import Local, Program
+from linkopt.search.solvers.program import Linearization, Program
 
 SIZES = [20, solvers.MANY_VARIABLES + 20]
 
@@ -18,7 +18,7 @@ def sharing(weights, budget, goal=Goal.RAISE, lowest=-20.0, equalities=0):
     def at(x):
         total = np.exp(x).sum()
         slopes = (np.eye(size), -np.exp(x)[None] / total)
-        return Local.dense(x - np.log(weights), np.array([budget - np.log(total)]), slopes)
+        return Linearization.dense(x - np.log(weights), np.array([budget - np.log(total)]), slopes)
 
     box = (np.full(size, value) for value in (lowest, 20.0, np.sqrt(size)))
     return Program(at, goal, *box, equalities)
@@ -37,12 +37,12 @@ def test_a_budget_is_shared_in_proportion_to_the_weights(size, goal):
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_limits_in_conflict_are_priced_and_their_miss_is_the_least(size):
+def test_limits_in_conflict_have_multipliers_and_their_miss_is_the_least(size):
     solution = solvers.solve(sharing(np.ones(size), np.log(size) - 1, lowest=0.0), np.ones(size))
     assert not solution.feasible
     assert solution.violation == pytest.approx(1, abs=1e-3)
-    assert solution.prices.limits[0] > 0.9
-    assert (solution.pull < 0).all()
+    assert solution.multipliers.limits[0] > 0.9
+    assert (solution.gradient < 0).all()
 
 
 def test_both_solvers_agree_on_a_line_with_equalizers_and_limits(chain, monkeypatch):
@@ -51,7 +51,7 @@ def test_both_solvers_agree_on_a_line_with_equalizers_and_limits(chain, monkeypa
     link = free_settings(link, "gains", "tilts", "equalizers")
     small, tried = optimize(link), []
     monkeypatch.setattr(solvers, "MANY_VARIABLES", 10)
-    large = optimize(link, progress=lambda: tried.append(1))
+    large = optimize(link, progress=lambda *_: tried.append(1))
     assert large.converged
     assert len(tried) >= large.iterations > small.iterations
     assert large.summary["min_gsnr_db"] == pytest.approx(small.summary["min_gsnr_db"], abs=0.005)

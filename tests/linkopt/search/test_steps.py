@@ -3,7 +3,7 @@
 import numpy as np
 
 from linkopt.objectives.base import Goal
-from linkopt.search.solvers.program import Local, Program
+from linkopt.search.solvers.program import Linearization, Program
 from linkopt.search.steps import put_on_steps
 
 
@@ -12,7 +12,9 @@ def test_limits_that_only_two_moves_together_can_meet_are_no_conflict():
     by_terms, by_slack = np.array([[1.0, 0]]), np.array([[-1.0, -1], [-1, 0]])
 
     def at(point):
-        return Local.dense(by_terms @ point, [1.3, 0.998] + by_slack @ point, (by_terms, by_slack))
+        return Linearization.dense(
+            by_terms @ point, [1.3, 0.998] + by_slack @ point, (by_terms, by_slack)
+        )
 
     ones = np.ones(2)
     program = Program(at, Goal.RAISE, 0 * ones, 5 * ones, ones, equalities=1)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from edfa_jax.units import to_db
 from linkopt.elements.fiber.effects.base import Crossing, Design, Effect
-from linkopt.elements.offers import TRANSCEIVER_NOISE, cost_db
+from linkopt.elements.findings import TRANSCEIVER_NOISE, cost_db
 
 _LEAST_COST_DB = 0.01
 """It keeps the logarithm of a cost smooth where that is far too small to matter."""

@@ -2,7 +2,7 @@
 
 Each step needs one reverse-mode gradient. The least term is replaced by a soft minimum with a
 weight on each term (the exponential method of multipliers), and the limits by an augmented
-Lagrangian. Between rounds the weights and prices move to the values that they took in the last one.
+Lagrangian. Between rounds, the multipliers move to the values that they took in the last one.
 """
 
 from typing import NamedTuple
@@ -12,14 +12,14 @@ from scipy.optimize import Bounds, OptimizeResult, minimize
 
 from linkopt.search.solvers.program import (
     FEASIBLE_DB,
-    Local,
+    Linearization,
+    Multipliers,
     Point,
-    Prices,
     Program,
     Solution,
-    conclude,
-    idle_db,
-    soft_least,
+    check_optimality,
+    complementarity_db,
+    soft_minimum,
 )
 
 ITERATIONS = 10_000
@@ -33,34 +33,34 @@ _TIGHTENING = 3.0
 _LEAST_WEIGHT = 0.01
 """Over the number of terms. A term with less would take many rounds to win its weight back."""
 _INEXACTNESS = 0.01
-"""A round ends when its steps promise less than this share of what new prices would."""
+"""A round ends when its steps promise less than this share of what new multipliers would."""
 _FINAL_SHARE = 0.05
 """Or of the tolerance. Long lines have shallow valleys, which hold more than they promise."""
 _OVERFLOW_DB = 1e3
 
 
 class _Penalty(NamedTuple):
-    """A smooth stand-in for a program, which is exact at the right prices."""
+    """A smooth stand-in for a program, which is exact at the right multipliers."""
 
     program: Program
-    prices: Prices
+    multipliers: Multipliers
     softness_db: float
     stiffness: float
     """The price that one more dB of a limit's miss adds."""
 
-    def cost(self, local: Local) -> tuple[float, Prices]:
-        """What is minimized, and its slopes against the terms and the slack: the next prices."""
+    def cost(self, local: Linearization) -> tuple[float, Multipliers]:
+        """The cost, and its derivatives by the terms and the slack: the next multipliers."""
         signed = np.outer(self.program.goal.signs, local.terms)
-        least, weights = soft_least(signed, self.softness_db, self.prices.terms)
-        limits = self.prices.limits - self.stiffness * local.slack
+        least, weights = soft_minimum(signed, self.softness_db, self.multipliers.terms)
+        limits = self.multipliers.limits - self.stiffness * local.slack
         limits[self.program.equalities :].clip(0, out=limits[self.program.equalities :])
-        return limits @ limits / (2 * self.stiffness) - least.sum(), Prices(weights, limits)
+        return limits @ limits / (2 * self.stiffness) - least.sum(), Multipliers(weights, limits)
 
-    def renewed(self, prices: Prices, *, stiffer: bool) -> "_Penalty":
-        weights = np.maximum(prices.terms, _LEAST_WEIGHT / prices.terms.shape[1])
+    def renewed(self, multipliers: Multipliers, *, stiffer: bool) -> "_Penalty":
+        weights = np.maximum(multipliers.terms, _LEAST_WEIGHT / multipliers.terms.shape[1])
         return _Penalty(
             self.program,
-            prices._replace(terms=weights),
+            multipliers._replace(terms=weights),
             max(self.softness_db / _TIGHTENING, _LAST_SOFTNESS_DB),
             min(self.stiffness * _TIGHTENING**stiffer, _LAST_STIFFNESS),
         )
@@ -85,7 +85,9 @@ class _Round:
             options={"maxiter": steps, "maxcor": _MEMORY, "ftol": 0, "gtol": 0},
         )
         point = self._point(found.x)
-        return conclude(program, point, self.penalty.cost(program.at(point))[1], max(found.nit, 1))
+        return check_optimality(
+            program, point, self.penalty.cost(program.at(point))[1], max(found.nit, 1)
+        )
 
     def _point(self, u: Point) -> Point:
         return np.clip(u * self.program.scale, self.program.lower, self.program.upper)
@@ -95,12 +97,14 @@ class _Round:
         local = program.at(point)
         if not np.isfinite(local.terms.sum() + local.slack.sum()):
             return _OVERFLOW_DB, 0 * u
-        cost, prices = self.penalty.cost(local)
-        pull = np.nan_to_num(local.pull(program.goal.signs @ prices.terms, prices.limits))
-        goal_db = _INEXACTNESS * idle_db(program, local, prices)
+        cost, multipliers = self.penalty.cost(local)
+        gradient = np.nan_to_num(
+            local.vjp(program.goal.signs @ multipliers.terms, multipliers.limits)
+        )
+        goal_db = _INEXACTNESS * complementarity_db(program, local, multipliers)
         goal_db = max(goal_db, _FINAL_SHARE * program.tolerance_db)
-        self.done = program.suffices(local) or program.promise_db(point, pull) < goal_db
-        return cost, -pull * program.scale
+        self.done = program.suffices(local) or program.predicted_gain_db(point, gradient) < goal_db
+        return cost, -gradient * program.scale
 
     def _stop_if_done(self, intermediate_result: OptimizeResult) -> None:
         if self.done:
@@ -111,8 +115,8 @@ def search(program: Program, start: Point, iterations: int, first: bool) -> Solu
     """Rounds of L-BFGS-B, until the optimality conditions hold."""
     local = program.at(start)
     even = np.full((len(program.goal.signs), len(local.terms)), 1 / len(local.terms))
-    prices = Prices(even, np.zeros(len(local.slack)))
-    penalty = _Penalty(program, prices, _FIRST_SOFTNESS_DB, _FIRST_STIFFNESS)
+    multipliers = Multipliers(even, np.zeros(len(local.slack)))
+    penalty = _Penalty(program, multipliers, _FIRST_SOFTNESS_DB, _FIRST_STIFFNESS)
     point, spent, missed_db = start, 0, np.inf
     for _ in range(_ROUNDS):
         found = _Round(penalty).run(point, min(_ROUND_STEPS, iterations - spent))
@@ -120,5 +124,5 @@ def search(program: Program, start: Point, iterations: int, first: bool) -> Solu
         if found.converged or spent >= iterations:
             break
         stiffer = found.violation > max(missed_db / _TIGHTENING, FEASIBLE_DB)
-        penalty, missed_db = penalty.renewed(found.prices, stiffer=stiffer), found.violation
+        penalty, missed_db = penalty.renewed(found.multipliers, stiffer=stiffer), found.violation
     return found._replace(iterations=spent)

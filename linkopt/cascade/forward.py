@@ -1,0 +1,202 @@
+"""The forward model: one pure function from parameters, launch and load to named observations.
+
+Propagating, evaluating, optimizing, sampling and calibrating all call it. They differ only in which
+parameters move, and in which observations they read. None of them needs to know how a link's
+elements are laid out in arrays.
+"""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from edfa_jax.data.measurements import DARK_DBM
+from linkopt.cascade.layout import Layout, stack_numbers
+from linkopt.cascade.loop import ByColumn, Cascade
+from linkopt.cascade.parameters import Address, ParameterTree, ParameterVector
+from linkopt.cascade.programs import shape_of
+from linkopt.elements.block import ElementContext, PyTreeRecord, Readings, static
+from linkopt.physics.arrays import Array, PerChannel, to_device
+from linkopt.physics.light import Light, Spectrum, emit, read_spectrum
+
+Extra = Literal["along", "readings", "settings", "light_along", "details"]
+"""The observations that are computed only on request, since each adds to the time of compiling."""
+ByType = dict[str, dict[str, Array]]
+"""By type of element and by name, an array with a row for each element of that type."""
+
+
+class Observations(NamedTuple):
+    """All that can be seen of a link under one launch. Leading axes are those of a batch.
+
+    Attributes:
+        launch_dbm: The launch, (channels,). A dark channel reads -100 dBm.
+        received: The spectrum at the receiver, (channels,).
+        along: The spectrum after each element, (elements, channels).
+        readings: What the elements read, by type and name, with a row for each element of that
+            type. `readings["amplifier"]["output_dbm"]` is each amplifier's total output.
+        settings: What an operator sets, in the same form. `settings["fiber"]["pump_power_mw"]` has
+            a row for each fiber and a column for each pump, and is 0 where there is none.
+    """
+
+    launch_dbm: PerChannel
+    received: Spectrum
+    along: Spectrum
+    readings: ByType
+    settings: ByType
+
+
+class Outputs(NamedTuple):
+    """What the forward model gives. A field that is an `Extra` is None unless it was asked for."""
+
+    observations: Observations
+    light: Light
+    """At the far end."""
+    light_along: Light
+    """After each element."""
+    details: Sequence[Readings]
+    """Every reading, of any shape, by column. `Layout.readings` picks an element's."""
+
+
+class ForwardModel(PyTreeRecord):
+    """A link's arrays, as a function. It is a pytree, so links of one shape share compiled code.
+
+    In a padded model, the arrays over elements have more rows than the link has elements.
+    """
+
+    cascade: Cascade
+    wires: ByColumn | None
+    """For each of the cascade's numbers that may move, the index of its offset."""
+    rows: Int[Array, " elements"] | None
+    """Where each element lies among the cascade's cells."""
+    rows_by_type: dict[str, Int[Array, " elements"]] | None
+    settings: ByType | None
+    setting_indices: ByType | None
+    """For each of `settings`, the index of its offset, or -1."""
+    extras: frozenset[Extra] = static()
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        contexts: Mapping[str, ElementContext],
+        vector: ParameterVector | None,
+        extras: Collection[Extra],
+    ) -> Self:
+        """The model of a link, in which the numbers of `vector` may move."""
+        vector = vector if vector and vector.size else None
+        rows = rows_by_type = settings = setting_indices = None
+        if "along" in extras or "light_along" in extras:
+            rows = layout.padded_rows(range(len(contexts)))
+        if "readings" in extras:
+            rows_by_type = {
+                kind: layout.padded_rows([contexts[each].position for each in identities])
+                for kind, identities in ParameterTree(contexts).ids.items()
+            }
+        if "settings" in extras:
+            settings, setting_indices = _settings(contexts, vector or ParameterVector(contexts, ()))
+        wires = vector and layout.wires(vector.bin_indices())
+        arrays = to_device((wires, rows, rows_by_type, settings, setting_indices))
+        names = ("wires", "rows", "rows_by_type", "settings", "setting_indices")
+        return cls(
+            cascade=layout.cascade_with_numbers if vector else layout.cascade,
+            extras=frozenset(extras),
+            **dict(zip(names, arrays, strict=True)),
+        )
+
+    @cached_property
+    def shape(self) -> Hashable:
+        """All that a compiled program of this model depends on."""
+        return repr(shape_of(self))  # Text remembers its hash.
+
+    def __call__(
+        self,
+        offsets: Float[Array, " offsets"] | None,
+        launch: PerChannel | Light,
+        lit: Bool[Array, " channels"] | bool = True,
+    ) -> Outputs:
+        """Send one launch through the link.
+
+        Args:
+            offsets: What to add to the numbers of its `ParameterVector`, or None for nothing.
+            launch: Each channel's power in dBm, or the light that another link transmits.
+            lit: Which channels are on. Light has its own.
+        """
+        model = self.shifted(offsets)
+        cascade, extras = model.cascade, self.extras
+        sent = launch if isinstance(launch, Light) else emit(cascade.grid, launch, lit)
+        light, powers, details = cascade.transmit(
+            sent,
+            keep_powers=self.rows is not None,
+            keep_readings="readings" in extras or "details" in extras,
+        )
+        light_along: Any = None
+        if self.rows is not None:
+            picked = jax.tree.map(lambda *columns: jnp.concatenate(columns)[self.rows], *powers)
+            light_along = light.with_powers(picked)
+        on_request: tuple[Any, ...] = (
+            read_spectrum(light_along) if "along" in extras else None,
+            model._readings(details) if "readings" in extras else None,
+            model.settings,
+        )
+        received = read_spectrum(light, *cascade.receiver_noise)
+        launch_dbm = (
+            read_spectrum(sent).signal_dbm
+            if isinstance(launch, Light)
+            else jnp.where(lit, launch, DARK_DBM)
+        )
+        observations = Observations(launch_dbm, received, *on_request)
+        return Outputs(observations, light, light_along, details)
+
+    def shifted(self, offsets: Float[Array, " offsets"] | None) -> Self:
+        """The model with offsets added to its numbers."""
+        if offsets is None or self.wires is None:
+            return self
+        offsets = jnp.append(offsets, 0)  # The index -1 then adds nothing.
+        settings = jax.tree.map(
+            lambda value, index: value + offsets[index], self.settings, self.setting_indices
+        )
+        return replace(self, cascade=self.cascade.shifted(offsets, self.wires), settings=settings)
+
+    def with_fields(self, fields: ByColumn) -> Self:
+        """The model with other arrays in its blocks, such as drawn or retrained amplifier terms."""
+        return replace(self, cascade=self.cascade.with_fields(fields))
+
+    def unclamped(self) -> Self:
+        """The model as a search sees it: see `Block.unclamped`."""
+        return replace(self, cascade=self.cascade.unclamped())
+
+    def _readings(self, details: Sequence[Readings]) -> ByType:
+        """The readings that are one number each. An element that has no such reading reads 0."""
+        assert self.rows_by_type is not None
+        found: ByType = {kind: {} for kind in self.rows_by_type}
+        columns = list(zip(self.cascade.columns, details, strict=True))
+        for kind, rows in self.rows_by_type.items():
+            own = [readings for column, readings in columns if kind in column.types]
+            for name in {name for readings in own for name in readings if readings[name].ndim == 1}:
+                cells = [
+                    readings[name] if kind in column.types and name in readings else column.zeros()
+                    for column, readings in columns
+                ]
+                found[kind][name] = jnp.concatenate(cells)[rows]
+        return found
+
+
+def _settings(
+    contexts: Mapping[str, ElementContext], vector: ParameterVector
+) -> tuple[ByType, ByType]:
+    """The settings that a link states, and the index in `vector` of each value, or -1."""
+    values, indices = {}, {}
+    for kind, identities in ParameterTree(contexts).ids.items():
+        rows = [contexts[each].element.settings(contexts[each]) for each in identities]
+        values[kind] = stack_numbers(rows)
+        indices[kind] = {key: np.full(x.shape, -1, np.int32) for key, x in values[kind].items()}
+        for key, table in indices[kind].items():
+            if any(Address(each, key) in vector.indices for each in identities):
+                moving = vector.table(identities, key)
+                table[tuple(map(slice, moving.shape))] = moving
+    return values, indices

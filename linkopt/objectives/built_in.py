@@ -1,0 +1,167 @@
+"""The objectives that have names, and the figures that they give the summary of every result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from edfa_jax.errors import InputError, suggest
+from edfa_jax.units import to_db, to_linear
+from linkopt.objectives.base import Figures, Goal, Linearize, Objective, Targets
+from linkopt.objectives.custom import Custom
+from linkopt.physics.arrays import Array
+from linkopt.physics.light import Spectrum
+
+SOFTNESS_STEPS_DB = (1.0, 0.5, 0.25, 0.1)
+"""A search for throughput sharpens the steps of rate against GSNR through these widths. The widest
+is about half the gap between two modes, and the narrowest about the models' accuracy."""
+_POLARIZATIONS = 2
+_NOISELESS_DB = 200.0
+"""Stands for an infinite ratio. Any value far above those of real links would do."""
+
+
+class Flat(Objective):
+    """Level the received power density, or give the signal the shape `target_shape_db`."""
+
+    name = "flat"
+    goal = Goal.LEVEL
+    figures = {"ripple_db": "ripple, dB", "shape_error_db": "shape error, dB"}  # noqa: RUF012
+
+    def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " channels"]:
+        return spectrum.signal_dbm - targets.target_shape_db
+
+    def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        found: Figures = {"ripple_db": np.ptp(spectrum.signal_dbm, -1)}
+        if targets.target_shape_db.any():
+            found["shape_error_db"] = np.ptp(self.terms(spectrum, targets), -1)
+        return found
+
+
+class MinGsnr(Objective):
+    """Raise the worst GSNR or, with `required_gsnr_db`, the worst margin."""
+
+    name = "min-gsnr"
+    figures = {"min_gsnr_db": "worst GSNR, dB", "min_margin_db": "worst margin, dB"}  # noqa: RUF012
+
+    def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " channels"]:
+        return spectrum.gsnr_db - targets.required_gsnr_db
+
+    def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        found: Figures = {"min_gsnr_db": spectrum.gsnr_db.min(-1)}
+        if targets.required_gsnr_db.any():
+            found["min_margin_db"] = self.terms(spectrum, targets).min(-1)
+        return found
+
+
+class Capacity(Objective):
+    """Raise the summed Shannon capacity, 2·B·log2(1 + GSNR) for each channel."""
+
+    name = "capacity"
+    figures = {"capacity_tbps": "capacity, Tb/s"}  # noqa: RUF012
+    per_channel = False
+
+    def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, ""]:
+        """Capacity, scaled to move as GSNR does: the mean of 1 + GSNR in dB."""
+        each_db = jnp.where(spectrum.lit, to_db(1 + to_linear(spectrum.gsnr_db)), 0)
+        return (each_db * targets.baud_gbd).sum() / (spectrum.lit * targets.baud_gbd).sum()
+
+    def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        bits = _POLARIZATIONS * np.log2(1 + to_linear(spectrum.gsnr_db))
+        return {"capacity_tbps": bits @ targets.baud_gbd / 1e3}
+
+
+class EqualOsnr(Objective):
+    """Level the OSNR."""
+
+    name = "equal-osnr"
+    goal = Goal.LEVEL
+    figures = {"osnr_spread_db": "OSNR spread, dB"}  # noqa: RUF012
+
+    def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " channels"]:
+        return spectrum.osnr_db
+
+    def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        spread_db = np.ptp(spectrum.osnr_db, -1)
+        return {"osnr_spread_db": np.where(np.isnan(spread_db), np.inf, spread_db)}
+
+
+class Throughput(Objective):
+    """Raise the summed rate of the best transceiver mode that each channel can carry."""
+
+    name = "throughput"
+    figures = {"throughput_tbps": "throughput, Tb/s"}  # noqa: RUF012
+    per_channel = False
+    score_unit = "Tb/s"
+
+    def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, ""]:
+        """The summed rate in Tb/s, with its steps rounded off by `Targets.softness_db`."""
+        above_db = jnp.nan_to_num(spectrum.gsnr_db)[None] - targets.stairs.gsnr_db
+        soft = targets.softness_db > 0
+        edge = jax.nn.sigmoid(above_db / jnp.where(soft, targets.softness_db, 1))
+        rate_gbps = (jnp.where(soft, edge, above_db >= 0) * targets.stairs.rise_gbps).sum(0)
+        return (spectrum.lit * rate_gbps).sum() / 1e3
+
+    def term_per_db(self, linearize: Linearize, given: Spectrum, targets: Targets) -> float:
+        """The Shannon capacity in Tb/s that one dB more GSNR gives."""
+        return _POLARIZATIONS / to_db(2.0) * targets.baud_gbd[targets.counted].sum() / 1e3
+
+    def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        if not targets.stairs.rise_gbps.any():
+            return {}
+        return {"throughput_tbps": targets.stairs.rate_gbps(spectrum.gsnr_db).sum(-1) / 1e3}
+
+    def prepared(self, targets: Targets, given: Spectrum) -> tuple[Objective, Targets]:
+        if not targets.stairs.rise_gbps.any():
+            raise InputError(
+                "`throughput` needs modes that fit the channels. Under [receiver], state such as "
+                'modes = [{ name = "400G", rate_gbps = 400, required_gsnr_db = 17.3 }].'
+            )
+        return self, targets
+
+    def smoothed(self, targets: Targets) -> Targets:
+        return targets._replace(softness_db=SOFTNESS_STEPS_DB[-1])
+
+
+OBJECTIVES: dict[str, Objective] = {
+    one.name: one for one in (Flat(), MinGsnr(), Capacity(), EqualOsnr(), Throughput())
+}
+FIGURES = {key: label for one in OBJECTIVES.values() for key, label in one.figures.items()}
+"""The label of every figure that a summary may hold."""
+
+
+def choose_objective(objective: str | Callable[..., Any]) -> Objective:
+    """A built-in objective by name, or the user's function, whose least value is maximized."""
+    if callable(objective):
+        return Custom(objective)
+    name = str(objective).lower().replace("_", "-")
+    if name not in OBJECTIVES:
+        raise InputError(f"unknown objective `{objective}`. {suggest(name, OBJECTIVES)}")
+    return OBJECTIVES[name]
+
+
+def built_in_terms(
+    index: Int[Array, ""], spectrum: Spectrum, targets: Targets
+) -> Float[Array, " channels"]:
+    """The terms of one of `OBJECTIVES`, chosen at run time so that they share compiled code.
+
+    A single term is repeated for every channel.
+    """
+    # The objectives that are not chosen would turn an infinite ratio into a gradient of NaN.
+    osnr_db, gsnr_db = (
+        jnp.minimum(db, _NOISELESS_DB) for db in (spectrum.osnr_db, spectrum.gsnr_db)
+    )
+    spectrum = spectrum._replace(osnr_db=osnr_db, gsnr_db=gsnr_db)
+    terms = (objective.terms(spectrum, targets) for objective in OBJECTIVES.values())
+    return jax.lax.select_n(index, *jnp.broadcast_arrays(*terms))
+
+
+def figures(spectrum: Spectrum, targets: Targets) -> dict[str, Float[np.ndarray, "*draws"]]:
+    """The figures of every objective for received spectra, over the channels with traffic."""
+    spectrum = Spectrum(*(np.asarray(values, float)[..., targets.counted] for values in spectrum))
+    targets = targets.of_counted()
+    with np.errstate(invalid="ignore"):  # Noise that is absent reads as infinite.
+        found = [objective.summary(spectrum, targets) for objective in OBJECTIVES.values()]
+    return {key: value for summary in found for key, value in summary.items()}
