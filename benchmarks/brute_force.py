@@ -11,7 +11,7 @@ from scipy.constants import h, k
 
 from benchmarks.gnpy_line import gnpy_fiber
 from linkopt import Attenuator, Channels, Link
-from linkopt.spec.parts import sample
+from linkopt.spec.curves import sample
 
 NEPER = np.log(10) / 10
 

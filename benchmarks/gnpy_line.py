@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from linkopt import Amplifier, Fiber, Link, Table
 from linkopt.physics.amplification import C_BAND_THZ
-from linkopt.spec.parts import sample
+from linkopt.spec.curves import sample
 
 ACCURATE = {"order": 4, "solver_spatial_resolution": 200, "result_spatial_resolution": 200}
 """Settings at which GNPy's Raman solver has converged. Its defaults are faster."""

@@ -39,8 +39,8 @@ from .reporting.calibration import calibration_html as calibration_html
 from .reporting.report import report_html as report_html
 from .search.optimization import optimize as optimize
 from .search.optimum import Optimum as Optimum
-from .spec.parts import PerChannelValue as PerChannelValue
-from .spec.parts import Table as Table
+from .spec.curves import PerChannelValue as PerChannelValue
+from .spec.curves import Table as Table
 from .spec.sections import Channels as Channels
 from .spec.sections import Launch as Launch
 from .spec.sections import Mode as Mode

@@ -12,7 +12,7 @@ from edfa_jax.units import to_db, total_dbm
 from linkopt.cascade.link import Link
 from linkopt.evaluation.results import Result, evaluate
 from linkopt.reporting.wording import BASELINES
-from linkopt.spec.parts import sample
+from linkopt.spec.curves import sample
 
 _BLUE, _RED = "#0b6aa8", "#b3261e"
 _BASELINE_STYLES = {

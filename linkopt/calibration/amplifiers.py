@@ -54,7 +54,7 @@ def find_learners(
             context.make, LoopModel | None
         ):
             edges_thz = [
-                context.element.emits_thz(x.frequency_thz, None) for x in (link, survey.link)
+                context.element.noise_band_thz(x.frequency_thz, None) for x in (link, survey.link)
             ]
             band_thz = float(np.min(edges_thz)), float(np.max(edges_thz))
             groups.setdefault(context.make or band_thz, []).append(context)

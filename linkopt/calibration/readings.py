@@ -12,7 +12,7 @@ from edfa_jax.data.screening import screen
 from edfa_jax.errors import InputError, located, suggest
 from edfa_jax.formats.sheet import column_name
 from linkopt.cascade.link import Link
-from linkopt.spec.parts import Table, sample
+from linkopt.spec.curves import Table, sample
 from linkopt.spec.sections import Channels
 
 MAX_RECORDS = 400_000

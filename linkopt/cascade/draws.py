@@ -45,24 +45,24 @@ class Draws(NamedTuple):
     """In a calibrated link, if asked for: the line's drift, and the monitor's noise."""
 
 
-class DrawnModel(NamedTuple):
+class ModelPerDraw(NamedTuple):
     """The forward model of a link, as a function of one draw too."""
 
     model: ForwardModel
-    posterior_wires: ByColumn | None
+    error_indices: ByColumn | None
     """Where `Draws.offsets` go."""
 
     @classmethod
     def of(
         cls, link: Link, vector: ParameterVector | None = None, extras: Collection[Extra] = ()
-    ) -> "DrawnModel":
+    ) -> "ModelPerDraw":
         """With the arguments of `Link.forward_model`."""
         model = link.forward_model(vector, extras)
         if link.posterior is None:
             return cls(model, None)
         with located(link.where()):
             uncertain = link.forward_model(link.posterior.vector(link.contexts_by_id))
-        return cls(replace(model, cascade=uncertain.cascade), uncertain.wires)
+        return cls(replace(model, cascade=uncertain.cascade), uncertain.offset_indices)
 
     def __call__(self, offsets: Array | None, launch_dbm: PerChannel, draw: Draws) -> Observations:
         """What is observed in one draw. `offsets` are those that the forward model takes."""
@@ -84,7 +84,7 @@ class DrawnModel(NamedTuple):
         self, model: ForwardModel, launch_dbm: PerChannel, draw: Draws, share: Array
     ) -> Observations:
         """What is observed at some share of the way from the best fit to a draw of its error."""
-        assert self.posterior_wires is not None and draw.offsets is not None
+        assert self.error_indices is not None and draw.offsets is not None
 
         def moved(best: Any, drawn: Any) -> Any:
             """A field that the best fit lacks is a condition, such as aging, and holds in full."""
@@ -95,7 +95,7 @@ class DrawnModel(NamedTuple):
             {name: moved(getattr(column.block, name), value) for name, value in own.items()}
             for column, own in zip(model.cascade.columns, draw.fields, strict=True)
         ]
-        cascade = model.cascade.shifted(jnp.append(share * draw.offsets, 0), self.posterior_wires)
+        cascade = model.cascade.shifted(jnp.append(share * draw.offsets, 0), self.error_indices)
         model = replace(model, cascade=cascade).with_fields(fields)
         return model(None, launch_dbm, draw.lit).observations
 
@@ -127,7 +127,7 @@ def draw_groups(
         conditions: Whether aging and loading are drawn too, as `link.robust` states them.
         scatter: Whether a calibrated link's drift and monitor noise are drawn too.
     """
-    fitting = _GROUP_VALUES // (link.layout.size * len(link.frequency_thz))
+    fitting = _GROUP_VALUES // (link.layout.stage_count * len(link.frequency_thz))
     size = max(1, min(count, _GROUP_DRAWS, fitting))
     seeds = np.random.default_rng(seed).integers(2**30, size=-(-count // size)).tolist()
     for own_seed in counted("Groups of draws", seeds, len(seeds)):
@@ -139,7 +139,9 @@ def draw_groups(
 
 def _draw(link: Link, sampler: Sampler, conditions: bool, scatter: bool) -> Draws:
     robust = link.robust if conditions else None
-    fields = link.layout.fields(lambda stack: stack.block.draw(stack.runs, sampler, robust), axis=1)
+    fields = link.layout.fields(
+        lambda stack: stack.block.draw_fields(stack.runs, sampler, robust), axis=1
+    )
     lit = np.tile(link.loading.lit, (sampler.count, 1))
     if conditions:
         lit[:, link.loading.counted] = _draw_loads(link, sampler)
@@ -207,14 +209,14 @@ def sample_link(
             launch_dbm = np.where(lit, link.check_channels("launch_dbm", launch_dbm, 0.0), 0.0)
         link = link if launch_dbm is None else link.with_launch(launch_dbm)
         launch_dbm = link.launch_dbm
-    model, parts = DrawnModel.of(link), []
+    model, parts = ModelPerDraw.of(link), []
     for draws in draw_groups(link, count, seed, conditions=conditions, scatter=True):
         part = run(_received, model, launch_dbm, lit, draws)
         parts.append(part if isinstance(part.lit, jax.core.Tracer) else jax.device_get(part))
     return jax.tree.map(lambda *rows: backend(rows).concatenate(rows)[:count], *parts)
 
 
-def _received(model: DrawnModel, launch_dbm: Array, lit: Array, draws: Draws) -> Spectrum:
+def _received(model: ModelPerDraw, launch_dbm: Array, lit: Array, draws: Draws) -> Spectrum:
     """The received spectrum of each draw in a group."""
     launch_dbm = jnp.broadcast_to(launch_dbm, draws.lit.shape[1:])
     lit = jnp.broadcast_to(lit, launch_dbm.shape) & (launch_dbm > -jnp.inf)

@@ -69,7 +69,7 @@ class ForwardModel(PyTreeRecord):
     """
 
     cascade: Cascade
-    wires: ByColumn | None
+    offset_indices: ByColumn | None
     """For each of the cascade's numbers that may move, the index of its offset."""
     rows: Int[Array, " elements"] | None
     """Where each element lies among the cascade's cells."""
@@ -99,9 +99,9 @@ class ForwardModel(PyTreeRecord):
             }
         if "settings" in extras:
             settings, setting_indices = _settings(contexts, vector or ParameterVector(contexts, ()))
-        wires = vector and layout.wires(vector.bin_indices())
-        arrays = to_device((wires, rows, rows_by_type, settings, setting_indices))
-        names = ("wires", "rows", "rows_by_type", "settings", "setting_indices")
+        offset_indices = vector and layout.offset_indices(vector.bin_indices())
+        arrays = to_device((offset_indices, rows, rows_by_type, settings, setting_indices))
+        names = ("offset_indices", "rows", "rows_by_type", "settings", "setting_indices")
         return cls(
             cascade=layout.cascade_with_numbers if vector else layout.cascade,
             extras=frozenset(extras),
@@ -154,13 +154,15 @@ class ForwardModel(PyTreeRecord):
 
     def shifted(self, offsets: Float[Array, " offsets"] | None) -> Self:
         """The model with offsets added to its numbers."""
-        if offsets is None or self.wires is None:
+        if offsets is None or self.offset_indices is None:
             return self
         offsets = jnp.append(offsets, 0)  # The index -1 then adds nothing.
         settings = jax.tree.map(
             lambda value, index: value + offsets[index], self.settings, self.setting_indices
         )
-        return replace(self, cascade=self.cascade.shifted(offsets, self.wires), settings=settings)
+        return replace(
+            self, cascade=self.cascade.shifted(offsets, self.offset_indices), settings=settings
+        )
 
     def with_fields(self, fields: ByColumn) -> Self:
         """The model with other arrays in its blocks, such as drawn or retrained amplifier terms."""

@@ -41,8 +41,8 @@ def stack_elements(contexts: Sequence[ElementContext], where: Callable[[str], st
     start, stage, last = 0, 0, -1
     while start < len(contexts):
         block = contexts[start].element.block
-        run = contexts[start : start + block.reach(contexts, start)]
-        column = columns.setdefault((block, block.kind(run)), len(columns))
+        run = contexts[start : start + block.run_length(contexts, start)]
+        column = columns.setdefault((block, block.stack_key(run)), len(columns))
         stage, last, start = stage + (column <= last), column, start + len(run)
         if column == len(members):
             members.append([])
@@ -64,7 +64,7 @@ def _stack(runs: list[Run], stages: np.ndarray) -> Stack:
         ]
         cells += [{}] * (width - len(run))
     numbers = stack_numbers(cells)
-    if kind.joins:
+    if kind.joins_elements:
         numbers = {k: v.reshape(len(runs), width, *v.shape[1:]) for k, v in numbers.items()}
     block = kind.stack(runs).with_numbers(numbers, numbers.keys(), runs[0][0].grid)
     return Stack(runs, stages, block, numbers)
@@ -95,16 +95,22 @@ class Layout:
     padded: bool
 
     @cached_property
-    def used(self) -> int:
+    def stages_used(self) -> int:
         """How many stages the elements take."""
         return int(max(stack.stages[-1] for stack in self.stacks)) + 1
 
     @cached_property
-    def size(self) -> int:
+    def stage_count(self) -> int:
         """How many stages there are. With padding they grow fourfold at first, then twofold."""
         channels = self.grid.channel_count
-        size = self.used if not self.padded else _LEAST_STAGES if channels <= _FEW_CHANNELS else 1
-        while size < self.used:
+        size = (
+            self.stages_used
+            if not self.padded
+            else _LEAST_STAGES
+            if channels <= _FEW_CHANNELS
+            else 1
+        )
+        while size < self.stages_used:
             size *= 4 if size * channels**2 < _CHEAP_COUPLINGS else 2
         return size
 
@@ -114,19 +120,19 @@ class Layout:
         columns = []
         for stack in self.stacks:
             rows = self._by_stage(stack, replace(stack.block, shared=None))
-            present = np.bincount(stack.stages, minlength=self.size) > 0
-            always = len(stack.runs) == self.used
+            present = np.bincount(stack.stages, minlength=self.stage_count) > 0
+            always = len(stack.runs) == self.stages_used
             block = replace(rows, shared=stack.block.shared)
             columns.append(
                 Column(
                     block=block,
-                    present=None if always else present,
+                    acts_in_stage=None if always else present,
                     numbers=None,
                     types=frozenset(context.element.type for run in stack.runs for context in run),
-                    cells=self.size * stack.width,
+                    cells=self.stage_count * stack.width,
                 )
             )
-        used = np.int32(self.used) if self.padded else None
+        used = np.int32(self.stages_used) if self.padded else None
         return to_device(Cascade(self.grid.as_leaves, tuple(columns), self.receiver_noise, used))
 
     @cached_property
@@ -152,7 +158,7 @@ class Layout:
     @cached_property
     def rows(self) -> np.ndarray:
         """Each element's row once the cells of all columns are joined."""
-        starts = np.cumsum([0, *(self.size * stack.width for stack in self.stacks)])
+        starts = np.cumsum([0, *(self.stage_count * stack.width for stack in self.stacks)])
         return np.array([starts[column] + cell for column, cell in self.cells.values()])
 
     def padded_rows(self, positions: Sequence[int]) -> np.ndarray:
@@ -160,7 +166,9 @@ class Layout:
         of its shape share."""
         rows = self.rows[list(positions)].astype(np.int32)
         return (
-            np.resize(rows, sum(self.size * x.width for x in self.stacks)) if self.padded else rows
+            np.resize(rows, sum(self.stage_count * x.width for x in self.stacks))
+            if self.padded
+            else rows
         )
 
     def readings(self, kept: Sequence[Readings], position: int) -> Readings:
@@ -168,22 +176,22 @@ class Layout:
         column, cell = self.cells[position]
         return {name: rows[cell] for name, rows in kept[column].items()}
 
-    def wires(self, indices: Mapping[tuple[int, str], np.ndarray]) -> ByColumn:
+    def offset_indices(self, indices: Mapping[tuple[int, str], np.ndarray]) -> ByColumn:
         """For `Cascade.shifted`, from the index of the offset for some (element, key).
 
         Each index has the shape of that number in `Element.numbers`, so a curve's is over bins.
         """
-        wires: list[dict[str, np.ndarray]] = [{} for _ in self.stacks]
+        offset_indices: list[dict[str, np.ndarray]] = [{} for _ in self.stacks]
         for (position, key), index in indices.items():
             column, cell = self.cells[position]
             stack = self.stacks[column]
-            if key not in wires[column]:
-                wires[column][key] = np.full(
-                    (self.size, *stack.numbers[key].shape[1:]), -1, np.int32
+            if key not in offset_indices[column]:
+                offset_indices[column][key] = np.full(
+                    (self.stage_count, *stack.numbers[key].shape[1:]), -1, np.int32
                 )
-            index_in_stack = divmod(cell, stack.width) if stack.block.joins else (cell,)
-            wires[column][key][*index_in_stack, *map(slice, index.shape)] = index
-        return tuple(wires)
+            index_in_stack = divmod(cell, stack.width) if stack.block.joins_elements else (cell,)
+            offset_indices[column][key][*index_in_stack, *map(slice, index.shape)] = index
+        return tuple(offset_indices)
 
     def fields(self, find: Callable[[Stack], dict[str, Any]], axis: int = 0) -> ByColumn:
         """For `Cascade.with_fields`, from each stack's fields, whose `axis` is over its runs."""
@@ -197,8 +205,8 @@ class Layout:
 
     def _by_stage(self, stack: Stack, tree: Any, axis: int = 0) -> Any:
         """Rows over runs as rows over stages. A stage with no such run holds the first one's."""
-        if len(stack.runs) == self.size:
+        if len(stack.runs) == self.stage_count:
             return tree
-        rows = np.zeros(self.size, int)
+        rows = np.zeros(self.stage_count, int)
         rows[stack.stages] = np.arange(len(stack.runs))
         return jax.tree.map(lambda leaf: leaf.take(rows, axis), tree)

@@ -34,8 +34,9 @@ from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
 from linkopt.physics.arrays import Array, PerBin, PerChannel
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, refined
+from linkopt.spec.curves import check_tables, sample
 from linkopt.spec.loading import Loading, with_dark
-from linkopt.spec.parts import Part, check_tables, sample
+from linkopt.spec.records import StrictRecord
 from linkopt.spec.sections import Calibrated, Channels, Launch, Physics, Receiver, Robust
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ MAX_COUPLINGS = 400_000_000
 
 _ARRAYS = (list, tuple, np.ndarray, jax.Array)
 
-SECTIONS: dict[str, type[Part]] = {
+SECTIONS: dict[str, type[StrictRecord]] = {
     "channels": Channels,
     "launch": Launch,
     "physics": Physics,
@@ -154,7 +155,7 @@ class Link:
     def grid(self) -> FixedGrid:
         """The channels, and bins for the noise that the elements emit around them."""
         makes = self.makes
-        bands = self._each(lambda i, element: element.emits_thz(self.frequency_thz, makes[i]))
+        bands = self._each(lambda i, element: element.noise_band_thz(self.frequency_thz, makes[i]))
         return self._grid(frozenset(filter(None, bands)))
 
     @cached_property
@@ -412,7 +413,7 @@ class Link:
                 [context._replace(make=makes.get(context.make, context.make)) for context in run]
                 for run in stack.runs
             ]
-            return stack.block.learned(runs)
+            return stack.block.learned_fields(runs)
 
         return self.layout.fields(learned)
 

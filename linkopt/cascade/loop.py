@@ -31,7 +31,7 @@ class Column(PyTreeRecord):
     """One kind of block, with a row for each stage."""
 
     block: Block
-    present: Bool[Array, " stages"] | None
+    acts_in_stage: Bool[Array, " stages"] | None
     """The stages in which it acts; None for all."""
     numbers: Numbers | None
     """What the block was built from. Only a cascade that is to be shifted carries them."""
@@ -52,12 +52,15 @@ class Cascade(NamedTuple):
     columns: tuple[Column, ...]
     receiver_noise: Float[Array, "2 channels"]
     """The transceiver's optical and electrical noise, over the signal."""
-    used: Int[Array, ""] | None
+    stages_used: Int[Array, ""] | None
     """How many stages are in use, in a padded cascade. Only forward differentiation passes that."""
 
-    def shifted(self, offsets: Float[Array, " offsets"], wires: ByColumn) -> "Cascade":
-        """The cascade with offsets added to its numbers. `wires` holds the index of each number's
-        offset: see `Layout.wires`. The last offset is 0, for the numbers that stay."""
+    def shifted(self, offsets: Float[Array, " offsets"], offset_indices: ByColumn) -> "Cascade":
+        """The cascade with offsets added to its numbers.
+
+        `offset_indices` holds the index of each number's offset, as `Layout.offset_indices` gives
+        it. The last offset must be 0: the numbers that stay have the index -1.
+        """
 
         def shift(column: Column, indices: Mapping[str, Array]) -> Column:
             if not indices:
@@ -68,7 +71,7 @@ class Cascade(NamedTuple):
             block = column.block.with_numbers(numbers, moved.keys(), self.grid)
             return replace(column, block=block, numbers=numbers)
 
-        return self._replace(columns=tuple(map(shift, self.columns, wires)))
+        return self._replace(columns=tuple(map(shift, self.columns, offset_indices)))
 
     def with_fields(self, fields: ByColumn) -> "Cascade":
         """The cascade with other values in some fields of its blocks."""
@@ -98,14 +101,18 @@ class Cascade(NamedTuple):
                 kept.append(seen)
             return powers, kept
 
-        stages = [(replace(column.block, shared=None), column.present) for column in self.columns]
-        if self.used is None:
+        stages = [
+            (replace(column.block, shared=None), column.acts_in_stage) for column in self.columns
+        ]
+        if self.stages_used is None:
             checkpointed = jax.checkpoint(step, prevent_cse=False)
             powers, kept = jax.lax.scan(checkpointed, light.powers, stages)
         else:
-            powers, kept = _scan_first(self.used, step, light.powers, stages)
+            powers, kept = _scan_first(self.stages_used, step, light.powers, stages)
         by_cell = (
-            jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), seen) if block.joins else seen
+            jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), seen)
+            if block.joins_elements
+            else seen
             for (block, _), seen in zip(stages, kept, strict=True)
         )
         kept_powers, readings = zip(*by_cell, strict=True)
@@ -123,7 +130,11 @@ def _act(
 
     def act(powers: Powers) -> tuple[Powers, Kept]:
         after, readings = block(light.with_powers(powers))
-        last = jax.tree.map(lambda rows: rows[-1], after.powers) if block.joins else after.powers
+        last = (
+            jax.tree.map(lambda rows: rows[-1], after.powers)
+            if block.joins_elements
+            else after.powers
+        )
         return last, keep(after.powers, readings)
 
     if present is None:

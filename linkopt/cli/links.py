@@ -135,11 +135,11 @@ def _load(
 
 
 def _compare_loads(link: "Link", drop: tuple[str, ...], add: tuple[str, ...]) -> "Result":
-    from linkopt.spec.loading import spanned, with_added
+    from linkopt.spec.loading import channels_in_ranges, with_added
 
     frequency_thz, lit, idle = link.frequency_thz, link.loading.lit, link.loading.idle
-    dropped = spanned(drop, frequency_thz, "`--drop`")
-    added = spanned(add, frequency_thz, "`--add`")
+    dropped = channels_in_ranges(drop, frequency_thz, "`--drop`")
+    added = channels_in_ranges(add, frequency_thz, "`--add`")
     if (added & idle).any():
         link = link.replace(launch=with_added(link.launch, frequency_thz, added & idle))
     return linkopt.evaluate(link, lit=(lit | added) & ~dropped, lit_before=lit & (idle | ~added))

@@ -15,13 +15,13 @@ from linkopt.physics.light import Light
 class LossBlock(Block):
     """The block of a fixed loss."""
 
-    passing: PerBin = None
+    transmission: PerBin = None
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
-        return replace(self, passing=to_linear(-numbers["loss_db"] - numbers["extra_loss_db"]))
+        return replace(self, transmission=to_linear(-numbers["loss_db"] - numbers["extra_loss_db"]))
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
-        return light.scaled(self.passing), {}
+        return light.scaled(self.transmission), {}
 
 
 class Attenuator(Element):

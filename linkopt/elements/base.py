@@ -15,12 +15,13 @@ from linkopt.elements.limits import Limit, Variable, channel_scale, conflict
 from linkopt.physics.arrays import PerBin
 from linkopt.physics.grid import Band
 from linkopt.physics.light import Light
-from linkopt.spec.parts import PER_CHANNEL, Curve, Interval, Part, Table, check_tables, curve
+from linkopt.spec.curves import Curve, Table, check_tables, curve
+from linkopt.spec.records import PER_CHANNEL, Interval, StrictRecord
 
 Loss = Annotated[Curve, curve(0, 100), PER_CHANNEL]
 Offset = Annotated[Curve, curve(-100, 100), PER_CHANNEL]
 
-KINDS: dict[str, type["Element"]] = {}
+ELEMENT_TYPES: dict[str, type["Element"]] = {}
 """The class that each `type` of a link file stands for."""
 
 _RESERVED = ("repeat", "models")
@@ -29,7 +30,7 @@ _DIGITS, _CURVE_DIGITS = 7, 6
 """What a changed number keeps. A curve keeps fewer, so that a level one becomes one number."""
 
 
-class Element(Part):
+class Element(StrictRecord):
     """One piece of a line. Lists hold one value per channel, and tables depend on frequency.
 
     A subclass either defines `transmit`, or names a `Block` that does its work on stacked arrays.
@@ -50,7 +51,7 @@ class Element(Part):
         if "type" not in vars(cls) and cls.block is CustomBlock:
             cls.type = cls.__name__.lower()
         if "type" in vars(cls) and not _is_built_in(cls.type):
-            KINDS[cls.type] = cls
+            ELEMENT_TYPES[cls.type] = cls
 
     def transmit(self, light: Light) -> Light | tuple[Light, Readings]:
         """The light after the element, and optionally named readings.
@@ -86,7 +87,7 @@ class Element(Part):
         """Whether it is so uncertain that the optimizer should search over draws of it."""
         return False
 
-    def emits_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band | None:
+    def noise_band_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band | None:
         """The band in which it adds noise."""
         return None
 
@@ -106,7 +107,9 @@ class Element(Part):
 
     def _check_own(self) -> None:
         kind = builtins.type(self)
-        if self.type in _RESERVED or (_is_built_in(self.type) and KINDS[self.type] is not kind):
+        if self.type in _RESERVED or (
+            _is_built_in(self.type) and ELEMENT_TYPES[self.type] is not kind
+        ):
             raise InputError(
                 f"link files and `parameters` already use the name `{self.type}`. Rename the "
                 f'class `{kind.__name__}`, or give it `type = "my_{self.type}"`.'
@@ -134,7 +137,7 @@ class Element(Part):
             if (value := getattr(self, key)) is not None
         }
 
-    def assigned(self, values: Mapping[str, Any]) -> Self:
+    def with_values(self, values: Mapping[str, Any]) -> Self:
         """A copy that states other values for some of its numbers."""
         return self.replace(**values)
 
@@ -149,7 +152,7 @@ class Element(Part):
                 values[key] = _as_typed(
                     value, np.maximum(abs(value), np.abs(numbers[key])), _DIGITS
                 )
-        return self.assigned(values)
+        return self.with_values(values)
 
     def settings(self, context: ElementContext) -> dict[str, np.ndarray]:
         """What an operator sets: by default, each number that could have an `optimize_` range."""
@@ -217,7 +220,7 @@ class Element(Part):
 
 
 def _is_built_in(name: str) -> bool:
-    return name in KINDS and KINDS[name].__module__.startswith("linkopt.")
+    return name in ELEMENT_TYPES and ELEMENT_TYPES[name].__module__.startswith("linkopt.")
 
 
 def sibling_key(key: str, word: str) -> str:

@@ -63,19 +63,19 @@ class Block(PyTreeRecord):
     with `stack` and then `with_numbers`, on NumPy arrays. Its loop calls a block with one row.
     """
 
-    joins: ClassVar[bool] = False
+    joins_elements: ClassVar[bool] = False
     """Whether its runs may hold several elements. Its numbers then have a second axis over them,
     padded with zeros, and it gives the light after each of them, and readings of each."""
 
     shared: Any = None
 
     @classmethod
-    def reach(cls, contexts: Sequence[ElementContext], start: int) -> int:
+    def run_length(cls, contexts: Sequence[ElementContext], start: int) -> int:
         """How many elements the run that begins at `start` holds."""
         return 1
 
     @classmethod
-    def kind(cls, run: Run) -> Hashable:
+    def stack_key(cls, run: Run) -> Hashable:
         """Runs of a kind are stacked together. Each kind adds to the time of compiling."""
         return None
 
@@ -90,12 +90,12 @@ class Block(PyTreeRecord):
         return cls()
 
     @classmethod
-    def learned(cls, runs: Sequence[Run]) -> dict[str, Any]:
+    def learned_fields(cls, runs: Sequence[Run]) -> dict[str, Any]:
         """The fields that depend on the weights of the contexts' makes, which may be traced."""
         return {}
 
     @classmethod
-    def draw(
+    def draw_fields(
         cls, runs: Sequence[Run], sampler: Sampler, conditions: Robust | None
     ) -> dict[str, Any]:
         """The fields that are uncertain, with the leading axes (draws, runs).

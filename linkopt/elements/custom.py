@@ -25,7 +25,7 @@ class CustomBlock(Block):
     """Of that call. The arrays that it reads are `shared`."""
 
     @classmethod
-    def kind(cls, run: Run) -> Hashable:
+    def stack_key(cls, run: Run) -> Hashable:
         element = run[0].element
         numbers = element.number_keys()
         return element.__class__, tuple(
@@ -46,7 +46,7 @@ class CustomBlock(Block):
             _check_private(run[0].element)
         try:
             act = partial(_act, context.element)
-            snapshot, constants = take_snapshot(act, cls.kind(runs[0]), numbers, light)
+            snapshot, constants = take_snapshot(act, cls.stack_key(runs[0]), numbers, light)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             if isinstance(error, AttributeError) and _is_hidden(error.name or ""):
                 raise InputError(

@@ -17,7 +17,8 @@ from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run
 from linkopt.physics.arrays import Array, PerBin
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
-from linkopt.spec.parts import PER_CHANNEL, Curve, Interval, Step, curve, interval
+from linkopt.spec.curves import Curve, curve
+from linkopt.spec.records import PER_CHANNEL, Interval, Step, interval
 
 _NO_TARGET_DBM = 150.0
 
@@ -25,8 +26,8 @@ _NO_TARGET_DBM = 150.0
 class EqualizerBlock(Block):
     """The block of an equalizer, in linear units. It passes the lit channels alone."""
 
-    entry: PerBin = None
-    exit: PerBin = None
+    input_transmission: PerBin = None
+    output_transmission: PerBin = None
     target_mw: PerBin = None
     follows_launch: Bool[Array, "*runs"] = None
     """Where this is true, `target_mw` is per mW launched."""
@@ -44,15 +45,17 @@ class EqualizerBlock(Block):
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         return replace(
             self,
-            entry=to_linear(-numbers["insertion_loss_db"] - numbers["attenuation_db"]),
-            exit=to_linear(-numbers["extra_loss_db"]),
+            input_transmission=to_linear(-numbers["insertion_loss_db"] - numbers["attenuation_db"]),
+            output_transmission=to_linear(-numbers["extra_loss_db"]),
             target_mw=to_linear(numbers["target_dbm"] - numbers["launch_reference_dbm"]),
         )
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
         target_mw = self.target_mw * jnp.where(self.follows_launch & light.lit, light.launch_mw, 1)
-        over = light.slot_mw * self.entry / target_mw
-        return light.scaled(light.lit * self.entry * self.exit / jnp.maximum(over, 1)), {}
+        over = light.slot_mw * self.input_transmission / target_mw
+        return light.scaled(
+            light.lit * self.input_transmission * self.output_transmission / jnp.maximum(over, 1)
+        ), {}
 
 
 class Equalizer(Element):

@@ -191,7 +191,9 @@ class Result:
     @cached_property
     def _quantiles(self) -> dict[str, Float[np.ndarray, "quantiles ..."]]:
         def sample(link: Link) -> Spectrum:
-            affordable = _MOST_DRAWN_COUPLINGS / (link.layout.size * len(link.frequency_thz) ** 2)
+            affordable = _MOST_DRAWN_COUPLINGS / (
+                link.layout.stage_count * len(link.frequency_thz) ** 2
+            )
             count = int(np.clip(affordable, _FEWEST_DRAWS, _INTERVAL_DRAWS))
             return sample_link(link, count=count, seed=link.robust.seed, conditions=False)
 

@@ -96,10 +96,10 @@ def review(link: Link, seen: Propagation) -> Review:
     for refusable in (True, False):
         if parts := [part for part in neglected if bool(part[1].remedy) == refusable]:
             warned += _weigh(link, seen.received.gsnr_db, parts)
-    return Review(tables, gather(warned))
+    return Review(tables, merge_diagnostics(warned))
 
 
-def gather(warned: Iterable[tuple[ElementContext, Diagnostic]]) -> list[Diagnostic]:
+def merge_diagnostics(warned: Iterable[tuple[ElementContext, Diagnostic]]) -> list[Diagnostic]:
     """Elements' diagnostics under their labels. One that several elements give is said once."""
     alike: dict[Diagnostic, list[ElementContext]] = defaultdict(list)
     for context, diagnostic in warned:

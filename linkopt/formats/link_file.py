@@ -20,10 +20,10 @@ from edfa_jax.models.base import GainModel, Make
 from linkopt.cascade.link import SECTIONS, Link
 from linkopt.cascade.posterior import Posterior
 from linkopt.elements.amplifier.models import model_reference
-from linkopt.elements.base import KINDS, Element
+from linkopt.elements.base import ELEMENT_TYPES, Element
 from linkopt.elements.repeats import MAX_ELEMENTS, repeat
 from linkopt.formats.link_changes import warn_of_numbering, with_changes
-from linkopt.spec.parts import Part
+from linkopt.spec.records import StrictRecord
 from linkopt.spec.sections import Calibrated
 
 MAX_FILE_BYTES = 20 * 10**6
@@ -37,7 +37,7 @@ _MAX_NESTING = 8
 _ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equaliser": "equalizer"}
 
 
-class _Repeat(Part):
+class _Repeat(StrictRecord):
     count: Annotated[int | None, Field(ge=1)] = None
     units: tuple[str, ...] = ()
     tied: bool = False
@@ -141,7 +141,7 @@ def _elements(tables: Any, place: str, folder: Path, depth: int, first: int) -> 
             name = kind_name(values.pop("type", None))
         here += f" ({name})"
         with located(here):
-            part = KINDS.get(name, _Repeat)(
+            part = ELEMENT_TYPES.get(name, _Repeat)(
                 **{"element": None} | values if name == "repeat" else values
             )
         if isinstance(part, _Repeat):
@@ -177,7 +177,7 @@ def _changes(stated: Any, folder: Path) -> list[dict[str, Any]]:
 
 def kind_name(stated: Any) -> str:
     """The type of element that a `type` key means."""
-    known = [*KINDS, "repeat"]
+    known = [*ELEMENT_TYPES, "repeat"]
     if stated is None:
         raise InputError(f"`type` is missing. {suggest('', known)}")
     name = str(stated).strip().lower()
@@ -278,16 +278,16 @@ def to_toml(link: Link, folder: Path) -> str:
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
-def _pairs(part: Part, folder: Path) -> list[str]:
+def _pairs(part: StrictRecord, folder: Path) -> list[str]:
     """The `key = value` lines for what a section or an element states."""
     return [f"{key} = {literal(value, folder)}" for key, value in part.stated().items()]
 
 
 def literal(value: Any, folder: Path) -> str:
     """A value as a link file in `folder` states it."""
-    if isinstance(value, Part):
+    if isinstance(value, StrictRecord):
         return f"{{ {', '.join(_pairs(value, folder))} }}"
-    if isinstance(value, tuple) and any(isinstance(item, Part) for item in value):
+    if isinstance(value, tuple) and any(isinstance(item, StrictRecord) for item in value):
         return f"[{', '.join(literal(item, folder) for item in value)}]"
     if isinstance(value, Make | Posterior):
         raise InputError(
@@ -308,7 +308,7 @@ def _as_registered_kind(element: Element) -> Element:
 
     A subclass may have other defaults, which the file must then state.
     """
-    kind = KINDS[element.type]
+    kind = ELEMENT_TYPES[element.type]
     own = type(element)
     if (own.__module__, own.__qualname__) == (kind.__module__, kind.__qualname__):
         return element

@@ -13,7 +13,7 @@ from edfa_jax.formats.source import read_source
 from edfa_jax.formats.waveshaper import BLOCKING_DB, Channels, WaveShaper
 from linkopt.cascade.link import Link
 from linkopt.elements.equalizer import Equalizer
-from linkopt.spec.parts import sample
+from linkopt.spec.curves import sample
 
 _ROUNDING_DB = 0.005
 """A source that is short by less gets no warning: the message would round it to 0.00 dB."""

@@ -13,7 +13,7 @@ from linkopt.cascade.link import Link
 from linkopt.objectives.modes import Stairs
 from linkopt.physics.arrays import Array
 from linkopt.physics.light import Spectrum
-from linkopt.spec.parts import sample
+from linkopt.spec.curves import sample
 from linkopt.spec.sections import even_density_db
 
 Figures = dict[str, Any]

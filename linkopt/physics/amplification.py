@@ -9,7 +9,7 @@ from jaxtyping import Float
 from edfa_jax.units import to_db, to_linear
 from linkopt.physics.arrays import Array, PerBin, Scalar, backend
 from linkopt.physics.grid import Band
-from linkopt.spec.parts import AXES, Table
+from linkopt.spec.curves import AXES, Table
 
 C_BAND_THZ = (191.275, 196.125)
 L_BAND_THZ = (186.2, 190.6)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from linkopt.physics.arrays import Array, PerBin, PerChannel, backend
-from linkopt.spec.parts import Curve, sample
+from linkopt.spec.curves import Curve, sample
 
 Band = tuple[float, float]
 """The lowest and the highest frequency, in THz."""

@@ -17,7 +17,7 @@ from linkopt.cascade.draws import is_uncertain
 from linkopt.cascade.link import Link
 from linkopt.evaluation.loads import before_adding
 from linkopt.evaluation.results import Result, evaluate_against
-from linkopt.evaluation.review import gather, propagate_given
+from linkopt.evaluation.review import merge_diagnostics, propagate_given
 from linkopt.objectives.base import Goal
 from linkopt.objectives.built_in import choose_objective
 from linkopt.objectives.custom import Constraint, Custom, check_constraints
@@ -362,7 +362,9 @@ def _diagnostics(
             f"{problem.objective.hint}".strip(),
         )
     contexts = problem.link.contexts
-    yield from gather((each, x) for each in contexts for x in each.element.search_diagnostics())
+    yield from merge_diagnostics(
+        (each, x) for each in contexts for x in each.element.search_diagnostics()
+    )
 
 
 def _result_at(problem: Problem, point: Point) -> Result:

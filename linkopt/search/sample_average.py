@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from linkopt.cascade.draws import DrawnModel, Draws, draw_groups
+from linkopt.cascade.draws import Draws, ModelPerDraw, draw_groups
 from linkopt.cascade.programs import run
 from linkopt.objectives.base import Objective, Targets
 from linkopt.physics.arrays import Array, Scalar
@@ -34,7 +34,7 @@ Scorer = Callable[[Sequence[Point]], list[float]]
 class _Shared(NamedTuple):
     """The arrays that all the draws of a problem share."""
 
-    model: DrawnModel
+    model: ModelPerDraw
     point_map: PointMap
     targets: Targets
     term_per_db: float
@@ -44,7 +44,7 @@ class _Shared(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> "_Shared":
         link, variables = problem.link, problem.variables
-        model = DrawnModel.of(link, variables.vector, problem.extras)
+        model = ModelPerDraw.of(link, variables.vector, problem.extras)
         full_load = link.loading.lit if link.robust.min_load < 1 else None
         return cls(model, variables.point_map, problem.targets, problem.term_per_db, full_load)
 

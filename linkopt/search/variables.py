@@ -15,7 +15,7 @@ from linkopt.elements.limits import Variable, channel_scale, conflict
 from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.search.solvers.program import FEASIBLE_DB, Point
 from linkopt.search.steps import snapped
-from linkopt.spec.parts import sample
+from linkopt.spec.curves import sample
 
 FLOOR_DBM, CEILING_DBM = -60.0, 25.0
 """A channel's launch stays between these where the link states no limits. Both lie beyond any
@@ -139,7 +139,7 @@ class Variables:
         link, elements = self.link, list(self.link.elements)
         if (point != self.given)[~self.is_launch].any():
             for position, key, own in self._by_element():
-                elements[position] = elements[position].assigned({key: point[own]})
+                elements[position] = elements[position].with_values({key: point[own]})
             link = link.replace(elements=elements)
         return link.with_launch(point[self.is_launch])
 
@@ -195,7 +195,7 @@ def with_ties_met(link: Link) -> Link:
                 own = elements[position].settings(link.contexts[position])[variable.key]
                 if not np.allclose(own, variable.given, rtol=0, atol=1e-9):
                     values = {variable.key: variable.given}
-                    elements[position] = elements[position].assigned(values)
+                    elements[position] = elements[position].with_values(values)
     return link if elements == list(link.elements) else link.replace(elements=elements)
 
 

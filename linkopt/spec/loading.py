@@ -42,7 +42,7 @@ class Loading(NamedTuple):
     def of(cls, launch: Launch, frequency_thz: Float[np.ndarray, " channels"]) -> "Loading":
         """With no `added_thz`, the channels in `fixed_thz` are live, and all others are added."""
         dark, idle, fixed, added = (
-            among(getattr(launch, key) or (), frequency_thz, f"`{key}`")
+            channels_at(getattr(launch, key) or (), frequency_thz, f"`{key}`")
             for key in ("dark_thz", "idle_thz", "fixed_thz", "added_thz")
         )
         if (both := dark & added).any():
@@ -62,18 +62,18 @@ class Loading(NamedTuple):
 
 def with_dark(launch: Launch, frequency_thz: np.ndarray, dark: Mask) -> Launch:
     """A launch in which just these channels are dark. Its total no longer applies."""
-    added = among(launch.added_thz or (), frequency_thz, "`added_thz`") & ~dark
+    added = channels_at(launch.added_thz or (), frequency_thz, "`added_thz`") & ~dark
     dark_thz, added_thz = (tuple(frequency_thz[mask].tolist()) or None for mask in (dark, added))
     return launch.replace(dark_thz=dark_thz, added_thz=added_thz, total_dbm=None)
 
 
 def with_added(launch: Launch, frequency_thz: np.ndarray, added: Mask) -> Launch:
     """A launch that adds these channels too."""
-    added = added | among(launch.added_thz or (), frequency_thz, "`added_thz`")
+    added = added | channels_at(launch.added_thz or (), frequency_thz, "`added_thz`")
     return launch.replace(added_thz=tuple(frequency_thz[added].tolist()) or None)
 
 
-def among(named_thz: tuple[float, ...], frequency_thz: np.ndarray, name: str) -> Mask:
+def channels_at(named_thz: tuple[float, ...], frequency_thz: np.ndarray, name: str) -> Mask:
     """The channels that a list of frequencies names."""
     matches = abs(np.array(named_thz)[:, None] - frequency_thz) < SAME_CHANNEL_THZ
     for missing_thz in np.array(named_thz)[~matches.any(1)]:
@@ -81,7 +81,7 @@ def among(named_thz: tuple[float, ...], frequency_thz: np.ndarray, name: str) ->
     return matches.any(0)
 
 
-def spanned(words: Sequence[str], frequency_thz: np.ndarray, name: str) -> Mask:
+def channels_in_ranges(words: Sequence[str], frequency_thz: np.ndarray, name: str) -> Mask:
     """The channels that words such as "193.1" and "191.35:192.5" name."""
     mask = np.zeros(len(frequency_thz), bool)
     for word in words:

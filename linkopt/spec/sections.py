@@ -7,19 +7,8 @@ from pydantic import Field, model_validator
 
 from edfa_jax.errors import InputError
 from edfa_jax.units import to_db, total_dbm
-from linkopt.spec.parts import (
-    HIGHEST_THZ,
-    LOWEST_THZ,
-    PER_CHANNEL,
-    Curve,
-    Part,
-    Step,
-    curve,
-    number,
-    numbers,
-    records,
-    sample,
-)
+from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Curve, curve, sample
+from linkopt.spec.records import PER_CHANNEL, Step, StrictRecord, number, numbers, records
 
 MAX_CHANNELS = 2000
 MAX_MODES = 100
@@ -33,7 +22,7 @@ Power = Annotated[Curve | None, curve(-80, 40), PER_CHANNEL]
 Ratio = Annotated[Curve | None, curve(-50, 200), PER_CHANNEL]
 
 
-class Channels(Part):
+class Channels(StrictRecord):
     """The channel plan: an even grid, or a list of frequencies."""
 
     first_thz: Annotated[float | None, number(LOWEST_THZ, HIGHEST_THZ)] = None
@@ -95,7 +84,7 @@ class Channels(Part):
             )
 
 
-class Launch(Part):
+class Launch(StrictRecord):
     """The power per channel that is sent, and the limits that the optimizer keeps it within."""
 
     power_dbm: Power = None
@@ -131,7 +120,7 @@ def even_density_db(baud_gbd: np.ndarray) -> np.ndarray:
     return to_db(baud_gbd / baud_gbd.mean()).round(12)
 
 
-class Physics(Part):
+class Physics(StrictRecord):
     """Which effects of the fiber count."""
 
     raman: bool = True
@@ -145,7 +134,7 @@ class Physics(Part):
         return self.conventions != "gnpy"
 
 
-class Mode(Part):
+class Mode(StrictRecord):
     """One way in which a transceiver can run."""
 
     name: str = ""
@@ -164,7 +153,7 @@ class Mode(Part):
         return np.isclose(baud_gbd, self.baud_gbd or baud_gbd, rtol=_SAME_BAUD)
 
 
-class Receiver(Part):
+class Receiver(StrictRecord):
     """Noise that is added at the far end, and what is wanted there."""
 
     transceiver_osnr_db: Ratio = None
@@ -182,7 +171,7 @@ class Receiver(Part):
     """A channel carries a mode only with this much GSNR to spare."""
 
 
-class Robust(Part):
+class Robust(StrictRecord):
     """What a launch must cope with, besides units that are unknown."""
 
     percentile: Annotated[float | None, number(1, 50)] = None
@@ -195,7 +184,7 @@ class Robust(Part):
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
 
 
-class Calibrated(Part):
+class Calibrated(StrictRecord):
     """What `calibrate` left unknown of the link."""
 
     posterior: Any = None

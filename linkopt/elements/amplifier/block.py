@@ -31,8 +31,8 @@ class AmplifierBlock(Block):
 
     band: PerBin = None
     """1 on the bins that it acts on, else 0."""
-    entry: PerBin = None
-    exit: PerBin = None
+    input_transmission: PerBin = None
+    output_transmission: PerBin = None
     setting_db: Float[Array, "*runs"] = None
     constant_power: Bool[Array, "*runs"] | None = None
     constant_pump: Bool[Array, "*runs"] | None = None
@@ -56,7 +56,7 @@ class AmplifierBlock(Block):
     learned_noise: Bool[Array, "*runs"] | None = None
 
     @classmethod
-    def kind(cls, run: Run) -> Hashable:
+    def stack_key(cls, run: Run) -> Hashable:
         (context,) = run
         if context.make is None:
             return None
@@ -98,10 +98,10 @@ class AmplifierBlock(Block):
         block = replace(block, window=(window.start, window.stop), learned_noise=learned_noise)
         block = replace(block, structured=first.make.structured)
         with jax.ensure_compile_time_eval():  # A link may first be built under `jit`.
-            return replace(block, **cls.learned(runs))
+            return replace(block, **cls.learned_fields(runs))
 
     @classmethod
-    def learned(cls, runs: Sequence[Run]) -> dict[str, Any]:
+    def learned_fields(cls, runs: Sequence[Run]) -> dict[str, Any]:
         if runs[0][0].make is None:
             return {}
         members, frequency_thz = _members(runs), _asked_thz(runs[0][0])
@@ -109,7 +109,7 @@ class AmplifierBlock(Block):
         return {"shared": shared, "make": make, "terms": models.stack_terms(members, frequency_thz)}
 
     @classmethod
-    def draw(
+    def draw_fields(
         cls, runs: Sequence[Run], sampler: Sampler, conditions: Robust | None
     ) -> dict[str, Any]:
         if runs[0][0].make is None:
@@ -124,8 +124,10 @@ class AmplifierBlock(Block):
             setting_db += to_db(numbers["pump_mw"] + numbers["pump_ma"] + ~self.constant_pump)
         block = replace(
             self,
-            entry=to_linear(-numbers["input_loss_db"] * self.band),
-            exit=to_linear(-numbers["output_loss_db"] * self.band - numbers["extra_loss_db"]),
+            input_transmission=to_linear(-numbers["input_loss_db"] * self.band),
+            output_transmission=to_linear(
+                -numbers["output_loss_db"] * self.band - numbers["extra_loss_db"]
+            ),
             setting_db=setting_db,
             max_output_dbm=numbers["max_output_dbm"],
             noise_mw=self.band * photons_mw * to_linear(figure_db),
@@ -146,7 +148,7 @@ class AmplifierBlock(Block):
     def __call__(self, light: Light) -> tuple[Light, Readings]:
         """Its readings are totals between its input and output losses. `demand_dbm` is the output
         that its setting asks for, which saturation may deny."""
-        power_mw = light.total_mw * self.entry * self.band
+        power_mw = light.total_mw * self.input_transmission * self.band
         input_dbm = to_db(power_mw.sum() + _FLOOR_MW)
         constant_power = False if self.constant_power is None else self.constant_power
         offset_db = jnp.where(constant_power, 0, input_dbm)
@@ -170,18 +172,23 @@ class AmplifierBlock(Block):
             gain_db, noise_mw, readings = mean_gain_db + shape_db, self.noise_mw, {}
         if self.noise_table is not None:
             own = light.lit * self.band
-            channel_mw = (light.inband_mw * self.entry * own).sum() / jnp.maximum(own.sum(), 1)
+            channel_mw = (light.inband_mw * self.input_transmission * own).sum() / jnp.maximum(
+                own.sum(), 1
+            )
             state = (mean_gain_db, input_dbm, to_db(channel_mw + _FLOOR_MW))
             rise_db = amplification.noise_rise_db(self.noise_table, state)
             noise_mw = noise_mw * to_linear(rise_db)
 
-        light, gain = light.scaled(self.entry).with_ase(noise_mw), to_linear(gain_db * self.band)
+        light, gain = (
+            light.scaled(self.input_transmission).with_ase(noise_mw),
+            to_linear(gain_db * self.band),
+        )
         output_mw = (gain * self.band * light.total_mw).sum() + _FLOOR_MW
         if self.constant_power is not None:  # The control loop sees this amplifier's own ASE too.
             trim = jnp.where(constant_power, ((gain * power_mw).sum() + _FLOOR_MW) / output_mw, 1)
             gain, output_mw = jnp.where(self.band > 0, gain * trim, 1), output_mw * trim
         totals = {"input_dbm": input_dbm, "output_dbm": to_db(output_mw), "demand_dbm": demand_dbm}
-        return light.scaled(gain * self.exit), totals | readings
+        return light.scaled(gain * self.output_transmission), totals | readings
 
     def _ask(self, drive: Drive) -> tuple[PerBin, PerBin, Readings]:
         """The model's gain, the ASE referred to the input, and how strange that input is to it."""
@@ -191,7 +198,7 @@ class AmplifierBlock(Block):
         drive = drive._replace(input_mw=drive.input_mw[start:stop], lit=drive.lit[start:stop])
         response = jax.tree.map(lambda leaf: leaf[self.make if len(leaf) > 1 else 0], self.shared)
         gain_db = jnp.pad(response.gain_db(self.terms, drive), padding)
-        readings = {} if self.structured else {"strangeness": response.shape_distance(drive)}
+        readings = {} if self.structured else {"shape_distance": response.shape_distance(drive)}
         if self.learned_noise is None:
             return gain_db, self.noise_mw, readings
         figure_db = jnp.pad(response.noise_figure_db(self.terms, drive), padding)

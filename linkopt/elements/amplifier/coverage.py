@@ -36,7 +36,7 @@ def shape_limits(make: Make, label: str) -> Iterator[Limit]:
             f"it was trained on, and is wrong on others. Train it again, or {_BETTER}."
         )
     text = f"{label}: input within the shapes that its model was trained on, and their lit channels"
-    yield Limit("strangeness", 1, 1.0, f"{text} (or {_BETTER})")
+    yield Limit("shape_distance", 1, 1.0, f"{text} (or {_BETTER})")
 
 
 def review_model(
@@ -62,7 +62,7 @@ def review_model(
     if not make.structured and not make.has_trained_shapes:
         text = f"it uses {name}, which is wrong on input shapes that it never saw."
         yield Diagnostic("unfamiliar_input", text)
-    elif not make.structured and readings["strangeness"] > MAX_SHAPE_DISTANCE:
+    elif not make.structured and readings["shape_distance"] > MAX_SHAPE_DISTANCE:
         yield Diagnostic(
             "unfamiliar_input",
             f"its input is unlike any that {name} was trained on, so its gain falls back toward a "

@@ -21,19 +21,8 @@ from linkopt.elements.limits import Limit, Variable
 from linkopt.physics import amplification
 from linkopt.physics.arrays import Array, Scalar
 from linkopt.physics.grid import Band, within
-from linkopt.spec.parts import (
-    AXES,
-    HIGHEST_THZ,
-    LOWEST_THZ,
-    PER_CHANNEL,
-    Curve,
-    Interval,
-    Step,
-    Table,
-    curve,
-    interval,
-    number,
-)
+from linkopt.spec.curves import AXES, HIGHEST_THZ, LOWEST_THZ, Curve, Table, curve
+from linkopt.spec.records import PER_CHANNEL, Interval, Step, interval, number
 
 DEFAULT_NOISE_FIGURE_DB = 5.0
 IDEAL_KEYS = ("gain_ripple_db", "dynamic_gain_tilt", "tilt_band_thz")
@@ -170,7 +159,7 @@ class Amplifier(Element):
     def channels_thz(self, channel_thz: np.ndarray) -> np.ndarray:
         return channel_thz[within(channel_thz, self.band_thz)] if self.band_thz else channel_thz
 
-    def emits_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band:
+    def noise_band_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band:
         measured_thz = make and make.info.band_of(self.unit)
         if not self.band_thz:
             return measured_thz or amplification.usual_band_thz(channel_thz)
@@ -183,7 +172,7 @@ class Amplifier(Element):
 
     def bins(self, context: ElementContext) -> slice:
         """The bins that it acts on."""
-        return context.grid.within(self.emits_thz(context.grid.channel_thz, context.make))
+        return context.grid.within(self.noise_band_thz(context.grid.channel_thz, context.make))
 
     def check(self, context: ElementContext) -> None:
         if make := context.make:

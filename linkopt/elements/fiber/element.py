@@ -22,16 +22,8 @@ from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin, PerChannel
 from linkopt.physics.raman_gain import SILICA, Medium
 from linkopt.physics.silica import REFERENCE_NM
-from linkopt.spec.parts import (
-    PER_CHANNEL,
-    Curve,
-    Step,
-    Table,
-    curve,
-    number,
-    record,
-    records,
-)
+from linkopt.spec.curves import Curve, Table, curve
+from linkopt.spec.records import PER_CHANNEL, Step, number, record, records
 
 _DISPERSION = ("dispersion_ps_nm_km", "dispersion_slope_ps_nm2_km")
 _FLAT_LOSS_THZ = (184.5, 197.0)
@@ -183,12 +175,12 @@ class Fiber(Element):
     def setting_thz(self, context: ElementContext, key: str) -> np.ndarray:
         return np.array([pump.frequency_thz for pump in self.pumps])
 
-    def assigned(self, values: Mapping[str, Any]) -> Self:
+    def with_values(self, values: Mapping[str, Any]) -> Self:
         values = dict(values)
         if _PUMP_POWER in values:
             pairs = zip(self.pumps, values.pop(_PUMP_POWER), strict=True)
             values["pumps"] = [pump.replace(power_mw=max(mw, 0.0)) for pump, mw in pairs]
-        return super().assigned(values)
+        return super().with_values(values)
 
     def shifted(self, context: ElementContext, offsets: Mapping[str, np.ndarray]) -> Self:
         """The pumps' loss moves in proportion to that of the bin nearest to each."""

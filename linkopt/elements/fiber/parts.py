@@ -7,21 +7,14 @@ from pydantic import model_validator
 
 from linkopt.physics.raman_gain import SILICA, Medium
 from linkopt.physics.silica import inverse_area
-from linkopt.spec.parts import (
-    HIGHEST_THZ,
-    LOWEST_THZ,
-    Interval,
-    Part,
-    interval,
-    number,
-    numbers,
-)
+from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ
+from linkopt.spec.records import Interval, StrictRecord, interval, number, numbers
 
 MAX_PUMP_MW = 10_000.0
 _MAX_OFFSET_THZ = 100.0
 
 
-class Pump(Part):
+class Pump(StrictRecord):
     """A Raman pump. Its power is counted before the connector at its own end of the fiber."""
 
     frequency_thz: Annotated[float, number(LOWEST_THZ, HIGHEST_THZ)]
@@ -30,14 +23,14 @@ class Pump(Part):
     optimize_power_mw: Annotated[Interval, interval(0, MAX_PUMP_MW)] = None
 
 
-class LumpedLoss(Part):
+class LumpedLoss(StrictRecord):
     """A splice or a connector along a fiber."""
 
     position_km: Annotated[float, number(0, np.inf)]
     loss_db: Annotated[float, number(-100, 100)]
 
 
-class RamanGain(Part):
+class RamanGain(StrictRecord):
     """A fiber's Raman gain coefficient in 1/(W·km), against the offset below a pump."""
 
     offset_thz: Annotated[tuple[float, ...], numbers(0, _MAX_OFFSET_THZ)]

@@ -94,7 +94,7 @@ def _couplers(pumps: tuple[tuple[Pump, ...], ...]) -> list[int]:
 class Span(Block):
     """Spans in linear units. `shared` is their `Common`."""
 
-    joins = True
+    joins_elements = True
 
     entry: PerBin = None
     """The first fiber's input loss."""
@@ -112,11 +112,11 @@ class Span(Block):
     method: Method = static()
 
     @classmethod
-    def reach(cls, contexts: Sequence[ElementContext], start: int) -> int:
+    def run_length(cls, contexts: Sequence[ElementContext], start: int) -> int:
         return len(span_places(contexts[start]))
 
     @classmethod
-    def kind(cls, run: Run) -> Hashable:
+    def stack_key(cls, run: Run) -> Hashable:
         return any(context.element.pumps for context in run if is_fiber(context.element))
 
     @classmethod
@@ -153,7 +153,7 @@ class Span(Block):
         if physics.nonlinear and physics.whole_band:
             for run in runs:
                 check_dispersion([context for context in run if is_fiber(context.element)])
-        pumps = plan_pumps(cells, pieces, runs[0][0]) if cls.kind(runs[0]) else None
+        pumps = plan_pumps(cells, pieces, runs[0][0]) if cls.stack_key(runs[0]) else None
         media = list(dict.fromkeys(fiber.medium for fiber in fibers if physics.raman))
         raman = np.stack([raman_matrix(each, grid) for each in media]) if media else None
         medium = None
@@ -168,7 +168,7 @@ class Span(Block):
         )
 
     @classmethod
-    def draw(
+    def draw_fields(
         cls, runs: Sequence[Run], sampler: Sampler, conditions: Robust | None
     ) -> dict[str, Any]:
         if conditions is None:

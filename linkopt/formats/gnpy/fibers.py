@@ -10,7 +10,7 @@ from linkopt.elements import Fiber
 from linkopt.formats.gnpy.design import BACKWARD, FORWARD
 from linkopt.formats.gnpy.spectrum import LitChannels
 from linkopt.physics.silica import REFERENCE_NM, inverse_area
-from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table, sample
+from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Table, sample
 
 _INSIDE_KM = 1e-5
 """GNPy takes no lumped loss at the very end of a fiber."""

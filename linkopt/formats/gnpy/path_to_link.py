@@ -26,7 +26,7 @@ from linkopt.formats.gnpy.design import (
 from linkopt.formats.gnpy.installed import DEFAULT_RAMAN_COEFFICIENT, elements
 from linkopt.formats.gnpy.roadms import impairment, overlooked_noise, roadm_noise
 from linkopt.physics.silica import REFERENCE_NM
-from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ, Table
+from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Table
 from linkopt.spec.sections import Channels, Launch, Physics, Receiver
 
 TRANSMITTER_RANGE_DBM = (-10.0, 1.0)

@@ -27,7 +27,7 @@ from linkopt.formats.gnpy.replaced import whole_uid
 from linkopt.formats.gnpy.roadms import impairment
 from linkopt.formats.gnpy.settings import SAME_DB, DegreeSetting, NetworkSettings
 from linkopt.formats.gnpy.spectrum import LitChannels
-from linkopt.spec.parts import HIGHEST_THZ, LOWEST_THZ
+from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ
 
 _MARGIN_DB, _ROUNDS = 0.05, 4
 """Targets are lowered by the cut gain plus this margin, at most this many times.

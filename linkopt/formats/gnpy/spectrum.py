@@ -11,7 +11,8 @@ from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.link import Link
 from linkopt.elements import Equalizer
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ
-from linkopt.spec.parts import Curve, Part, sample
+from linkopt.spec.curves import Curve, sample
+from linkopt.spec.records import StrictRecord
 
 _NOISELESS_OSNR_DB = 100.0
 """GNPy needs a finite `tx_osnr`. This one stands for a transmitter with no noise."""
@@ -45,7 +46,7 @@ def export_gnpy_spectrum(link: Link, path: PathLike) -> None:
     write_file(path, to_json(channels.document(channels.offset_db)) + "\n")
 
 
-def _may_move(part: Part) -> bool:
+def _may_move(part: StrictRecord) -> bool:
     """Whether an element, or one of its pumps, has a setting that the optimizer may move."""
     stated = part.stated()
     return any(key.startswith("optimize_") for key in stated) or any(

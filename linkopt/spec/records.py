@@ -14,13 +14,15 @@ from pydantic import (
     ConfigDict,
     PlainValidator,
     ValidationError,
-    model_validator,
 )
 
 from edfa_jax.errors import InputError, located, suggest
 
+PER_CHANNEL = BeforeValidator(lambda value: value)
+"""Marks the fields in which a list has one entry per channel."""
 
-class Part(BaseModel):
+
+class StrictRecord(BaseModel):
     """A record that checks its values when it is made, and raises `InputError` for a bad one."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
@@ -60,7 +62,7 @@ class Part(BaseModel):
             parts = [*_unwrapped(field.annotation), *field.metadata]
             if PER_CHANNEL in parts or float in parts:
                 keys[key] = PER_CHANNEL in parts
-        parents = [base.number_keys() for base in cls.__bases__ if issubclass(base, Part)]
+        parents = [base.number_keys() for base in cls.__bases__ if issubclass(base, StrictRecord)]
         return keys | {key: is_curve for parent in parents for key, is_curve in parent.items()}
 
     @classmethod
@@ -125,7 +127,7 @@ def _native(value: Any) -> Any:
     return tuple(map(_native, value)) if isinstance(value, list | tuple) else value
 
 
-def _number(value: Any, low: float, high: float) -> float:
+def checked_number(value: Any, low: float, high: float) -> float:
     if isinstance(value, str):
         raise ValueError(
             f"found the text {reprlib.repr(value)}. Write a number with a decimal point, "
@@ -140,18 +142,18 @@ def _number(value: Any, low: float, high: float) -> float:
     return float(value)
 
 
-def _numbers(values: Any, low: float, high: float) -> tuple[float, ...]:
+def checked_numbers(values: Any, low: float, high: float) -> tuple[float, ...]:
     if not isinstance(values, tuple) or not values:
         raise ValueError(f"expected a list of numbers, but found {reprlib.repr(values)}.")
     return tuple(
-        value if type(value) is float and low <= value <= high else _number(value, low, high)
+        value if type(value) is float and low <= value <= high else checked_number(value, low, high)
         for value in values
     )
 
 
 def number(low: float, high: float) -> Any:
     """Annotates one number within limits."""
-    return PlainValidator(lambda value: None if value is None else _number(value, low, high))
+    return PlainValidator(lambda value: None if value is None else checked_number(value, low, high))
 
 
 Step = Annotated[float | None, number(1e-3, 100)]
@@ -160,7 +162,9 @@ Step = Annotated[float | None, number(1e-3, 100)]
 
 def numbers(low: float, high: float) -> Any:
     """Annotates a list of numbers within limits."""
-    return PlainValidator(lambda value: None if value is None else _numbers(value, low, high))
+    return PlainValidator(
+        lambda value: None if value is None else checked_numbers(value, low, high)
+    )
 
 
 Interval = tuple[float, float] | None
@@ -170,7 +174,7 @@ def interval(low: float, high: float) -> Any:
     """Annotates a pair of a lowest and a highest value."""
 
     def check(value: Any) -> Any:
-        pair = None if value is None else _numbers(value, low, high)
+        pair = None if value is None else checked_numbers(value, low, high)
         if pair and (len(pair) != 2 or pair[0] > pair[1]):
             raise ValueError(f"write [lowest, highest], not {reprlib.repr(list(pair))}.")
         return pair
@@ -178,7 +182,7 @@ def interval(low: float, high: float) -> Any:
     return PlainValidator(check)
 
 
-def _record(kind: type[Part], value: Any) -> Any:
+def _record(kind: type[StrictRecord], value: Any) -> Any:
     if not isinstance(value, kind | dict):
         keys = ", ".join(
             f"{key} = ..." for key, field in kind.model_fields.items() if field.is_required()
@@ -187,12 +191,12 @@ def _record(kind: type[Part], value: Any) -> Any:
     return kind(**value) if isinstance(value, dict) else value
 
 
-def record(kind: type[Part]) -> Any:
+def record(kind: type[StrictRecord]) -> Any:
     """Annotates a record that may be given as a table."""
     return PlainValidator(lambda value: None if value is None else _record(kind, value))
 
 
-def records(kind: type[Part], most: float = math.inf) -> Any:
+def records(kind: type[StrictRecord], most: float = math.inf) -> Any:
     """Annotates a list of them."""
 
     def check(values: Any) -> tuple[Any, ...]:
@@ -207,90 +211,3 @@ def records(kind: type[Part], most: float = math.inf) -> Any:
         return tuple(found)
 
     return PlainValidator(check)
-
-
-LOWEST_THZ, HIGHEST_THZ = 150.0, 250.0
-AXES = ("frequency_thz", "gain_db", "input_dbm", "channel_input_dbm")
-"""What a table's values may depend on."""
-
-
-class Table(Part):
-    """Values against frequency, interpolated linearly.
-
-    A noise figure may instead be given against the amplifier's gain, its total input, or the
-    mean input of its lit channels.
-    """
-
-    frequency_thz: Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)] = None
-    gain_db: Annotated[tuple[float, ...] | None, numbers(-100, 100)] = None
-    input_dbm: Annotated[tuple[float, ...] | None, numbers(-100, 100)] = None
-    channel_input_dbm: Annotated[tuple[float, ...] | None, numbers(-100, 100)] = None
-    value: Annotated[tuple[float, ...], numbers(-math.inf, math.inf)]
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if len(self.stated()) != 2 or self.value is None:
-            raise ValueError(f"a table has `value` and one of `{'`, `'.join(AXES)}`.")
-        axis = getattr(self, self.axis)
-        if not len(set(axis)) == len(axis) == len(self.value) > 1:
-            raise ValueError(
-                f"`{self.axis}` needs two or more distinct entries, and `value` one for each."
-            )
-        return self
-
-    @property
-    def axis(self) -> str:
-        """The name of what the values depend on."""
-        return next(axis for axis in AXES if getattr(self, axis))
-
-    def points(self) -> tuple[np.ndarray, np.ndarray]:
-        """The axis in ascending order, and the values."""
-        axis = np.array(getattr(self, self.axis))
-        order = axis.argsort()
-        return axis[order], np.array(self.value)[order]
-
-
-Curve = float | tuple[float, ...] | Table
-"""One number for all channels, one per channel, or a table over frequency."""
-
-PER_CHANNEL = BeforeValidator(lambda value: value)
-"""Marks the fields in which a list has one entry per channel."""
-
-
-def curve(low: float, high: float, axes: tuple[str, ...] = ("frequency_thz",)) -> Any:
-    """Annotates a `Curve` within limits. It goes with `PER_CHANNEL`."""
-
-    def check(value: Any) -> Any:
-        if isinstance(value, dict):
-            value = Table(**value)
-        if not isinstance(value, Table):
-            return (_numbers if isinstance(value, tuple) else _number)(value, low, high)
-        if value.axis not in axes:
-            raise ValueError(f"this table must be over `frequency_thz`, not `{value.axis}`.")
-        _numbers(value.value, low, high)
-        return value
-
-    return PlainValidator(lambda value: None if value is None else check(value))
-
-
-PerChannelValue = Annotated[Curve, curve(-math.inf, math.inf), PER_CHANNEL]
-"""The type of a field of one's own element that may differ by channel."""
-
-
-def check_tables(part: Part, frequency_thz: np.ndarray) -> None:
-    """Raise unless a part's tables over frequency cover these channels."""
-    for key, table in vars(part).items():
-        if type(table) is Table and table.frequency_thz:
-            low_thz, high_thz = min(table.frequency_thz), max(table.frequency_thz)
-            if frequency_thz[0] < low_thz - 1e-6 or frequency_thz[-1] > high_thz + 1e-6:
-                raise InputError(
-                    f"the table `{key}` covers {low_thz:g} to {high_thz:g} THz, but the channels "
-                    f"run from {frequency_thz[0]:g} to {frequency_thz[-1]:g} THz. Extend it."
-                )
-
-
-def sample(values: Curve, frequency_thz: np.ndarray) -> np.ndarray:
-    """A curve's value at each channel."""
-    if isinstance(values, Table):
-        return np.interp(frequency_thz, *values.points())
-    return np.full(len(frequency_thz), values)
