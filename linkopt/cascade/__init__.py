@@ -1,1 +1,1 @@
-"""Links: elements in a row, compiled as one loop."""
+"""Links, and the forward model that sends light through their elements in one compiled loop."""

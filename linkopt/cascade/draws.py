@@ -28,35 +28,45 @@ from linkopt.physics.arrays import Array, PerChannel, backend, to_device
 from linkopt.physics.light import Spectrum
 
 _GROUP_DRAWS = 64
+"""The most draws that are made and run together. It is chosen to make a call's overhead small."""
 _GROUP_VALUES = 800_000
-"""Draws are made and run in groups of at most so many draws, and so many draws times stages times
-channels. That keeps the largest link under about 2 GB."""
+"""The most draws times stages times channels in such a group. It is chosen to keep the largest
+link under about 2 GB.
+"""
 
 
 class Draws(NamedTuple):
-    """What differs between the versions. Arrays have a leading axis over the draws."""
+    """What differs between the versions of a link. Arrays have a leading axis over the draws.
+
+    Attributes:
+        fields: The amplifiers' terms and the spans' aging, for `ForwardModel.with_fields`.
+        lit: Which channels are on.
+        offsets: In a calibrated link, the errors of the elements' numbers. Otherwise None.
+        scatter_db: In a calibrated link, if asked for: the line's drift and the monitor's noise.
+    """
 
     fields: ByColumn
-    """The amplifiers' terms and the spans' aging, for `ForwardModel.with_fields`."""
     lit: Bool[Array, "draws channels"]
     offsets: Float[Array, "draws offsets"] | None
-    """In a calibrated link: the errors of the elements' numbers."""
     scatter_db: Float[Array, "draws 2 channels"] | None
-    """In a calibrated link, if asked for: the line's drift, and the monitor's noise."""
 
 
 class ModelPerDraw(NamedTuple):
-    """The forward model of a link, as a function of one draw too."""
+    """A link's forward model that also takes one draw, and gives that version's observations.
+
+    Attributes:
+        model: The forward model of the link as it is stated.
+        error_indices: In a calibrated link, the index in `Draws.offsets` of each number's error.
+    """
 
     model: ForwardModel
     error_indices: ByColumn | None
-    """Where `Draws.offsets` go."""
 
     @classmethod
     def of(
         cls, link: Link, vector: ParameterVector | None = None, extras: Collection[Extra] = ()
     ) -> "ModelPerDraw":
-        """With the arguments of `Link.forward_model`."""
+        """Build it for a link. `vector` and `extras` are those of `Link.forward_model`."""
         model = link.forward_model(vector, extras)
         if link.posterior is None:
             return cls(model, None)
@@ -65,7 +75,11 @@ class ModelPerDraw(NamedTuple):
         return cls(replace(model, cascade=uncertain.cascade), uncertain.offset_indices)
 
     def __call__(self, offsets: Array | None, launch_dbm: PerChannel, draw: Draws) -> Observations:
-        """What is observed in one draw. `offsets` are those that the forward model takes."""
+        """What is observed in one draw. `offsets` are those that the forward model takes.
+
+        A calibration's errors hold only to first order. So a small share of them is sent through
+        the link, and its effect is scaled up.
+        """
         model = self.model.shifted(offsets)
         if draw.offsets is None:
             return model.with_fields(draw.fields)(None, launch_dbm, draw.lit).observations
@@ -87,7 +101,10 @@ class ModelPerDraw(NamedTuple):
         assert self.error_indices is not None and draw.offsets is not None
 
         def moved(best: Any, drawn: Any) -> Any:
-            """A field that the best fit lacks is a condition, such as aging, and holds in full."""
+            """A field at `share` of the way from its best value to its drawn one.
+
+            A field that has no best value is a condition, such as aging, and holds in full.
+            """
             between = partial(jax.tree.map, lambda a, b: a + share * (b - a))
             return drawn if best is None else between(best, drawn)
 
@@ -101,7 +118,9 @@ class ModelPerDraw(NamedTuple):
 
 
 def _extrapolated(pair: Array) -> Array:
-    """A value at the whole of a draw, from its values at none and at `LINEAR_SHARE` of it."""
+    """Extrapolate linearly to a whole drawn error, from a value at none and at `LINEAR_SHARE` of
+    it.
+    """
     if pair.dtype == bool:
         return pair[0]
     ends = jnp.where(jnp.isfinite(pair), pair, 0)
@@ -138,6 +157,7 @@ def draw_groups(
 
 
 def _draw(link: Link, sampler: Sampler, conditions: bool, scatter: bool) -> Draws:
+    """Make one group of draws. `conditions` and `scatter` are as in `draw_groups`."""
     robust = link.robust if conditions else None
     fields = link.layout.fields(
         lambda stack: stack.block.draw_fields(stack.runs, sampler, robust), axis=1

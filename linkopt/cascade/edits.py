@@ -1,4 +1,4 @@
-"""Edits of a whole line in one step. Each acts on every element that has the key."""
+"""Edits of a whole link in one call, such as freeing all its gains. Each returns a new link."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,23 +19,46 @@ _GROUPS = {
     "equalizers": ("attenuation_db", "target_dbm"),
     "pumps": ("pump_power_mw",),
 }
+"""The settings that each group of `free_settings` stands for."""
 _REACH_DB = {"gain_db": 3.0, "output_power_dbm": 3.0, "tilt_db": 3.0, "target_dbm": 5.0}
-"""How far a freed setting may move from its stated value, where its hardware states no range."""
+"""How far a freed setting may move from its stated value, where its hardware states no range.
+These are chosen as adjustments that most devices allow.
+"""
 _ATTENUATION_DB = 15.0
 """About the range of a wavelength-selective switch."""
 _PUMP_MW = 500.0
 """About the most that one pump wavelength gives in a commercial Raman unit."""
 _WIDEST_DB = 15.0
-"""A freed setting moves no further than this, whatever its hardware takes."""
+"""A freed setting moves no further than this, whatever its hardware takes. It is chosen so that
+a range that is in effect unbounded still gives a useful search.
+"""
 
 
 def set_all(link: Link, **values: Any) -> Link:
-    """The link with these keys stated on every element that has them."""
+    """State some keys on every element that has them.
+
+    Args:
+        link: The link.
+        **values: The new values, by key.
+
+    Returns:
+        A copy of the link.
+
+    Raises:
+        InputError: If no element has one of the keys, or an element refuses a value.
+
+    Example:
+        >>> from linkopt import Amplifier, Channels, Fiber, Link
+        >>> span = [Fiber(length_km=80), Amplifier(gain_db=16)]
+        >>> link = set_all(Link(Channels(frequency_thz=[193.0]), span * 2), noise_figure_db=4.5)
+        >>> link.elements[3].noise_figure_db
+        4.5
+    """
     for key in values:
         known = {name for element in link.elements for name in type(element).model_fields}
         if key not in known:
             raise InputError(f"{link.where()}: no element has `{key}`. {suggest(key, known)}")
-    return _edited(link, [_own(element, values) for element in link.elements])
+    return _edited(link, [_values_it_takes(element, values) for element in link.elements])
 
 
 def free_settings(link: Link, *groups: str) -> Link:
@@ -71,7 +94,9 @@ def free_settings(link: Link, *groups: str) -> Link:
             if group == "pumps":
                 changes[context.position]["pumps"] = list(map(_freed, context.element.pumps))
             elif getattr(context.element, f"optimize_{key}") is None:
-                changes[context.position][f"optimize_{key}"] = _range(context.element, key, value)
+                changes[context.position][f"optimize_{key}"] = _free_range(
+                    context.element, key, value
+                )
     return _edited(link, changes)
 
 
@@ -99,7 +124,18 @@ def tie(link: Link, *names: str) -> Link:
 
 
 def with_steps(link: Link, step_db: float) -> Link:
-    """The link with this step on the launch and on each setting in dB, unless it has its own."""
+    """Have the optimizer give the launch, and each setting in dB, in whole steps.
+
+    Args:
+        link: The link.
+        step_db: The step. A launch or a setting that states its own keeps that.
+
+    Returns:
+        A copy of the link.
+
+    Raises:
+        InputError: If the step is not between 0.001 and 100 dB.
+    """
     changes = []
     for context in link.contexts:
         keys = [sibling_key(key, "step") for key in context.element.settings(context)]
@@ -111,9 +147,20 @@ def with_steps(link: Link, step_db: float) -> Link:
 
 
 def with_model(link: Link, model: Any, units: Sequence[str] = ()) -> Link:
-    """The link with this make in every amplifier, in place of any ideal ripple or other model.
+    """Put one learned model into every amplifier, in place of any ideal ripple or other model.
 
-    The `units` go to the amplifiers in turn, and round again. With none, the units are unknown.
+    Args:
+        link: The link.
+        model: A bundled name, the path of a model file, or a model object.
+        units: Names that go to the amplifiers in turn, and round again. With none, each amplifier
+            is the model's only unit, or else an unknown one.
+
+    Returns:
+        A copy of the link.
+
+    Raises:
+        InputError: If the link has no amplifier, or the model lacks a unit, the channels or an
+            amplifier's control mode.
     """
     if not any("model" in type(element).model_fields for element in link.elements):
         raise InputError(f"{link.where()}: this link has no amplifier to put a model in.")
@@ -125,18 +172,20 @@ def with_model(link: Link, model: Any, units: Sequence[str] = ()) -> Link:
     return link.replace(elements=repeat(elements, count=1, units=units))
 
 
-def _own(element: Element, values: dict[str, Any]) -> dict[str, Any]:
+def _values_it_takes(element: Element, values: dict[str, Any]) -> dict[str, Any]:
+    """Those of the values whose keys the element has."""
     return {key: value for key, value in values.items() if key in type(element).model_fields}
 
 
 def _freed(pump: Pump) -> Pump:
-    """A Raman pump with a range for the optimizer."""
+    """A Raman pump with a range for the optimizer, unless it states one already."""
     if pump.optimize_power_mw:
         return pump
     return pump.replace(optimize_power_mw=(0.0, max(pump.power_mw, _PUMP_MW)))
 
 
-def _range(element: Element, key: str, value: np.ndarray) -> tuple[float, float]:
+def _free_range(element: Element, key: str, value: np.ndarray) -> tuple[float, float]:
+    """The `optimize_` range that `free_settings` gives a setting whose stated value is `value`."""
     low, high = float(np.min(value)), float(np.max(value))
     if hardware := element.hardware_range(key):
         least, most = np.clip(hardware, low - _WIDEST_DB, high + _WIDEST_DB)
@@ -147,6 +196,7 @@ def _range(element: Element, key: str, value: np.ndarray) -> tuple[float, float]
 
 
 def _edited(link: Link, changes: Sequence[dict[str, Any]]) -> Link:
+    """A copy of the link with one dictionary of changes applied to each element."""
     elements = []
     for index, (element, values) in enumerate(zip(link.elements, changes, strict=True)):
         with located(link.where(link.label(index))):

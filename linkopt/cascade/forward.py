@@ -51,32 +51,44 @@ class Observations(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """What the forward model gives. A field that is an `Extra` is None unless it was asked for."""
+    """All that the forward model gives. A field named in `Extra` is None unless it was asked for.
+
+    Attributes:
+        observations: The spectra, readings and settings that objectives can read.
+        light: The light at the far end.
+        light_along: The light after each element.
+        details: Every reading, of any shape, for each column of the cascade. `Layout.readings`
+            picks one element's.
+    """
 
     observations: Observations
     light: Light
-    """At the far end."""
     light_along: Light
-    """After each element."""
     details: Sequence[Readings]
-    """Every reading, of any shape, by column. `Layout.readings` picks an element's."""
 
 
 class ForwardModel(PyTreeRecord):
-    """A link's arrays, as a function. It is a pytree, so links of one shape share compiled code.
+    """A link's arrays, callable as a function. Links of one shape share compiled code.
 
-    In a padded model, the arrays over elements have more rows than the link has elements.
+    It is a pytree. In a padded model, the arrays over elements have more rows than the link has
+    elements. A field that neither the offsets nor the `extras` need is None.
+
+    Attributes:
+        cascade: The elements' arrays, and the loop over them.
+        offset_indices: For each of the cascade's numbers that may move, the index of its offset.
+        rows: Where each element lies among the cascade's cells.
+        rows_by_type: The same, for the elements of each type.
+        settings: The settings that the link states, by type of element and by key.
+        setting_indices: For each of `settings`, the index of its offset, or -1 if it stays.
+        extras: Which observations are computed besides the received spectrum.
     """
 
     cascade: Cascade
     offset_indices: ByColumn | None
-    """For each of the cascade's numbers that may move, the index of its offset."""
     rows: Int[Array, " elements"] | None
-    """Where each element lies among the cascade's cells."""
     rows_by_type: dict[str, Int[Array, " elements"]] | None
     settings: ByType | None
     setting_indices: ByType | None
-    """For each of `settings`, the index of its offset, or -1."""
     extras: frozenset[Extra] = static()
 
     @classmethod
@@ -87,7 +99,14 @@ class ForwardModel(PyTreeRecord):
         vector: ParameterVector | None,
         extras: Collection[Extra],
     ) -> Self:
-        """The model of a link, in which the numbers of `vector` may move."""
+        """Build the model of a link. `Link.forward_model` is the usual way to get one.
+
+        Args:
+            layout: Where the link's elements lie in the cascade.
+            contexts: The link's elements, by their identities.
+            vector: The numbers that may move, or None.
+            extras: What to compute besides the received spectrum.
+        """
         vector = vector if vector and vector.size else None
         rows = rows_by_type = settings = setting_indices = None
         if "along" in extras or "light_along" in extras:
@@ -110,7 +129,7 @@ class ForwardModel(PyTreeRecord):
 
     @cached_property
     def shape(self) -> Hashable:
-        """All that a compiled program of this model depends on."""
+        """A key that is equal for all models that can share a compiled program."""
         return repr(shape_of(self))  # Text remembers its hash.
 
     def __call__(
@@ -153,7 +172,11 @@ class ForwardModel(PyTreeRecord):
         return Outputs(observations, light, light_along, details)
 
     def shifted(self, offsets: Float[Array, " offsets"] | None) -> Self:
-        """The model with offsets added to its numbers."""
+        """The model with offsets added to the numbers that may move.
+
+        Args:
+            offsets: One for each entry of its `ParameterVector`, (offsets,), or None for no change.
+        """
         if offsets is None or self.offset_indices is None:
             return self
         offsets = jnp.append(offsets, 0)  # The index -1 then adds nothing.
@@ -165,15 +188,22 @@ class ForwardModel(PyTreeRecord):
         )
 
     def with_fields(self, fields: ByColumn) -> Self:
-        """The model with other arrays in its blocks, such as drawn or retrained amplifier terms."""
+        """The model with other arrays in its blocks, such as drawn or retrained amplifier terms.
+
+        Args:
+            fields: The new arrays, as `Layout.fields` arranges them.
+        """
         return replace(self, cascade=self.cascade.with_fields(fields))
 
     def unclamped(self) -> Self:
-        """The model as a search sees it: see `Block.unclamped`."""
+        """The model without clamps such as saturation, which the optimizer keeps as limits."""
         return replace(self, cascade=self.cascade.unclamped())
 
     def _readings(self, details: Sequence[Readings]) -> ByType:
-        """The readings that are one number each. An element that has no such reading reads 0."""
+        """Regroup the readings that are one number each, from the cascade's columns to types.
+
+        An element that lacks a reading of its type reads 0.
+        """
         assert self.rows_by_type is not None
         found: ByType = {kind: {} for kind in self.rows_by_type}
         columns = list(zip(self.cascade.columns, details, strict=True))
@@ -191,7 +221,7 @@ class ForwardModel(PyTreeRecord):
 def _settings(
     contexts: Mapping[str, ElementContext], vector: ParameterVector
 ) -> tuple[ByType, ByType]:
-    """The settings that a link states, and the index in `vector` of each value, or -1."""
+    """A link's settings by type and key, and each value's index in `vector`, or -1 if it stays."""
     values, indices = {}, {}
     for kind, identities in ParameterTree(contexts).ids.items():
         rows = [contexts[each].element.settings(contexts[each]) for each in identities]

@@ -1,4 +1,10 @@
-"""Packing a link's elements into the columns and stages of a cascade."""
+"""Arranging a link's elements in the table that the compiled loop runs through.
+
+The table has a column for each kind of block, and a row, or stage, for each pass of the loop. In a
+line of fibers and amplifiers, a stage is one span with its amplifier. An element's place in the
+table is its cell. A run is a few elements that are computed together, such as the fibers of a span;
+it takes several cells of one stage. `loop.py` holds the table's arrays and the loop.
+"""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +21,27 @@ from linkopt.physics.arrays import to_device
 from linkopt.physics.grid import FixedGrid
 
 _FEW_CHANNELS = 200
+"""Up to this many channels, an idle stage takes so little memory that even short links are padded.
+It is chosen to take in the C and L bands at 50 GHz.
+"""
 _LEAST_STAGES = 12
+"""The stages that such a link is padded to at least. It is chosen to hold most terrestrial lines.
+"""
 _CHEAP_COUPLINGS = 500_000
-"""Up to so many stages times bins squared, padding costs next to nothing."""
+"""Below this many stages times channels squared, padding grows fourfold rather than twofold. It is
+chosen so that the idle stages take a few MB.
+"""
 
 
 class Stack(NamedTuple):
-    """The runs of one kind, with the stage of each, and their block with a row for each."""
+    """One column of the table before it is padded.
+
+    Attributes:
+        runs: The runs of elements in this column, in the link's order.
+        stages: The stage of each run.
+        block: Their block, with a row for each run.
+        numbers: The numbers that the block was built from.
+    """
 
     runs: list[Run]
     stages: np.ndarray
@@ -30,12 +50,16 @@ class Stack(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The cells of one stage."""
+        """How many cells the column has in each stage: the length of its longest run."""
         return max(map(len, self.runs))
 
 
 def stack_elements(contexts: Sequence[ElementContext], where: Callable[[str], str]) -> list[Stack]:
-    """Cut a link into runs, and give each the next free column of its kind."""
+    """Cut a link into runs, and sort those into columns and stages.
+
+    A run joins the current stage if its column lies to the right of the last run's, and otherwise
+    begins a new stage. `where` turns an element's label into the place that an error names.
+    """
     columns: dict[Hashable, int] = {}
     members: list[list[tuple[Run, int]]] = []
     start, stage, last = 0, 0, -1
@@ -56,6 +80,7 @@ def stack_elements(contexts: Sequence[ElementContext], where: Callable[[str], st
 
 
 def _stack(runs: list[Run], stages: np.ndarray) -> Stack:
+    """Build the block of the runs in one column."""
     kind, width = runs[0][0].element.block, max(map(len, runs))
     cells: list[Numbers] = []
     for run in runs:
@@ -71,7 +96,10 @@ def _stack(runs: list[Run], stages: np.ndarray) -> Stack:
 
 
 def stack_numbers(rows: Sequence[Numbers]) -> dict[str, np.ndarray]:
-    """Each key's values along a leading axis, padded with zeros where a row has fewer."""
+    """Stack each key's values along a new leading axis.
+
+    A row that lacks a key, or has fewer values for it than other rows, is padded with zeros.
+    """
     stacked = {}
     for key in dict.fromkeys(key for row in rows for key in row):
         try:
@@ -87,7 +115,16 @@ def stack_numbers(rows: Sequence[Numbers]) -> dict[str, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where a link's elements lie in a cascade. Padding lets like links share compiled code."""
+    """Where each element of a link lies in the table, and the arrays of that table.
+
+    Attributes:
+        stacks: The columns.
+        grid: The link's channels, and the bins that hold the noise around them.
+        receiver_noise: The transceiver's optical and electrical noise over the signal, (2,
+            channels).
+        padded: Whether idle stages are added, so that links of about the same length have arrays of
+            one shape, and share compiled code.
+    """
 
     stacks: Sequence[Stack]
     grid: FixedGrid
@@ -101,22 +138,18 @@ class Layout:
 
     @cached_property
     def stage_count(self) -> int:
-        """How many stages there are. With padding they grow fourfold at first, then twofold."""
+        """How many stages the arrays have, with any idle ones."""
+        if not self.padded:
+            return self.stages_used
         channels = self.grid.channel_count
-        size = (
-            self.stages_used
-            if not self.padded
-            else _LEAST_STAGES
-            if channels <= _FEW_CHANNELS
-            else 1
-        )
+        size = _LEAST_STAGES if channels <= _FEW_CHANNELS else 1
         while size < self.stages_used:
             size *= 4 if size * channels**2 < _CHEAP_COUPLINGS else 2
         return size
 
     @cached_property
     def cascade(self) -> Cascade:
-        """The cascade on the device."""
+        """The table's arrays on the device, ready for the loop."""
         columns = []
         for stack in self.stacks:
             rows = self._by_stage(stack, replace(stack.block, shared=None))
@@ -137,7 +170,7 @@ class Layout:
 
     @cached_property
     def cascade_with_numbers(self) -> Cascade:
-        """The same with its numbers, which `Cascade.shifted` needs."""
+        """The `cascade` with the numbers that it was built from, which `Cascade.shifted` needs."""
         numbers = to_device([self._by_stage(stack, stack.numbers) for stack in self.stacks])
         pairs = zip(self.cascade.columns, numbers, strict=True)
         return self.cascade._replace(
@@ -146,7 +179,7 @@ class Layout:
 
     @cached_property
     def cells(self) -> dict[int, tuple[int, int]]:
-        """Each element's column, and its row among what `Cascade.transmit` keeps of that column."""
+        """By each element's position in the link: its column, and its cell within that column."""
         cells: dict[int, tuple[int, int]] = {}
         for column, stack in enumerate(self.stacks):
             for run, first in zip(stack.runs, (stack.stages * stack.width).tolist(), strict=True):
@@ -157,13 +190,19 @@ class Layout:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Each element's row once the cells of all columns are joined."""
+        """Each element's index among the cells of all columns, laid end to end."""
         starts = np.cumsum([0, *(self.stage_count * stack.width for stack in self.stacks)])
         return np.array([starts[column] + cell for column, cell in self.cells.values()])
 
     def padded_rows(self, positions: Sequence[int]) -> np.ndarray:
-        """The `rows` of some elements. A padded layout repeats them, to a count that other links
-        of its shape share."""
+        """The `rows` of some elements.
+
+        A padded layout repeats them until there is one for every cell, so that the result has the
+        same length for all links of its shape.
+
+        Args:
+            positions: The elements' indices in the link.
+        """
         rows = self.rows[list(positions)].astype(np.int32)
         return (
             np.resize(rows, sum(self.stage_count * x.width for x in self.stacks))
@@ -172,14 +211,22 @@ class Layout:
         )
 
     def readings(self, kept: Sequence[Readings], position: int) -> Readings:
-        """One element's share of the readings that were kept of every column."""
+        """Pick one element's readings from those of the whole table.
+
+        Args:
+            kept: Each column's readings, as `Cascade.transmit` gives them.
+            position: The element's index in the link.
+        """
         column, cell = self.cells[position]
         return {name: rows[cell] for name, rows in kept[column].items()}
 
     def offset_indices(self, indices: Mapping[tuple[int, str], np.ndarray]) -> ByColumn:
-        """For `Cascade.shifted`, from the index of the offset for some (element, key).
+        """Arrange the indices into a vector of offsets by column, as `Cascade.shifted` takes them.
 
-        Each index has the shape of that number in `Element.numbers`, so a curve's is over bins.
+        Args:
+            indices: By an element's position and the key of a number, the index of each value's
+                offset. It has the shape of that number in `Element.numbers`, so a curve's is over
+                the bins. A number that is not listed gets the index -1.
         """
         offset_indices: list[dict[str, np.ndarray]] = [{} for _ in self.stacks]
         for (position, key), index in indices.items():
@@ -194,7 +241,12 @@ class Layout:
         return tuple(offset_indices)
 
     def fields(self, find: Callable[[Stack], dict[str, Any]], axis: int = 0) -> ByColumn:
-        """For `Cascade.with_fields`, from each stack's fields, whose `axis` is over its runs."""
+        """Arrange new values of the blocks' fields by stage, as `Cascade.with_fields` takes them.
+
+        Args:
+            find: Gives the new fields of one column, by name.
+            axis: The axis of those arrays that is over the column's runs.
+        """
         return tuple(
             {
                 name: value if name == "shared" else self._by_stage(stack, value, axis)
@@ -204,7 +256,10 @@ class Layout:
         )
 
     def _by_stage(self, stack: Stack, tree: Any, axis: int = 0) -> Any:
-        """Rows over runs as rows over stages. A stage with no such run holds the first one's."""
+        """Spread arrays with a row for each run of a column to a row for each stage.
+
+        A stage that has no run in this column gets a copy of the first row, which is never used.
+        """
         if len(stack.runs) == self.stage_count:
             return tree
         rows = np.zeros(self.stage_count, int)

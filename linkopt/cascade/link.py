@@ -43,7 +43,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_COUPLINGS = 400_000_000
-"""Elements times channels squared: the size of the interference matrices."""
+"""The most elements times channels squared, which is the size of the interference matrices. It
+is chosen to keep one copy of them under 2 GB.
+"""
 
 _ARRAYS = (list, tuple, np.ndarray, jax.Array)
 
@@ -55,11 +57,45 @@ SECTIONS: dict[str, type[StrictRecord]] = {
     "robust": Robust,
     "calibration": Calibrated,
 }
+"""The class of each section of a link file, by its name there and in a `Link`."""
 
 
 @dataclass(frozen=True)
 class Link:
-    """An immutable link. Per-channel values are put in ascending frequency when it is made."""
+    """An optical line: a channel plan, a launch, and the elements that light meets in turn.
+
+    A link is immutable, and is checked when it is made. Its per-channel values are then put in
+    ascending frequency. `propagate` and its like are pure functions for use with JAX; `evaluate`
+    and `optimize` take a link and give checked results. A notebook shows its elements as a table.
+
+    Attributes:
+        channels: The channel plan.
+        elements: Fibers, amplifiers and the like, in one flat sequence of at most 4,000.
+        launch: The power that is sent, and the optimizer's limits on it.
+        physics: Which effects of the fiber are modeled.
+        receiver: The noise that is added at the far end, and what is wanted there.
+        robust: The uncertain conditions that a launch must cope with.
+        calibration: What `calibrate` left unknown of the elements.
+        source: The file that the link was read from, which messages name. It may be empty.
+
+    Raises:
+        InputError: If channels overlap, a list or a table does not fit the channels, an element
+            cannot stand in this link, or the link is too large.
+
+    Example:
+        >>> import jax
+        >>> from linkopt import Amplifier, Channels, Fiber, Launch, Link, repeat
+        >>> span = [Fiber(length_km=80), Amplifier(gain_db=16, noise_figure_db=5)]
+        >>> plan = Channels(first_thz=191.4, spacing_ghz=200, count=24)
+        >>> link = Link(plan, repeat(span, count=5), Launch(power_dbm=-1))
+        >>> link
+        Link(24 channels, 10 elements)
+        >>> link.propagate().gsnr_db.shape
+        (24,)
+        >>> slopes = jax.grad(lambda dbm: link.propagate(dbm).gsnr_db.mean())(link.launch_dbm)
+        >>> bool(slopes.sum() > 0)  # More power would still help.
+        True
+    """
 
     channels: Channels
     elements: Sequence[Element]
@@ -69,7 +105,6 @@ class Link:
     robust: Robust = field(default_factory=Robust)
     calibration: Calibrated = field(default_factory=Calibrated)
     source: str = field(default="", compare=False)
-    """The file that it was read from."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "elements", tuple(self.elements))
@@ -87,12 +122,13 @@ class Link:
         with located(self.where()):
             self.channels.check_room()
             _ = self.loading
-        elements = self._each(lambda index, element: element.in_order(order))
+        elements = self._map_elements(lambda index, element: element.in_order(order))
         object.__setattr__(self, "elements", elements)
         contexts = self.contexts
-        self._each(lambda index, element: element.check(contexts[index]))
+        self._map_elements(lambda index, element: element.check(contexts[index]))
 
     def __getstate__(self) -> dict[str, Any]:
+        """Pickle the fields alone, without the cached arrays and models."""
         return {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
 
     def __repr__(self) -> str:
@@ -100,24 +136,24 @@ class Link:
 
     @cached_property
     def frequency_thz(self) -> np.ndarray:
-        """The channels' centers, ascending."""
+        """The channels' centers, ascending, (channels,)."""
         frequency_thz = np.sort(self.channels.grid_thz())
         frequency_thz.setflags(write=False)
         return frequency_thz
 
     @property
     def baud_gbd(self) -> np.ndarray:
-        """Each channel's symbol rate."""
+        """Each channel's symbol rate, (channels,)."""
         return sample(self.channels.baud_gbd, self.frequency_thz)
 
     @property
     def slot_ghz(self) -> np.ndarray:
-        """The width of each channel's slot."""
+        """The width of each channel's slot, (channels,)."""
         return self.channels.slots_ghz()
 
     @property
     def launch_dbm(self) -> np.ndarray:
-        """The given launch. A dark channel has what it would have if lit."""
+        """The launch that the link states, (channels,). A dark channel has its power if lit."""
         return self.launch.spectrum_dbm(self.frequency_thz, self.baud_gbd, self.loading.lit)
 
     @cached_property
@@ -127,17 +163,19 @@ class Link:
 
     @property
     def fixed(self) -> np.ndarray:
-        """The channels whose launch the optimizer leaves alone."""
+        """Whether each channel is in `fixed_thz`, and so keeps its launch, (channels,)."""
         return self.loading.fixed
 
     @cached_property
     def makes(self) -> tuple[Make | None, ...]:
-        """Each element's model, or None."""
-        return self._each(lambda index, element: element.load_make())
+        """Each element's learned model, or None where it has none."""
+        return self._map_elements(lambda index, element: element.load_make())
 
     @cached_property
     def posterior(self) -> Posterior | None:
-        """What a calibration left unknown of the elements."""
+        """What a calibration left unknown of the elements, or None. Its file is read on first
+        use.
+        """
         stated = self.calibration.posterior
         if stated is None or isinstance(stated, Posterior):
             return stated
@@ -155,12 +193,14 @@ class Link:
     def grid(self) -> FixedGrid:
         """The channels, and bins for the noise that the elements emit around them."""
         makes = self.makes
-        bands = self._each(lambda i, element: element.noise_band_thz(self.frequency_thz, makes[i]))
+        bands = self._map_elements(
+            lambda i, element: element.noise_band_thz(self.frequency_thz, makes[i])
+        )
         return self._grid(frozenset(filter(None, bands)))
 
     @cached_property
     def contexts(self) -> tuple[ElementContext, ...]:
-        """Each element in its place."""
+        """Each element together with its position, its model and the link's grid."""
         grid, places = self.grid, enumerate(self.makes)
         return tuple(
             ElementContext(self.elements, index, make, grid, self.physics) for index, make in places
@@ -168,7 +208,7 @@ class Link:
 
     @cached_property
     def contexts_by_id(self) -> dict[str, ElementContext]:
-        """The same, by each element's identity. An `Address` names an element so."""
+        """The `contexts` by each element's identity: its name, or a text such as "fiber#2"."""
         return dict(zip(element_ids(self.elements), self.contexts, strict=True))
 
     def forward_model(
@@ -195,13 +235,13 @@ class Link:
 
     @cached_property
     def layout(self) -> Layout:
-        """The link as arrays."""
+        """Where each element lies in the arrays of the compiled loop."""
         stacks = stack_elements(self.contexts, self.where)
         return Layout(stacks, self.grid, self._receiver_noise(), padded=False)
 
     @cached_property
     def padded_layout(self) -> Layout:
-        """The same, in a shape that links of other lengths share."""
+        """The `layout` with idle stages added, so that links of other lengths share its shape."""
         return dataclasses.replace(self.layout, padded=True)
 
     @property
@@ -216,11 +256,25 @@ class Link:
     def propagate(
         self, launch_dbm: Any = None, *, lit: Any = None, parameters: Parameters | None = None
     ) -> Spectrum:
-        """The spectrum at the receiver. It is pure, and works under `jit`, `grad` and `vmap`.
+        """Send a launch through the link, and give the spectrum at the receiver.
 
-        The launch defaults to the link's own, and may be the `Light` that another link transmits.
-        Leading axes of `launch_dbm` and `lit` are a batch. A channel is dark where `lit` is false,
-        or where its launch is NaN or minus infinity. `parameters` replace any of the link's own.
+        It is pure, and works under `jax.jit`, `jax.grad` and `jax.vmap`. It checks no ranges and
+        gives no warnings; `evaluate` does. Calling the link itself does the same.
+
+        Args:
+            launch_dbm: One power for all channels, or one for each, (..., channels). Leading axes
+                are a batch. NaN or minus infinity is a dark channel. It may also be the `Light`
+                that another link transmits. The default is the link's own launch.
+            lit: Which channels are on, (..., channels). The default is the link's own load.
+            parameters: Any part of `Link.parameters`, to use in place of the link's own values.
+
+        Returns:
+            A spectrum whose arrays are (..., channels). A dark channel has a signal of -100 dBm and
+            ratios of 0 dB.
+
+        Raises:
+            InputError: If an argument has the wrong shape or an unknown key, or the light comes
+                from a link with other channels.
         """
         return self._run("received", launch_dbm, lit, parameters)
 
@@ -229,16 +283,28 @@ class Link:
     def spectra(
         self, launch_dbm: Any = None, *, lit: Any = None, parameters: Parameters | None = None
     ) -> Spectrum:
-        """Like `propagate`, but after every element: (..., elements, channels).
+        """Like `propagate`, but it gives the spectrum after every element.
 
-        The transceiver's noise is in none of them.
+        Args:
+            launch_dbm, lit, parameters: As in `propagate`.
+
+        Returns:
+            A spectrum whose arrays are (..., elements, channels), without the transceiver's noise.
         """
         return self._run("along", launch_dbm, lit, parameters)
 
     def transmit(
         self, launch_dbm: Any = None, *, lit: Any = None, parameters: Parameters | None = None
     ) -> Light:
-        """Like `propagate`, but it gives the light itself, for another link to carry on."""
+        """Like `propagate`, but it gives the light itself, for another link to carry on.
+
+        Args:
+            launch_dbm, lit, parameters: As in `propagate`.
+
+        Returns:
+            The light after the last element. `second.propagate(first.transmit())` chains two links
+            that have the same channels.
+        """
         return self._run("light", launch_dbm, lit, parameters)
 
     def observe(
@@ -247,21 +313,34 @@ class Link:
         """Like `propagate`, but it also gives the spectra, readings and settings along the line.
 
         Args:
-            launch_dbm: As in `propagate`.
-            lit: As in `propagate`.
-            parameters: As in `propagate`.
+            launch_dbm, lit, parameters: As in `propagate`.
 
         Returns:
-            What an objective or a constraint of two arguments is given.
+            The observations, which an objective or a constraint of two arguments is given too.
         """
         return self._run("observations", launch_dbm, lit, parameters)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some sections, or the elements, changed."""
+        """A copy with some sections, or the elements, changed.
+
+        Args:
+            **changes: The new values, by the names of the link's fields.
+
+        Raises:
+            InputError: If the new link is not valid.
+        """
         return dataclasses.replace(self, **changes)
 
     def with_launch(self, launch_dbm: Any) -> Self:
-        """The same link with another launch. A channel at NaN or minus infinity is dark."""
+        """A copy of the link with another launch. It shares this link's arrays, so it is cheap.
+
+        Args:
+            launch_dbm: One power for all channels, one for each, (channels,), or a `Table`. A
+                channel at NaN or minus infinity becomes dark.
+
+        Raises:
+            InputError: If the launch does not fit the channels, or lies outside -80 to 40 dBm.
+        """
         if isinstance(launch_dbm, Light | Spectrum):
             raise InputError(
                 "a launch is powers in dBm. Only `propagate`, `spectra` and `transmit` take "
@@ -274,10 +353,19 @@ class Link:
             return link.with_load(self.loading.lit & ~dark)
         launch = self.launch.replace(power_dbm=launch_dbm)
         check_tables(launch.in_order(np.arange(len(self.frequency_thz))), self.frequency_thz)
-        return self._launching(launch, self.loading)
+        return self._sharing_arrays(launch, self.loading)
 
     def with_load(self, lit: Any) -> Self:
-        """The same link with only the channels lit that are true in `lit`, each at its launch."""
+        """A copy of the link with other channels lit, each at the launch that it has now.
+
+        Any `total_dbm` is dropped, since it was stated for another load.
+
+        Args:
+            lit: Which channels are on, (channels,).
+
+        Raises:
+            InputError: If `lit` has another shape, or leaves no channel with traffic.
+        """
         lit = np.asarray(lit)
         if lit.shape != self.frequency_thz.shape or not np.isin(lit, (0, 1)).all():
             raise InputError(
@@ -287,10 +375,17 @@ class Link:
             self.launch.replace(power_dbm=self.launch_dbm), self.frequency_thz, lit == 0
         )
         with located(self.where()):
-            return self._launching(launch, Loading.of(launch, self.frequency_thz))
+            return self._sharing_arrays(launch, Loading.of(launch, self.frequency_thz))
 
     def with_parameters(self, parameters: Parameters) -> Self:
-        """The link whose elements state these parameters, as `save` can write them."""
+        """A copy of the link whose elements state other parameters, so that it can be saved.
+
+        Args:
+            parameters: Any part of `Link.parameters`, with new values. They must not be traced.
+
+        Raises:
+            InputError: If a key is unknown, a shape is wrong, or an element refuses a value.
+        """
         return self.replace(elements=self._tree.elements(parameters, self.where()))
 
     def to_dataframe(self) -> "pd.DataFrame":
@@ -316,11 +411,19 @@ class Link:
         return resolve_name("linkopt.plots:plot_link")(self, axes)
 
     def label(self, index: int) -> str:
-        """An element as messages name it: "element 4 (amplifier rdm1-co1-preamp)"."""
+        """An element as messages name it, such as "element 4 (amplifier rdm1-co1-preamp)".
+
+        Args:
+            index: Its index in `elements`, from 0.
+        """
         return self.elements[index].label(index)
 
     def where(self, place: str = "") -> str:
-        """The file and a place in it, to begin a message with."""
+        """The link's file and a place in it, to begin a message with.
+
+        Args:
+            place: A section or an element's label. It may be empty.
+        """
         return ", ".join(filter(None, (self.source, place))) or "link"
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -333,6 +436,7 @@ class Link:
         ]
 
     def _repr_html_(self) -> str:
+        """The elements as a table, for a notebook."""
         rows = self._rows()
         keys = dict.fromkeys(key for row in rows for key in row)
         low_thz, high_thz = self.frequency_thz[[0, -1]]
@@ -352,17 +456,18 @@ class Link:
         return {}
 
     @cached_property
-    def _widened(self) -> dict[FixedGrid, Self]:
-        """The same link on the grids of other links' light."""
+    def _on_wider_grids(self) -> dict[FixedGrid, Self]:
+        """Copies of this link on the grids that it has needed to take other links' light."""
         return {}
 
-    def _launching(self, launch: Launch, loading: Loading) -> Self:
+    def _sharing_arrays(self, launch: Launch, loading: Loading) -> Self:
+        """A copy with another launch and loading, which keeps the cached arrays and models."""
         link = object.__new__(type(self))
         vars(link).update(vars(self), launch=launch, loading=loading)  # It shares the arrays.
         return link
 
-    def _each(self, function: Any) -> tuple[Any, ...]:
-        """A function of each element and its index, with its place before any error."""
+    def _map_elements(self, function: Any) -> tuple[Any, ...]:
+        """Call `function(index, element)` for each element. An error gets that element's label."""
         results = []
         try:
             for index, element in enumerate(self.elements):
@@ -372,10 +477,12 @@ class Link:
         return tuple(results)
 
     def _grid(self, bands_thz: frozenset[Band]) -> FixedGrid:
+        """The grid of this link's channels, with bins for noise in these bands."""
         plan = (tuple(row.tolist()) for row in (self.frequency_thz, self.baud_gbd, self.slot_ghz))
         return build_grid(Plan._make([*plan, bands_thz if self.physics.whole_band else None]))
 
     def _receiver_noise(self) -> np.ndarray:
+        """The receiver's optical and electrical noise, each over the signal, (2, channels)."""
         receiver, noise = self.receiver, np.zeros((2, len(self.frequency_thz)))
         for osnr_db in (receiver.transceiver_osnr_db, receiver.add_drop_osnr_db):
             if osnr_db is not None:
@@ -385,11 +492,11 @@ class Link:
             noise[1] = to_linear(-sample(receiver.transceiver_snr_db, self.frequency_thz))
         return noise
 
-    def _run(self, want: "_Want", sent: Any, lit: Any, parameters: Parameters | None) -> Any:
+    def _run(self, want: "_Wanted", sent: Any, lit: Any, parameters: Parameters | None) -> Any:
         """Check the arguments of `propagate` or its like, and call the compiled forward model."""
         link = self
         if isinstance(sent, Light):
-            link, sent = self._meet(sent, lit)
+            link, sent = self._on_common_grid(sent, lit)
         else:
             sent = self.check_channels("launch_dbm", sent, self.launch_dbm if sent is None else 0.0)
             if lit is not None or self.launch.dark_thz:
@@ -417,8 +524,8 @@ class Link:
 
         return self.layout.fields(learned)
 
-    def _meet(self, light: Light, lit: Any) -> tuple[Self, "_Beams"]:
-        """This link and another's light, on a grid that holds the noise of both."""
+    def _on_common_grid(self, light: Light, lit: Any) -> tuple[Self, "_LightArrays"]:
+        """This link and the arrays of another's light, on a grid that holds the noise of both."""
         if lit is not None:
             raise InputError("light has its own dark channels. Give `lit` to the first link.")
         theirs = light.grid.plan.bands_thz if isinstance(light.grid, FixedGrid) else None
@@ -428,16 +535,22 @@ class Link:
                 "`conventions`. Give both links the same."
             )
         grid = self._grid((theirs or frozenset()) | (self.grid.plan.bands_thz or frozenset()))
-        if grid != self.grid and grid not in self._widened:
-            link = self._widened[grid] = object.__new__(type(self))
+        if grid != self.grid and grid not in self._on_wider_grids:
+            link = self._on_wider_grids[grid] = object.__new__(type(self))
             vars(link).update(self.__getstate__(), makes=self.makes, grid=grid)
         light = light if light.grid == grid else refined(light, grid)
-        return self._widened.get(grid, self), light[:-1]
+        return self._on_wider_grids.get(grid, self), light[:-1]
 
     def check_channels(self, name: str, value: Any, default: Any) -> Array:
-        """An argument as an array whose last axis is over the channels, or has one value for all.
+        """Turn an argument into an array whose last axis is over the channels, or has one value.
 
-        It has the type of `default`, which also stands for None. An error calls it `name`.
+        Args:
+            name: What an error calls the argument.
+            value: The argument, which may be traced.
+            default: What None stands for. A list is given its type.
+
+        Raises:
+            InputError: If the last axis has another length.
         """
         if isinstance(value, Spectrum):
             raise InputError("a `Spectrum` is only a reading. To chain links, use `link.transmit`.")
@@ -452,6 +565,7 @@ class Link:
         return array
 
     def _check_types(self) -> None:
+        """Raise `InputError` unless the sections and the elements are of the right classes."""
         for name, kind in SECTIONS.items():
             if not isinstance(getattr(self, name), kind):
                 raise InputError(f"`{name}` must be a `linkopt.{kind.__name__}`.")
@@ -460,26 +574,32 @@ class Link:
         check_elements(self.elements)
 
 
-_Want = Literal["received", "along", "light", "observations"]
-_EXTRAS: dict[_Want, tuple[Extra, ...]] = {
+_Wanted = Literal["received", "along", "light", "observations"]
+"""Which of the forward model's outputs a caller wants."""
+_EXTRAS: dict[_Wanted, tuple[Extra, ...]] = {
     "received": (),
     "light": (),
     "along": ("along",),
     "observations": ("along", "readings", "settings"),
 }
-_Beams = tuple[PerBin, ...]
+_LightArrays = tuple[PerBin, ...]
 """Light without its grid, which is the link's own and no part of a batch."""
 
 
 def _propagate(
-    want: _Want,
+    want: _Wanted,
     model: ForwardModel,
     change: ArrayChange | None,
     fields: ByColumn | None,
-    sent: _Beams | PerChannel,
+    sent: _LightArrays | PerChannel,
     lit: Array | None,
 ) -> Any:
-    """The forward model with changed parameters, mapped over any batch of launches."""
+    """The compiled body of `Link.propagate` and its like.
+
+    It applies the user's changes of numbers (`change`) and of model weights (`fields`) to the
+    forward model, and maps that over any leading axes of `sent`, which is a launch in dBm or
+    another link's light.
+    """
     model = model if fields is None else model.with_fields(fields)
     model, grid = model.shifted(change and change.offsets()), model.cascade.grid
     arguments: tuple[Any, Any]
@@ -491,7 +611,7 @@ def _propagate(
         launch_dbm = jnp.broadcast_to(sent, shape)
         arguments = launch_dbm, jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
 
-    def send(sent: _Beams | PerChannel, lit: Array) -> Any:
+    def send(sent: _LightArrays | PerChannel, lit: Array) -> Any:
         outputs = model(None, Light._make((*sent, grid)) if isinstance(sent, tuple) else sent, lit)
         if want == "light":
             return outputs.light[:-1]

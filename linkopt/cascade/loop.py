@@ -1,8 +1,9 @@
-"""A link's blocks as one pytree, and the one loop that sends light through them.
+"""The one compiled loop that sends light through all the elements of a link.
 
-The blocks form a table. Each kind of block has a column, in the order in which the kinds first
-appear in the link. Each pass of the loop is a stage, which sends the light through one row of that
-table. So any mix of elements compiles as one loop body, whatever the length of the link.
+The elements are arranged in a table. Each kind of block has a column, in the order in which the
+kinds first appear in the link. Each row of the table is a stage, and each pass of the loop sends
+the light through one stage. In a line of fibers and amplifiers, a stage is one span with its
+amplifier. So any mix of elements compiles as one loop body, whatever the length of the link.
 
 An element's place in the table is its cell. A span of several fibers has several cells in a stage.
 """
@@ -22,23 +23,28 @@ from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
 
 Kept = tuple[Powers | None, Readings | None]
-"""What is kept of the light after an element, and of its readings."""
+"""The powers after an element, and its readings. Each is None unless the caller asked for it."""
 ByColumn = Sequence[Mapping[str, Any]]
 """For each column, some arrays by name. Their leading axis is over the stages."""
 
 
 class Column(PyTreeRecord):
-    """One kind of block, with a row for each stage."""
+    """One column of the table: the elements of one kind, with a row for each stage.
+
+    Attributes:
+        block: The elements' arrays, and the code that acts on light.
+        acts_in_stage: Whether each stage has such an element. It is None if all do.
+        numbers: The numbers that the block was built from. Only `Cascade.shifted` needs them, so
+            they are None where nothing will move.
+        types: The `Element.type` of every element in the column.
+        cells: How many cells the column has in all stages together.
+    """
 
     block: Block
     acts_in_stage: Bool[Array, " stages"] | None
-    """The stages in which it acts; None for all."""
     numbers: Numbers | None
-    """What the block was built from. Only a cascade that is to be shifted carries them."""
     types: frozenset[str] = static()
-    """Of its elements."""
     cells: int = static()
-    """How many it has in all stages together."""
 
     def zeros(self) -> Float[Array, " cells"]:
         """A reading of 0 for each of its cells."""
@@ -46,20 +52,29 @@ class Column(PyTreeRecord):
 
 
 class Cascade(NamedTuple):
-    """All the arrays of a link. Links of one shape share compiled code."""
+    """All the arrays of a link, as one pytree. Links of one shape share compiled code.
+
+    Attributes:
+        grid: The channels, and the bins that hold the noise around them.
+        columns: The table of elements.
+        receiver_noise: The transceiver's optical and electrical noise, each over the signal.
+        stages_used: In a cascade that is padded with idle stages, how many stages are real;
+            otherwise None. JAX can differentiate a loop of such a variable length only in forward
+            mode.
+    """
 
     grid: Grid
     columns: tuple[Column, ...]
     receiver_noise: Float[Array, "2 channels"]
-    """The transceiver's optical and electrical noise, over the signal."""
     stages_used: Int[Array, ""] | None
-    """How many stages are in use, in a padded cascade. Only forward differentiation passes that."""
 
     def shifted(self, offsets: Float[Array, " offsets"], offset_indices: ByColumn) -> "Cascade":
         """The cascade with offsets added to its numbers.
 
-        `offset_indices` holds the index of each number's offset, as `Layout.offset_indices` gives
-        it. The last offset must be 0: the numbers that stay have the index -1.
+        Args:
+            offsets: What to add, (offsets,). The last must be 0, since the numbers that stay have
+                the index -1.
+            offset_indices: The index of each number's offset, from `Layout.offset_indices`.
         """
 
         def shift(column: Column, indices: Mapping[str, Array]) -> Column:
@@ -74,30 +89,42 @@ class Cascade(NamedTuple):
         return self._replace(columns=tuple(map(shift, self.columns, offset_indices)))
 
     def with_fields(self, fields: ByColumn) -> "Cascade":
-        """The cascade with other values in some fields of its blocks."""
+        """The cascade with other values in some fields of its blocks.
+
+        Args:
+            fields: The new arrays, as `Layout.fields` arranges them.
+        """
         pairs = zip(self.columns, fields, strict=True)
         return self._with_blocks([replace(column.block, **values) for column, values in pairs])
 
     def unclamped(self) -> "Cascade":
-        """The cascade that a search sees: see `Block.unclamped`."""
+        """The cascade without clamps such as saturation, which the optimizer keeps as limits."""
         return self._with_blocks([column.block.unclamped() for column in self.columns])
 
     def transmit(
         self, light: Light, *, keep_powers: bool, keep_readings: bool
     ) -> tuple[Light, Sequence[Powers], Sequence[Readings]]:
-        """The light at the far end and, for each column, the powers and readings of its cells.
+        """Send light through every stage.
 
-        What is not to be kept is None.
+        Args:
+            light: The light that enters the first element.
+            keep_powers: Whether to keep the powers after each cell.
+            keep_readings: Whether to keep each cell's readings.
+
+        Returns:
+            The light at the far end; for each column, the powers after its cells; and for each
+            column, the readings of its cells. Powers and readings that are not kept are None.
         """
 
         def keep(powers: Powers, readings: Readings) -> Kept:
             return powers if keep_powers else None, readings if keep_readings else None
 
         def step(powers: Powers, stage: Sequence[tuple[Block, Array]]) -> tuple[Powers, Any]:
+            """Send the powers through each column of one stage."""
             kept = []
             for column, (row, present) in zip(self.columns, stage, strict=True):
                 block = replace(row, shared=column.block.shared)
-                powers, seen = _act(block, present, light.with_powers(powers), keep)
+                powers, seen = _through_block(block, present, light.with_powers(powers), keep)
                 kept.append(seen)
             return powers, kept
 
@@ -123,10 +150,14 @@ class Cascade(NamedTuple):
         return self._replace(columns=tuple(replace(column, block=block) for column, block in pairs))
 
 
-def _act(
+def _through_block(
     block: Block, present: Array | None, light: Light, keep: Callable[[Powers, Readings], Kept]
 ) -> tuple[Powers, Kept]:
-    """Send light through one stage's block, or past it where that stage has no such element."""
+    """Send light through one stage's block, or past it where that stage has no such element.
+
+    Returns the powers that go on, and what `keep` picks of the powers and readings. A block that is
+    passed by gives zeros for the latter.
+    """
 
     def act(powers: Powers) -> tuple[Powers, Kept]:
         after, readings = block(light.with_powers(powers))
@@ -146,7 +177,10 @@ def _act(
 
 
 def _scan_first(count: Array, step: Callable[..., Any], carry: Any, values: Any) -> tuple[Any, Any]:
-    """`lax.scan` over the first `count` rows, where `count` need not be known when compiling."""
+    """`lax.scan` over the first `count` rows, where `count` need not be known when compiling.
+
+    The outputs have a row for every row of `values`, and are 0 past the first `count`.
+    """
     step = jax.jit(step, inline=True)
     size = len(jax.tree.leaves(values)[0])
 
@@ -166,8 +200,10 @@ def _scan_first(count: Array, step: Callable[..., Any], carry: Any, values: Any)
         return carry, jax.tree.map(put, state[1], seen)
 
     def blank(leaf: jax.ShapeDtypeStruct) -> Array:
+        """Zeros to hold one of the outputs for all rows."""
         return jnp.broadcast_to(zero.astype(leaf.dtype), (size, *leaf.shape))
 
+    # A zero made from the carry spares JAX tracing the loop again to find what depends on it.
     zero = 0 * jax.tree.leaves(carry)[0].sum()
     shapes = jax.eval_shape(step, carry, row(0))[1]
     return jax.lax.fori_loop(0, count, body, (carry, jax.tree.map(blank, shapes)))

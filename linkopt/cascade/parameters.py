@@ -25,6 +25,7 @@ from linkopt.elements.block import ElementContext
 from linkopt.physics.arrays import Array, to_device
 
 MODELS = "models"
+"""The key under which `Link.parameters` holds the weights of the learned models."""
 
 Parameters = Mapping[str, Mapping[str, Any]]
 """By type of element and by key, an array with a row for each such element. Under `MODELS`, the
@@ -32,10 +33,14 @@ weights of each model by its name."""
 
 
 class Address(NamedTuple):
-    """Names one number of a link, which may be a curve or a list."""
+    """Names one number of a link, which may be a curve or a list.
+
+    Attributes:
+        element: The element's identity, as `element_ids` gives it.
+        key: The number's key, such as `length_km`.
+    """
 
     element: str
-    """One of `element_ids`."""
     key: str
 
 
@@ -97,9 +102,14 @@ class ParameterVector:
         """The values that the link states."""
 
     def table(self, elements: Iterable[str], key: str) -> Int[np.ndarray, "elements ..."]:
-        """The indices of one key, with a row for each element. It is -1 where there is no value.
+        """The indices in this vector of one key, with a row for each of some elements.
 
-        It turns an array with a row for each element into offsets, and offsets into such an array.
+        Args:
+            elements: The elements' identities.
+            key: The number's key.
+
+        Returns:
+            An array (elements, ...), which is -1 where an element has no such value here.
         """
         rows = [
             {key: self.indices[address] + 1} if address in self.indices else {}
@@ -108,7 +118,7 @@ class ParameterVector:
         return stack_numbers(rows).get(key, np.zeros(len(rows))).astype(np.int32) - 1
 
     def bin_indices(self) -> dict[tuple[int, str], Int[np.ndarray, "..."]]:
-        """`indices` by each element's position, with every curve spread over the bins."""
+        """The `indices` by element's position and key, with every curve spread over the bins."""
         found = {}
         for address, index in self.indices.items():
             context = self._contexts[address.element]
@@ -117,7 +127,15 @@ class ParameterVector:
         return found
 
     def shifted_elements(self, offsets: Float[np.ndarray, " size"], source: str) -> list[Element]:
-        """The link's elements with the offsets added. Errors name `source`, the link's file."""
+        """The link's elements with offsets added to these numbers.
+
+        Args:
+            offsets: One for each entry of the vector, (size,).
+            source: The link's file, which errors name.
+
+        Raises:
+            InputError: If an element refuses its new value.
+        """
         shifts: dict[int, dict[str, np.ndarray]] = {}
         for (position, key), index in self.bin_indices().items():
             if offsets[index].any():
@@ -131,6 +149,7 @@ class ParameterVector:
         return elements
 
     def _is_per_channel(self, address: Address) -> bool:
+        """Whether this vector holds one value of that number for each channel."""
         return not self._on_bins and self._contexts[address.element].element.is_curve(address.key)
 
 
@@ -151,7 +170,9 @@ class ParameterTree:
 
     @cached_property
     def models(self) -> dict[str, Make]:
-        """Each model under its bundled name or its file's, numbered where two share one."""
+        """Each learned model by its bundled name or its file's stem, numbered where two share
+        one.
+        """
         models: dict[str, Make] = {}
         users = {context.make: context for context in self._contexts.values() if context.make}
         for make, context in users.items():
@@ -163,7 +184,10 @@ class ParameterTree:
 
     @cached_property
     def arrays(self) -> dict[str, dict[str, jax.Array]]:
-        """The elements' numbers, with curves on the channels."""
+        """The elements' numbers by type and key, with a row for each element of that type.
+
+        A curve has a value for each channel.
+        """
 
         def on_channels(context: ElementContext) -> dict[str, Any]:
             return {
@@ -178,12 +202,15 @@ class ParameterTree:
         return to_device({kind: stack_numbers(numbers) for kind, numbers in rows.items()})
 
     def parameters(self) -> dict[str, dict[str, Any]]:
-        """The whole tree, in new dictionaries."""
+        """The numbers and the weights together, in new dictionaries that the caller may change."""
         weights = to_device({name: make.params for name, make in self.models.items()})
         return {kind: dict(arrays) for kind, arrays in self.arrays.items()} | {MODELS: weights}
 
     def change(self, parameters: Parameters) -> tuple[ParameterVector, "ArrayChange"]:
-        """The vector of the numbers that are in a user's tree, and how far the tree moves them."""
+        """Turn a user's `parameters` into what the forward model takes.
+
+        Returns the vector of the numbers that they name, and the arrays that give its offsets.
+        """
         values = self._checked(parameters)
         if (names := tuple(values)) not in self._vectors:
             self._vectors[names] = self._vector(names)
@@ -192,11 +219,11 @@ class ParameterTree:
         return vector, ArrayChange(list(values.values()), given, order)
 
     def owns(self, vector: ParameterVector) -> bool:
-        """Whether a vector is one that `change` gives, and will give again."""
+        """Whether a vector came from `change`, which reuses it, so its model is worth keeping."""
         return any(vector is own for own, _ in self._vectors.values())
 
     def changed_makes(self, parameters: Parameters) -> dict[Any, Make]:
-        """The changed version of each model whose weights are in a user's tree."""
+        """For each model whose weights are in a user's `parameters`, a copy with those weights."""
         weights, makes = parameters.get(MODELS, {}), {}
         _check_keys(weights, self.models, f'parameters["{MODELS}"]')
         for name, params in weights.items():
@@ -206,7 +233,10 @@ class ParameterTree:
         return makes
 
     def elements(self, parameters: Parameters, source: str) -> list[Element]:
-        """The elements that state a user's tree. Errors name `source`, the link's file."""
+        """The link's elements, changed to state a user's `parameters`.
+
+        Errors name `source`, the link's file.
+        """
         vector, change = self.change(parameters)
         pairs = zip(change.values, change.given, strict=True)
         differences = [np.subtract(new, old, dtype=float).ravel() for new, old in pairs]
@@ -229,7 +259,10 @@ class ParameterTree:
         return vector, to_device(np.flatnonzero(np.concatenate([[], *tables]) >= 0))
 
     def _checked(self, parameters: Parameters) -> dict[tuple[str, str], Array]:
-        """The elements' arrays in a user's tree, by type and key. Raises for a wrong shape."""
+        """The elements' arrays in a user's `parameters`, by type and key.
+
+        Raises `InputError` for an unknown key or a wrong shape.
+        """
         values = {}
         _check_keys(parameters, [*self.arrays, MODELS], "parameters")
         for kind in sorted(parameters.keys() - {MODELS}):
@@ -247,12 +280,19 @@ class ParameterTree:
 
 
 class ArrayChange(NamedTuple):
-    """Arrays of a user's tree beside the link's own. Compiled code turns them into offsets."""
+    """The arrays of a user's `parameters` beside the link's own.
+
+    They are subtracted only inside compiled code, since the user's may be traced.
+
+    Attributes:
+        values: The user's arrays.
+        given: The link's own, in the same order.
+        order: Which entries of those arrays, laid end to end, are numbers and not padding.
+    """
 
     values: list[Array]
     given: list[Array]
     order: Int[Array, " size"]
-    """The entries of those arrays, laid end to end, that stand for a number and not for padding."""
 
     def offsets(self) -> Float[Array, " size"] | None:
         """The offsets for the `ParameterVector` that came with it, or None if there are none."""
@@ -261,6 +301,7 @@ class ArrayChange(NamedTuple):
 
 
 def _check_keys(stated: Any, known: Any, name: str) -> None:
+    """Raise `InputError` unless `stated` is a dictionary of `known` keys. Errors call it `name`."""
     if not isinstance(stated, Mapping):
         raise InputError(f"`{name}` must be a dictionary, as in `link.parameters`.")
     for key in stated.keys() - set(known):

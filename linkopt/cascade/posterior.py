@@ -1,7 +1,8 @@
 """What a calibration left unknown of a link's elements, as joint draws of their errors.
 
-The models that it learned hold their part of the same draws, in the same order. One combination
-of the draws so moves losses and gains together, and what the readings fixed stays fixed.
+The amplifier models that it learned hold their part of the same draws, in the same order. A new
+draw is one random combination of the saved ones. It therefore moves losses and gains together, and
+leaves alone what the readings determined.
 """
 
 import hashlib
@@ -23,28 +24,41 @@ from linkopt.cascade.parameters import Address, ParameterVector, is_numbered
 from linkopt.elements.block import ElementContext
 
 LINEAR_SHARE = 0.1
-"""A posterior is that of a linear model: its large errors cancel only to first order. So a draw is
-followed for this share of the way, and its effect is carried on in a straight line. A tenth is
-small enough to be linear, and large enough for single precision."""
+"""The share of a drawn error that is sent through the link. Its effect is then scaled up.
+
+The posterior is that of a linearized model, so its large errors cancel only to first order. A tenth
+is chosen as small enough to be linear, and large enough for single precision.
+"""
 MAX_BYTES = 256 * 2**20
+"""The largest file that is read. It is chosen to keep a wrong file from filling the memory."""
 _ERRORS, _SKEWS = "errors.", "skews."
+"""The prefixes of the arrays' names in the file."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """The errors of the elements that were calibrated. They hold under any settings and launch."""
+    """The remaining errors of a calibrated link's elements. They hold under any settings and
+    launch.
+
+    Attributes:
+        ids: The identity of each element, or None from a file of release 0.4.0.
+        types: The `Element.type` of each element.
+        frequency_thz: The frequencies at which curves are given, (points,).
+        errors: Gaussian draws of each number's error, by its key and in its unit, (draws, elements,
+            points). A number that is not a curve has one point.
+        skews: Draws of the errors that are not Gaussian, such as of where in its span a loss lies,
+            in the same form. A new draw picks one of these, and does not combine them.
+        scatter_db: The standard deviation of what no correction explains of the received powers,
+            (3, points). The first row is each channel's own noise. The other two are shapes of
+            drift that all channels share.
+    """
 
     ids: tuple[str, ...] | None
-    """The identity of each element. Files of release 0.4.0 lack them."""
     types: tuple[str, ...]
     frequency_thz: Float[np.ndarray, " points"]
     errors: Mapping[str, Float[np.ndarray, "draws elements points"]]
-    """By the key of a number. One that is no curve has one point."""
     skews: Mapping[str, Float[np.ndarray, "draws elements points"]]
-    """Errors that are not Gaussian, as of where a loss lies. They are picked, not combined."""
     scatter_db: Float[np.ndarray, "3 points"]
-    """What no correction explains of the received powers: each channel's own part, and two parts
-    that all channels share."""
 
     @classmethod
     def of(
@@ -55,7 +69,15 @@ class Posterior:
         scatter_thz: np.ndarray,
         scatter_db: np.ndarray,
     ) -> Self:
-        """From errors on the contexts' bins."""
+        """Build the posterior of a link that has just been calibrated.
+
+        Args:
+            contexts: The link's elements, by their identities.
+            errors: As the field of that name, with curves on the link's bins.
+            skews: As the field of that name, likewise.
+            scatter_thz: The frequencies of `scatter_db`, (points,).
+            scatter_db: As the field of that name, (3, points).
+        """
         bins_thz = _bins_thz(contexts)
         scatter_db = _resampled(scatter_db, scatter_thz, bins_thz)
         identities = tuple(contexts), _types(contexts)
@@ -63,7 +85,14 @@ class Posterior:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Open a file of `content`. It holds arrays alone, and runs no code."""
+        """Read a posterior's file. It holds arrays alone, so reading it runs no code.
+
+        Args:
+            path: A file that holds a posterior's `content`.
+
+        Raises:
+            InputError: If the file is missing or damaged.
+        """
         remedy = "Copy it with the link file, or remove [calibration] to do without its intervals."
         if not path.is_file():
             raise InputError(f"{path}: this `posterior` is missing. {remedy}")
@@ -87,7 +116,7 @@ class Posterior:
 
     @cached_property
     def content(self) -> bytes:
-        """Its file, in the safetensors format."""
+        """The bytes of its file, in the safetensors format."""
         arrays = {f"{_ERRORS}{key}": values for key, values in self.errors.items()}
         arrays |= {f"{_SKEWS}{key}": values for key, values in self.skews.items()}
         arrays |= {"frequency_thz": self.frequency_thz, "scatter_db": self.scatter_db}
@@ -100,7 +129,14 @@ class Posterior:
         return f"Posterior({hashlib.sha256(self.content).hexdigest()[:12]})"
 
     def vector(self, contexts: Mapping[str, ElementContext]) -> ParameterVector:
-        """The numbers of a link that have errors."""
+        """The numbers of a link that have errors here.
+
+        Args:
+            contexts: The link's elements, by their identities.
+
+        Raises:
+            InputError: If they cannot be matched with the elements that were calibrated.
+        """
         keys = sorted({*self.errors, *self.skews})
         addresses = (Address(element, key) for element in self._rows(contexts) for key in keys)
         return ParameterVector(contexts, addresses, on_bins=True)
@@ -108,7 +144,12 @@ class Posterior:
     def draw_offsets(
         self, contexts: Mapping[str, ElementContext], sampler: Sampler
     ) -> Float[np.ndarray, "draws offsets"]:
-        """Draws of the errors, as offsets to the link's `vector`."""
+        """New draws of the errors, as offsets to the numbers of `vector`, (draws, offsets).
+
+        Args:
+            contexts: The link's elements, by their identities.
+            sampler: The source of the random numbers, which also draws the link's models.
+        """
         saved = len(next(iter(self.errors.values())))
         weights = sampler.weights(self, saved)
         picks = sampler.rng.integers(saved, size=sampler.count)
@@ -125,7 +166,12 @@ class Posterior:
     def draw_scatter_db(
         self, channel_thz: np.ndarray, sampler: Sampler
     ) -> Float[np.ndarray, "draws 2 channels"]:
-        """Draws of the line's drift, and of the monitor's noise."""
+        """New draws of the line's drift and of the monitor's noise, (draws, 2, channels).
+
+        Args:
+            channel_thz: The link's channels, (channels,).
+            sampler: The source of the random numbers.
+        """
         own_db, *shared_db = _resampled(self.scatter_db, self.frequency_thz, channel_thz)
         drift_db = sampler.rng.normal(size=(sampler.count, 2)) @ shared_db
         return np.stack([drift_db, own_db * sampler.rng.normal(size=drift_db.shape)], axis=1)
@@ -153,22 +199,27 @@ class Posterior:
 
 
 def _compact(arrays: Mapping[Hashable, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays in half precision, which is enough for errors and halves the file."""
     return {str(key): values.astype(np.float16) for key, values in arrays.items()}
 
 
 def _named(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    """The arrays whose names begin with `prefix`, under their names without it."""
     return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
 
 
 def _types(contexts: Mapping[str, ElementContext]) -> tuple[str, ...]:
+    """The `Element.type` of each of a link's elements, in order."""
     return tuple(context.element.type for context in contexts.values())
 
 
 def _bins_thz(contexts: Mapping[str, ElementContext]) -> np.ndarray:
+    """The frequencies of the bins of the link that these elements belong to."""
     return next(iter(contexts.values())).grid.frequency_thz
 
 
 def _resampled(rows: np.ndarray, old_thz: np.ndarray, new_thz: np.ndarray) -> np.ndarray:
+    """Interpolate each row linearly from the old frequencies to the new ones."""
     if np.array_equal(old_thz, new_thz):
         return rows
     return np.array([np.interp(new_thz, old_thz, row) for row in rows])

@@ -1,7 +1,8 @@
-"""Compiled programs, of which only the most recently used are kept.
+"""A bounded cache of compiled JAX programs.
 
-Each one holds hundreds of memory mappings, and Linux allows a process about 65,000. With plain
-`jax.jit`, a run over some hundred differently shaped links would abort.
+Each compiled program holds hundreds of memory mappings, and Linux allows a process about 65,000.
+Plain `jax.jit` keeps every program, so a run over some hundred differently shaped links would
+abort. Here only the most recently used programs are kept.
 """
 
 from collections.abc import Callable, Hashable
@@ -11,21 +12,30 @@ from typing import Any
 import jax
 import numpy as np
 
-_KEPT = 32
+_MAX_PROGRAMS = 32
+"""How many programs are kept. It is chosen to hold those of a few links, and to stay far below the
+limit on mappings.
+"""
 
 
 def shape_of(*arguments: Any) -> Hashable:
-    """All that a compiled program depends on."""
+    """The structure and array shapes of some arguments: all that a compiled program depends on."""
     leaves, structure = jax.tree.flatten(arguments)
     return structure, tuple(map(np.shape, leaves))
 
 
-@lru_cache(maxsize=_KEPT)
+@lru_cache(maxsize=_MAX_PROGRAMS)
 def compiled(function: Callable[..., Any], _shape: Hashable, *constants: Hashable) -> Any:
-    """`function` under `jit` for arguments of one shape, with `constants` as its first ones."""
+    """`function` under `jax.jit`, cached for arguments of one shape.
+
+    Args:
+        function: A pure function.
+        _shape: The `shape_of` the arguments that it will get. It only keys the cache.
+        *constants: Its first arguments, which are compiled in.
+    """
     return jax.jit(partial(function, *constants))
 
 
 def run(function: Callable[..., Any], *arguments: Any, constants: tuple[Hashable, ...] = ()) -> Any:
-    """Call the compiled form of `function`."""
+    """Call `function(*constants, *arguments)`, compiled for the shapes of these arguments."""
     return compiled(function, shape_of(*arguments), *constants)(*arguments)

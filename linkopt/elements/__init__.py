@@ -1,4 +1,4 @@
-"""What a line is made of. Each kind has one file, and importing it makes it known to link files."""
+"""The elements that a line is made of. Importing a kind makes it known to link files."""
 
 from linkopt.elements.amplifier.element import Amplifier as Amplifier
 from linkopt.elements.attenuator import Attenuator as Attenuator

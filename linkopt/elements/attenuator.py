@@ -13,7 +13,7 @@ from linkopt.physics.light import Light
 
 
 class LossBlock(Block):
-    """The block of a fixed loss."""
+    """The arrays of attenuators and filters: the share of the power that passes in each bin."""
 
     transmission: PerBin = None
 
@@ -25,7 +25,18 @@ class LossBlock(Block):
 
 
 class Attenuator(Element):
-    """A fixed loss."""
+    """A fixed loss, such as a pad, a connector or a splice.
+
+    Attributes:
+        loss_db: The loss, from 0 to 100 dB. It is one number, a list with one value for each
+            channel, or a `Table` over frequency.
+
+    Example:
+        >>> from linkopt import Channels, Link
+        >>> link = Link(Channels(frequency_thz=[193.0, 193.1]), [Attenuator(loss_db=[3, 4])])
+        >>> link.propagate(0).signal_dbm.round(2).tolist()
+        [-3.0, -4.0]
+    """
 
     type = "attenuator"
     block = LossBlock
@@ -34,6 +45,13 @@ class Attenuator(Element):
 
 
 class Filter(Attenuator):
-    """A fixed loss that depends on frequency, such as a gain-flattening filter."""
+    """A fixed loss that depends on frequency, such as a gain-flattening filter.
+
+    It acts just as an `Attenuator` does, under its own name in link files and results.
+
+    Attributes:
+        loss_db: The loss, from 0 to 100 dB. It is one number, a list with one value for each
+            channel, or a `Table` over frequency.
+    """
 
     type = "filter"

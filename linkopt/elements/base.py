@@ -1,4 +1,9 @@
-"""What every element is: a strict record, with a block and with offers to the optimizer."""
+"""The base class of all elements.
+
+An element is an immutable record of what the user states. Its methods tell a link what it needs:
+the element's numbers, its settings, what the optimizer may move and must keep, and what a result
+should say of it. The code that acts on light is in the element's `Block`, or in its `transmit`.
+"""
 
 import builtins
 from collections.abc import Hashable, Iterator, Mapping
@@ -19,54 +24,95 @@ from linkopt.spec.curves import Curve, Table, check_tables, curve
 from linkopt.spec.records import PER_CHANNEL, Interval, StrictRecord
 
 Loss = Annotated[Curve, curve(0, 100), PER_CHANNEL]
+"""The type of a loss in dB that may differ by channel."""
 Offset = Annotated[Curve, curve(-100, 100), PER_CHANNEL]
+"""The type of a correction in dB, of either sign, that may differ by channel."""
 
 ELEMENT_TYPES: dict[str, type["Element"]] = {}
 """The class that each `type` of a link file stands for."""
 
 _RESERVED = ("repeat", "models")
+"""Names that no element's `type` may have, since link files and `Link.parameters` use them."""
 _SCALAR_SCALE = 2.0
+"""`Variable.scale` for a setting that moves all channels, in dB. It is chosen near the
+`channel_scale` of a single channel.
+"""
 _DIGITS, _CURVE_DIGITS = 7, 6
-"""What a changed number keeps. A curve keeps fewer, so that a level one becomes one number."""
+"""The significant digits that a changed number keeps: about those of single precision. A curve
+keeps one fewer, so that rounding turns a level curve back into one number.
+"""
 
 
 class Element(StrictRecord):
-    """One piece of a line. Lists hold one value per channel, and tables depend on frequency.
+    """One piece of a line: the base class of fibers, amplifiers and your own elements.
 
-    A subclass either defines `transmit`, or names a `Block` that does its work on stacked arrays.
+    To define your own, derive from it, declare its fields, and define `transmit`. A field that is a
+    `float` or a `PerChannelValue` is one of the element's numbers: it takes gradients, and a
+    further field `optimize_KEY = (low, high)` lets the optimizer move it. The built-in elements
+    instead name a `Block`, which prepares its arrays once.
+
+    Attributes:
+        type: Its name in link files and in `Link.parameters`. It belongs to the class, and defaults
+            to the class's name in lower case.
+        name: What messages, calibration tables and `tie` call this element.
+        tie: Elements that state the same text here get one value from the optimizer for each
+            setting that may move.
+        extra_loss_db: A correction of either sign after the element, such as calibration finds. It
+            is one number, a list with one value for each channel, or a `Table` over frequency.
+
+    Example:
+        >>> import linkopt
+        >>> class Coupler(linkopt.Element):
+        ...     loss_db: float = 3.0
+        ...
+        ...     def transmit(self, light):
+        ...         return light.attenuated(self.loss_db)
+        >>> link = linkopt.Link(linkopt.Channels(frequency_thz=[193.0]), [Coupler()])
+        >>> link.propagate(0).signal_dbm.round(2).tolist()
+        [-3.0]
     """
 
     type: ClassVar[str] = "element"
-    """Its name in link files and in `Link.parameters`. It defaults to that of the class."""
     block: ClassVar[builtins.type[Block]] = CustomBlock
 
     name: str = ""
     tie: str = ""
-    """Elements with the same `tie` get one value from the optimizer for each setting that moves."""
     extra_loss_db: Offset = 0.0
-    """A correction of either sign after the element, such as calibration finds."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        """Make each new subclass known to link files, under its `type`."""
         if "type" not in vars(cls) and cls.block is CustomBlock:
             cls.type = cls.__name__.lower()
         if "type" in vars(cls) and not _is_built_in(cls.type):
             ELEMENT_TYPES[cls.type] = cls
 
     def transmit(self, light: Light) -> Light | tuple[Light, Readings]:
-        """The light after the element, and optionally named readings.
+        """Act on light. Define this in your own element.
 
-        It is traced by JAX, with the element's numbers as arrays.
+        JAX traces it, with the element's numbers as arrays. So use `jax.numpy`, and no `if` on a
+        number.
+
+        Args:
+            light: The light that enters. Its arrays are over the channels and the bins of noise
+                around them, (bins,).
+
+        Returns:
+            The light that leaves, or that light and a dictionary of readings by name.
         """
         raise NotImplementedError
 
     def label(self, place: int) -> str:
-        """The element as messages name it: "element 4 (amplifier rdm1-co1-preamp)"."""
+        """The element as messages name it, such as "element 4 (amplifier rdm1-co1-preamp)".
+
+        Args:
+            place: Its index in the link, from 0.
+        """
         return f"element {place + 1} ({f'{self.type} {self.title}'.strip()})"
 
     @property
     def title(self) -> str:
-        """What tells it from others of its type, if anything."""
+        """The name that tells it from other elements of its type. It may be empty."""
         return self.name
 
     @property
@@ -76,23 +122,39 @@ class Element(StrictRecord):
 
     @property
     def takes_unit(self) -> bool:
-        """Whether a repeat may hand it a `unit`."""
+        """Whether `repeat` may give it one of its `units`."""
         return False
 
     def load_make(self) -> Make | None:
-        """Its learned model."""
+        """Load the element's learned model. Most elements have none, and give None."""
         return None
 
     def is_unknown(self, context: ElementContext) -> bool:
-        """Whether it is so uncertain that the optimizer should search over draws of it."""
+        """Whether it is so uncertain that the optimizer should search over draws of it.
+
+        Args:
+            context: The element in its link.
+        """
         return False
 
     def noise_band_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band | None:
-        """The band in which it adds noise."""
+        """The lowest and highest frequency at which it emits noise, or None if it emits none.
+
+        Args:
+            channel_thz: The link's channels, ascending, (channels,).
+            make: The element's learned model, or None.
+        """
         return None
 
     def check(self, context: ElementContext) -> None:
-        """Raise `InputError` if it cannot stand in this link."""
+        """Check that the element can stand in its link. A `Link` calls this when it is made.
+
+        Args:
+            context: The element in its link.
+
+        Raises:
+            InputError: If it cannot, as when one of its tables does not cover the channels.
+        """
         kind = builtins.type(self)
         if (self.block is CustomBlock) == (kind.transmit is Element.transmit):
             raise InputError(
@@ -102,10 +164,11 @@ class Element(StrictRecord):
                 "that class from `linkopt.Element`, and put it beside a plain one."
             )
         if self.block is CustomBlock:
-            self._check_own()
+            self._check_user_defined()
         check_tables(self, self.channels_thz(context.grid.channel_thz))
 
-    def _check_own(self) -> None:
+    def _check_user_defined(self) -> None:
+        """Raise `InputError` if a user's own class has a name or a field that cannot work."""
         kind = builtins.type(self)
         if self.type in _RESERVED or (
             _is_built_in(self.type) and ELEMENT_TYPES[self.type] is not kind
@@ -126,11 +189,22 @@ class Element(StrictRecord):
                 )
 
     def channels_thz(self, channel_thz: np.ndarray) -> np.ndarray:
-        """The channels that it acts on."""
+        """The frequencies of the channels that it acts on. By default that is all of them.
+
+        Args:
+            channel_thz: The link's channels, ascending, (channels,).
+        """
         return channel_thz
 
     def numbers(self, context: ElementContext) -> dict[str, Any]:
-        """Its values that take gradients. Curves are sampled on the bins."""
+        """The element's values that take gradients, by key.
+
+        Args:
+            context: The element in its link.
+
+        Returns:
+            A float for each plain number, and an array (bins,) for each that may differ by channel.
+        """
         return {
             key: context.grid.sample(value) if is_curve else float(value)
             for key, is_curve in self.number_keys().items()
@@ -138,24 +212,40 @@ class Element(StrictRecord):
         }
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
-        """A copy that states other values for some of its numbers."""
+        """A copy that states other values for some of its numbers.
+
+        Args:
+            values: The new values, by their keys in `numbers`.
+        """
         return self.replace(**values)
 
     def shifted(self, context: ElementContext, offsets: Mapping[str, np.ndarray]) -> Self:
-        """A copy with offsets added to some of its numbers."""
+        """A copy with offsets added to some of its numbers, rounded as a link file states them.
+
+        Args:
+            context: The element in its link.
+            offsets: What to add, with the keys, units and shapes of `numbers`.
+        """
         numbers, values = self.numbers(context), {}
         for key, offset in offsets.items():
             value = numbers[key] + offset
             if self.is_curve(key):
                 values[key] = as_curve(context, value, numbers[key])
             else:
-                values[key] = _as_typed(
-                    value, np.maximum(abs(value), np.abs(numbers[key])), _DIGITS
-                )
+                values[key] = _rounded(value, np.maximum(abs(value), np.abs(numbers[key])), _DIGITS)
         return self.with_values(values)
 
     def settings(self, context: ElementContext) -> dict[str, np.ndarray]:
-        """What an operator sets: by default, each number that could have an `optimize_` range."""
+        """The values that an operator sets on the device, such as an amplifier's gain.
+
+        By default, they are the numbers whose class has a field `optimize_KEY`.
+
+        Args:
+            context: The element in its link.
+
+        Returns:
+            The values by key. One that may differ by channel is (channels,).
+        """
         fields = builtins.type(self).model_fields
         return {
             key: context.grid.on_channels(value) if self.is_curve(key) else np.asarray(value)
@@ -166,15 +256,35 @@ class Element(StrictRecord):
     def launch_settings(
         self, context: ElementContext, launch_dbm: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """What an operator also sets for each channel, because it follows from the launch."""
+        """Further values that an operator must set because they follow from the launch.
+
+        Args:
+            context: The element in its link.
+            launch_dbm: The link's launch, (channels,).
+
+        Returns:
+            The values by key, each (channels,). Most elements have none.
+        """
         return {}
 
     def setting_thz(self, context: ElementContext, key: str) -> np.ndarray | None:
-        """The frequency of each value of a setting that is a list."""
+        """The frequency of each value of a setting that is a list, or None for a single number.
+
+        Args:
+            context: The element in its link.
+            key: One of the keys of `settings`.
+        """
         return context.grid.channel_thz if self.is_curve(key) else None
 
     def variables(self, context: ElementContext) -> Iterator[Variable]:
-        """What the optimizer may move: by default, each number with an `optimize_` range."""
+        """Yield what the optimizer may move: by default, each number with an `optimize_` range.
+
+        Args:
+            context: The element in its link.
+
+        Raises:
+            InputError: If such a range lies wholly outside what the device can be set to.
+        """
         for key, is_curve in self.number_keys().items():
             if limits := vars(self).get(f"optimize_{key}"):
                 low, high = limits
@@ -188,11 +298,18 @@ class Element(StrictRecord):
                 yield self._within_hardware(variable, name)
 
     def hardware_range(self, key: str) -> Interval:
-        """What the device can be set to, if that is stated: `gain_range_db` for `gain_db`."""
+        """The lowest and highest value that the device takes for a setting, or None if not stated.
+
+        Args:
+            key: The setting. For `gain_db`, the range is the field `gain_range_db`.
+        """
         return getattr(self, sibling_key(key, "range"), None)
 
     def _within_hardware(self, variable: Variable, name: str) -> Variable:
-        """A stated value is the user's, so the range widens to take it in."""
+        """Narrow a variable's bounds to what the device takes. Messages call the variable `name`.
+
+        The device's range is first widened to take in the value that the user stated.
+        """
         if not (hardware := self.hardware_range(variable.key)):
             return variable
         low, high = min(hardware[0], variable.given.min()), max(hardware[1], variable.given.max())
@@ -207,39 +324,59 @@ class Element(StrictRecord):
         return variable._replace(lower=low, upper=high, texts=(low_text, high_text))
 
     def limits(self, context: ElementContext) -> Iterator[Limit]:
-        """The bounds that the optimizer keeps on its readings."""
+        """Yield the bounds that the optimizer must keep on the element's readings.
+
+        Args:
+            context: The element in its link.
+        """
         return iter(())
 
     def search_diagnostics(self) -> Iterator[Diagnostic]:
-        """Warnings for whoever optimizes a link that holds it."""
+        """Yield the warnings that `optimize`, but not `evaluate`, gives about this element."""
         return iter(())
 
     def review(self, context: ElementContext, readings: Readings) -> Iterator[Finding]:
-        """What a result should say of it. Raises `InputError` where that result would be false."""
+        """Yield what a result should say of the element: warnings, and rows of its tables.
+
+        Args:
+            context: The element in its link.
+            readings: What the element read under the link's launch, by name.
+
+        Raises:
+            InputError: If the element's model does not hold here, so that the result would be
+                false.
+        """
         return iter(())
 
 
 def _is_built_in(name: str) -> bool:
+    """Whether an element `type` is one of this package's own."""
     return name in ELEMENT_TYPES and ELEMENT_TYPES[name].__module__.startswith("linkopt.")
 
 
 def sibling_key(key: str, word: str) -> str:
-    """The key of a setting's "step" or "range": `gain_db` has `gain_step_db`."""
+    """The key that holds a setting's "step" or "range", as `gain_step_db` does for `gain_db`."""
     stem, _, unit = key.rpartition("_")
     return f"{stem}_{word}_{'db' if (word, unit) == ('step', 'dbm') else unit}"
 
 
 def as_curve(context: ElementContext, values: PerBin, given: PerBin | float = 0.0) -> Curve:
-    """Values on the bins as a link file states them."""
+    """Turn values on the bins into what a link file states: one number if level, else a table.
+
+    `given` holds the values before they were changed. Their size bounds the digits that are kept.
+    """
     size = max(np.abs(values).max(), np.abs(given).max())
-    values = _as_typed(values, size, _CURVE_DIGITS)
+    values = _rounded(values, size, _CURVE_DIGITS)
     if not np.ptp(values):
         return float(values[0])
     return Table(frequency_thz=tuple(context.grid.frequency_thz), value=values)
 
 
-def _as_typed(values: Any, sizes: Any, digits: int) -> Any:
-    """Without the digits that single precision adds to sums of numbers of these sizes."""
+def _rounded(values: Any, sizes: Any, digits: int) -> Any:
+    """Round values to the last of `digits` significant digits of numbers as large as `sizes`.
+
+    This removes the error that single precision adds to a sum of numbers of those sizes.
+    """
     sizes = np.maximum(np.nan_to_num(sizes), np.finfo(np.float32).tiny)
     decimals = digits - 1 - np.floor(np.log10(sizes)).astype(int)
     return np.vectorize(lambda value, count: round(float(value), int(count)) + 0.0)(

@@ -1,4 +1,8 @@
-"""The block of any element that acts through a `transmit` method of its own."""
+"""Running a user's own element, which acts on light through its `transmit` method.
+
+The method is traced once, on a copy of the element whose numbers are arrays. That trace is then
+used for every element of the same class and constants, with each one's own numbers.
+"""
 
 from collections.abc import Hashable, Sequence
 from collections.abc import Set as AbstractSet
@@ -18,14 +22,19 @@ from linkopt.physics.snapshot import take_snapshot
 
 
 class CustomBlock(Block):
-    """It calls `transmit` on a copy of the element whose numbers are arrays."""
+    """The arrays of a user's own elements of one class, and their traced `transmit`.
+
+    Attributes:
+        numbers: The elements' numbers by key, with a row for each element.
+        snapshot: The traced call. Any other arrays that it reads are in `shared`.
+    """
 
     numbers: Any = None
     snapshot: Any = None
-    """Of that call. The arrays that it reads are `shared`."""
 
     @classmethod
     def stack_key(cls, run: Run) -> Hashable:
+        """Elements share a trace if they have one class, and differ only in their numbers."""
         element = run[0].element
         numbers = element.number_keys()
         return element.__class__, tuple(
@@ -36,6 +45,7 @@ class CustomBlock(Block):
 
     @classmethod
     def stack(cls, runs: Sequence[Run]) -> Self:
+        """Trace the first element's `transmit`, and explain any failure as an `InputError`."""
         context = runs[0][0]
         ones = np.ones(len(context.grid.baud_gbd))
         light = Light(ones, ones, ones, ones, context.grid.as_leaves)
@@ -45,7 +55,7 @@ class CustomBlock(Block):
         for run in runs:
             _check_private(run[0].element)
         try:
-            act = partial(_act, context.element)
+            act = partial(_call_transmit, context.element)
             snapshot, constants = take_snapshot(act, cls.stack_key(runs[0]), numbers, light)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             if isinstance(error, AttributeError) and _is_hidden(error.name or ""):
@@ -69,16 +79,24 @@ class CustomBlock(Block):
 
 
 def _is_hidden(key: str) -> bool:
-    """Elements that differ only in these share one traced `transmit`, which must not read them."""
+    """Whether a field is hidden from `transmit`, as `name` and the `optimize_` ranges are.
+
+    Elements that differ only in such fields share one trace, which therefore must not read them.
+    """
     return key in ("name", "tie") or key.startswith(("optimize_", "_"))
 
 
 def _fields(element: Any) -> dict[str, Any]:
+    """The fields of an element that its `transmit` may read, by key."""
     return {key: getattr(element, key) for key in type(element).model_fields if not _is_hidden(key)}
 
 
 def _rebuilt(element: Any, numbers: Numbers) -> Any:
-    """A copy made from the fields alone, so that nothing derived from other numbers survives."""
+    """A copy of an element with other numbers, which may be traced arrays.
+
+    It is made from the fields alone, so that nothing that was derived from the old numbers
+    survives.
+    """
     copy = element.model_construct(**_fields(element) | dict(numbers))
     for key in filter(_is_hidden, type(element).model_fields):
         vars(copy).pop(key, None)
@@ -86,6 +104,7 @@ def _rebuilt(element: Any, numbers: Numbers) -> Any:
 
 
 def _check_private(element: Any) -> None:
+    """Raise `InputError` if an element holds a private value that a rebuilt copy would not have."""
     if not element.__pydantic_private__:
         return
     again = _rebuilt(element, {}).__pydantic_private__
@@ -95,7 +114,10 @@ def _check_private(element: Any) -> None:
             raise InputError(f"`{key}` would not follow its numbers. Make it a property.")
 
 
-def _act(element: Any, numbers: Numbers, light: Light) -> tuple[Powers, Readings]:
+def _call_transmit(element: Any, numbers: Numbers, light: Light) -> tuple[Powers, Readings]:
+    """Call an element's `transmit` with these numbers, check its answer, and add
+    `extra_loss_db`.
+    """
     answer = _rebuilt(element, numbers).transmit(light)
     after, readings = answer if type(answer) is tuple and len(answer) == 2 else (answer, {})
     if not isinstance(after, Light):

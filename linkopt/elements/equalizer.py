@@ -1,4 +1,4 @@
-"""Equalizers: wavelength-selective switches."""
+"""Equalizers: wavelength-selective switches that set each channel's power."""
 
 from collections.abc import Iterator, Sequence
 from collections.abc import Set as AbstractSet
@@ -21,16 +21,26 @@ from linkopt.spec.curves import Curve, curve
 from linkopt.spec.records import PER_CHANNEL, Interval, Step, interval
 
 _NO_TARGET_DBM = 150.0
+"""The target of an equalizer that is set by attenuation. It is chosen so high that no channel
+reaches it.
+"""
 
 
 class EqualizerBlock(Block):
-    """The block of an equalizer, in linear units. It passes the lit channels alone."""
+    """The arrays of equalizers, in linear units. An equalizer passes the lit channels alone.
+
+    Attributes:
+        input_transmission: The share of the power that the insertion loss and the attenuation pass.
+        output_transmission: The share that `extra_loss_db` passes, after the target is applied.
+        target_mw: The most power that a channel may leave with.
+        follows_launch: Where this is true, `target_mw` is per mW that the channel was launched
+            with.
+    """
 
     input_transmission: PerBin = None
     output_transmission: PerBin = None
     target_mw: PerBin = None
     follows_launch: Bool[Array, "*runs"] = None
-    """Where this is true, `target_mw` is per mW launched."""
 
     @classmethod
     def constants(cls, context: ElementContext) -> Numbers:
@@ -52,14 +62,39 @@ class EqualizerBlock(Block):
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
         target_mw = self.target_mw * jnp.where(self.follows_launch & light.lit, light.launch_mw, 1)
-        over = light.slot_mw * self.input_transmission / target_mw
-        return light.scaled(
-            light.lit * self.input_transmission * self.output_transmission / jnp.maximum(over, 1)
-        ), {}
+        over_target = light.slot_mw * self.input_transmission / target_mw
+        transmission = light.lit * self.input_transmission * self.output_transmission
+        return light.scaled(transmission / jnp.maximum(over_target, 1)), {}
 
 
 class Equalizer(Element):
-    """A wavelength-selective switch, set by attenuation or by target power. It never amplifies."""
+    """A wavelength-selective switch, set by attenuation or by target power.
+
+    It never amplifies, and it blocks dark channels and the noise between channels. A per-channel
+    key takes one number, a list with one value for each channel, or a `Table` over frequency.
+
+    Attributes:
+        insertion_loss_db: The loss that every channel has at least, per channel.
+        attenuation_db: The attenuation that is set, per channel.
+        target_dbm: In place of `attenuation_db`, per channel: a channel that would leave with more
+            signal and noise than this is cut down to it.
+        launch_reference_dbm: With it, each channel's target moves by as much as its launch lies
+            above this, per channel. That keeps the launch's pre-emphasis.
+        attenuation_range_db, target_range_dbm: The [lowest, highest] that the device can be set to.
+            They bound the `optimize_` ranges.
+        optimize_attenuation_db, optimize_target_dbm: The [lowest, highest] within which the
+            optimizer may move each channel's setting. Left out, the setting stays.
+        attenuation_step_db, target_step_db: The optimizer gives whole multiples of these.
+
+    Raises:
+        InputError: If it is set both by attenuation and by target, or a value is out of range.
+
+    Example:
+        >>> from linkopt import Channels, Link
+        >>> link = Link(Channels(frequency_thz=[193.0, 193.1]), [Equalizer(target_dbm=-2)])
+        >>> link.propagate([1, -5]).signal_dbm.round(2).tolist()
+        [-2.0, -5.0]
+    """
 
     type = "equalizer"
     block = EqualizerBlock
@@ -67,11 +102,8 @@ class Equalizer(Element):
     insertion_loss_db: Loss = 0.0
     attenuation_db: Loss = 0.0
     target_dbm: Annotated[Curve | None, curve(-80, 40), PER_CHANNEL] = None
-    """A channel that would leave with more signal and noise than this is cut down to it."""
     launch_reference_dbm: Annotated[Curve | None, curve(-80, 40), PER_CHANNEL] = None
-    """With it, each channel's target moves by as much as its launch lies above this."""
     attenuation_range_db: Annotated[Interval, interval(0, 100)] = None
-    """What the device can be set to, like the next. They bound the `optimize_` ranges."""
     target_range_dbm: Annotated[Interval, interval(-80, 40)] = None
     optimize_attenuation_db: Annotated[Interval, interval(0, 100)] = None
     optimize_target_dbm: Annotated[Interval, interval(-80, 40)] = None
@@ -79,7 +111,7 @@ class Equalizer(Element):
     target_step_db: Step = None
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_setting(self) -> Self:
         for key in ("launch_reference_dbm", "optimize_target_dbm"):
             if self.target_dbm is None and getattr(self, key) is not None:
                 raise ValueError(f"`{key}` needs a `target_dbm`.")

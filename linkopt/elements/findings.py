@@ -1,4 +1,7 @@
-"""What an element can add to a result: warnings, rows of tables, and noise that it leaves out."""
+"""What an element can add to the result of `evaluate`.
+
+That is warnings, rows of tables, and estimates of the noise that its model leaves out.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +21,12 @@ TRANSCEIVER_NOISE = 0.01
 
 
 class TableRow(NamedTuple):
-    """An element's row in one of a result's tables, such as `amplifiers`."""
+    """An element's row in one of a result's tables.
+
+    Attributes:
+        table: The table's name, such as `amplifiers`.
+        fields: The row's values by column. The result adds the element's number and label.
+    """
 
     table: str
     fields: dict[str, Any]
@@ -44,6 +52,7 @@ class JointNoise(NamedTuple):
 
 
 Finding = Diagnostic | TableRow | NeglectedNoise | JointNoise
+"""Anything that `Element.review` may yield."""
 
 
 def cost_db(share: Array, noise: Array) -> Array:

@@ -8,19 +8,25 @@ from edfa_jax.errors import InputError
 
 
 class Variable(NamedTuple):
-    """One of an element's numbers that the optimizer may move."""
+    """One of an element's numbers that the optimizer may move.
+
+    Attributes:
+        key: The number's key, such as `gain_db`. All the values here are in its unit.
+        given: Its stated value: one number with no axis, or a list such as one per channel.
+        lower: The least that it may be.
+        upper: The most that it may be.
+        scale: The change that costs about half a dB near an optimum. Solvers measure steps in it.
+        texts: The lower and the upper bound in words, for results and errors.
+        step: The device takes only whole multiples of this, unless it is 0.
+    """
 
     key: str
     given: np.ndarray
-    """One number with no axis, or a list such as one per channel."""
     lower: np.ndarray | float
     upper: np.ndarray | float
     scale: float
-    """The change that costs about half a dB near an optimum. The solvers measure steps in it."""
     texts: tuple[str, str]
-    """The lower and the upper limit in words."""
     step: float = 0.0
-    """The device takes only whole multiples of this, unless it is 0."""
 
 
 class Limit(NamedTuple):
@@ -31,8 +37,9 @@ class Limit(NamedTuple):
         side: 1 for an upper bound, -1 for a lower one.
         bound: The value that the reading may not pass.
         text: The limit in words, for results and errors.
-        relaxed_text: If stated, a link that is given beyond the bound moves it to its own reading.
-            This is then the text, with `{}` standing for that reading.
+        relaxed_text: If this is stated, and the given link already lies beyond the bound, then the
+            bound moves out to that link's reading. This text then describes the limit, with `{}`
+            standing for the reading.
     """
 
     reading: str
@@ -48,8 +55,9 @@ def conflict(cause: str) -> InputError:
 
 
 def channel_scale(channels: int) -> float:
-    """`Variable.scale` for a value in dB that each channel has apart.
+    """The `Variable.scale` of a value in dB that each of so many channels has for itself.
 
-    Near an optimum, moving all channels by `x` dB costs about `x² / 4` dB, and each has its share.
+    Near an optimum, moving all channels by `x` dB costs about `x² / 4` dB. Moving one costs its
+    share of that, which is half a dB at `x = sqrt(2 * channels)`.
     """
     return float(np.sqrt(2 * channels))

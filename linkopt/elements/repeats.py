@@ -1,4 +1,4 @@
-"""Groups of elements, repeated."""
+"""Repeating a group of elements, such as a span and its amplifier, along a line."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ from linkopt.elements.base import Element
 MAX_ELEMENTS = 4000
 """Well above the 1,000 or so of a transpacific cable with a filter in every span."""
 _REPEAT_TIE = "repeat "
-"""How the ties begin that a repeat makes, unlike those that the user names."""
+"""The prefix of each `tie` that a repeat makes, which tells it from one that the user named."""
 _repeat_numbers = itertools.count(1)
 
 
 def check_elements(elements: Sequence[object]) -> None:
-    """Raise unless these are all elements."""
+    """Raise `InputError` unless these are all elements."""
     for number, element in enumerate(elements, 1):
         if not isinstance(element, Element):
             raise InputError(
@@ -78,7 +78,7 @@ def repeat(
 
 
 def _tied(group: Sequence[Element], name: str) -> list[Element]:
-    """The group with a tie of its own for each element that has none."""
+    """The group with a new `tie` on each element that has none, which all its copies then share."""
     return [
         element if element.tie else element.replace(tie=f"{_REPEAT_TIE}{name}, element {number}")
         for number, element in enumerate(group, 1)
@@ -86,7 +86,10 @@ def _tied(group: Sequence[Element], name: str) -> list[Element]:
 
 
 def _in_copy(element: Element, copy: int) -> Element:
-    """The element in one copy of a repeat that is not tied. An inner repeat's ties end there."""
+    """An element as it stands in one copy, counted from 0, of a repeat that is not tied.
+
+    A tie that an inner repeat made holds only within one copy, so it gets a new name in each.
+    """
     if copy and element.tie.startswith(_REPEAT_TIE):
         return element.replace(tie=f"{element.tie}, copy {copy + 1}")
     return element

@@ -1,1 +1,1 @@
-"""What a link delivers, with its intervals, warnings and refusals."""
+"""Evaluating a link: what it delivers, with intervals and warnings."""

@@ -11,11 +11,14 @@ from linkopt.evaluation.review import propagate_given, review
 from linkopt.physics.light import Spectrum
 
 _LEAST_LIVE_SHARE = 0.25
-"""Fewer in `fixed_thz` are pinned in a new plan: no launch could hide the rest from them."""
+"""If `fixed_thz` holds a smaller share of the channels, they are read as a few fixed powers in a
+new plan, and not as live traffic. It is chosen because no launch could add three times as many
+channels without disturbing them.
+"""
 
 
 def before_adding(link: Link) -> Link | None:
-    """The link as it is lit now, if it adds channels beside live ones."""
+    """The link as it was lit before its new channels were added, or None if it adds none."""
     if not link.loading.added.any():
         return None
     before = link.with_load(link.loading.lit_before)
@@ -28,7 +31,11 @@ def before_adding(link: Link) -> Link | None:
 
 
 def is_pinned(link: Link) -> bool:
-    """Whether a few channels are fixed in a new plan, with no word that the rest are added."""
+    """Whether `fixed_thz` only holds a few channels of a new plan at their powers.
+
+    That is so if they are few, and the launch states neither `added_thz` nor `live_change_db`. The
+    optimizer then sets no limit on how far the other channels disturb them.
+    """
     launch, loading = link.launch, link.loading
     few = loading.live.sum() < _LEAST_LIVE_SHARE * loading.counted.sum()
     return bool(few and not (launch.added_thz or launch.live_change_db))
@@ -42,7 +49,7 @@ def survivors(before: Link, after: Link) -> Bool[np.ndarray, " channels"]:
 def changes_db(
     before: Spectrum, after: Spectrum, surviving: Bool[np.ndarray, " channels"]
 ) -> dict[str, Float[np.ndarray, "*draws channels"]]:
-    """After less before. It is NaN on the other channels."""
+    """Each surviving channel's change of signal and of GSNR, after less before. Others are NaN."""
     with np.errstate(invalid="ignore"):  # With no noise, GSNR is infinite under both.
         signal_db, gsnr_db = after.signal_dbm - before.signal_dbm, after.gsnr_db - before.gsnr_db
     changes = {"signal_change_db": signal_db, "gsnr_change_db": np.nan_to_num(gsnr_db)}
@@ -52,7 +59,9 @@ def changes_db(
 def load_change(
     before: Spectrum, after: Spectrum, surviving: Bool[np.ndarray, " channels"]
 ) -> dict[str, Any]:
-    """The changes of one pair of spectra, with the largest move of power and loss of GSNR."""
+    """A result's `load_change`: the `changes_db`, with the largest move of power and loss of
+    GSNR.
+    """
     changes = changes_db(before, after, surviving)
     signal_db, gsnr_db = (db[surviving] for db in changes.values())
     return changes | {

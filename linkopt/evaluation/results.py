@@ -1,4 +1,4 @@
-"""Evaluating a link: one result that text, JSON and figures all render."""
+"""`evaluate`, and the `Result` that the text, the JSON and the figures all show."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,35 +25,58 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DOUBTFUL_SNR_NLI_DB = 3.0
+"""Below this SNR the interference is half as strong as the signal, and a warning is given. It is
+chosen because the Gaussian-noise model takes the interference to be a small perturbation.
+"""
 _OTHER_TOTAL_DB = 0.1
+"""A launch this far from the stated `total_dbm` draws a warning. It is chosen to forgive
+rounding.
+"""
 _SHORT_DB = 1e-3
+"""A GSNR may fall this far short of the required one. It is chosen to forgive single precision."""
 _INTERVAL_DRAWS, _FEWEST_DRAWS = 512, 100
+"""The draws behind the intervals, on most links and on the largest. They are chosen for speed:
+they put the ends of a 90% interval within about 0.1 and 0.2 standard deviations.
+"""
 _MOST_DRAWN_COUPLINGS = 1.5e10
-"""Draws times stages times channels squared. Larger links take fewer draws."""
+"""The most work for the intervals, as draws times stages times channels squared. It is chosen to
+bound their time, so larger links take fewer draws.
+"""
 _RECEIVED = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """What a link delivers. Arrays are NumPy, with channels last in ascending frequency.
+    """What a link delivers, as `evaluate` returns it.
 
-    They are NaN on dark channels.
+    Arrays are NumPy's, with the channels last and in ascending frequency. They are NaN on dark
+    channels. Ratios are in the signal's bandwidth, and infinite where that noise is absent. A
+    notebook shows the summary as a table.
+
+    Attributes:
+        link: The link that was evaluated, with the launch and the load that were sent.
+        signal_dbm: The received signal, (channels,).
+        total_dbm: The signal and the noise in each slot, as a monitor reads them, (channels,).
+        osnr_db: The signal over the ASE and the transceiver's optical noise, (channels,).
+        snr_nli_db: The signal over the nonlinear interference, (channels,).
+        gsnr_db: The signal over all noise, (channels,).
+        along: The spectrum after each element, (elements, channels). Its dark channels are marked
+            by `lit`, and are not NaN.
+        tables: The rows that the elements report, by the table's name, such as `amplifiers`.
+        diagnostics: The warnings, each with a `code`, a `message` and its `elements`.
+        before: The link under the load that `load_change` compares with, or None.
     """
 
     link: Link
     signal_dbm: np.ndarray
     total_dbm: np.ndarray
     osnr_db: np.ndarray
-    """Infinite where that noise is absent, like the next two."""
     snr_nli_db: np.ndarray
     gsnr_db: np.ndarray
     along: Spectrum
-    """After each element, as (elements, channels)."""
     tables: dict[str, list[dict[str, Any]]]
-    """What the elements report, such as `amplifiers` and `excursions`."""
     diagnostics: list[Diagnostic]
     before: Link | None
-    """The link under the load that `load_change` compares with."""
 
     @property
     def warnings(self) -> list[str]:
@@ -71,9 +94,14 @@ class Result:
         return self.tables["excursions"]
 
     @property
-    def leaning(self) -> list[dict[str, Any]]:
+    def unit_excursions(self) -> list[dict[str, Any]]:
         """Each power or setting at which only other units of the make were measured."""
-        return self.tables.get("leaning", [])
+        return self.tables.get("unit_excursions", [])
+
+    @property
+    def leaning(self) -> list[dict[str, Any]]:
+        """The `unit_excursions`, under the name that release 0.4.0 gave them."""
+        return self.unit_excursions
 
     @property
     def pumped_spans(self) -> list[dict[str, Any]]:
@@ -87,27 +115,41 @@ class Result:
 
     @property
     def frequency_thz(self) -> np.ndarray:
+        """The channels' centers, ascending, (channels,)."""
         return self.link.frequency_thz
 
     @property
     def launch_dbm(self) -> np.ndarray:
+        """The power that was sent in each channel, (channels,)."""
         return on_lit(self.link, self.link.launch_dbm)
 
     @cached_property
     def summary(self) -> dict[str, float]:
-        """`ripple_db`, `min_gsnr_db` and `capacity_tbps`, and more for any stated targets."""
+        """The result in a few figures, over the channels that carry traffic.
+
+        They are `ripple_db` (peak to peak), `min_gsnr_db`, `capacity_tbps`, `osnr_spread_db` and
+        `total_launch_dbm`. Where the receiver states a required GSNR, a target shape or modes,
+        there are also `min_margin_db`, `shape_error_db` or `throughput_tbps`.
+        """
         return summarize(self.link, self._received)
 
     @cached_property
     def modes(self) -> dict[str, Any]:
-        """With `[receiver] modes`: each channel's `mode`, `rate_gbps` and `margin_db`."""
+        """Each channel's `mode`, `rate_gbps` and `margin_db`. It is empty if no modes are
+        stated.
+        """
         link = self.link
         gsnr_db = np.where(link.loading.counted, self.gsnr_db, np.nan)
         return carried(link.receiver, link.baud_gbd, gsnr_db) if link.receiver.modes else {}
 
     @cached_property
     def load_change(self) -> dict[str, Any] | None:
-        """How far the channels moved that were lit before too."""
+        """How far the channels moved that were lit before too, or None if no load changed.
+
+        It holds `signal_change_db` and `gsnr_change_db`, each (channels,) and NaN on the other
+        channels; the count of `survivors`; and their `largest_move_db` of power and
+        `largest_loss_db` of GSNR.
+        """
         if self.before is None:
             return None
         surviving = survivors(self.before, self.link)
@@ -115,9 +157,11 @@ class Result:
 
     @cached_property
     def intervals(self) -> dict[str, np.ndarray] | None:
-        """90% intervals from the models' uncertainty, with the lower and upper end as two rows.
+        """90% intervals from the uncertainty of the models and of any calibration.
 
-        They are computed on first use. A link with no learned amplifier or calibration has none.
+        They are keyed by the names of the received spectra, each (2, channels), and of the
+        summary's figures, each (2,). The lower end comes first. They are drawn on first use. A link
+        with no learned amplifier or calibration gives None.
         """
         if not (any(self.link.makes) or self.link.posterior):
             return None
@@ -125,19 +169,26 @@ class Result:
 
     @property
     def expected(self) -> dict[str, float] | None:
-        """The median of each figure over the models' uncertainty.
+        """The median of each summary figure over the models' uncertainty, or None if there is none.
 
-        Errors push a worst case only one way, so this is worse than the `summary`.
+        The worst channel's GSNR is lower here than in `summary`, because an error in any channel
+        can lower it.
         """
         if not self.intervals:
             return None
         return {key: float(rows[1]) for key, rows in self._quantiles.items() if rows.ndim == 1}
 
     def to_dict(self, *, along: bool = True) -> dict[str, Any]:
-        """The fields of the JSON result. `along` holds the spectrum after every element."""
+        """The fields that `--json` prints, with arrays still as NumPy's.
+
+        Args:
+            along: Whether to include the spectrum after every element.
+        """
         names = ["frequency_thz", "launch_dbm", *_RECEIVED, "summary", "warnings"]
         names += ["expected", "intervals", "load_change"]
         fields = {name: getattr(self, name) for name in names} | self.modes | self.tables
+        if self.unit_excursions:
+            fields["leaning"] = self.leaning
         fields["diagnostics"] = [diagnostic._asdict() for diagnostic in self.diagnostics]
         fields["simulated_models"] = self.simulated_models
         if along:
@@ -177,6 +228,7 @@ class Result:
         return resolve_name(f"linkopt.plots:{name}")(self, axes)
 
     def _repr_html_(self) -> str:
+        """The summary as a table, for a notebook."""
         caption = f"{len(self.frequency_thz)} channels; {len(self.diagnostics)} warning(s)"
         return html_table(caption, *resolve_name("linkopt.reporting.wording:summary_table")(self))
 
@@ -186,10 +238,13 @@ class Result:
 
     @property
     def _received(self) -> Spectrum:
+        """The received arrays as one `Spectrum`."""
         return Spectrum._make([*(getattr(self, name) for name in _RECEIVED), self.link.loading.lit])
 
     @cached_property
     def _quantiles(self) -> dict[str, Float[np.ndarray, "quantiles ..."]]:
+        """The 5th, 50th and 95th percentile of each spectrum and figure, over draws of the link."""
+
         def sample(link: Link) -> Spectrum:
             affordable = _MOST_DRAWN_COUPLINGS / (
                 link.layout.stage_count * len(link.frequency_thz) ** 2
@@ -215,7 +270,7 @@ def on_lit(link: Link, values: np.ndarray) -> np.ndarray:
 
 
 def summarize(link: Link, received: Spectrum) -> dict[str, float]:
-    """A received spectrum in a few figures."""
+    """The figures of `Result.summary`, for a spectrum that a link's launch gave."""
     summary = figures(received, Targets.of(link))
     summary["total_launch_dbm"] = total_dbm(link.launch_dbm[link.loading.lit])
     return {key: float(value) for key, value in summary.items()}
@@ -224,10 +279,37 @@ def summarize(link: Link, received: Spectrum) -> dict[str, float]:
 def evaluate(
     link: Link, launch_dbm: Any = None, *, lit: Any = None, lit_before: Any = None
 ) -> Result:
-    """Send the link's launch, or another. Raises `InputError` where the answer would be false.
+    """Send a launch through a link, and report what arrives.
 
-    A channel is dark where `lit` is false, or where its launch is NaN or minus infinity. With `lit`
-    or `lit_before`, which both default to the link's own load, the result has a `load_change`.
+    Unlike `Link.propagate`, it checks each element against the range of its model. It cannot be
+    traced by JAX.
+
+    Args:
+        link: The link.
+        launch_dbm: One power for all channels, or one for each, (channels,). NaN or minus infinity
+            is a dark channel. The default is the link's own launch.
+        lit: Which channels are on, (channels,). The default is the link's own load.
+        lit_before: Which channels were on before, (channels,), with the same default. If this or
+            `lit` is given, the result's `load_change` compares the two loads.
+
+    Returns:
+        The received spectra, a summary, intervals and warnings.
+
+    Raises:
+        InputError: If an argument does not fit the channels, or if the answer would be false, as
+            when a power leaves ±250 dBm or a model does not hold.
+
+    Example:
+        >>> from linkopt import Amplifier, Channels, Fiber, Link, repeat
+        >>> span = [Fiber(length_km=80), Amplifier(gain_db=16, noise_figure_db=5)]
+        >>> link = Link(Channels(first_thz=191.4, spacing_ghz=200, count=24), repeat(span, count=5))
+        >>> result = evaluate(link, launch_dbm=-1)
+        >>> round(result.summary["total_launch_dbm"], 1)
+        12.8
+        >>> 22 < result.summary["min_gsnr_db"] < 25
+        True
+        >>> result.along.gsnr_db.shape, result.warnings
+        ((10, 24), [])
     """
     link = link if launch_dbm is None else link.with_launch(launch_dbm)
     if lit is None and lit_before is None:
@@ -237,7 +319,10 @@ def evaluate(
 
 
 def evaluate_against(link: Link, before: Link | None) -> Result:
-    """`evaluate`, for a link that states its launch and its load."""
+    """Evaluate a link at its own launch and load.
+
+    `before` is the same link under an earlier load, to compare with, or None.
+    """
     seen = propagate_given(link)
     tables, diagnostics = review(link, seen)
     if before is not None:

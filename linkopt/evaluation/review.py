@@ -1,4 +1,4 @@
-"""Sending a link's launch, and asking each element what it makes of its readings."""
+"""Sending a link's own launch, and collecting each element's warnings and table rows."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -31,24 +31,28 @@ _NOTABLE_COST_DB = 0.1
 
 
 class Review(NamedTuple):
-    """What the elements say of one launch."""
+    """What the elements report under one launch: their tables by name, and their warnings."""
 
     tables: dict[str, list[dict[str, Any]]]
     diagnostics: list[Diagnostic]
 
 
 class Propagation(NamedTuple):
-    """A link's own launch, sent through it. Arrays are NumPy's."""
+    """What a link's own launch gives, as NumPy arrays.
+
+    Attributes:
+        received: The spectrum at the receiver, (channels,).
+        along: The spectrum after each element, (elements, channels).
+        readings: Each element's readings, by name.
+    """
 
     received: Spectrum
     along: Spectrum
-    """After each element."""
     readings: list[Readings]
-    """Each element's."""
 
 
 def propagate_given(link: Link) -> Propagation:
-    """Send the link's own launch."""
+    """Send the launch and the load that the link states, and keep what each element reads."""
     model = link.forward_model(extras=("along", "details"), padded=True)
     outputs = compiled(_outputs, model.shape)(model, link.launch_dbm, link.loading.lit)
     received, along, details = jax.tree.map(np.asarray, outputs)
@@ -58,6 +62,7 @@ def propagate_given(link: Link) -> Propagation:
 
 
 def _outputs(model: ForwardModel, launch_dbm: PerChannel, lit: Array) -> tuple[Any, ...]:
+    """The received spectrum, the spectra along the line, and all readings. It is compiled."""
     outputs = model(None, launch_dbm, lit)
     return outputs.observations.received, outputs.observations.along, outputs.details
 
@@ -100,7 +105,7 @@ def review(link: Link, seen: Propagation) -> Review:
 
 
 def merge_diagnostics(warned: Iterable[tuple[ElementContext, Diagnostic]]) -> list[Diagnostic]:
-    """Elements' diagnostics under their labels. One that several elements give is said once."""
+    """Put each element's label before its warnings, and merge those that several elements share."""
     alike: dict[Diagnostic, list[ElementContext]] = defaultdict(list)
     for context, diagnostic in warned:
         alike[diagnostic].append(context)

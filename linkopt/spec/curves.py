@@ -10,6 +10,9 @@ from edfa_jax.errors import InputError
 from linkopt.spec.records import PER_CHANNEL, StrictRecord, checked_number, checked_numbers, numbers
 
 LOWEST_THZ, HIGHEST_THZ = 150.0, 250.0
+"""The frequencies that a link may state: about 2000 to 1200 nm. They are chosen to hold every
+telecom band and its Raman pumps, and to refuse a wavelength in nm or a frequency in GHz.
+"""
 AXES = ("frequency_thz", "gain_db", "input_dbm", "channel_input_dbm")
 """What a table's values may depend on."""
 
@@ -17,8 +20,24 @@ AXES = ("frequency_thz", "gain_db", "input_dbm", "channel_input_dbm")
 class Table(StrictRecord):
     """Values against frequency, interpolated linearly.
 
-    A noise figure may instead be given against the amplifier's gain, its total input, or the
-    mean input of its lit channels.
+    Give `value` and exactly one axis. Only an amplifier's `noise_figure_db` may use an axis other
+    than frequency, and its ends are then held. A table over frequency must cover the channels.
+
+    Attributes:
+        frequency_thz: The frequency of each value, in any order.
+        gain_db: Or the amplifier's mean gain at each value.
+        input_dbm: Or the amplifier's total input.
+        channel_input_dbm: Or the mean input of the amplifier's lit channels.
+        value: One value for each entry of the axis, in the unit of the key that takes the table.
+
+    Raises:
+        InputError: Unless there is one axis of two or more distinct entries, with a value for each.
+
+    Example:
+        >>> from linkopt import Fiber, Table
+        >>> loss = Table(frequency_thz=[191, 193.5, 196.5], value=[0.198, 0.2, 0.21])
+        >>> Fiber(length_km=80, loss_db_per_km=loss).loss_db_per_km.axis
+        'frequency_thz'
     """
 
     frequency_thz: Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)] = None
@@ -28,7 +47,7 @@ class Table(StrictRecord):
     value: Annotated[tuple[float, ...], numbers(-math.inf, math.inf)]
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_axis(self) -> Self:
         if len(self.stated()) != 2 or self.value is None:
             raise ValueError(f"a table has `value` and one of `{'`, `'.join(AXES)}`.")
         axis = getattr(self, self.axis)
@@ -44,7 +63,7 @@ class Table(StrictRecord):
         return next(axis for axis in AXES if getattr(self, axis))
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:
-        """The axis in ascending order, and the values."""
+        """The axis in ascending order, and the values in that order, each (points,)."""
         axis = np.array(getattr(self, self.axis))
         order = axis.argsort()
         return axis[order], np.array(self.value)[order]
@@ -55,7 +74,10 @@ Curve = float | tuple[float, ...] | Table
 
 
 def curve(low: float, high: float, axes: tuple[str, ...] = ("frequency_thz",)) -> Any:
-    """Annotates a `Curve` within limits. It goes with `PER_CHANNEL`."""
+    """The check of a field that holds a `Curve` whose values lie from `low` to `high`.
+
+    A table may be over any of `axes`. Mark the same field with `PER_CHANNEL` too.
+    """
 
     def check(value: Any) -> Any:
         if isinstance(value, dict):
@@ -77,7 +99,7 @@ PerChannelValue = Annotated[Curve, curve(-math.inf, math.inf), PER_CHANNEL]
 
 
 def check_tables(part: StrictRecord, frequency_thz: np.ndarray) -> None:
-    """Raise unless a part's tables over frequency cover these channels."""
+    """Raise `InputError` unless each of a record's tables covers these ascending frequencies."""
     for key, table in vars(part).items():
         if type(table) is Table and table.frequency_thz:
             low_thz, high_thz = min(table.frequency_thz), max(table.frequency_thz)
@@ -89,7 +111,7 @@ def check_tables(part: StrictRecord, frequency_thz: np.ndarray) -> None:
 
 
 def sample(values: Curve, frequency_thz: np.ndarray) -> np.ndarray:
-    """A curve's value at each channel."""
+    """A curve's value at each of the channels at `frequency_thz`."""
     if isinstance(values, Table):
         return np.interp(frequency_thz, *values.points())
     return np.full(len(frequency_thz), values)

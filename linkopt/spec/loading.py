@@ -1,4 +1,4 @@
-"""The part that each channel plays: dark, idle, in service, or being added."""
+"""The channel loading of a link: which channels are dark, idle, in service, or being added."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,22 +11,27 @@ from edfa_jax.errors import InputError
 from linkopt.spec.sections import Launch
 
 Mask = Bool[np.ndarray, " channels"]
+"""True or false for each channel, in ascending frequency."""
 
 
 class Loading(NamedTuple):
-    """Masks over the channels."""
+    """What each channel does. Every field is a boolean array, (channels,).
+
+    Attributes:
+        lit: The channels that are on, with traffic or with ASE.
+        counted: The lit channels that carry traffic. Objectives and summaries count only these.
+        fixed: The channels in service whose launch must stay.
+        added: The channels that are being added beside live ones.
+        lit_before: The channels that were on before those were added.
+        idle: The channels that are filled with ASE, for good or until they are added.
+    """
 
     lit: Mask
     counted: Mask
-    """Lit with traffic, rather than with ASE that only loads the line."""
     fixed: Mask
-    """In service, at a launch that must stay."""
     added: Mask
-    """Being added beside live ones."""
     lit_before: Mask
-    """Before those were added."""
     idle: Mask
-    """Filled with ASE, for good or until they are added."""
 
     @property
     def held(self) -> Mask:
@@ -35,12 +40,27 @@ class Loading(NamedTuple):
 
     @property
     def live(self) -> Mask:
-        """The channels whose traffic must not notice that others are added."""
+        """The channels that carry traffic while others are added, and must not be disturbed.
+
+        There are none if nothing is added.
+        """
         return self.counted & ~self.added & self.added.any()
 
     @classmethod
     def of(cls, launch: Launch, frequency_thz: Float[np.ndarray, " channels"]) -> "Loading":
-        """With no `added_thz`, the channels in `fixed_thz` are live, and all others are added."""
+        """Read the loading from the lists of frequencies in a launch.
+
+        If the launch states `fixed_thz` and no `added_thz`, the fixed channels are live and all the
+        others are being added.
+
+        Args:
+            launch: The link's `[launch]` section.
+            frequency_thz: The channels' centers, ascending, (channels,).
+
+        Raises:
+            InputError: If a list names no channel, a channel is both dark and added, or none
+                carries traffic.
+        """
         dark, idle, fixed, added = (
             channels_at(getattr(launch, key) or (), frequency_thz, f"`{key}`")
             for key in ("dark_thz", "idle_thz", "fixed_thz", "added_thz")
@@ -61,20 +81,23 @@ class Loading(NamedTuple):
 
 
 def with_dark(launch: Launch, frequency_thz: np.ndarray, dark: Mask) -> Launch:
-    """A launch in which just these channels are dark. Its total no longer applies."""
+    """A copy of a launch in which exactly the channels in `dark` are off.
+
+    Any `total_dbm` is dropped, since it was stated for another load.
+    """
     added = channels_at(launch.added_thz or (), frequency_thz, "`added_thz`") & ~dark
     dark_thz, added_thz = (tuple(frequency_thz[mask].tolist()) or None for mask in (dark, added))
     return launch.replace(dark_thz=dark_thz, added_thz=added_thz, total_dbm=None)
 
 
 def with_added(launch: Launch, frequency_thz: np.ndarray, added: Mask) -> Launch:
-    """A launch that adds these channels too."""
+    """A copy of a launch that also lists the channels in `added` as being added."""
     added = added | channels_at(launch.added_thz or (), frequency_thz, "`added_thz`")
     return launch.replace(added_thz=tuple(frequency_thz[added].tolist()) or None)
 
 
 def channels_at(named_thz: tuple[float, ...], frequency_thz: np.ndarray, name: str) -> Mask:
-    """The channels that a list of frequencies names."""
+    """The mask of the channels at some frequencies. An error calls that list `name`."""
     matches = abs(np.array(named_thz)[:, None] - frequency_thz) < SAME_CHANNEL_THZ
     for missing_thz in np.array(named_thz)[~matches.any(1)]:
         raise InputError(f"{name} names {missing_thz} THz, where there is no channel.")
@@ -82,7 +105,10 @@ def channels_at(named_thz: tuple[float, ...], frequency_thz: np.ndarray, name: s
 
 
 def channels_in_ranges(words: Sequence[str], frequency_thz: np.ndarray, name: str) -> Mask:
-    """The channels that words such as "193.1" and "191.35:192.5" name."""
+    """The mask of the channels that texts such as "193.1" and "191.35:192.5" name, in THz.
+
+    An error calls the list of texts `name`.
+    """
     mask = np.zeros(len(frequency_thz), bool)
     for word in words:
         try:

@@ -1,4 +1,8 @@
-"""Everything about a link but its elements. Each class is one section of a link file."""
+"""Everything about a link but its elements. Each class is one section of a link file.
+
+A per-channel key takes one number for all channels, a list with one value for each, or a `Table`
+over frequency.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -11,11 +15,19 @@ from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Curve, curve, sample
 from linkopt.spec.records import PER_CHANNEL, Step, StrictRecord, number, numbers, records
 
 MAX_CHANNELS = 2000
+"""Chosen to hold the S, C and L bands at 12.5 GHz. Memory grows with its square."""
 MAX_MODES = 100
+"""Chosen to be well above the modes of one transceiver, to refuse a runaway file."""
 _SAME_BAUD = 0.01
+"""Symbol rates within this share of each other count as one. It is chosen to allow for rounding."""
 _WIDEST_SLOT_GHZ = 200.0
+"""The widest slot that is assumed, so that a gap in the plan does not count as a channel's own. It
+is chosen as the widest spacing in common use.
+"""
 _LONE_SLOT_GHZ = 50.0
+"""The slot that is assumed for a single channel: that of the usual fixed grid."""
 _TOUCHING_GHZ = 1e-3
+"""Channels may overlap by this much, which is chosen to forgive the rounding of frequencies."""
 
 Frequencies = Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)]
 Power = Annotated[Curve | None, curve(-80, 40), PER_CHANNEL]
@@ -23,7 +35,30 @@ Ratio = Annotated[Curve | None, curve(-50, 200), PER_CHANNEL]
 
 
 class Channels(StrictRecord):
-    """The channel plan: an even grid, or a list of frequencies."""
+    """The channel plan: an even grid, or a list of frequencies.
+
+    Give either `first_thz`, `spacing_ghz` and `count`, or `frequency_thz`. A per-channel key takes
+    one number, a list with one value for each channel, or a `Table` over frequency.
+
+    Attributes:
+        first_thz: The center of the lowest channel of an even grid.
+        spacing_ghz: The distance between the centers of that grid.
+        count: How many channels that grid has, at most 2,000.
+        frequency_thz: In place of a grid, each channel's center, in any order. Every per-channel
+            list in the link follows this order, until the `Link` sorts them all.
+        baud_gbd: The symbol rate, per channel. Channels may not overlap.
+        slot_ghz: The width that a monitor reads of a channel, per channel. Left out, it reaches to
+            the nearest neighbor's slot and is at most 200 GHz; a single channel has 50 GHz.
+
+    Raises:
+        InputError: If both forms or neither are given, or a value is out of range.
+
+    Example:
+        >>> Channels(first_thz=193.0, spacing_ghz=50, count=3).grid_thz().tolist()
+        [193.0, 193.05, 193.1]
+        >>> Channels(frequency_thz=[193.0, 193.1], baud_gbd=[32, 64]).slots_ghz().tolist()
+        [84.0, 116.0]
+    """
 
     first_thz: Annotated[float | None, number(LOWEST_THZ, HIGHEST_THZ)] = None
     spacing_ghz: Annotated[float | None, number(1, 20_000)] = None
@@ -31,10 +66,9 @@ class Channels(StrictRecord):
     frequency_thz: Annotated[Frequencies, PER_CHANNEL] = None
     baud_gbd: Annotated[Curve, curve(0.1, 1000), PER_CHANNEL] = 32.0
     slot_ghz: Annotated[Curve | None, curve(0.1, 20_000), PER_CHANNEL] = None
-    """What a monitor reads of each channel. Left out, it reaches to the nearest neighbor's."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_grid(self) -> Self:
         grid = (self.first_thz, self.spacing_ghz, self.count)
         if any(grid) if self.frequency_thz else not all(grid):
             raise ValueError(
@@ -48,13 +82,13 @@ class Channels(StrictRecord):
         return self
 
     def grid_thz(self) -> np.ndarray:
-        """The frequencies, in the order given."""
+        """The channels' centers in THz, in the order given, (channels,)."""
         if self.first_thz and self.spacing_ghz and self.count:
             return (self.first_thz + np.arange(self.count) * self.spacing_ghz / 1e3).round(9)
         return np.array(self.frequency_thz)
 
     def slots_ghz(self) -> np.ndarray:
-        """The width of each channel's slot, once the frequencies ascend."""
+        """The width of each channel's slot in GHz, (channels,). The frequencies must ascend."""
         frequency_thz = self.grid_thz()
         if self.slot_ghz is not None:
             return sample(self.slot_ghz, frequency_thz)
@@ -66,7 +100,11 @@ class Channels(StrictRecord):
         return np.maximum(baud_gbd, np.minimum(room_ghz, _WIDEST_SLOT_GHZ)).round(6)
 
     def check_room(self) -> None:
-        """Raise unless each channel lies within a slot of its own, once the frequencies ascend."""
+        """Check that each channel lies within a slot of its own. The frequencies must ascend.
+
+        Raises:
+            InputError: If channels or slots overlap, or a slot is narrower than its channel.
+        """
         frequency_thz = self.grid_thz()
         baud_gbd, slot_ghz = sample(self.baud_gbd, frequency_thz), self.slots_ghz()
         for key, unit, width in (("baud_gbd", "GBd", baud_gbd), ("slot_ghz", "GHz", slot_ghz)):
@@ -85,28 +123,56 @@ class Channels(StrictRecord):
 
 
 class Launch(StrictRecord):
-    """The power per channel that is sent, and the limits that the optimizer keeps it within."""
+    """The power that is sent in each channel, and the limits that the optimizer keeps it within.
+
+    A per-channel key takes one number, a list with one value for each channel, or a `Table` over
+    frequency.
+
+    Attributes:
+        power_dbm: The power per channel that `evaluate` sends and `optimize` starts from. Left out,
+            all channels have the same density, at `total_dbm` or else at a mean of 0 dBm.
+        total_dbm: The total of the lit channels, which `optimize` holds.
+        min_dbm: The least that the optimizer may launch, per channel. The default is -60 dBm.
+        max_dbm: The most that it may launch, per channel. The default is 25 dBm.
+        fixed_thz: The channels in service, which stay at `power_dbm`.
+        dark_thz: The channels that are off.
+        idle_thz: The channels that are filled with ASE. They load the line at `power_dbm`, and
+            count in no objective or summary.
+        added_thz: The channels that are being added beside live ones. If it is left out and
+            `fixed_thz` is stated, all the other channels are being added.
+        live_change_db: How far adding channels may move a live channel's received power, or lower
+            its GSNR. The default is 0.5 dB.
+        step_db: The optimizer gives powers that are whole multiples of this.
+
+    Example:
+        >>> from linkopt import Channels, Fiber, Link
+        >>> plan = Channels(first_thz=193.0, spacing_ghz=50, count=10)
+        >>> link = Link(plan, [Fiber(length_km=80)], Launch(total_dbm=13, max_dbm=6))
+        >>> link.launch_dbm[:3].round(2).tolist()
+        [3.0, 3.0, 3.0]
+    """
 
     power_dbm: Power = None
-    """Left out, the density is even, at `total_dbm` or else at a mean of 0 dBm."""
     total_dbm: Annotated[float | None, number(-80, 50)] = None
     min_dbm: Power = None
     max_dbm: Power = None
     fixed_thz: Frequencies = None
-    """Channels in service, which stay at `power_dbm`."""
     dark_thz: Frequencies = None
     idle_thz: Frequencies = None
-    """Channels filled with ASE. They load the line at `power_dbm`, and count in no figure."""
     added_thz: Frequencies = None
-    """Channels that are being added beside live ones."""
     live_change_db: Annotated[float | None, number(0.01, 100)] = None
-    """How far that may move a live channel's received power, or lower its GSNR."""
     step_db: Step = None
 
     def spectrum_dbm(
         self, frequency_thz: np.ndarray, baud_gbd: np.ndarray, lit: np.ndarray
     ) -> np.ndarray:
-        """The power of each channel. A dark one has what it would have if lit."""
+        """The power of each channel in dBm, (channels,). A dark one has what it would have if lit.
+
+        Args:
+            frequency_thz: The channels' centers, (channels,).
+            baud_gbd: Their symbol rates, (channels,).
+            lit: Which of them are on and so share `total_dbm`, (channels,).
+        """
         if self.power_dbm is not None:
             return sample(self.power_dbm, frequency_thz)
         even_dbm = even_density_db(baud_gbd)
@@ -116,17 +182,23 @@ class Launch(StrictRecord):
 
 
 def even_density_db(baud_gbd: np.ndarray) -> np.ndarray:
-    """Each channel's power over the mean, where all have the same density."""
+    """Each channel's power over the mean power, when all have the same spectral density."""
     return to_db(baud_gbd / baud_gbd.mean()).round(12)
 
 
 class Physics(StrictRecord):
-    """Which effects of the fiber count."""
+    """Which effects of the fiber are modeled.
+
+    Attributes:
+        raman: Whether stimulated Raman scattering moves power between the channels.
+        nonlinear: Whether nonlinear interference is added.
+        conventions: Left out, the accurate physics is used. "gnpy" takes GNPy's analytic
+            interference, and counts noise only within each channel's symbol rate.
+    """
 
     raman: bool = True
     nonlinear: bool = True
     conventions: Literal["gnpy"] | None = None
-    """With "gnpy": its analytic interference, and noise only within the symbol rate."""
 
     @property
     def whole_band(self) -> bool:
@@ -135,57 +207,98 @@ class Physics(StrictRecord):
 
 
 class Mode(StrictRecord):
-    """One way in which a transceiver can run."""
+    """One way in which a transceiver can run.
+
+    Attributes:
+        name: What results call it. The default is its rate, such as "400G".
+        rate_gbps: The data rate that it carries.
+        required_gsnr_db: The least GSNR that it needs, in the signal's bandwidth.
+        baud_gbd: If stated, only channels within 1% of this symbol rate can use the mode.
+    """
 
     name: str = ""
     rate_gbps: Annotated[float, number(1, 100_000)]
     required_gsnr_db: Annotated[float, number(-20, 60)]
-    """In the signal's bandwidth."""
     baud_gbd: Annotated[float | None, number(0.1, 1000)] = None
-    """With it, only channels of this symbol rate can use the mode."""
 
     @property
     def title(self) -> str:
+        """Its `name`, or else its rate, such as "400G"."""
         return self.name or f"{self.rate_gbps:g}G"
 
     def fits(self, baud_gbd: np.ndarray) -> np.ndarray:
-        """Which channels can use it."""
+        """Which channels have a symbol rate that suits this mode, (channels,).
+
+        Args:
+            baud_gbd: The channels' symbol rates, (channels,).
+        """
         return np.isclose(baud_gbd, self.baud_gbd or baud_gbd, rtol=_SAME_BAUD)
 
 
 class Receiver(StrictRecord):
-    """Noise that is added at the far end, and what is wanted there."""
+    """The noise that is added at the far end, and what is wanted there.
+
+    A per-channel key takes one number, a list with one value for each channel, or a `Table` over
+    frequency.
+
+    Attributes:
+        transceiver_osnr_db: The transceiver's own OSNR in 0.1 nm, per channel. It lowers OSNR and
+            GSNR.
+        add_drop_osnr_db: The OSNR of the add and drop stages together in 0.1 nm, per channel. It
+            lowers OSNR and GSNR.
+        transceiver_snr_db: The transceiver's electrical SNR in the signal's bandwidth, per channel.
+            It lowers GSNR alone.
+        required_gsnr_db: The GSNR that is needed in the signal's bandwidth, per channel. With it,
+            the objective `min-gsnr` maximizes the worst margin.
+        target_shape_db: The received shape that the objective `flat` aims for, per channel. Left
+            out, it is an even density.
+        modes: The transceiver's modes, as `Mode`s or dictionaries of their keys. Each channel
+            carries the fastest one that its GSNR allows.
+        margin_db: A channel carries a mode only with this much GSNR to spare.
+
+    Example:
+        >>> receiver = Receiver(modes=[{"rate_gbps": 400, "required_gsnr_db": 17.3}], margin_db=1)
+        >>> receiver.modes[0].title
+        '400G'
+    """
 
     transceiver_osnr_db: Ratio = None
-    """In 0.1 nm. It lowers OSNR and GSNR."""
     add_drop_osnr_db: Ratio = None
-    """Likewise, for the add and drop stages together."""
     transceiver_snr_db: Ratio = None
-    """In the signal's bandwidth. It lowers GSNR alone."""
     required_gsnr_db: Ratio = None
-    """In the signal's bandwidth. With it, `min-gsnr` maximizes the worst margin."""
     target_shape_db: Annotated[Curve | None, curve(-80, 80), PER_CHANNEL] = None
-    """The received shape that `flat` aims for. Left out, it is an even density."""
     modes: Annotated[tuple[Mode, ...], records(Mode, MAX_MODES)] = ()
     margin_db: Annotated[float, number(0, 30)] = 0.0
-    """A channel carries a mode only with this much GSNR to spare."""
 
 
 class Robust(StrictRecord):
-    """What a launch must cope with, besides units that are unknown."""
+    """The uncertain conditions that a launch must cope with, and how they are drawn.
+
+    The optimizer searches over random versions of a link that states aging or part loads here, has
+    unknown amplifier units, or was calibrated.
+
+    Attributes:
+        percentile: Maximize this percentile of the objective over the draws, from 1 to 50. Left
+            out, the mean is maximized.
+        aging_db: Each span gains a random loss of between 0 and this.
+        min_load: The share of the channels that is lit is drawn between this and 1.
+        draws: How many versions of the link the optimizer searches over.
+        seed: The same seed gives the same draws, and the same intervals in a result.
+    """
 
     percentile: Annotated[float | None, number(1, 50)] = None
-    """Optimize this percentile over the draws, rather than their mean."""
     aging_db: Annotated[float, number(0, 10)] = 0.0
-    """Each span gains a loss of between nothing and this."""
     min_load: Annotated[float, number(0.01, 1)] = 1.0
-    """The share of channels that is lit lies between this and 1."""
     draws: Annotated[int, Field(ge=8, le=4096)] = 256
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
 
 
 class Calibrated(StrictRecord):
-    """What `calibrate` left unknown of the link."""
+    """The `[calibration]` section, which `calibrate` fills in.
+
+    Attributes:
+        posterior: Draws of the errors that the calibration left in the elements' numbers: a
+            `Posterior`, or the path of its file. Intervals and draws of the link use them.
+    """
 
     posterior: Any = None
-    """Draws of the elements' errors, or the path of their file."""

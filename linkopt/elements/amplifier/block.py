@@ -1,4 +1,7 @@
-"""The block of an amplifier: its gain and its noise, on stacked arrays."""
+"""The numerical side of amplifiers: their gain and their noise, on stacked arrays.
+
+The equations are those under "Amplifiers" in docs/physics.md.
+"""
 
 from collections.abc import Hashable, Sequence
 from collections.abc import Set as AbstractSet
@@ -23,14 +26,43 @@ from linkopt.physics.light import Light
 from linkopt.spec.sections import Robust
 
 _UNLIMITED_DBM = 200.0
+"""The saturation of an amplifier that states none. It is chosen so high that no light reaches
+it.
+"""
 _FLOOR_MW = 1e-12
+"""Added to total powers so that the logarithm of no light stays finite. At -120 dBm, it is
+chosen far below any amplifier's own noise.
+"""
 
 
 class AmplifierBlock(Block):
-    """The block of an amplifier. A field that no amplifier of the kind needs is None."""
+    """The arrays of like amplifiers, with a row for each.
+
+    A field that none of these amplifiers needs is None, so that its code is not compiled.
+
+    Attributes:
+        band: 1 on the bins that the amplifier acts on, else 0.
+        input_transmission: The share of the power that the input loss passes.
+        output_transmission: The share that the output loss and `extra_loss_db` pass.
+        setting_db: The gain in dB, the output power in dBm, or the pump setting in dB.
+        constant_power: Whether the amplifier holds its output power.
+        constant_pump: Whether it holds its pump.
+        max_output_dbm: Where it saturates.
+        noise_mw: Its ASE, referred to the input. A learned noise figure or a `noise_table` scales
+            this further.
+        noise_table: How the noise figure rises with the gain or the input.
+        shape_db: An ideal amplifier's ripple and tilt.
+        dynamic_tilt: Its dynamic gain tilt.
+        channels: 1 on the bins of its channels, over which the dynamic tilt is averaged.
+        window: The first bin that the learned models cover, and the one after their last.
+        structured: Whether those models hold for any shape of input.
+        tilt_db: A learned amplifier's tilt setting.
+        make: The index of its model among the stacked responses in `shared`.
+        terms: The model's terms for its unit.
+        learned_noise: Whether its noise figure comes from its model.
+    """
 
     band: PerBin = None
-    """1 on the bins that it acts on, else 0."""
     input_transmission: PerBin = None
     output_transmission: PerBin = None
     setting_db: Float[Array, "*runs"] = None
@@ -38,14 +70,12 @@ class AmplifierBlock(Block):
     constant_pump: Bool[Array, "*runs"] | None = None
     max_output_dbm: Float[Array, "*runs"] | None = None
     noise_mw: PerBin = None
-    """ASE referred to the input, but for a learned noise figure or `noise_table`."""
     noise_table: amplification.NoiseTable | None = None
 
     # Ideal amplifiers:
     shape_db: PerBin | None = None
     dynamic_tilt: PerBin | None = None
     channels: PerBin | None = None
-    """1 on its channels; it goes with `dynamic_tilt`."""
 
     # Learned amplifiers, whose makes' responses are `shared`:
     window: tuple[int, int] | None = static()
@@ -57,14 +87,16 @@ class AmplifierBlock(Block):
 
     @classmethod
     def stack_key(cls, run: Run) -> Hashable:
+        """All ideal amplifiers stack together, as do learned ones of one band and model shape."""
         (context,) = run
         if context.make is None:
             return None
         window = context.element.bins(context)
-        return window.start, window.stop, models.family(context.make, _asked_thz(context))
+        return window.start, window.stop, models.family(context.make, _band_bins_thz(context))
 
     @classmethod
     def constants(cls, context: ElementContext) -> Numbers:
+        """Zeros for the settings that an amplifier lacks, and an ideal one's tilt shapes."""
         amplifier, grid = context.element, context.grid
         constants = dict.fromkeys(SETTING_MODES, 0.0) | {"max_output_dbm": _UNLIMITED_DBM}
         if context.make is not None:
@@ -84,15 +116,15 @@ class AmplifierBlock(Block):
         tables = [amplifier.noise_table for amplifier in amplifiers]
         block = cls(
             band=band,
-            constant_power=_if_any([amplifier.constant_power for amplifier in amplifiers]),
-            constant_pump=_if_any([amplifier.constant_pump for amplifier in amplifiers]),
+            constant_power=_flags_or_none([amplifier.constant_power for amplifier in amplifiers]),
+            constant_pump=_flags_or_none([amplifier.constant_pump for amplifier in amplifiers]),
             noise_table=amplification.stack_noise_tables(tables) if any(tables) else None,
         )
         if first.make is None:
             dynamic = any(amplifier.dynamic_gain_tilt for amplifier in amplifiers)
             return replace(block, channels=band * first.grid.is_channel) if dynamic else block
         window = first.element.bins(first)
-        learned_noise = _if_any(
+        learned_noise = _flags_or_none(
             [context.element.learns_noise(context.make) for context in contexts]
         )
         block = replace(block, window=(window.start, window.stop), learned_noise=learned_noise)
@@ -104,9 +136,9 @@ class AmplifierBlock(Block):
     def learned_fields(cls, runs: Sequence[Run]) -> dict[str, Any]:
         if runs[0][0].make is None:
             return {}
-        members, frequency_thz = _members(runs), _asked_thz(runs[0][0])
-        shared, make = models.stack_responses(members, frequency_thz)
-        return {"shared": shared, "make": make, "terms": models.stack_terms(members, frequency_thz)}
+        units, frequency_thz = _units(runs), _band_bins_thz(runs[0][0])
+        shared, make = models.stack_responses(units, frequency_thz)
+        return {"shared": shared, "make": make, "terms": models.stack_terms(units, frequency_thz)}
 
     @classmethod
     def draw_fields(
@@ -114,11 +146,12 @@ class AmplifierBlock(Block):
     ) -> dict[str, Any]:
         if runs[0][0].make is None:
             return {}
-        return {"terms": models.draw_terms(_members(runs), _asked_thz(runs[0][0]), sampler)}
+        return {"terms": models.draw_terms(_units(runs), _band_bins_thz(runs[0][0]), sampler)}
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         figure_db = numbers["noise_figure_db"] + numbers["noise_figure_ripple_db"]
         photons_mw = photon_noise_mw(grid.frequency_thz, grid.baud_gbd)[None]
+        # An amplifier has one setting, and the others are 0. With no pump, this adds 0 dB.
         setting_db = numbers["gain_db"] + numbers["output_power_dbm"]
         if self.constant_pump is not None:
             setting_db += to_db(numbers["pump_mw"] + numbers["pump_ma"] + ~self.constant_pump)
@@ -146,8 +179,11 @@ class AmplifierBlock(Block):
         return replace(self, max_output_dbm=None)
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
-        """Its readings are totals between its input and output losses. `demand_dbm` is the output
-        that its setting asks for, which saturation may deny."""
+        """Amplify light with one row of the block.
+
+        The readings `input_dbm` and `output_dbm` are total powers inside the input and output
+        losses. `demand_dbm` is the output that the setting asks for, which saturation may deny.
+        """
         power_mw = light.total_mw * self.input_transmission * self.band
         input_dbm = to_db(power_mw.sum() + _FLOOR_MW)
         constant_power = False if self.constant_power is None else self.constant_power
@@ -160,7 +196,7 @@ class AmplifierBlock(Block):
         if self.window:
             pumped = False if self.constant_pump is None else self.constant_pump
             drive = Drive(power_mw, setting_db, self.tilt_db, constant_power, pumped, light.lit)
-            gain_db, noise_mw, readings = self._ask(drive)
+            gain_db, noise_mw, readings = self._model_gain_and_noise(drive)
             if self.constant_pump is not None:
                 given_db = to_db((to_linear(gain_db) * power_mw).sum() + _FLOOR_MW) - input_dbm
                 mean_gain_db = jnp.where(pumped, given_db, mean_gain_db)
@@ -179,10 +215,8 @@ class AmplifierBlock(Block):
             rise_db = amplification.noise_rise_db(self.noise_table, state)
             noise_mw = noise_mw * to_linear(rise_db)
 
-        light, gain = (
-            light.scaled(self.input_transmission).with_ase(noise_mw),
-            to_linear(gain_db * self.band),
-        )
+        light = light.scaled(self.input_transmission).with_ase(noise_mw)
+        gain = to_linear(gain_db * self.band)
         output_mw = (gain * self.band * light.total_mw).sum() + _FLOOR_MW
         if self.constant_power is not None:  # The control loop sees this amplifier's own ASE too.
             trim = jnp.where(constant_power, ((gain * power_mw).sum() + _FLOOR_MW) / output_mw, 1)
@@ -190,8 +224,12 @@ class AmplifierBlock(Block):
         totals = {"input_dbm": input_dbm, "output_dbm": to_db(output_mw), "demand_dbm": demand_dbm}
         return light.scaled(gain * self.output_transmission), totals | readings
 
-    def _ask(self, drive: Drive) -> tuple[PerBin, PerBin, Readings]:
-        """The model's gain, the ASE referred to the input, and how strange that input is to it."""
+    def _model_gain_and_noise(self, drive: Drive) -> tuple[PerBin, PerBin, Readings]:
+        """The learned gain in dB, the ASE referred to the input, and any readings of the model.
+
+        A model that holds only for the input shapes that it was trained on reads `shape_distance`:
+        how far this input lies from those shapes, which lie within 1.
+        """
         assert self.window
         start, stop = self.window
         padding = (start, len(drive.input_mw) - stop)
@@ -206,15 +244,18 @@ class AmplifierBlock(Block):
         return gain_db, self.noise_mw * to_linear(figure_db), readings
 
 
-def _if_any(flags: Sequence[bool]) -> np.ndarray | None:
+def _flags_or_none(flags: Sequence[bool]) -> np.ndarray | None:
+    """The flags as an array, or None if all are false."""
     return np.array(flags) if any(flags) else None
 
 
-def _asked_thz(context: ElementContext) -> np.ndarray:
+def _band_bins_thz(context: ElementContext) -> np.ndarray:
+    """The frequencies of the bins that an amplifier acts on, at which its model is evaluated."""
     return context.grid.frequency_thz[context.element.bins(context)]
 
 
-def _members(runs: Sequence[Run]) -> list[models.UnitOfMake]:
+def _units(runs: Sequence[Run]) -> list[models.UnitOfMake]:
+    """The model and the unit of each learned amplifier among these."""
     return [
         models.UnitOfMake(context.make, context.element.unit_of(context.make))
         for (context,) in runs

@@ -1,4 +1,7 @@
-"""What a learned amplifier cannot know, as limits for the optimizer and as remarks."""
+"""What an amplifier's model was not trained on, as limits for the optimizer and as warnings.
+
+This covers control modes, input shapes, units and tilts. `ranges.py` covers powers and settings.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,11 +16,12 @@ from linkopt.elements.findings import TableRow
 from linkopt.elements.limits import Limit
 
 _LISTED_UNITS = 6
-_BETTER = "train a `physics` or `mlp` model"
+"""How many units a warning lists. It is chosen to keep the message to about two lines."""
+_TRAIN_ANOTHER = "train a `physics` or `mlp` model"
 
 
 def check_setting(make: Make, setting: str) -> None:
-    """Raise unless the model was measured with this kind of setting."""
+    """Raise `InputError` unless the model was measured with a setting such as "gain_db"."""
     known = make.info.settings
     if setting not in known:
         raise InputError(
@@ -27,22 +31,30 @@ def check_setting(make: Make, setting: str) -> None:
 
 
 def shape_limits(make: Make, label: str) -> Iterator[Limit]:
-    """A model with no structure to lean on is held to the input shapes that it was trained on."""
+    """Yield the limit that keeps an amplifier's input among the shapes that its model has seen.
+
+    Only a model that is not `structured`, such as the paper's network, needs it. `label` names the
+    amplifier in messages.
+    """
     if make.structured:
         return
     if not make.has_trained_shapes:
         raise InputError(
             f"{label}: its `{make.info.architecture}` model does not record the input shapes that "
-            f"it was trained on, and is wrong on others. Train it again, or {_BETTER}."
+            f"it was trained on, and is wrong on others. Train it again, or {_TRAIN_ANOTHER}."
         )
     text = f"{label}: input within the shapes that its model was trained on, and their lit channels"
-    yield Limit("shape_distance", 1, 1.0, f"{text} (or {_BETTER})")
+    yield Limit("shape_distance", 1, 1.0, f"{text} (or {_TRAIN_ANOTHER})")
 
 
 def review_model(
     make: Make, unit: str | None, readings: Mapping[str, Any], tilt_is_free: bool
 ) -> Iterator[Diagnostic]:
-    """What the model as a whole cannot tell."""
+    """Yield warnings of what a model cannot follow here: the unit, the tilt or the input's shape.
+
+    `unit` is None for an unknown unit, `readings` holds the amplifier's readings and settings, and
+    `tilt_is_free` says whether the optimizer may move its tilt.
+    """
     info, name = make.info, f"a `{make.info.architecture}` model"
     for caution in info.provenance.get("cautions", []):
         yield Diagnostic("model_caution", f"its model was trained with a warning: {caution}")
@@ -73,7 +85,11 @@ def review_model(
 def review_unit(
     make: Make, unit: str, setting: str, values: Mapping[str, Any], channel_thz: np.ndarray
 ) -> Iterator[Diagnostic | TableRow]:
-    """Where a unit is used as only other units of its make were measured."""
+    """Report where a unit runs as only other units of its make were measured.
+
+    It yields a row of the table `unit_excursions` for each such power or setting in `values`, and
+    one warning that also covers the control mode and the channels.
+    """
     own, mode, words = make.info.covered(unit), SETTING_MODES[setting], []
     if mode not in own.ranges:
         make.check_mode(unit, mode)
@@ -82,11 +98,11 @@ def review_unit(
         pairs = zip(
             measured_ranges(make, setting), measured_ranges(make, setting, unit), strict=True
         )
-        for fleet, measured in pairs:
+        for of_make, measured in pairs:
             value = values[measured.quantity]
-            if abs(measured.excess_db(value)) - abs(fleet.excess_db(value)) > UNIT_SLACK_DB:
+            if abs(measured.excess_db(value)) - abs(of_make.excess_db(value)) > UNIT_SLACK_DB:
                 words.append(measured.words)
-                yield TableRow("leaning", measured.fields(value))
+                yield TableRow("unit_excursions", measured.fields(value))
     if distance_outside(channel_thz, own.band_thz).max() > UNIT_SLACK_THZ:
         words.append("channels")
     if words:

@@ -1,4 +1,4 @@
-"""Amplifiers, ideal and learned."""
+"""The amplifier as a user states it, with its checks, its limits and its warnings."""
 
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
@@ -25,66 +25,122 @@ from linkopt.spec.curves import AXES, HIGHEST_THZ, LOWEST_THZ, Curve, Table, cur
 from linkopt.spec.records import PER_CHANNEL, Interval, Step, interval, number
 
 DEFAULT_NOISE_FIGURE_DB = 5.0
+"""The noise figure that is assumed, with a warning. It is chosen as typical of a line EDFA."""
 IDEAL_KEYS = ("gain_ripple_db", "dynamic_gain_tilt", "tilt_band_thz")
 """The keys that shape an ideal amplifier's gain. A model takes their place."""
 _NOISELESS_DB = -50.0
+"""A noise figure below this is taken to mean a noiseless amplifier, and draws no warning. It is
+chosen far below any slip of a sign.
+"""
 _TILT_SCALE_DB = 5.0
+"""The `Variable.scale` of a tilt. It is chosen larger than a gain's, since a tilt moves the
+outer channels by only half of itself.
+"""
 _PUMP_SCALE_SHARE = 0.5
-_PUMPS = (0.001, 100_000)
+"""The `Variable.scale` of a pump, as a share of its stated value. It is chosen because half as
+much pump again gives about 2 dB more output.
+"""
+_PUMP_LIMITS = (0.001, 100_000)
+"""The pump settings that may be stated, in mW or mA. They are chosen wide, to refuse only slips."""
 _NOISE_REACH_THZ = 6.0
-"""However wide a band is stated, ASE ends this far from the amplifier's channels."""
+"""However wide a band is stated, ASE ends this far from the amplifier's channels. It is chosen
+as somewhat more than the width of the C band.
+"""
 
 StatedBand = Annotated[Interval, interval(LOWEST_THZ, HIGHEST_THZ)]
+"""The type of a pair of a lowest and a highest frequency."""
 
 
 class Amplifier(Element):
-    """An amplifier at constant gain, output power or pump. With no model it is ideal."""
+    """An amplifier at constant gain, output power or pump. With no `model` it is ideal.
+
+    Light meets the input loss, then ASE of h·f·B·NF is added, then the gain, then the output loss.
+    State exactly one of `gain_db`, `output_power_dbm`, `pump_mw` and `pump_ma`. A per-channel key
+    takes one number, a list with one value for each channel, or a `Table` over frequency.
+
+    Attributes:
+        model: The learned model that gives each channel's gain: a bundled name, the path of a model
+            file, a model object or a simulated `Bench`.
+        unit: Which of the model's units it is. Left out, it is the model's only unit, or else an
+            unknown unit of the make.
+        gain_db: Hold the gain of the total power at this.
+        output_power_dbm: Hold the total output, signal and noise together, at this.
+        pump_mw, pump_ma: Hold the pump's power or current. The model must have been measured so.
+        tilt_db: The tilt of the gain across the band. Positive favors low frequencies.
+        noise_figure_db: The noise figure, per channel. A table may instead be over `gain_db`,
+            `input_dbm` or `channel_input_dbm`. Left out, it is the model's, or else 5 dB.
+        noise_figure_ripple_db: Added to the noise figure, per channel.
+        max_output_dbm: Where it saturates: the gain falls so that the amplified input stays below
+            this. Its own noise comes on top.
+        input_loss_db, output_loss_db: Attenuators at its ports, per channel.
+        band_thz: The [lowest, highest] frequency that it acts on. Other channels pass by it, so two
+            amplifiers in a row can serve the C and L bands.
+        gain_ripple_db: An ideal amplifier's gain shape, per channel.
+        dynamic_gain_tilt: How far an ideal amplifier's gain moves as the inversion changes, per
+            channel, as in GNPy. Only its shape matters.
+        tilt_band_thz: The [lowest, highest] frequency across which an ideal amplifier's tilt is
+            counted. It defaults to `band_thz`, else the C band if that holds all the channels, else
+            the outermost channels.
+        gain_range_db, output_power_range_dbm, tilt_range_db: The [lowest, highest] that the device
+            can be set to. They bound the `optimize_` ranges.
+        optimize_gain_db, optimize_output_power_dbm, optimize_tilt_db: The [lowest, highest] within
+            which the optimizer may move that setting. Left out, the setting stays.
+        optimize_pump_mw, optimize_pump_ma: The same for the pump.
+        gain_step_db, output_power_step_db, tilt_step_db: The optimizer gives whole multiples of
+            these.
+        extrapolate_db: How much further than usual the optimizer may go beyond the powers and
+            settings that the model was measured at.
+        name, tie, extra_loss_db: As for every `Element`.
+
+    Raises:
+        InputError: If the keys contradict each other, or a value is out of range. The model is
+            read, and checked against the channels, when a `Link` is made.
+
+    Example:
+        >>> from linkopt import Channels, Link
+        >>> ideal = Amplifier(gain_db=18, noise_figure_db=5)
+        >>> link = Link(Channels(frequency_thz=[193.0]), [ideal])
+        >>> round(float(link.propagate(-20).osnr_db[0]), 1)
+        28.9
+        >>> learned = Amplifier(model="lumentum-roadm20", unit="rdm1-co1-preamp", gain_db=18)
+        >>> learned.setting
+        'gain_db'
+    """
 
     type = "amplifier"
     block = AmplifierBlock
 
     model: Annotated[Any, PlainValidator(lambda model: models.model_reference(model))] = None
-    """A `Make`, the name of a bundled model, or the path of a model file."""
     unit: str | None = None
-    """Left out, it is the model's only unit, or else an unknown unit of the make."""
     gain_db: Annotated[float | None, number(-20, 60)] = None
     output_power_dbm: Annotated[float | None, number(-40, 40)] = None
-    """The total of signal and noise."""
-    pump_mw: Annotated[float | None, number(*_PUMPS)] = None
-    pump_ma: Annotated[float | None, number(*_PUMPS)] = None
+    pump_mw: Annotated[float | None, number(*_PUMP_LIMITS)] = None
+    pump_ma: Annotated[float | None, number(*_PUMP_LIMITS)] = None
     tilt_db: Annotated[float, number(-20, 20)] = 0.0
-    """Positive favors low frequencies."""
     noise_figure_db: Annotated[Curve | None, curve(-100, 100, AXES), PER_CHANNEL] = None
-    """Left out, it is the learned one, or else 5 dB."""
     noise_figure_ripple_db: Offset = 0.0
     max_output_dbm: Annotated[float | None, number(-40, 100)] = None
-    """Where it saturates: the gain falls so that the amplified input stays below this."""
     input_loss_db: Offset = 0.0
     output_loss_db: Offset = 0.0
     band_thz: StatedBand = None
-    """It acts on these channels alone, and the others pass by it."""
     gain_ripple_db: Offset = 0.0
     dynamic_gain_tilt: Annotated[Curve | None, curve(-1000, 1000), PER_CHANNEL] = None
-    """How far each channel's gain moves as the inversion changes."""
     tilt_band_thz: StatedBand = None
-    """The band across which `tilt_db` is counted."""
     gain_range_db: Annotated[Interval, interval(-20, 120)] = None
-    """What the device can be set to, like the next two. They bound the `optimize_` ranges."""
     output_power_range_dbm: Annotated[Interval, interval(-40, 100)] = None
     tilt_range_db: Annotated[Interval, interval(-20, 20)] = None
     optimize_gain_db: Annotated[Interval, interval(-20, 60)] = None
     optimize_output_power_dbm: Annotated[Interval, interval(-40, 40)] = None
-    optimize_pump_mw: Annotated[Interval, interval(*_PUMPS)] = None
-    optimize_pump_ma: Annotated[Interval, interval(*_PUMPS)] = None
+    optimize_pump_mw: Annotated[Interval, interval(*_PUMP_LIMITS)] = None
+    optimize_pump_ma: Annotated[Interval, interval(*_PUMP_LIMITS)] = None
     optimize_tilt_db: Annotated[Interval, interval(-20, 20)] = None
     gain_step_db: Step = None
     output_power_step_db: Step = None
     tilt_step_db: Step = None
     extrapolate_db: Annotated[float, number(0, 20)] = 0.0
-    """The optimizer may go this much further beyond what was measured of its model."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if sum(getattr(self, key) is not None for key in SETTING_MODES) != 1:
             raise ValueError(
                 "give either `gain_db` or `output_power_dbm`, or one of `pump_mw` and `pump_ma`."
@@ -114,11 +170,12 @@ class Amplifier(Element):
 
     @property
     def constant_pump(self) -> bool:
+        """Whether it holds its pump's power or current."""
         return SETTING_MODES[self.setting] == "pump"
 
     @property
     def setting(self) -> str:
-        """The name of the value that it holds."""
+        """The key of the value that it holds, such as "gain_db"."""
         return next(key for key in SETTING_MODES if getattr(self, key) is not None)
 
     @property
@@ -131,7 +188,7 @@ class Amplifier(Element):
 
     @property
     def noise_table(self) -> Table | None:
-        """The noise figure, if it is given over the gain or over the input."""
+        """The noise figure's table if that is over the gain or the input, and otherwise None."""
         figure = self.noise_figure_db
         return figure if type(figure) is Table and figure.axis != "frequency_thz" else None
 
@@ -140,7 +197,11 @@ class Amplifier(Element):
         return model and model.make_of(self.unit)
 
     def unit_of(self, make: Make) -> str | None:
-        """The unit's name, or None for an unknown one."""
+        """The name of the unit that this amplifier is, or None for an unknown one.
+
+        Args:
+            make: Its model.
+        """
         units = make.info.units
         return units[0] if self.unit is None and len(units) == 1 else self.unit
 
@@ -148,15 +209,30 @@ class Amplifier(Element):
         return context.make is not None and self.unit_of(context.make) is None
 
     def learns_noise(self, make: Make | None) -> bool:
-        """Whether its noise figure is its model's."""
+        """Whether its noise figure comes from its model.
+
+        Args:
+            make: Its model, or None.
+        """
         return self.noise_figure_db is None and make is not None and make.info.has_noise_figure
 
     def saturation_dbm(self, make: Make | None) -> float | None:
-        """The lower of the stated saturation and, at constant gain, the learned one."""
+        """The output at which it saturates, or None if it does not.
+
+        That is the lower of `max_output_dbm` and, at constant gain, the model's own saturation.
+
+        Args:
+            make: Its model, or None.
+        """
         learned_dbm = make.info.saturation_dbm if make and self.gain_db is not None else None
         return min((x for x in (self.max_output_dbm, learned_dbm) if x is not None), default=None)
 
     def channels_thz(self, channel_thz: np.ndarray) -> np.ndarray:
+        """The frequencies of the channels in `band_thz`, or all of them if that is left out.
+
+        Args:
+            channel_thz: The link's channels, ascending, (channels,).
+        """
         return channel_thz[within(channel_thz, self.band_thz)] if self.band_thz else channel_thz
 
     def noise_band_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band:
@@ -171,10 +247,23 @@ class Amplifier(Element):
         return float(low_thz), float(high_thz)
 
     def bins(self, context: ElementContext) -> slice:
-        """The bins that it acts on."""
+        """The bins of the link's grid that it amplifies and emits noise in.
+
+        Args:
+            context: The amplifier in its link.
+        """
         return context.grid.within(self.noise_band_thz(context.grid.channel_thz, context.make))
 
     def check(self, context: ElementContext) -> None:
+        """Check the amplifier against its model, and against any that serve other bands beside it.
+
+        Args:
+            context: The amplifier in its link.
+
+        Raises:
+            InputError: If the model lacks the unit, the channels or the control mode, or if the
+                bands of neighboring amplifiers overlap or leave a channel out.
+        """
         if make := context.make:
             if self.unit is not None:
                 make.check_unit(self.unit)
@@ -190,7 +279,14 @@ class Amplifier(Element):
             )
 
     def numbers(self, context: ElementContext) -> dict[str, Any]:
-        """A noise figure that is learned reads 0 dB, and one that is tabulated its first value."""
+        """The amplifier's values that take gradients, by key.
+
+        A noise figure that is learned reads 0 dB here. One that is tabulated over the gain or the
+        input reads its first value. A change to either is added to the true figure.
+
+        Args:
+            context: The amplifier in its link.
+        """
         table = self.noise_table
         plain = self.model_copy(update={"noise_figure_db": None}) if table else self
         numbers = Element.numbers(plain, context)
@@ -203,7 +299,14 @@ class Amplifier(Element):
         return numbers
 
     def shifted(self, context: ElementContext, offsets: Mapping[str, np.ndarray]) -> Self:
-        """The change of a learned or tabulated noise figure goes to its ripple."""
+        """A copy with offsets added to some of its numbers.
+
+        The offset of a learned or tabulated noise figure goes to `noise_figure_ripple_db`.
+
+        Args:
+            context: The amplifier in its link.
+            offsets: What to add, with the keys, units and shapes of `numbers`.
+        """
         offsets = dict(offsets)
         if "noise_figure_db" in offsets and (self.noise_table or self.learns_noise(context.make)):
             ripple_db = offsets.get("noise_figure_ripple_db", 0)
@@ -211,9 +314,15 @@ class Amplifier(Element):
         return super().shifted(context, offsets)
 
     def variables(self, context: ElementContext) -> Iterator[Variable]:
-        """A setting moves no further beyond its measured range than it is stated."""
+        """Yield the settings that the optimizer may move.
+
+        With a model, each stays near its measured range, or goes no further out than it is stated.
+
+        Args:
+            context: The amplifier in its link.
+        """
         moving = {variable.key: variable for variable in super().variables(context)}
-        for measured in self._trusted(context):
+        for measured in self._trusted_ranges(context):
             if variable := moving.get(measured.quantity):
                 moving[variable.key] = measured.narrowed(variable, context.label)
             elif measured.is_setting:
@@ -227,7 +336,12 @@ class Amplifier(Element):
             yield variable._replace(scale=scales.get(key, variable.scale))
 
     def limits(self, context: ElementContext) -> Iterator[Limit]:
-        for measured in self._trusted(context):
+        """Yield the bounds that keep it out of saturation, and near what its model has seen.
+
+        Args:
+            context: The amplifier in its link.
+        """
+        for measured in self._trusted_ranges(context):
             yield from measured.limits(context.label)
         if context.make:
             yield from coverage.shape_limits(context.make, context.label)
@@ -251,7 +365,10 @@ class Amplifier(Element):
         if bands and (missed := np.count_nonzero(np.sum(bands, axis=0) == 0)):
             yield Diagnostic("unamplified", f"it lets {missed} channel(s) pass by unamplified.")
 
-    def _trusted(self, context: ElementContext) -> list[MeasuredRange]:
+    def _trusted_ranges(self, context: ElementContext) -> list[MeasuredRange]:
+        """The model's measured ranges, widened by `extrapolate_db`, for the optimizer to keep
+        to.
+        """
         ranges = measured_ranges(context.make, self.setting)
         strict = context.make is not None and not context.make.structured
         return [one._replace(extra_db=self.extrapolate_db, strict=strict) for one in ranges]
@@ -259,6 +376,7 @@ class Amplifier(Element):
     def _review_model(
         self, context: ElementContext, make: Make, values: Readings
     ) -> Iterator[Diagnostic | TableRow]:
+        """Warn where the model, or this unit of it, was not measured as it is used."""
         unit, channel_thz = self.unit_of(make), self.channels_thz(context.grid.channel_thz)
         yield from coverage.review_model(make, unit, values, bool(self.optimize_tilt_db))
         if unit is not None and "unit" not in make.blind_to:
@@ -267,6 +385,7 @@ class Amplifier(Element):
     def _review_saturation(
         self, context: ElementContext, demand_dbm: Scalar
     ) -> Iterator[Diagnostic]:
+        """Warn if the output that the setting asks for, `demand_dbm`, is past saturation."""
         saturation_dbm = self.saturation_dbm(context.make)
         if saturation_dbm is not None and demand_dbm > saturation_dbm + NOTICEABLE_DB:
             yield Diagnostic(
@@ -276,6 +395,7 @@ class Amplifier(Element):
             )
 
     def _review_noise(self, context: ElementContext) -> Iterator[Diagnostic]:
+        """Warn of a noise figure that had to be assumed, or that cannot be right."""
         figure_db = self.noise_figure_db
         if figure_db is None and not self.learns_noise(context.make):
             yield Diagnostic(
@@ -289,7 +409,11 @@ class Amplifier(Element):
 
 
 def _bands_side_by_side(context: ElementContext) -> list[Bool[Array, " channels"]]:
-    """For the first of neighboring amplifiers that state a band: the channels of each of them."""
+    """The channels of each amplifier in a group that serves several bands, such as C and L.
+
+    Such a group is consecutive amplifiers that state `band_thz`. Only its first gets the masks, so
+    that the group is checked once. Any other amplifier gets an empty list.
+    """
 
     def banded(element: Element) -> bool:
         return isinstance(element, Amplifier) and element.band_thz is not None

@@ -1,4 +1,8 @@
-"""Learned models in a link: finding them, and stacking what they say of each amplifier."""
+"""The learned models of a link's amplifiers: loading them, and stacking their arrays.
+
+A model has a response, which all its units share, and terms, which describe one unit. Amplifiers
+whose models have arrays of the same shapes are stacked, so that one compiled loop serves them all.
+"""
 
 import os
 from collections.abc import Callable, Hashable, Sequence
@@ -17,7 +21,10 @@ from linkopt.physics.arrays import backend
 
 
 def model_reference(model: Any, folder: Path = Path()) -> Any:
-    """A `Make` or a bundled name as it is, and a file as its absolute path."""
+    """Check what an amplifier states as its `model`, and make a file's path absolute.
+
+    A relative path starts from `folder`. A model object or a bundled name is returned as it is.
+    """
     if model is None or isinstance(model, Make):
         return model
     if not isinstance(model, str | os.PathLike) or not model or "\0" in str(model):
@@ -42,6 +49,7 @@ def load_reference(model: Make | str | Path | None) -> Make | None:
 
 @lru_cache(maxsize=256)
 def _load(reference: str | Path, _version: object) -> Make:
+    """Load a model once. `_version` only keys the cache, so that a changed file is read again."""
     return edfa_jax.load(reference)
 
 
@@ -53,12 +61,16 @@ class UnitOfMake(NamedTuple):
 
 
 def family(make: Make, frequency_thz: np.ndarray) -> Hashable:
-    """Makes of one family give pytrees of one shape, and share compiled code."""
+    """A key that is equal for models whose arrays have the same shapes on these frequencies.
+
+    Amplifiers with such models can be stacked, and share compiled code.
+    """
     return _family(make, frequency_thz.tobytes())
 
 
 @lru_cache(maxsize=256)
 def _family(make: Make, frequencies: bytes) -> Hashable:
+    """The cached `family`. The frequencies come as bytes, since an array cannot key a cache."""
     frequency_thz = np.frombuffer(frequencies)
     parts = make.link_response(frequency_thz), make.terms(frequency_thz, [None])
     leaves, structure = jax.tree.flatten(parts)
@@ -66,30 +78,39 @@ def _family(make: Make, frequencies: bytes) -> Hashable:
 
 
 def stack_responses(
-    members: Sequence[UnitOfMake], frequency_thz: np.ndarray
+    amplifiers: Sequence[UnitOfMake], frequency_thz: np.ndarray
 ) -> tuple[Response, np.ndarray]:
-    """The responses of a family's makes along a leading axis, and each member's place on it."""
-    makes = list(dict.fromkeys(member.make for member in members))
+    """Stack the responses of the amplifiers' distinct models along a leading axis.
+
+    Returns the stacked responses, and for each amplifier the index of its model on that axis.
+    """
+    makes = list(dict.fromkeys(amplifier.make for amplifier in amplifiers))
     responses = (make.link_response(frequency_thz) for make in makes)
     stacked = jax.tree.map(lambda *leaves: backend(leaves).stack(leaves), *responses)
-    return stacked, np.array([makes.index(member.make) for member in members], np.int32)
+    return stacked, np.array([makes.index(amplifier.make) for amplifier in amplifiers], np.int32)
 
 
-def stack_terms(members: Sequence[UnitOfMake], frequency_thz: np.ndarray) -> Terms:
-    """The best estimate of each member's terms, along a leading axis."""
-    return _stack(members, lambda make, units: make.terms(frequency_thz, units), 0)
+def stack_terms(amplifiers: Sequence[UnitOfMake], frequency_thz: np.ndarray) -> Terms:
+    """The best estimate of each amplifier's terms, with a leading axis over the amplifiers."""
+    return _stack(amplifiers, lambda make, units: make.terms(frequency_thz, units), 0)
 
 
-def draw_terms(members: Sequence[UnitOfMake], frequency_thz: np.ndarray, sampler: Sampler) -> Terms:
-    """Plausible terms, with the leading axes (draws, members)."""
-    return _stack(members, lambda make, units: make.draw_terms(frequency_thz, units, sampler), 1)
+def draw_terms(
+    amplifiers: Sequence[UnitOfMake], frequency_thz: np.ndarray, sampler: Sampler
+) -> Terms:
+    """Random draws of each amplifier's terms, with the leading axes (draws, amplifiers)."""
+    return _stack(amplifiers, lambda make, units: make.draw_terms(frequency_thz, units, sampler), 1)
 
 
 def _stack(
-    members: Sequence[UnitOfMake], ask: Callable[[Make, list[str | None]], Terms], axis: int
+    amplifiers: Sequence[UnitOfMake], ask: Callable[[Make, list[str | None]], Terms], axis: int
 ) -> Terms:
-    """Ask each make once. A named unit is asked for once, but each unknown one on its own."""
-    keys = [(make, row if unit is None else unit) for row, (make, unit) in enumerate(members)]
+    """Get each amplifier's terms from `ask(make, units)`, and join them along `axis`.
+
+    Each model is asked once. Amplifiers that name the same unit share its terms, and so its drawn
+    error. Each unknown unit is a different device, and gets terms of its own.
+    """
+    keys = [(make, row if unit is None else unit) for row, (make, unit) in enumerate(amplifiers)]
     asked: dict[Make, list[int | str]] = {}
     for make, unit in dict.fromkeys(keys):
         asked.setdefault(make, []).append(unit)

@@ -1,4 +1,7 @@
-"""The ranges within which a learned amplifier is trusted."""
+"""The powers and settings at which an amplifier's model was measured, and so is trusted.
+
+The optimizer keeps near these ranges, and a result reports each value that lies outside them.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,8 +16,15 @@ from linkopt.elements.findings import TableRow
 from linkopt.elements.limits import Limit, Variable, conflict
 
 POWER_MARGIN_DB = 1.0
+"""How far a total power may lie outside its measured range. It is chosen so that the model
+extrapolates only a short way.
+"""
 SETTING_MARGIN_DB = 0.5
+"""The same for a setting. It is chosen smaller, since the gain's shape follows a setting more
+closely than it does the power.
+"""
 NOTICEABLE_DB = 0.005
+"""A smaller excess is not reported: it is half of the last digit that messages print."""
 
 _AS_GIVEN = "as given, beyond the measured range; `extrapolate_db` allows more"
 _TOTALS = {"input_dbm": "total input", "output_dbm": "total output"}
@@ -23,19 +33,26 @@ _PUMP_UNITS = {"pump_mw": "mW", "pump_ma": "mA"}
 
 
 class MeasuredRange(NamedTuple):
-    """What was measured of one quantity, over a whole make or on one unit."""
+    """The range over which one quantity was measured, on a whole make or on one unit.
+
+    Attributes:
+        quantity: A total power among the amplifier's readings, or one of its settings.
+        low: The least that was measured, in the quantity's unit.
+        high: The most that was measured.
+        extra_db: How far the user lets the optimizer go beyond the usual margin.
+        strict: Whether the model cannot extrapolate at all. Otherwise a link that is given outside
+            the range may stay where it is.
+    """
 
     quantity: str
-    """A total power among the amplifier's readings, or one of its settings."""
     low: float
     high: float
     extra_db: float = 0.0
-    """How far the user lets the optimizer go beyond the margin."""
     strict: bool = False
-    """Whether even a given link must keep to it, since its model cannot extrapolate."""
 
     @property
     def is_setting(self) -> bool:
+        """Whether the quantity is set by the operator, unlike the total input and output."""
         return self.quantity not in _TOTALS
 
     @property
@@ -45,10 +62,12 @@ class MeasuredRange(NamedTuple):
 
     @property
     def unit(self) -> str:
+        """The quantity's unit, for messages."""
         return _PUMP_UNITS.get(self.quantity, "dBm" if self.quantity.endswith("dbm") else "dB")
 
     @property
     def words(self) -> str:
+        """The quantity's name in messages, such as "total input"."""
         return _WORDS.get(self.quantity, "pump")
 
     def excess_db(self, value: float) -> float:
@@ -62,40 +81,57 @@ class MeasuredRange(NamedTuple):
         return row | {"excess_db": self.excess_db(value)}
 
     def bound(self, side: int) -> float:
-        """The lowest (-1) or the highest (1) value that is trusted."""
+        """The lowest (`side` -1) or the highest (`side` 1) value that is trusted."""
         edge, past_db = self.high if side > 0 else self.low, side * (self.margin_db + self.extra_db)
         return float(edge * to_linear(past_db)) if self.quantity in _PUMP_UNITS else edge + past_db
 
     def limits(self, label: str) -> Iterator[Limit]:
-        """Those on a total power. They give way to a given link that lies beyond them."""
+        """Yield the optimizer's two limits on a total power. A setting has none: see `narrowed`.
+
+        Unless the range is strict, each limit moves out to a given link that lies beyond it.
+        """
         for side in () if self.is_setting else (-1, 1):
-            yielding = self._words(label.replace("{", "{{").replace("}", "}}"), side, "{:.2f}")
+            yielding = self._bound_in_words(
+                label.replace("{", "{{").replace("}", "}}"), side, "{:.2f}"
+            )
             relaxed_text = "" if self.strict else f"{yielding} ({_AS_GIVEN})"
             yield Limit(
-                self.quantity, side, self.bound(side), self._describe(label, side), relaxed_text
+                self.quantity,
+                side,
+                self.bound(side),
+                self._describe_bound(label, side),
+                relaxed_text,
             )
 
     def check(self, value: float, label: str) -> None:
-        """Raise if a setting cannot come nearer than `value` to a strict range."""
+        """Raise `InputError` if the range is strict, and a setting's `value` is not trusted."""
         for side in (-1, 1):
             if self.strict and side * (value - self.bound(side)) > 1e-6:
-                raise conflict(f"{self._describe(label, side)}, against {value:g} {self.unit}")
+                raise conflict(
+                    f"{self._describe_bound(label, side)}, against {value:g} {self.unit}"
+                )
 
     def narrowed(self, variable: Variable, label: str) -> Variable:
-        """A setting's limits, cut down to those that are trusted or that its stated value needs."""
+        """The optimizer's variable for this setting, with its bounds cut to the trusted range.
+
+        Unless the range is strict, a bound stops at the stated value if that lies further out.
+        """
         asked, texts = (variable.lower, variable.upper), list(variable.texts)
         limits, stated = list(asked), float(np.clip(variable.given, *asked))
         self.check(float(np.clip(self.low, *asked)), label)
         for end, side in enumerate((-1, 1)):
-            bound, text = self.bound(side), self._describe(label, side)
+            bound, text = self.bound(side), self._describe_bound(label, side)
             if side * (stated - bound) > 0 and not self.strict:
-                bound, text = stated, f"{self._words(label, side, f'{stated:.2f}')} ({_AS_GIVEN})"
+                bound, text = (
+                    stated,
+                    f"{self._bound_in_words(label, side, f'{stated:.2f}')} ({_AS_GIVEN})",
+                )
             if side * (asked[end] - bound) > 1e-6:
                 limits[end], texts[end] = bound, text
         return variable._replace(lower=limits[0], upper=limits[1], texts=(texts[0], texts[1]))
 
     def review(self, value: float) -> Iterator[Diagnostic | TableRow]:
-        """An excursion for a value outside the range, and a warning if it is past the margin."""
+        """Yield a row of `excursions` for a value outside the range, and warn past the margin."""
         low, high, excess_db = self.low, self.high, self.excess_db(value)
         if abs(excess_db) > NOTICEABLE_DB:
             yield TableRow("excursions", self.fields(value))
@@ -107,11 +143,13 @@ class MeasuredRange(NamedTuple):
                 f"{high:.2f} {self.unit}, so its gain is extrapolated.",
             )
 
-    def _describe(self, label: str, side: int) -> str:
+    def _describe_bound(self, label: str, side: int) -> str:
+        """The trusted bound on one side in words, with where it comes from."""
         widened = f"the measured range, widened by {self.margin_db + self.extra_db:g} dB"
-        return f"{self._words(label, side, f'{self.bound(side):.2f}')} ({widened})"
+        return f"{self._bound_in_words(label, side, f'{self.bound(side):.2f}')} ({widened})"
 
-    def _words(self, label: str, side: int, value: str) -> str:
+    def _bound_in_words(self, label: str, side: int, value: str) -> str:
+        """A text such as "element 2 (amplifier): gain at most 18.50 dB"."""
         most = "most" if side > 0 else "least"
         return f"{label}: {self.words} at {most} {value} {self.unit}"
 
@@ -119,7 +157,10 @@ class MeasuredRange(NamedTuple):
 def measured_ranges(
     make: Make | None, setting: str, unit: str | None = None
 ) -> list[MeasuredRange]:
-    """The ranges of a make, or of a unit, in a setting's mode. An ideal amplifier has none."""
+    """The ranges of an amplifier's powers and settings, in the control mode of `setting`.
+
+    They are those of one `unit`, or with None of the whole make. An ideal amplifier has none.
+    """
     if make is None:
         return []
     ranges = make.info.covered(unit).ranges[SETTING_MODES[setting]]

@@ -164,12 +164,13 @@ def pumped():
     return edfa_jax.train(data[(data.unit == "sim-1") | (data.pump_mw < 140)])
 
 
-def test_a_line_at_constant_pump_is_predicted_and_its_leaning_unit_named(pumped):
+def test_a_line_at_constant_pump_is_predicted_and_its_extrapolated_unit_named(pumped):
     result = linkopt.evaluate(line(pumped, pump_mw=200))
     true_dbm = line(BENCH, pump_mw=200).propagate().signal_dbm
     np.testing.assert_allclose(result.signal_dbm, true_dbm, atol=0.15)
     assert ("extrapolated_from_fleet", (4,)) in [(d.code, d.elements) for d in result.diagnostics]
-    assert {row["element"] for row in result.tables["leaning"]} == {4}
+    assert {row["element"] for row in result.unit_excursions} == {4}
+    assert result.leaning == result.to_dict()["leaning"] == result.unit_excursions
 
 
 def test_a_pump_may_move_to_half_a_db_beyond_what_was_measured(pumped):
