@@ -74,6 +74,16 @@ class TracedFunction(NamedTuple):
         arguments = (spectrum, seen)[: self.snapshot.argument_count]
         return self.snapshot(self.constants, *arguments)
 
+    def reads_no_traffic(
+        self, given: Spectrum, seen: Observations | None
+    ) -> Bool[np.ndarray, " entries"]:
+        """Which entries read dark or idle channels, and no channel that carries traffic."""
+        reads_unlit, reads_lit = (
+            np.isnan(self(*_with_nan(given, seen, channels)))
+            for channels in (~given.lit, given.lit)
+        )
+        return reads_unlit & ~reads_lit
+
 
 @dataclass(frozen=True)
 class Constraint:
@@ -155,15 +165,10 @@ class Custom(Objective):
         if isinstance(spectrum.lit, np.ndarray) and spectrum.lit.all():
             return np.ones(jax.eval_shape(lambda: self._call(spectrum, targets)).shape, bool)
 
-        def dark_as_nan(spectrum: Spectrum, lit: Array = spectrum.lit) -> Spectrum:
-            return _changed(
-                spectrum, lambda _, x: jnp.where(jnp.broadcast_to(lit, x.shape), x, jnp.nan)
-            )
-
-        if self.reads_observations and (seen := targets.observations):
-            seen = seen._replace(received=dark_as_nan(seen.received), along=dark_as_nan(seen.along))
-            targets = targets._replace(observations=seen)
-        clean = ~jnp.isnan(self._call(*jax.lax.stop_gradient((dark_as_nan(spectrum), targets))))
+        seen = targets.observations if self.reads_observations else None
+        spectrum, seen = _with_nan(spectrum, seen, ~spectrum.lit)
+        arguments = jax.lax.stop_gradient((spectrum, targets._replace(observations=seen)))
+        clean = ~jnp.isnan(self._call(*arguments))
         return clean | ~clean.any()
 
     def value(self, spectrum: Spectrum, targets: Targets) -> float:
@@ -244,6 +249,23 @@ def _changed(spectrum: Spectrum, change: Callable[[str, Array], Array]) -> Spect
     """A spectrum with a function of each field's name and values in place of those values."""
     names = (name for name in Spectrum._fields if name != "lit")
     return spectrum._replace(**{name: change(name, getattr(spectrum, name)) for name in names})
+
+
+def _with_nan(
+    spectrum: Spectrum, seen: Observations | None, channels: Bool[Array, " channels"]
+) -> tuple[Spectrum, Observations | None]:
+    """A function's arguments with NaN on some channels, which shows the entries that read those."""
+
+    def marked(_: str, values: Array) -> Array:
+        return jnp.where(jnp.broadcast_to(channels, values.shape), jnp.nan, values)
+
+    if seen is not None:
+        seen = seen._replace(
+            launch_dbm=marked("launch_dbm", seen.launch_dbm),
+            received=_changed(seen.received, marked),
+            along=_changed(seen.along, marked),
+        )
+    return _changed(spectrum, marked), seen
 
 
 def _as_if_lit(spectrum: Spectrum, full_load: Spectrum | None) -> Spectrum:

@@ -9,18 +9,27 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from edfa_jax.errors import Diagnostic, InputError
+from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
 from linkopt.elements.block import Readings
 from linkopt.evaluation.loads import before_adding, is_pinned
 from linkopt.evaluation.results import Result
 from linkopt.evaluation.review import propagate_given
+from linkopt.objectives.custom import Constraint
+from linkopt.search.solvers.program import Point
+from linkopt.search.variables import Variables
 
 DEFAULT_LIVE_CHANGE_DB = 0.5
 """How far live channels may move. It is a judgment: half of a common planning margin of 1 dB."""
 _RESERVE_SHARES = (0.1, 0.8)
 """The least and the most of that limit that goes to the models' errors. The least covers errors
 that a model does not know of, and the most leaves the search some room."""
+_PROBE_SHARE = 0.02
+"""To see how fast a constraint changes, each variable is moved by this share of its scale. Chosen
+as small enough to be linear, and large enough for single precision."""
+_CONSTRAINT_DB = 20.0
+"""A user's constraint is met as closely, for its size, as a bound of this many dB is. Chosen as a
+typical total power in dBm. With `FEASIBLE_DB`, it gives a tolerance of 0.0025% of the bound."""
 
 NamedOutputs = Mapping[str, Float[np.ndarray, "*leading values"]]
 
@@ -111,6 +120,42 @@ def element_bounds(
             if limit.side * (given - limit.bound) > 0:
                 bound = bound._replace(value=given, text=limit.relaxed_text.format(given))
             yield bound
+
+
+def constraint_bounds(
+    number: int,
+    constraint: Constraint,
+    variables: Variables,
+    outputs: Callable[[Point], NamedOutputs],
+    left_out: Bool[np.ndarray, " entries"] | None,
+) -> Iterator[Bound]:
+    """The bounds on the entries of one of the user's constraints.
+
+    Entries may be in any unit, so each is scaled by the size of its bound. One whose bound is near
+    0, as many in dB are, is taken as it is, unless it hardly moves with the variables.
+
+    Args:
+        number: The constraint's place in the user's list, from 0.
+        constraint: The constraint.
+        variables: The variables of the search.
+        outputs: Gives the problem's outputs at a point.
+        left_out: The entries that get no bound, if there are any.
+    """
+    output, name = f"constraint {number}", constraint.name or f"constraint {number + 1}"
+    values, where = outputs(variables.given)[output], variables.link.where()
+    counts = np.ones(len(values), bool) if left_out is None else ~left_out
+    if not np.isfinite(values[counts]).all():
+        raise InputError(f"{where}: {name} is not finite at the given launch.")
+    probed = outputs(variables.given + _PROBE_SHARE * variables.scale)[output]
+    change = abs(probed[counts] - values[counts]).max(initial=0)
+    least_per_db = min(change / _PROBE_SHARE, 1.0) or 1.0
+    with located(f"{where}, {name}"):
+        bounds = list(constraint.bounds(len(values)))
+    for entry, side, bound in bounds:
+        if counts[entry]:
+            text = f"{name}: at {'most' if side > 0 else 'least'} {bound:g}"
+            per_db = max(abs(bound) / _CONSTRAINT_DB, least_per_db)
+            yield Bound(output, entry, side, bound, text, per_db)
 
 
 class LiveLimits(NamedTuple):

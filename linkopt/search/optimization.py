@@ -32,11 +32,9 @@ from linkopt.search.significance import given_if_no_better
 from linkopt.search.solvers.program import FEASIBLE_DB, Point, Program
 from linkopt.search.steps import put_on_steps
 from linkopt.search.throughput import maximize_capacity, maximize_throughput
-from linkopt.search.variables import CEILING_DBM, FLOOR_DBM, with_ties_met
+from linkopt.search.variables import CEILING_DBM, FLOOR_DBM, SAME_DB, with_ties_met
 from linkopt.spec.sections import even_density_db
 
-_SAME_DB = 0.005
-"""Scores that differ by less are equal: it is half of the last digit that results print."""
 _FAR_DB = 10.0
 """If a launch this much higher or lower scores as well, nothing in the link decides its level."""
 _LOWER_STARTS_DB = (0.0, 6.0, 20.0)
@@ -154,11 +152,11 @@ def _search_expected_link(problem: Problem, options: _Options) -> _Search:
     if problem.objective.goal is Goal.LEVEL:
         # At no power all would be level, so the total moves only where the limits are in the way.
         held = _search(problem.at_total(given_dbm), options)
-        if held.best.score >= -_SAME_DB:
+        if held.best.score >= -SAME_DB:
             return held
         released = _search_other_totals(held, options)
         # With neither feasible both scores are -inf, and the stated limits are the conflict.
-        return held if released.best.score < held.best.score + _SAME_DB else released
+        return held if released.best.score < held.best.score + SAME_DB else released
     free = _search(problem, options)
     if free.best.feasible and _level_is_undecided(free.best):
         held = _search(problem.at_total(given_dbm), options)
@@ -214,12 +212,12 @@ def _search_other_totals(held: _Search, options: _Options) -> _Search:
     first, *others = [held.best.point] * held.best.feasible + starts
     search = search_from(first)
     for start in others:
-        if search.best.score > -_SAME_DB:
+        if search.best.score > -SAME_DB:
             break
         again = search_from(start)
-        if again.best.score > search.best.score + _SAME_DB:
+        if again.best.score > search.best.score + SAME_DB:
             search = again
-        elif again.best.score > search.best.score - _SAME_DB or not search.best.feasible:
+        elif again.best.score > search.best.score - SAME_DB or not search.best.feasible:
             break
     straight = _straight_baselines(problem.at_total(_total_dbm(problem, search.best.point)))
     return search._replace(baselines=held.baselines | straight)
@@ -236,7 +234,7 @@ def _level_is_undecided(best: LocalOptimum) -> bool:
     for shift_db, limit in ((_FAR_DB, link.launch.max_dbm), (-_FAR_DB, link.launch.min_dbm)):
         if limit is None:
             terms, slack = problem.values(best.point + shift_db * is_launch)
-            if slack.min(initial=0) == 0 and terms.min() > best.score - _SAME_DB:
+            if slack.min(initial=0) == 0 and terms.min() > best.score - SAME_DB:
                 return True
     return False
 
@@ -346,7 +344,7 @@ def _diagnostics(
     problem = search.problem
     given_dbm, found_dbm = (_total_dbm(problem, each) for each in (problem.variables.given, point))
     released = problem.objective.goal is Goal.LEVEL and problem.total_dbm is None
-    if released and abs(found_dbm - given_dbm) > _SAME_DB:
+    if released and abs(found_dbm - given_dbm) > SAME_DB:
         yield Diagnostic(
             "total_moved",
             f"the total launch moved from the given {given_dbm:.2f} to {found_dbm:.2f} dBm, where "

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edfa_jax.display import html_table
 from linkopt.cascade.link import Link
 from linkopt.evaluation.results import Result, on_lit, summarize
 from linkopt.physics.light import Spectrum
@@ -50,3 +51,12 @@ class Optimum(Result):
         baselines = {name: baseline._asdict() for name, baseline in self.baselines.items()}
         own = {name: getattr(self, name) for name in names} | {"baselines": baselines}
         return super().to_dict(along=along) | own
+
+    def _repr_html_(self) -> str:
+        """The summary beside each baseline's, and then how the search ended."""
+        rows: list[tuple[str, object]] = [("converged", self.converged)]
+        for name, value in (self.objective_value or {}).items():
+            rows.append((f"your objective, {name}", value))
+        rows += [("limit reached", text) for text in self.binding]
+        caption = f"Search for {self.objective}: {self.iterations} iteration(s)"
+        return super()._repr_html_() + "\n" + html_table(caption, ("", "result"), rows)

@@ -4,7 +4,7 @@
 in forward mode, which gives whole Jacobians. For more, it gives products with them in reverse mode.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cache, partial
 from typing import Any, NamedTuple, Self
@@ -25,7 +25,14 @@ from linkopt.objectives.base import Objective, Targets
 from linkopt.objectives.built_in import OBJECTIVES, built_in_terms, figures
 from linkopt.objectives.custom import Constraint, TracedFunction, takes_observations
 from linkopt.physics.arrays import Array, to_device
-from linkopt.search.limits import Bound, Limits, LiveLimits, NamedOutputs, element_bounds
+from linkopt.search.limits import (
+    Bound,
+    Limits,
+    LiveLimits,
+    NamedOutputs,
+    constraint_bounds,
+    element_bounds,
+)
 from linkopt.search.solvers import is_large
 from linkopt.search.solvers.program import (
     FEASIBLE_DB,
@@ -36,7 +43,7 @@ from linkopt.search.solvers.program import (
     memoized,
     placed,
 )
-from linkopt.search.variables import BINDING_DB, PointMap, Variables
+from linkopt.search.variables import SAME_DB, PointMap, Variables
 
 Directions = Float[np.ndarray, "directions variables"]
 
@@ -45,10 +52,6 @@ _DIFFERENCE_DB = 0.02
 _VJPS_AT_ONCE = 32
 """Reverse-mode products run in groups of this size, which bounds memory and compiles once."""
 _KEPT_POINTS = 64
-_PROBE_SHARE = 0.02
-"""Of each variable's scale: a small move, which shows how fast a constraint changes."""
-_CONSTRAINT_DB = 20.0
-"""A user's constraint is met as closely, for its size, as a bound of this many dB is."""
 
 
 class Arrays(NamedTuple):
@@ -163,7 +166,12 @@ class Problem:
         self._set_objective(objective, targets)
         stated = cache(lambda: self.outputs(self.variables.stated))
         self._bounds += element_bounds(link, self.given.readings, stated)
-        self._bounds += self._constraint_bounds(constraints)
+        for number, (constraint, function) in enumerate(zip(constraints, traced, strict=True)):
+            all_count = link.loading.counted.all()
+            left_out = None if all_count else function.reads_no_traffic(self._received, seen)
+            self._bounds += constraint_bounds(
+                number, constraint, self.variables, self.outputs, left_out
+            )
         self._set_limits(None)
 
     def at_total(self, total_dbm: float | None) -> Self:
@@ -253,7 +261,7 @@ class Problem:
 
     def binding(self, point: Point) -> list[str]:
         """The limits that a point has reached, in words."""
-        reached = self.values(point)[1] < BINDING_DB
+        reached = self.values(point)[1] < SAME_DB
         reached[: self.limits.equalities] = True
         return self.limits.named(reached) + self.variables.reached(point, self.variables.free)
 
@@ -277,27 +285,6 @@ class Problem:
     def _set_limits(self, total_dbm: float | None) -> None:
         self.total_dbm = total_dbm
         self.limits = Limits([*self._bounds, *(self.live.bounds() if self.live else ())], total_dbm)
-
-    def _constraint_bounds(self, constraints: Sequence[Constraint]) -> Iterator[Bound]:
-        """A bound on each entry of each of the user's constraints.
-
-        Entries may be in any unit, so each is scaled by the size of its bound. One whose bound is
-        near 0, as many in dB are, is taken as it is unless it hardly moves.
-        """
-        given, scale = self.variables.given, self.variables.scale
-        for number, constraint in enumerate(constraints):
-            output, name = f"constraint {number}", constraint.name or f"constraint {number + 1}"
-            values = self.outputs(given)[output]
-            if not np.isfinite(values).all():
-                raise InputError(f"{self.link.where()}: {name} is not finite at the given launch.")
-            moved = abs(self.outputs(given + _PROBE_SHARE * scale)[output] - values).max()
-            least = min(moved / _PROBE_SHARE, 1.0) or 1.0
-            with located(f"{self.link.where()}, {name}"):
-                bounds = list(constraint.bounds(len(values)))
-            for entry, side, bound in bounds:
-                per_db = max(abs(bound) / _CONSTRAINT_DB, least)
-                text = f"{name}: at {'most' if side > 0 else 'least'} {bound:g}"
-                yield Bound(output, entry, side, bound, text, per_db)
 
     def _key(self, point: Point) -> bytes:
         """Points that the compiled code cannot tell apart are one."""

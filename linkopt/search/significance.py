@@ -15,14 +15,13 @@ from linkopt.search.problem import Problem
 from linkopt.search.sample_average import Scorer, scores_of, terms_on_fresh_draws
 from linkopt.search.solvers.program import FEASIBLE_DB, Point
 from linkopt.search.steps import snapped
+from linkopt.search.variables import SAME_DB
 from linkopt.spec.sections import even_density_db
 
 # These are judgments. `benchmarks.architectures harm` checks them on simulated true lines.
 _DRAWS, _PERCENTILE = 128, 95
 _HARMLESS_DB = 0.05
 """Errors below this, about the noise of a channel monitor, are left to do what they may."""
-_NO_GAIN_DB = 0.005
-"""Half of the last digit that results print."""
 _STRAIGHT_DB = 0.05
 """A launch within this of a straight line has not been tuned channel by channel."""
 _CLEAR_RATIO = 2.0
@@ -74,14 +73,14 @@ def given_if_no_better(problem: Problem, point: Point, score: Scorer) -> KeptLau
                 f"that it was trained on, and {reason}. Train a `physics` or `mlp` model.{advice}"
             )
         return None
-    if _gain_db(problem, allowed, point, score) < _NO_GAIN_DB:
+    if _gain_db(problem, allowed, point, score) < SAME_DB:
         return KeptLaunch(allowed)
     if not (reason := _reason_to_doubt(problem, allowed, point, score)):
         return None
     moved_db = abs(allowed - variables.given).max()
     moved = f", but for up to {moved_db:.2f} dB to meet limits and steps"
     message = (
-        f"the given launch and settings are kept{moved if moved_db >= _NO_GAIN_DB else ''}: "
+        f"the given launch and settings are kept{moved if moved_db >= SAME_DB else ''}: "
         f"{reason}. To gain more, read the far end at this launch and run `linkopt calibrate`."
         f"{advice}"
     )

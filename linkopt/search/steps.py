@@ -5,15 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from linkopt.search.solvers import solve
+from linkopt.search.solvers import solve_for_movable
 from linkopt.search.solvers.program import (
     FEASIBLE_DB,
-    Linearization,
     Point,
     Program,
-    placed,
     soft_minimum,
 )
 
@@ -69,34 +67,14 @@ def _in_turn(
     """
     margin = np.minimum(room * steps[-1], (program.upper - program.lower) / 2)
     rest = replace(program, lower=program.lower + margin, upper=program.upper - margin)
-    point = _make_up(rest, point) if room else point
+    point = solve_for_movable(rest, point) if room else point
     for step in steps:
         point = _round(rest, point, step)
         if careful and step is steps[0]:
             point = _Polish(rest, step, point).finished(point)
-        point = _make_up(_holding(rest, point, step > 0), point)
-        rest = program = _holding(program, point, step > 0)
+        point = solve_for_movable(rest.holding(point, step > 0), point)
+        rest = program = program.holding(point, step > 0)
     return point
-
-
-def _holding(program: Program, point: Point, held: Bool[np.ndarray, " variables"]) -> Program:
-    lower, upper = (np.where(held, point, edge) for edge in (program.lower, program.upper))
-    return replace(program, lower=lower, upper=upper)
-
-
-def _make_up(program: Program, point: Point) -> Point:
-    """Solve for the variables that can still move."""
-    moves = program.lower < program.upper
-    if not moves.any():
-        return point
-
-    def at(values: Point) -> Linearization:
-        local = program.at(placed(point, moves, values))
-        return Linearization(*local[:2], lambda *weights: local.vjp(*weights)[..., moves])
-
-    lower, upper, scale = (row[moves] for row in (program.lower, program.upper, program.scale))
-    fewer = replace(program, at=at, lower=lower, upper=upper, scale=scale)
-    return placed(point, moves, solve(fewer, point[moves]).point)
 
 
 def _round(program: Program, point: Point, step: Point) -> Point:
@@ -159,7 +137,7 @@ class _Polish:
         for move in self.misses(slack)[:, missed].sum(1).argsort()[:_FORCED]:
             forced = self._moved(point, [_Move(variable[move], change[move])])
             held = np.arange(len(point)) == variable[move]
-            rest = _Polish(_holding(program, forced, held), self.step, forced)
+            rest = _Polish(program.holding(forced, held), self.step, forced)
             forced = rest.run(forced, _PENALTIES[-1])
             if self.misses(program.at(forced).slack).max() <= FEASIBLE_DB:
                 return forced

@@ -17,7 +17,6 @@ from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.objectives.built_in import SOFTNESS_STEPS_DB, Capacity, MinGsnr
 from linkopt.search.local import LocalOptimum, LocalSearch
 from linkopt.search.problem import Problem
-from linkopt.search.solvers.program import FEASIBLE_DB
 
 Levels = Int[np.ndarray, " channels"]
 """Each channel's stair, as `Stairs.levels` counts them."""
@@ -76,7 +75,7 @@ def maximize_throughput(problem: Problem, local_search: LocalSearch) -> LocalOpt
     if assignment.shed(fair):
         assignment.improve()
     best = assignment.best if assignment.levels.any() else fair
-    least_score = assignment.spare_db + 2 * FEASIBLE_DB if assignment.levels.any() else -np.inf
+    least_score = assignment.spare_db if assignment.levels.any() else -np.inf
     return best._replace(least_score=least_score, rivals=(*seeds[:2], seeds[-1]))
 
 

@@ -22,8 +22,9 @@ FLOOR_DBM, CEILING_DBM = -60.0, 25.0
 transmitter's range, so reaching one shows that nothing else limits the level."""
 MAX_VARIABLES = 20_000
 """Such a search takes about a minute and 1 GB. It is 200 equalizers of 100 channels."""
-BINDING_DB = 0.005
-"""A limit that is nearer than this has been reached: it is half of the last digit printed."""
+SAME_DB = 0.005
+"""Values nearer than this count as equal, such as two scores, or a value and its limit. It is half
+of the last digit that results print."""
 _EXACT_DB = 1e-5
 """What single precision resolves of a power in dBm."""
 
@@ -146,7 +147,7 @@ class Variables:
     def reached(self, point: Point, among: Bool[np.ndarray, " variables"]) -> list[str]:
         """The limits that the variables marked in `among` have reached."""
         texts = []
-        ends = [(abs(point - end) < BINDING_DB) & among for end in (self.lower, self.upper)]
+        ends = [(abs(point - end) < SAME_DB) & among for end in (self.lower, self.upper)]
         for block, indices in zip(self._blocks, self._indices, strict=True):
             for end, text in zip(ends, block.texts, strict=True):
                 if (at := end[indices]).any():

@@ -15,6 +15,7 @@ from linkopt.search.solvers.program import (
     Program,
     Solution,
     SolverModule,
+    placed,
     without_search,
 )
 
@@ -51,6 +52,21 @@ def solve(program: Program, start: Point, max_iterations: int | None = None) -> 
             chosen = other if _beats(program, other, best) else best
             best = chosen._replace(iterations=best.iterations + other.iterations)
     return best
+
+
+def solve_for_movable(program: Program, point: Point) -> Point:
+    """Solve for the variables whose bounds let them move. The others stay as in `point`."""
+    moves = program.lower < program.upper
+    if not moves.any():
+        return point
+
+    def at(values: Point) -> Linearization:
+        local = program.at(placed(point, moves, values))
+        return Linearization(*local[:2], lambda *weights: local.vjp(*weights)[..., moves])
+
+    lower, upper, scale = (row[moves] for row in (program.lower, program.upper, program.scale))
+    fewer = replace(program, at=at, lower=lower, upper=upper, scale=scale)
+    return placed(point, moves, solve(fewer, point[moves]).point)
 
 
 def within_limits(program: Program, point: Point) -> Point | None:

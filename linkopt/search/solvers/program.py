@@ -1,7 +1,7 @@
 """A constrained max-min or leveling problem, as every solver sees it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import NamedTuple, Protocol
 
@@ -67,6 +67,11 @@ class Program:
     """A solver need take no step that gains less. Along a shallow valley such steps add up."""
     enough: float = np.inf
     """A score at which the search may stop."""
+
+    def holding(self, point: Point, held: Bool[np.ndarray, " variables"]) -> "Program":
+        """The same program, with both bounds of the `held` variables at their values in `point`."""
+        lower, upper = (np.where(held, point, bound) for bound in (self.lower, self.upper))
+        return replace(self, lower=lower, upper=upper)
 
     def violation(self, local: Linearization) -> float:
         """The worst miss of a limit, or 0."""
