@@ -1,6 +1,6 @@
-"""What a link's monitors read when its numbers and models are changed, and the gradient of that.
+"""Predicting what a link's monitors read under a correction, and the gradient of that prediction.
 
-Both programs take every number as an argument, so links of one shape share them.
+The two compiled programs take every number as an argument, so links of one shape share them.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from jaxtyping import Float
 from edfa_jax.models.base import Make
 from edfa_jax.models.physics.field import CurveBasis
 from edfa_jax.units import to_db, to_linear
-from linkopt.calibration.readings import Monitor, Readings, Survey
+from linkopt.calibration.readings import Monitor, Readings, Telemetry
 from linkopt.cascade.forward import ForwardModel
 from linkopt.cascade.link import Link
 from linkopt.cascade.parameters import Address, ParameterVector
@@ -26,24 +26,29 @@ from linkopt.physics.arrays import Array, PerChannel
 from linkopt.physics.light import FAINT_MW, read_spectrum
 
 BATCH = 32
-"""Rows per call. One size means one compiled program."""
-APERTURE = "aperture"
-"""In a `Change`: how much more of the ASE the channel monitors read than fills a slot, in dB."""
+"""Rows per compiled call. It is fixed so that one program serves any number of readings, and was
+chosen small because a short batch is padded to this size."""
+NOISE_BANDWIDTH = "noise_bandwidth"
+"""A key of a `Correction`: the bandwidth in which monitors read ASE, in dB relative to a slot."""
 
-Change = Mapping[Hashable, Float[np.ndarray, "*batch members width"]]
-"""Under the key of a number, its offset in every element: one value, or one for each bin. Under a
-model, the change of the make's coefficients and then of each unit's."""
+Correction = Mapping[Hashable, Float[np.ndarray, "*batch members width"]]
+"""What is added to a link to make it match the installed line.
+
+A key such as "extra_loss_db" holds the offset of that parameter in every element: one value, or one
+for each frequency bin. A key that is an amplifier model holds the offsets of its coefficients: a
+row for the make, and then one for each unit.
+"""
 
 
 class _Row(NamedTuple):
     """One reading to predict, as compiled code takes it."""
 
     offsets: Float[Array, " offsets"]
-    """Those of the link's numbers, then the `APERTURE`, then a 0."""
+    """The offsets of the link's parameters, then the `NOISE_BANDWIDTH`, then a 0."""
     launch_dbm: PerChannel
     lit: Array
     position: Array
-    """Of the element after which it is read."""
+    """The index of the element after which it is read."""
     quantity: Array
     received: Array
     """1 at the far end, where the transceiver's noise counts."""
@@ -57,52 +62,75 @@ class _ModelUse(NamedTuple):
     column: int
     stages: list[int]
     rows: list[int]
-    """Each one's row in the model's `Change`."""
+    """Each amplifier's row in the model's `Correction`."""
 
 
-class Monitors:
-    """A link as its monitors see it. `keys` and `models` are what may change."""
+class MonitorModel:
+    """Predicts the readings of a link's monitors, as a function of a `Correction`.
+
+    Args:
+        link: The link before any correction.
+        telemetry: It gives the monitors, and the settings that differ between readings.
+        keys: The elements' parameters that may be corrected, such as "extra_loss_db".
+        models: The amplifier models that may be corrected.
+    """
 
     def __init__(
-        self, link: Link, survey: Survey, keys: Sequence[str] = (), models: Sequence[Make] = ()
+        self,
+        link: Link,
+        telemetry: Telemetry,
+        keys: Sequence[str] = (),
+        models: Sequence[Make] = (),
     ) -> None:
         self.link, ids = link, list(link.contexts_by_id)
-        keys = sorted({*keys, *(setting.key for setting in survey.settings)})
+        keys = sorted({*keys, *(setting.key for setting in telemetry.settings)})
         addresses = (Address(element, key) for key in keys for element in ids)
         vector = ParameterVector(link.contexts_by_id, addresses, on_bins=True)
         self._size = vector.size + 2
         self._tables = {key: vector.table(ids, key).reshape(len(ids), -1) for key in keys}
-        """For each array of a `Change`, the index of each entry among `_Row.offsets`."""
-        self._tables[APERTURE] = np.full((1, 1), vector.size)
+        """For each array of a `Correction`, the index of each entry among `_Row.offsets`."""
+        self._tables[NOISE_BANDWIDTH] = np.full((1, 1), vector.size)
         self._settings = [
             vector.indices[Address(ids[position], key)][index]
-            for position, key, index in survey.settings
+            for position, key, index in telemetry.settings
         ]
         self._uses = [use for model in models for use in _model_uses(link, model)]
         self._model = link.forward_model(vector, ["light_along"])
-        self._monitors = _monitor_arrays(link, survey.monitors)
+        self._monitors = _monitor_arrays(link, telemetry.monitors)
 
-    def watching(self, monitors: Sequence[Monitor]) -> "Monitors":
-        """The same link with other monitors."""
+    def with_monitors(self, monitors: Sequence[Monitor]) -> "MonitorModel":
+        """The model of the same link with other monitors. It shares the compiled programs."""
         other = copy(self)
         other._monitors = _monitor_arrays(self.link, monitors)
         return other
 
-    def read(self, change: Change, readings: Readings) -> Float[np.ndarray, "rows channels"]:
-        """What the monitors would read."""
-        read, offsets = self._program(_read_all, change)
+    def predict(
+        self, correction: Correction, readings: Readings
+    ) -> Float[np.ndarray, "rows channels"]:
+        """What the monitors would read of each row's launch, in dBm or dB."""
+        read, offsets = self._program(_read_all, correction)
         parts = [read(self._rows(offsets, readings.pick(at))) for at in _batches(readings.size)]
         return np.concatenate(parts, dtype=float)[: readings.size]
 
     def gradients(
         self,
-        change: Change,
+        correction: Correction,
         readings: Readings,
         rows: np.ndarray,
         cotangents: Float[np.ndarray, "count channels"],
-    ) -> Change:
-        """For each of some rows, the gradient of its readings' sum, weighted by a cotangent."""
-        vjp, offsets = self._program(_vjp_all, change)
+    ) -> Correction:
+        """The gradient of weighted sums of predictions with respect to the correction (a VJP).
+
+        Args:
+            correction: The point at which the gradient is taken.
+            readings: The launches, monitors and settings.
+            rows: The row of `readings` for each sum. A row may be named more than once.
+            cotangents: The weight of each channel in each sum.
+
+        Returns:
+            The keys of a `Correction`, each with a leading axis over the sums.
+        """
+        vjp, offsets = self._program(_vjp_all, correction)
         cotangents = cotangents.astype(offsets.dtype)
         parts = [
             vjp(self._rows(offsets, readings.pick(rows[at])), cotangents[at])
@@ -110,34 +138,40 @@ class Monitors:
         ]
         by_gains, by_offsets = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows)], *parts)
         by_offsets[:, -1] = 0
-        found: dict[Hashable, np.ndarray] = {
+        gradients: dict[Hashable, np.ndarray] = {
             key: by_offsets.take(table, axis=1) for key, table in self._tables.items()
         }
         for model, basis, column, stages, members in self._uses:
             by_amplifier = basis.pull_back(by_gains[column][:, stages])
-            adds = np.zeros((1 + len(model.info.units), len(members)), by_amplifier.dtype)
-            adds[0] = adds[members, np.arange(len(members))] = 1
-            found[model] = found.get(model, 0) + adds @ by_amplifier
-        return found
+            membership = np.zeros((1 + len(model.info.units), len(members)), by_amplifier.dtype)
+            membership[0] = membership[members, np.arange(len(members))] = 1
+            gradients[model] = gradients.get(model, 0) + membership @ by_amplifier
+        return gradients
 
     def _program(
-        self, function: Callable[..., Any], change: Change
+        self, function: Callable[..., Any], correction: Correction
     ) -> tuple[Callable[..., Any], np.ndarray]:
-        """A compiled function of a batch of rows, and the offsets that those rows are to hold."""
+        """Compile `_read_all` or `_vjp_all`, and bind the corrected gain curves to it.
+
+        Returns:
+            A function of a batch of rows, and the offsets that those rows are to hold.
+        """
         offsets = np.zeros(self._size, jnp.result_type(float))
-        for key in self._tables.keys() & change.keys():
-            offsets[self._tables[key]] = change[key]
+        for key in self._tables.keys() & correction.keys():
+            offsets[self._tables[key]] = correction[key]
         offsets[-1] = 0  # Entries of elements that lack the number went there.
         terms = _amplifier_terms(self._model, [use.column for use in self._uses])
         gains = {column: np.zeros(own.gain.shape, offsets.dtype) for column, own in terms.items()}
         for model, basis, column, stages, members in self._uses:
-            if model in change:
-                gains[column][stages] = basis.curves(change[model][0] + change[model][members])
+            if model in correction:
+                gains[column][stages] = basis.curves(
+                    correction[model][0] + correction[model][members]
+                )
         program = compiled(function, self._model.shape)
         return partial(program, self._model, jax.device_put(gains)), offsets
 
     def _rows(self, offsets: np.ndarray, readings: Readings) -> _Row:
-        """A batch of readings, each with the settings under which it was read."""
+        """A batch of readings as compiled code takes it, with each row's settings added."""
         each = np.tile(offsets, (BATCH, 1))
         for index, values in zip(self._settings, readings.settings.T, strict=False):
             each[:, index.ravel()] += values[:, None]
@@ -152,7 +186,7 @@ def _monitor_arrays(link: Link, monitors: Sequence[Monitor]) -> tuple[np.ndarray
 
 
 def _batches(count: int) -> Iterator[np.ndarray]:
-    """Indices, with the last one repeated to fill its batch."""
+    """The indices below `count` in batches. The last index is repeated to fill its batch."""
     return (np.arange(start, start + BATCH).clip(max=count - 1) for start in range(0, count, BATCH))
 
 
@@ -192,6 +226,7 @@ def _read(model: ForwardModel, gains: Mapping[int, Array], row: _Row) -> PerChan
 
 
 def _read_all(model: ForwardModel, gains: Mapping[int, Array], rows: _Row) -> PerChannel:
+    """What the monitors read in a batch of rows."""
     return jax.vmap(partial(_read, model, gains))(rows)
 
 

@@ -1,4 +1,9 @@
-"""The order of a calibration: levels, the fit, screening, the need for models, all records."""
+"""Running the fit, and changing its terms where the residuals call for it.
+
+`fit_line` fits a sample of the readings. It then leaves out outliers, adds terms for steps in time,
+and fits again until it finds no more of either. `drop_needless_models` and `fit_all_rows` finish
+the work.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,194 +14,237 @@ from jaxtyping import Bool, Float
 from edfa_jax.inference.prior import Point, Scales
 from edfa_jax.inference.solver import Fit, GaussNewton
 from edfa_jax.progress import Task
-from linkopt.calibration import faults
-from linkopt.calibration.amplifiers import Learner
-from linkopt.calibration.monitors import APERTURE
-from linkopt.calibration.priors import NOISE_FIGURE, Term, aperture_term, change_terms
-from linkopt.calibration.problem import LineProblem, Records
+from linkopt.calibration.amplifiers import AmplifierGroup
+from linkopt.calibration.change_points import WEAK_SIGMAS, ChangePoint, find_change_point
+from linkopt.calibration.faults import admit_faults
+from linkopt.calibration.monitors import NOISE_BANDWIDTH
+from linkopt.calibration.outliers import find_outliers
+from linkopt.calibration.priors import (
+    NOISE_FIGURE,
+    Term,
+    loss_step_terms,
+    noise_bandwidth_term,
+    tap_step_term,
+)
+from linkopt.calibration.problem import LineProblem, MemberReadings, ResidualsDb
 from linkopt.calibration.readings import Quantity, Readings
 
 SAMPLE_ROWS = 800
-"""The noise and the priors' scales are learned on about this many rows. The last pass takes all."""
-MAX_CHANGES = 8
-_MAX_ROUNDS, _DETOURS = 30, 2
+"""The noise and the priors' widths are learned on about this many rows, and only the last pass
+takes all. Chosen to bound the time: those few numbers need no more rows."""
 _GRADIENTS = 2400
-"""Per pass over the sample."""
-_LOUD_DB, _LOUD_RECORD_DB = 0.5, np.array([0.1, 0.1])
+"""The gradients that one pass over the sample may compute. Chosen to bound the time too."""
+_MAX_CHANGES = 8
+"""The most steps in time that are fitted. Chosen, since each one costs another fit."""
+_MAX_ROUNDS, _CORRECTOR_STEPS = 30, 2
+"""The solver's limits. Chosen above its defaults, since a cascade is less linear than one
+amplifier."""
+_INITIAL_NOISE_DB, _INITIAL_DRIFT_DB = 0.5, np.array([0.1, 0.1])
+"""The noise that the first step assumes. Chosen large, so that it fits only the broad shape."""
 _LAUNCH_CORRELATION = 0.5
-"""How far the errors of one launch go together, from one monitor to the next."""
+"""The correlation between different monitors' errors for one launch. Chosen halfway between
+independent and identical."""
 _USUAL_NOISE_DB = -1.0, 2.5
-"""Spectra with less or more noise than this, over the link's, may have been read in another
-resolution. Amplifiers are more often worse than stated than better."""
-_MODEL_ODDS, _CLEAR_ODDS = 3.0, 100.0
-"""The log-odds by which readings must favor a model over ideal amplifiers, and with which one
-round decides that."""
-_STEP_ODDS = 3.0
+"""Spectra with less or more noise than this, relative to the link's, may have been read in another
+bandwidth. Chosen lopsided, since amplifiers are more often worse than stated than better."""
+_MODEL_LOG_ODDS, _DECISIVE_LOG_ODDS = 3.0, 100.0
+"""The log Bayes factor that a model needs over ideal amplifiers: in the end, and to end the
+comparison after one iteration. Chosen: 3 is odds of 20 to 1, and 100 leaves a wide margin."""
+_STEP_LOG_ODDS = 3.0
+"""The log Bayes factor that a weak step in time needs. Chosen as odds of 20 to 1."""
 
 
-class Event(NamedTuple):
-    """A step in time, and the terms that describe it."""
+class FittedChange(NamedTuple):
+    """A step in time, and the terms that were added to describe it."""
 
-    step: faults.Step
+    point: ChangePoint
     terms: list[Term]
 
 
-class State(NamedTuple):
-    """A calibration so far."""
+class FitState(NamedTuple):
+    """A calibration in progress.
+
+    Attributes:
+        problem: The terms that are fitted.
+        readings: All the rows.
+        outliers: A mask of the readings that are left out.
+        changes: The steps in time found so far.
+        fit: The latest fit.
+        task: It counts the passes over the readings.
+    """
 
     problem: LineProblem
     readings: Readings
-    strays: Bool[np.ndarray, "rows channels"]
-    changes: list[Event]
+    outliers: Bool[np.ndarray, "rows channels"]
+    changes: list[FittedChange]
     fit: Fit
     task: Task
 
-    def solver(self, *, everything: bool = False) -> GaussNewton[LineProblem]:
-        """On the sound readings of a sample of the rows."""
-        return _solver(self.problem, self.readings, self.strays, self.task, everything)
+    def solver(self, *, all_rows: bool = False) -> GaussNewton[LineProblem]:
+        """A solver for a sample of the rows, or for all of them, without the outliers."""
+        return _solver(self.problem, self.readings, self.outliers, self.task, all_rows)
 
 
-def fit_line(problem: LineProblem, task: Task) -> State:
-    """Fit, and fit again for as long as the misses show steps or other broken readings."""
+def fit_line(problem: LineProblem, task: Task) -> FitState:
+    """Fit, and fit again for as long as the residuals show new steps in time or other outliers."""
     state = _first_fit(problem, task)
-    figure_db = state.problem.change(state.fit.best.shared).get(NOISE_FIGURE, np.zeros(1))
-    if _is_odd(figure_db.mean(-1)) and problem.survey.reads(Quantity.SPECTRUM):
-        wider = _first_fit(problem.with_terms([*problem.terms, aperture_term()]), task)
-        if _is_odd(wider.problem.change(wider.fit.best.shared)[APERTURE]):
-            state = wider
-    for _ in range(MAX_CHANGES + 2):
-        miss_db = state.problem.misses(state.fit.best, state.readings)
-        screened, again = _screened(state, miss_db)
-        if again:
-            state = refined(screened, state)
-        elif (stepped := _with_blurred_step(screened, miss_db)) is not None:
+    figure_db = state.problem.correction(state.fit.best.shared).get(NOISE_FIGURE, np.zeros(1))
+    if _is_unusual_noise(figure_db.mean(-1)) and problem.telemetry.reads(Quantity.SPECTRUM):
+        trial = _first_fit(problem.with_terms([*problem.terms, noise_bandwidth_term()]), task)
+        if _is_unusual_noise(trial.problem.correction(trial.fit.best.shared)[NOISE_BANDWIDTH]):
+            state = trial
+    for _ in range(_MAX_CHANGES + 2):
+        residual_db = state.problem.residuals_db(state.fit.best, state.readings)
+        screened, needs_refit = _screen_residuals(state, residual_db)
+        if needs_refit:
+            state = refit(screened, state)
+        elif (stepped := _try_weak_change(screened, residual_db)) is not None:
             state = stepped
         else:
             return screened
     return state
 
 
-def _is_odd(noise_db: np.ndarray) -> bool:
-    return bool((noise_db != noise_db.clip(*_USUAL_NOISE_DB)).any())
+def _is_unusual_noise(added_db: np.ndarray) -> bool:
+    """Whether a correction of the noise is more than the amplifiers would plausibly need."""
+    return bool((added_db != added_db.clip(*_USUAL_NOISE_DB)).any())
 
 
-def _first_fit(problem: LineProblem, task: Task) -> State:
-    readings = problem.survey.readings
-    rows = _sample(problem, readings)
-    problem, start = faults.explain_levels(problem, sample := readings.pick(rows))
+def _first_fit(problem: LineProblem, task: Task) -> FitState:
+    """Fit a sample of the rows afresh, after a first search for faults and outliers."""
+    readings = problem.telemetry.readings
+    rows = _sample_rows(problem, readings)
+    problem, start = admit_faults(problem, sample := readings.pick(rows))
     point = problem.prior.origin(len(problem.own_shapes))._replace(shared=start)
-    strays = np.zeros(readings.lit.shape, bool)
-    strays[rows] = faults.stray(problem, sample, problem.misses(point, sample))
-    loud = problem.noise(_LOUD_DB, _LOUD_RECORD_DB)
-    fit = _solver(problem, readings, strays, task).solve(loud, point)
-    return State(problem, readings, strays, [], fit, task)
+    outliers = np.zeros(readings.lit.shape, bool)
+    outliers[rows] = find_outliers(problem, sample, problem.residuals_db(point, sample))
+    noise = problem.uniform_noise(_INITIAL_NOISE_DB, _INITIAL_DRIFT_DB)
+    fit = _solver(problem, readings, outliers, task).solve(noise, point)
+    return FitState(problem, readings, outliers, [], fit, task)
 
 
-def _screened(state: State, miss_db: faults.Misses) -> tuple[State, bool]:
-    """The state with the step and the strays that its misses show, and whether they are news."""
+def _screen_residuals(state: FitState, residual_db: ResidualsDb) -> tuple[FitState, bool]:
+    """Look for a step in time and for outliers.
+
+    Returns:
+        The state with what was found, and whether that differs from what its fit assumed.
+    """
     problem, readings, best = state.problem, state.readings, state.fit.best
-    step = faults.find_step(problem, best.shared, readings, miss_db)
-    stepped = _with_step(state, step)
+    stepped = _with_change(state, find_change_point(problem, best.shared, readings, residual_db))
     state = stepped or state
-    strays = faults.stray(state.problem, readings, miss_db)
-    moved = (strays != state.strays)[_sample(state.problem, readings)].any()
-    return state._replace(strays=strays), stepped is not None or moved
+    outliers = find_outliers(state.problem, readings, residual_db)
+    differ = (outliers != state.outliers)[_sample_rows(state.problem, readings)].any()
+    return state._replace(outliers=outliers), stepped is not None or differ
 
 
-def _with_step(state: State, step: faults.Step | None) -> State | None:
-    """The state with terms for a step, not yet fitted. None if the step is no news."""
-    problem, known = state.problem, [change.step.cause for change in state.changes]
-    if step is None or step.cause in known or len(known) >= MAX_CHANGES:
+def _with_change(state: FitState, point: ChangePoint | None) -> FitState | None:
+    """The state with terms for a step in time, not yet fitted. None if there is no step to add."""
+    problem, known = state.problem, [change.point.identity for change in state.changes]
+    if point is None or point.identity in known or len(known) >= _MAX_CHANGES:
         return None
-    if step.monitor is None:
-        terms = change_terms(problem.parts, step.suspects, step.in_band, step.size_db, step.since)
+    since, elements, monitor, size_db, in_band = point
+    if monitor is None:
+        terms = loss_step_terms(problem.line, elements, in_band, size_db, since)
     else:
-        terms = [faults.tap_term(problem, step)]
+        terms = [tap_step_term(problem.telemetry, monitor, size_db, since)]
     problem = problem.with_terms([*problem.terms, *terms])
-    return state._replace(problem=problem, changes=[*state.changes, Event(step, terms)])
+    return state._replace(problem=problem, changes=[*state.changes, FittedChange(point, terms)])
 
 
-def _with_blurred_step(state: State, miss_db: faults.Misses) -> State | None:
-    """The fit with a step that the misses only hint at, if that fit shows it clearly."""
+def _try_weak_change(state: FitState, residual_db: ResidualsDb) -> FitState | None:
+    """Fit a step that the residuals show only weakly. Gives None unless that fit confirms it.
+
+    The step must be clear once the other terms no longer absorb it, and must raise the evidence.
+    """
     problem, readings, best = state.problem, state.readings, state.fit.best
-    hint = faults.find_step(problem, best.shared, readings, miss_db, faults.HINT_SIGMAS)
-    if (trial := _with_step(state, hint)) is None:
+    weak = find_change_point(problem, best.shared, readings, residual_db, WEAK_SIGMAS)
+    if (trial := _with_change(state, weak)) is None:
         return None
-    trial = refined(trial, state)
-    best, _ = carried(state, trial)
-    step = faults.find_step(problem, best.shared, readings, problem.misses(best, readings))
-    if step is None or step.since != trial.changes[-1].step.since:
+    trial = refit(trial, state)
+    best, _ = warm_start(state, trial)
+    clear = find_change_point(problem, best.shared, readings, problem.residuals_db(best, readings))
+    if clear is None or clear.since != trial.changes[-1].point.since:
         return None
-    odds = trial.solver().log_evidence(trial.fit) - state.solver().log_evidence(state.fit)
-    return trial if odds > _STEP_ODDS else None
+    log_odds = trial.solver().log_evidence(trial.fit) - state.solver().log_evidence(state.fit)
+    return trial if log_odds > _STEP_LOG_ODDS else None
 
 
-def carried(state: State, earlier: State) -> tuple[Point, Scales]:
-    """The weights and scales of an earlier state's fit, for the terms that this one has."""
+def warm_start(state: FitState, earlier: FitState) -> tuple[Point, Scales]:
+    """The weights and prior widths of an earlier fit, rearranged for the terms of `state`.
+
+    A term that the earlier fit lacks starts at 0, with its default width.
+    """
     old, fit = earlier.problem, earlier.fit
-    parts = {id(term): part for term, part in zip(old.terms, old.slices, strict=True)}
+    slices = {id(term): part for term, part in old.term_slices()}
 
-    def kept(values: np.ndarray, fresh: float) -> np.ndarray:
+    def rearranged(values: np.ndarray, default: float) -> np.ndarray:
         terms = (
-            values[parts[id(term)]] if id(term) in parts else np.full(term.size, fresh)
+            values[slices[id(term)]] if id(term) in slices else np.full(term.size, default)
             for term in state.problem.terms
         )
         return np.concatenate([values[old.prior.own], *terms])
 
     scales = fit.posterior.scales
-    best = fit.best._replace(shared=kept(fit.best.shared, 0))
-    return best, scales._replace(shared=kept(scales.shared, 1))
+    best = fit.best._replace(shared=rearranged(fit.best.shared, 0))
+    return best, scales._replace(shared=rearranged(scales.shared, 1))
 
 
-def refined(state: State, earlier: State) -> State:
-    """The state fitted, from where an earlier one left off."""
-    best, scales = carried(state, earlier)
+def refit(state: FitState, earlier: FitState) -> FitState:
+    """Fit a state whose terms or outliers have changed, starting from an earlier fit."""
+    best, scales = warm_start(state, earlier)
     return state._replace(fit=state.solver().refine(best, earlier.fit.noise, scales))
 
 
-def without_needless_models(
-    state: State, learners: Sequence[Learner], stated_db: Float[np.ndarray, "rows channels"]
-) -> tuple[State, list[Learner]]:
-    """Ideal amplifiers stay so, unless the readings call for a model.
+def drop_needless_models(
+    state: FitState,
+    amplifiers: Sequence[AmplifierGroup],
+    stated_db: Float[np.ndarray, "rows channels"],
+) -> tuple[FitState, list[AmplifierGroup]]:
+    """Let amplifiers that were stated as ideal stay so, unless the evidence favors their models.
 
-    `stated_db` is what the link as stated would read, which the models match only nearly.
+    `stated_db` is what the link as stated would read. Models with no correction match it only
+    nearly, so the fit that leaves them uncorrected takes that difference out of the readings.
+
+    Returns:
+        The fit that was chosen, and the groups of amplifiers that keep a model.
     """
-    ideal = [learner.model for learner in learners if learner.was_ideal]
-    if not ideal:
-        return state, list(learners)
+    new_models = [group.model for group in amplifiers if group.was_ideal]
+    if not new_models:
+        return state, list(amplifiers)
     problem, readings = state.problem, state.readings
-    bias_db = stated_db - problem.monitors.read({}, readings)
-    plain = state._replace(
-        problem=problem.with_terms([term for term in problem.terms if term.target not in ideal]),
+    bias_db = stated_db - problem.model.predict({}, readings)
+    other_terms = [term for term in problem.terms if term.target not in new_models]
+    ideal = state._replace(
+        problem=problem.with_terms(other_terms),
         readings=readings._replace(value_db=readings.value_db - bias_db),
     )
-    solver, (best, scales) = plain.solver(), carried(plain, state)
-    rival = state.solver().log_evidence(state.fit)
-    for odds in (_CLEAR_ODDS, _MODEL_ODDS):
+    solver, (best, scales) = ideal.solver(), warm_start(ideal, state)
+    with_models = state.solver().log_evidence(state.fit)
+    for log_odds in (_DECISIVE_LOG_ODDS, _MODEL_LOG_ODDS):
         fit, _ = solver.iterate(best, state.fit.noise, scales)
         best, scales = fit.best, fit.posterior.scales
-        if rival > solver.log_evidence(fit) + odds:
-            return state, list(learners)
+        if with_models > solver.log_evidence(fit) + log_odds:
+            return state, list(amplifiers)
     fit = solver.refine(best, fit.noise, scales)
-    return plain._replace(fit=fit), [learner for learner in learners if not learner.was_ideal]
+    return ideal._replace(fit=fit), [group for group in amplifiers if not group.was_ideal]
 
 
-def completed(state: State) -> State:
-    """The state after one more round over all rows, if the sample lacked any."""
-    if len(_sample(state.problem, state.readings)) == state.readings.size:
+def fit_all_rows(state: FitState) -> FitState:
+    """The state after one more iteration over all rows, if the sample lacked any."""
+    if len(_sample_rows(state.problem, state.readings)) == state.readings.size:
         return state
-    fit, solver = state.fit, state.solver(everything=True)
+    fit, solver = state.fit, state.solver(all_rows=True)
     whole, _ = solver.iterate(fit.best, fit.noise, fit.posterior.scales)
     return state._replace(fit=whole._replace(converged=fit.converged))
 
 
-def _sample(problem: LineProblem, readings: Readings) -> np.ndarray:
-    """Rows spread over time, as many of each monitor in each state of the line."""
+def _sample_rows(problem: LineProblem, readings: Readings) -> np.ndarray:
+    """The indices of a fixed random sample, stratified by monitor and by state of the line."""
     if readings.size <= SAMPLE_ROWS:
         return np.arange(readings.size)
-    groups, picked, room = sorted(problem.groups(readings), key=len), [], SAMPLE_ROWS
-    for index, rows in enumerate(groups):
-        count = min(len(rows), max(room // (len(groups) - index), 1))
+    strata, picked, room = sorted(problem.comparable_rows(readings), key=len), [], SAMPLE_ROWS
+    for index, rows in enumerate(strata):
+        count = min(len(rows), max(room // (len(strata) - index), 1))
         picked.append(np.random.default_rng(0).permutation(rows)[:count])
         room -= count
     return np.sort(np.concatenate(picked))
@@ -205,13 +253,17 @@ def _sample(problem: LineProblem, readings: Readings) -> np.ndarray:
 def _solver(
     problem: LineProblem,
     readings: Readings,
-    strays: np.ndarray,
+    outliers: np.ndarray,
     task: Task,
-    everything: bool = False,
+    all_rows: bool = False,
 ) -> GaussNewton[LineProblem]:
-    rows = np.arange(readings.size) if everything else _sample(problem, readings)
+    """A solver for a sample of the rows, or for all of them, without the outliers.
+
+    Rows count for less where several monitors read one launch, since their errors are correlated.
+    """
+    rows = np.arange(readings.size) if all_rows else _sample_rows(problem, readings)
     readings = readings.pick(rows)
-    readings.value_db[strays[rows]] = np.nan
+    readings.value_db[outliers[rows]] = np.nan
     readings = readings.pick(~np.isnan(readings.value_db).all(1))
     member = problem.member[readings.monitor]
     launches = np.unique(np.column_stack([readings.launch, member]), axis=0)[:, 0]
@@ -220,7 +272,7 @@ def _solver(
     counts = np.bincount(member, minlength=len(problem.own_shapes)).clip(1)
     probes = (_GRADIENTS // (len(counts) * counts)).clip(1)
     members = [
-        Records(index, readings, weight, own).pick(member == index)
+        MemberReadings(index, readings, weight, own).pick(member == index)
         for index, own in enumerate(probes.tolist())
     ]
-    return GaussNewton(problem, members, task, _MAX_ROUNDS, 0 if everything else _DETOURS)
+    return GaussNewton(problem, members, task, _MAX_ROUNDS, 0 if all_rows else _CORRECTOR_STEPS)

@@ -1,4 +1,8 @@
-"""Measurements of a whole link, checked and matched to its channels and elements."""
+"""The input of a calibration: measurements of a whole link, matched to its channels and elements.
+
+A record is one line of the user's table. It may hold several quantities, such as a spectrum and a
+total power, and each of those becomes one row of `Readings`.
+"""
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
@@ -9,82 +13,92 @@ from jaxtyping import Bool, Float, Int
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import screen
-from edfa_jax.errors import InputError, located, suggest
+from edfa_jax.errors import Diagnostic, InputError, located, suggest
 from edfa_jax.formats.sheet import column_name
 from linkopt.cascade.link import Link
 from linkopt.spec.curves import Table, sample
 from linkopt.spec.sections import Channels
 
 MAX_RECORDS = 400_000
+"""The most records. This limit and the next two were chosen so that a fit stays under 3 GB, which
+benchmarks/limits.py measures."""
 MAX_VALUES = 20_000_000
+"""The most rows of `Readings` times channels. A fit takes about 100 bytes for each."""
 MAX_ELEMENT_CHANNELS = 50_000
+"""The most elements times channels."""
 _FEWEST_BINS = 100
-"""Noise takes up to so many, however few the channels."""
-"""Rows of `Readings` times the link's channels. A fit takes about 100 bytes for each."""
+"""A link counts as having at least this many channels, since its noise may take as many bins."""
 _SAME_SLOT_THZ = 0.004
-"""Covers channels that were named by a wavelength to 0.05 nm."""
+"""A measured channel this close to one of the link's is that channel. Chosen to cover wavelengths
+that were rounded to 0.05 nm, which are off by up to 0.003 THz."""
 
 
 class Quantity(IntEnum):
+    """What a monitor reads: power per channel, total power, or a ratio per channel."""
+
     SPECTRUM, TOTAL, OSNR, GSNR = range(4)
 
 
 class Monitor(NamedTuple):
-    """What is read, and after which element."""
+    """A quantity that is read, and the index of the element after which it is read."""
 
     element: int
     quantity: Quantity
 
     @property
     def reads_power(self) -> bool:
+        """Whether it reads a power and not a ratio. Only then does a tap change its reading."""
         return self.quantity in (Quantity.SPECTRUM, Quantity.TOTAL)
 
     def label(self, link: Link) -> str:
+        """The monitor in words, such as "the spectrum at the far end"."""
         what = ("spectrum", "total power", "OSNR", "GSNR")[self.quantity]
         far = self.element == len(link.elements) - 1
         return f"the {what} " + ("at the far end" if far else f"after {link.label(self.element)}")
 
 
-class Setting(NamedTuple):
-    """A number of an element that the table states row by row."""
+class SettingColumn(NamedTuple):
+    """A column such as `amp2.gain_db`, which states an element's setting for each record."""
 
     element: int
     key: str
     within: tuple[int, ...]
-    """Its place within that number, where that is a list such as the pumps' powers."""
+    """The index within the setting, where that is a list such as the pumps' powers."""
 
 
 class Readings(NamedTuple):
-    """Each field has a row for each quantity of each record, in the order of time."""
+    """What the monitors read, with one row for each quantity of each record, in order of time."""
 
     launch_dbm: Float[np.ndarray, "rows channels"]
     lit: Bool[np.ndarray, "rows channels"]
     value_db: Float[np.ndarray, "rows channels"]
     """NaN where nothing was read. A total power stands in the first column."""
     monitor: Int[np.ndarray, " rows"]
-    """An index into `Survey.monitors`."""
+    """An index into `Telemetry.monitors`."""
     settings: Float[np.ndarray, "rows settings"]
-    """How far each of `Survey.settings` lay from the link's own value."""
+    """How far each of `Telemetry.settings` lay from the link's own value."""
     launch: Int[np.ndarray, " rows"]
-    """Rows of one profile or launch share this number, and stay on one side of a split."""
-    moment: Int[np.ndarray, " rows"]
-    """The rank of its time or, with no times, of its record."""
+    """Rows of one profile or launch share this number. Cross-validation keeps them together."""
+    time_index: Int[np.ndarray, " rows"]
+    """The rank of the row's time or, if the records have no times, of its record."""
     record: Int[np.ndarray, " rows"]
-    """An index into `Survey.data`."""
+    """An index into `Telemetry.data`."""
 
     @classmethod
-    def unread(cls, launch_dbm: np.ndarray, monitor: np.ndarray) -> "Readings":
-        """Rows to predict, at the link's own settings. NaN is a dark channel."""
+    def to_predict(cls, launch_dbm: np.ndarray, monitor: np.ndarray) -> "Readings":
+        """Rows with no values, at the link's own settings. NaN in a launch is a dark channel."""
         lit, zeros = ~np.isnan(launch_dbm), np.zeros_like(monitor)
         spectra = np.nan_to_num(launch_dbm), lit, np.full(lit.shape, np.nan)
         return cls(*spectra, monitor, np.zeros((len(lit), 0)), zeros, zeros, zeros)
 
     @classmethod
     def joined(cls, parts: Sequence["Readings"]) -> "Readings":
+        """The rows of several sets of readings, one set after another."""
         return cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
     @property
     def size(self) -> int:
+        """The number of rows."""
         return len(self.record)
 
     @property
@@ -93,30 +107,52 @@ class Readings(NamedTuple):
         return int(self.lit.sum(1).argmax())
 
     def pick(self, rows: np.ndarray | slice) -> "Readings":
+        """Some of the rows, by their indices, a mask or a slice."""
         return Readings(*(field[rows] for field in self))
 
 
-class Survey(NamedTuple):
-    """The sound records, and a version of the link on their channels."""
+class Telemetry(NamedTuple):
+    """The records that passed screening, as readings of a link that has their channels."""
 
     link: Link
     data: Measurements
     readings: Readings
     monitors: list[Monitor]
     """In the order in which light passes them."""
-    settings: list[Setting]
-    notes: list[str]
+    settings: list[SettingColumn]
+    diagnostics: list[Diagnostic]
+    """What screening and matching found."""
 
     @property
-    def timed(self) -> bool:
+    def has_times(self) -> bool:
+        """Whether the records state when they were read."""
         return not np.isnat(self.data.time).any()
 
     def reads(self, *quantities: Quantity) -> bool:
+        """Whether any monitor reads one of these quantities."""
         return any(monitor.quantity in quantities for monitor in self.monitors)
 
+    @property
+    def main_monitor(self) -> int:
+        """The index of the monitor whose noise and residuals stand for those of the whole fit.
 
-def match(link: Link, data: Measurements, system: str | None) -> Survey:
-    """Screen the records of one system, and find what each of them read."""
+        It is the last one that reads a spectrum or, where there is none, the last of any kind.
+        """
+        indices = range(len(self.monitors))
+        return max(indices, key=lambda at: (self.monitors[at].quantity is Quantity.SPECTRUM, at))
+
+
+def match(link: Link, data: Measurements, system: str | None) -> Telemetry:
+    """Screen the measurements, and find the channels, monitor and settings of each record.
+
+    Args:
+        link: The link as its file states it.
+        data: The measurements.
+        system: The unit to use, where the records are of several links.
+
+    Raises:
+        InputError: If the records are too many, are all unsound, or do not suit the link.
+    """
     if len(data := _one_system(data, system)) > MAX_RECORDS:
         raise InputError(f"there are over {MAX_RECORDS:,} records. Calibrate on the latest ones.")
     if len(link.elements) * max(len(link.frequency_thz), _FEWEST_BINS) > MAX_ELEMENT_CHANNELS:
@@ -125,30 +161,39 @@ def match(link: Link, data: Measurements, system: str | None) -> Survey:
             f"at most {MAX_ELEMENT_CHANNELS:,} in a calibration. Calibrate the line in parts."
         )
     screening = screen(data)
-    data, notes = screening.sound, screening.describe()
+    data, diagnostics = screening.sound, list(screening.diagnostics)
     if not len(data):
-        raise InputError(f"there is no sound record to calibrate on. {' '.join(notes)}")
+        reasons = " ".join(screening.describe())
+        raise InputError(f"there is no sound record to calibrate on. {reasons}")
     data = data.channels(data.lit.any(0))
     columns = abs(data.frequency_thz[:, None] - link.frequency_thz).argmin(1)
     offset_thz = abs(link.frequency_thz[columns] - data.frequency_thz)
     if offset_thz.max() > _SAME_SLOT_THZ or not np.diff(columns).all():
-        notes.append(
+        message = (
             f"the measurements have channels that the link lacks, such as "
             f"{data.frequency_thz[offset_thz.argmax()]:.4f} THz. The fit ran on the measured "
             "channels, and was carried over to the link's."
         )
+        diagnostics.append(Diagnostic("other_channels", message))
         with located(f"{data.source[0]}: on the measured channels"):
             link, columns = _on_grid(link, data.frequency_thz), np.arange(len(columns))
-    stated = list(_settings(link, data))
+    stated = list(_setting_columns(link, data))
     settings_db = np.array([offsets for _, offsets in stated]).reshape(-1, len(data)).T
     readings, monitors = _readings(link, data, columns, settings_db)
-    return Survey(link, data, readings, monitors, [setting for setting, _ in stated], notes)
+    settings = [setting for setting, _ in stated]
+    return Telemetry(link, data, readings, monitors, settings, diagnostics)
 
 
 def _readings(
     link: Link, data: Measurements, columns: np.ndarray, settings: np.ndarray
 ) -> tuple[Readings, list[Monitor]]:
-    def spread(values: np.ndarray, blank: float, columns: Any = columns) -> np.ndarray:
+    """Turn records into rows of readings, and list the monitors that they come from.
+
+    `columns` holds the index in the link of each measured channel, and `settings` each record's
+    offsets from the link's own settings.
+    """
+
+    def on_link_channels(values: np.ndarray, blank: float, columns: Any = columns) -> np.ndarray:
         spectra = np.full((len(values), len(link.frequency_thz)), blank, values.dtype)
         spectra[:, columns] = values
         return spectra
@@ -162,29 +207,33 @@ def _readings(
             f"{most:,} for {len(link.frequency_thz)} channels. Calibrate on the latest ones."
         )
     value_db = [
-        spread(values[quantity][rows], np.nan, [0] if quantity is Quantity.TOTAL else columns)
+        on_link_channels(
+            values[quantity][rows], np.nan, [0] if quantity is Quantity.TOTAL else columns
+        )
         for quantity, rows in read.items()
     ]
     quantities = np.repeat(list(read), list(map(len, read.values())))
 
     names, first, after = np.unique(data.after.astype(str), return_index=True, return_inverse=True)
-    element = np.array(list(map(_find, [link] * len(names), names, data.source[first])))[after]
+    element = np.array(list(map(_find_element, [link] * len(names), names, data.source[first])))[
+        after
+    ]
     pairs = np.column_stack([element[record], quantities])
     points, monitor = np.unique(pairs, axis=0, return_inverse=True)
     launches = [p or dbm.tobytes() for p, dbm in zip(data.profile, data.input_dbm, strict=True)]
     numbers = {launch: number for number, launch in enumerate(dict.fromkeys(launches))}
     readings = Readings(
-        launch_dbm=spread(data.input_dbm, 0.0)[record],
-        lit=spread(data.lit, False)[record],
+        launch_dbm=on_link_channels(data.input_dbm, 0.0)[record],
+        lit=on_link_channels(data.lit, False)[record],
         value_db=np.concatenate(value_db),
         monitor=monitor.ravel(),
         settings=settings[record],
         launch=np.array([numbers[launch] for launch in launches])[record],
-        moment=_moments(data)[record],
+        time_index=_time_indices(data)[record],
         record=record,
     )
     monitors = [Monitor(place, Quantity(quantity)) for place, quantity in points.tolist()]
-    return readings.pick(np.lexsort((record, readings.moment))), monitors
+    return readings.pick(np.lexsort((record, readings.time_index))), monitors
 
 
 def _values(data: Measurements) -> dict[Quantity, Float[np.ndarray, "records width"]]:
@@ -194,7 +243,8 @@ def _values(data: Measurements) -> dict[Quantity, Float[np.ndarray, "records wid
     return {quantity: values for quantity, values in fields if values is not None}
 
 
-def _moments(data: Measurements) -> np.ndarray:
+def _time_indices(data: Measurements) -> np.ndarray:
+    """The rank of each record's time. With no times, the order of the records stands for it."""
     blank = np.isnat(data.time)
     if blank.all():
         return np.arange(len(data))
@@ -206,15 +256,15 @@ def _moments(data: Measurements) -> np.ndarray:
     return np.unique(data.time, return_inverse=True)[1]
 
 
-def _settings(link: Link, data: Measurements) -> Iterator[tuple[Setting, np.ndarray]]:
-    """Each column such as `amp2.gain_db`, as offsets from what the link states."""
+def _setting_columns(link: Link, data: Measurements) -> Iterator[tuple[SettingColumn, np.ndarray]]:
+    """Check each column such as `amp2.gain_db`, and give its offsets from the link's value."""
     for column, values in data.element_settings.items():
         if np.isnan(values).all():
             continue
         source = data.source[np.isnan(values).argmin()]
         name, _, key = column.rpartition(".")
         owner, _, pump = name.partition(".pumps_")
-        context = link.contexts[_find(link, owner, source, f"the column `{column}` names")]
+        context = link.contexts[_find_element(link, owner, source, f"the column `{column}` names")]
         key, index = (f"pump_{key}", (int(pump.strip("_") or 0),)) if pump else (key, ())
         numbers = context.element.numbers(context)
         if key not in numbers or (index and index[0] >= len(numbers[key])):
@@ -233,10 +283,11 @@ def _settings(link: Link, data: Measurements) -> Iterator[tuple[Setting, np.ndar
             offset[index] = value - own.mean()
             with located(f"{data.source[values == value][0]}, `{column}`"):
                 context.element.shifted(context, {key: offset})
-        yield Setting(context.position, key, index), np.nan_to_num(values - own.mean())
+        yield SettingColumn(context.position, key, index), np.nan_to_num(values - own.mean())
 
 
 def _one_system(data: Measurements, system: str | None) -> Measurements:
+    """The records of the system that was asked for. Raises unless they are of one whole link."""
     if system is not None:
         if system not in data.units:
             raise InputError(
@@ -256,8 +307,11 @@ def _one_system(data: Measurements, system: str | None) -> Measurements:
     return data
 
 
-def _find(link: Link, after: str, source: str, subject: str = "`after` is") -> int:
-    """The element that a name, a unit or a number from 1 stands for. Blank is the last one."""
+def _find_element(link: Link, after: str, source: str, subject: str = "`after` is") -> int:
+    """The index of the element that a name, a unit or a number from 1 stands for.
+
+    Blank text stands for the last element. `source` and `subject` begin the error message.
+    """
     count = len(link.elements)
     if not after:
         return count - 1
@@ -278,6 +332,8 @@ def _find(link: Link, after: str, source: str, subject: str = "`after` is") -> i
 
 
 def _on_grid(link: Link, frequency_thz: np.ndarray) -> Link:
+    """The link on other channels, with every value per channel interpolated onto them."""
+
     def moved(curve: object) -> np.ndarray:
         if isinstance(curve, Table):
             return sample(curve, frequency_thz)

@@ -1,10 +1,9 @@
-"""`linkopt calibrate`."""
+"""The `linkopt calibrate` command, which fits a link file to the readings of its monitors."""
 
 from pathlib import Path
 
 import linkopt
-from edfa_jax.progress import task
-from edfa_jax.terminal import JsonFlag, Output, note, print_json, print_table
+from edfa_jax.terminal import JsonFlag, Output, print_json, print_table, show_diagnostics
 
 
 def calibrate(
@@ -43,16 +42,14 @@ def calibrate(
     refuse_overwrite([output, page], [*line.files, *list_files(files)])
     if report:
         check_file(page, "linkopt calibrate")
-    with task("Calibrating") as work:
-        result = linkopt.calibrate(line, *files, system=system, taps=taps, progress=work.update)
+    result = linkopt.calibrate(line, *files, system=system, taps=taps)
     if report:
         write_file(page, linkopt.calibration_html(result))
     saved = linkopt.save_edited(result.link, output)
     beside = [output.with_name(path.name) for path in saved.files if path not in line.files]
     beside.sort(key=lambda path: path.suffix)  # By name, their checksums would set the order.
     written = [str(path) for path in (output, *beside, *[page] * report)]
-    for warning in result.warnings:
-        note(f"warning: {warning}")
+    show_diagnostics(result.diagnostics)
     if json:
         print_json(result.to_dict() | {"output": str(output), "files": written})
     else:

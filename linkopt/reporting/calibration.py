@@ -1,4 +1,4 @@
-"""A calibration as tables, and as one HTML page."""
+"""Showing a calibration: the tables that the terminal and a notebook print, and its HTML report."""
 
 from pathlib import Path
 from typing import Any
@@ -8,15 +8,17 @@ import numpy as np
 from edfa_jax.reporting import Rows
 from linkopt.calibration.result import Calibration
 
-_EXTRAS = {
+_HEADINGS = {
     "raman_strength": "Raman strength",
     "pump_efficiency": "pump efficiency",
     "noise_figure_ripple_db": "added noise figure, dB",
     "input_loss_db": "of the loss, at the start, dB",
 }
+"""The heading of each parameter that may have been fitted besides the loss."""
 
 
-def _ranged(value: float, interval: list[float]) -> str:
+def _with_interval(value: float, interval: list[float]) -> str:
+    """A value as "1.20 ± 0.30" or, if its interval is lopsided, as the interval's two ends."""
     low, high = interval
     if np.isclose(value - low, high - value):
         return f"{value:z.2f} ± {high - value:.2f}"
@@ -25,18 +27,21 @@ def _ranged(value: float, interval: list[float]) -> str:
 
 def corrections_table(result: Calibration) -> Rows:
     """Each element's corrections, with their 90% intervals."""
-    keys = [key for key in _EXTRAS if any(key in row for row in result.corrections)]
+    keys = [key for key in _HEADINGS if any(key in row for row in result.corrections)]
     rows = [
         [
             row["label"],
-            _ranged(row["loss_db"], row["loss_interval_db"]),
+            _with_interval(row["loss_db"], row["loss_interval_db"]),
             f"{np.nanmax(gain_db) - np.nanmin(gain_db):.2f}",
-            *(_ranged(row[key], row[f"{key}_interval"]) if key in row else "" for key in keys),
+            *(
+                _with_interval(row[key], row[f"{key}_interval"]) if key in row else ""
+                for key in keys
+            ),
         ]
         for row, gain_db in zip(result.corrections, result.gain_change_db[0], strict=True)
     ]
     header = ["correction", "added loss, dB", "change of shape, dB"]
-    return [*header, *(_EXTRAS[key] for key in keys)], rows
+    return [*header, *(_HEADINGS[key] for key in keys)], rows
 
 
 def errors_table(result: Calibration) -> Rows:
@@ -47,7 +52,9 @@ def errors_table(result: Calibration) -> Rows:
 
 
 def _monitors_table(result: Calibration) -> Rows:
-    def mean(error: Any) -> str:
+    """Each monitor's mean errors, and its own tap and gain."""
+
+    def mean_error(error: Any) -> str:
         return f"{error['mae_db']:.3f}" if error else ""
 
     header = ["monitor", "records", "mean error before, dB", "after, dB", "held out, dB"]
@@ -55,7 +62,7 @@ def _monitors_table(result: Calibration) -> Rows:
         [
             row["label"],
             str(row["records"]),
-            *(mean(row[key]) for key in ("before", "after", "held_out")),
+            *(mean_error(row[key]) for key in ("before", "after", "held_out")),
             *(f"{row[key]:z.2f}" for key in ("tap_db", "gain_rms_db")),
         ]
         for row in result.monitors
@@ -63,7 +70,7 @@ def _monitors_table(result: Calibration) -> Rows:
 
 
 def next_launch_text(result: Calibration) -> str:
-    """The proposed launch in a sentence."""
+    """A sentence that describes the launch proposed for the next measurement."""
     launch_dbm, frequency_thz = result.next_launch_dbm, result.link.frequency_thz
     lit = ~np.isnan(launch_dbm)
     return (
@@ -74,7 +81,17 @@ def next_launch_text(result: Calibration) -> str:
 
 
 def calibration_html(result: Calibration) -> str:
-    """The page: readings against predictions, each element's correction, and the held-out error."""
+    """Render a calibration as one HTML page, which has no scripts and loads nothing.
+
+    The page shows the errors before, after and held out, the readings against their predictions,
+    each element's correction, and the launch to read next.
+
+    Args:
+        result: What `calibrate` returned.
+
+    Returns:
+        The page as text, with its figures embedded. Write it to a file as UTF-8.
+    """
     from edfa_jax.reporting import page
     from edfa_jax.reporting.drawing import to_png
     from edfa_jax.reporting.page import PageTable, Picture, Section
@@ -83,8 +100,8 @@ def calibration_html(result: Calibration) -> str:
     link, held_out = result.link, result.held_out
     errors = {"Before": result.before, "After": result.after, "Held out": held_out}
     readings = Picture(
-        to_png(readings_figure(result.comparisons[_most_read(result)])),
-        "Above, one reading and its predictions. Below, the misses of this monitor's readings.",
+        to_png(readings_figure(result.residuals[_monitor_to_plot(result)])),
+        "Above, one reading and its predictions. Below, all residuals of this monitor.",
     )
     elements = Picture(
         to_png(elements_figure(result)),
@@ -111,7 +128,7 @@ def calibration_html(result: Calibration) -> str:
     )
 
 
-def _most_read(result: Calibration) -> int:
-    """The last of the monitors that read about as much as any."""
-    counts = np.array([np.isfinite(one.read_db).sum() for one in result.comparisons])
+def _monitor_to_plot(result: Calibration) -> int:
+    """The index of the last monitor that has at least half as many values as any other."""
+    counts = np.array([np.isfinite(one.read_db).sum() for one in result.residuals])
     return int(np.flatnonzero(counts >= counts.max() / 2)[-1])

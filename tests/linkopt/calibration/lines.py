@@ -46,6 +46,10 @@ def miss_db(link, truth, field="signal_dbm"):
     return np.abs(getattr(link.propagate(), field) - getattr(truth.propagate(), field)).max()
 
 
+def codes(result):
+    return [diagnostic.code for diagnostic in result.diagnostics]
+
+
 def totals(line, places, launches=2, taps_db=0):
     """Total powers after some elements, which are numbered from 1."""
     launch_dbm = np.linspace(-1, 0, launches)[:, None] + 0 * GRID_THZ

@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import linkopt
 from benchmarks import real_line
 from benchmarks.simulated_lines import with_fault
 from benchmarks.true_results import with_losses
 from edfa_jax import InputError
+from edfa_jax.progress import watching
 from linkopt import Channels
 from linkopt.calibration import procedure
-from tests.linkopt.calibration.lines import LINK, installed, lossy, measure, miss_db, totals
+from tests.linkopt.calibration.lines import LINK, codes, installed, lossy, measure, miss_db, totals
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -21,7 +23,7 @@ def test_one_measurement_finds_hidden_losses_and_leaves_settings_alone(seed):
     result = linkopt.calibrate(LINK, measure(truth, seed=seed))
     assert miss_db(LINK, truth) > 3 and miss_db(result.link, truth) < 0.08
     assert miss_db(result.link, truth, "gsnr_db") < 0.4 < miss_db(LINK, truth, "gsnr_db")
-    assert result.converged and result.held_out is None and not result.warnings
+    assert result.converged and result.held_out is None and not result.diagnostics
     assert result.noise_db == pytest.approx(0.03, rel=0.4)
     assert not result.models and not any(result.link.makes)
     assert [element.gain_db for element in result.link.elements[1::2]] == [18] * 4
@@ -44,20 +46,23 @@ def test_a_glitch_is_named_and_not_fitted():
     glitched = replace(data, output_dbm=data.output_dbm - 12 * (np.arange(48) == 20))
     result = linkopt.calibrate(LINK, glitched)
     assert miss_db(result.link, truth) < 0.08
-    assert "193.4 THz" in result.warnings[0]
+    assert codes(result) == ["outlier_channels"] and "193.4 THz" in result.warnings[0]
 
 
 def test_a_channel_that_never_arrives_is_named_and_spoils_no_other():
     data = measure(truth := installed(), 4)
     floor_dbm = np.where(np.arange(48) == 20, -60, data.output_dbm)
     result = linkopt.calibrate(LINK, replace(data, output_dbm=floor_dbm))
-    assert miss_db(result.link, truth) < 0.08 and "193.4 THz" in result.warnings[0]
+    assert miss_db(result.link, truth) < 0.08
+    assert codes(result) == ["outlier_channels"] and "193.4 THz" in result.warnings[0]
 
 
 def test_a_partial_load_and_another_grid_carry_over_to_all_channels():
     other = LINK.replace(channels=Channels(first_thz=191.37, spacing_ghz=101, count=48))
     for data in (measure(installed(), lit=np.arange(48) % 3 == 1), measure(installed(link=other))):
-        assert miss_db(linkopt.calibrate(LINK, data).link, installed()) < 0.2
+        result = linkopt.calibrate(LINK, data)
+        assert miss_db(result.link, installed()) < 0.2
+        assert ("other_channels" in codes(result)) == (data.frequency_thz[0] < 191.39)
 
 
 def test_records_beyond_the_sample_count_too(monkeypatch):
@@ -80,6 +85,11 @@ def test_total_powers_alone_find_a_loss_in_its_span_and_taps_stay_out(place, tap
     result = linkopt.calibrate(LINK, totals(truth, (2, 4, 6, 8), taps_db=taps_db))
     np.testing.assert_allclose([row["tap_db"] for row in result.monitors], taps_db, atol=0.6)
     assert result.converged and result.corrections[place]["loss_db"] == pytest.approx(4, abs=0.3)
+    assert codes(result).count("monitor_offset") == np.count_nonzero(np.broadcast_to(taps_db, 4))
+    assert (result.diagnostics[-1].code, result.diagnostics[-1].elements) == (
+        "large_correction",
+        (place + 1,),
+    )
     assert np.any(taps_db) or miss_db(result.link, truth, "gsnr_db") < 0.1
 
 
@@ -113,6 +123,7 @@ def test_a_monitors_own_gain_per_channel_stays_out_of_the_link():
     ]
     result = linkopt.calibrate(LINK, skewed)
     assert [row["gain_rms_db"] for row in result.monitors] == pytest.approx([0.3, 0.3], rel=0.3)
+    assert codes(result) == ["monitor_ripple"] * 2
     assert np.std(result.link.propagate().signal_dbm - truth.propagate().signal_dbm) < 0.12
 
 
@@ -152,14 +163,45 @@ def test_the_monitors_drift_stays_out_of_the_link():
     data = measure(truth := installed(), 3)
     drifted = replace(data, output_dbm=data.output_dbm + np.array([[0.2], [-0.2], [0]]))
     result = linkopt.calibrate(LINK, drifted)
-    assert miss_db(result.link, truth) < 0.1 and not result.warnings
+    assert miss_db(result.link, truth) < 0.1 and not result.diagnostics
 
 
 def test_a_tap_at_the_far_end_is_named_and_kept_out_of_the_link():
     data = measure(LINK)
     result = linkopt.calibrate(LINK, tapped := replace(data, output_dbm=data.output_dbm - 13))
-    assert "behind a tap" in result.warnings[0] and miss_db(result.link, LINK) < 0.7
-    assert linkopt.calibrate(LINK, tapped, taps=False).loss_db.sum(0).mean() > 12
+    assert codes(result) == ["monitor_offset"] and miss_db(result.link, LINK) < 0.7
+    result = linkopt.calibrate(LINK, tapped, taps=False)
+    assert result.loss_db.sum(0).mean() > 12 and codes(result) == ["large_loss_per_span"]
+
+
+def test_progress_reaches_the_callers_function_and_a_watching_command():
+    heard = []
+    with watching() as tasks:
+        linkopt.calibrate(LINK, measure(LINK), progress=lambda *n: heard.append((*n, len(tasks))))
+    done, total, watched = np.transpose(heard)
+    assert len(done) > 2 and (done == np.arange(len(done))).all() and (done < total).all()
+    assert (watched == 1).all() and not tasks
+
+
+def test_a_calibration_shows_a_table_converts_to_a_dataframe_and_plots():
+    link = LINK.replace(elements=[LINK.elements[0].replace(name="<b>"), *LINK.elements[1:]])
+    result = linkopt.calibrate(link, totals(lossy(4, 2.0), (2, 4, 6, 8)))
+    html = result._repr_html_()
+    assert html.count("<tr>") == 1 + 8 and f"{result.after['rms_db']:.3f} dB after" in html
+    assert "&lt;b&gt;" in html and "<b>" not in html
+
+    table = result.to_dataframe().set_index("element")
+    assert table.loss_db.idxmax() == 5 and table.loss_db[5] == pytest.approx(2, abs=0.3)
+    assert table.loss_low_db[5] < table.loss_db[5] < table.loss_high_db[5]
+    assert table.input_loss_high_db[5] == result.corrections[4]["input_loss_db_interval"][1]
+    assert table.raman_strength_low.notna().tolist() == [True, False] * 4
+
+    axes = Figure().subplots()
+    assert result.plot(axes) is axes
+    points, _, (bars,) = axes.containers[0]
+    np.testing.assert_allclose(points.get_ydata().astype(float), table.loss_db)
+    ends_db = np.array(bars.get_segments())[..., 1]
+    np.testing.assert_allclose(ends_db, table[["loss_low_db", "loss_high_db"]], atol=1e-9)
 
 
 def test_the_real_line_is_learned_from_its_far_end(shared):

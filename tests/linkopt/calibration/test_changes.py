@@ -9,7 +9,7 @@ import linkopt
 from edfa_jax import Measurements
 from linkopt import Amplifier, Channels, Fiber, Link
 from linkopt.calibration import fitting
-from tests.linkopt.calibration.lines import GRID_THZ, LINK, along_dbm, lossy, miss_db, totals
+from tests.linkopt.calibration.lines import GRID_THZ, LINK, along_dbm, codes, lossy, miss_db, totals
 
 
 def history(timed):
@@ -29,6 +29,8 @@ def test_a_change_is_found_in_time_and_place_and_a_broken_reading_is_named(timed
     (change,) = result.changes
     assert change["elements"] == [5] and moment in change["text"]
     assert change["loss_db"] == pytest.approx(0.7, abs=0.08) and result.left_out == ["row 14"]
+    found = [(diagnostic.code, diagnostic.elements) for diagnostic in result.diagnostics]
+    assert found == [("line_changed", (5,)), ("outlier_records", ())]
     assert miss_db(result.link, lossy(4, 0.7)) < 0.1
 
 
@@ -36,7 +38,7 @@ def test_a_change_is_found_in_time_and_place_and_a_broken_reading_is_named(timed
     ("loss_db", "first_day", "place"), [((1.5, 0), 0, 1), ((1.5, 0), 4, 1), ((1.5, 0.7), 4, 0)]
 )
 def test_a_loss_of_one_band_is_its_amplifiers(monkeypatch, loss_db, first_day, place):
-    monkeypatch.setattr(fitting, "find_learners", lambda *_: ())  # Models are slow to compile.
+    monkeypatch.setattr(fitting, "group_amplifiers", lambda *_: ())  # Models are slow to compile.
     thz = np.r_[187:191, 192:196].astype(float)
     bands = [Amplifier(gain_db=18, noise_figure_db=5, band_thz=(x, x + 5)) for x in (186, 191)]
     physics = linkopt.Physics(raman=False, nonlinear=False)
@@ -49,7 +51,14 @@ def test_a_loss_of_one_band_is_its_amplifiers(monkeypatch, loss_db, first_day, p
     assert result.loss_db[place, :4].mean() > 1  # A loss that was always there is partly shared.
 
 
-def test_a_repaired_loss_leaves_no_doubt_of_its_place():
+def test_a_step_at_one_monitor_alone_is_kept_out_of_the_link():
+    taps_db = np.random.default_rng(0).normal(0, 0.03, (12, 4))
+    taps_db[6:, 1] += 0.8
+    result = linkopt.calibrate(LINK, [totals(LINK, (2, 4, 6, 8), 1, day) for day in taps_db])
+    assert codes(result) == ["monitor_changed"] and miss_db(result.link, LINK) < 0.1
+
+
+def test_a_repaired_loss_has_no_position_to_draw():
     errors_db = np.random.default_rng(0).normal(0, 0.03, (12, 4))
     days = [totals(lossy(4, 2.0 * (day < 6)), (2, 4, 6, 8), 1, errors_db[day]) for day in range(12)]
     result = linkopt.calibrate(LINK, days)

@@ -1,0 +1,121 @@
+"""What the user should know of a finished fit. docs/field-loop.md lists the codes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from edfa_jax.errors import Diagnostic
+from linkopt.calibration.monitors import NOISE_BANDWIDTH
+from linkopt.calibration.procedure import FitState
+
+_LARGE_LOSS_DB, _LARGE_LOSS_PER_SPAN_DB = 3.0, 1.5
+"""A correction of one element, or of the average span, is reported above this size. Chosen: they
+are about four and two times the prior's 0.7 dB."""
+_POOR_FIT_DB = 0.25
+"""Unexplained scatter is reported above this. Chosen as five times a typical monitor's noise."""
+_NOTABLE_TAP_DB, NOTABLE_GAIN_DB = 1.0, 0.1
+"""A monitor's offset, and the RMS of its own gain per channel, are reported above these. Chosen to
+exceed the errors of a sound monitor."""
+_NAMED_RECORDS = 5
+"""A message names at most this many records. Chosen to keep it short; `left_out` has them all."""
+
+_Rows = Sequence[Mapping[str, Any]]
+
+
+def diagnose(
+    state: FitState, corrections: _Rows, monitors: _Rows, changes: _Rows, noise_db: float
+) -> Iterator[Diagnostic]:
+    """Every diagnostic of a calibration. The arguments after `state` are fields of its result."""
+    yield from state.problem.telemetry.diagnostics
+    for row in changes:
+        code = "line_changed" if row["elements"] else "monitor_changed"
+        yield Diagnostic(code, row["text"], tuple(row["elements"]))
+    yield from _outlier_diagnostics(state)
+    if not state.fit.converged:
+        yield Diagnostic("not_converged", "the fit had not settled when it stopped.")
+    if noise_db > _POOR_FIT_DB:
+        yield Diagnostic(
+            "poor_fit",
+            f"{noise_db:.2f} dB of scatter is left unexplained. Check that all records are of this "
+            "link, and state settings that differ from its file in columns such as `amp2.gain_db`.",
+        )
+    yield from _monitor_diagnostics(state, monitors)
+    yield from _large_loss_diagnostics(state, corrections)
+
+
+def broken_records(state: FitState) -> list[str]:
+    """The file and line of each record of which a whole spectrum or total power was left out."""
+    records = state.readings.record[_broken_rows(state)]
+    return list(dict.fromkeys(state.problem.telemetry.data.source[records]))
+
+
+def _broken_rows(state: FitState) -> Bool[np.ndarray, " rows"]:
+    """A mask of the rows in which every value is an outlier."""
+    return (state.outliers | np.isnan(state.readings.value_db)).all(1)
+
+
+def _outlier_diagnostics(state: FitState) -> Iterator[Diagnostic]:
+    """Name the records, and the single channels, that the fit left out."""
+    readings, telemetry, broken = state.readings, state.problem.telemetry, _broken_rows(state)
+    if sources := broken_records(state):
+        named, more = "; ".join(sources[:_NAMED_RECORDS]), len(sources) - _NAMED_RECORDS
+        message = f"{len(sources)} record(s) lie far from all others and were left out as broken: "
+        message += f"{named}; and {more} more." if more > 0 else f"{named}."
+        if readings.time_index[broken].max() == readings.time_index.max():
+            message += " If the line has only just changed, read it again."
+        yield Diagnostic("outlier_records", message)
+    rows, channels = np.nonzero(state.outliers & ~broken[:, None])
+    if len(rows):
+        yield Diagnostic(
+            "outlier_channels",
+            f"{len(rows)} single channel(s) lie far from the rest and were left out, the first at "
+            f"{telemetry.link.frequency_thz[channels[0]]:g} THz in "
+            f"{telemetry.data.source[readings.record[rows[0]]]}.",
+        )
+
+
+def _monitor_diagnostics(state: FitState, monitors: _Rows) -> Iterator[Diagnostic]:
+    """Name the errors that were put down to the monitors, and so kept out of the link."""
+    for row in monitors:
+        if abs(row["tap_db"]) > _NOTABLE_TAP_DB:
+            direction = "low, as behind a tap" if row["tap_db"] > 0 else "high"
+            yield Diagnostic(
+                "monitor_offset",
+                f"{row['label']} reads {abs(row['tap_db']):.1f} dB {direction}. That was kept out "
+                "of the link. If the line itself does this, say `--no-taps`.",
+            )
+        if row["gain_rms_db"] > NOTABLE_GAIN_DB:
+            yield Diagnostic(
+                "monitor_ripple",
+                f"{row['label']} is off by {row['gain_rms_db']:.2f} dB RMS from channel to channel "
+                "in a way that no element explains. That was taken as the monitor's own.",
+            )
+    if NOISE_BANDWIDTH in (correction := state.problem.correction(state.fit.best.shared)):
+        yield Diagnostic(
+            "monitor_resolution",
+            f"the spectra hold {correction[NOISE_BANDWIDTH].item():+.1f} dB of the noise that "
+            "fills a slot of the link. That was taken as the monitor's resolution, and kept out of "
+            "the link.",
+        )
+
+
+def _large_loss_diagnostics(state: FitState, corrections: _Rows) -> Iterator[Diagnostic]:
+    """Name a correction so large that the link file or the readings may be wrong."""
+    spans = max(state.problem.line.fiber.sum(), 1)
+    per_span_db = sum(row["loss_db"] for row in corrections) / spans
+    largest = max(corrections, key=lambda row: abs(row["loss_db"]))
+    if abs(per_span_db) > _LARGE_LOSS_PER_SPAN_DB:
+        yield Diagnostic(
+            "large_loss_per_span",
+            f"the line has {per_span_db:+.1f} dB more loss per span than its file. If the monitor "
+            "sits behind a tap, add the tap's loss to its readings and calibrate again.",
+        )
+    elif abs(largest["loss_db"]) > _LARGE_LOSS_DB:
+        yield Diagnostic(
+            "large_correction",
+            f"{largest['label']} needed a correction of {largest['loss_db']:+.1f} dB. Check the "
+            "link file for a missing element, and the line for a fault.",
+            (largest["element"],),
+        )
