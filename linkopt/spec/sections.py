@@ -7,7 +7,7 @@ over frequency.
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from edfa_jax.errors import InputError
 from edfa_jax.units import to_db, total_dbm
@@ -30,6 +30,10 @@ _TOUCHING_GHZ = 1e-3
 """Channels may overlap by this much, which is chosen to forgive the rounding of frequencies."""
 
 Frequencies = Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)]
+SomeChannels = Annotated[
+    Frequencies, BeforeValidator(lambda x: None if isinstance(x, tuple) and not x else x)
+]
+"""The frequencies of some of the channels. An empty list is the same as none."""
 Power = Annotated[Curve | None, curve(-80, 40), PER_CHANNEL]
 Ratio = Annotated[Curve | None, curve(-50, 200), PER_CHANNEL]
 
@@ -156,10 +160,10 @@ class Launch(StrictRecord):
     total_dbm: Annotated[float | None, number(-80, 50)] = None
     min_dbm: Power = None
     max_dbm: Power = None
-    fixed_thz: Frequencies = None
-    dark_thz: Frequencies = None
-    idle_thz: Frequencies = None
-    added_thz: Frequencies = None
+    fixed_thz: SomeChannels = None
+    dark_thz: SomeChannels = None
+    idle_thz: SomeChannels = None
+    added_thz: SomeChannels = None
     live_change_db: Annotated[float | None, number(0.01, 100)] = None
     step_db: Step = None
 

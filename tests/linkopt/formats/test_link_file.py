@@ -149,3 +149,10 @@ def test_mutated_files_load_or_are_refused(read):
         except InputError as error:
             assert "metro.toml" in str(error)
     assert 0 < loaded < 600
+
+
+@pytest.mark.parametrize("key", ["dark_thz", "idle_thz", "fixed_thz", "added_thz"])
+def test_an_empty_list_of_channels_is_the_same_as_none(key, tmp_path):
+    channels, line = linkopt.Channels(frequency_thz=[193.0]), [linkopt.Attenuator(loss_db=1)]
+    linkopt.save(linkopt.Link(channels, line, linkopt.Launch(**{key: []})), tmp_path / "a.toml")
+    assert getattr(linkopt.load(tmp_path / "a.toml").launch, key) is None
