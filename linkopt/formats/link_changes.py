@@ -28,23 +28,52 @@ def with_changes(
     """
     changed = list(elements)
     for change in changes:
-        values = dict(change)
-        if "number" in values and "element" not in values:
-            index = _within_repeat(values.pop("number"), len(changed))
-        elif "number" in values or "element" not in values:
-            raise InputError(
-                f"each `change` needs `element`, and then no `number`. {_choices(changed, first)}"
-            )
-        elif nested:
+        if nested and "element" in change and "number" not in change:
             raise InputError(
                 "this repeat lies in another. Give the change to the outermost one, under the "
                 "heading [[element.change]]."
             )
-        else:
-            index = _find(changed, first, values.pop("element"), values.pop("copy", None))
+        index, values = _pick(changed, change, first)
         with located(f"the change of element {first + index} ({changed[index].type})"):
             changed[index] = changed[index].replace(**values)
     return changed
+
+
+def changed_numbers(
+    elements: Sequence[Element], changes: Sequence[Mapping[str, Any]], first: int
+) -> list[int]:
+    """The number in the link of the element that each change is for.
+
+    The arguments are those of `with_changes`, which must have taken them without error.
+    """
+    renamed, numbers = list(elements), []
+    for change in changes:
+        index, values = _pick(renamed, change, first)
+        names: dict[str, Any] = {key: values[key] for key in ("name", "unit") if key in values}
+        renamed[index] = renamed[index].model_copy(update=names)
+        numbers.append(first + index)
+    return numbers
+
+
+def check_conflicts(
+    elements: Sequence[Element], changes: Sequence[Mapping[str, Any]], first: int, place: str
+) -> None:
+    """Refuse two changes that give one key of one element different values.
+
+    Release 0.4.0 let the later one win. So where both use its `number`, there is only a warning.
+    `place` begins the message, and the other arguments are those of `changed_numbers`.
+    """
+    latest: dict[tuple[int, str], Mapping[str, Any]] = {}
+    for number, change in zip(changed_numbers(elements, changes, first), changes, strict=True):
+        for key in (key for key in change if key not in ("element", "number", "copy")):
+            earlier = latest.get((number, key), change)
+            latest[number, key] = change
+            if earlier[key] == change[key]:
+                continue
+            conflict = f"{place}: two changes give element {number} different values of `{key}`."
+            if "number" not in earlier or "number" not in change:
+                raise InputError(f"{conflict} Remove one of them.")
+            warn("conflicting_changes", f"{conflict} The later one holds. Remove the other.")
 
 
 def warn_of_numbering(
@@ -69,6 +98,20 @@ def warn_of_numbering(
         )
 
 
+def _pick(
+    elements: list[Element], change: Mapping[str, Any], first: int
+) -> tuple[int, dict[str, Any]]:
+    """The index in the repeat of the element that a change is for, and the change's new values."""
+    values = dict(change)
+    if ("number" in values) == ("element" in values):
+        raise InputError(
+            f"each `change` needs `element`, and then no `number`. {_choices(elements, first)}"
+        )
+    if "number" in values:
+        return _within_repeat(values.pop("number"), len(elements)), values
+    return _find(elements, first, values.pop("element"), values.pop("copy", None)), values
+
+
 def _within_repeat(number: Any, count: int) -> int:
     """The index that a change's `number` stands for, in a repeat of `count` elements."""
     if type(number) is not int or not 0 < number <= count:
@@ -85,6 +128,11 @@ def _find(elements: list[Element], first: int, wanted: Any, copy: Any) -> int:
         found = [wanted - first] if first <= wanted < first + len(elements) else []
     else:
         found = _called(elements, "name", wanted) or _called(elements, "unit", wanted)
+    if not found and isinstance(wanted, str) and wanted.strip().isdecimal():
+        raise InputError(
+            f'`element = "{wanted}"` is in quotes, so it is taken as a name, which no element of '
+            f"this repeat has. For a number, leave the quotes out: `element = {wanted.strip()}`."
+        )
     if not found:
         names = {element.name for element in elements} - {""}
         hint = f" {suggest(wanted, names)}" if names and isinstance(wanted, str) else ""

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.files.output import PathLike, write_file
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
+from linkopt.formats.link_changes import changed_numbers
 from linkopt.formats.link_file import (
     folder_of,
     from_text,
@@ -68,9 +69,9 @@ def _edited(link: Link, folder: Path) -> str:
     start = 0
     for table in document[_key(document, "element")]:
         if _key(table, "element") in table:
-            size = _size(table, text, source)
-            _edit_repeat(table, changes[start : start + size], first=start + 1)
-            start += size
+            repeated = _written_out(table, text, source)
+            _edit_repeat(table, repeated, changes[start : start + len(repeated)], first=start + 1)
+            start += len(repeated)
         else:
             _assign(table, changes[start])
             start += 1
@@ -118,11 +119,14 @@ def _differences(old: Element, new: Element, folder: Path) -> dict[str, str | No
     return written | dict.fromkeys(before.keys() - after.keys())
 
 
-def _edit_repeat(table: TomlTable, changes: list[dict[str, str | None]], first: int) -> None:
+def _edit_repeat(
+    table: TomlTable, repeated: Sequence[Element], changes: list[dict[str, str | None]], first: int
+) -> None:
     """Write the changes of a repeat's elements into its table.
 
     A change that all copies of an element share goes into that element's own table. The others
-    become `change` tables. `first` is the number in the link of the repeat's first element.
+    become `change` tables. `repeated` is the repeat `_written_out`, and `first` is the number in
+    the link of its first element.
     """
     leaves = list(_leaves(table))
     if leaves == list(table[_key(table, "element")]):
@@ -134,21 +138,30 @@ def _edit_repeat(table: TomlTable, changes: list[dict[str, str | None]], first: 
             for own in copies:
                 for key in shared:
                     del own[key]
+    rows = table.get(_key(table, "change"), [])
+    rows = [rows] if isinstance(rows, MutableMapping) else list(rows)
+    stated = [{key.lower(): value for key, value in row.unwrap().items()} for row in rows]
+    numbers = changed_numbers(repeated, stated, first)
     for number, own in enumerate(changes, first):
         if values := {key: value for key, value in own.items() if value is not None}:
-            _assign(_change_of(table, number, first), values)
+            own_rows = [row for row, of in zip(rows, numbers, strict=True) if of == number]
+            _assign_change(own_rows or [_new_change(table, number)], values)
 
 
-def _change_of(table: TomlTable, number: int, first: int) -> TomlTable:
-    """The repeat's change for the element with this number in the link. It is added if need be."""
+def _new_change(table: TomlTable, number: int) -> TomlTable:
+    """Add a `change` table to a repeat, for the element with this number in the link."""
     rows = table.setdefault(_key(table, "change"), tomlkit.aot())
-    for row in reversed(rows):
-        if row.get(_key(row, "element")) == number:
-            return row
-        if row.get(_key(row, "number")) == number - first + 1:
-            return row
+    if isinstance(rows, MutableMapping):
+        raise InputError("a second change cannot be added to a lone [element.change] table.")
     rows.append({"element": number})
     return rows[-1]
+
+
+def _assign_change(rows: list[TomlTable], values: dict[str, str]) -> None:
+    """Set each key in those of an element's `change` tables that state it, or else in the last."""
+    for key, text in values.items():
+        for row in [row for row in rows if _key(row, key) in row] or rows[-1:]:
+            _assign(row, {key: text})
 
 
 def _leaves(table: TomlTable) -> Iterator[TomlTable]:
@@ -157,13 +170,13 @@ def _leaves(table: TomlTable) -> Iterator[TomlTable]:
         yield from _leaves(inner) if _key(inner, "element") in inner else [inner]
 
 
-def _size(table: Any, text: str, source: Path) -> int:
-    """How many elements a repeat stands for."""
+def _written_out(table: Any, text: str, source: Path) -> Sequence[Element]:
+    """The elements that a repeat of the file `source` stands for, before its changes."""
     document = {
         key: value for key, value in tomllib.loads(text).items() if key.lower() != "element"
     }
     alone = {key: value for key, value in table.unwrap().items() if key.lower() != "change"}
-    return len(from_text(tomlkit.dumps(document | {"element": [alone]}), source).elements)
+    return from_text(tomlkit.dumps(document | {"element": [alone]}), source).elements
 
 
 def _assign(table: TomlTable, values: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ from linkopt.cascade.posterior import Posterior
 from linkopt.elements.amplifier.models import model_reference
 from linkopt.elements.base import ELEMENT_TYPES, Element
 from linkopt.elements.repeats import MAX_ELEMENTS, repeat
-from linkopt.formats.link_changes import warn_of_numbering, with_changes
+from linkopt.formats.link_changes import check_conflicts, warn_of_numbering, with_changes
 from linkopt.spec.records import StrictRecord
 from linkopt.spec.sections import Calibrated
 
@@ -151,6 +151,7 @@ def _elements(tables: Any, place: str, folder: Path, depth: int, first: int) -> 
                 tied = part.tied and f"at element {number}, depth {depth + 1}"
                 repeated = repeat(group, count=part.count, units=part.units, tied=tied)
                 elements += with_changes(repeated, changes, number, nested=depth > 0)
+            check_conflicts(repeated, changes, number, here)
             if depth == 0:
                 warn_of_numbering(changes, number, len(repeated), here)
         else:

@@ -69,10 +69,22 @@ def test_a_stored_number_keeps_its_meaning_and_says_so_where_it_could_mislead(re
     assert "ambiguous_number" in [warning.message.diagnostic.code for warning in caught]
 
 
+def test_stored_changes_that_conflict_keep_their_meaning_with_a_warning(read):
+    with pytest.warns(InputWarning) as caught:
+        link = read("[[element.change]]\nnumber = 1\nlength_km = 9\n" + shorten("number = 1"))
+    assert shortened(link) == [3]
+    assert "conflicting_changes" in [warning.message.diagnostic.code for warning in caught]
+
+
 @pytest.mark.parametrize(
     ("more", "cause"),
     [
         (shorten("element = 2"), "not in this repeat.* from 3 to 8"),
+        (shorten('element = "3"'), "leave the quotes out: `element = 3`"),
+        (
+            shorten("number = 1") + '[[element.change]]\nelement = "span"\ncopy = 1\nlength_km = 9',
+            "element 3 different values of `length_km`",
+        ),
         (shorten("element = true"), "not in this repeat"),
         (shorten('element = "spam"'), "Did you mean `span`"),
         (shorten('element = "span"'), "`copy` from 1 to 3"),
