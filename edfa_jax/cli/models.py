@@ -52,7 +52,7 @@ def train(
     rate
         For `mlp`: the first learning rate. The default is 0.01.
     """
-    from edfa_jax.files.output import refuse_overwrite
+    from edfa_jax.files.guard import check_output, refuse_overwrite
     from edfa_jax.formats.reading import list_files, read_measurements
     from edfa_jax.workflows import training
 
@@ -62,6 +62,8 @@ def train(
     refuse_overwrite(filter(None, [output, report]), list_files(files))
     if report and report.resolve() == output.resolve():
         raise InputError(f"{report}: this is the model's file too. Give the report another name.")
+    if report:
+        check_output("edfa train", report)
     stated = {"width": width, "depth": depth, "steps": steps, "rate": rate}
     options: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
     data = read_measurements(files)

@@ -42,7 +42,7 @@ def guarding(command: str, output: Path | None, inputs: Iterable[PathLike]) -> I
     """
     if output is not None:
         refuse_overwrite([output], inputs)
-        _check_output(command, output)
+        check_output(command, output)
     token = running_command.set(command)
     try:
         yield
@@ -50,7 +50,8 @@ def guarding(command: str, output: Path | None, inputs: Iterable[PathLike]) -> I
         running_command.reset(token)
 
 
-def _check_output(command: str, output: Path) -> None:
+def check_output(command: str, output: Path) -> None:
+    """Raise unless a command may write to this file, folder or stream."""
     if streams.is_stream(output):
         if command not in _WRITE_ONE_FILE:
             raise InputError(

@@ -6,7 +6,15 @@ import numpy as np
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.errors import InputError
-from edfa_jax.models.info import ControlMode, Coverage, Extent, Ranges, modes
+from edfa_jax.models.info import (
+    ControlMode,
+    Coverage,
+    Extent,
+    Info,
+    NoiseFigureRanges,
+    Ranges,
+    modes,
+)
 from edfa_jax.models.pump import fit_pump_law
 
 _LONE_CHANNEL_THZ = 0.05
@@ -58,6 +66,33 @@ def coverage(data: Measurements) -> dict[str, Coverage]:
             setpoint_offset_db=round(float(np.median(offsets_db)), 3) if offsets_db.size else None,
         )
     return found
+
+
+def with_noise_figure_ranges(info: Info, data: Measurements) -> Info:
+    """A description that also says where these records read each unit's noise figure.
+
+    The ranges of the make as a whole stay as they are.
+    """
+    found = dict(info.coverage)
+    for unit, rows in data.by_unit().items():
+        if read := noise_figure_ranges(info, data[rows]):
+            read = read.joined(found[unit].noise_figure_ranges)
+            found[unit] = found[unit].model_copy(update={"noise_figure_ranges": read})
+    return info.model_copy(update={"coverage": found})
+
+
+def noise_figure_ranges(info: Info, data: Measurements) -> NoiseFigureRanges | None:
+    """Where records read a noise figure, or None if they read none or the model learns none."""
+    if data.noise_figure_db is None or not info.has_noise_figure:
+        return None
+    read = np.isfinite(data.noise_figure_db).any(1)
+    if not read.any():
+        return None
+    return NoiseFigureRanges(
+        gain_db=extent(info.nominal_gain_db(data)[read]),
+        input_dbm=extent(data.total_input_dbm[read]),
+        tilt_db=extent(data.tilt_db[read]),
+    )
 
 
 def pump_fields(data: Measurements) -> dict[str, Any]:

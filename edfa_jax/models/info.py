@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
+from edfa_jax.display import span
 from edfa_jax.models.pump import PumpLaw
 from edfa_jax.units import to_db, to_linear
 
@@ -18,6 +19,14 @@ UNIT_SLACK_DB = 0.5
 than from theirs. A judgment: units of one bench never cover quite the same ranges."""
 UNIT_SLACK_THZ = 0.25
 """The same for a channel beyond the unit's own outermost readings."""
+NOISE_FIGURE_SLACK_DB = 0.5
+"""A noise figure counts as extrapolated once a setting is this much further from where it was read
+than from where the gain was. A judgment: it moves by tenths of a dB at most over that distance."""
+OUTDATED_NOISE_FIGURE = (
+    "was trained by release 0.4.0 or earlier, so its noise figure can be 1 dB off. Train it again "
+    "to get a noise figure that follows the load."
+)
+"""What to say of a model whose `noise_figure_is_outdated`, after "the model" or "its model"."""
 _SAME_TILT_DB = 0.01
 """Tilts that differ by less than this are one setting, differently rounded."""
 _SAME_BAND_OVERLAP = 0.5
@@ -49,6 +58,12 @@ def modes(data: Measurements) -> dict[ControlMode, np.ndarray]:
 def distance_outside(value: Any, extent: Extent) -> Any:
     """How far values lie outside an extent."""
     return np.abs(value - np.clip(value, *extent))
+
+
+def same_band(one: Extent, other: Extent) -> bool:
+    """Whether two bands overlap so far that they count as one, as C and L do not."""
+    shared_thz = min(one[1], other[1]) - max(one[0], other[0])
+    return shared_thz >= _SAME_BAND_OVERLAP * min(one[1] - one[0], other[1] - other[0])
 
 
 def _hull(*extents: Extent) -> Extent:
@@ -88,6 +103,35 @@ class Ranges(StrictModel):
         return Ranges(**{key: own and _hull(own, getattr(other, key)) for key, own in self})
 
 
+class NoiseFigureRanges(StrictModel):
+    """The lowest and the highest values at which a noise figure was read, in any control mode.
+
+    Attributes:
+        gain_db: The total gain that the setting asked for.
+        input_dbm: The total input.
+        tilt_db: The tilt setting.
+    """
+
+    gain_db: Extent
+    input_dbm: Extent
+    tilt_db: Extent
+
+    def joined(self, other: "NoiseFigureRanges | None") -> "NoiseFigureRanges":
+        """The ranges that hold both these and others.
+
+        Args:
+            other: The others, or None if there are none.
+        """
+        others = dict(other or self)
+        return NoiseFigureRanges(**{key: _hull(own, others[key]) for key, own in self})
+
+    def __str__(self) -> str:
+        return (
+            f"gain {span(self.gain_db)} dB, total input {span(self.input_dbm)} dBm, tilt "
+            f"{span(self.tilt_db)} dB"
+        )
+
+
 class Coverage(StrictModel):
     """What was measured of one unit.
 
@@ -95,11 +139,13 @@ class Coverage(StrictModel):
         band_thz: Its outermost readings, and half a spacing beyond.
         ranges: Its powers and settings, by control mode.
         setpoint_offset_db: At constant power, the setting less the sum of the channels as read.
+        noise_figure_ranges: Where its noise figure was read, or None if it never was.
     """
 
     band_thz: Extent
     ranges: dict[ControlMode, Ranges]
     setpoint_offset_db: float | None = None
+    noise_figure_ranges: NoiseFigureRanges | None = None
 
     def updated(self, newer: "Coverage") -> "Coverage":
         """The coverage after more measurements of the same unit.
@@ -112,7 +158,8 @@ class Coverage(StrictModel):
         }
         latest = self if newer.setpoint_offset_db is None else newer
         band_thz = _hull(self.band_thz, newer.band_thz)
-        return latest.model_copy(update={"band_thz": band_thz, "ranges": ranges})
+        changes = {"band_thz": band_thz, "ranges": ranges}
+        return self.model_copy(update=changes | {"setpoint_offset_db": latest.setpoint_offset_db})
 
 
 class Info(StrictModel):
@@ -131,6 +178,10 @@ class Info(StrictModel):
         pump_law: The total gain that a constant pump gives, if so.
         saturation_dbm: The total output at which the gain gives way, if the measurements showed it.
         has_noise_figure: Whether it learned noise figures.
+        noise_figure_ranges: Where those were read. It is None in a model that has none, or whose
+            file did not record that.
+        noise_figure_is_outdated: Whether they were learned in format 1 or 2, in which they do not
+            follow gain and load together.
         simulated: Whether any of the training data was simulated.
         held_out: The gain's `mae_db`, `mse_db2`, `p95_db` and `max_db` on held-out loadings. Empty
             if none could be held out.
@@ -155,6 +206,8 @@ class Info(StrictModel):
     pump_law: PumpLaw | None = None
     saturation_dbm: float | None = None
     has_noise_figure: bool = False
+    noise_figure_ranges: NoiseFigureRanges | None = None
+    noise_figure_is_outdated: bool = False
     simulated: bool = False
     held_out: dict[str, float] = {}
     noise_figure_held_out: dict[str, float] = {}
@@ -201,7 +254,43 @@ class Info(StrictModel):
         Args:
             unit: The unit's name. For None or an unknown one, the answer is that of the make.
         """
-        return self.coverage.get(unit or "") or Coverage(band_thz=self.band_thz, ranges=self.ranges)
+        return self.coverage.get(unit or "") or Coverage(
+            band_thz=self.band_thz, ranges=self.ranges, noise_figure_ranges=self.noise_figure_ranges
+        )
+
+    def lacks_noise_figure(self, unit: str | None) -> bool:
+        """Whether the make's noise figure was read, but only on other units than this one.
+
+        Args:
+            unit: The unit's name, or None.
+        """
+        return bool(self.noise_figure_ranges) and not self.covered(unit).noise_figure_ranges
+
+    def unread_noise_figure(
+        self, unit: str | None, gain_db: Any, input_dbm: Any, tilt_db: Any
+    ) -> NoiseFigureRanges | None:
+        """Find whether some settings lie much further from a unit's noise figures than from its
+        other readings.
+
+        Args:
+            unit: The unit's name, or None.
+            gain_db: The total gain, as a number or an array.
+            input_dbm: The total input, in the same shape.
+            tilt_db: The tilt setting, in the same shape.
+
+        Returns:
+            The ranges in which its noise figure was read if so, and otherwise None.
+        """
+        covered = self.covered(unit)
+        read = covered.noise_figure_ranges
+        if read is None or self.noise_figure_ranges is None:
+            return None
+        for key, values in {"gain_db": gain_db, "input_dbm": input_dbm, "tilt_db": tilt_db}.items():
+            measured = _hull(*(getattr(ranges, key) for ranges in covered.ranges.values()))
+            unread_db = distance_outside(values, getattr(read, key))
+            if np.any(unread_db - distance_outside(values, measured) > NOISE_FIGURE_SLACK_DB):
+                return read
+        return None
 
     def band_of(self, unit: str | None) -> Extent:
         """The band in THz in which a unit answers: across the readings of all units of its own
@@ -210,13 +299,9 @@ class Info(StrictModel):
         Args:
             unit: The unit's name, or None.
         """
-        low_thz, high_thz = self.covered(unit).band_thz
-        same_band = []
-        for other in (self.covered(name).band_thz for name in self.units):
-            shared_thz = min(high_thz, other[1]) - max(low_thz, other[0])
-            if shared_thz >= _SAME_BAND_OVERLAP * min(high_thz - low_thz, other[1] - other[0]):
-                same_band.append(other)
-        low_thz, high_thz = _hull((low_thz, high_thz), *same_band)
+        own = self.covered(unit).band_thz
+        bands = [self.covered(name).band_thz for name in self.units]
+        low_thz, high_thz = _hull(own, *(other for other in bands if same_band(own, other)))
         return max(low_thz, self.band_thz[0]), min(high_thz, self.band_thz[1])
 
     def nominal_gain_db(self, data: Measurements) -> Float[np.ndarray, " records"]:

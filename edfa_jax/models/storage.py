@@ -98,7 +98,7 @@ def load(model: PathLike) -> GainModel:
         architecture.check_code(arrays)
     try:
         arrays = architecture.migrate(info.format_version, arrays)
-        current = info.model_copy(update={"format_version": FORMAT_VERSION})
+        current = _in_present_format(info)
         opened = MixedModel(current, arrays) if info.makes else architecture.open(current, arrays)
         shapes = opened.shapes()
     except InputError as error:
@@ -109,3 +109,10 @@ def load(model: PathLike) -> GainModel:
         if name not in arrays or arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
             raise refusal(f"its array `{name}` is missing or damaged")
     return opened
+
+
+def _in_present_format(info: Info) -> Info:
+    """The description of a file of any format version, as this release would write it."""
+    outdated = info.noise_figure_is_outdated or (info.has_noise_figure and info.format_version < 3)
+    changes = {"format_version": FORMAT_VERSION, "noise_figure_is_outdated": outdated}
+    return info.model_copy(update=changes)

@@ -5,9 +5,15 @@ import math
 from edfa_jax.comparison import TESTS, Comparison
 from edfa_jax.comparison.result import Choice, LinkCosts
 from edfa_jax.comparison.statistics import CONFIDENCE, Interval
+from edfa_jax.models import registry
 from edfa_jax.reporting import Rows
 
 _INTERVALS = f"{CONFIDENCE:.0%} intervals"
+_NO_NOISE_FIGURE = {
+    "not modeled": '"Not modeled": that architecture learns no noise figure',
+    "not read": '"Not read": noise figures are missing from the training or the test records',
+}
+"""What may stand in the place of a noise figure's error, and the note that explains it."""
 
 
 def verdict(comparison: Comparison) -> str:
@@ -35,8 +41,10 @@ def verdict(comparison: Comparison) -> str:
 
 def tables(comparison: Comparison) -> dict[str, tuple[str, Rows]]:
     """The main tables by heading, each with its caption."""
+    errors = _error_table(comparison)
+    notes = [note for cell, note in _NO_NOISE_FIGURE.items() if any(cell in r for r in errors[1])]
     found = {
-        "Held-out error": (f"Held-out error, with {_INTERVALS}", _error_table(comparison)),
+        "Held-out error": (". ".join([f"Held-out error, with {_INTERVALS}", *notes]), errors),
         "The tests": ("The tests", (["test", "the model was"], [*map(list, TESTS.items())])),
     }
     if comparison.differences:
@@ -73,7 +81,8 @@ def _error_table(comparison: Comparison) -> Rows:
         header.append("noise figure MAE, dB")
         for row in rows:
             mae_db = comparison.noise_figure.get(row[0], {}).get(row[1])
-            row.append(_cell(mae_db, 3) if mae_db else "")
+            missing = "not read" if registry.find(row[0]).learns_noise_figure else "not modeled"
+            row.append(_cell(mae_db, 3) if mae_db else missing)
     return header, rows
 
 

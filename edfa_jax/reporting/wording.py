@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from edfa_jax.data.scores import Score
 from edfa_jax.display import span
+from edfa_jax.models.info import OUTDATED_NOISE_FIGURE
 from edfa_jax.reporting import Rows
 
 if TYPE_CHECKING:
@@ -41,6 +42,12 @@ def _make_lines(info: "Info", units: Sequence[str]) -> list[str]:
             f"{span(ranges.output_dbm)} dBm, gain {span(ranges.gain_db)} dB, tilt "
             f"{span(ranges.tilt_db)} dB."
         )
+    if info.noise_figure_ranges:
+        lines.append(f"The noise figure was read at {info.noise_figure_ranges}.")
+    if lacking := [unit for unit in units if info.lacks_noise_figure(unit)]:
+        lines.append(f"No noise figure was read on {', '.join(lacking)}.")
+    if info.noise_figure_is_outdated:
+        lines.append(f"The model {OUTDATED_NOISE_FIGURE}")
     for unit, own in info.coverage.items():
         if abs(offset_db := own.setpoint_offset_db or 0) >= _NOTABLE_OFFSET_DB:
             lines.append(

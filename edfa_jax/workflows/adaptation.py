@@ -11,7 +11,7 @@ from edfa_jax.data.unit_names import name_units
 from edfa_jax.errors import InputError, warn
 from edfa_jax.models import coverage, mixed, registry
 from edfa_jax.models.base import GainModel
-from edfa_jax.models.info import Coverage, Info
+from edfa_jax.models.info import OUTDATED_NOISE_FIGURE, Coverage, Info, same_band
 from edfa_jax.models.physics.fitting.adaptation import same_make_log_odds
 from edfa_jax.models.physics.model import LoopModel
 from edfa_jax.threads import one_thread
@@ -35,6 +35,12 @@ _OTHER_MAKE = (
 )
 
 
+_OTHER_BAND = (
+    "`{}` was measured in another band than the model's, so it was learned as another make, from "
+    "its {} record(s) alone. Its intervals are wide at other settings and loads."
+)
+
+
 def adapt(
     model: GainModel, data: Measurements, *, unit: str | None = None, seed: int = 0
 ) -> GainModel:
@@ -42,12 +48,15 @@ def adapt(
 
     A new unit starts from its make, and a known one from what the model knew of it. A unit whose
     readings are likelier under erbium's generic prior is of another make. It is then learned from
-    that prior, as `train` would, with an `InputWarning`. Units that the records do not name answer
-    as before.
+    that prior, as `train` would, with an `InputWarning`. So is a new unit of another band. Units
+    that the records do not name answer as before.
+
+    A new unit's gain cannot show that its noise figure is the make's. Wherever that was not read,
+    it is as uncertain as that of any amplifier.
 
     Args:
         model: A `physics` or `mlp` model. It is not changed.
-        data: Records in the model's band and control modes.
+        data: Records in the model's band and control modes, or of a new unit in another band.
         unit: The name of the unit, for records that name none.
         seed: The same seed gives the same model.
 
@@ -55,7 +64,8 @@ def adapt(
         A new model, with any new units after the known ones.
 
     Raises:
-        InputError: If a record names no unit, or lies outside the model's band or modes.
+        InputError: If a record names no unit, lies partly outside the model's band, or is in a
+            control mode that the model never saw.
 
     Example:
         >>> import edfa_jax
@@ -72,17 +82,22 @@ def adapt(
     check_options(seed)
     screening = usable(name_units(data, model.info.units, unit))
     data = screening.sound.channels(screening.sound.lit.any(0))
-    check_drives(model, data)
     check_size(len({*model.info.units, *data.units}), data)
     makes, make_index = mixed.split(model)
     for name, rows in data.by_unit().items():
         own = data[rows].channels(data.lit[rows].any(0))
+        band_thz = coverage.measured_band_thz(own)
+        of_its_band = [make for make in makes if same_band(make.info.band_thz, band_thz)]
+        if name in model.info.units:
+            check_drives(model, own)
+        elif of_its_band and not any(_can_answer(make, own) for make in of_its_band):
+            check_drives(of_its_band[0], own)
         index = make_index[name] = _likeliest_make(makes, own)
         if index < len(makes):
-            _warn_of_unused_noise_figures(makes[index], own)
+            _warn_of_noise_figures(makes[index].info, own)
             makes[index] = refit(makes[index], own, seed)
         else:
-            warn("other_make", _OTHER_MAKE.format(name, len(own)))
+            warn("other_make", (_OTHER_MAKE if of_its_band else _OTHER_BAND).format(name, len(own)))
             makes.append(train(own, seed=seed))
     adapted = mixed.join(makes, make_index)
     history = [*model.info.provenance.get("adapted", []), {"seed": seed, **provenance(screening)}]
@@ -102,14 +117,26 @@ def _likeliest_make(makes: list[GainModel], data: Measurements) -> int:
     return int(np.argmax([*log_odds, 0.0]))
 
 
-def _warn_of_unused_noise_figures(make: GainModel, data: Measurements) -> None:
+def _warn_of_noise_figures(info: Info, data: Measurements) -> None:
+    """Warn if only one of a make and a unit that is about to join it has noise figures."""
+    unit = data.unit[0]
     read = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
-    if read and not make.info.has_noise_figure:
+    never_read = unit not in info.units or info.lacks_noise_figure(unit)
+    if read and not info.has_noise_figure:
         warn(
             "unused_noise_figures",
-            f"the noise figures of `{data.unit[0]}` are not used, since the model has none. To "
-            "learn them, train a new model.",
+            f"the noise figures of `{unit}` are not used, since the model has none. To learn "
+            "them, train a new model.",
         )
+    elif info.has_noise_figure and never_read and not read:
+        warn(
+            "unmeasured_noise_figure",
+            f"the records of `{unit}` have no noise figures, so it gets those of the other units, "
+            "with wider intervals. Adapt it with `nf_` columns, or state its `noise_figure_db` in "
+            "the link.",
+        )
+    if info.noise_figure_is_outdated:
+        warn("outdated_noise_figure", f"the model {OUTDATED_NOISE_FIGURE}")
 
 
 def _can_answer(make: GainModel, data: Measurements) -> TypeGuard[LoopModel]:
@@ -126,7 +153,7 @@ def refit(model: GainModel, data: Measurements, seed: int) -> GainModel:
     units = tuple(dict.fromkeys((*model.info.units, *data.units)))
     simulated = model.info.simulated or bool(data.simulated.any())
     changes = {"units": units, "simulated": simulated, "coverage": _coverage(model.info, data)}
-    info = model.info.model_copy(update=changes)
+    info = coverage.with_noise_figure_ranges(model.info.model_copy(update=changes), data)
     with one_thread():
         adapted = registry.find(info.architecture).adapt(model, data, info, seed)
     added = len(units) - len(model.info.units)

@@ -11,7 +11,14 @@ from edfa_jax.data.measurements import Measurements
 from edfa_jax.display import Axes, html_table
 from edfa_jax.errors import Diagnostic, InputError, located, warn
 from edfa_jax.models.base import MAX_SHAPE_DISTANCE, GainModel
-from edfa_jax.models.info import UNIT_SLACK_DB, UNIT_SLACK_THZ, Info, distance_outside, modes
+from edfa_jax.models.info import (
+    OUTDATED_NOISE_FIGURE,
+    UNIT_SLACK_DB,
+    UNIT_SLACK_THZ,
+    Info,
+    distance_outside,
+    modes,
+)
 from edfa_jax.units import total_dbm
 
 if TYPE_CHECKING:
@@ -91,7 +98,8 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
         data: Inputs and settings. Any measured outputs are never looked at.
 
     Returns:
-        The outputs as `.output_dbm`, and their standard deviations as `.std_db`.
+        The outputs as `.output_dbm`, their standard deviations as `.std_db`, and any noise figures
+        as `.records.noise_figure_db`.
 
     Raises:
         InputError: If a record has no setting, a lit channel outside the model's band, or a control
@@ -139,6 +147,7 @@ def _diagnostics(
     """Each way in which the records ask for more than the model was shown."""
     for make, records in makes.items():
         yield from _range_diagnostics(make.info, records, units)
+        yield from _noise_figure_diagnostics(make.info, records, units)
         yield from _architecture_diagnostics(make, records)
     if unknown := [name for name, unit in units.items() if unit is None]:
         yield Diagnostic(
@@ -176,6 +185,31 @@ def _range_diagnostics(
             f"only other units were measured ({data.source[extrapolated.argmax()]}). They are "
             "extrapolated from those units, with wider deviations.",
         )
+
+
+def _noise_figure_diagnostics(
+    info: Info, data: Measurements, units: dict[str, str | None]
+) -> Iterator[Diagnostic]:
+    """Where the predicted noise figures rest on less than the predicted gains do."""
+    if info.noise_figure_is_outdated:
+        yield Diagnostic("outdated_noise_figure", f"the model {OUTDATED_NOISE_FIGURE}")
+    if not info.has_noise_figure:
+        return
+    data = data[data.lit.any(1)]
+    if lacking := [name for name in data.units if info.lacks_noise_figure(units[name])]:
+        yield Diagnostic(
+            "unmeasured_noise_figure",
+            f"the noise figure of {', '.join(lacking)} was never measured, so the one given is "
+            "that of the other units.",
+        )
+    settings = np.array([info.nominal_gain_db(data), data.total_input_dbm, data.tilt_db])
+    for name, rows in data.by_unit().items():
+        if read := info.unread_noise_figure(units[name], *settings[:, rows]):
+            yield Diagnostic(
+                "outside_noise_figure_range",
+                f"the noise figure of {name} is extrapolated in some records, since it was read "
+                f"only at {read}.",
+            )
 
 
 def _architecture_diagnostics(model: GainModel, data: Measurements) -> Iterator[Diagnostic]:

@@ -12,7 +12,14 @@ from edfa_jax.data.screening import Screening, screen
 from edfa_jax.errors import Diagnostic, InputError, warn
 from edfa_jax.models import registry
 from edfa_jax.models.base import GainModel, Info
-from edfa_jax.models.coverage import coverage, measured_band_thz, pump_fields, ranges
+from edfa_jax.models.coverage import (
+    coverage,
+    measured_band_thz,
+    noise_figure_ranges,
+    pump_fields,
+    ranges,
+    with_noise_figure_ranges,
+)
 from edfa_jax.progress import Progress, Task, task
 from edfa_jax.threads import one_thread
 from edfa_jax.workflows.provenance import provenance
@@ -84,7 +91,7 @@ def describe(data: Measurements, architecture: str, band_thz: tuple[float, float
     """What can be said of a model of these sound records before it is fitted."""
     check_size(len(data.units), data)
     has_noise_figure = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
-    return Info(
+    info = Info(
         architecture=architecture,
         frequency_thz=tuple(data.frequency_thz.tolist()),
         band_thz=band_thz,
@@ -95,6 +102,8 @@ def describe(data: Measurements, architecture: str, band_thz: tuple[float, float
         has_noise_figure=bool(has_noise_figure) and registry.find(architecture).learns_noise_figure,
         simulated=bool(data.simulated.any()),
     )
+    info = info.model_copy(update={"noise_figure_ranges": noise_figure_ranges(info, data)})
+    return with_noise_figure_ranges(info, data)
 
 
 def fit(

@@ -136,6 +136,22 @@ def droop_db(demand_dbm: Any, saturation_dbm: Any) -> Any:
     return KNEE_DB * namespace(excess).logaddexp(excess, 0.0)
 
 
+def beyond_db(reference: Reference, gain_db: Any, input_dbm: Any, tilt_db: Any) -> Any:
+    """How far a drive lies outside the reference's ranges, summed. A dB of input counts half."""
+    return (
+        _outside(gain_db, reference.gain_low_db, reference.gain_high_db)
+        + _outside(input_dbm, reference.input_low_dbm, reference.input_high_dbm) / 2
+        + _outside(tilt_db, reference.tilt_low_db, reference.tilt_high_db)
+    )
+
+
+def _outside(value: Any, low: Any, high: Any) -> Any:
+    """How far a value lies below `low` or above `high`."""
+    distance = low - value
+    xp = namespace(distance)
+    return xp.maximum(xp.maximum(distance, value - high), 0.0)
+
+
 def drive_features(
     grid: FeatureGrid, reference: Reference, drive: Drive, pump: PumpLaw | None = None
 ) -> DriveFeatures:
@@ -183,14 +199,7 @@ def drive_features(
     level = (input_dbm - reference.input_dbm) / INPUT_STEP_DB
     output = xp.tanh((output_mw / to_linear(reference.input_dbm + reference.gain_db) - 1) / 2)
 
-    def outside(value: Any, low: Any, high: Any) -> Any:
-        return xp.maximum(xp.maximum(low - value, value - high), 0.0)
-
-    beyond = (
-        outside(gain_db, reference.gain_low_db, reference.gain_high_db)
-        + outside(input_dbm, reference.input_low_dbm, reference.input_high_dbm) / 2
-        + outside(tilt_db, reference.tilt_low_db, reference.tilt_high_db)
-    )
+    beyond = beyond_db(reference, gain_db, input_dbm, tilt_db)
     features = {
         "ripple": xp.ones_like(gain),
         "gain": gain,
@@ -223,7 +232,7 @@ def drive_features(
     if pump is not None:
         misses = {"": 1.0, "_gain": gain, "_input": level, "_gain_input": gain * level}
         # Another pump may give a gain that was measured, and the balance still be untried there.
-        untried = beyond + _PUMP_WEIGHT * outside(setting_db, pump.low_db, pump.high_db)
+        untried = beyond + _PUMP_WEIGHT * _outside(setting_db, pump.low_db, pump.high_db)
         misses |= {"_gain_squared": features["gain_squared"], "_beyond": untried}
         features |= {f"pump{name}": at_pump * value for name, value in misses.items()}
     # At constant gain an attenuator helps. In the other modes the inversion makes all of the gain.

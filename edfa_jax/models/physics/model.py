@@ -26,7 +26,11 @@ from edfa_jax.models.physics.features import (
     monitor_features,
 )
 from edfa_jax.models.physics.loop import LoopState, Sensitivity, add_terms, solve_loop
-from edfa_jax.models.physics.noise_figure import SecondStage, noise_figure_db
+from edfa_jax.models.physics.noise_figure import (
+    SecondStage,
+    noise_figure_db,
+    noise_figure_reference,
+)
 from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE, TermLayout, basis
 from edfa_jax.models.pump import PumpLaw
 
@@ -54,6 +58,8 @@ class LoopResponse:
     pump: PumpLaw | None
     second_stage: Any
     """A `SecondStage` as one array, or None in a model with no noise figures."""
+    noise_figure_reference: Any
+    """The noise figure's `Reference` as one array, or None in such a model."""
 
     def load(self, terms: Any, drive: Drive) -> DriveFeatures:
         """What the control loop starts from."""
@@ -70,7 +76,7 @@ class LoopResponse:
 
     def noise_figure_db(self, terms: Curves, drive: Drive) -> Any:
         features = SecondStage(*self.second_stage).features(
-            self._steady_state(terms, drive).features
+            self._steady_state(terms, drive).features, Reference(*self.noise_figure_reference)
         )
         return noise_figure_db(features, terms.noise_figure)[..., :-ASE_BINS]
 
@@ -179,6 +185,11 @@ class LoopModel(GainModel):
         return Reference(*self.arrays["reference"])
 
     @property
+    def noise_figure_reference(self) -> Reference:
+        """The same, with the ranges in which noise figures were read."""
+        return noise_figure_reference(self.reference, self.info)
+
+    @property
     def second_stage(self) -> SecondStage:
         """The numbers of Friis's formula, in a model with noise figures."""
         return SecondStage(*self.arrays["noise_figure.second_stage"])
@@ -190,12 +201,13 @@ class LoopModel(GainModel):
 
     def loop(
         self, frequency_thz: np.ndarray
-    ) -> tuple[FeatureGrid, np.ndarray, PumpLaw | None, Any]:
+    ) -> tuple[FeatureGrid, np.ndarray, PumpLaw | None, Any, Any]:
         """The fields of a `LoopResponse`."""
         self.check_band(frequency_thz)
         grid = FeatureGrid.of(frequency_thz, self.info.band_thz)
         second_stage = self.arrays.get("noise_figure.second_stage")
-        fields = grid, self.arrays["reference"], self.info.pump_law, second_stage
+        read = None if second_stage is None else np.array(self.noise_figure_reference)
+        fields = grid, self.arrays["reference"], self.info.pump_law, second_stage, read
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), fields)
 
     def measurement_model(self, frequency_thz: np.ndarray, unit: str | None) -> MeasurementModel:
@@ -273,7 +285,8 @@ class LoopModel(GainModel):
         """One unit's noise figure in a steady state, (records, channels)."""
         best = self._best("noise_figure", NOISE_FIGURE, [unit])[0]
         curves = NOISE_FIGURE.curves(best, measurement.basis)
-        figure_db = noise_figure_db(self.second_stage.features(state.features), curves)
+        features = self.second_stage.features(state.features, self.noise_figure_reference)
+        figure_db = noise_figure_db(features, curves)
         return figure_db[:, :-ASE_BINS].astype(np.float32)
 
     def read_gain_db(self, data: Measurements, unit: str | None) -> np.ndarray:

@@ -16,7 +16,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edfa_jax.models.physics.features import GAIN_STEP_DB, INPUT_STEP_DB, MOMENTS
+from edfa_jax.models.info import Info
+from edfa_jax.models.physics.features import (
+    GAIN_STEP_DB,
+    INPUT_STEP_DB,
+    MOMENTS,
+    Reference,
+    beyond_db,
+)
 from edfa_jax.models.physics.loop import add_terms
 from edfa_jax.models.physics.terms import NOISE_FIGURE, TYPICAL_NOISE_FIGURE_DB, WAVES
 from edfa_jax.units import namespace, to_db, to_linear
@@ -54,9 +61,16 @@ class SecondStage(NamedTuple):
             + self.other_modes_db * (1 - drive["offset"])
         )
 
-    def features(self, drive: dict[str, Any]) -> dict[str, Any]:
-        """The features of the noise figure's terms, from those of the gain's."""
+    def features(self, drive: dict[str, Any], read: Reference) -> dict[str, Any]:
+        """The features of the noise figure's terms.
+
+        Args:
+            drive: The features of the gain's terms.
+            read: The result of `noise_figure_reference`.
+        """
         gain_db, input_db = GAIN_STEP_DB * drive["gain"], INPUT_STEP_DB * drive["input"]
+        settings = read.gain_db + gain_db, read.input_dbm + input_db, read.tilt_db + drive["tilt"]
+        drive = drive | {"beyond": beyond_db(read, *settings)}
         ratio, other_mode = self.ratio(drive), 1 - drive["offset"]
         share = ratio / (1 + ratio)
         saturated = share * (1 - 1 / self._compression(drive))
@@ -77,6 +91,20 @@ class SecondStage(NamedTuple):
         """The factor by which the input has lowered the first stage's gain."""
         shape_db = self.per_slope * drive["moment_0"] + self.per_bow * drive["moment_1"]
         return 1 + to_linear(INPUT_STEP_DB * drive["input"] + shape_db - self.knee_db)
+
+
+def noise_figure_reference(reference: Reference, info: Info) -> Reference:
+    """The gain's reference, with its ranges narrowed to those in which noise figures were read."""
+    if (read := info.noise_figure_ranges) is None:
+        return reference
+    return reference._replace(
+        gain_low_db=read.gain_db[0],
+        gain_high_db=read.gain_db[1],
+        input_low_dbm=read.input_dbm[0],
+        input_high_dbm=read.input_dbm[1],
+        tilt_low_db=read.tilt_db[0],
+        tilt_high_db=read.tilt_db[1],
+    )
 
 
 def _waves(gain_db: Any, output_db: Any) -> dict[str, Any]:

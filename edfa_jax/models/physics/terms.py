@@ -221,7 +221,7 @@ NOISE_FIGURE = TermLayout(
     CurveTerm("starved", "shape", [0.2, 0.1]),
     *(CurveTerm(name, "shape", [0.04, 0.01]) for name in WAVES),
     # Zero on every training record, so they keep their priors: the error beyond what was measured.
-    CurveTerm("beyond", "shape", [0.06, 0.03]),
+    CurveTerm("beyond", "shape", [0.25, 0.03]),
     CurveTerm("friis_beyond", "shape", [0.3, 0.1]),
 )
 """The noise figure's departure from `TYPICAL_NOISE_FIGURE_DB`. `noise_figure` has its features."""

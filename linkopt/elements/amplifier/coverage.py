@@ -10,7 +10,13 @@ import numpy as np
 
 from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.models.base import MAX_SHAPE_DISTANCE, Make
-from edfa_jax.models.info import SETTING_MODES, UNIT_SLACK_DB, UNIT_SLACK_THZ, distance_outside
+from edfa_jax.models.info import (
+    OUTDATED_NOISE_FIGURE,
+    SETTING_MODES,
+    UNIT_SLACK_DB,
+    UNIT_SLACK_THZ,
+    distance_outside,
+)
 from linkopt.elements.amplifier.ranges import measured_ranges
 from linkopt.elements.findings import TableRow
 from linkopt.elements.limits import Limit
@@ -110,4 +116,25 @@ def review_unit(
             "extrapolated_from_fleet",
             f"it runs where only other units were measured ({', '.join(words)}), so its gain is "
             "extrapolated from theirs, with wider intervals.",
+        )
+
+
+def review_noise_figure(
+    make: Make, unit: str | None, values: Mapping[str, Any]
+) -> Iterator[Diagnostic]:
+    """Where a learned noise figure rests on less than the learned gain does."""
+    info = make.info
+    gain_db = values.get("gain_db", values["output_dbm"] - values["input_dbm"])
+    if info.noise_figure_is_outdated:
+        yield Diagnostic("outdated_noise_figure", f"its model {OUTDATED_NOISE_FIGURE}")
+    if info.lacks_noise_figure(unit):
+        yield Diagnostic(
+            "unmeasured_noise_figure",
+            "its noise figure was never measured, so it gets that of the model's other units, with "
+            "wider intervals. State `noise_figure_db`, or adapt the model with `nf_` columns.",
+        )
+    elif read := info.unread_noise_figure(unit, gain_db, values["input_dbm"], values["tilt_db"]):
+        yield Diagnostic(
+            "outside_noise_figure_range",
+            f"its noise figure is extrapolated, with wider intervals. It was read only at {read}.",
         )

@@ -381,6 +381,8 @@ class Amplifier(Element):
         yield from coverage.review_model(make, unit, values, bool(self.optimize_tilt_db))
         if unit is not None and "unit" not in make.blind_to:
             yield from coverage.review_unit(make, unit, self.setting, values, channel_thz)
+        if self.learns_noise(make):
+            yield from coverage.review_noise_figure(make, unit, values)
 
     def _review_saturation(
         self, context: ElementContext, demand_dbm: Scalar

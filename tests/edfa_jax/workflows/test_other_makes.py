@@ -92,3 +92,21 @@ def test_a_lone_unit_that_was_replaced_by_another_make_leaves_nothing_behind(rec
         model = edfa_jax.adapt(edfa_jax.train(toy.measure(30)), named(records[:8]))
     assert model.info.units == ("a",) and not model.info.makes
     assert edfa_jax.evaluate(model, named(records[8:40])).mae_db < 0.06
+
+
+def test_units_of_another_band_become_a_make_of_their_own():
+    def in_l_band(unit, seed, shift_thz=-5.0):
+        data = toy.measure(8, seed, units=(unit,))
+        return replace(data, frequency_thz=data.frequency_thz + shift_thz)
+
+    c_band = edfa_jax.train(toy.measure(12))
+    with warns("other_make", "another band"):
+        model = edfa_jax.adapt(c_band, in_l_band("b", 1))
+    model = edfa_jax.adapt(model, in_l_band("c", 2))
+    assert model.make_of("c") is model.make_of("b") is not model.make_of("a")
+    assert edfa_jax.evaluate(model, in_l_band("c", 3)).mae_db < 0.1
+    line = [linkopt.Amplifier(model=model, unit="c", gain_db=18)]
+    linkopt.Link(linkopt.Channels(frequency_thz=toy.GRID_THZ - 5), line)
+    for known_or_overlapping in (in_l_band("a", 1), in_l_band("b", 1, -1.0)):
+        with pytest.raises(edfa_jax.InputError, match="measured band"):
+            edfa_jax.adapt(c_band, known_or_overlapping)

@@ -21,7 +21,8 @@ from edfa_jax.models.physics.fitting.problems import (
 from edfa_jax.models.physics.fitting.reference import reference
 from edfa_jax.models.physics.fitting.second_stage import fit_second_stage
 from edfa_jax.models.physics.model import LoopModel, MeasurementModel
-from edfa_jax.models.physics.terms import GAIN
+from edfa_jax.models.physics.noise_figure import noise_figure_reference
+from edfa_jax.models.physics.terms import GAIN, NOISE_FIGURE
 
 Model = TypeVar("Model", bound=LoopModel)
 
@@ -38,6 +39,10 @@ judgment: users mostly adapt within a make."""
 SCALE_SPREAD = 0.5
 """The standard deviation of the logarithm of a prior scale, above its default. With it, measured
 Lumentum units stay with their make, and the measured DTU booster leaves a simulated one."""
+OTHER_DESIGN_SHARE = 0.5
+"""Where a new unit's noise figure was not read, it may depart from its make's by this share of the
+prior for any amplifier, which is about 1.5 dB. A judgment: simulated amplifiers of one and of two
+stages have the same gain, and noise figures up to 2 dB apart."""
 _NOISE_SCHEDULE = (10, 3, 1, 1)
 """The factor on the noise in each iteration. The first ones assume much noise, so that a large
 change is not taken for outliers. The factors are a judgment."""
@@ -56,10 +61,29 @@ def adapt_loop(model: Model, data: Measurements, info: Info, seed: int) -> Model
             arrays[f"{name}.units"][index] += fit.best.shared
             best = layout.combine(departure.held, fit.best.shared)
             normal = departure.problem.normal(records, best, fit.noise)[layout.own]
-            member = MemberPosterior(layout.own, normal, fit.posterior.scales.shared)
+            scale = fit.posterior.scales.shared
+            if layout is NOISE_FIGURE and not _noise_figure_was_read(model, unit):
+                scale = np.hypot(scale, _other_design_scale(model))
+            member = MemberPosterior(layout.own, normal, scale)
             make_errors = arrays[f"{name}.make_draws"].astype(float)
             arrays[f"{name}.unit_draws"][index] = member.errors(make_errors, rng)
     return replace(model, info=info, arrays=arrays)
+
+
+def _noise_figure_was_read(model: LoopModel, unit: str) -> bool:
+    """Whether the model already holds a unit, with noise figures that were read on it."""
+    return unit in model.info.units and not model.info.lacks_noise_figure(unit)
+
+
+def _other_design_scale(model: LoopModel) -> np.ndarray:
+    """How far a new unit's noise figure may lie from its make's, per coefficient of its own.
+
+    A gain that fits the make does not show that the unit is built alike, so this widens the
+    intervals wherever the unit's own noise figures do not narrow them. It is divided by the factor
+    that the model later puts on its draws.
+    """
+    widening = model.arrays["noise_figure.widening"][0]
+    return OTHER_DESIGN_SHARE * NOISE_FIGURE.make_db[NOISE_FIGURE.own] / widening
 
 
 def same_make_log_odds(model: LoopModel, data: Measurements, alone: Info) -> float:
@@ -82,7 +106,8 @@ def same_make_log_odds(model: LoopModel, data: Measurements, alone: Info) -> flo
     log_odds = np.log(SAME_MAKE_ODDS) + _log_evidence(*departures["gain"])
     if model.info.has_noise_figure and alone.has_noise_figure:
         gain = {data.unit[0]: GAIN.combine(*generic[0][1].best)[0]}
-        problem = NoiseFigureProblem(measurement, None, gain, fit_second_stage([records]))
+        about = noise_figure_reference(measurement.reference, alone)
+        problem = NoiseFigureProblem(measurement, None, gain, fit_second_stage([records]), about)
         generic.append(_anneal(model, "noise_figure", problem, records))
         log_odds += _log_evidence(*departures["noise_figure"])
     return float(log_odds - sum(_log_evidence(*pair) for pair in generic))
@@ -97,10 +122,14 @@ def _fit_departures(
     records = UnitRecords(measurement, data, keep)
     gain = _departure(model, "gain", GainProblem(measurement, model.network), unit)
     fits = {"gain": _anneal(model, "gain", gain, records)}
-    if model.info.has_noise_figure and (data.noise_figure_db is not None or unit is None):
+    read = data.noise_figure_db is not None and np.isfinite(data.noise_figure_db).any()
+    if model.info.has_noise_figure and (read or unit is None):
         best = {data.unit[0]: GAIN.combine(gain.held, fits["gain"][1].best.shared)}
-        problem = NoiseFigureProblem(measurement, model.network, best, model.second_stage)
-        figure = _departure(model, "noise_figure", problem, unit)
+        problem = NoiseFigureProblem(
+            measurement, model.network, best, model.second_stage, model.noise_figure_reference
+        )
+        known = unit if _noise_figure_was_read(model, data.unit[0]) else None
+        figure = _departure(model, "noise_figure", problem, known)
         fits["noise_figure"] = _anneal(model, "noise_figure", figure, records)
     return fits
 

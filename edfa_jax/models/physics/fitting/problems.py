@@ -11,7 +11,7 @@ from edfa_jax.data.measurements import CHUNK_RECORDS, Measurements
 from edfa_jax.inference.noise import Misfit, Noise, Residuals
 from edfa_jax.inference.posterior import NormalEquations
 from edfa_jax.inference.prior import Prior, Scales
-from edfa_jax.models.physics.features import ASE_BINS
+from edfa_jax.models.physics.features import ASE_BINS, Reference
 from edfa_jax.models.physics.fitting.normal import normal_equations
 from edfa_jax.models.physics.loop import LoopState, Sensitivity
 from edfa_jax.models.physics.model import MeasurementModel, RecordFeatures
@@ -139,11 +139,18 @@ class GainProblem(TermsProblem):
 
 @dataclass(frozen=True)
 class NoiseFigureProblem(TermsProblem):
-    """Fitting the terms of the noise figure, given each unit's gain and Friis's formula."""
+    """Fitting the terms of the noise figure, given each unit's gain and Friis's formula.
+
+    Attributes:
+        gain_coefficients: The gain's coefficients, by unit.
+        second_stage: The numbers of Friis's formula.
+        reference: The result of `noise_figure_reference`.
+    """
 
     layout = NOISE_FIGURE
     gain_coefficients: dict[str, np.ndarray]
     second_stage: SecondStage
+    reference: Reference
 
     @property
     def prior(self) -> Prior:
@@ -158,7 +165,7 @@ class NoiseFigureProblem(TermsProblem):
         state = self.measurement.read(
             chunk.features, self.gain_coefficients[data.unit[0]], self.network
         )
-        state = state._replace(features=self.second_stage.features(state.features))
+        state = state._replace(features=self.second_stage.features(state.features, self.reference))
         curves = NOISE_FIGURE.curves(coefficients, self.measurement.basis)
         modeled_db = noise_figure_db(state.features, curves)
         measured_db = np.nan if data.noise_figure_db is None else _on_grid(data.noise_figure_db)

@@ -26,6 +26,7 @@ from edfa_jax.models.physics.fitting.problems import (
 from edfa_jax.models.physics.fitting.reference import reference
 from edfa_jax.models.physics.fitting.second_stage import fit_second_stage
 from edfa_jax.models.physics.model import DRAWS, MeasurementModel, scatter_db2
+from edfa_jax.models.physics.noise_figure import noise_figure_reference
 from edfa_jax.models.physics.terms import GAIN
 from edfa_jax.progress import Task
 from edfa_jax.splits import folds, loadings
@@ -148,7 +149,8 @@ class TrainingRun:
             units = self._sample(read)
             gains = dict(zip(self.info.units, GAIN.combine(*fit.best), strict=True))
             second_stage = fit_second_stage(units)
-            problem = NoiseFigureProblem(self.measurement, remainder, gains, second_stage)
+            about = noise_figure_reference(self.measurement.reference, self.info)
+            problem = NoiseFigureProblem(self.measurement, remainder, gains, second_stage, about)
             solver: GaussNewton[TermsProblem] = GaussNewton(problem, units, self.task)
             fit = solver.solve(problem.initial_noise)
             can_split = self.validate and loadings(self.data[read]).any()
