@@ -110,6 +110,7 @@ class OutputRecord:
         self._save([*(entry for entry in before if entry.name not in outdated), *new])
 
     def _present(self, entries: Iterable[WrittenFile]) -> list[WrittenFile]:
+        """Those of the entries whose files still exist."""
         return [entry for entry in entries if os.path.lexists(self.folder / entry.name)]
 
     def _save(self, entries: list[WrittenFile]) -> None:

@@ -69,7 +69,7 @@ class TableRows:
         return self.frame.columns.get_indexer(columns)[None, :] >= self.widths[:, None]
 
     def refuse_short(self, short: np.ndarray) -> None:
-        """Raise at the first row marked in `short`."""
+        """Raise an `InputError` at the first row that `short` marks as having too few cells."""
         if short.any():
             row = short.argmax()
             raise InputError(

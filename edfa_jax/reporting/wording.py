@@ -105,4 +105,5 @@ def unit_table(evaluation: "Evaluation") -> Rows:
 
 
 def _cells(figures: Iterable[float]) -> list[str]:
+    """Figures as the cells of a table, to four decimals."""
     return [f"{figure:.4f}" for figure in figures]

@@ -135,6 +135,7 @@ class TwoStageAmplifier(SimulatedAmplifier):
     def _amplify(
         self, length_m: Any, middle_loss: Any, input_mw: Any, control: giles.PumpControl
     ) -> tuple[Any, Any]:
+        """The gain in nepers and the ASE in photons per mode, solving one coil after the other."""
         first_m, no_loss = FIRST_STAGE_SHARE * length_m, jnp.zeros_like(middle_loss)
         fixed_pump = control._replace(
             target_mw=input_mw.sum() + _OUT_OF_REACH * FIRST_STAGE_PUMP_MW,

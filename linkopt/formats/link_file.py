@@ -85,6 +85,7 @@ def from_text(text: str, path: PathLike) -> Link:
 
 
 def _parse(text: str, path: PathLike) -> dict[str, Any]:
+    """Parse a link file's TOML, with its keys in lower case. Errors name the file."""
     try:
         document = tomllib.loads(text)
         with located(str(path)):

@@ -25,6 +25,7 @@ def check_folder(link: Link, folder: PathLike, *, optimizing: bool) -> None:
 
 
 def _command(optimizing: bool) -> str:
+    """The name of the command that is recorded as the writer of a result folder."""
     return "linkopt optimize" if optimizing else "linkopt evaluate"
 
 

@@ -61,7 +61,10 @@ class SpectralUnit(NamedTuple):
 
     @classmethod
     def of(cls, unit: str, count: float = 1.0) -> "SpectralUnit":
-        """`count` of a unit that `SPECTRAL` matches."""
+        """Parse the name of a unit of frequency or wavelength, which `SPECTRAL` has matched.
+
+        `count` is a factor on the unit's size.
+        """
         if unit == "angstrom":
             return cls(count * 1e-10, True)
         if unit.endswith("hz"):

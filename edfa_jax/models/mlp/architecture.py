@@ -99,7 +99,7 @@ class RegisteredArchitecture(NetworkArchitecture):
 
 
 def _signature(module: nn.Module) -> np.ndarray:
-    """The module's answer to fixed weights and inputs."""
+    """The module's answer to fixed weights and inputs, which tells whether its code has changed."""
     rng = np.random.RandomState(0)  # Its stream, unlike a Generator's, is the same in all NumPys.
 
     def filled(like: Any) -> np.ndarray:

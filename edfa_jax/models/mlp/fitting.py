@@ -85,7 +85,11 @@ class AroundNetworkProblem(GainProblem):
 
 
 def fit_network(run: TrainingRun, module: nn.Module, steps: int, rate: float) -> NetworkModel:
-    """Raises `InputError` if the weights diverge."""
+    """Train an `mlp` model: first a linear stand-in, then the network, then the terms around it.
+
+    Raises:
+        InputError: If the weights diverge.
+    """
     solver, first = run.fit_gain()
     validation = run.cross_validate(solver, first)
     examples = jax.tree.map(_joined, *_examples(solver, first, validation))
@@ -134,7 +138,10 @@ def _joined(*parts: np.ndarray) -> np.ndarray:
 def _examples(
     solver: GaussNewton[TermsProblem], fit: Fit, validation: HeldOutFits | None
 ) -> Iterator[NetworkExamples]:
-    """A chunk of the solver's records at a time."""
+    """The network's training examples, for a chunk of the solver's records at a time.
+
+    The network is to give what the stand-in's shape terms gave, plus what they missed.
+    """
     problem, measurement, done = solver.problem, solver.problem.measurement, 0
     points = [fit.best] if validation is None else validation.points
     left_out = np.arange(MEMBERS) % len(points)

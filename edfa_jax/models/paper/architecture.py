@@ -30,6 +30,7 @@ class PaperArchitecture(Architecture):
         return PaperModel(info, model.arrays | {"Dense_2.bias": bias_db})
 
     def migrate(self, version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Format 1 did not record the trained input shapes, so add their arrays as zeros."""
         if version > 1:
             return arrays
         sizes = shape_arrays(TrainedShapes.sizes(len(arrays["std_db"]))) | {

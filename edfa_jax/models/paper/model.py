@@ -106,6 +106,7 @@ class PaperResponse:
     total: TotalOutput
 
     def gain_db(self, terms: Any, drive: Drive) -> Any:
+        """The gain per channel: the network's output shape, scaled to the total that was set."""
         input_mw = jnp.asarray(drive.input_mw)
         inputs = network_inputs(drive._replace(input_mw=self.on_own_grid(input_mw)), self.total)
         answer_db = jnp.asarray(PaperNetwork(parent=None).apply({"params": self.params}, inputs))
@@ -164,6 +165,7 @@ class PaperModel(GainModel):
         return PaperResponse(self.params, self.columns(frequency_thz), TotalOutput.of(self.info))
 
     def link_response(self, frequency_thz: np.ndarray) -> GuardedResponse:
+        """The network as links use it, falling back to a fixed ripple on unfamiliar inputs."""
         columns, on_grid = self._nearest(frequency_thz)
         network = PaperResponse(self.params, columns, TotalOutput.of(self.info))
         mean_db = self.arrays["baseline_ripple_db"].mean(0)
@@ -180,6 +182,7 @@ class PaperModel(GainModel):
     def draw_terms(
         self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> np.ndarray:
+        """Each draw adds one of the saved error spectra, picked at random, to all units."""
         rows = sampler.rng.integers(ERROR_SAMPLES, size=sampler.count)
         errors_db = self.arrays["errors_db"][rows][:, None, self._nearest(frequency_thz)[0]]
         return self.terms(frequency_thz, units) + errors_db
@@ -192,6 +195,7 @@ class PaperModel(GainModel):
         return np.concatenate(parts)
 
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
+        """The network's gain, with a deviation that grows on unfamiliar settings and shapes."""
         gain_db = self.read_gain_db(data, unit)
         std_db = self.arrays["std_db"][self.columns(data.frequency_thz)]
         excursion_std_db = 0.1 * self.info.excursion_db(data)[:, None]
@@ -205,6 +209,7 @@ class PaperModel(GainModel):
         )
 
     def shape_distance(self, data: Measurements) -> np.ndarray:
+        """How far each input lies from the trained shapes, which lie within 1."""
         if self.trained_shapes is None:
             return super().shape_distance(data)
         input_mw = np.zeros((len(data), len(self.info.frequency_thz)))

@@ -31,7 +31,7 @@ _UNSEEN_LOADING = 100.0
 def shape_db(
     input_dbm: Float[Array, "*batch channels"], lit: Bool[Array, "*batch channels"]
 ) -> Float[Array, "*batch channels"]:
-    """Zero on dark channels."""
+    """Each lit channel's power relative to the mean of the lit ones, in dB. Dark channels get 0."""
     xp = namespace(input_dbm)
     level_dbm = xp.where(lit, input_dbm, 0)
     count = xp.maximum(lit.sum(-1, keepdims=True), 1)
@@ -54,7 +54,7 @@ class TrainedShapes(NamedTuple):
 
     @classmethod
     def of(cls, data: Measurements) -> "TrainedShapes":
-        """Those of some training records."""
+        """Find the mean input shape of some training records, and its principal components."""
         counts, lit_share = data.lit.sum(1), data.lit.mean(0)
         data = data.thinned()
         shapes_db = shape_db(data.input_dbm.astype(float), data.lit)

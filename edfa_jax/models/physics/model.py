@@ -89,6 +89,7 @@ class PhysicsResponse(LoopResponse):
     smooth_basis: Any
 
     def load(self, terms: Curves, drive: Drive) -> DriveFeatures:
+        """What the control loop starts from, with the remainder's gain added if there is one."""
         load = super().load(terms, drive)
         if self.network is None:
             return load
@@ -202,7 +203,7 @@ class LoopModel(GainModel):
     def loop(
         self, frequency_thz: np.ndarray
     ) -> tuple[FeatureGrid, np.ndarray, PumpLaw | None, Any, Any]:
-        """The fields of a `LoopResponse`."""
+        """The arguments with which to build a `LoopResponse` on these channels, in float32."""
         self.check_band(frequency_thz)
         grid = FeatureGrid.of(frequency_thz, self.info.band_thz)
         second_stage = self.arrays.get("noise_figure.second_stage")
@@ -233,11 +234,13 @@ class LoopModel(GainModel):
         }
 
     def terms(self, frequency_thz: np.ndarray, units: Sequence[str | None]) -> Any:
+        """The best estimate of each unit's gain and noise-figure curves on these channels."""
         return self._curves(frequency_thz, lambda name, layout: self._best(name, layout, units))
 
     def draw_terms(
         self, frequency_thz: np.ndarray, units: Sequence[str | None], sampler: Sampler
     ) -> Any:
+        """Random versions of `terms`, drawn from the model's uncertainty."""
         rng, mix = sampler.rng, sampler.weights(self, DRAWS)
 
         def drawn(name: str, layout: TermLayout) -> np.ndarray:
@@ -252,6 +255,7 @@ class LoopModel(GainModel):
         return self._curves(frequency_thz, drawn)
 
     def estimate(self, data: Measurements, unit: str | None) -> Estimate:
+        """One unit's gain as it would be read, its standard deviation, and any noise figure."""
         measurement = self.measurement_model(data.frequency_thz, unit)
         errors = self._errors("gain", GAIN, [unit], np.eye(DRAWS), np.random.default_rng(0))[:, 0]
         error_curves = GAIN.curves(errors, measurement.basis)

@@ -52,7 +52,7 @@ class SecondStage(NamedTuple):
     """Its change at constant power or pump, where the attenuator may be set otherwise."""
 
     def ratio(self, drive: dict[str, Any]) -> Any:
-        """The ratio, for the gain's features of a drive."""
+        """The second stage's noise over the first one's, given the gain's features of a drive."""
         return to_linear(
             self.ratio_db
             + self.per_gain * GAIN_STEP_DB * drive["gain"]

@@ -263,6 +263,7 @@ def _check_count(channels: int, step: str) -> None:
 
 
 def _is_multiband(node: Any) -> bool:
+    """Whether a node is a multiband amplifier, or a ROADM that is designed for several bands."""
     if isinstance(node, elements.Roadm):
         return len(node.design_bands) > 1
     return isinstance(node, elements.Multiband_amplifier)

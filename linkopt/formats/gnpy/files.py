@@ -235,4 +235,5 @@ def _check_schema(text: str) -> None:
 
 @cache
 def _schema() -> Any:
+    """GNPy's YANG schema, which its files are validated against. It is loaded once."""
     return yang_convert_utils._create_context(yang_convert_utils.yang_lib())

@@ -138,4 +138,5 @@ class Routes:
 
 
 def _is_end(node: Any) -> bool:
+    """Whether a line starts or ends at this node, as it does at a ROADM or a transceiver."""
     return isinstance(node, elements.Roadm | elements.Transceiver)

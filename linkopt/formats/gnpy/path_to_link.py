@@ -196,6 +196,7 @@ def _transmitter_range_dbm(library: dict[str, Any], baud_hz: float) -> tuple[flo
 
 
 def _launch_dbm(light: Any) -> np.ndarray:
+    """The transmitters' power per channel, from GNPy's spectral information in W."""
     return to_db(light.tx_power * 1000)
 
 
@@ -268,6 +269,7 @@ def _fiber(fiber: Any) -> Fiber:
 
 
 def _pump(pump: Any, power_mw: float) -> dict[str, Any]:
+    """One of GNPy's Raman pumps as a link file's table, at the given power."""
     direction = "forward" if pump.propagation_direction == FORWARD else "backward"
     frequency_thz = _compact(pump.frequency / 1e12)
     return {"frequency_thz": frequency_thz, "power_mw": _compact(power_mw), "direction": direction}

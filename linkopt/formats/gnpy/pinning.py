@@ -221,6 +221,7 @@ def _by_channel(channels: LitChannels, loss_db: np.ndarray) -> list[dict[str, An
 
 
 def _between(low_hz: float, high_hz: float) -> dict[str, Any]:
+    """A range of frequencies, in the form that GNPy's ROADM impairments take."""
     return {"frequency-range": {"lower-frequency": low_hz, "upper-frequency": high_hz}}
 
 

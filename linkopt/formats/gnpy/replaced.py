@@ -147,4 +147,5 @@ def _of_roadm(roadm: Any, following: list[Any], stated: dict[str, Any]) -> Itera
 
 
 def _differs(stated_db: float | None, used_db: float) -> bool:
+    """Whether a value was stated, and GNPy's design uses another."""
     return stated_db is not None and abs(stated_db - used_db) > _SAME_DB

@@ -251,6 +251,7 @@ def _combs(designed: DesignedNetwork, *, raman: bool) -> list[Comb]:
 
 
 def _stated(mode: dict[str, Any], key: str, default: float) -> float:
+    """A value of a transceiver mode, or the default if the library leaves it out."""
     return default if mode[key] is None else mode[key]
 
 

@@ -149,6 +149,7 @@ class SharedPath:
             step = (low + high) / 2
 
     def _blended(self, index: int, shares: Shares) -> GnpyLine:
+        """The path's line at this index, with these shares of the link's changes."""
         return blended(self.designed[index], self._raised_db[index], self._wanted, shares)
 
     def _is_harmless(self, judged: list[GnpyLine], lines: list[GnpyLine]) -> bool:

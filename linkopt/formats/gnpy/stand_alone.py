@@ -114,6 +114,7 @@ class _NetworkBuilder:
         self.elements.append(element)
 
     def _roadm(self, uid: str, degree: DegreeSetting) -> None:
+        """Add a ROADM to the network, and note the target of its outgoing degree."""
         self._append({"uid": uid, "type": "Roadm"})
         self.settings.degrees[uid] = degree
 

@@ -161,6 +161,7 @@ class NoiseFigureProblem(TermsProblem):
         return super().prior._replace(group=group, anchor=_NOISE_FIGURE_ANCHOR)
 
     def residual(self, chunk: Chunk, coefficients: np.ndarray) -> tuple[np.ndarray, LoopState]:
+        """The measured noise figure less the modeled one, and the amplifier's state."""
         data = chunk.data
         state = self.measurement.read(
             chunk.features, self.gain_coefficients[data.unit[0]], self.network
@@ -172,6 +173,7 @@ class NoiseFigureProblem(TermsProblem):
         return measured_db - modeled_db, state
 
     def sensitivity(self, state: LoopState) -> Sensitivity:
+        """The noise figure's derivative by its terms. The control loop senses none of them."""
         unsensed = np.zeros((len(state.gain_db), len(NOISE_FIGURE.names)))
         return Sensitivity.of(NOISE_FIGURE, state, unsensed)
 
