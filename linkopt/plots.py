@@ -1,4 +1,8 @@
-"""Figures of a result. Each function draws on the axes given, or on new ones, and returns them."""
+"""Figures of the result of `evaluate` or `optimize`.
+
+Each `plot_` function draws on the matplotlib axes given, or on new ones, and returns them. The
+baselines that some of them show are the simpler launches that `optimize` compares its own with.
+"""
 
 from typing import Any
 
@@ -21,21 +25,59 @@ _BASELINE_STYLES = {
     "level_and_tilt": ("#2e8b57", "-."),
     "nominal": ("#8e5bb5", "--"),
 }
+"""The color and dashes of each baseline."""
+_GAP_SPACINGS = 3
+"""A curve is broken where channels lie more than this many usual spacings apart. Chosen so that the
+gap between two bands shows, and one missing channel does not."""
 
 
 def plot_launch(result: Result, axes: Axes | None = None) -> Axes:
-    """The launch per channel, beside the baselines."""
-    return _compare(result, "launch_dbm", "Launch, dBm", axes)
+    """Draw each channel's launch power in dBm, beside those of any baselines.
+
+    Args:
+        result: What `evaluate` or `optimize` returned.
+        axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+    Returns:
+        The axes.
+    """
+    return _plot_per_channel(result, "launch_dbm", "Launch, dBm", axes)
 
 
 def plot_received(result: Result, axes: Axes | None = None) -> Axes:
-    """The received signal per channel, with its 90% interval and the baselines."""
-    return _compare(result, "signal_dbm", "Received signal, dBm", axes)
+    """Draw each channel's received signal in dBm, with any 90% interval and baselines.
+
+    Args:
+        result: What `evaluate` or `optimize` returned.
+        axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+    Returns:
+        The axes.
+    """
+    return _plot_per_channel(result, "signal_dbm", "Received signal, dBm", axes)
 
 
 def plot_gsnr(result: Result, axes: Axes | None = None) -> Axes:
-    """GSNR per channel, with its 90% interval, the baselines and what is required."""
-    axes = _compare(result, "gsnr_db", "GSNR, dB", axes)
+    """Draw each channel's GSNR in dB, with any 90% interval, baselines and required GSNR.
+
+    Args:
+        result: What `evaluate` or `optimize` returned.
+        axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> from matplotlib.figure import Figure
+        >>> from linkopt import Amplifier, Channels, Fiber, Link, evaluate, plots
+        >>> span = [Fiber(length_km=80), Amplifier(gain_db=16, noise_figure_db=5)]
+        >>> result = evaluate(Link(Channels(first_thz=193, spacing_ghz=100, count=4), span))
+        >>> figure = Figure()
+        >>> plots.plot_gsnr(result, figure.subplots()).get_ylabel()
+        'GSNR, dB'
+        >>> figure.savefig("gsnr.png")
+    """
+    axes = _plot_per_channel(result, "gsnr_db", "GSNR, dB", axes)
     required = result.link.receiver.required_gsnr_db
     if required is not None:
         curve = _with_gaps(result, sample(required, result.frequency_thz))
@@ -44,10 +86,20 @@ def plot_gsnr(result: Result, axes: Axes | None = None) -> Axes:
 
 
 def plot_spectra(result: Result, axes: Axes | None = None) -> Axes:
-    """The signal at the launch, after each amplifier and at the far end, colored by distance."""
+    """Draw the signal's spectrum in dBm at the launch, after each amplifier and at the far end.
+
+    The curves are colored by their distance along the line.
+
+    Args:
+        result: What `evaluate` or `optimize` returned.
+        axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "Signal, dBm")
     shown = np.zeros(len(result.link.elements), bool)
-    shown[[-1, *(found["element"] - 1 for found in result.amplifiers)]] = True
+    shown[[-1, *(row["element"] - 1 for row in result.amplifiers)]] = True
     curves = [np.column_stack(_with_gaps(result, row)) for row in result.along.signal_dbm[shown]]
     lines = LineCollection(curves, array=_distances_km(result)[1:][shown], linewidths=1.2)
     lines.set_clim(0, max(_distances_km(result)[-1], 1))
@@ -61,7 +113,18 @@ def plot_spectra(result: Result, axes: Axes | None = None) -> Axes:
 
 
 def plot_power(result: Result, axes: Axes | None = None) -> Axes:
-    """The total power along the line, and the range of the channels' signals."""
+    """Draw the total power in dBm against distance, and the range of the channels' signals.
+
+    Inside a Raman-pumped span the total follows the computed profile. Elsewhere, straight lines
+    join the ends of the elements.
+
+    Args:
+        result: What `evaluate` or `optimize` returned.
+        axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Distance, km", "Power, dBm")
     distance_km = _distances_km(result)
     total, signal = (
@@ -84,12 +147,31 @@ def plot_power(result: Result, axes: Axes | None = None) -> Axes:
 
 
 def plot_link(link: Link, axes: Axes | None = None) -> Axes:
-    """`plot_power` for a link's own launch."""
+    """Evaluate a link at its own launch, and draw its power against distance as `plot_power` does.
+
+    Args:
+        link: The link to evaluate.
+        axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: If `evaluate` refuses the link.
+    """
     return plot_power(evaluate(link), axes)
 
 
 def plot_raman_gain(result: Result, axes: Axes | None = None) -> Axes:
-    """The on-off gain and the effective noise figure of each pumped span, per channel."""
+    """Draw each Raman-pumped span's on-off gain and effective noise figure per channel, in dB.
+
+    Args:
+        result: What `evaluate` or `optimize` returned for a link with pumps.
+        axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+    Returns:
+        The axes.
+    """
     axes = prepare(axes, "Frequency, THz", "dB")
     curves = {
         "on_off_gain_db": ("on-off gain", _BLUE),
@@ -104,7 +186,15 @@ def plot_raman_gain(result: Result, axes: Axes | None = None) -> Axes:
 
 
 def plot_pumps(result: Result, axes: Axes | None = None) -> Axes:
-    """The power of each pump, and of all channels together, along the pumped spans."""
+    """Draw the power of each pump, and of all channels together, along the pumped spans, in dBm.
+
+    Args:
+        result: What `evaluate` or `optimize` returned for a link with pumps.
+        axes: The matplotlib axes to draw on. The default is those of a new figure.
+
+    Returns:
+        The axes.
+    """
     axes, distance_km = prepare(axes, "Distance, km", "Power, dBm"), _distances_km(result)
     for index, span in enumerate(result.pumped_spans):
         along = span["along"]
@@ -120,7 +210,12 @@ def plot_pumps(result: Result, axes: Axes | None = None) -> Axes:
 
 
 def legend_above(axes: Axes, source: Axes | None = None) -> None:
-    """A legend over the axes, where it hides no curve. It may list the curves of other axes."""
+    """Put a legend above the axes, where it hides no curve.
+
+    Args:
+        axes: The axes that get the legend.
+        source: The axes whose curves it lists. The default is `axes` itself.
+    """
     handles = (source or axes).get_legend_handles_labels()[0]
     axes.legend(
         handles=handles,
@@ -135,7 +230,17 @@ def legend_above(axes: Axes, source: Axes | None = None) -> None:
 
 
 def panels(count: int, height_in: float = 2.5) -> tuple[Figure, Any]:
-    """A figure of stacked axes. Fixed margins draw twice as fast as a computed layout."""
+    """Make a figure of stacked axes, 9 inches wide, without using pyplot.
+
+    Its margins are fixed, which draws twice as fast as a computed layout.
+
+    Args:
+        count: The number of axes.
+        height_in: The height of each, in inches.
+
+    Returns:
+        The figure, and an array of its axes from top to bottom.
+    """
     total_in = count * height_in + (count - 1) * 0.8 + 1.05
     figure = Figure(figsize=(9, total_in))
     margins = {"left": 0.09, "right": 0.9, "bottom": 0.55 / total_in, "top": 1 - 0.5 / total_in}
@@ -143,7 +248,8 @@ def panels(count: int, height_in: float = 2.5) -> tuple[Figure, Any]:
     return figure, figure.subplots(count, squeeze=False, gridspec_kw=spacing)[:, 0]
 
 
-def _compare(result: Result, field: str, label: str, axes: Axes | None) -> Axes:
+def _plot_per_channel(result: Result, field: str, label: str, axes: Axes | None) -> Axes:
+    """Draw one array of a result against frequency, with its interval and its baselines."""
     axes = prepare(axes, "Frequency, THz", label)
     baselines = getattr(result, "baselines", {})
     curve = _with_gaps(result, getattr(result, field))
@@ -169,11 +275,12 @@ def _compare(result: Result, field: str, label: str, axes: Axes | None) -> Axes:
 def _with_gaps(result: Result, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Frequencies and values, with NaN where the plan has a gap, so that no line crosses it."""
     steps_thz = np.diff(result.frequency_thz)
-    gaps = 1 + np.flatnonzero(steps_thz > 3 * np.median(steps_thz if len(steps_thz) else 0))
+    usual_thz = np.median(steps_thz if len(steps_thz) else 0)
+    gaps = 1 + np.flatnonzero(steps_thz > _GAP_SPACINGS * usual_thz)
     values = np.where(np.isfinite(values) & result.link.loading.lit, values, np.nan)
     return np.insert(result.frequency_thz, gaps, np.nan), np.insert(values, gaps, np.nan)
 
 
 def _distances_km(result: Result) -> np.ndarray:
-    """Of the launch, and of the end of each element."""
+    """The distance along the line of the launch, and of the end of each element."""
     return np.cumsum([0.0, *(element.distance_km for element in result.link.elements)])

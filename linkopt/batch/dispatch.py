@@ -74,6 +74,7 @@ class Workers:
             end.close()
 
     def _pool_size(self) -> int:
+        """How many processes to start for the jobs that remain. With 1 or 0, none is started."""
         if self.count is not None:
             return min(self.count, self.expected)
         return min(usable_cores(), self.expected // _JOBS_PER_WORKER, _MAX_WORKERS)

@@ -159,6 +159,7 @@ def unpickle_model(content: bytes) -> Make:
 
 @lru_cache(maxsize=_CACHED_MODELS)
 def _digest(content: bytes) -> bytes:
+    """The checksum of a pickled model. It is cached, since many jobs share one model."""
     return hashlib.sha256(content).digest()
 
 
@@ -208,6 +209,7 @@ def _is_result(path: Path, folder: Path, output: Path | None) -> bool:
 
 
 def _label(value: Any) -> str:
+    """A swept value as it appears in a job's name."""
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 

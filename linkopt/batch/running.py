@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 DONE, UNCONVERGED, BAD_INPUT, FAILED = "done", "not converged", "bad input", "failed"
+"""The values of a row's `status`."""
 _READ_AHEAD_S, _READ_AHEAD_JOBS = 0.25, 512
 """Jobs are built this far ahead, and those that share compiled code are then run together.
 
@@ -235,10 +236,12 @@ class _BatchRun:
             self.summary_file = finish_summary(self.store.folder, self._summary())
 
     def _summary(self) -> str:
+        """The text of summary.csv for the rows so far."""
         batch = self.batch()
         return summary_csv(batch.columns, batch.rows)
 
     def _update_summary(self) -> None:
+        """Write the summary now, and decide when the next one is due."""
         start_s = time.monotonic()
         if self.store:
             update_summary(self.store.folder, self._summary())
@@ -261,6 +264,7 @@ class _BatchRun:
         return not saved
 
     def _add_row(self, job: BatchJob, result: JobOutcome | dict[str, Any]) -> None:
+        """Note a job's result or failure in the summary, and count it as progress."""
         self.rows[job.name] = _row(job, result)
         if self.keep_launches and isinstance(result, dict):
             self.launches[job.name] = result["launch_dbm"]

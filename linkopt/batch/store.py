@@ -26,7 +26,9 @@ COMMAND = "linkopt batch"
 """The writer that a batch's files are recorded under, from Python too."""
 
 _JOB_FILES = (RESULT_FILE, OPTIMIZED_FILE)
+"""The files that a job's folder may hold."""
 _OLD = ".old"
+"""The ending of a file that was set aside, because it is not of the present run."""
 _EVALUATED = "evaluate "
 """How the fingerprint of a job with no objective begins."""
 

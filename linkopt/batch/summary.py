@@ -43,6 +43,7 @@ def short_table(rows: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list
 
 
 def _two_decimals(value: float | None) -> str:
+    """A figure as a table's cell, which is empty if the job lacks it."""
     return "" if value is None else f"{value:z.2f}"
 
 

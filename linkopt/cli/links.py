@@ -1,4 +1,4 @@
-"""`linkopt example`, `evaluate` and `optimize`."""
+"""The commands that work on one link: `linkopt example`, `evaluate` and `optimize`."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from linkopt import Link, Optimum, Result
 
 ObjectiveName: TypeAlias = Literal[NAMES]  # type: ignore[valid-type]
-Group = Literal["gains", "tilts", "equalizers", "pumps"]
+SettingGroup = Literal["gains", "tilts", "equalizers", "pumps"]
 Several = Parameter(consume_multiple=True, negative="")
 Model = Annotated[str | None, Parameter(help="Put this learned make in every amplifier.")]
 Units = Annotated[
@@ -65,7 +65,7 @@ def evaluate(
         print()
         print_table(*wording.summary_table(result))
         _print_lines(wording.remarks(result))
-    _finish(result, output, json)
+    _write_outputs(result, output, json)
 
 
 def optimize(
@@ -75,7 +75,7 @@ def optimize(
     objective: ObjectiveName = "min-gsnr",
     percentile: float | None = None,
     nominal: Flag = False,
-    free: Annotated[tuple[Group, ...], Several] = (),
+    free: Annotated[tuple[SettingGroup, ...], Several] = (),
     step_db: float | None = None,
     extrapolate_db: float | None = None,
     model: Model = None,
@@ -115,13 +115,14 @@ def optimize(
         result.diagnostics.append(Diagnostic("percentile_unused", message))
     if not json:
         _print_optimum(result)
-    _finish(result, output, json)
+    _write_outputs(result, output, json)
     return 0 if result.converged else 1
 
 
 def _load(
     path: Path, model: str | None, units: tuple[str, ...], output: Path | None, *, optimizing: bool
 ) -> "Link":
+    """Load a link with any `--model` in its amplifiers, and check the output folder before work."""
     link = linkopt.load(path)
     if model is not None:
         link = linkopt.with_model(link, model, units)
@@ -135,6 +136,7 @@ def _load(
 
 
 def _compare_loads(link: "Link", drop: tuple[str, ...], add: tuple[str, ...]) -> "Result":
+    """Evaluate a link with `--drop` and `--add` applied, against its load before that change."""
     from linkopt.spec.loading import channels_in_ranges, with_added
 
     frequency_thz, lit, idle = link.frequency_thz, link.loading.lit, link.loading.idle
@@ -150,7 +152,8 @@ def _print_lines(lines: list[str], end: str = "\n") -> None:
         print(line, end=end)
 
 
-def _finish(result: "Result", output: Path | None, json: bool) -> None:
+def _write_outputs(result: "Result", output: Path | None, json: bool) -> None:
+    """Show a result's warnings, and write its folder and its JSON if they were asked for."""
     show_diagnostics(result.diagnostics)
     if output is not None:
         from linkopt.formats.result_folder import write_result
@@ -162,13 +165,15 @@ def _finish(result: "Result", output: Path | None, json: bool) -> None:
 
 
 def _print_optimum(result: "Optimum") -> None:
-    print(wording.search(result), end="\n\n")
+    """Print how the search ended, the comparison with the baselines, and the limits that bind."""
+    print(wording.search_status(result), end="\n\n")
     _print_lines(wording.expectation(result), end="\n\n")
     print_table(*wording.summary_table(result))
     if result.settings:
         print()
         print_table(*wording.settings_table(result))
-    print(f"\nLaunch per channel: {wording.span(result.launch_dbm[result.link.loading.lit])} dBm.")
+    launch_dbm = result.launch_dbm[result.link.loading.lit]
+    print(f"\nLaunch per channel: {wording.range_text(launch_dbm)} dBm.")
     _print_lines(wording.remarks(result))
     print("Limits that bind:" if result.binding else "No limit binds.")
     _print_lines([f"  - {text}" for text in result.binding])

@@ -8,8 +8,8 @@ from edfa_jax.files.record import OutputRecord
 from linkopt.cascade.link import Link
 from linkopt.evaluation.results import Result
 from linkopt.formats.link_file import OPTIMIZED_FILE, RESULT_FILE, to_toml
+from linkopt.reporting.csv_files import along_csv, launch_csv, settings_csv
 from linkopt.reporting.report import report_html, spectra_png
-from linkopt.reporting.sheets import along_csv, launch_csv, settings_csv
 from linkopt.search.optimum import Optimum
 
 _SHEETS = {"launch.csv": launch_csv, "settings.csv": settings_csv, "along.csv": along_csv}

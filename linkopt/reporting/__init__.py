@@ -1,1 +1,1 @@
-"""Results in words and pages."""
+"""Showing the results of links and calibrations: as sentences, tables, CSV files and HTML pages."""

@@ -1,4 +1,4 @@
-"""A result as one HTML page that can be sent to a colleague."""
+"""The report of `evaluate` or `optimize`: one HTML page that can be sent to a colleague."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from edfa_jax.reporting.page import PageTable, Picture, Section
 from linkopt import plots
 from linkopt.evaluation.results import Result
 from linkopt.reporting import wording
-from linkopt.reporting.wording import figure, quantity
+from linkopt.reporting.wording import two_decimals, with_unit
 from linkopt.search.optimum import Optimum
 
 _HEADLINES = (
@@ -22,10 +22,15 @@ _HEADLINES = (
     "capacity_tbps",
     "total_launch_dbm",
 )
+"""The figures shown in large type at the top of the page, where the result has them."""
+_SETTING_UNITS = {"gain_db": "dB", "output_power_dbm": "dBm", "pump_mw": "mW", "pump_ma": "mA"}
+"""The unit of each setting by which an amplifier may be controlled."""
+_ROUNDING_DB = 1e-3
+"""A margin this far below 0 still counts as met. Chosen to forgive single precision."""
 
 
 def spectra_png(result: Result) -> bytes:
-    """The figure of the spectra and the power along the link."""
+    """A PNG image of the spectra along the link, above its power against distance."""
     canvas, (upper, lower) = plots.panels(2, 2.7)
     plots.plot_spectra(result, upper)
     plots.plot_power(result, lower)
@@ -33,7 +38,29 @@ def spectra_png(result: Result) -> bytes:
 
 
 def report_html(result: Result, along_png: bytes | None = None) -> str:
-    """The page. `along_png` saves drawing `spectra_png` a second time."""
+    """Render a result as one HTML page, which has no scripts and loads nothing.
+
+    The page opens with the main figures and any warnings. Plots and tables of the channels, the
+    line, the limits and the amplifiers follow. It names files without their folders.
+
+    Args:
+        result: What `evaluate` or `optimize` returned.
+        along_png: The image of `spectra_png`, if the caller has drawn it already. The default is to
+            draw it.
+
+    Returns:
+        The page as text, with its figures embedded. Write it to a file as UTF-8.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from linkopt import Amplifier, Channels, Fiber, Link, evaluate, report_html
+        >>> span = [Fiber(length_km=80), Amplifier(gain_db=16, noise_figure_db=5)]
+        >>> link = Link(Channels(first_thz=193, spacing_ghz=100, count=4), span)
+        >>> html = report_html(evaluate(link))
+        >>> "The worst GSNR is" in html
+        True
+        >>> _ = Path("report.html").write_text(html, encoding="utf-8")
+    """
     link = result.link
     along = Picture(
         along_png or spectra_png(result),
@@ -53,7 +80,7 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
     action = "Optimized launch" if isinstance(result, Optimum) else "Evaluation"
     return page.render(
         f"{action}: {Path(link.source).name}" if link.source else action,
-        _verdict(result),
+        _opening(result),
         sections,
         _provenance(result),
         headlines=_headlines(result),
@@ -62,48 +89,49 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
 
 
 def _headlines(result: Result) -> dict[str, str]:
+    """The main figures as text, by their names. Under uncertainty they are the expected ones."""
     headlines, expected = {}, result.expected or {}
     for key in _HEADLINES:
         if np.isfinite(value := expected.get(key, result.summary.get(key, np.nan))):
-            name = wording.name_of(key) + " to expect" * (key in expected)
-            headlines[name[0].upper() + name[1:]] = quantity(key, value)
+            name = wording.figure_name(key) + " to expect" * (key in expected)
+            headlines[name[0].upper() + name[1:]] = with_unit(key, value)
     return headlines
 
 
-def _verdict(result: Result) -> str:
+def _opening(result: Result) -> str:
+    """The page's first paragraph: what arrives and, for an optimum, how the baselines compare."""
     summary = result.summary
     if isinstance(result, Optimum):
-        key = wording.judged(result)
+        key = wording.main_figure(result)
         given, line = (result.baselines[name] for name in ("given", "level_and_tilt"))
         given_text, line_text = (
-            quantity(key, baseline.summary[key])
+            with_unit(key, baseline.summary[key])
             + ("" if baseline.meets_limits else " (which breaks a limit)")
             for baseline in (given, line)
         )
-        verdict = "" if result.converged else "The search did not converge. "
-        verdict += (
-            f"With this launch the {wording.name_of(key)} is "
-            f"{quantity(key, summary[key])}, against {given_text} as given and {line_text} with "
+        text = "" if result.converged else "The search did not converge. "
+        text += (
+            f"With this launch the {wording.figure_name(key)} is "
+            f"{with_unit(key, summary[key])}, against {given_text} as given and {line_text} with "
             "the best level and tilt."
         )
     else:
-        verdict = (
-            f"The signal arrives with {quantity('ripple_db', summary['ripple_db'])} of ripple."
-        )
+        text = f"The signal arrives with {with_unit('ripple_db', summary['ripple_db'])} of ripple."
         if np.isfinite(summary["min_gsnr_db"]):
-            verdict += (
-                f" The worst GSNR is {quantity('min_gsnr_db', summary['min_gsnr_db'])}, at "
+            text += (
+                f" The worst GSNR is {with_unit('min_gsnr_db', summary['min_gsnr_db'])}, at "
                 f"{result.frequency_thz[result.gsnr_db == summary['min_gsnr_db']][0]:g} THz."
             )
     if "min_margin_db" in summary:
-        met = summary["min_margin_db"] > -1e-3
-        verdict += f" {'Every' if met else 'Not every'} channel has its required GSNR."
+        met = summary["min_margin_db"] > -_ROUNDING_DB
+        text += f" {'Every' if met else 'Not every'} channel has its required GSNR."
     if any(make.info.simulated for make in result.link.makes if make):
-        verdict += " The amplifier models come from simulated data."
-    return " ".join([*wording.expectation(result), verdict])
+        text += " The amplifier models come from simulated data."
+    return " ".join([*wording.expectation(result), text])
 
 
 def _channel_picture(result: Result) -> Picture:
+    """The picture of each channel's launch, received signal and GSNR."""
     drawings = [plots.plot_launch, plots.plot_received]
     if np.isfinite(result.gsnr_db).any():
         drawings.append(plots.plot_gsnr)
@@ -118,6 +146,7 @@ def _channel_picture(result: Result) -> Picture:
 
 
 def _pumps(result: Result) -> list[Picture | PageTable]:
+    """The section on Raman pumps. It is empty if the link has none."""
     if not result.pumped_spans:
         return []
     canvas, (upper, lower) = plots.panels(2, 2.3)
@@ -128,6 +157,7 @@ def _pumps(result: Result) -> list[Picture | PageTable]:
 
 
 def _limits(result: Result) -> list[str | PageTable]:
+    """The section on limits: those that bind, the settings moved, and models used out of range."""
     blocks: list[str | PageTable] = []
     if isinstance(result, Optimum):
         binding = PageTable(["Limits that bind"], [[text] for text in result.binding])
@@ -137,12 +167,12 @@ def _limits(result: Result) -> list[str | PageTable]:
     if result.excursions:
         rows = [
             [
-                found["label"],
-                found["quantity"],
-                figure(found["value"]),
-                wording.span(np.array(found["measured_range"])),
+                row["label"],
+                row["quantity"],
+                two_decimals(row["value"]),
+                wording.range_text(np.array(row["measured_range"])),
             ]
-            for found in result.excursions
+            for row in result.excursions
         ]
         blocks.append(
             PageTable(["Outside the measured range", "quantity", "value", "measured"], rows)
@@ -152,24 +182,23 @@ def _limits(result: Result) -> list[str | PageTable]:
     return blocks
 
 
-_SETTING_UNITS = {"gain_db": "dB", "output_power_dbm": "dBm", "pump_mw": "mW", "pump_ma": "mA"}
-
-
 def _amplifiers(result: Result) -> list[PageTable]:
+    """The section with each amplifier's setting, tilt and total powers."""
     rows = []
-    for found in result.amplifiers:
-        key = next(key for key in _SETTING_UNITS if key in found)
-        setting = f"{figure(found[key])} {_SETTING_UNITS[key]}"
-        numbers = (figure(found[key]) for key in ("tilt_db", "input_dbm", "output_dbm"))
-        rows.append([found["label"], setting, *numbers])
+    for row in result.amplifiers:
+        key = next(key for key in _SETTING_UNITS if key in row)
+        setting = f"{two_decimals(row[key])} {_SETTING_UNITS[key]}"
+        numbers = (two_decimals(row[key]) for key in ("tilt_db", "input_dbm", "output_dbm"))
+        rows.append([row["label"], setting, *numbers])
     header = ["amplifier", "setting", "tilt, dB", "total input, dBm", "total output, dBm"]
     return [PageTable(header, rows)] if rows else []
 
 
 def _provenance(result: Result) -> dict[str, str]:
+    """The details that close the page: the line, the physics, the search and the models used."""
     link, frequency_thz = result.link, result.frequency_thz
     lengths_km = [element.distance_km for element in link.elements if element.distance_km]
-    facts = {
+    details = {
         "Line": f"{len(lengths_km)} span(s), {sum(lengths_km):g} km, "
         f"{len(result.amplifiers)} amplifier(s)",
         "Channels": f"{len(frequency_thz)}, from {frequency_thz[0]:g} to {frequency_thz[-1]:g} THz",
@@ -178,16 +207,17 @@ def _provenance(result: Result) -> dict[str, str]:
         + ("" if link.physics.whole_band else ", by GNPy's conventions"),
     }
     if isinstance(result, Optimum):
-        facts["Search"] = wording.search(result)
+        details["Search"] = wording.search_status(result)
     makes = {id(m): (e, m) for e, m in zip(link.elements, link.makes, strict=True) if m}
     for number, (element, make) in enumerate(makes.values(), 1):
         model = getattr(element, "model", None)
         name = "" if isinstance(model, Make) else f"{Path(str(model)).name}: "
-        facts[f"Model {number}" if len(makes) > 1 else "Model"] = name + _describe(make)
-    return facts
+        details[f"Model {number}" if len(makes) > 1 else "Model"] = name + _describe_model(make)
+    return details
 
 
-def _describe(make: Make) -> str:
+def _describe_model(make: Make) -> str:
+    """A model's architecture, units, held-out error and credit, in one line."""
     info = make.info
     origin = "simulated" if info.simulated else "measured"
     text = f"{info.architecture}, {len(info.units)} {origin} unit(s)"

@@ -1,4 +1,9 @@
-"""A result in words and table cells, as the terminal and the report both show it."""
+"""The sentences and tables that describe a result of `evaluate` or `optimize`.
+
+The terminal, the HTML report and a notebook all show these. A "figure" here is one number of a
+result's summary, such as `min_gsnr_db`. A baseline is a simpler launch that an optimum is compared
+with.
+"""
 
 from collections import Counter
 from typing import TYPE_CHECKING, Any, cast
@@ -15,6 +20,7 @@ BASELINES = {
     "level_and_tilt": "best level and tilt",
     "nominal": "best for the expected link",
 }
+"""The label of each baseline. The next three hold the headings of columns."""
 _PER_CHANNEL = {
     "launch_dbm": "launch, dBm",
     "signal_dbm": "signal, dBm",
@@ -29,25 +35,25 @@ _RAMAN = {
 }
 
 
-def columns() -> dict[str, str]:
+def figure_labels() -> dict[str, str]:
     """The label of each figure that a summary may hold."""
     from linkopt.objectives.built_in import FIGURES  # `--help` does without JAX.
 
     return FIGURES | {"total_launch_dbm": "total launch, dBm"}
 
 
-def quantity(key: str, value: float) -> str:
-    """A figure of a summary, with its unit."""
-    return f"{figure(value)} {columns()[key].partition(', ')[2]}"
+def with_unit(key: str, value: float) -> str:
+    """A figure of a summary with its unit, such as "18.20 dB"."""
+    return f"{two_decimals(value)} {figure_labels()[key].partition(', ')[2]}"
 
 
-def name_of(key: str) -> str:
-    """A figure's name, without its unit."""
-    return columns()[key].partition(",")[0]
+def figure_name(key: str) -> str:
+    """The name of a figure in words, such as "worst GSNR"."""
+    return figure_labels()[key].partition(",")[0]
 
 
-def judged(result: "Result") -> str:
-    """The key of the figure that a result is judged by."""
+def main_figure(result: "Result") -> str:
+    """The key of the figure that a result's objective aims at, or else of the worst GSNR."""
     from linkopt.objectives.built_in import OBJECTIVES
 
     objective = OBJECTIVES.get(getattr(result, "objective", ""))
@@ -56,28 +62,35 @@ def judged(result: "Result") -> str:
 
 
 def expectation(result: "Result") -> list[str]:
-    """What to expect of a link whose models are uncertain. It goes before any other figure."""
+    """Sentences on the figures to expect, given the models' uncertainty, with their intervals.
+
+    They are shown before the tables. A link with no uncertainty has none.
+    """
     if not (result.expected and result.intervals):
         return []
-    keys = dict.fromkeys((judged(result), "min_gsnr_db", "ripple_db", "throughput_tbps"))
+    keys = dict.fromkeys((main_figure(result), "min_gsnr_db", "ripple_db", "throughput_tbps"))
     figures = [
-        f"{name_of(key)} {quantity(key, result.expected[key])} ({span(result.intervals[key])})"
+        f"{figure_name(key)} {with_unit(key, result.expected[key])} "
+        f"({range_text(result.intervals[key])})"
         for key in keys
         if key in result.expected
     ]
     return [
         f"Expect, with 90% intervals from the models' uncertainty: {', '.join(figures)}. "
         "The tables take the models as exact.",
-        *doubted_gain(result),
+        *insignificant_gain(result),
     ]
 
 
-def doubted_gain(result: "Result") -> list[str]:
-    """Says so if the spread that a search took out is no more than the models' errors may leave."""
+def insignificant_gain(result: "Result") -> list[str]:
+    """A sentence for when flattening gained no more than the models' errors could undo.
+
+    That is so if the given launch's spread lies below the upper end of the optimum's interval.
+    """
     from linkopt.objectives.base import Goal
     from linkopt.objectives.built_in import OBJECTIVES
 
-    objective, key = OBJECTIVES.get(getattr(result, "objective", "")), judged(result)
+    objective, key = OBJECTIVES.get(getattr(result, "objective", "")), main_figure(result)
     if not (objective and objective.goal is Goal.LEVEL and key in (result.intervals or {})):
         return []
     given = cast("Optimum", result).baselines["given"]
@@ -85,30 +98,30 @@ def doubted_gain(result: "Result") -> list[str]:
     if not (given.meets_limits and within):
         return []
     return [
-        f"The given launch's {name_of(key)} of {quantity(key, given.summary[key])} is within "
+        f"The given launch's {figure_name(key)} of {with_unit(key, given.summary[key])} is within "
         "those errors, so it may truly be the better one. If it was tuned on the line, keep it, or "
         "run `linkopt calibrate` first."
     ]
 
 
-def figure(value: float) -> str:
-    """Two decimals, or a dash for a dark channel or for the ratio to a noise that is absent."""
+def two_decimals(value: float) -> str:
+    """A number to two decimals, or a dash if it is not finite, as on a dark channel."""
     return f"{value:z.2f}" if abs(value) < float("inf") else "-"
 
 
-def span(values: Any) -> str:
-    """The lowest and highest of an array, or the one figure that they share."""
-    return " to ".join(dict.fromkeys(map(figure, (values.min(), values.max()))))
+def range_text(values: Any) -> str:
+    """The lowest and highest value of an array, as "1.00 to 2.50", or one number if they agree."""
+    return " to ".join(dict.fromkeys(map(two_decimals, (values.min(), values.max()))))
 
 
-def search(result: "Optimum") -> str:
-    """The objective, and how the search ended."""
+def search_status(result: "Optimum") -> str:
+    """A sentence that names the objective, and says whether the search converged."""
     status = "converged" if result.converged else "did not converge"
     return f"{result.objective}: {status} in {result.iterations} iterations."
 
 
 def remarks(result: "Result") -> list[str]:
-    """Sentences on the modes, pumps, a change of load and the search over draws, if any."""
+    """Sentences on any custom objective, modes, pumps, change of load and robust optimization."""
     sentences = []
     if values := getattr(result, "objective_value", None):
         sentences.append(
@@ -117,7 +130,7 @@ def remarks(result: "Result") -> list[str]:
     if counts := Counter(filter(None, result.modes.get("mode", ()))):
         sentences.append(f"Modes: {', '.join(f'{n} at {mode}' for mode, n in counts.items())}.")
     if pumped := result.pumped_spans:
-        gain, noise = (_over_lit(result, pumped, key) for key in _RAMAN)
+        gain, noise = (_range_over_lit(result, pumped, key) for key in _RAMAN)
         sentences.append(
             f"{len(pumped)} pumped span(s): on-off gain {gain} dB, effective noise figure "
             f"{noise} dB."
@@ -140,56 +153,59 @@ def remarks(result: "Result") -> list[str]:
 
 
 def channel_table(result: "Result") -> Rows:
-    """One row per channel."""
+    """A table of each channel's launch, received signal and signal-to-noise ratios."""
     numbers = {label: getattr(result, key) for key, label in _PER_CHANNEL.items()}
     if change := result.load_change:
         numbers |= {label: change[key] for key, label in _CHANGES.items()}
     if result.modes:
         numbers["margin, dB"] = result.modes["margin_db"]
     cells = {"THz": [f"{thz:.4f}" for thz in result.frequency_thz]}
-    cells |= {label: list(map(figure, values)) for label, values in numbers.items()}
+    cells |= {label: list(map(two_decimals, values)) for label, values in numbers.items()}
     if result.modes:
         cells["mode"] = [mode or "-" for mode in result.modes["mode"]]
     return list(cells), [list(row) for row in zip(*cells.values(), strict=True)]
 
 
 def pumps_table(result: "Result") -> Rows:
-    """One row per pumped span."""
+    """A table of each Raman-pumped span's pumps, on-off gain and effective noise figure."""
     return ["span that ends with", "pumps", *_RAMAN.values()], [
         [
-            found["label"],
+            row["label"],
             ", ".join(
                 "{power_mw:.0f} mW {direction} at {frequency_thz:g} THz".format(**pump)
-                for pump in found["pumps"]
+                for pump in row["pumps"]
             ),
-            *(_over_lit(result, [found], key) for key in _RAMAN),
+            *(_range_over_lit(result, [row], key) for key in _RAMAN),
         ]
-        for found in result.pumped_spans
+        for row in result.pumped_spans
     ]
 
 
-def _over_lit(result: "Result", rows: list[dict[str, Any]], key: str) -> str:
+def _range_over_lit(result: "Result", rows: list[dict[str, Any]], key: str) -> str:
+    """The range of a value per channel, over the lit channels of some pumped spans."""
     import numpy as np  # `--help` does without it.
 
-    return span(np.array([row[key][result.link.loading.lit] for row in rows]))
+    return range_text(np.array([row[key][result.link.loading.lit] for row in rows]))
 
 
 def summary_table(result: "Result") -> Rows:
-    """One row per baseline, and one for the result."""
+    """A table of the summary's figures, with a row for each baseline and one for the result."""
     summaries = {
         BASELINES[name] + ("" if baseline.meets_limits else " (breaks a limit)"): baseline.summary
         for name, baseline in getattr(result, "baselines", {}).items()
     }
     summaries["optimized" if summaries else "given"] = result.summary
-    labels = columns()
+    labels = figure_labels()
     keys = [key for key in labels if key in result.summary]
-    rows = [[name, *(figure(summary[key]) for key in keys)] for name, summary in summaries.items()]
+    rows = [
+        [name, *(two_decimals(summary[key]) for key in keys)] for name, summary in summaries.items()
+    ]
     return ["launch", *(labels[key] for key in keys)], rows
 
 
 def settings_table(result: "Optimum") -> Rows:
-    """One row per setting that was free to move."""
+    """A table of the settings that the optimizer was free to move, as given and as optimized."""
     return ["setting", "given", "optimized"], [
-        [f"{found['label']}: {found['key']}", span(found["given"]), span(found["value"])]
-        for found in result.settings
+        [f"{row['label']}: {row['key']}", range_text(row["given"]), range_text(row["value"])]
+        for row in result.settings
     ]

@@ -60,6 +60,17 @@ def test_a_bad_link_is_reported_and_the_rest_go_on(folder, tmp_path, command):
     assert [linkopt.evaluate(link).gsnr_db.min() for link in saved] == expected_db
 
 
+def test_the_batchs_diagnostics_point_to_those_of_its_links(tmp_path, command):
+    link = link_of(80).replace(receiver=linkopt.Receiver(required_gsnr_db=50))
+    linkopt.save(link, path := tmp_path / "short.toml")
+    status, text, _ = command(
+        "linkopt", "batch", path, "-o", tmp_path / "out", "--evaluate", "--json"
+    )
+    result = json.loads((tmp_path / "out/short/result.json").read_text())
+    codes = [[one["code"] for one in each["diagnostics"]] for each in (json.loads(text), result)]
+    assert status == 0 and codes == [["results_have_warnings"], ["below_required_gsnr"]]
+
+
 def test_an_interrupted_run_resumes_where_it_stopped(folder):
     def interrupt(done, total):
         if done == 2:

@@ -18,7 +18,7 @@ from linkopt import (
     with_model,
     with_steps,
 )
-from linkopt.reporting.sheets import along_csv, settings_csv
+from linkopt.reporting.csv_files import along_csv, settings_csv
 from linkopt.search.variables import Variables
 
 
