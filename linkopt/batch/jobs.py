@@ -16,6 +16,7 @@ from edfa_jax.files.text import files_in
 from edfa_jax.models.base import GainModel, Info, Make
 from linkopt.batch.sweeps import MAX_JOBS, apply_changes
 from linkopt.cascade.link import SECTIONS, Link
+from linkopt.elements.repeats import with_numbered_ties
 from linkopt.formats.link_file import OPTIMIZED_FILE, from_document, read_document
 
 SUMMARY_FILE = "summary.csv"
@@ -51,7 +52,8 @@ class BatchJob:
     def link_checksum(self) -> str:
         """A checksum of every value and every model in the link."""
         assert self.link
-        parts = [*(getattr(self.link, name) for name in SECTIONS), *self.link.elements]
+        parts = [getattr(self.link, name) for name in SECTIONS]
+        parts += with_numbered_ties(self.link.elements)
         values = [(type(part).__name__, vars(part)) for part in parts]
         digest = hashlib.sha256(repr(values).encode())
         for model in dict.fromkeys(self.models.values()):

@@ -1,6 +1,6 @@
 """Repeating a group of elements, such as a span and its amplifier, along a line."""
 
-import itertools
+import secrets
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +12,6 @@ MAX_ELEMENTS = 4000
 """Well above the 1,000 or so of a transpacific cable with a filter in every span."""
 _REPEAT_TIE = "repeat "
 """The prefix of each `tie` that a repeat makes, which tells it from one that the user named."""
-_repeat_numbers = itertools.count(1)
 
 
 def check_elements(elements: Sequence[object]) -> None:
@@ -40,7 +39,7 @@ def repeat(
         units: Names that go in turn, and round again, to the amplifiers that have a model but no
             unit.
         tied: Whether the optimizer gives each setting that may move one value for all copies. A
-            text names these ties, which are otherwise numbered anew for each call.
+            text names these ties, which otherwise get a random name that no other repeat has.
 
     Returns:
         One flat list of elements.
@@ -67,14 +66,27 @@ def repeat(
     if units and len(units) > count * sum(takers):
         raise InputError(f"`count` leaves some of the {len(units)} `units` unused. Raise it.")
     if tied:
-        name = tied if isinstance(tied, str) else f"call {next(_repeat_numbers)}"
+        # A count of the calls would clash with the ties in a link that another program saved.
+        name = tied if isinstance(tied, str) else secrets.token_hex(4)
         elements = _tied(group, name) * count
+    elif count == 1:
+        elements = list(group)
     else:
         elements = [_in_copy(element, copy) for copy in range(count) for element in group]
     if units:
         for turn, index in enumerate(np.flatnonzero(takers * count)):
             elements[index] = elements[index].replace(unit=units[turn % len(units)])
     return elements
+
+
+def with_numbered_ties(elements: Sequence[Element]) -> list[Element]:
+    """The elements of one link, with the ties that repeats made numbered in order of appearance.
+
+    Two links that were built alike are then equal, although `repeat` names its ties at random.
+    """
+    made = dict.fromkeys(each.tie for each in elements if each.tie.startswith(_REPEAT_TIE))
+    names = {tie: f"{_REPEAT_TIE}tie {number}" for number, tie in enumerate(made, 1)}
+    return [each.replace(tie=names[each.tie]) if each.tie in names else each for each in elements]
 
 
 def _tied(group: Sequence[Element], name: str) -> list[Element]:
@@ -90,6 +102,6 @@ def _in_copy(element: Element, copy: int) -> Element:
 
     A tie that an inner repeat made holds only within one copy, so it gets a new name in each.
     """
-    if copy and element.tie.startswith(_REPEAT_TIE):
+    if element.tie.startswith(_REPEAT_TIE):
         return element.replace(tie=f"{element.tie}, copy {copy + 1}")
     return element
