@@ -62,7 +62,9 @@ def test_the_optimized_link_beats_its_baselines(example):
     assert best_db > max(baselines_db)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/links.md", "docs/optimizing.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/models.md", "docs/links.md", "docs/optimizing.md"]
+)
 def test_a_pages_python_runs(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "data", tmp_path / "data")
     (tmp_path / "linkopt").mkdir()

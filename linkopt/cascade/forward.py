@@ -18,16 +18,27 @@ from jaxtyping import Bool, Float, Int
 from edfa_jax.data.measurements import DARK_DBM
 from linkopt.cascade.layout import Layout, stack_numbers
 from linkopt.cascade.loop import ByColumn, Cascade
-from linkopt.cascade.parameters import Address, ParameterTree, ParameterVector
+from linkopt.cascade.parameters import Address, ArrayChange, ParameterTree, ParameterVector
 from linkopt.cascade.programs import shape_of
 from linkopt.elements.block import ElementContext, PyTreeRecord, Readings, static
-from linkopt.physics.arrays import Array, PerChannel, to_device
+from linkopt.physics.arrays import Array, PerBin, PerChannel, to_device
 from linkopt.physics.light import Light, Spectrum, emit, read_spectrum
 
 Extra = Literal["along", "readings", "settings", "light_along", "details"]
 """The observations that are computed only on request, since each adds to the time of compiling."""
 ByType = dict[str, dict[str, Array]]
 """By type of element and by name, an array with a row for each element of that type."""
+Wanted = Literal["received", "along", "light", "observations"]
+"""Which of the forward model's outputs a caller wants."""
+EXTRAS_NEEDED: dict[Wanted, tuple[Extra, ...]] = {
+    "received": (),
+    "light": (),
+    "along": ("along",),
+    "observations": ("along", "readings", "settings"),
+}
+"""The extras that the model must compute for each of those."""
+LightArrays = tuple[PerBin, ...]
+"""Light without its grid, which is the link's own and no part of a batch."""
 
 
 class Observations(NamedTuple):
@@ -232,3 +243,40 @@ def _settings(
                 moving = vector.table(identities, key)
                 table[tuple(map(slice, moving.shape))] = moving
     return values, indices
+
+
+def propagate_batch(
+    want: Wanted,
+    model: ForwardModel,
+    change: ArrayChange | None,
+    fields: ByColumn | None,
+    sent: LightArrays | PerChannel,
+    lit: Array | None,
+) -> Any:
+    """The compiled body of `Link.propagate` and its like.
+
+    It applies the user's changes of numbers (`change`) and of model weights (`fields`) to the
+    forward model, and maps that over any leading axes of `sent`, which is a launch in dBm or
+    another link's light.
+    """
+    model = model if fields is None else model.with_fields(fields)
+    model, grid = model.shifted(change and change.offsets()), model.cascade.grid
+    arguments: tuple[Any, Any]
+    if isinstance(sent, tuple):
+        arguments, shape = (sent, None), sent[0].shape
+    else:
+        lit = jnp.asarray(True if lit is None else lit, bool)
+        shape = jnp.broadcast_shapes(jnp.shape(sent), lit.shape, (grid.channel_count,))
+        launch_dbm = jnp.broadcast_to(sent, shape)
+        arguments = launch_dbm, jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
+
+    def send(sent: LightArrays | PerChannel, lit: Array) -> Any:
+        outputs = model(None, Light._make((*sent, grid)) if isinstance(sent, tuple) else sent, lit)
+        if want == "light":
+            return outputs.light[:-1]
+        seen = outputs.observations
+        return seen if want == "observations" else getattr(seen, want)
+
+    for _ in shape[:-1]:
+        send = jax.vmap(send)
+    return send(*arguments)

@@ -6,21 +6,27 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from edfa_jax.display import Axes, rows_table
 from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import Make
 from edfa_jax.units import to_linear
-from linkopt.cascade.forward import Extra, ForwardModel, Observations
+from linkopt.cascade.forward import (
+    EXTRAS_NEEDED,
+    Extra,
+    ForwardModel,
+    LightArrays,
+    Observations,
+    Wanted,
+    propagate_batch,
+)
 from linkopt.cascade.layout import Layout, Stack, stack_elements
 from linkopt.cascade.loop import ByColumn
 from linkopt.cascade.parameters import (
-    ArrayChange,
     Parameters,
     ParameterTree,
     ParameterVector,
@@ -31,7 +37,7 @@ from linkopt.cascade.programs import compiled
 from linkopt.elements import Element
 from linkopt.elements.block import ElementContext
 from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
-from linkopt.physics.arrays import Array, PerBin, PerChannel
+from linkopt.physics.arrays import Array
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, refined
 from linkopt.spec.curves import check_tables, sample
@@ -107,6 +113,7 @@ class Link:
     source: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
+        """Put the per-channel values in ascending frequency, and check the whole link."""
         object.__setattr__(self, "elements", tuple(self.elements))
         self._check_types()
         order = self.channels.grid_thz().argsort()
@@ -448,6 +455,7 @@ class Link:
 
     @cached_property
     def _tree(self) -> ParameterTree:
+        """The link's numbers in the form of `parameters`."""
         return ParameterTree(self.contexts_by_id)
 
     @cached_property
@@ -492,7 +500,7 @@ class Link:
             noise[1] = to_linear(-sample(receiver.transceiver_snr_db, self.frequency_thz))
         return noise
 
-    def _run(self, want: "_Wanted", sent: Any, lit: Any, parameters: Parameters | None) -> Any:
+    def _run(self, want: Wanted, sent: Any, lit: Any, parameters: Parameters | None) -> Any:
         """Check the arguments of `propagate` or its like, and call the compiled forward model."""
         link = self
         if isinstance(sent, Light):
@@ -505,8 +513,8 @@ class Link:
         if parameters is not None:
             vector, change = link._tree.change(parameters)
             fields = link._retrained_fields(parameters)
-        model = link.forward_model(vector, _EXTRAS[want])
-        result = compiled(_propagate, model.shape, want)(model, change, fields, sent, lit)
+        model = link.forward_model(vector, EXTRAS_NEEDED[want])
+        result = compiled(propagate_batch, model.shape, want)(model, change, fields, sent, lit)
         return Light._make((*result, link.grid)) if want == "light" else result
 
     def _retrained_fields(self, parameters: Parameters) -> ByColumn:
@@ -524,7 +532,7 @@ class Link:
 
         return self.layout.fields(learned)
 
-    def _on_common_grid(self, light: Light, lit: Any) -> tuple[Self, "_LightArrays"]:
+    def _on_common_grid(self, light: Light, lit: Any) -> tuple[Self, LightArrays]:
         """This link and the arrays of another's light, on a grid that holds the noise of both."""
         if lit is not None:
             raise InputError("light has its own dark channels. Give `lit` to the first link.")
@@ -572,52 +580,3 @@ class Link:
         if not 0 < len(self.elements) <= MAX_ELEMENTS:
             raise InputError(f"{self.where()}: a link needs 1 to {MAX_ELEMENTS} elements.")
         check_elements(self.elements)
-
-
-_Wanted = Literal["received", "along", "light", "observations"]
-"""Which of the forward model's outputs a caller wants."""
-_EXTRAS: dict[_Wanted, tuple[Extra, ...]] = {
-    "received": (),
-    "light": (),
-    "along": ("along",),
-    "observations": ("along", "readings", "settings"),
-}
-_LightArrays = tuple[PerBin, ...]
-"""Light without its grid, which is the link's own and no part of a batch."""
-
-
-def _propagate(
-    want: _Wanted,
-    model: ForwardModel,
-    change: ArrayChange | None,
-    fields: ByColumn | None,
-    sent: _LightArrays | PerChannel,
-    lit: Array | None,
-) -> Any:
-    """The compiled body of `Link.propagate` and its like.
-
-    It applies the user's changes of numbers (`change`) and of model weights (`fields`) to the
-    forward model, and maps that over any leading axes of `sent`, which is a launch in dBm or
-    another link's light.
-    """
-    model = model if fields is None else model.with_fields(fields)
-    model, grid = model.shifted(change and change.offsets()), model.cascade.grid
-    arguments: tuple[Any, Any]
-    if isinstance(sent, tuple):
-        arguments, shape = (sent, None), sent[0].shape
-    else:
-        lit = jnp.asarray(True if lit is None else lit, bool)
-        shape = jnp.broadcast_shapes(jnp.shape(sent), lit.shape, (grid.channel_count,))
-        launch_dbm = jnp.broadcast_to(sent, shape)
-        arguments = launch_dbm, jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
-
-    def send(sent: _LightArrays | PerChannel, lit: Array) -> Any:
-        outputs = model(None, Light._make((*sent, grid)) if isinstance(sent, tuple) else sent, lit)
-        if want == "light":
-            return outputs.light[:-1]
-        seen = outputs.observations
-        return seen if want == "observations" else getattr(seen, want)
-
-    for _ in shape[:-1]:
-        send = jax.vmap(send)
-    return send(*arguments)

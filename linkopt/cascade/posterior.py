@@ -177,9 +177,11 @@ class Posterior:
         return np.stack([drift_db, own_db * sampler.rng.normal(size=drift_db.shape)], axis=1)
 
     def _rows(self, contexts: Mapping[str, ElementContext]) -> dict[str, int]:
-        """The row here of each element of a link that was calibrated.
+        """For each element of a link that was calibrated, its row in this posterior.
 
-        Elements may have been renamed, or else others added or moved around those that are named.
+        Elements are matched by identity. If some were renamed, or the file has no identities, they
+        are matched by their order, passing over any of a type that the calibrated link did not
+        have.
 
         Raises:
             InputError: If a calibrated element is missing, or cannot be told from a new one.
@@ -190,8 +192,9 @@ class Posterior:
         added = {kind for each, kind in present.items() if is_numbered(each) and each not in saved}
         if saved and saved.items() <= present.items() and not added & unnamed_types:
             return {identity: row for row, identity in enumerate(saved)}
-        if _types(contexts) == self.types:
-            return {identity: row for row, identity in enumerate(contexts)}
+        of_calibrated_types = {each: kind for each, kind in present.items() if kind in self.types}
+        if tuple(of_calibrated_types.values()) == self.types:
+            return {identity: row for row, identity in enumerate(of_calibrated_types)}
         raise InputError(
             "the link has other elements than when it was calibrated. Calibrate it again, or "
             "remove [calibration] to do without its intervals."

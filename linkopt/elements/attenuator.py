@@ -18,9 +18,11 @@ class LossBlock(Block):
     transmission: PerBin = None
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+        """The block with its transmission computed from the losses in dB."""
         return replace(self, transmission=to_linear(-numbers["loss_db"] - numbers["extra_loss_db"]))
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
+        """Attenuate the light. There are no readings."""
         return light.scaled(self.transmission), {}
 
 

@@ -71,9 +71,11 @@ class CustomBlock(Block):
         return cls(snapshot=snapshot, shared=constants)
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+        """The block with these numbers, which `transmit` will get as they are."""
         return replace(self, numbers=dict(numbers))
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
+        """Run the traced `transmit` with one element's numbers."""
         powers, readings = self.snapshot(self.shared, self.numbers, light)
         return light.with_powers(powers), readings
 

@@ -44,15 +44,20 @@ class EqualizerBlock(Block):
 
     @classmethod
     def constants(cls, context: ElementContext) -> Numbers:
+        """Harmless values for the attenuation, target or reference that an equalizer lacks."""
         stand_ins = {"attenuation_db": 0, "target_dbm": _NO_TARGET_DBM, "launch_reference_dbm": 0}
         return {key: context.grid.sample(float(value)) for key, value in stand_ins.items()}
 
     @classmethod
     def stack(cls, runs: Sequence[Run]) -> Self:
+        """The block of these equalizers, which so far knows only whose target follows the
+        launch.
+        """
         references = [context.element.launch_reference_dbm for (context,) in runs]
         return cls(follows_launch=np.array([value is not None for value in references]))
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+        """The block with its losses and targets converted from dB to linear units."""
         return replace(
             self,
             input_transmission=to_linear(-numbers["insertion_loss_db"] - numbers["attenuation_db"]),
@@ -61,6 +66,7 @@ class EqualizerBlock(Block):
         )
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
+        """Attenuate each lit channel, and cut it down further if it is over its target."""
         target_mw = self.target_mw * jnp.where(self.follows_launch & light.lit, light.launch_mw, 1)
         over_target = light.slot_mw * self.input_transmission / target_mw
         transmission = light.lit * self.input_transmission * self.output_transmission
@@ -112,6 +118,7 @@ class Equalizer(Element):
 
     @model_validator(mode="after")
     def _check_setting(self) -> Self:
+        """Require it to be set either by attenuation or by target, with keys to match."""
         for key in ("launch_reference_dbm", "optimize_target_dbm"):
             if self.target_dbm is None and getattr(self, key) is not None:
                 raise ValueError(f"`{key}` needs a `target_dbm`.")
@@ -120,6 +127,11 @@ class Equalizer(Element):
         return self
 
     def numbers(self, context: ElementContext) -> dict[str, Any]:
+        """The equalizer's values that take gradients. One with a target has no attenuation.
+
+        Args:
+            context: The equalizer in its link.
+        """
         numbers = super().numbers(context)
         if self.target_dbm is not None:
             del numbers["attenuation_db"]
@@ -128,12 +140,19 @@ class Equalizer(Element):
     def launch_settings(
         self, context: ElementContext, launch_dbm: np.ndarray
     ) -> dict[str, np.ndarray]:
+        """With a `launch_reference_dbm`: the `target_offset_db` to add to each channel's target.
+
+        Args:
+            context: The equalizer in its link.
+            launch_dbm: The link's launch, (channels,).
+        """
         if self.launch_reference_dbm is None:
             return {}
         reference_dbm = context.grid.on_channels(context.grid.sample(self.launch_reference_dbm))
         return {"target_offset_db": launch_dbm - np.asarray(reference_dbm)}
 
     def search_diagnostics(self) -> Iterator[Diagnostic]:
+        """Warn of a fixed target, which undoes most of what the optimizer does to the launch."""
         fixed = self.launch_reference_dbm is None and not self.optimize_target_dbm
         if self.target_dbm is not None and fixed:
             yield Diagnostic(

@@ -43,6 +43,7 @@ _MOST_DRAWN_COUPLINGS = 1.5e10
 bound their time, so larger links take fewer draws.
 """
 _RECEIVED = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
+"""The arrays of a `Spectrum` that a result has as its own fields."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -246,6 +247,7 @@ class Result:
         """The 5th, 50th and 95th percentile of each spectrum and figure, over draws of the link."""
 
         def sample(link: Link) -> Spectrum:
+            """Draw the received spectrum as often as the link's size allows."""
             affordable = _MOST_DRAWN_COUPLINGS / (
                 link.layout.stage_count * len(link.frequency_thz) ** 2
             )

@@ -48,6 +48,7 @@ class Table(StrictRecord):
 
     @model_validator(mode="after")
     def _check_axis(self) -> Self:
+        """Require exactly one axis, with a value for each of its distinct entries."""
         if len(self.stated()) != 2 or self.value is None:
             raise ValueError(f"a table has `value` and one of `{'`, `'.join(AXES)}`.")
         axis = getattr(self, self.axis)

@@ -64,6 +64,7 @@ class _Empty(BaseModel):
 
 
 _PYDANTIC_NAMES = frozenset(dir(_Empty))
+"""The attributes that `help` leaves out of a record's page."""
 
 
 def _inheritance_depth(cls: type[BaseModel], key: str) -> int:
@@ -242,6 +243,7 @@ def numbers(low: float, high: float) -> Any:
 
 
 Interval = tuple[float, float] | None
+"""The type of an optional pair of a lowest and a highest value."""
 
 
 def interval(low: float, high: float) -> Any:

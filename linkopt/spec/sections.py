@@ -30,12 +30,15 @@ _TOUCHING_GHZ = 1e-3
 """Channels may overlap by this much, which is chosen to forgive the rounding of frequencies."""
 
 Frequencies = Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)]
+"""The type of an optional list of frequencies in THz."""
 SomeChannels = Annotated[
     Frequencies, BeforeValidator(lambda x: None if isinstance(x, tuple) and not x else x)
 ]
 """The frequencies of some of the channels. An empty list is the same as none."""
 Power = Annotated[Curve | None, curve(-80, 40), PER_CHANNEL]
+"""The type of an optional power in dBm that may differ by channel."""
 Ratio = Annotated[Curve | None, curve(-50, 200), PER_CHANNEL]
+"""The type of an optional signal-to-noise ratio in dB that may differ by channel."""
 
 
 class Channels(StrictRecord):
@@ -73,6 +76,7 @@ class Channels(StrictRecord):
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
+        """Require either a whole even grid or a list of frequencies, within the size limits."""
         grid = (self.first_thz, self.spacing_ghz, self.count)
         if any(grid) if self.frequency_thz else not all(grid):
             raise ValueError(

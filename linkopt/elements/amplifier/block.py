@@ -108,6 +108,7 @@ class AmplifierBlock(Block):
 
     @classmethod
     def stack(cls, runs: Sequence[Run]) -> Self:
+        """The block of these amplifiers, with their bands, control modes and any models."""
         contexts = [context for (context,) in runs]
         amplifiers, first = [context.element for context in contexts], contexts[0]
         band = np.zeros((len(contexts), len(first.grid.baud_gbd)))
@@ -134,6 +135,7 @@ class AmplifierBlock(Block):
 
     @classmethod
     def learned_fields(cls, runs: Sequence[Run]) -> dict[str, Any]:
+        """The stacked responses and terms of learned amplifiers. Ideal ones have none."""
         if runs[0][0].make is None:
             return {}
         units, frequency_thz = _units(runs), _band_bins_thz(runs[0][0])
@@ -144,11 +146,13 @@ class AmplifierBlock(Block):
     def draw_fields(
         cls, runs: Sequence[Run], sampler: Sampler, conditions: Robust | None
     ) -> dict[str, Any]:
+        """Random draws of learned amplifiers' terms. Ideal ones have no uncertainty."""
         if runs[0][0].make is None:
             return {}
         return {"terms": models.draw_terms(_units(runs), _band_bins_thz(runs[0][0]), sampler)}
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
+        """The block with its losses, setting, noise and tilt computed from the numbers."""
         figure_db = numbers["noise_figure_db"] + numbers["noise_figure_ripple_db"]
         photons_mw = photon_noise_mw(grid.frequency_thz, grid.baud_gbd)[None]
         # An amplifier has one setting, and the others are 0. With no pump, this adds 0 dB.
@@ -176,6 +180,7 @@ class AmplifierBlock(Block):
         return replace(block, shape_db=shape_db * self.band)
 
     def unclamped(self) -> Self:
+        """The block without saturation, which the optimizer keeps as a limit instead."""
         return replace(self, max_output_dbm=None)
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:

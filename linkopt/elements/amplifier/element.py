@@ -141,6 +141,7 @@ class Amplifier(Element):
 
     @model_validator(mode="after")
     def _check_keys_agree(self) -> Self:
+        """Require exactly one setting, and refuse keys that do not go with it or with the model."""
         if sum(getattr(self, key) is not None for key in SETTING_MODES) != 1:
             raise ValueError(
                 "give either `gain_db` or `output_power_dbm`, or one of `pump_mw` and `pump_ma`."
@@ -180,10 +181,12 @@ class Amplifier(Element):
 
     @property
     def title(self) -> str:
+        """Its `name`, or else its `unit`, for messages. It may be empty."""
         return self.name or self.unit or ""
 
     @property
     def takes_unit(self) -> bool:
+        """Whether `repeat` may give it one of its `units`: it has a model, and names no unit."""
         return self.model is not None and self.unit is None
 
     @property
@@ -193,6 +196,7 @@ class Amplifier(Element):
         return figure if type(figure) is Table and figure.axis != "frequency_thz" else None
 
     def load_make(self) -> Make | None:
+        """Load its model, or give None for an ideal one. Of several makes, it takes its unit's."""
         model = models.load_reference(self.model)
         return model and model.make_of(self.unit)
 
@@ -206,6 +210,11 @@ class Amplifier(Element):
         return units[0] if self.unit is None and len(units) == 1 else self.unit
 
     def is_unknown(self, context: ElementContext) -> bool:
+        """Whether it has a model but is none of that model's measured units.
+
+        Args:
+            context: The amplifier in its link.
+        """
         return context.make is not None and self.unit_of(context.make) is None
 
     def learns_noise(self, make: Make | None) -> bool:
@@ -236,6 +245,17 @@ class Amplifier(Element):
         return channel_thz[within(channel_thz, self.band_thz)] if self.band_thz else channel_thz
 
     def noise_band_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band:
+        """The lowest and highest frequency at which it amplifies and emits ASE.
+
+        That is its model's band or else the usual C or L band, unless `band_thz` states another.
+
+        Args:
+            channel_thz: The link's channels, ascending, (channels,).
+            make: Its model, or None.
+
+        Raises:
+            InputError: If no channel lies in `band_thz`.
+        """
         measured_thz = make and make.info.band_of(self.unit)
         if not self.band_thz:
             return measured_thz or amplification.usual_band_thz(channel_thz)
@@ -352,6 +372,12 @@ class Amplifier(Element):
     def review(
         self, context: ElementContext, readings: Readings
     ) -> Iterator[Diagnostic | TableRow]:
+        """Yield its rows of a result's tables, and warnings of its ranges, saturation and noise.
+
+        Args:
+            context: The amplifier in its link.
+            readings: What it read under the link's launch, by name.
+        """
         totals = {key: float(readings[key]) for key in ("input_dbm", "output_dbm")}
         settings = {self.setting: getattr(self, self.setting), "tilt_db": self.tilt_db}
         yield TableRow("amplifiers", totals | settings)

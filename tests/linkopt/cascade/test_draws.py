@@ -1,5 +1,6 @@
 """Error bars, and launches for links that are not fully known."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -54,3 +55,31 @@ def test_aging_spans_call_for_more_power(chain):
 
 def test_rank_weights_give_the_percentile():
     assert rank_weights(1000, 10, 200) @ np.linspace(0, 1, 1000) == pytest.approx(0.1, abs=0.005)
+
+
+@pytest.fixture
+def uncertain(chain):
+    """Unknown units, aging and part loads. Each test gets a new link, with nothing cached."""
+    return chain(1, model="lumentum-roadm20").replace(robust=Robust(aging_db=1, min_load=0.5))
+
+
+def test_draws_under_jit_and_vmap_equal_plain_ones(uncertain):
+    def drawn(launch_dbm):
+        return sample_link(uncertain, launch_dbm, count=8, seed=3)
+
+    launches_dbm = np.array([np.linspace(-2, 0, 24), np.where(np.arange(24) == 5, np.nan, 1)])
+    # The traced call comes first, so that it would leave tracers in the link's caches if it could.
+    batch = jax.jit(jax.vmap(drawn))(launches_dbm)
+    assert batch.gsnr_db.shape == (2, 8, 24) and not batch.lit[1, :, 5].any()
+    assert batch.signal_dbm[0].std(0).min() > 0.05
+    for traced, plain in zip(batch, drawn(launches_dbm[0]), strict=True):
+        np.testing.assert_allclose(traced[0], plain, atol=1e-3)
+
+
+def test_the_gradient_of_draws_matches_a_finite_difference(uncertain):
+    def mean_gsnr_db(level_dbm):
+        return sample_link(uncertain, level_dbm, count=8, seed=3).gsnr_db.mean()
+
+    slope = jax.grad(mean_gsnr_db)(-3.0)
+    assert slope > 0.3
+    assert slope == pytest.approx((mean_gsnr_db(-2.9) - mean_gsnr_db(-3.1)) / 0.2, abs=2e-3)

@@ -116,3 +116,31 @@ def test_light_of_other_channels_is_refused(chain):
         MIXED.propagate(chain().transmit())
     with pytest.raises(InputError, match=r"use `link.transmit`"):
         MIXED.propagate(MIXED.propagate())
+
+
+def test_observations_agree_with_the_evaluation_and_with_the_stated_settings():
+    seen, result = jax.device_get(MIXED.observe()), evaluate(MIXED)
+    assert seen.launch_dbm == pytest.approx(result.launch_dbm)
+    assert seen.received.gsnr_db == pytest.approx(result.gsnr_db, abs=1e-3)
+    assert seen.along.signal_dbm == pytest.approx(result.along.signal_dbm, abs=1e-3)
+    for port in ("input_dbm", "output_dbm"):
+        totals_dbm = [row[port] for row in result.amplifiers]
+        assert seen.readings["amplifier"][port] == pytest.approx(totals_dbm, abs=1e-3)
+    assert seen.settings["amplifier"]["gain_db"].tolist() == [3, 18, 0]
+    assert seen.settings["equalizer"]["target_dbm"].tolist() == [[1.5] * 6]
+
+
+def test_observations_follow_a_batch_of_launches_and_traced_parameters():
+    launch_dbm = np.array([[0, 0, 0, 0, 0, 0], [1, np.nan, 1, 1, 1, 1]])
+
+    def observed(gain_db):
+        return MIXED.observe(launch_dbm, parameters={"amplifier": {"gain_db": gain_db}})
+
+    seen = jax.device_get(jax.jit(observed)(np.array([4.0, 17, 9])))
+    assert seen.along.gsnr_db.shape == (2, 8, 6) and seen.launch_dbm[1, 1] == -100
+    # The last amplifier holds its output power, so it has no gain to set.
+    assert seen.settings["amplifier"]["gain_db"].tolist() == [[4, 17, 0]] * 2
+    readings = seen.readings["amplifier"]
+    gains_db = readings["output_dbm"] - readings["input_dbm"]
+    assert gains_db[:, 0] == pytest.approx([4, 4], abs=0.01)
+    assert readings["output_dbm"][:, 2] == pytest.approx([9, 9], abs=1e-3)
