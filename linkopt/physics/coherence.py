@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from linkopt.physics import walkoff
 from linkopt.physics.arrays import PerChannel
 from linkopt.physics.grid import FixedGrid
-from linkopt.physics.mixing import NARROW_GBD
+from linkopt.physics.nli import gn_tables
+from linkopt.physics.nli.mixing import NARROW_GBD
 from linkopt.physics.outline import Outline
 from linkopt.physics.sections import effective_km
 
@@ -32,7 +32,7 @@ def coherent_ratios(
     """
     cells = min(max(_CELLS_PER_SPAN << len(spans).bit_length(), _FEWEST_CELLS), _MOST_CELLS)
     gathered_ps2 = np.concatenate([span.length_km * span.beta2[:, [victim]] for span in spans])
-    start_ps2, (extent_ps2,) = walkoff.extent(gathered_ps2)
+    start_ps2, (extent_ps2,) = gn_tables.extent(gathered_ps2)
     starts_ps2 = np.split(start_ps2, np.cumsum([len(span.beta2) for span in spans]))
     edges_ps2 = np.linspace(0, extent_ps2, cells + 1)
     weights = _line_weights(grid, power_mw, victim, extent_ps2, cells)
@@ -42,7 +42,7 @@ def coherent_ratios(
         beta2 = span.beta2[:, [victim]]
         edges_km = np.clip((edges_ps2 - start) / beta2, 0, span.length_km)
         covered = span.height * np.sign(beta2) * effective_km(span.loss_per_km, edges_km)
-        lines = walkoff.transform(np.diff(covered.sum(0)))
+        lines = gn_tables.transform(np.diff(covered.sum(0)))
         lines *= np.sqrt(share / (weights @ abs(lines) ** 2))
         if is_joined:
             within += 2 * weights @ (lines * np.conj(run)).real
@@ -71,6 +71,6 @@ def _line_weights(
     offset_thz = abs(grid.channel_thz - grid.channel_thz[carrier].mean())[others]
     rate = np.pi**2 * own_thz * extent_ps2
     weight = 2 * (power_mw**2 / band_thz)[others] * (own_thz / power_mw[carrier].sum()) ** 2
-    cross = walkoff.line_weights(cells, walkoff.EVEN, 2 * rate * offset_thz, weight)
-    own = np.array([[rate], [walkoff.OWN_AREA]]) * own_thz
-    return cross + walkoff.line_weights(cells, walkoff.OWN, *own)
+    cross = gn_tables.line_weights(cells, gn_tables.EVEN, 2 * rate * offset_thz, weight)
+    own = np.array([[rate], [gn_tables.OWN_AREA]]) * own_thz
+    return cross + gn_tables.line_weights(cells, gn_tables.OWN, *own)

@@ -39,13 +39,13 @@ class Sections(NamedTuple):
         """From before the span to just inside each section."""
         return self.loss_after - self.exit - self.loss_per_km * self.length_km[:, None]
 
-    def loss_to(self, places: "Places") -> Float[Array, "places waves"]:
+    def loss_to(self, places: "Positions") -> Float[Array, "places waves"]:
         into_km = (places.fraction * self.length_km[places.section])[:, None]
         return self.loss_before[places.section] + self.loss_per_km[places.section] * into_km
 
 
-class Places(NamedTuple):
-    """Places in a span: a section, and how far through it, from 0 to 1."""
+class Positions(NamedTuple):
+    """Positions in a span: a section, and how far through it, from 0 to 1."""
 
     section: Int[Array, " places"]
     fraction: Float[Array, " places"]
@@ -85,7 +85,7 @@ def integral_series(count: int) -> Float[np.ndarray, "terms nodes"]:
 
 def gauss_places(
     counts: Sequence[int], size: int, terms: int
-) -> tuple[Places, Float[np.ndarray, "terms size"]]:
+) -> tuple[Positions, Float[np.ndarray, "terms size"]]:
     """`counts` Gauss nodes in each section, and their `integral_series`, padded with zeros."""
     section, fraction, series = np.zeros(size, np.int32), np.zeros(size), np.zeros((terms, size))
     for index, (count, stop) in enumerate(zip(counts, np.cumsum(counts), strict=True)):
@@ -93,7 +93,7 @@ def gauss_places(
             own = slice(stop - count, stop)
             section[own], fraction[own] = index, gauss_rule(count)[0]
             series[: count + 1, own] = integral_series(count)
-    return Places(section, fraction), series
+    return Positions(section, fraction), series
 
 
 def sum_series(

@@ -13,10 +13,10 @@ from linkopt.elements.findings import JointNoise, NeglectedNoise
 from linkopt.physics.arrays import PerChannel
 from linkopt.physics.coherence import coherent_ratios
 from linkopt.physics.light import Spectrum
-from linkopt.physics.mixing import wide_mixing_ratio
+from linkopt.physics.nli.gn_tables import dispersive
+from linkopt.physics.nli.mixing import wide_mixing_ratio
 from linkopt.physics.outline import Outline
 from linkopt.physics.silica import REFERENCE_NM, beta2_ps2_per_km
-from linkopt.physics.walkoff import dispersive
 
 _LEAST_DISPERSION_PS_NM_KM = 1.0
 _LONGEST_PATCH_KM = 1.0

@@ -20,7 +20,7 @@ from linkopt.elements.findings import REFUSED_COST_DB, Finding, NeglectedNoise, 
 from linkopt.elements.limits import Limit, Variable, conflict
 from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin, PerChannel
-from linkopt.physics.raman_gain import SILICA, Medium
+from linkopt.physics.raman.gain import SILICA, Medium
 from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.curves import Curve, Table, curve
 from linkopt.spec.records import PER_CHANNEL, Step, number, record, records

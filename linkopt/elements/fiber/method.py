@@ -11,11 +11,11 @@ from linkopt.elements.fiber.checks import outline
 from linkopt.elements.fiber.effects.base import Method
 from linkopt.elements.fiber.pumps import PumpPlan
 from linkopt.elements.fiber.sampling import Cells
-from linkopt.physics.mixing import NARROW_GBD, Triples, narrow_triples
-from linkopt.physics.walkoff import LEAST_CELLS
+from linkopt.physics.nli.gn_tables import LEAST_CELLS
+from linkopt.physics.nli.mixing import NARROW_GBD, Triples, narrow_triples
 
 MAX_FORM_VALUES = 70_000_000
-"""Of all spans together. Only pumps need enough probes to reach it."""
+"""Of all spans together. Only pumps need enough gain nodes to reach it."""
 _NARROW_BAND_THZ, _TWO_BANDS_THZ = 5.2, 12.0
 _MOST_KEPT_COUPLINGS = 60_000_000
 _WALK_OFF_OCTAVES = 3.0
@@ -33,20 +33,20 @@ def choose_method(runs: Sequence[Run], cells: Sequence[Cells], pumps: PumpPlan |
 
     resolution = LEAST_CELLS
     if not (physics.raman and physics.nonlinear and physics.whole_band):
-        probes, anchors = 0, 1
+        gain_nodes, anchors = 0, 1
     elif not pumps:
-        probes, anchors = (3, 2) if wide else (2, 1)
+        gain_nodes, anchors = (3, 2) if wide else (2, 1)
     else:
-        probes, anchors = pumps.probes.series.shape[-1], 3
+        gain_nodes, anchors = pumps.gain_nodes.series.shape[-1], 3
         if any(map(_is_hybrid, cells)):
             anchors, resolution = 6, 8 * LEAST_CELLS
-    if len(runs) * bins * (1 + anchors) * probes**2 > MAX_FORM_VALUES:
+    if len(runs) * bins * (1 + anchors) * gain_nodes**2 > MAX_FORM_VALUES:
         raise InputError(
             f"{len(runs)} such pumped spans are too many for this many channels. Split the link at "
             "an amplifier, or take fewer and wider channels."
         )
     kept, analytic = len(runs) * anchors * bins**2 <= _MOST_KEPT_COUPLINGS, not physics.whole_band
-    return Method(physics.nonlinear, analytic, steps, probes, anchors, kept, resolution)
+    return Method(physics.nonlinear, analytic, steps, gain_nodes, anchors, kept, resolution)
 
 
 def _is_hybrid(cells: Cells) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from linkopt.physics.raman_gain import SILICA, Medium
+from linkopt.physics.raman.gain import SILICA, Medium
 from linkopt.physics.silica import inverse_area
 from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ
 from linkopt.spec.records import Interval, StrictRecord, interval, number, numbers

@@ -11,10 +11,10 @@ from edfa_jax.units import to_linear
 from linkopt.elements.block import ElementContext, Numbers
 from linkopt.elements.fiber.sampling import Cells, sample_spans
 from linkopt.physics.arrays import Array, PerBin, backend
-from linkopt.physics.forms import Probes
 from linkopt.physics.grid import Grid
-from linkopt.physics.pumping import Nodes, Pumps
-from linkopt.physics.raman_gain import SILICA, raman_gain
+from linkopt.physics.nli.raman_correction import GainNodes
+from linkopt.physics.raman.collocation import Nodes, Pumps
+from linkopt.physics.raman.gain import SILICA, raman_gain
 from linkopt.physics.sections import Sections
 
 PUMP_STEP_MW = 20.0
@@ -38,7 +38,7 @@ class PumpPlan(NamedTuple):
     """The loss per km at the pump, over that at the nearest bin."""
     raman: Float[Array, "*runs cells pumps waves"]
     nodes: Nodes
-    probes: Probes
+    gain_nodes: GainNodes
 
     def inside_mw(self, numbers: Numbers) -> Float[Array, "runs pumps"]:
         """Each pump's power past its connector, for the numbers of all spans."""
@@ -78,7 +78,7 @@ def plan_pumps(spans: Sequence[Cells], pieces: int, context: ElementContext) -> 
 
 
 def _plan(
-    cells: Cells, size: int, context: ElementContext, nodes: Nodes, probes: Probes
+    cells: Cells, size: int, context: ElementContext, nodes: Nodes, gain_nodes: GainNodes
 ) -> PumpPlan:
     grid = context.grid
     found = [
@@ -98,4 +98,4 @@ def _plan(
     raman = [raman_gain(fiber.medium if fiber else SILICA, pump_thz, wave_thz) for fiber in cells]
     present = np.arange(size) < len(found)
     by_cell = ratios, np.array(raman)
-    return PumpPlan(present, cell, index, backward, pump_thz, nearest, *by_cell, nodes, probes)
+    return PumpPlan(present, cell, index, backward, pump_thz, nearest, *by_cell, nodes, gain_nodes)

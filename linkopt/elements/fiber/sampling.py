@@ -1,4 +1,4 @@
-"""Where a pumped span is sampled: at nodes for its profile, and at probes for its interference."""
+"""Where a pumped span is sampled: for its power profile, and for its interference."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,16 +7,16 @@ import numpy as np
 
 from edfa_jax.errors import InputError
 from linkopt.elements.fiber.parts import Pump
-from linkopt.physics.forms import Probes
 from linkopt.physics.grid import FixedGrid
-from linkopt.physics.pumping import Nodes, node_count, place_nodes
-from linkopt.physics.raman_gain import SILICA, Medium, raman_gain
+from linkopt.physics.nli.raman_correction import GainNodes
+from linkopt.physics.raman.collocation import Nodes, node_count, place_nodes
+from linkopt.physics.raman.gain import SILICA, Medium, raman_gain
 from linkopt.physics.sections import SLIVER_KM, gauss_places
 from linkopt.physics.silica import STANDARD_AREA_UM2
 
 MAX_PUMP_NODES = 3000
 """Pumps times nodes in one span: the size of the equations that each Newton step solves."""
-MAX_PROBES = 128
+MAX_GAIN_NODES = 128
 _AMPLE_KM = 80.0
 """The nodes of so long a section follow the gain that ordinary pumps give in any core."""
 _AMPLE_MW = 2000.0
@@ -35,19 +35,21 @@ class _Counts(NamedTuple):
 
     nodes: list[int]
     """In each section."""
-    probes: list[int]
+    gain_nodes: list[int]
     """In each stretch."""
     stretch: np.ndarray
 
 
 def sample_spans(
     spans: Sequence[Cells], pieces: int, pumps: int, grid: FixedGrid
-) -> list[tuple[Nodes, Probes]]:
+) -> list[tuple[Nodes, GainNodes]]:
     """All padded to one shape. A cell has so many `pieces`, and a span at most so many `pumps`."""
     counts = [_count(cells, pieces, grid) for cells in spans]
-    of_nodes, of_probes, _ = zip(*counts, strict=True)
-    nodes, probes = ((max(1, *map(sum, x)), 2 + max(map(max, x))) for x in (of_nodes, of_probes))
-    if probes[0] > MAX_PROBES:
+    of_nodes, of_gain_nodes, _ = zip(*counts, strict=True)
+    nodes, gain_nodes = (
+        (max(1, *map(sum, x)), 2 + max(map(max, x))) for x in (of_nodes, of_gain_nodes)
+    )
+    if gain_nodes[0] > MAX_GAIN_NODES:
         raise InputError(
             "these pumps are too strong, or enter at too many places, for the power along so long "
             "a span to be resolved. Check their `power_mw`, and the fiber's Raman gain."
@@ -58,7 +60,10 @@ def sample_spans(
             f"be at most {MAX_PUMP_NODES}. Join some sections, or pumps of one frequency."
         )
     return [
-        (place_nodes(own.nodes, *nodes), Probes(own.stretch, *gauss_places(own.probes, *probes)))
+        (
+            place_nodes(own.nodes, *nodes),
+            GainNodes(own.stretch, *gauss_places(own.gain_nodes, *gain_nodes)),
+        )
         for own in counts
     ]
 
@@ -68,8 +73,8 @@ def _count(cells: Cells, pieces: int, grid: FixedGrid) -> _Counts:
     for fiber, steepness in zip(cells, _steepness(cells, grid), strict=True):
         nodes += [node_count(_paced_km(fiber, km, steepness)) for km in _pieces_km(fiber, pieces)]
         paced_km.append(_paced_km(fiber, fiber.length_km, steepness) if fiber else 0)
-    probes = [max(node_count(km), 2) for km in np.bincount(stretch, paced_km)]
-    return _Counts(nodes, probes, np.repeat(stretch, pieces))
+    gain_nodes = [max(node_count(km), 2) for km in np.bincount(stretch, paced_km)]
+    return _Counts(nodes, gain_nodes, np.repeat(stretch, pieces))
 
 
 def _stretches(cells: Cells) -> list[int]:

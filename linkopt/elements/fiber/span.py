@@ -21,16 +21,23 @@ from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.elements.attenuator import LossBlock
 from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run, static
 from linkopt.elements.fiber.checks import check_dispersion
-from linkopt.elements.fiber.effects.base import EFFECTS, Common, Crossing, Design, Effect, Method
+from linkopt.elements.fiber.effects.base import (
+    EFFECTS,
+    Effect,
+    Method,
+    SharedArrays,
+    SpanDesign,
+    SpanState,
+)
 from linkopt.elements.fiber.method import choose_method, choose_triples
 from linkopt.elements.fiber.parts import Pump
 from linkopt.elements.fiber.pumps import PUMP_STEP_MW, PumpPlan, plan_pumps
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
-from linkopt.physics.forms import Probes
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
-from linkopt.physics.raman_gain import Glass, raman_matrix
+from linkopt.physics.nli.raman_correction import GainNodes
+from linkopt.physics.raman.gain import RamanCoefficients, raman_matrix
 from linkopt.physics.sections import SLIVER_KM, Sections
 from linkopt.spec.sections import Robust
 
@@ -92,7 +99,7 @@ def _couplers(pumps: tuple[tuple[Pump, ...], ...]) -> list[int]:
 
 
 class Span(Block):
-    """Spans in linear units. `shared` is their `Common`."""
+    """Spans in linear units. `shared` is their `SharedArrays`."""
 
     joins_elements = True
 
@@ -161,7 +168,7 @@ class Span(Block):
             rows = [[media.index(fiber.medium) if fiber else 0 for fiber in row] for row in cells]
             medium = np.repeat(rows, pieces, 1)
         return cls(
-            shared=Common(raman, choose_triples(runs), np.array(len(runs), float)),
+            shared=SharedArrays(raman, choose_triples(runs), np.array(len(runs), float)),
             medium=medium,
             pumps=pumps,
             method=choose_method(runs, cells, pumps),
@@ -198,15 +205,15 @@ class Span(Block):
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
         light = light.scaled(self.entry)
-        glass = Glass(self.shared.raman, self.medium, self.strength)
+        raman = RamanCoefficients(self.shared.raman, self.medium, self.strength)
         readings = {"pump_total": self.pump_total} if self.pumps else {}
-        crossing = Crossing(light, self.shared, glass, self.pump_mw, self.passing, readings)
+        state = SpanState(light, self.shared, raman, self.pump_mw, self.passing, readings)
         with jax.default_matmul_precision("highest"):
             for effect in self.effects:
-                crossing = effect.act(crossing)
-        gain = crossing.gain * (1 if self.aging is None else self.aging)
-        powers = jax.vmap(partial(_leave, light))(gain, crossing.share, crossing.photons)
-        return light.with_powers(powers), crossing.readings
+                state = effect.act(state)
+        gain = state.gain * (1 if self.aging is None else self.aging)
+        powers = jax.vmap(partial(_leave, light))(gain, state.share, state.photons)
+        return light.with_powers(powers), state.readings
 
 
 def _leave(light: Light, gain: PerBin, share: PerBin | None, photons: PerBin | None) -> Powers:
@@ -227,7 +234,7 @@ def _exit_db(numbers: Numbers) -> PerBin:
 
 
 def _prepare(
-    method: Method, common: Common, grid: Grid, numbers: Numbers, plan: PumpPlan | None
+    method: Method, common: SharedArrays, grid: Grid, numbers: Numbers, plan: PumpPlan | None
 ) -> tuple[tuple[Effect, ...], int]:
     """One span from the numbers of its cells, and the resolution that it took."""
     xp, pieces = backend(numbers), numbers["lump_db"].shape[-1] + 1
@@ -240,10 +247,10 @@ def _prepare(
         temperature_k = xp.repeat(xp.maximum(numbers["temperature_k"], 1), pieces)
         pumping = plan.pumps(at_pumps, grid, temperature_k), plan.nodes
     sections = _cut(numbers, grid.frequency_thz, *_losses(numbers))
-    probes = None
-    if method.probes:
-        probes = plan.probes if plan else Probes.unbroken(len(beta2), method.probes)
-    design = Design(method, common, grid, numbers, sections, beta2, pumping, probes)
+    gain_nodes = None
+    if method.gain_nodes:
+        gain_nodes = plan.gain_nodes if plan else GainNodes.unbroken(len(beta2), method.gain_nodes)
+    design = SpanDesign(method, common, grid, numbers, sections, beta2, pumping, gain_nodes)
     return tuple(filter(None, (effect.prepare(design) for effect in EFFECTS))), design.resolution
 
 

@@ -10,7 +10,7 @@ import linkopt
 from benchmarks.gnpy_line import ACCURATE, GnpyLine
 from benchmarks.random_links import ideal_line
 from linkopt import Amplifier, Channels, Fiber, Launch, Link, Physics, Table
-from linkopt.physics.raman_gain import SILICA
+from linkopt.physics.raman.gain import SILICA
 
 AGREEMENT_DB = 0.02
 

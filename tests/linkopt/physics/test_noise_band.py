@@ -6,7 +6,7 @@ import pytest
 
 from edfa_jax.units import to_db, to_linear
 from linkopt import Amplifier, Attenuator, Channels, Equalizer, Fiber, Link, Physics, evaluate
-from linkopt.physics.raman_gain import SILICA, raman_gain
+from linkopt.physics.raman.gain import SILICA, raman_gain
 
 FEW = Channels(first_thz=193.1, spacing_ghz=50, count=8)
 PLANCK_MW = 6.62607015e-34 * 1e12 * 1e9 * 1e3

@@ -79,8 +79,8 @@ def test_a_new_effect_is_one_class(request):
         def prepare(cls, design):
             return cls(passing=0.5 ** (design.sections.length_km.cumsum()[:, None] / 80))
 
-        def act(self, crossing):
-            return crossing._replace(gain=crossing.gain * crossing.by_cell(self.passing))
+        def act(self, state):
+            return state._replace(gain=state.gain * state.by_cell(self.passing))
 
     request.addfinalizer(lambda: EFFECTS.remove(Bend))
     link = Link(PLAN, [Fiber(length_km=80)], physics=Physics(raman=False, nonlinear=False))

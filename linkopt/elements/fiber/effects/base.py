@@ -10,15 +10,15 @@ from jaxtyping import Float
 
 from linkopt.elements.block import Numbers, PyTreeRecord, Readings
 from linkopt.physics.arrays import Array, PerBin, backend
-from linkopt.physics.forms import Forms, Probes, prepare_forms
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
-from linkopt.physics.mixing import Triples
-from linkopt.physics.pairs import plan_pairs
-from linkopt.physics.pumping import Nodes, Pumps
-from linkopt.physics.raman_gain import Glass
-from linkopt.physics.sections import Places, Sections
-from linkopt.physics.walkoff import cell_count
+from linkopt.physics.nli.gn_tables import cell_count
+from linkopt.physics.nli.mixing import Triples
+from linkopt.physics.nli.pairs import plan_pairs
+from linkopt.physics.nli.raman_correction import Forms, GainNodes, prepare_forms
+from linkopt.physics.raman.collocation import Nodes, Pumps
+from linkopt.physics.raman.gain import RamanCoefficients
+from linkopt.physics.sections import Positions, Sections
 
 PerSection = Float[Array, "sections bins"]
 PerCell = Float[Array, "cells bins"]
@@ -31,16 +31,16 @@ class Method(NamedTuple):
     analytic: bool
     steps: int
     """Raman steps per section, for spans with no pumps."""
-    probes: int
+    gain_nodes: int
     """With none, interference does not depend on Raman gain."""
     anchors: int
     keeps_matrices: bool
     """If not, each span's matrix of interference is built again whenever light crosses it."""
     resolution: int
-    """The cells in which a profile is tabulated: see `walkoff`."""
+    """The cells in which a profile is tabulated: see `gn_tables`."""
 
 
-class Common(NamedTuple):
+class SharedArrays(NamedTuple):
     """What all spans of one kind in a link share."""
 
     raman: Float[Array, "media bins bins"] | None
@@ -51,51 +51,51 @@ class Common(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class SpanDesign:
     """One span, as effects are prepared from it. The first section has no entry loss."""
 
     method: Method
-    common: Common
+    common: SharedArrays
     grid: Grid
     numbers: Numbers
     """Its elements' values by key, with a row for each."""
     sections: Sections
     beta2: PerSection
     pumping: tuple[Pumps, Nodes] | None
-    probes: Probes | None
+    gain_nodes: GainNodes | None
 
     @cached_property
     def resolution(self) -> int:
         """How finely the profile is tabulated. Traced numbers take the finest of their link."""
         if backend(self.sections) is np and len(self.beta2) > 1:
-            return cell_count(self.sections, self.method.probes, self.method.resolution)
+            return cell_count(self.sections, self.method.gain_nodes, self.method.resolution)
         return self.method.resolution
 
     @cached_property
-    def shaping(self) -> tuple[Forms | None, Places]:
-        """How interference follows the Raman gain, and the probes at which it takes that gain."""
-        if self.probes is None:
-            return None, Places(np.zeros(0, np.int32), np.zeros(0))
+    def shaping(self) -> tuple[Forms | None, Positions]:
+        """How interference follows the Raman gain, and where it reads that gain."""
+        if self.gain_nodes is None:
+            return None, Positions(np.zeros(0, np.int32), np.zeros(0))
         pairs = plan_pairs(self.grid, self.method.anchors)
         return prepare_forms(
-            self.sections, self.beta2, pairs, self.probes, self.resolution, bool(self.pumping)
+            self.sections, self.beta2, pairs, self.gain_nodes, self.resolution, bool(self.pumping)
         )
 
 
-class Crossing(NamedTuple):
+class SpanState(NamedTuple):
     """One launch in one span. Effects fill in what holds after each of its cells, or elements."""
 
     light: Light
     """Just inside the first fiber."""
-    common: Common
-    glass: Glass
+    common: SharedArrays
+    raman: RamanCoefficients
     pump_mw: Float[Array, " pumps"] | None
     """Just inside the fiber."""
     gain: PerCell
     """It starts as what the losses leave."""
     readings: Readings
-    probed: Sequence[PerBin] = ()
-    """The Raman gain at the probes."""
+    node_gain: Sequence[PerBin] = ()
+    """The Raman gain at the gain nodes."""
     share: PerCell | None = None
     """Of the light, which has turned into interference."""
     photons: PerCell | None = None
@@ -118,11 +118,11 @@ class Effect(PyTreeRecord):
         EFFECTS.sort(key=lambda effect: effect.turn)
 
     @classmethod
-    def prepare(cls, design: Design) -> Self | None:
+    def prepare(cls, design: SpanDesign) -> Self | None:
         """The arrays, in NumPy or traced. None, for all spans of a kind, where it has no part."""
         raise NotImplementedError
 
-    def act(self, crossing: Crossing) -> Crossing:
+    def act(self, state: SpanState) -> SpanState:
         raise NotImplementedError
 
 

@@ -8,14 +8,14 @@ from jaxtyping import Float
 
 from edfa_jax.units import to_db
 from linkopt.elements.block import Readings, static
-from linkopt.elements.fiber.effects.base import Crossing, Design, Effect, PerSection
-from linkopt.physics.analytic import ClosedForm, closed_form
+from linkopt.elements.fiber.effects.base import Effect, PerSection, SpanDesign, SpanState
 from linkopt.physics.arrays import Array, PerBin
-from linkopt.physics.forms import Forms, evaluate_forms, prepare_mixing_forms
-from linkopt.physics.interference import Efficiency, Kernel, prepare_kernel
 from linkopt.physics.light import FAINT_MW, Light
-from linkopt.physics.mixing import Triples
-from linkopt.physics.pairs import plan_pairs
+from linkopt.physics.nli.closed_form import ClosedForm, closed_form
+from linkopt.physics.nli.mixing import Triples
+from linkopt.physics.nli.pairs import plan_pairs
+from linkopt.physics.nli.raman_correction import Forms, evaluate_forms, prepare_mixing_forms
+from linkopt.physics.nli.span import Efficiency, Kernel, prepare_kernel
 from linkopt.physics.silica import gamma_per_mw_km
 
 BREAKDOWN_SHARE = 0.25
@@ -40,7 +40,7 @@ class Interference(Effect):
     anchors: int = static()
 
     @classmethod
-    def prepare(cls, design: Design) -> Self | None:
+    def prepare(cls, design: SpanDesign) -> Self | None:
         method, grid, sections, beta2 = design.method, design.grid, design.sections, design.beta2
         if not method.nonlinear:
             return None
@@ -54,9 +54,9 @@ class Interference(Effect):
             kernel, own = prepare_kernel(sections, beta2, gamma, pairs, design.resolution)
             gathered = kernel.shares.cumsum(0) if len(beta2) > 1 else None
             efficiency = kernel.efficiency if design.common.triples else None
-            if efficiency and design.probes and design.pumping:
+            if efficiency and design.gain_nodes and design.pumping:
                 mixing_forms = prepare_mixing_forms(
-                    sections, beta2, pairs, design.probes, design.resolution
+                    sections, beta2, pairs, design.gain_nodes, design.resolution
                 )
         cross = kernel.matrix(grid, method.anchors) if method.keeps_matrices else kernel
         forms = design.shaping[0]
@@ -70,15 +70,15 @@ class Interference(Effect):
             anchors=method.anchors,
         )
 
-    def act(self, crossing: Crossing) -> Crossing:
-        share = self._share(crossing)[None]
+    def act(self, state: SpanState) -> SpanState:
+        share = self._share(state)[None]
         if self.gathered is not None:
-            share *= crossing.by_cell(self.gathered)
-        readings = jax.vmap(_read)(share * crossing.light.lit[None])
-        return crossing._replace(share=share, readings=crossing.readings | readings)
+            share *= state.by_cell(self.gathered)
+        readings = jax.vmap(_read)(share * state.light.lit[None])
+        return state._replace(share=share, readings=state.readings | readings)
 
-    def _share(self, crossing: Crossing) -> PerBin:
-        light, triples = crossing.light, crossing.common.triples
+    def _share(self, state: SpanState) -> PerBin:
+        light, triples = state.light, state.common.triples
         cross, own, inband_mw2 = self.cross, self.own, light.inband_mw**2
         if isinstance(cross, Kernel | ClosedForm):
             cross = cross.matrix(light.grid, self.anchors)
@@ -88,12 +88,12 @@ class Interference(Effect):
         all_mw2 = inband_mw2 + light.ase_mw**2 * (light.grid.fill - 1)
         own_factor, factors = 1, [1] * self.anchors
         if self.forms is not None:
-            own_factor, *factors = evaluate_forms(self.forms, crossing.probed)
+            own_factor, *factors = evaluate_forms(self.forms, state.node_gain)
         share = own * own_factor * inband_mw2
         if triples and (efficiency := self.efficiency):
             factor = factors[-1]
             if self.mixing_forms is not None:
-                by_band = evaluate_forms(self.mixing_forms, crossing.probed)
+                by_band = evaluate_forms(self.mixing_forms, state.node_gain)
                 factor, efficiency = 1, efficiency.scaled(jnp.stack(by_band))
             share += factor * _mixed_share(light, triples, efficiency)
         return share + jnp.concatenate([all_mw2 * factor for factor in factors]) @ cross

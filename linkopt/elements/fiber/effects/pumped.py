@@ -5,9 +5,9 @@ from typing import Self
 import jax.numpy as jnp
 
 from edfa_jax.units import to_db
-from linkopt.elements.fiber.effects.base import Crossing, Design, Effect
-from linkopt.physics.profile import solve_profile
-from linkopt.physics.pumping import Pumped, Waves, prepare_pumped
+from linkopt.elements.fiber.effects.base import Effect, SpanDesign, SpanState
+from linkopt.physics.raman.collocation import PumpedSpan, Waves, prepare_pumped
+from linkopt.physics.raman.pumped import solve_profile
 
 
 class Pumping(Effect):
@@ -19,18 +19,18 @@ class Pumping(Effect):
 
     turn = 0
 
-    span: Pumped
+    span: PumpedSpan
 
     @classmethod
-    def prepare(cls, design: Design) -> Self | None:
+    def prepare(cls, design: SpanDesign) -> Self | None:
         if design.pumping is None:
             return None
         return cls(span=prepare_pumped(design.sections, *design.pumping, design.shaping[1]))
 
-    def act(self, crossing: Crossing) -> Crossing:
-        given_mw = Waves(crossing.light.total_mw, crossing.pump_mw)
-        profile = solve_profile(self.span, crossing.glass, given_mw)
-        gain, photons = crossing.gain * crossing.by_cell(profile.gain), profile.photons
+    def act(self, state: SpanState) -> SpanState:
+        given_mw = Waves(state.light.total_mw, state.pump_mw)
+        profile = solve_profile(self.span, state.raman, given_mw)
+        gain, photons = state.gain * state.by_cell(profile.gain), profile.photons
         on_off = profile.gain[-1] / profile.unpumped
         whole = {
             "on_off_gain_db": to_db(on_off),
@@ -41,9 +41,9 @@ class Pumping(Effect):
             "pumps_mw": profile.marked_mw.pumps.T,
         }
         readings = {key: jnp.repeat(value[None], len(gain), 0) for key, value in whole.items()}
-        return crossing._replace(
+        return state._replace(
             gain=gain,
-            probed=profile.probed,
-            photons=crossing.by_cell(photons),
-            readings=crossing.readings | readings,
+            node_gain=profile.node_gain,
+            photons=state.by_cell(photons),
+            readings=state.readings | readings,
         )

@@ -2,8 +2,8 @@
 
 from typing import Self
 
-from linkopt.elements.fiber.effects.base import Crossing, Design, Effect
-from linkopt.physics.scattering import Steps, prepare_steps, scatter
+from linkopt.elements.fiber.effects.base import Effect, SpanDesign, SpanState
+from linkopt.physics.raman.unpumped import Steps, prepare_steps, scatter
 
 
 class Scattering(Effect):
@@ -12,11 +12,11 @@ class Scattering(Effect):
     steps: Steps
 
     @classmethod
-    def prepare(cls, design: Design) -> Self | None:
+    def prepare(cls, design: SpanDesign) -> Self | None:
         if not design.method.steps:
             return None
         return cls(steps=prepare_steps(design.sections, design.shaping[1], design.method.steps))
 
-    def act(self, crossing: Crossing) -> Crossing:
-        gain, probed = scatter(self.steps, crossing.glass, crossing.light.total_mw)
-        return crossing._replace(gain=crossing.gain * crossing.by_cell(gain), probed=probed)
+    def act(self, state: SpanState) -> SpanState:
+        gain, node_gain = scatter(self.steps, state.raman, state.light.total_mw)
+        return state._replace(gain=state.gain * state.by_cell(gain), node_gain=node_gain)

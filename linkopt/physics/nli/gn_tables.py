@@ -17,7 +17,7 @@ from linkopt.physics.sections import Sections, effective_km, gauss_rule
 LEAST_CELLS = 192
 _MOST_CELLS = 24_576
 _MOST_VALUES = 20_000_000
-"""Cells times sections times bins, or times pairs of probes."""
+"""Cells times sections times bins, or times pairs of gain nodes."""
 _MOST_BLURRED = 0.01
 LEAST_BETA2_PS2_KM = 0.3
 """Less dispersion counts as this much. Only patch cords have less: longer fibers are refused."""
@@ -52,14 +52,14 @@ def extent(
     return bounds[:-1] - bounds.min(0, keepdims=True), bounds.max(0) - bounds.min(0)
 
 
-def cell_count(sections: Sections, probes: int, least: int) -> int:
+def cell_count(sections: Sections, gain_nodes: int, least: int) -> int:
     """Enough cells to resolve the steps that lumped losses put in a profile, as behind a pad."""
     fibers = sections.length_km > 0
     length_km, loss_per_km = sections.length_km[fibers], sections.loss_per_km[fibers].mean(1)
     start = np.exp(-sections.loss_before[fibers].mean(1))
     step = (start * np.exp(-loss_per_km * length_km))[:-1] - start[1:]
     squared_km, count = start**2 @ effective_km(2 * loss_per_km, length_km), least
-    each = max(sections.loss_per_km.size, probes**2)
+    each = max(sections.loss_per_km.size, gain_nodes**2)
     while count < min(_MOST_CELLS, _MOST_VALUES / each / 2):
         blurred_km = step**2 @ np.minimum(length_km.cumsum()[:-1], length_km.sum() / count) / 4
         if blurred_km <= _MOST_BLURRED * squared_km:

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.grid import Grid
-from linkopt.physics.interference import CROSS_WEIGHT, SELF_WEIGHT
+from linkopt.physics.nli.span import CROSS_WEIGHT, SELF_WEIGHT
 from linkopt.physics.sections import Sections, effective_km
 
 _LEAST_BETA2_PS2_KM = 1e-6

@@ -1,4 +1,4 @@
-"""How Raman gain changes an interferer's effect: quadratic forms in its gain at a few probes.
+"""How Raman gain changes an interferer's effect: quadratic forms in its gain at a few gain nodes.
 
 There is one form for the channel itself, and one for each anchor of `pairs`. Under pumps, mixing
 among three has its own, one for each band of phase mismatch.
@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from linkopt.physics import walkoff
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
-from linkopt.physics.pairs import Pairs
+from linkopt.physics.nli import gn_tables
+from linkopt.physics.nli.pairs import Pairs
 from linkopt.physics.sections import (
-    Places,
+    Positions,
     Sections,
     distance_km,
     effective_km,
@@ -25,26 +25,26 @@ from linkopt.physics.sections import (
     sum_series,
 )
 
-_FEW_PROBES = 3
+_FEW_GAIN_NODES = 3
 _REFERENCES, _PUMPED_REFERENCES = 3, 9
 """At so many frequencies forms are worked out, and interpolated for the bins between."""
 _TINY = 1e-12
 
-Dense = Float[Array, "bins forms*probes probes"]
+Dense = Float[Array, "bins forms*gain_nodes gain_nodes"]
 Forms = Dense | list[list[PerBin]]
-"""With few probes each term is an array of its own, since XLA then vectorizes their sum."""
+"""With few gain nodes each term is an array of its own, since XLA then vectorizes their sum."""
 
 
-class Probes(NamedTuple):
+class GainNodes(NamedTuple):
     """Gauss nodes in each stretch of sections, over which the Raman gain has no kink."""
 
     stretch: Int[Array, " sections"]
-    places: Places
+    places: Positions
     """By stretch, and by share of the envelope's integral over it."""
-    series: Float[Array, "terms probes"]
+    series: Float[Array, "terms gain_nodes"]
 
     @classmethod
-    def unbroken(cls, sections: int, count: int) -> "Probes":
+    def unbroken(cls, sections: int, count: int) -> "GainNodes":
         """For a span that is one stretch."""
         return cls(np.zeros(sections, np.int32), *gauss_places([count], count, count + 1))
 
@@ -61,63 +61,63 @@ class _Envelope(NamedTuple):
     """At each section's start."""
     before: Float[Array, " sections"]
     """Its integral from the start of the stretch up to there."""
-    weight: Float[Array, "sections probes"]
-    """The stretch's share of the span, for the probes in it."""
+    weight: Float[Array, "sections gain_nodes"]
+    """The stretch's share of the span, for the gain nodes in it."""
 
-    def tables(self, beta2: Float[Array, " sections"], probes: Probes, cells: int) -> Array:
-        """`walkoff` tables for each pair of the probes' polynomials, times the envelope."""
+    def tables(self, beta2: Float[Array, " sections"], gain_nodes: GainNodes, cells: int) -> Array:
+        """`gn_tables` tables for each pair of the gain nodes' polynomials, times the envelope."""
         xp = backend(self)
-        edges_km = walkoff.cell_edges(self.length_km, beta2[:, None], cells)[0][:, 0]
+        edges_km = gn_tables.cell_edges(self.length_km, beta2[:, None], cells)[0][:, 0]
         covered_km = effective_km(self.loss_per_km[:, None], edges_km)
         reached = self.before[:, None] + self.height[:, None] * covered_km
         signed = self.weight * xp.sign(beta2)[:, None]
-        covered = sum_series(probes.series, reached) * signed[:, None]
-        lines = walkoff.transform(xp.diff(covered.sum(0).T))
+        covered = sum_series(gain_nodes.series, reached) * signed[:, None]
+        lines = gn_tables.transform(xp.diff(covered.sum(0).T))
         products = (lines[:, None] * lines.conj()[None]).real
-        return walkoff.tabulate(products.reshape(len(lines) ** 2, -1))
+        return gn_tables.tabulate(products.reshape(len(lines) ** 2, -1))
 
 
 def prepare_forms(
     sections: Sections,
     beta2: Float[Array, "sections bins"],
     pairs: Pairs,
-    probes: Probes,
+    gain_nodes: GainNodes,
     cells: int,
     pumped: bool,
-) -> tuple[Forms, Places]:
-    """The forms, which give 1 where there is no Raman gain, and the places of their probes.
+) -> tuple[Forms, Positions]:
+    """The forms, which give 1 where there is no Raman gain, and the places of their gain_nodes.
 
     A profile is taken as the envelope times a polynomial in the envelope's integral, one for each
     stretch. Without pumps, the places' fractions are of their sections' effective lengths.
     """
-    xp, beta2 = backend(sections), walkoff.dispersive(beta2)
-    extent_ps2 = walkoff.extent(sections.length_km[:, None] * beta2)[1][None]
+    xp, beta2 = backend(sections), gn_tables.dispersive(beta2)
+    extent_ps2 = gn_tables.extent(sections.length_km[:, None] * beta2)[1][None]
     own_phase = pairs.own_phase_per_ps2[None] * extent_ps2
     phase = (pairs.anchor_phase_per_ps2 * extent_ps2).reshape(1, -1)
 
     def read(tables: Array) -> Float[Array, "products forms bins"]:
-        even, tapered = walkoff.look_up(tables[: walkoff.OWN], phase)
-        means = [walkoff.look_up(tables[walkoff.OWN], own_phase), 2 * even + tapered]
+        even, tapered = gn_tables.look_up(tables[: gn_tables.OWN], phase)
+        means = [gn_tables.look_up(tables[gn_tables.OWN], own_phase), 2 * even + tapered]
         return xp.concatenate(means, 1).reshape(len(even), -1, extent_ps2.size)
 
     victim = xp.concatenate([pairs.anchor_victim[:1], pairs.anchor_victim])
-    return _forms(read, victim, sections, beta2, pairs, probes, cells, pumped)
+    return _forms(read, victim, sections, beta2, pairs, gain_nodes, cells, pumped)
 
 
 def prepare_mixing_forms(
     sections: Sections,
     beta2: Float[Array, "sections bins"],
     pairs: Pairs,
-    probes: Probes,
+    gain_nodes: GainNodes,
     cells: int,
 ) -> Forms:
-    """Like `prepare_forms` for a pumped span, with a form for each of `walkoff.BANDS`."""
+    """Like `prepare_forms` for a pumped span, with a form for each of `gn_tables.BANDS`."""
 
     def read(tables: Array) -> Float[Array, "products forms 1"]:
-        return walkoff.by_band(tables[walkoff.EVEN])[..., None]
+        return gn_tables.by_band(tables[gn_tables.EVEN])[..., None]
 
-    victim, beta2 = pairs.anchor_victim[:1], walkoff.dispersive(beta2)
-    return _forms(read, victim, sections, beta2, pairs, probes, cells, pumped=True)[0]
+    victim, beta2 = pairs.anchor_victim[:1], gn_tables.dispersive(beta2)
+    return _forms(read, victim, sections, beta2, pairs, gain_nodes, cells, pumped=True)[0]
 
 
 def _forms(
@@ -126,18 +126,18 @@ def _forms(
     sections: Sections,
     beta2: Float[Array, "sections bins"],
     pairs: Pairs,
-    probes: Probes,
+    gain_nodes: GainNodes,
     cells: int,
     pumped: bool,
-) -> tuple[Forms, Places]:
+) -> tuple[Forms, Positions]:
     """The forms of what `read` takes from the tables of each product of two polynomials."""
     xp = backend(sections)
-    envelope, places, values = _split_profile(sections, probes, pumped)
+    envelope, places, values = _split_profile(sections, gain_nodes, pumped)
 
     # The sections' shares of the dispersion change across the band, unless there is only one.
     count = 1 if len(beta2) == 1 else _PUMPED_REFERENCES if pumped else _REFERENCES
     references = np.unique(np.linspace(0, beta2.shape[1] - 1, count, dtype=int))
-    tables = rowwise(lambda own: envelope.tables(own, probes, cells), beta2.T[references])
+    tables = rowwise(lambda own: envelope.tables(own, gain_nodes, cells), beta2.T[references])
     knots_thz = pairs.detuning_thz[references]
     middle_thz = (pairs.detuning_thz[None] + pairs.detuning_thz[victim]) / 2
     forms: Array = sum(
@@ -153,9 +153,9 @@ def _forms(
 
 
 def _split_profile(
-    sections: Sections, probes: Probes, pumped: bool
-) -> tuple[_Envelope, Places, Float[Array, "probes bins"]]:
-    """The envelope, the probes, and each bin's loss-only profile over the envelope at them."""
+    sections: Sections, gain_nodes: GainNodes, pumped: bool
+) -> tuple[_Envelope, Positions, Float[Array, "gain_nodes bins"]]:
+    """The envelope, the gain nodes, and each bin's loss-only profile over the envelope at them."""
     xp, length_km = backend(sections), sections.length_km
     mean_per_km = sections.loss_per_km.mean(1)
     slope_per_km = mean_per_km * (not pumped)
@@ -164,13 +164,13 @@ def _split_profile(
     shared = level.mean(1) + spared.cumsum() - spared
     height = xp.exp(shared - shared[0])
     width = height * effective_km(slope_per_km, length_km)
-    together = 1.0 * (probes.stretch[:, None] == probes.stretch[None])
+    together = 1.0 * (gain_nodes.stretch[:, None] == gain_nodes.stretch[None])
     total = together @ width + _TINY
-    holds = probes.stretch[:, None] == probes.places.section[None]
+    holds = gain_nodes.stretch[:, None] == gain_nodes.places.section[None]
     weight = holds * total[:, None] / (width.sum() + _TINY)
     before, width, height = xp.tril(together, -1) @ width / total, width / total, height / total
 
-    nodes = probes.places.fraction
+    nodes = gain_nodes.places.fraction
     passed = holds * (before[:, None] < nodes[None])
     section = (passed * ((width > 0) * np.arange(len(width)))[:, None]).max(0)
     fraction = xp.clip((nodes - before[section]) / (width[section] + _TINY), 0, 1 - 1e-6)
@@ -179,21 +179,21 @@ def _split_profile(
     excess = excess - (sections.loss_per_km - slope_per_km[:, None])[section] * into_km
     values = xp.exp(excess - excess.max(0, keepdims=True))
     envelope = _Envelope(length_km, slope_per_km, height, before, weight)
-    return envelope, Places(section, fraction), values
+    return envelope, Positions(section, fraction), values
 
 
-def _pack(forms: Float[Array, "forms probes probes bins"]) -> Forms:
-    if forms.shape[1] > _FEW_PROBES:
+def _pack(forms: Float[Array, "forms gain_nodes gain_nodes bins"]) -> Forms:
+    if forms.shape[1] > _FEW_GAIN_NODES:
         return backend(forms).moveaxis(forms, -1, 0).reshape(forms.shape[-1], -1, forms.shape[1])
     return [[(1 + (k > m)) * form[k, m] for k, m in _triangle(len(form))] for form in forms]
 
 
-def _triangle(probes: int) -> list[tuple[int, int]]:
-    return [(k, m) for k in range(probes) for m in range(k + 1)]
+def _triangle(gain_nodes: int) -> list[tuple[int, int]]:
+    return [(k, m) for k in range(gain_nodes) for m in range(k + 1)]
 
 
 def evaluate_forms(forms: Forms, gain: Sequence[PerBin]) -> list[PerBin]:
-    """Each form's value, for the Raman gain at each probe."""
+    """Each form's value, for the Raman gain at each gain node."""
     if not isinstance(forms, list):
         return list(_quadratic(forms, gain))
     products = [gain[k] * gain[m] for k, m in _triangle(len(gain))]
@@ -201,7 +201,7 @@ def evaluate_forms(forms: Forms, gain: Sequence[PerBin]) -> list[PerBin]:
 
 
 @jax.custom_jvp
-def _quadratic(forms: Dense, gain: Float[Array, "probes bins"]) -> Float[Array, "forms bins"]:
+def _quadratic(forms: Dense, gain: Float[Array, "gain_nodes bins"]) -> Float[Array, "forms bins"]:
     return jnp.einsum("nrk,kn->rn", _applied(forms, gain), gain)
 
 
@@ -217,5 +217,7 @@ def _quadratic_jvp(
     )
 
 
-def _applied(forms: Dense, gain: Float[Array, "probes bins"]) -> Float[Array, "bins forms probes"]:
+def _applied(
+    forms: Dense, gain: Float[Array, "gain_nodes bins"]
+) -> Float[Array, "bins forms gain_nodes"]:
     return jnp.einsum("nkl,ln->nk", forms, gain).reshape(len(forms), -1, len(gain))

@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Float
 
 from linkopt.physics.arrays import Array, PerBin
-from linkopt.physics.pumping import Marks, Pumped, Waves
-from linkopt.physics.raman_gain import Glass
-from linkopt.physics.settling import Factor, settle
+from linkopt.physics.newton import Factor, newton_root
+from linkopt.physics.raman.collocation import PumpedSpan, SamplePoints, Waves
+from linkopt.physics.raman.gain import RamanCoefficients
 
 _UNPUMPED_STEPS = 24
 _BACKSCATTER_UM2_PER_KM = 5e-3
@@ -32,7 +32,7 @@ class Profile(NamedTuple):
 
     gain: Float[Array, "sections bins"]
     """The Raman gain up to the end of each section."""
-    probed: Float[Array, "probes bins"]
+    node_gain: Float[Array, "gain_nodes bins"]
     photons: Float[Array, "sections bins"]
     """The spontaneous noise up to there, per mode and referred to the span's input."""
     marked_mw: Waves
@@ -45,7 +45,7 @@ class Profile(NamedTuple):
 class _Launched(NamedTuple):
     """A span with its light. The Raman strength is in `felt` and `coupling`."""
 
-    nodes: Marks
+    nodes: SamplePoints
     scale: OfBins
     felt: list[OfBins]
     """For each medium, the scale in its nodes and 0 in the others."""
@@ -68,24 +68,24 @@ class _Launched(NamedTuple):
         )
 
 
-def solve_profile(span: Pumped, glass: Glass, given_mw: Waves) -> Profile:
+def solve_profile(span: PumpedSpan, raman: RamanCoefficients, given_mw: Waves) -> Profile:
     """The steady state of all waves. Derivatives are those of the solution, not of the steps."""
-    strength = glass.strength[span.section][:, None]
+    strength = raman.strength[span.section][:, None]
     felt = [strength * span.scale]
-    if glass.medium is not None:
-        medium = glass.medium[span.section][:, None]
-        felt = [felt[0] * (medium == index) for index in range(len(glass.matrices))]
+    if raman.medium is not None:
+        medium = raman.medium[span.section][:, None]
+        felt = [felt[0] * (medium == index) for index in range(len(raman.matrices))]
     coupling = Waves(*(strength[..., None] * part for part in span.coupling))
     plain_mw, marked_mw = (
         jax.tree.map(lambda passing, mw: passing * mw[None], marks.passing, given_mw)
         for marks in (span.nodes, span.marks)
     )
-    launched = _Launched(span.nodes, span.scale, felt, list(glass.matrices), coupling, plain_mw)
-    gain = settle(_residual, _inverse, launched, jax.tree.map(jnp.zeros_like, plain_mw))
+    launched = _Launched(span.nodes, span.scale, felt, list(raman.matrices), coupling, plain_mw)
+    gain = newton_root(_residual, _inverse, launched, jax.tree.map(jnp.zeros_like, plain_mw))
     emitted = _feed(span.emission, strength * _amplified(plain_mw, gain).pumps)
     return Profile(
         gain=jnp.exp(span.at_ends @ gain.bins),
-        probed=jnp.exp(span.at_probes @ gain.bins),
+        node_gain=jnp.exp(span.at_gain_nodes @ gain.bins),
         photons=span.to_ends @ (emitted * (jnp.exp(-gain.bins) / span.nodes.passing.bins)),
         marked_mw=_amplified(marked_mw, span.marks.gain(launched.rate(gain))),
         unpumped=jnp.exp(span.to_ends[-1] @ _unpumped_rate(jax.lax.stop_gradient(launched))),
@@ -93,7 +93,7 @@ def solve_profile(span: Pumped, glass: Glass, given_mw: Waves) -> Profile:
     )
 
 
-def _double_rayleigh(span: Pumped, passing: OfBins) -> PerBin:
+def _double_rayleigh(span: PumpedSpan, passing: OfBins) -> PerBin:
     """Between any two places, the echo meets the signal's net gain twice more."""
     returned = _BACKSCATTER_UM2_PER_KM * span.scale**2 * span.to_ends[-1][:, None]
     twice = jnp.maximum(passing, _FAINTEST) ** 2

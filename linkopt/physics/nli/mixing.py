@@ -74,8 +74,10 @@ class _Hits(NamedTuple):
 def narrow_triples(grid: FixedGrid, walk_off_ps2: float) -> Triples | None:
     """The mixing in which a narrow channel takes part, or None if that is negligible."""
     lattice, places = _lattice(grid, walk_off_ps2), grid.on_channels(np.arange(len(grid.baud_gbd)))
-    probed = (_hits(grid, lattice, victim) for victim in _crowded(grid))
-    most = max(np.average(hits.mixing & hits.narrow, weights=hits.weight_thz2) for hits in probed)
+    node_gain = (_hits(grid, lattice, victim) for victim in _crowded(grid))
+    most = max(
+        np.average(hits.mixing & hits.narrow, weights=hits.weight_thz2) for hits in node_gain
+    )
     if most < _NEGLIGIBLE:
         return None
     count = min(2 ** int(np.ceil(np.log2(most * _TRIPLES_FOR_ALL))), _MOST_TRIPLES // len(places))

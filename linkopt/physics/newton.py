@@ -25,7 +25,7 @@ _LAST_GAIN = 20.0
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def settle(residual: Residual, inverse: Inverse, given: Any, start: State) -> State:
+def newton_root(residual: Residual, inverse: Inverse, given: Any, start: State) -> State:
     """The state at which `residual(given, state)` is zero, or NaN if the steps do not settle.
 
     `inverse(given, state, factor)` is a linear map that nearly undoes the residual's derivative
@@ -40,12 +40,12 @@ def settle(residual: Residual, inverse: Inverse, given: Any, start: State) -> St
     return _repeat(improve, start)
 
 
-@settle.defjvp
-def _settle_jvp(
+@newton_root.defjvp
+def _newton_root_jvp(
     residual: Residual, inverse: Inverse, primals: tuple[Any, State], tangents: tuple[Any, State]
 ) -> tuple[State, State]:
     given, start = primals
-    state = settle(residual, inverse, given, start)
+    state = newton_root(residual, inverse, given, start)
     pushed = jax.jvp(lambda given: residual(given, state), (given,), tangents[:1])[1]
     nearly = inverse(given, state, _solver_for_many)
 

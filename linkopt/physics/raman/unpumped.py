@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from linkopt.physics.arrays import Array, PerBin, backend
-from linkopt.physics.raman_gain import Glass
-from linkopt.physics.sections import Places, Sections, distance_km, effective_km
+from linkopt.physics.raman.gain import RamanCoefficients
+from linkopt.physics.sections import Positions, Sections, distance_km, effective_km
 
 _LARGEST_STEP = 20.0
 """In nepers. It keeps absurd powers finite."""
@@ -23,13 +23,13 @@ class Steps(NamedTuple):
     """The integral over the step of the profile that losses alone give."""
     scale: Float[Array, "steps bins"]
     """One over the root of the effective area."""
-    probes: list[tuple[Float[Array, " steps"], Float[Array, " steps"]]]
-    """For each probe: 1, and how far through the step it lies; both are 0 in the other steps."""
+    gain_nodes: list[tuple[Float[Array, " steps"], Float[Array, " steps"]]]
+    """For each gain node: 1 in its step, and how far through that it lies. 0 in other steps."""
 
 
 def prepare_steps(
     sections: Sections,
-    probes: Places,
+    gain_nodes: Positions,
     count: int,
 ) -> Steps:
     """`count` steps through each section."""
@@ -41,9 +41,9 @@ def prepare_steps(
     covered_km = effective_km(sections.loss_per_km[:, None], edges_km[..., None])
     reach_km = xp.diff(covered_km, axis=1) * xp.exp(-sections.loss_before)[:, None]
 
-    step = (probes.fraction * count).astype(np.int32)
-    x = probes.fraction * count - step
-    within = np.arange(len(length_km) * count)[:, None] == (probes.section * count + step)[None]
+    step = (gain_nodes.fraction * count).astype(np.int32)
+    x = gain_nodes.fraction * count - step
+    within = np.arange(len(length_km) * count)[:, None] == (gain_nodes.section * count + step)[None]
     return Steps(
         reach_km.reshape(len(within), -1),
         xp.repeat(xp.sqrt(sections.per_um2), count, 0),
@@ -52,19 +52,19 @@ def prepare_steps(
 
 
 def scatter(
-    steps: Steps, glass: Glass, power_mw: PerBin
+    steps: Steps, raman: RamanCoefficients, power_mw: PerBin
 ) -> tuple[Float[Array, "sections bins"], list[PerBin]]:
-    """The Raman gain up to the end of each section, and at the probes, by the midpoint rule.
+    """The Raman gain up to the end of each section, and at the gain nodes, by the midpoint rule.
 
     Each step is rescaled to conserve power, which makes it exact where the Raman gain grows in
     proportion to the offset, however high the power.
     """
-    count = len(steps.scale) // len(glass.strength)
+    count = len(steps.scale) // len(raman.strength)
 
     def advance(state: tuple[PerBin, list[PerBin]], index: Array) -> tuple[Any, PerBin]:
-        gain, probed = state
+        gain, node_gain = state
         step = jax.tree.map(lambda values: values[index], steps)
-        matrix, strength = glass.matrix(index // count), glass.strength[index // count]
+        matrix, strength = raman.matrix(index // count), raman.strength[index // count]
         acting = power_mw * gain * step.reach_km
 
         def rate(acting: PerBin) -> PerBin:
@@ -75,15 +75,15 @@ def scatter(
         weight = acting + _FAINT_MW_KM
         change *= weight.sum() / (weight * change).sum()
         bend = change - 1 - first
-        probed = [
+        node_gain = [
             known + gain * (within + x * first + x**2 * bend)
-            for known, (within, x) in zip(probed, step.probes, strict=True)
+            for known, (within, x) in zip(node_gain, step.gain_nodes, strict=True)
         ]
-        return (gain * change, probed), gain * change
+        return (gain * change, node_gain), gain * change
 
-    start = jnp.ones_like(power_mw), [jnp.zeros_like(power_mw)] * len(steps.probes)
+    start = jnp.ones_like(power_mw), [jnp.zeros_like(power_mw)] * len(steps.gain_nodes)
     if len(steps.scale) == 1:
-        (gain, probed), _ = advance(start, 0)
-        return gain[None], probed
-    (_, probed), gains = jax.lax.scan(advance, start, jnp.arange(len(steps.scale)))
-    return gains[count - 1 :: count], probed
+        (gain, node_gain), _ = advance(start, 0)
+        return gain[None], node_gain
+    (_, node_gain), gains = jax.lax.scan(advance, start, jnp.arange(len(steps.scale)))
+    return gains[count - 1 :: count], node_gain

@@ -29,7 +29,7 @@ class Pairs(NamedTuple):
     victim: Int[Array, "bins columns"]
     phase_per_ps2: Float[Array, "bins columns"]
     weights: Float[Array, "2 bins columns"]
-    """Of the even and the tapered mean of `walkoff`."""
+    """Of the even and the tapered mean of `gn_tables`."""
     column: Int[Array, "bins bins"]
     """Where each victim is found, once the parts have been summed."""
     anchor_shares: Float[Array, "anchors bins bins"]

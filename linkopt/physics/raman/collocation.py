@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from linkopt.physics.arrays import Array, backend
-from linkopt.physics.sections import Places, Sections, gauss_places, sum_series
+from linkopt.physics.sections import Positions, Sections, gauss_places, sum_series
 
 _PLANCK_OVER_BOLTZMANN_K_PER_THZ = 47.99243
 _MARKS = 33
@@ -28,7 +28,7 @@ class Waves(NamedTuple):
 class Nodes(NamedTuple):
     """Where a span is sampled. Padding nodes have a series of zeros."""
 
-    places: Places
+    places: Positions
     series: Float[Array, "terms nodes"]
     """The integral of each node's Lagrange polynomial over its section, for `sum_series`."""
     slopes: Float[Array, "nodes nodes"]
@@ -49,8 +49,8 @@ class Pumps(NamedTuple):
     temperature_k: Float[Array, " sections"]
 
 
-class Marks(NamedTuple):
-    """Places at which the power of all waves is wanted."""
+class SamplePoints(NamedTuple):
+    """Positions at which the power of all waves is wanted."""
 
     distance_km: Float[Array, " places"]
     passing: Waves
@@ -67,11 +67,11 @@ class Marks(NamedTuple):
         return backend(rate).einsum("pkm,mp->kp", self.pump_integral, rate)
 
 
-class Pumped(NamedTuple):
+class PumpedSpan(NamedTuple):
     """A span, ready for its profile to be solved."""
 
-    nodes: Marks
-    marks: Marks
+    nodes: SamplePoints
+    marks: SamplePoints
     """Evenly spaced, for showing the profile."""
     section: Int[Array, " nodes"]
     scale: Float[Array, "nodes bins"]
@@ -83,8 +83,8 @@ class Pumped(NamedTuple):
     to_ends: Float[Array, "sections nodes"]
     """Integrates from the start of the span to the end of each section."""
     at_ends: Float[Array, "sections nodes"]
-    """Extends the gain at the nodes to there, like the next to the probes."""
-    at_probes: Float[Array, "probes nodes"]
+    """Extends the gain at the nodes to there, like the next to the gain nodes."""
+    at_gain_nodes: Float[Array, "gain_nodes nodes"]
 
 
 def node_count(length_km: float) -> int:
@@ -98,7 +98,9 @@ def place_nodes(counts: Sequence[int], size: int, terms: int) -> Nodes:
     return nodes._replace(slopes=np.linalg.pinv(_unit_integral(nodes, nodes.places)))
 
 
-def prepare_pumped(sections: Sections, pumps: Pumps, nodes: Nodes, probes: Places) -> Pumped:
+def prepare_pumped(
+    sections: Sections, pumps: Pumps, nodes: Nodes, gain_nodes: Positions
+) -> PumpedSpan:
     xp, at = backend(sections), nodes.places.section
     area_um2 = 1 / xp.concatenate([sections.per_um2, pumps.sections.per_um2], 1)
     bins = len(sections.per_um2.T)
@@ -107,8 +109,8 @@ def prepare_pumped(sections: Sections, pumps: Pumps, nodes: Nodes, probes: Place
     energy = abs(offset_thz) * _PLANCK_OVER_BOLTZMANN_K_PER_THZ / temperature_k
     phonons = 1 / xp.expm1(xp.clip(energy, 1e-6, _DEEPEST_LOSS / 2))
     emission = abs(coupling[..., :bins]) * (phonons + (offset_thz > 0))
-    ends = Places(np.arange(len(area_um2)), xp.ones_like(sections.length_km))
-    return Pumped(
+    ends = Positions(np.arange(len(area_um2)), xp.ones_like(sections.length_km))
+    return PumpedSpan(
         nodes=_mark(sections, pumps, nodes, nodes.places),
         marks=_mark(sections, pumps, nodes, _even_places(sections.length_km)),
         section=at,
@@ -117,39 +119,39 @@ def prepare_pumped(sections: Sections, pumps: Pumps, nodes: Nodes, probes: Place
         emission=emission[at],
         to_ends=_integral(sections, nodes, ends),
         at_ends=_unit_integral(nodes, ends) @ nodes.slopes,
-        at_probes=_unit_integral(nodes, probes) @ nodes.slopes,
+        at_gain_nodes=_unit_integral(nodes, gain_nodes) @ nodes.slopes,
     )
 
 
-def _even_places(length_km: Float[Array, " sections"]) -> Places:
+def _even_places(length_km: Float[Array, " sections"]) -> Positions:
     xp, start_km = backend(length_km), length_km.cumsum() - length_km
     past_km = length_km.sum() * np.linspace(0, 1, _MARKS)[:, None] - start_km[None]
     section = ((past_km >= 0) * ((length_km > 0) * np.arange(len(length_km)))[None]).max(1)
     fraction = past_km[np.arange(_MARKS), section] / xp.maximum(length_km[section], 1e-9)
-    return Places(section, xp.clip(fraction, 0, 1))
+    return Positions(section, xp.clip(fraction, 0, 1))
 
 
-def _integral(sections: Sections, nodes: Nodes, places: Places) -> Float[Array, "places nodes"]:
+def _integral(sections: Sections, nodes: Nodes, places: Positions) -> Float[Array, "places nodes"]:
     """Turns values at the nodes into their integral from the start of the span to each place."""
     return _unit_integral(nodes, places) * sections.length_km[nodes.places.section][None]
 
 
-def _unit_integral(nodes: Nodes, places: Places) -> Float[Array, "places nodes"]:
+def _unit_integral(nodes: Nodes, places: Positions) -> Float[Array, "places nodes"]:
     ahead = places.section[:, None] - nodes.places.section[None]
     within = (ahead == 0) * sum_series(nodes.series, places.fraction)
     return within + (ahead > 0) * nodes.series.sum(0)[None]
 
 
-def _mark(sections: Sections, pumps: Pumps, nodes: Nodes, places: Places) -> Marks:
+def _mark(sections: Sections, pumps: Pumps, nodes: Nodes, places: Positions) -> SamplePoints:
     xp, length_km = backend(sections), sections.length_km
-    origin = Places(pumps.origin, 1.0 * pumps.backward)
+    origin = Positions(pumps.origin, 1.0 * pumps.backward)
     sign = 1 - 2 * origin.fraction[None]
     reached = sign * (places.section[:, None] - pumps.origin[None]) >= 0
     pump_loss = pumps.sections.loss_to(places) - pumps.sections.loss_to(origin).diagonal()[None]
     pump_passing = reached * xp.exp(-sign * pump_loss * reached)
     passing = xp.exp(-xp.minimum(sections.loss_to(places), _DEEPEST_LOSS))
     integral = _integral(sections, nodes, places)
-    return Marks(
+    return SamplePoints(
         length_km.cumsum()[places.section] - (1 - places.fraction) * length_km[places.section],
         Waves(passing, pump_passing),
         integral,

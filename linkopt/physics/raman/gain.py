@@ -19,7 +19,7 @@ class Medium(NamedTuple):
     reference_thz: float
 
 
-class Glass(NamedTuple):
+class RamanCoefficients(NamedTuple):
     """The Raman gain of each section of a span."""
 
     matrices: Float[Array, "media bins bins"]

@@ -1,0 +1,1 @@
+"""Nonlinear interference (NLI): within each span, and over the whole line."""
