@@ -5,6 +5,7 @@ import graphlib
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,16 @@ def test_a_subject_does_without(subject, barred):
     assert used
     prefixes = tuple(f"{name}." for name in barred.split())
     assert not [name for name in used if f"{name}.".startswith(prefixes)]
+
+
+def test_no_class_name_is_defined_twice():
+    homes = defaultdict(list)
+    for module, path in MODULES.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(module)
+    assert homes["Link"] == ["linkopt.cascade.link"]
+    assert not {name: modules for name, modules in homes.items() if len(modules) > 1}
 
 
 def python(code):
