@@ -1,5 +1,10 @@
 """Optical links as differentiable functions, and the launch powers that suit them.
 
+Build a `Link` from `Channels` and elements such as `Fiber` and `Amplifier`, or `load` a link file.
+Then `evaluate` reports what arrives, `optimize` finds the best launch and settings, and `calibrate`
+fits the link to readings of the installed line. `Link.propagate` is the pure function for use with
+JAX, and `sample_link` draws from the models' uncertainty.
+
 The public names are listed in `__init__.pyi` and load on first use, so `--help` needs no JAX.
 """
 
