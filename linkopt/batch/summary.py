@@ -88,6 +88,7 @@ def summary_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> st
     """The text of the summary, with an empty cell where a row lacks a column."""
 
     def cell(value: Any) -> Any:
+        """A value as written, with text that a spreadsheet cannot take for a formula."""
         return spreadsheet_text(value) if isinstance(value, str) else value
 
     cells = ([cell(row.get(key, "")) for key in columns] for row in rows)

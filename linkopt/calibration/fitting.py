@@ -86,13 +86,11 @@ def calibrate(
             or exceed the size limits.
 
     Example:
-        A line of one span delivers 1 dB less than planned:
+        A span that should lose 10 dB is read to lose 11:
 
         >>> from edfa_jax import Measurements
         >>> from linkopt import Channels, Fiber, Link, calibrate
         >>> link = Link(Channels(frequency_thz=[193.0, 193.1]), [Fiber(length_km=50)])
-        >>> link.propagate().signal_dbm.round().tolist()
-        [-10.0, -10.0]
         >>> read = Measurements.from_arrays(link.frequency_thz, [[0, 0]], [[-11, -11]])
         >>> result = calibrate(link, read)
         >>> round(result.corrections[0]["loss_db"], 1)

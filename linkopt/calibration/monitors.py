@@ -239,6 +239,7 @@ def _vjp_all(
     """
 
     def read(gains: Mapping[int, Array], offsets: Array) -> PerChannel:
+        """The batch's predictions, as a function of what is differentiated."""
         return jax.vmap(partial(_read, model))(gains, rows._replace(offsets=offsets))
 
     copies = jax.tree.map(lambda gain: jnp.broadcast_to(gain, (BATCH, *gain.shape)), gains)

@@ -250,6 +250,7 @@ def _tap_terms(line: LinkStructure, telemetry: Telemetry) -> Iterator[Term]:
     """
 
     def tap(monitors: np.ndarray, scale_db: float, max_growth: float) -> Term:
+        """An offset common to a mask of monitors, which may be admitted as a tap."""
         return Term(
             TAPS,
             scale_db * monitors[None],

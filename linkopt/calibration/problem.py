@@ -121,6 +121,7 @@ class LineProblem:
         own, sizes = len(self._own_group), [term.size for term in self.terms]
 
         def per_weight(for_own: float, for_terms: Sequence[float]) -> np.ndarray:
+            """Repeat one value over a member's own weights, and one over each term's."""
             return np.repeat([for_own, *for_terms], [own, *sizes])
 
         group = np.append(self._own_group, np.repeat(2 + np.arange(len(sizes)), sizes))

@@ -178,6 +178,7 @@ def warm_start(state: FitState, earlier: FitState) -> tuple[Point, Scales]:
     slices = {id(term): part for term, part in old.term_slices()}
 
     def rearranged(values: np.ndarray, default: float) -> np.ndarray:
+        """One value for each earlier weight, put in the order of the new terms."""
         terms = (
             values[slices[id(term)]] if id(term) in slices else np.full(term.size, default)
             for term in state.problem.terms

@@ -194,6 +194,7 @@ def _readings(
     """
 
     def on_link_channels(values: np.ndarray, blank: float, columns: Any = columns) -> np.ndarray:
+        """Put measured values in their columns of the link, and `blank` in the others."""
         spectra = np.full((len(values), len(link.frequency_thz)), blank, values.dtype)
         spectra[:, columns] = values
         return spectra
@@ -335,11 +336,13 @@ def _on_grid(link: Link, frequency_thz: np.ndarray) -> Link:
     """The link on other channels, with every value per channel interpolated onto them."""
 
     def moved(curve: object) -> np.ndarray:
+        """A table, or values per channel of the link, at the new channels."""
         if isinstance(curve, Table):
             return sample(curve, frequency_thz)
         return np.interp(frequency_thz, link.frequency_thz, np.asarray(curve))
 
     def resampled(part: Any) -> Any:
+        """An element or a section whose curves are given on the new channels."""
         tables = {k: v for k, v in part if isinstance(v, Table) and v.frequency_thz}
         return part.replace(**{k: moved(v) for k, v in (part.per_channel() | tables).items()})
 
