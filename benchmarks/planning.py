@@ -48,7 +48,7 @@ def random_links(seed, count):
 def agreement(seed, count=200):
     """Random links on each solver. A conflict scores 0, and a failure to converge NaN.
 
-    Both take their slopes from the Jacobian's program, which links of other lengths share.
+    Both take their gradients from the Jacobian's program, which links of other lengths share.
     """
 
     def score(link, objective, solver):

@@ -1,4 +1,8 @@
-"""What every objective has: terms for the solver, and figures for the summary of a result."""
+"""What every objective has: terms for the solver, and figures for the summary of a result.
+
+The terms are an array, such as each channel's GSNR. An objective's `Goal` turns them into the one
+score that a search maximizes.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +14,7 @@ from jaxtyping import Bool, Float
 
 from linkopt.cascade.forward import Observations
 from linkopt.cascade.link import Link
-from linkopt.objectives.modes import Stairs
+from linkopt.objectives.modes import RateTable
 from linkopt.physics.arrays import Array
 from linkopt.physics.light import Spectrum
 from linkopt.spec.curves import sample
@@ -19,28 +23,28 @@ from linkopt.spec.sections import even_density_db
 Figures = dict[str, Any]
 """Figures of a summary by key. Each is one number, or one for each draw."""
 Linearize = Callable[[], tuple[Float[np.ndarray, " terms"], Float[np.ndarray, "terms variables"]]]
-"""Gives the terms at the given launch, and their Jacobian per `Variable.scale` of each variable."""
+"""Gives the terms at the given launch, and their Jacobian by the variables over their scales."""
 
 
 class Goal(Enum):
-    """What to do with an objective's terms."""
+    """How an objective's terms make its score."""
 
-    RAISE = "maximize the least"
-    LEVEL = "minimize the spread"
+    MAX_MIN = "maximize the least"
+    MIN_SPREAD = "minimize the spread"
 
     @property
     def signs(self) -> Float[np.ndarray, " sides"]:
-        """The score is the sum, over these signs, of the least of the terms times that sign."""
-        return np.array([1.0] if self is Goal.RAISE else [1.0, -1.0])
+        """The signs that write both goals alike: the score sums min(sign * terms) over them."""
+        return np.array([1.0] if self is Goal.MAX_MIN else [1.0, -1.0])
 
     @property
     def best(self) -> float:
         """The highest score that is possible."""
-        return np.inf if self is Goal.RAISE else 0.0
+        return np.inf if self is Goal.MAX_MIN else 0.0
 
     def score(self, terms: Float[np.ndarray, " terms"]) -> float:
         """The least term, or minus the spread of the terms. Higher is better."""
-        return float(terms.min() if self is Goal.RAISE else -np.ptp(terms))
+        return float(terms.min() if self is Goal.MAX_MIN else -np.ptp(terms))
 
 
 class Targets(NamedTuple):
@@ -51,7 +55,7 @@ class Targets(NamedTuple):
     required_gsnr_db: Float[np.ndarray, " channels"]
     target_shape_db: Float[np.ndarray, " channels"]
     baud_gbd: Float[np.ndarray, " channels"]
-    stairs: Stairs
+    rate_table: RateTable
     rounding_db: float = 0.0
     """The GSNR that putting the launch on its steps may cost."""
     softness_db: float = 0.0
@@ -59,7 +63,7 @@ class Targets(NamedTuple):
     full_load: Spectrum | None = None
     """Where channels are dark by chance: the expected link's spectrum with all of them lit."""
     constants: tuple[np.ndarray, ...] = ()
-    """The arrays that a user's function reads."""
+    """The arrays that a user's function reads from outside its arguments."""
     observations: Observations | None = None
     """The second argument of a user's function, if it takes one."""
 
@@ -75,7 +79,7 @@ class Targets(NamedTuple):
             required_gsnr_db=sample(receiver.required_gsnr_db or 0.0, frequency_thz),
             target_shape_db=shape_db,
             baud_gbd=baud_gbd,
-            stairs=Stairs.of(receiver, baud_gbd),
+            rate_table=RateTable.of(receiver, baud_gbd),
             rounding_db=(link.launch.step_db or 0.0) / 2,
         )
 
@@ -87,21 +91,26 @@ class Targets(NamedTuple):
             required_gsnr_db=self.required_gsnr_db[counted],
             target_shape_db=self.target_shape_db[counted],
             baud_gbd=self.baud_gbd[counted],
-            stairs=Stairs(*(rows[:, counted] for rows in self.stairs)),
+            rate_table=RateTable(*(rows[:, counted] for rows in self.rate_table)),
         )
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A subclass states a `name` and its `terms`, and whatever else differs from these defaults."""
+    """Something that `optimize` can maximize.
+
+    A subclass states a `name` and its `terms`, and whatever else differs from these defaults.
+    """
 
     name: ClassVar[str]
-    goal: ClassVar[Goal] = Goal.RAISE
+    """What `optimize` and the commands call it."""
+    goal: ClassVar[Goal] = Goal.MAX_MIN
     figures: ClassVar[dict[str, str]] = {}
-    """The keys that `summary` may give, and their labels. Results lead with the last one given."""
+    """The keys that `summary` may give, with their labels. Reports lead with the last one."""
     per_channel: ClassVar[bool] = True
     """Whether there is a term for each channel, rather than one for all."""
     score_unit: ClassVar[str] = "dB"
+    """The unit in which a search over draws reports its score."""
     hint: ClassVar[str] = ""
     """Advice for a search that does not converge."""
 
@@ -111,7 +120,12 @@ class Objective:
         return False
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, "*terms"]:
-        """The values that the goal applies to. Only the channels with traffic are `lit`."""
+        """The values that the goal applies to, as a pure JAX function.
+
+        Args:
+            spectrum: What is received, (channels,). Only the channels with traffic are `lit`.
+            targets: What the link asks for, such as each channel's required GSNR.
+        """
         raise NotImplementedError
 
     def counts(self, spectrum: Spectrum, targets: Targets) -> Bool[Array, " terms"]:
@@ -119,11 +133,18 @@ class Objective:
         return spectrum.lit if self.per_channel else np.ones(1, bool)
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
-        """Its figures for any result. Both arguments hold only the channels with traffic."""
+        """This objective's figures for a result's summary, whichever objective was optimized.
+
+        Both arguments hold only the channels with traffic.
+        """
         return {}
 
     def prepared(self, targets: Targets, given: Spectrum) -> tuple["Objective", Targets]:
-        """The objective and the targets for one search. Raises `InputError` for an unfit link."""
+        """The objective and the targets for one search, whose given launch delivers `given`.
+
+        Raises:
+            InputError: If the link lacks something that this objective needs.
+        """
         return self, targets
 
     def term_per_db(self, linearize: Linearize, given: Spectrum, targets: Targets) -> float:
@@ -131,5 +152,5 @@ class Objective:
         return 1.0
 
     def smoothed(self, targets: Targets) -> Targets:
-        """The targets under which the terms have a gradient."""
+        """The targets, changed so that the terms have a gradient if they would have none."""
         return targets

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from edfa_jax.errors import InputError, suggest
 from edfa_jax.units import to_db, to_linear
 from linkopt.objectives.base import Figures, Goal, Linearize, Objective, Targets
-from linkopt.objectives.custom import Custom
+from linkopt.objectives.custom import CustomObjective
 from linkopt.physics.arrays import Array
 from linkopt.physics.light import Spectrum
 
@@ -19,21 +19,24 @@ SOFTNESS_STEPS_DB = (1.0, 0.5, 0.25, 0.1)
 """A search for throughput sharpens the steps of rate against GSNR through these widths. The widest
 is about half the gap between two modes, and the narrowest about the models' accuracy."""
 _POLARIZATIONS = 2
+"""A coherent channel carries data on both."""
 _NOISELESS_DB = 200.0
 """Stands for an infinite ratio. Any value far above those of real links would do."""
 
 
 class Flat(Objective):
-    """Level the received power density, or give the signal the shape `target_shape_db`."""
+    """Minimize the peak-to-peak of the received power density, or of its error from a shape."""
 
     name = "flat"
-    goal = Goal.LEVEL
+    goal = Goal.MIN_SPREAD
     figures = {"ripple_db": "ripple, dB", "shape_error_db": "shape error, dB"}  # noqa: RUF012
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " channels"]:
+        """Each channel's signal less its target shape, in dB."""
         return spectrum.signal_dbm - targets.target_shape_db
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        """The ripple of the signal, and its error against any target shape that is not flat."""
         found: Figures = {"ripple_db": np.ptp(spectrum.signal_dbm, -1)}
         if targets.target_shape_db.any():
             found["shape_error_db"] = np.ptp(self.terms(spectrum, targets), -1)
@@ -41,15 +44,17 @@ class Flat(Objective):
 
 
 class MinGsnr(Objective):
-    """Raise the worst GSNR or, with `required_gsnr_db`, the worst margin."""
+    """Maximize the worst GSNR or, with `required_gsnr_db`, the worst margin."""
 
     name = "min-gsnr"
     figures = {"min_gsnr_db": "worst GSNR, dB", "min_margin_db": "worst margin, dB"}  # noqa: RUF012
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " channels"]:
+        """Each channel's GSNR above what it requires, in dB."""
         return spectrum.gsnr_db - targets.required_gsnr_db
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        """The worst GSNR, and the worst margin if any GSNR is required."""
         found: Figures = {"min_gsnr_db": spectrum.gsnr_db.min(-1)}
         if targets.required_gsnr_db.any():
             found["min_margin_db"] = self.terms(spectrum, targets).min(-1)
@@ -57,39 +62,45 @@ class MinGsnr(Objective):
 
 
 class Capacity(Objective):
-    """Raise the summed Shannon capacity, 2·B·log2(1 + GSNR) for each channel."""
+    """Maximize the summed capacity, 2·B·log2(1 + GSNR) for each channel of symbol rate B.
+
+    That is the capacity of a channel with Gaussian noise (Shannon, 1948), on two polarizations.
+    """
 
     name = "capacity"
     figures = {"capacity_tbps": "capacity, Tb/s"}  # noqa: RUF012
     per_channel = False
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, ""]:
-        """Capacity, scaled to move as GSNR does: the mean of 1 + GSNR in dB."""
+        """The capacity, scaled to move as GSNR does: 1 + GSNR in dB, averaged by symbol rate."""
         each_db = jnp.where(spectrum.lit, to_db(1 + to_linear(spectrum.gsnr_db)), 0)
         return (each_db * targets.baud_gbd).sum() / (spectrum.lit * targets.baud_gbd).sum()
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        """The summed capacity in Tb/s."""
         bits = _POLARIZATIONS * np.log2(1 + to_linear(spectrum.gsnr_db))
         return {"capacity_tbps": bits @ targets.baud_gbd / 1e3}
 
 
 class EqualOsnr(Objective):
-    """Level the OSNR."""
+    """Minimize the peak-to-peak of the OSNR."""
 
     name = "equal-osnr"
-    goal = Goal.LEVEL
+    goal = Goal.MIN_SPREAD
     figures = {"osnr_spread_db": "OSNR spread, dB"}  # noqa: RUF012
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " channels"]:
+        """Each channel's OSNR, in dB."""
         return spectrum.osnr_db
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
+        """The peak-to-peak of the OSNR. It is infinite if a channel has no noise."""
         spread_db = np.ptp(spectrum.osnr_db, -1)
         return {"osnr_spread_db": np.where(np.isnan(spread_db), np.inf, spread_db)}
 
 
 class Throughput(Objective):
-    """Raise the summed rate of the best transceiver mode that each channel can carry."""
+    """Maximize the summed rate of the best transceiver mode that each channel can carry."""
 
     name = "throughput"
     figures = {"throughput_tbps": "throughput, Tb/s"}  # noqa: RUF012
@@ -98,10 +109,10 @@ class Throughput(Objective):
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, ""]:
         """The summed rate in Tb/s, with its steps rounded off by `Targets.softness_db`."""
-        above_db = jnp.nan_to_num(spectrum.gsnr_db)[None] - targets.stairs.gsnr_db
+        above_db = jnp.nan_to_num(spectrum.gsnr_db)[None] - targets.rate_table.gsnr_db
         soft = targets.softness_db > 0
         edge = jax.nn.sigmoid(above_db / jnp.where(soft, targets.softness_db, 1))
-        rate_gbps = (jnp.where(soft, edge, above_db >= 0) * targets.stairs.rise_gbps).sum(0)
+        rate_gbps = (jnp.where(soft, edge, above_db >= 0) * targets.rate_table.rise_gbps).sum(0)
         return (spectrum.lit * rate_gbps).sum() / 1e3
 
     def term_per_db(self, linearize: Linearize, given: Spectrum, targets: Targets) -> float:
@@ -109,12 +120,14 @@ class Throughput(Objective):
         return _POLARIZATIONS / to_db(2.0) * targets.baud_gbd[targets.counted].sum() / 1e3
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
-        if not targets.stairs.rise_gbps.any():
+        """The summed rate in Tb/s, if the link states modes."""
+        if not targets.rate_table.rise_gbps.any():
             return {}
-        return {"throughput_tbps": targets.stairs.rate_gbps(spectrum.gsnr_db).sum(-1) / 1e3}
+        return {"throughput_tbps": targets.rate_table.rate_gbps(spectrum.gsnr_db).sum(-1) / 1e3}
 
     def prepared(self, targets: Targets, given: Spectrum) -> tuple[Objective, Targets]:
-        if not targets.stairs.rise_gbps.any():
+        """Raise `InputError` unless the link states a mode that fits its channels."""
+        if not targets.rate_table.rise_gbps.any():
             raise InputError(
                 "`throughput` needs modes that fit the channels. Under [receiver], state such as "
                 'modes = [{ name = "400G", rate_gbps = 400, required_gsnr_db = 17.3 }].'
@@ -122,6 +135,7 @@ class Throughput(Objective):
         return self, targets
 
     def smoothed(self, targets: Targets) -> Targets:
+        """The targets with each step of the rate rounded off as narrowly as a search can follow."""
         return targets._replace(softness_db=SOFTNESS_STEPS_DB[-1])
 
 
@@ -135,7 +149,7 @@ FIGURES = {key: label for one in OBJECTIVES.values() for key, label in one.figur
 def choose_objective(objective: str | Callable[..., Any]) -> Objective:
     """A built-in objective by name, or the user's function, whose least value is maximized."""
     if callable(objective):
-        return Custom(objective)
+        return CustomObjective(objective)
     name = str(objective).lower().replace("_", "-")
     if name not in OBJECTIVES:
         raise InputError(f"unknown objective `{objective}`. {suggest(name, OBJECTIVES)}")

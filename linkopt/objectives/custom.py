@@ -1,4 +1,7 @@
-"""A user's own functions of what is observed: an objective to raise, and constraints to keep."""
+"""A user's own functions of what is observed: an objective to maximize, and constraints to keep.
+
+The numbers that such a function returns, in whatever arrays, are called its entries.
+"""
 
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -20,15 +23,19 @@ from linkopt.physics.light import Spectrum
 from linkopt.physics.snapshot import Snapshot, take_snapshot
 
 _PROBES_DB = np.array([1.0, 3.0, 10.0, 30.0])
-"""The spectrum is moved by these amounts, to see how much the objective changes with a dB."""
+"""Solvers expect dB, but an objective may have any unit. To find its scale, the spectrum is moved
+by these amounts. Chosen to reach from a typical change to the whole range of a link's GSNR."""
 _UNEVEN_SHARE = 0.1
-"""How much an uneven change counts beside an even one. It may only show a steep penalty."""
+"""How much a change that differs between channels counts, beside one that all share. Chosen small,
+since it may only show a steep penalty on ripple."""
 _SOLVED_DB, _COARSEST_DB = 5e-4, 5e-3
-"""Rounding errors of the objective, in dB: what the solvers' tolerance of 0.002 dB bears, and the
-most that still leaves a result good to 0.01 dB."""
+"""Rounding errors of the objective, in dB. The first is what the solvers' tolerance of 0.002 dB
+bears, and the second is the most that still leaves a result good to 0.01 dB."""
 
 Probed = Float[Array, "probes signs terms"]
-"""The entries as given, with all values moved by each of `_PROBES_DB`, and moved unevenly by 1."""
+"""An objective's entries under changed spectra, each moved up and then down. The first probe
+changes nothing. The next ones move all channels by `_PROBES_DB`, and the last moves each channel by
+1 dB in a random direction."""
 
 
 def takes_observations(function: Callable[..., Any]) -> bool:
@@ -41,7 +48,10 @@ def takes_observations(function: Callable[..., Any]) -> bool:
 
 
 class TracedFunction(NamedTuple):
-    """A user's function as it computes now. It is a pytree of the arrays that it reads."""
+    """A user's function, traced by JAX. It is a pytree of the outside arrays that it reads.
+
+    Those arrays reach compiled code as arguments, so a change to one of them is never missed.
+    """
 
     snapshot: Snapshot
     constants: tuple[np.ndarray, ...]
@@ -70,7 +80,7 @@ class TracedFunction(NamedTuple):
         return cls(snapshot, tuple(constants))
 
     def __call__(self, spectrum: Spectrum, seen: Observations | None) -> Float[Array, " entries"]:
-        """All that the function returns, end to end."""
+        """The function's entries, as one flat array."""
         arguments = (spectrum, seen)[: self.snapshot.argument_count]
         return self.snapshot(self.constants, *arguments)
 
@@ -87,19 +97,29 @@ class TracedFunction(NamedTuple):
 
 @dataclass(frozen=True)
 class Constraint:
-    """A limit of your own, which `optimize` keeps on the expected link.
+    """A limit of your own, for the `constraints` of `optimize`.
+
+    It is met within 0.003% of its bound, or within 0.0005 if that is more. It holds on the expected
+    link, even where the search is over draws. Entries that read only dark or idle channels are left
+    out.
 
     Attributes:
         function: A JAX function of the received `Spectrum` and, if it has a second argument, of
             the link's `Observations`. It returns one number or an array, in any unit.
-        lower: The least that each entry may be, as one number or one for each entry.
-        upper: The most that each entry may be.
-        name: What results and errors call it.
+        lower: The least that each entry may be, in that unit: one number, or one for each entry.
+        upper: The most that each entry may be, in the same form.
+        name: What results and errors call it. The default is its place in the list.
+
+    Raises:
+        InputError: If `function` is not callable, or neither bound is given.
 
     Example:
-        >>> def pump_mw(received, seen):
-        ...     return seen.settings["fiber"]["pump_power_mw"].sum()
-        >>> budget = Constraint(pump_mw, upper=1500, name="the line's pump power")
+        >>> from linkopt import Amplifier, Channels, Fiber, Link, optimize
+        >>> span = [Fiber(length_km=100), Amplifier(gain_db=20, noise_figure_db=5)]
+        >>> link = Link(Channels(first_thz=193, spacing_ghz=50, count=8), span)
+        >>> limit = Constraint(lambda received: received.signal_dbm, upper=-2, name="overload")
+        >>> optimize(link, constraints=[limit]).binding
+        ['overload: at most -2']
     """
 
     function: Callable[..., Any]
@@ -112,7 +132,17 @@ class Constraint:
             raise InputError("a `Constraint` needs a function, and `lower`, `upper` or both.")
 
     def bounds(self, entries: int) -> Iterator[tuple[int, int, float]]:
-        """Each finite bound of so many entries: the entry, 1 if upper or -1 if lower, its value."""
+        """List the finite bounds.
+
+        Args:
+            entries: How many numbers the function returns.
+
+        Yields:
+            An entry's index, 1 for an upper bound or -1 for a lower one, and the bound's value.
+
+        Raises:
+            InputError: If `lower` or `upper` has another length, or holds NaN.
+        """
         for side, stated in ((-1, self.lower), (1, self.upper)):
             values = np.ravel(np.asarray(side * np.inf if stated is None else stated, float))
             if len(values) not in (1, entries) or np.isnan(values).any():
@@ -136,10 +166,10 @@ def check_constraints(constraints: Sequence[Constraint] | Constraint) -> Sequenc
 
 
 @dataclass(frozen=True)
-class Custom(Objective):
-    """The user's objective, whose least entry is raised.
+class CustomObjective(Objective):
+    """The user's objective, whose least entry is maximized.
 
-    Two of them are equal if their functions compute the same now, and then share compiled code.
+    Two of them are equal if their functions trace to the same code, and then compile only once.
     """
 
     name = "custom"
@@ -151,17 +181,20 @@ class Custom(Objective):
 
     @property
     def reads_observations(self) -> bool:
+        """Whether the function takes the link's `Observations` as a second argument."""
         return takes_observations(self.function)
 
     def prepared(self, targets: Targets, given: Spectrum) -> tuple[Objective, Targets]:
+        """Trace the function, and put the outside arrays that it reads in the targets."""
         traced = TracedFunction.of(self.function, "the objective", given, targets.observations)
         return replace(self, snapshot=traced.snapshot), targets._replace(constants=traced.constants)
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " terms"]:
+        """The function's entries, with the dark channels reading as if they were lit."""
         return self._call(_as_if_lit(spectrum, targets.full_load), targets)
 
     def counts(self, spectrum: Spectrum, targets: Targets) -> Bool[Array, " terms"]:
-        """The entries that read no dark channel, or all of them if every one does."""
+        """Which entries count: those that read no dark channel, or all if every one does."""
         if isinstance(spectrum.lit, np.ndarray) and spectrum.lit.all():
             return np.ones(jax.eval_shape(lambda: self._call(spectrum, targets)).shape, bool)
 
@@ -176,12 +209,17 @@ class Custom(Objective):
         return float(run(_least, spectrum, targets, constants=(self,)))
 
     def term_per_db(self, linearize: Linearize, given: Spectrum, targets: Targets) -> float:
+        """How much the entries change with one dB, found by probing the function.
+
+        Raises:
+            InputError: If the function is not finite or has no gradient, or rounding hides it.
+        """
         terms, jacobian = linearize()
         sizes = np.linalg.norm(jacobian, axis=-1)
         if not np.isfinite(terms).all() or not np.isfinite(sizes).all():
             raise InputError("the objective or its gradient is not finite at the given launch.")
-        probed, sloped = jax.device_get(run(_probe, given, targets, constants=(self,)))
-        saturated = sloped and probed[:-1].min(-1).max() <= probed[0].min()
+        probed, has_gradient = jax.device_get(run(_probe, given, targets, constants=(self,)))
+        saturated = has_gradient and probed[:-1].min(-1).max() <= probed[0].min()
         if not sizes.any() and not saturated:
             raise InputError(
                 "the objective has no gradient at the given launch, so no search can follow it. "
@@ -195,17 +233,21 @@ class Custom(Objective):
         return _change_per_db(probed)
 
     def _call(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " terms"]:
+        """The traced function's entries for a spectrum, with nothing filled in."""
         assert self.snapshot
         return TracedFunction(self.snapshot, targets.constants)(spectrum, targets.observations)
 
 
-def _least(objective: Custom, spectrum: Spectrum, targets: Targets) -> Float[Array, ""]:
+def _least(objective: CustomObjective, spectrum: Spectrum, targets: Targets) -> Float[Array, ""]:
+    """The least of the objective's entries that count."""
     terms = objective.terms(spectrum, targets)
     return jnp.where(objective.counts(spectrum, targets), terms, jnp.inf).min()
 
 
-def _probe(objective: Custom, given: Spectrum, targets: Targets) -> tuple[Probed, Bool[Array, ""]]:
-    """The entries when the spectrum is changed, and whether the least ever has a gradient."""
+def _probe(
+    objective: CustomObjective, given: Spectrum, targets: Targets
+) -> tuple[Probed, Bool[Array, ""]]:
+    """The entries under changed spectra, and whether the least has a gradient under any shift."""
     random, counts = np.random.default_rng(0), objective.counts(given, targets)
     signs = {name: random.choice([-1.0, 1.0], len(given.lit)) for name in Spectrum._fields}
 
@@ -220,7 +262,10 @@ def _probe(objective: Custom, given: Spectrum, targets: Targets) -> tuple[Probed
 
 
 def _change_per_db(probed: Probed) -> float:
-    """What one dB does to a typical entry. Neither a constant nor a few steep entries count."""
+    """How much a typical entry changes with one dB.
+
+    It is a median, so that neither constant entries nor a few steep ones decide it.
+    """
     entries, size = probed[0, 0], abs(probed[0, 0].min())
     with np.errstate(invalid="ignore"):
         changes = np.nan_to_num(abs(probed[1:] - entries), posinf=0)
@@ -238,7 +283,7 @@ def _change_per_db(probed: Probed) -> float:
 
 
 def _entries(answer: Any, what: str) -> Float[Array, " terms"]:
-    """What a function gave, which may be several arrays of any shapes, end to end."""
+    """What a function returned, which may be several arrays of any shapes, as one flat array."""
     parts = [jnp.ravel(jnp.asarray(part, float)) for part in jax.tree.leaves(answer)]
     if not sum(part.size for part in parts):
         raise InputError(f"{what} gave no number. Check its `return` and its indices.")
@@ -246,7 +291,7 @@ def _entries(answer: Any, what: str) -> Float[Array, " terms"]:
 
 
 def _changed(spectrum: Spectrum, change: Callable[[str, Array], Array]) -> Spectrum:
-    """A spectrum with a function of each field's name and values in place of those values."""
+    """The spectrum with `change(name, values)` in place of each of its fields in dB."""
     names = (name for name in Spectrum._fields if name != "lit")
     return spectrum._replace(**{name: change(name, getattr(spectrum, name)) for name in names})
 
@@ -269,9 +314,10 @@ def _with_nan(
 
 
 def _as_if_lit(spectrum: Spectrum, full_load: Spectrum | None) -> Spectrum:
-    """Dark channels read their value at full load, moved as the lit ones moved on average.
+    """The spectrum with plausible values on its dark channels, which a sum or a mean may read.
 
-    Channels that are never lit read the mean of the others.
+    A dark channel reads its value at full load, moved as the lit ones moved on average. With no
+    `full_load`, it reads the mean of the lit ones.
     """
 
     def fill(name: str, values: Array) -> Array:

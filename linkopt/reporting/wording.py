@@ -91,7 +91,7 @@ def insignificant_gain(result: "Result") -> list[str]:
     from linkopt.objectives.built_in import OBJECTIVES
 
     objective, key = OBJECTIVES.get(getattr(result, "objective", "")), main_figure(result)
-    if not (objective and objective.goal is Goal.LEVEL and key in (result.intervals or {})):
+    if not (objective and objective.goal is Goal.MIN_SPREAD and key in (result.intervals or {})):
         return []
     given = cast("Optimum", result).baselines["given"]
     within = result.summary[key] < given.summary[key] <= (result.intervals or {})[key][1]

@@ -75,7 +75,7 @@ def nearest_to_given(problem: Problem, best: LocalOptimum) -> LocalOptimum:
 
     def candidates() -> Iterator[Point]:
         """Values for the variables that move, from the least change to the greatest."""
-        if program.goal is Goal.LEVEL:  # The launch alone levels most links, in a step or two.
+        if program.goal is Goal.MIN_SPREAD:  # The launch alone levels most links, in a step or two.
             yield with_given_settings(start)
         if floor >= best.score:
             return
@@ -106,7 +106,7 @@ def _minimize_change(
     """
     weights = is_setting / program.scale**2
     weights *= _DISTANCE_DB / (weights @ (start - given) ** 2)
-    if program.goal is Goal.LEVEL:
+    if program.goal is Goal.MIN_SPREAD:
         start = np.append(start, program.at(start).terms.min() - _GIVEN_UP_DB / 2)
     found = solve(_distance_program(program, given, weights, floor), start, iterations)
     return found.point[: len(given)]
@@ -118,7 +118,7 @@ def _distance_program(original: Program, given: Point, weights: Point, floor: fl
     Where the score is minus the spread of the terms, one more variable is a level. All terms must
     lie above that level, and within the allowed spread of it.
     """
-    size, has_level = len(given), original.goal is Goal.LEVEL
+    size, has_level = len(given), original.goal is Goal.MIN_SPREAD
 
     def at(values: Point) -> Linearization:
         local, move = original.at(values[:size]), values[:size] - given
@@ -137,7 +137,7 @@ def _distance_program(original: Program, given: Point, weights: Point, floor: fl
         slack = np.concatenate([local.slack, *sides])
         return Linearization(np.array([-weights @ move**2]), slack, vjp)
 
-    program = replace(original, at=memoized(at), goal=Goal.RAISE, enough=-original.accuracy_db)
+    program = replace(original, at=memoized(at), goal=Goal.MAX_MIN, enough=-original.accuracy_db)
     if not has_level:
         return program
     return replace(

@@ -1,6 +1,7 @@
 """The limits of a search: on the total launch, readings and live channels, and the user's own.
 
-Each is a bound on one of the named outputs of `problem.outputs_at`.
+Each is a bound on one entry of a named output of `problem.outputs_at`, such as one amplifier's
+total output. Solvers see its slack: how far the output lies inside the bound, in dB.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,8 +23,8 @@ from linkopt.search.variables import Variables
 DEFAULT_LIVE_CHANGE_DB = 0.5
 """How far live channels may move. It is a judgment: half of a common planning margin of 1 dB."""
 _RESERVE_SHARES = (0.1, 0.8)
-"""The least and the most of that limit that goes to the models' errors. The least covers errors
-that a model does not know of, and the most leaves the search some room."""
+"""The least and the most share of that limit that is kept in reserve for the models' errors. Chosen
+so that the least covers errors that a model does not know of, and the most leaves some room."""
 _PROBE_SHARE = 0.02
 """To see how fast a constraint changes, each variable is moved by this share of its scale. Chosen
 as small enough to be linear, and large enough for single precision."""
@@ -35,7 +36,7 @@ NamedOutputs = Mapping[str, Float[np.ndarray, "*leading values"]]
 
 
 class Bound(NamedTuple):
-    """A limit on one value of one output."""
+    """A lower or upper limit on one entry of one named output, with its `text` for messages."""
 
     output: str
     entry: int
@@ -44,7 +45,7 @@ class Bound(NamedTuple):
     value: float
     text: str
     per_db: float = 1.0
-    """How much of the output counts as one dB, for one that is not in dB."""
+    """For an output in another unit, how much of it counts as one dB."""
 
 
 class Limits:
@@ -76,11 +77,11 @@ class Limits:
         return self._factors * (self._gathered(outputs) - self._values)
 
     def jacobian(self, derivatives: NamedOutputs) -> Float[np.ndarray, "limits directions"]:
-        """That of the slack, from the outputs' derivatives along some directions."""
+        """The Jacobian of the slack, from the outputs' derivatives along some directions."""
         return (self._factors * self._gathered(derivatives)).T
 
     def add_weights(self, cotangents: NamedOutputs, weights: np.ndarray) -> None:
-        """Add to the outputs' cotangents those of a sum of the slack with these `weights`."""
+        """`slack` in reverse mode: add the slack's `weights` to the outputs' cotangents."""
         for name, (rows, entries) in self._by_output.items():
             np.add.at(cotangents[name].T, entries, (self._factors * weights)[..., rows].T)
 
@@ -89,6 +90,7 @@ class Limits:
         return list(dict.fromkeys(self._texts[index] for index in np.flatnonzero(chosen)))
 
     def _gathered(self, outputs: NamedOutputs) -> Float[np.ndarray, "*leading limits"]:
+        """The entry of the outputs that each limit applies to."""
         gathered = np.empty((*outputs["terms"].shape[:-1], len(self._texts)))
         for name, (rows, entries) in self._by_output.items():
             gathered[..., rows] = outputs[name][..., entries]
@@ -179,7 +181,7 @@ class LiveLimits(NamedTuple):
         return cls(link.loading.live, change_db, lowest_dbm, highest_dbm, gsnr_db - change_db)
 
     def with_reserve(self, result: Result) -> Self:
-        """Tighter limits, which leave room for the models' errors in the changes of a result."""
+        """The limits tightened by the models' 90% errors in the `load_change` of a result."""
         assert result.intervals and result.load_change
         errors_db = [
             np.nan_to_num(abs(result.intervals[key] - result.load_change[key]))
@@ -194,7 +196,7 @@ class LiveLimits(NamedTuple):
         )
 
     def bounds(self) -> Iterator[Bound]:
-        """Three bounds for each live channel."""
+        """For each live channel, two bounds on its power and a lower bound on its GSNR."""
         stated = f"by at most {self.change_db:g} dB (`live_change_db`)"
         for output, side, values, text in (
             ("signal_dbm", 1, self.highest_dbm, f"live channels' power rises {stated}"),
@@ -206,7 +208,7 @@ class LiveLimits(NamedTuple):
 
 
 def fixed_channels_moved(result: Result) -> Iterator[Diagnostic]:
-    """A warning if the channels in `fixed_thz`, which had no `LiveLimits`, have moved far."""
+    """Warn if a launch disturbs the channels in `fixed_thz`, where no `LiveLimits` held them."""
     if not (change := result.load_change):
         return
     move_db, loss_db = change["largest_move_db"], change["largest_loss_db"]

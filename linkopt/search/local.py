@@ -1,4 +1,8 @@
-"""Local searches of a problem: over all its variables, or over straight launches alone."""
+"""Local searches of a problem: over all its variables, or over straight launches alone.
+
+Each turns the `Problem` into a nonlinear program and hands that to a solver. The straight launches,
+flat or tilted over frequency, are the baselines that results are compared with.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,13 +18,14 @@ from linkopt.search.solvers.program import Linearization, Point, Program, Soluti
 from linkopt.spec.sections import even_density_db
 
 _MAX_TILT_DB = 60.0
-"""Across the band. It only keeps a straight launch finite, and lies beyond any optimum."""
+"""The most tilt of a straight launch across the band. Chosen to lie beyond any optimum."""
 _LEVEL_AND_TILT_SCALES_DB = (1.5, 5.0)
 """The changes of a straight launch's level and tilt that cost about half a dB near an optimum."""
 _STRAIGHT_ITERATIONS, _STRAIGHT_ACCURACY_DB = 50, 2e-3
 """Baselines are printed to 0.01 dB, so their search may stop sooner than the main one."""
 _LEAST_MULTIPLIER, _LEAST_GRADIENT = 1e-3, 1e-5
-"""A limit, or a variable's bound, takes part in a conflict above these. Less is rounding."""
+"""A limit takes part in a conflict if its multiplier exceeds the first, and a variable's bound if
+its gradient exceeds the second. Both were chosen to lie above rounding errors."""
 
 
 class LocalOptimum(NamedTuple):
@@ -29,39 +34,41 @@ class LocalOptimum(NamedTuple):
     problem: Problem
     point: Point
     solution: Solution
-    """The solver's account of it, in the variables that moved."""
+    """What the solver returned. Its point holds only the variables that moved."""
     least_score: float = -np.inf
     """Below this score, a point would lose something else, such as a channel's mode."""
-    rivals: tuple["LocalOptimum", ...] = ()
-    """Optima that it beat, but which may lose less when they are put on steps."""
+    alternatives: tuple["LocalOptimum", ...] = ()
+    """Other optima that scored less, but may lose less when rounded to the devices' steps."""
 
     @property
     def feasible(self) -> bool:
+        """Whether the point meets every limit."""
         return self.solution.feasible
 
     @property
     def score(self) -> float:
-        """Minus infinity where no point meets the limits."""
+        """The objective's score, or minus infinity if the point misses a limit."""
         return self.solution.score if self.feasible else -np.inf
 
     @property
     def gsnr_db(self) -> Float[np.ndarray, " channels"]:
+        """Each channel's GSNR at the point."""
         return self.problem.outputs(self.point)["gsnr_db"]
 
     @property
     def multipliers(self) -> Float[np.ndarray, " channels"]:
-        """For an objective with a term per channel: the score lost if that term falls by 1."""
+        """The Lagrange multiplier of each channel's term: the score lost if it falls by 1 dB."""
         multipliers = np.zeros(len(self.problem.targets.counted))
         if self.feasible:
             multipliers[self.problem.counted] = self.solution.multipliers.terms[0]
         return multipliers
 
     def program(self) -> Program:
-        """Its problem, with all free variables moving from here."""
+        """The problem as a nonlinear program, in which all free variables move."""
         return self.problem.program(self.point, self.problem.variables.free)
 
     def conflict(self) -> InputError:
-        """For a search that found no point within the limits: the error that names them."""
+        """The error that names the limits in conflict, for a search that could not meet them."""
         problem, solution, variables = self.problem, self.solution, self.problem.variables
         gradient = np.zeros(len(self.point))
         if len(solution.gradient) == variables.free.sum():
@@ -90,7 +97,10 @@ class LocalSearch:
     def __call__(
         self, problem: Problem, start: LocalOptimum | None = None, *, quick: bool = False
     ) -> LocalOptimum:
-        """Find a local optimum. A `quick` search leaves the settings of a large link alone."""
+        """Find a local optimum of a problem, from an earlier optimum or else from the best start.
+
+        A `quick` search of a large problem moves only the launch.
+        """
         starts = [start.point] if start else self.starts
         best_start = sorted(starts, key=problem.rate)[-1] if len(starts) > 1 else starts[0]
         program, values, whole_point = self._program(problem, best_start, quick)
@@ -101,7 +111,7 @@ class LocalSearch:
     def _program(
         self, problem: Problem, start: Point, quick: bool
     ) -> tuple[Program, Point, Callable[[Point], Point]]:
-        """A program, its values at `start`, and the whole point that any values stand for."""
+        """The program to solve, its start, and a function from its values to a whole point."""
         variables = problem.variables
         base, moves = np.clip(start, variables.lower, variables.upper), variables.free
         if quick and problem.large:
@@ -122,6 +132,7 @@ class StraightSearch(LocalSearch):
     def _program(
         self, problem: Problem, start: Point, quick: bool
     ) -> tuple[Program, Point, Callable[[Point], Point]]:
+        """A program whose variables are the launch's level and any tilt, both in dB."""
         variables, frequency_thz = problem.variables, problem.link.frequency_thz
         launch, even_db = variables.is_launch, even_density_db(problem.link.baud_gbd)
         lower, upper = variables.lower[launch], variables.upper[launch]

@@ -1,7 +1,9 @@
 """`optimize`: the search for the best launch and settings, from its first step to its result.
 
 `optimize` names the steps in order, and they follow it here. Each search hands a `Problem` to a
-solver through a `LocalSearch`, and the solver calls the problem for values and Jacobians.
+solver through a `LocalSearch`, and the solver calls the problem for values and Jacobians. A point
+is the launch followed by the settings that may move. The expected link is the link without its
+uncertainty: average units, no aging, and the stated load.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +22,7 @@ from linkopt.evaluation.results import Result, evaluate_against
 from linkopt.evaluation.review import merge_diagnostics, propagate_given
 from linkopt.objectives.base import Goal
 from linkopt.objectives.built_in import choose_objective
-from linkopt.objectives.custom import Constraint, Custom, check_constraints
+from linkopt.objectives.custom import Constraint, CustomObjective, check_constraints
 from linkopt.search.least_change import nearest_to_given
 from linkopt.search.limits import fixed_channels_moved
 from linkopt.search.local import LocalOptimum, LocalSearch, StraightSearch
@@ -36,7 +38,8 @@ from linkopt.search.variables import CEILING_DBM, FLOOR_DBM, SAME_DB, with_ties_
 from linkopt.spec.sections import even_density_db
 
 _FAR_DB = 10.0
-"""If a launch this much higher or lower scores as well, nothing in the link decides its level."""
+"""If a launch this much higher or lower scores as well, nothing in the link decides its level.
+Chosen as far enough that any noise or interference that matters would show."""
 _LOWER_STARTS_DB = (0.0, 6.0, 20.0)
 """Starts below the given launch: as given, with a quarter of its Raman tilt, and with none."""
 _MULTI_STEP = {"capacity": maximize_capacity, "throughput": maximize_throughput}
@@ -44,6 +47,8 @@ _MULTI_STEP = {"capacity": maximize_capacity, "throughput": maximize_throughput}
 
 
 class _Options(NamedTuple):
+    """The user's start and limit on iterations, each None unless it was given."""
+
     start: Point | None
     max_iterations: int | None
 
@@ -81,13 +86,14 @@ def optimize(
         constraints: Limits of your own, besides those that the link states.
         robust: Whether a link with unknown units, aging, partial loads or a calibration is
             optimized over draws of itself. If not, its expected version is.
-        start_dbm: The launch to start from, one power or (channels,). The default is the best of
-            the baselines.
-        max_iterations: The most that a solver may take in one search.
+        start_dbm: The launch to start from, in dBm: one power, or (channels,). The default is
+            the best of the given, the flat and the tilted launch.
+        max_iterations: The most iterations that a solver may take in one local search.
         progress: Called with the number of points tried so far, and 0.
 
     Returns:
-        The result at the best launch. Its `link` states that launch and the new settings.
+        The evaluation at the best launch, with baselines to compare it with. Its `link` states
+        that launch and the new settings. If the search did not converge, `converged` is false.
 
     Raises:
         InputError: If the limits cannot all be met, or the objective has no optimum or no gradient.
@@ -96,6 +102,8 @@ def optimize(
         >>> from linkopt import Amplifier, Channels, Fiber, Link
         >>> span = [Fiber(length_km=100), Amplifier(gain_db=20, noise_figure_db=5)]
         >>> best = optimize(Link(Channels(first_thz=193, spacing_ghz=50, count=8), span))
+        >>> best.converged, best.launch_dbm.shape
+        (True, (8,))
         >>> best.summary["min_gsnr_db"] > best.baselines["given"].summary["min_gsnr_db"]
         True
     """
@@ -113,7 +121,7 @@ def optimize(
         best = nearest_to_given(problem, best) if best.feasible else best
         point, converged = best.point, best.solution.converged
         score: Scorer = problem.scores
-        candidates = [(each.point, each.program()) for each in (best, *best.rivals)]
+        candidates = [(each.point, each.program()) for each in (best, *best.alternatives)]
 
         # Go on over draws of the link, if it is uncertain.
         if robust and best.feasible and is_uncertain(link):
@@ -145,12 +153,16 @@ def _start_point(problem: Problem, start_dbm: Any) -> Point | None:
 
 
 def _search_expected_link(problem: Problem, options: _Options) -> _Search:
-    """Search at the stated total launch. With none, keep the given total if nothing decides it."""
+    """Optimize the expected link, and decide whether its total launch is held or free.
+
+    A stated total is held. With none, the total is free, unless nothing in the link decides it.
+    """
     if problem.link.launch.total_dbm is not None:
         return _search(problem.at_total(problem.link.launch.total_dbm), options)
     given_dbm = _total_dbm(problem, problem.variables.given)
-    if problem.objective.goal is Goal.LEVEL:
-        # At no power all would be level, so the total moves only where the limits are in the way.
+    if problem.objective.goal is Goal.MIN_SPREAD:
+        # With no power at all there would be no spread either. So the total stays as given, unless
+        # the limits then keep the result from being level.
         held = _search(problem.at_total(given_dbm), options)
         if held.best.score >= -SAME_DB:
             return held
@@ -170,7 +182,7 @@ def _search_expected_link(problem: Problem, options: _Options) -> _Search:
 
 
 def _search(problem: Problem, options: _Options) -> _Search:
-    """Find the baselines within a problem's limits, and go on from the best of them."""
+    """Find the baselines within a problem's limits, and optimize from the best of them."""
     baselines = {"given": problem.variables.given, **_straight_baselines(problem)}
     starts = [*baselines.values()] if options.start is None else [options.start]
     local_search = LocalSearch(starts, options.max_iterations)
@@ -179,7 +191,7 @@ def _search(problem: Problem, options: _Options) -> _Search:
 
 
 def _maximize(problem: Problem, local_search: LocalSearch) -> LocalOptimum:
-    """One local search, or the several that the problem's objective needs."""
+    """Run one local search, or the several that the problem's objective needs."""
     if steps := _MULTI_STEP.get(problem.objective.name):
         return steps(problem, local_search)
     return local_search(problem)
@@ -194,13 +206,16 @@ def _straight_baselines(problem: Problem) -> dict[str, Point]:
     start[variables.is_launch] += total - _total_dbm(problem, start)
     flat = _maximize(problem, StraightSearch(start, tilted=False)).point
     tilted = _maximize(problem, StraightSearch(flat, tilted=True)).point
-    level, sloped = problem.rate(flat), problem.rate(tilted)
-    straight = flat if level.meets_limits and level > sloped else tilted
+    flat_rating, tilted_rating = problem.rate(flat), problem.rate(tilted)
+    straight = flat if flat_rating.meets_limits and flat_rating > tilted_rating else tilted
     return {"flat": flat, "level_and_tilt": straight}
 
 
 def _search_other_totals(held: _Search, options: _Options) -> _Search:
-    """Go on leveling with the total launch free. The baselines share the new total."""
+    """Minimize the spread again with the total launch free, where the given total left some.
+
+    The flat and the tilted baseline are found anew, at the total that this search ends with.
+    """
     problem, variables = held.problem.at_total(None), held.problem.variables
 
     def search_from(start: Point) -> _Search:
@@ -240,7 +255,7 @@ def _level_is_undecided(best: LocalOptimum) -> bool:
 
 
 def _leave_room_for_model_errors(search: _Search, options: _Options) -> _Search:
-    """Where live channels are held, search again with their limits tightened by those errors."""
+    """Where live channels are held, tighten their limits by the models' errors and search again."""
     problem, point = search.problem, search.best.point
     if not (problem.live and search.best.feasible and any(problem.link.makes)):
         return search
@@ -271,15 +286,15 @@ def _best_within_limits(search: _Search, point: Point, score: Scorer) -> Point:
 
 
 def _on_steps(problem: Problem, optima: Sequence[tuple[Point, Program]], score: Scorer) -> Point:
-    """Round each optimum of a program to the devices' steps, and take the best feasible one."""
+    """Round each optimum to the devices' steps, and give the best one that meets the limits."""
     variables, free = problem.variables, problem.variables.free
     # First what moves every channel, then the launch, then the equalizers, which act more finely.
-    turn = 2 * variables.per_channel - variables.is_launch
+    stage = 2 * variables.per_channel - variables.is_launch
     points, all_misses_db = [], []
     for point, program in optima:
         point = np.clip(point, variables.lower, variables.upper)
         point[free], misses_db = put_on_steps(
-            program, point[free], variables.step[free], turn[free]
+            program, point[free], variables.step[free], stage[free]
         )
         all_misses_db.append(misses_db)
         if misses_db.max(initial=0) <= FEASIBLE_DB:
@@ -296,7 +311,7 @@ def _on_steps(problem: Problem, optima: Sequence[tuple[Point, Program]], score: 
 
 
 def _optimum(link: Link, search: _Search, point: Point, converged: bool, score: Scorer) -> Optimum:
-    """The result at the point that is handed out. `link` is as the user gave it."""
+    """Build the result at the final point. `link` is as the user gave it."""
     problem, objective = search.problem, search.problem.objective
     result = _result_at(problem, point)
     result.diagnostics.extend(
@@ -314,7 +329,7 @@ def _optimum(link: Link, search: _Search, point: Point, converged: bool, score: 
             "baselines": dict(zip(search.baselines, map(float, others), strict=True)),
             "unit": objective.score_unit,
         }
-    if isinstance(objective, Custom):
+    if isinstance(objective, CustomObjective):
         links = {"given": link, "optimized": result.link}
         values = {name: _custom_value(problem, objective, each) for name, each in links.items()}
     return Optimum(
@@ -330,8 +345,8 @@ def _optimum(link: Link, search: _Search, point: Point, converged: bool, score: 
     )
 
 
-def _custom_value(problem: Problem, objective: Custom, link: Link) -> float:
-    """The user's objective on a link, which states its launch and its settings."""
+def _custom_value(problem: Problem, objective: CustomObjective, link: Link) -> float:
+    """The value of the user's objective at the launch and the settings that a link states."""
     received = propagate_given(link).received._replace(lit=link.loading.counted)
     seen = link.observe() if problem.extras else None
     return objective.value(received, problem.targets._replace(observations=seen))
@@ -340,10 +355,10 @@ def _custom_value(problem: Problem, objective: Custom, link: Link) -> float:
 def _diagnostics(
     search: _Search, point: Point, result: Result, converged: bool
 ) -> Iterator[Diagnostic]:
-    """What the user should know of how the search went."""
+    """The warnings about how the search went."""
     problem = search.problem
     given_dbm, found_dbm = (_total_dbm(problem, each) for each in (problem.variables.given, point))
-    released = problem.objective.goal is Goal.LEVEL and problem.total_dbm is None
+    released = problem.objective.goal is Goal.MIN_SPREAD and problem.total_dbm is None
     if released and abs(found_dbm - given_dbm) > SAME_DB:
         yield Diagnostic(
             "total_moved",
@@ -371,6 +386,7 @@ def _result_at(problem: Problem, point: Point) -> Result:
 
 
 def _baseline(problem: Problem, point: Point) -> Baseline:
+    """A point's launch and what it delivers, for the result to be compared with."""
     link = problem.variables.link_at(point)
     seen = problem.given if point is problem.variables.given else propagate_given(link)
     return Baseline.of(link, seen.received, problem.rate(point).meets_limits)

@@ -12,7 +12,15 @@ from linkopt.physics.light import Spectrum
 
 
 class Baseline(NamedTuple):
-    """A simpler launch, for comparison."""
+    """A simpler launch with the given settings, to compare an optimum with.
+
+    Attributes:
+        launch_dbm: The launch, (channels,). Like the next two, it is NaN on dark channels.
+        signal_dbm: The received signal, (channels,).
+        gsnr_db: The received GSNR, (channels,).
+        summary: The same figures as a result's `summary`.
+        meets_limits: Whether this launch meets every limit of the search.
+    """
 
     launch_dbm: np.ndarray
     signal_dbm: np.ndarray
@@ -22,6 +30,13 @@ class Baseline(NamedTuple):
 
     @classmethod
     def of(cls, link: Link, received: Spectrum, meets_limits: bool) -> "Baseline":
+        """Make the baseline of a link.
+
+        Args:
+            link: The link, which states the baseline's launch.
+            received: What it delivers at that launch.
+            meets_limits: Whether that launch meets every limit of the search.
+        """
         spectra = (link.launch_dbm, received.signal_dbm, received.gsnr_db)
         launch_dbm, signal_dbm, gsnr_db = (on_lit(link, values) for values in spectra)
         return cls(launch_dbm, signal_dbm, gsnr_db, summarize(link, received), meets_limits)
@@ -29,23 +44,51 @@ class Baseline(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Optimum(Result):
-    """The result at the best launch found. Its `link` holds that launch and the new settings."""
+    """What `optimize` returns: the `Result` at the best launch found, and how it was found.
+
+    Its `link` states that launch and the new settings, and can be saved or evaluated again.
+
+    Attributes:
+        objective: The objective's name, or "custom" for a function of your own.
+        objective_value: For a function of your own, its value on the `given` and on the `optimized`
+            link. If it returns an array, this is the least entry. It is None for other objectives.
+        converged: Whether the search reached a local optimum. If not, the launch is the best one
+            found within the limits.
+        iterations: The solver's iterations in the main search.
+        baselines: Simpler launches, by name: `given`, the best `flat` one, and the best with
+            `level_and_tilt`. A search over draws adds `nominal`, the expected link's optimum.
+        binding: The limits that the optimum has reached, in words.
+        settings: A row for each setting that was free to move: its `element` (counted from 1),
+            that element's `label`, its `key`, and its `given` and new `value` in that key's unit.
+        robust: After a search over draws, the `score` on fresh draws, that of each of the
+            `baselines`, their `unit`, and the `percentile`, which is None for the mean.
+            It is None for other searches.
+
+    Example:
+        >>> from linkopt import Amplifier, Channels, Fiber, Link, optimize
+        >>> span = [Fiber(length_km=100), Amplifier(gain_db=20, noise_figure_db=5)]
+        >>> best = optimize(Link(Channels(first_thz=193, spacing_ghz=50, count=8), span))
+        >>> list(best.baselines)
+        ['given', 'flat', 'level_and_tilt']
+        >>> bool((best.link.launch_dbm == best.launch_dbm).all())
+        True
+    """
 
     objective: str
     objective_value: dict[str, float] | None
     converged: bool
     iterations: int
     baselines: dict[str, Baseline]
-    """`given`, `flat` and `level_and_tilt`; and `nominal`, where the search was over draws."""
     binding: list[str]
-    """The limits that it has reached."""
     settings: list[dict[str, Any]]
-    """Each setting that was free to move."""
     robust: dict[str, Any] | None
-    """The objective's mean or percentile over fresh draws, here and for each baseline."""
 
     def to_dict(self, *, along: bool = True) -> dict[str, Any]:
-        """The fields of the JSON result."""
+        """The fields of the JSON result: those of an evaluation, and those of the search.
+
+        Args:
+            along: Whether to include the spectrum after every element.
+        """
         names = ["objective", "objective_value", "converged", "iterations"]
         names += ["binding", "settings", "robust"]
         baselines = {name: baseline._asdict() for name, baseline in self.baselines.items()}

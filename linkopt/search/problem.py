@@ -1,7 +1,8 @@
 """A link's optimization problem: the objective and the limits at any point, with their Jacobians.
 
-`outputs_at` is the one pure function behind them. For a few hundred variables JAX differentiates it
-in forward mode, which gives whole Jacobians. For more, it gives products with them in reverse mode.
+A point is the launch followed by the settings that may move. `outputs_at` is the one pure function
+of it, and `Problem.linearize` differentiates that. For up to a few hundred variables it uses JAX's
+forward mode, which gives whole Jacobians. For more, it uses vector-Jacobian products.
 """
 
 from collections.abc import Callable, Sequence
@@ -50,11 +51,13 @@ Directions = Float[np.ndarray, "directions variables"]
 _DIFFERENCE_DB = 0.02
 """The step of a finite difference: 2,000 times what single precision resolves, and still linear."""
 _VJPS_AT_ONCE = 32
-"""Reverse-mode products run in groups of this size, which bounds memory and compiles once."""
+"""Reverse-mode products run in groups of one size, so that they compile once. Chosen to bound the
+memory of the longest links."""
 _KEPT_POINTS = 64
+"""The outputs of so many points are remembered. Chosen to outlast a typical local search."""
 
 
-class Arrays(NamedTuple):
+class ProblemArrays(NamedTuple):
     """All that `outputs_at` reads besides the point. Changing their values compiles nothing."""
 
     model: ForwardModel
@@ -66,7 +69,7 @@ class Arrays(NamedTuple):
 
 
 def outputs_at(
-    custom: Objective | None, arrays: Arrays, point: Float[Array, " variables"]
+    custom: Objective | None, arrays: ProblemArrays, point: Float[Array, " variables"]
 ) -> dict[str, Float[Array, " values"]]:
     """The objective's terms at a point, and everything that a limit may read, by name.
 
@@ -93,9 +96,9 @@ def outputs_at(
 
 
 def _forward_mode(
-    outputs: Callable[..., Any], arrays: Arrays, point: Array, directions: Directions | None
+    outputs: Callable[..., Any], arrays: ProblemArrays, point: Array, directions: Directions | None
 ) -> tuple[Any, Any]:
-    """The outputs, and their derivatives along each direction, or else by each variable."""
+    """The outputs, and their derivatives along each direction. None means each variable in turn."""
     tangents = jnp.eye(len(point)) if directions is None else directions
 
     def along(tangent: Array) -> tuple[Any, Any]:
@@ -104,13 +107,13 @@ def _forward_mode(
     return jax.vmap(along, out_axes=(None, 0))(tangents)
 
 
-def _reverse_mode(custom: Objective | None, arrays: Arrays, point: Array) -> tuple[Any, Any]:
+def _reverse_mode(custom: Objective | None, arrays: ProblemArrays, point: Array) -> tuple[Any, Any]:
     """The outputs, and JAX's function for their vector-Jacobian products."""
     return jax.vjp(partial(outputs_at, custom, arrays), point)
 
 
 def _apply_vjp(vjp: Callable[..., Any], cotangents: dict[str, Array]) -> Array:
-    """The gradient of one weighted sum of the outputs, or of a batch of them."""
+    """The gradient of the outputs' sum with these weights, or of each such sum in a batch."""
     return (vjp if cotangents["terms"].ndim == 1 else jax.vmap(vjp))(cotangents)[0]
 
 
@@ -195,7 +198,7 @@ class Problem:
         return problem
 
     def program(self, base: Point, moves: Bool[np.ndarray, " variables"]) -> Program:
-        """What a solver takes. Some variables move, and the others stay as in `base`."""
+        """The problem as a solver takes it. The variables outside `moves` stay as in `base`."""
         variables = self.variables
         return Program(
             at=memoized(lambda values: self.linearize(placed(base, moves, values), moves)),
@@ -210,8 +213,10 @@ class Problem:
         """The terms and the slack at a point, with their Jacobians by the variables that move."""
         if not self.large:
             jacobians = cache(lambda: self._jacobians(self._derivatives(point, None), moves))
-            if self.variables.is_launch.all():  # Then a solver rejects few of the points it tries,
-                jacobians()  # and one call gives it both the values and the Jacobians.
+            if self.variables.is_launch.all():
+                # A solver then rejects few of the points that it tries, so it will need the
+                # Jacobians. The call that computes them gives the values too.
+                jacobians()
             return Linearization.dense(*self.values(point), jacobians)
         picked = np.arange(len(point))[moves]
         if is_large(len(picked)):
@@ -221,9 +226,9 @@ class Problem:
         return Linearization.dense(*self.values(point), found)
 
     def linearize_along(self, point: Point, directions: Directions) -> Linearization:
-        """The same along a few directions, by finite differences.
+        """The terms and the slack, with their finite differences along a few directions.
 
-        That spares compiling the link once more, and only the baselines rest on it.
+        Only the baselines use it. Exact derivatives would take compiling the link once more.
         """
 
         def jacobians() -> Jacobians:
@@ -236,7 +241,7 @@ class Problem:
         return Linearization.dense(*self.values(point), jacobians)
 
     def outputs(self, point: Point) -> NamedOutputs:
-        """All that `outputs_at` gives."""
+        """All that `outputs_at` gives at a point, as NumPy arrays."""
         if (key := self._key(point)) not in self._outputs:
             if self.large:  # The reverse-mode program gives them too, and is compiled anyway.
                 self._vjp(point)
@@ -266,11 +271,12 @@ class Problem:
         return self.limits.named(reached) + self.variables.reached(point, self.variables.free)
 
     def _set_objective(self, objective: Objective, targets: Targets) -> None:
+        """Take on an objective, and find which of its terms count and how to scale them to dB."""
         built_in = list(OBJECTIVES.values())
         self.objective, self.targets = objective, targets
         self._custom = None if objective in built_in else objective
         index = np.int32(0 if self._custom else built_in.index(objective))
-        self._arrays = Arrays(*self._link_arrays, *to_device((targets, index)))
+        self._arrays = ProblemArrays(*self._link_arrays, *to_device((targets, index)))
         self._outputs: dict[bytes, NamedOutputs] = {}
         self.counted = np.flatnonzero(objective.counts(self._received, targets))
         """The indices of the terms that count."""
@@ -283,11 +289,12 @@ class Problem:
         self.term_per_db = objective.term_per_db(at_given, self._received, targets)
 
     def _set_limits(self, total_dbm: float | None) -> None:
+        """Gather all the bounds as `limits`, with the total launch held unless it is None."""
         self.total_dbm = total_dbm
         self.limits = Limits([*self._bounds, *(self.live.bounds() if self.live else ())], total_dbm)
 
     def _key(self, point: Point) -> bytes:
-        """Points that the compiled code cannot tell apart are one."""
+        """A point's key in the cache. Points that the compiled code cannot tell apart share one."""
         return point.astype(self._received.gsnr_db.dtype).tobytes()
 
     def _keep(self, point: Point, outputs: dict[str, Array]) -> None:
@@ -298,6 +305,7 @@ class Problem:
             del self._outputs[next(iter(self._outputs))]
 
     def _compiled_outputs(self) -> Callable[..., Any]:
+        """`outputs_at` under `jit`, which all problems of this shape share."""
         return compiled(outputs_at, self._shape, self._custom)
 
     def _derivatives(self, point: Point, directions: Directions | None) -> NamedOutputs:
@@ -316,11 +324,13 @@ class Problem:
         return of_terms[:, rows], self.limits.jacobian(derivatives)[:, rows]
 
     def _vjp(self, point: Point) -> Callable[..., Any]:
+        """Compute the outputs at a point, and give the function for vector-Jacobian products."""
         outputs, vjp = compiled(_reverse_mode, self._shape, self._custom)(self._arrays, point)
         self._keep(point, outputs)
         return partial(compiled(_apply_vjp, (self._shape, self._custom)), vjp)
 
     def _linearize_in_reverse(self, point: Point, moves: np.ndarray | slice) -> Linearization:
+        """`linearize` for many variables, in reverse mode, without forming the Jacobians."""
         vjp_of_outputs, limits = self._vjp(point), self.limits
         outputs = self.outputs(point)
 

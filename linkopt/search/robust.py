@@ -1,8 +1,9 @@
 """Optimizing the mean or a low percentile of an objective, over many draws of a link.
 
-A pass over the draws is costly, and a search would need some fifty. But every draw's terms move
-much as the expected link's do. So one pass anchors a surrogate in which they move just so, with the
-true gradient at its anchor. The solver works on that surrogate, and its optimum is the next anchor.
+A pass over the draws is costly, and a solver would need some fifty. But each draw's terms change
+much as the expected link's do. So one pass, at a point called the anchor, gives a cheap surrogate:
+every draw's terms follow the expected link's Jacobian, and a linear correction makes the gradient
+true at the anchor. The solver maximizes that surrogate, and its optimum is the next anchor.
 """
 
 from dataclasses import replace
@@ -25,21 +26,26 @@ from linkopt.search.solvers.program import (
     soft_minimum,
 )
 
-# These are judgments, checked on fresh draws by `benchmarks.links robustness`.
+# These values were chosen by judgment. `benchmarks.links robustness` checks them on fresh draws.
 _SHARPNESS = 20
-"""Of the percentile, while searching. A sharper one would fit the few draws next to it."""
-_STIFFNESS_PER_DB = 0.003
-"""Neighbors pay this for leaving the expected launch apart, or slack channels would wander."""
+"""The search smooths a percentile as if it had this many draws. A sharper one would fit the few
+draws that lie next to it."""
+_ROUGHNESS_PER_DB = 0.003
+"""The weight of a penalty on neighboring channels that leave the expected link's launch in
+different ways. Without it, the channels that limit no draw would wander."""
 _TOLERANCE_DB = 0.01
-_SETTLED = 0.5
-"""It has converged when a surrogate's optimum gains less than this share of the tolerance."""
+"""The tolerance of a search over draws. A finer one would only fit their sampling error."""
+_CONVERGED_SHARE = 0.5
+"""The search has converged when a surrogate promises less than this share of the tolerance."""
 _PASSES = 30
+"""The most passes over the draws, which bounds the time."""
 _MOST_CURVATURE = 300.0
-"""A surrogate whose optimum proves worse is given four times the curvature, up to this."""
+"""A surrogate whose optimum proves worse is given four times the curvature, which shortens its
+step as a trust region would. Beyond this curvature, the search gives up."""
 
 
 class RobustOptimum(NamedTuple):
-    """The best point over the draws, and a program that holds near it."""
+    """The best point over the draws, and a program that approximates their score near it."""
 
     program: Program
     point: Point
@@ -50,9 +56,9 @@ class RobustOptimum(NamedTuple):
 def rank_weights(
     count: int, percentile: float | None, sharpness: float
 ) -> Float[np.ndarray, " draws"]:
-    """Weights of sorted scores that give their mean, or a smoothed percentile.
+    """Weights of `count` sorted scores that give their mean, or else a smoothed percentile.
 
-    This is the estimator of Harrell and Davis (1982) as for a sample of size `sharpness`.
+    This is the estimator of Harrell and Davis (1982), as for a sample of size `sharpness`.
     """
     if percentile is None:
         return np.full(count, 1 / count)
@@ -62,28 +68,44 @@ def rank_weights(
 
 
 def search_draws(problem: Problem, expected: Point, max_iterations: int | None) -> RobustOptimum:
-    """Search within the limits on the expected link, from its best point."""
+    """Maximize the score over the draws, within the limits on the expected link.
+
+    Args:
+        problem: The problem. Its link's `robust` states the draws and any percentile.
+        expected: The optimum of the expected link, which is the start.
+        max_iterations: The most iterations of all surrogates together, or None for no such limit.
+    """
     search = _SampleAverage(problem, expected)
-    surrogate, curvature, spent, converged = search.anchored(expected[search.free]), 1.0, 0, False
+    surrogate, curvature, spent, converged = (
+        search.surrogate_at(expected[search.free]),
+        1.0,
+        0,
+        False,
+    )
     for _ in range(_PASSES):
         left = max_iterations and max_iterations - spent
         if left == 0 or curvature > _MOST_CURVATURE:
             break
         solution = solve(surrogate.program(curvature), surrogate.anchor, left)
         spent += solution.iterations
-        if solution.score < surrogate.score + _SETTLED * _TOLERANCE_DB:
+        if solution.score < surrogate.score + _CONVERGED_SHARE * _TOLERANCE_DB:
             converged = solution.converged
             break
         values = within_limits(search.nominal, solution.point)
-        if values is not None and (moved := search.anchored(values)).score > surrogate.score:
+        if values is not None and (moved := search.surrogate_at(values)).score > surrogate.score:
             surrogate = moved
         else:
             curvature *= 4
-    return RobustOptimum(surrogate.near_anchor(), search.whole(surrogate.anchor), converged, spent)
+    return RobustOptimum(
+        surrogate.program_with_true_limits(), search.whole_point(surrogate.anchor), converged, spent
+    )
 
 
 class _SampleAverage:
-    """What all the surrogates of one search share. They take the values that are free."""
+    """The objective over the draws, with what all the surrogates of one search share.
+
+    Its methods take the values of the free variables. `nominal` is the expected link's program.
+    """
 
     def __init__(self, problem: Problem, expected: Point) -> None:
         objective, robust, variables = problem.objective, problem.link.robust, problem.variables
@@ -93,21 +115,21 @@ class _SampleAverage:
         self.weights = rank_weights(robust.draws, robust.percentile, _SHARPNESS)
         self._draws = terms_and_gradients(problem)
 
-    def whole(self, values: Point) -> Point:
+    def whole_point(self, values: Point) -> Point:
         """The point that has these values for its free variables."""
         return placed(self.expected, self.free, values)
 
-    def anchored(self, values: Point) -> "_Surrogate":
-        """The surrogate that one pass over the draws at these values gives."""
-        signed_terms, gradient = self._draws(self.whole(values))
+    def surrogate_at(self, values: Point) -> "_Surrogate":
+        """Make one pass over the draws, and give the surrogate anchored at these values."""
+        signed_terms, gradient = self._draws(self.whole_point(values))
         return _Surrogate(self, values, signed_terms, gradient[:, self.free])
 
     def roughness(self, values: Point) -> tuple[float, Point]:
-        """What the launch pays for jumps against the expected one, and its gradient."""
-        jumps_db = np.diff((self.whole(values) - self.expected)[self.launch])
+        """The penalty on jumps between channels in the launch's change, and its gradient."""
+        jumps_db = np.diff((self.whole_point(values) - self.expected)[self.launch])
         gradient = np.zeros(len(self.expected))
-        gradient[self.launch] = -2 * _STIFFNESS_PER_DB * np.diff(jumps_db, prepend=0, append=0)
-        return _STIFFNESS_PER_DB * jumps_db @ jumps_db, gradient[self.free]
+        gradient[self.launch] = -2 * _ROUGHNESS_PER_DB * np.diff(jumps_db, prepend=0, append=0)
+        return _ROUGHNESS_PER_DB * jumps_db @ jumps_db, gradient[self.free]
 
 
 class _Surrogate:
@@ -118,8 +140,8 @@ class _Surrogate:
     ) -> None:
         self.search, self.anchor, self.signed_terms = search, anchor, signed_terms
         self.local = search.nominal.at(anchor)
-        self.by_terms, self.by_slack = self.local.jacobians()
-        score, weights, own_gradient = self._ranked(0 * anchor)
+        self.terms_jacobian, self.slack_jacobian = self.local.jacobians()
+        score, weights, own_gradient = self._linear_score(0 * anchor)
         self.correction = weights @ gradient - own_gradient
         self.score = score - search.roughness(anchor)[0]
 
@@ -132,14 +154,14 @@ class _Surrogate:
 
         def at(values: Point) -> Linearization:
             term, gradient = self._term(values, curvature)
-            slack = self.local.slack + self.by_slack @ (values - self.anchor)
-            return Linearization.dense(term, slack, (gradient, self.by_slack))
+            slack = self.local.slack + self.slack_jacobian @ (values - self.anchor)
+            return Linearization.dense(term, slack, (gradient, self.slack_jacobian))
 
-        smooth = replace(nominal, at=memoized(at), goal=Goal.RAISE, tolerance_db=_TOLERANCE_DB)
+        smooth = replace(nominal, at=memoized(at), goal=Goal.MAX_MIN, tolerance_db=_TOLERANCE_DB)
         return replace(smooth, scale=nominal.scale / 2)
 
-    def near_anchor(self) -> Program:
-        """The surrogate as a program with the true limits, for rounding to steps."""
+    def program_with_true_limits(self) -> Program:
+        """The surrogate as a program whose limits are not linearized, for rounding to steps."""
 
         def at(values: Point) -> Linearization:
             (term, gradient), local = self._term(values, 1), self.search.nominal.at(values)
@@ -155,18 +177,23 @@ class _Surrogate:
     def _term(self, values: Point, curvature: float) -> tuple[np.ndarray, np.ndarray]:
         """The surrogate's score, as a program's one term, and its Jacobian."""
         move = values - self.anchor
-        score, _, gradient = self._ranked(move)
-        roughness, rougher = self.search.roughness(values)
-        bend = curvature * move / self.search.nominal.scale**2
-        score += move @ (self.correction - bend / 2) - roughness
-        return np.array([score]), (gradient + self.correction - bend - rougher)[None]
+        score, _, gradient = self._linear_score(move)
+        roughness, roughness_gradient = self.search.roughness(values)
+        curvature_gradient = curvature * move / self.search.nominal.scale**2
+        score += move @ (self.correction - curvature_gradient / 2) - roughness
+        return np.array([score]), (
+            gradient + self.correction - curvature_gradient - roughness_gradient
+        )[None]
 
-    def _ranked(self, move: Point) -> tuple[float, Float[np.ndarray, " draws"], Point]:
-        """The score if every draw's terms move as the expected link's, its weights and gradient."""
+    def _linear_score(self, move: Point) -> tuple[float, Float[np.ndarray, " draws"], Point]:
+        """The score after a move, if every draw's terms follow the expected link's Jacobian.
+
+        Also gives each draw's weight in that score, and the score's gradient.
+        """
         signs = self.search.nominal.goal.signs
-        signed_terms = self.signed_terms + np.outer(signs, self.by_terms @ move)
+        signed_terms = self.signed_terms + np.outer(signs, self.terms_jacobian @ move)
         least, shares = soft_minimum(signed_terms, SOFTNESS_DB)
         scores = least.sum(1)
         weights = self.search.weights[scores.argsort().argsort()]
         multipliers = np.einsum("d,dst->st", weights, shares)
-        return weights @ scores, weights, signs @ multipliers @ self.by_terms
+        return weights @ scores, weights, signs @ multipliers @ self.terms_jacobian

@@ -1,4 +1,8 @@
-"""An objective averaged over draws of a link: its gradient for a search, and its exact score."""
+"""An objective over random draws of a link: its gradients for a search, and its exact score.
+
+A draw is one version of the link, with its unknown units, model errors, aging and load picked at
+random. Points are scored on other draws than the search had, so that fitting those gains nothing.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -19,19 +23,20 @@ from linkopt.search.variables import PointMap
 
 SOFTNESS_DB = 0.03
 """The worst channel of each draw is a soft minimum of this width, so that the score is smooth.
-With 100 equal channels that lies 0.14 dB below the true one, and by as much at every point."""
+Chosen below the models' errors. With 100 equal channels it lies 0.14 dB below the true minimum."""
 _CHECKS_PER_DRAW = 4
 """Points are scored on this many times the search's draws, which halves the sampling error."""
 _KEPT_BYTES = 500e6
-"""More draws than fit in this are made again for each pass over them."""
+"""Draws that need more memory than this are made again for each pass. It is a chosen limit."""
 
 SignedTerms = Float[np.ndarray, "draws sides terms"]
-"""The terms times each of the goal's signs. One that does not count in a draw is infinite."""
+"""The terms and, to minimize a spread, their negatives as a second side. A draw's score is the sum
+of each side's minimum. A term that does not count in a draw is infinite."""
 Scorer = Callable[[Sequence[Point]], list[float]]
 """Gives the scores of some points, on the expected link or over draws."""
 
 
-class _Shared(NamedTuple):
+class _SharedArrays(NamedTuple):
     """The arrays that all the draws of a problem share."""
 
     model: ModelPerDraw
@@ -42,7 +47,8 @@ class _Shared(NamedTuple):
     """The lit channels of the expected link, if the draws light fewer."""
 
     @classmethod
-    def of(cls, problem: Problem) -> "_Shared":
+    def of(cls, problem: Problem) -> "_SharedArrays":
+        """Gather them from a problem."""
         link, variables = problem.link, problem.variables
         model = ModelPerDraw.of(link, variables.vector, problem.extras)
         full_load = link.loading.lit if link.robust.min_load < 1 else None
@@ -52,8 +58,11 @@ class _Shared(NamedTuple):
 def terms_and_gradients(
     problem: Problem,
 ) -> Callable[[Point], tuple[SignedTerms, Float[np.ndarray, "draws variables"]]]:
-    """A function from a point to every draw's terms, and to the gradient of its smooth score."""
-    robust, shared = problem.link.robust, _Shared.of(problem)
+    """A function from a point to each draw's terms, and the gradient of each draw's soft score.
+
+    Every call uses the same draws.
+    """
+    robust, shared = problem.link.robust, _SharedArrays.of(problem)
     make_draws = partial(draw_groups, problem.link, robust.draws, 2 * robust.seed)
     groups = make_draws()
     first = next(groups)
@@ -72,8 +81,11 @@ def terms_and_gradients(
 def terms_on_fresh_draws(
     problem: Problem, count: int, points: Sequence[Point], *, conditions: bool = True
 ) -> Iterator[Float[np.ndarray, "points draws sides terms"]]:
-    """The `SignedTerms` of each point, a group at a time, on draws that no search has seen."""
-    link, shared = problem.link, _Shared.of(problem)
+    """The `SignedTerms` of each point on `count` draws that no search has seen, a group at a time.
+
+    Without `conditions`, the draws have neither aging nor partial loads.
+    """
+    link, shared = problem.link, _SharedArrays.of(problem)
     for draws in draw_groups(link, count, 2 * link.robust.seed + 1, conditions=conditions):
         terms = [_run(problem, _without_gradients, shared, point, draws) for point in points]
         yield np.array(terms)[..., problem.counted]
@@ -85,7 +97,7 @@ def scores_of(terms: Float[np.ndarray, "*batch sides terms"]) -> Float[np.ndarra
 
 
 def scorer_on_fresh_draws(problem: Problem) -> Scorer:
-    """Scores points by their mean or their percentile, over more draws than the search had."""
+    """A function that scores points by their mean or percentile over fresh draws."""
     robust, known = problem.link.robust, dict[bytes, float]()
 
     def score(points: Sequence[Point]) -> list[float]:
@@ -101,16 +113,20 @@ def scorer_on_fresh_draws(problem: Problem) -> Scorer:
 
 
 def _run(
-    problem: Problem, function: Callable[..., Any], shared: _Shared, point: Point, draws: Draws
+    problem: Problem,
+    function: Callable[..., Any],
+    shared: _SharedArrays,
+    point: Point,
+    draws: Draws,
 ) -> Any:
-    """Call the compiled form of one of the last two functions here, on one group of draws."""
+    """Call `_with_gradients` or `_without_gradients`, compiled, on one group of draws."""
     problem.task.advance()
     found = run(function, shared, point, draws, constants=(problem.objective,))
     return jax.tree.map(np.asarray, found)
 
 
 def _signed_terms(
-    objective: Objective, shared: _Shared, point: Array, draw: Draws
+    objective: Objective, shared: _SharedArrays, point: Array, draw: Draws
 ) -> Float[Array, "sides terms"]:
     """The objective's terms at a point in one draw, times each of the goal's signs."""
     (offsets, launch_dbm), targets = shared.point_map(point), shared.targets
@@ -125,12 +141,15 @@ def _signed_terms(
     return jnp.where(counts[None], jnp.outer(objective.goal.signs, terms), jnp.inf)
 
 
-def _without_gradients(objective: Objective, shared: _Shared, point: Array, draws: Draws) -> Array:
+def _without_gradients(
+    objective: Objective, shared: _SharedArrays, point: Array, draws: Draws
+) -> Array:
+    """Each draw's signed terms."""
     return jax.vmap(partial(_signed_terms, objective, shared, point))(draws)
 
 
 def _with_gradients(
-    objective: Objective, shared: _Shared, point: Array, draws: Draws
+    objective: Objective, shared: _SharedArrays, point: Array, draws: Draws
 ) -> tuple[Array, Array]:
     """Each draw's signed terms, and the gradient of their soft minimum."""
 

@@ -1,7 +1,7 @@
 """Whether an optimum's gain is significant beside the errors of the amplifier models.
 
-A search finds a model's errors and calls them gain. From a launch that was tuned on the real line,
-that is all the gain it finds, and the given launch is then the better one to keep.
+A search cannot tell a model's errors from real gain. If the given launch was tuned on the real
+line, those errors are all that the search finds, and the given launch is the better one to keep.
 """
 
 from typing import NamedTuple
@@ -18,22 +18,27 @@ from linkopt.search.steps import snapped
 from linkopt.search.variables import SAME_DB
 from linkopt.spec.sections import even_density_db
 
-# These are judgments. `benchmarks.architectures harm` checks them on simulated true lines.
+# These values were chosen by judgment. `benchmarks.architectures harm` checks them on simulated
+# lines whose true behavior is known.
 _DRAWS, _PERCENTILE = 128, 95
+"""A gain must exceed this percentile of the possible loss, over so many draws of the models."""
 _HARMLESS_DB = 0.05
-"""Errors below this, about the noise of a channel monitor, are left to do what they may."""
+"""Errors below this, which is about the noise of a channel monitor, are ignored."""
 _STRAIGHT_DB = 0.05
 """A launch within this of a straight line has not been tuned channel by channel."""
 _CLEAR_RATIO = 2.0
-"""A spread of this many times the amplifiers' summed held-out errors is the line's own."""
+"""A spread of this many times the amplifiers' summed held-out errors is clearly real."""
 _NUDGES_DB = (0, -0.02, 0.02, -0.05, 0.05, -0.1, 0.1, -0.2, 0.2)
-"""A launch that was tuned up to a limit may lie just past it, as the models see it."""
-_UNJUDGED = "cannot judge the given launch, so the best one found may be worse"
-_AFRESH = " If the launch was not tuned on the line, start from a flat one, with flat equalizers."
+"""Shifts of the given launch, tried in turn until it meets the limits. A launch that was tuned up
+to a limit may lie just past it, as the models see it."""
+_CANNOT_JUDGE = "cannot judge the given launch, so the best one found may be worse"
+_START_FLAT = (
+    " If the launch was not tuned on the line, start from a flat one, with flat equalizers."
+)
 
 
 class KeptLaunch(NamedTuple):
-    """The given point, to stand in place of an optimum."""
+    """The given point, to hand out in place of an optimum, with any warning that says why."""
 
     point: Point
     diagnostics: tuple[Diagnostic, ...] = ()
@@ -63,11 +68,15 @@ def given_if_no_better(problem: Problem, point: Point, score: Scorer) -> KeptLau
     shaped = _may_be_tuned(link)
     if not (unstructured or shaped or _is_nearly_level(problem, given)):
         return None
-    advice = _AFRESH if shaped else ""
+    advice = _START_FLAT if shaped else ""
     if (allowed := _within_limits(problem, stated)) is None:
         if not unstructured:
             return None
-        if reason := _UNJUDGED if shaped else _reason_to_doubt(problem, given, point, score):
+        if (
+            reason := _CANNOT_JUDGE
+            if shaped
+            else _why_not_significant(problem, given, point, score)
+        ):
             raise InputError(
                 f"{link.where(unstructured[0].label)}: its model holds only on the input shapes "
                 f"that it was trained on, and {reason}. Train a `physics` or `mlp` model.{advice}"
@@ -75,7 +84,7 @@ def given_if_no_better(problem: Problem, point: Point, score: Scorer) -> KeptLau
         return None
     if _gain_db(problem, allowed, point, score) < SAME_DB:
         return KeptLaunch(allowed)
-    if not (reason := _reason_to_doubt(problem, allowed, point, score)):
+    if not (reason := _why_not_significant(problem, allowed, point, score)):
         return None
     moved_db = abs(allowed - variables.given).max()
     moved = f", but for up to {moved_db:.2f} dB to meet limits and steps"
@@ -88,9 +97,10 @@ def given_if_no_better(problem: Problem, point: Point, score: Scorer) -> KeptLau
 
 
 def _within_limits(problem: Problem, stated: Point) -> Point | None:
-    """The point on its steps, a little lower or higher if a limit needs that. None if that fails.
+    """The stated point on its steps, with its launch shifted a little if a limit needs that.
 
-    On steps, a total holds only as nearly as one step allows.
+    Gives None if no small shift meets the limits. A stated total need hold only as nearly as one
+    step allows.
     """
     variables, held = problem.variables, problem.total_dbm is not None
     if held and not problem.rate(stated).meets_limits:
@@ -112,8 +122,8 @@ def _gain_db(problem: Problem, given: Point, point: Point, score: Scorer) -> flo
     return max(np.diff(each([given, point])).item() for each in (score, problem.scores))
 
 
-def _reason_to_doubt(problem: Problem, given: Point, point: Point, score: Scorer) -> str:
-    """In words, why the gain of `point` is not significant. It is empty if the gain is."""
+def _why_not_significant(problem: Problem, given: Point, point: Point, score: Scorer) -> str:
+    """Why the gain of `point` over `given` is not significant, in words. Empty if it is."""
     gain_db = _gain_db(problem, given, point, score)
     expected_gain_db = np.diff(problem.scores([given, point])).item()
     errors_db = expected_gain_db + _possible_loss_db(problem, given, point)
@@ -136,18 +146,18 @@ def _may_be_tuned(link: Link) -> bool:
 
 def _is_nearly_level(problem: Problem, given: Point) -> bool:
     """Whether there is little spread to take out, as on a line that fixed filters have leveled."""
-    if problem.objective.goal is not Goal.LEVEL:
+    if problem.objective.goal is not Goal.MIN_SPREAD:
         return False
     errors_db = (make.info.held_out.get("p95_db", 0) for make in problem.link.makes if make)
     return -problem.rate(given).score < _CLEAR_RATIO * sum(errors_db)
 
 
 def _possible_loss_db(problem: Problem, given: Point, point: Point) -> float:
-    """How much worse than `given` the point may truly be, if that was tuned on the line.
+    """How much worse than `given` the point may truly be, if `given` was tuned on the real line.
 
-    Tuning lifts the worst term by just the error there, which no draw would do by chance. So the
-    given score is taken halfway from each draw's own to the one under its most favorable error.
-    An error that all terms share cancels.
+    Tuning cancels the model's error on the worst channel, which no random draw would do by chance.
+    So in each draw, the given score is taken halfway between the draw's own and the score with that
+    draw's most favorable error on every term. An error that all terms share cancels out.
     """
     goal, robust = problem.objective.goal, problem.link.robust
     # Where no conditions are stated they change nothing, and share a robust search's program.

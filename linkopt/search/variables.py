@@ -1,4 +1,7 @@
-"""What the optimizer may move: the launch, and the settings that state a range for it."""
+"""What the optimizer may move: the launch, and the settings that state a range for it.
+
+Solvers see them as one vector, called a point. Tied settings of several elements are one variable.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,7 +24,8 @@ FLOOR_DBM, CEILING_DBM = -60.0, 25.0
 """A channel's launch stays between these where the link states no limits. Both lie beyond any
 transmitter's range, so reaching one shows that nothing else limits the level."""
 MAX_VARIABLES = 20_000
-"""Such a search takes about a minute and 1 GB. It is 200 equalizers of 100 channels."""
+"""The most variables of a search: 200 equalizers of 100 channels. Chosen because such a search
+already takes about a minute and 1 GB."""
 SAME_DB = 0.005
 """Values nearer than this count as equal, such as two scores, or a value and its limit. It is half
 of the last digit that results print."""
@@ -35,14 +39,16 @@ class PointMap(NamedTuple):
     launch: Int[Array, " channels"]
     """The index in the point of each channel's launch."""
     source: Int[Array, " offsets"]
-    """Likewise for each number that moves. Tied numbers share one."""
+    """The index in the point of each setting's value. Tied settings share one."""
     given: Float[Array, " offsets"]
+    """The values that the link states for those settings. Offsets are counted from them."""
 
     def __call__(self, point: Float[Array, " variables"]) -> tuple[Array, PerChannel]:
+        """The change of each setting from its given value, and the launch in dBm."""
         return point[self.source] - self.given, point[: len(self.launch)]
 
 
-class Setting(NamedTuple):
+class FreeSetting(NamedTuple):
     """A setting that may move, and the elements that it belongs to: several, if they are tied."""
 
     variable: Variable
@@ -75,7 +81,7 @@ class Variables:
             sizes = [block.given.size for block in self._blocks]
             self._indices = np.split(np.arange(len(self.given)), np.cumsum(sizes)[:-1])
             self.step[self._stated_box[0] == self._stated_box[1]] = 0
-            self.lower, self.upper = self._on_steps()
+            self.lower, self.upper = self._bounds_on_steps()
         if len(self.given) > MAX_VARIABLES:
             raise InputError(
                 f"{link.where()}: at most {MAX_VARIABLES:,} values may move, not "
@@ -98,7 +104,7 @@ class Variables:
         return self.at_total(self.link.launch.total_dbm)
 
     def at_total(self, total: float | None) -> Point:
-        """The given point within the variables' limits, with its launch shifted to any total."""
+        """The given point within its bounds, with its launch shifted to any `total` dBm."""
         point, lit = np.clip(self.given, self.lower, self.upper), self.link.loading.lit
         if total is None:
             return point
@@ -145,27 +151,27 @@ class Variables:
         return link.with_launch(point[self.is_launch])
 
     def reached(self, point: Point, among: Bool[np.ndarray, " variables"]) -> list[str]:
-        """The limits that the variables marked in `among` have reached."""
+        """In words, the bounds that a point has reached, of the variables marked in `among`."""
         texts = []
         ends = [(abs(point - end) < SAME_DB) & among for end in (self.lower, self.upper)]
         for block, indices in zip(self._blocks, self._indices, strict=True):
             for end, text in zip(ends, block.texts, strict=True):
                 if (at := end[indices]).any():
                     per_channel = 1 < len(at) == len(self.link.frequency_thz)
-                    texts.append(text + (_on(self.link, at) if per_channel else ""))
+                    texts.append(text + (_on_channels(self.link, at) if per_channel else ""))
         return texts
 
     def held(self) -> list[str]:
-        """The channels that cannot move, in words."""
+        """In words, the lit channels whose launch cannot move. The list has at most one text."""
         held = ~self.free[self.is_launch] & self.link.loading.lit
-        return [f"launch held fixed{_on(self.link, held)}"] if held.any() else []
+        return [f"launch held fixed{_on_channels(self.link, held)}"] if held.any() else []
 
     def _joined(self, field: str) -> Point:
         """One field of every `Variable`, with a value for each entry of a point."""
         values = [np.full(one.given.size, getattr(one, field), float) for one in self._blocks]
         return np.concatenate(values)
 
-    def _on_steps(self) -> tuple[Point, Point]:
+    def _bounds_on_steps(self) -> tuple[Point, Point]:
         """The bounds, moved inward to the nearest steps."""
         lower = snapped(self._stated_box[0], self.step, np.ceil)
         upper = snapped(self._stated_box[1], self.step, np.floor)
@@ -200,8 +206,8 @@ def with_ties_met(link: Link) -> Link:
     return link if elements == list(link.elements) else link.replace(elements=elements)
 
 
-def _settings(link: Link) -> list[Setting]:
-    """The settings that the elements let move, with those of one tie and key joined."""
+def _settings(link: Link) -> list[FreeSetting]:
+    """The settings that the elements let move. Those with the same tie and key become one."""
     groups: dict[tuple[str | int, str], list[tuple[int, Variable]]] = {}
     for context in link.contexts:
         for variable in context.element.variables(context):
@@ -210,13 +216,13 @@ def _settings(link: Link) -> list[Setting]:
     settings = []
     for group in groups.values():
         positions, variables = zip(*group, strict=True)
-        setting = Setting(_tied(variables), list(positions))
+        setting = FreeSetting(_tied(variables), list(positions))
         settings.append(_for_traffic(link, setting) if _is_curve(link, setting) else setting)
     return settings
 
 
 def _tied(variables: Sequence[Variable]) -> Variable:
-    """One variable for several, within the limits of them all."""
+    """One variable for several tied ones: at their mean, and within the limits of them all."""
     first = variables[0]
     if len(variables) == 1:
         return first
@@ -241,19 +247,19 @@ def _tied(variables: Sequence[Variable]) -> Variable:
     )
 
 
-def _is_curve(link: Link, setting: Setting) -> bool:
+def _is_curve(link: Link, setting: FreeSetting) -> bool:
     """Whether a setting has a value for each channel."""
     return link.elements[setting.positions[0]].is_curve(setting.variable.key)
 
 
-def _for_traffic(link: Link, setting: Setting) -> Setting:
-    """A setting of each channel, held as it is on the dark and the idle ones."""
+def _for_traffic(link: Link, setting: FreeSetting) -> FreeSetting:
+    """A setting with a value per channel, held as given on the dark and the idle channels."""
     variable, counted = setting.variable, link.loading.counted
     lower, upper = (np.where(counted, x, variable.given) for x in (variable.lower, variable.upper))
     return setting._replace(variable=variable._replace(lower=lower, upper=upper))
 
 
-def _on(link: Link, channels: Bool[np.ndarray, " channels"]) -> str:
+def _on_channels(link: Link, channels: Bool[np.ndarray, " channels"]) -> str:
     """Some channels in words, to end a sentence with."""
     frequency_thz = link.frequency_thz[channels]
     if len(frequency_thz) == 1:
@@ -272,12 +278,11 @@ def _launch(link: Link) -> Variable:
     lower = np.where(np.isinf(lower), np.minimum(np.minimum(upper, given), FLOOR_DBM), lower)
     upper = np.where(np.isinf(upper), np.maximum(np.maximum(lower, given), CEILING_DBM), upper)
     if (lower > upper).any():
-        raise conflict(f"`min_dbm` is above `max_dbm`{_on(link, lower > upper)}")
+        raise conflict(f"`min_dbm` is above `max_dbm`{_on_channels(link, lower > upper)}")
     outside = loading.fixed & loading.lit & ((given < lower) | (given > upper))
     if outside.any():
-        raise conflict(
-            f"`fixed_thz` holds `power_dbm` outside `min_dbm` and `max_dbm`{_on(link, outside)}"
-        )
+        where = _on_channels(link, outside)
+        raise conflict(f"`fixed_thz` holds `power_dbm` outside `min_dbm` and `max_dbm`{where}")
     stay = loading.held | ~loading.lit
     lower[stay] = upper[stay] = given[stay]
     _check_total(link, lower[loading.lit], upper[loading.lit])

@@ -1,4 +1,4 @@
-"""Solving a program: a solver chosen by size, restarted where it stalls and led into the limits."""
+"""Solving a nonlinear program: the choice of a solver, its restarts, and a feasible start."""
 
 from dataclasses import replace
 
@@ -20,24 +20,36 @@ from linkopt.search.solvers.program import (
 )
 
 MANY_VARIABLES = 400
-"""Above this, whole Jacobians cost more than they save."""
+"""Above this many variables, whole Jacobians cost more than they save, since SLSQP's time grows
+with the cube of their number. The chosen value holds 96 channels with three equalizers."""
 _RUNS = 6
+"""The most runs of a solver in one search. Chosen to bound the time of a search that stalls."""
 _STALLED_DB = 1e-6
+"""A restart that gains less than this has stalled. It is below what single precision resolves."""
 _FEASIBILITY_STRIDE = 3.0
-"""Slack has less curvature than the terms, so the way into the limits takes longer strides."""
+"""The search for a feasible point multiplies the variables' scales by this. Chosen above 1 because
+the slack has less curvature than the terms, so that longer steps are safe."""
 _FEASIBILITY_SHARE = 5
-"""One run of it may take the solver's iterations divided by this."""
+"""One run of that search may take a solver's iterations divided by this. Chosen so that limits in
+conflict are reported sooner than a search would end."""
 
 
 def is_large(variables: int) -> bool:
-    """Whether so many variables are solved for on single gradients, rather than on Jacobians."""
+    """Whether a program of this size goes to the solver that needs no whole Jacobians."""
     return variables > MANY_VARIABLES
 
 
 def solve(program: Program, start: Point, max_iterations: int | None = None) -> Solution:
-    """Search from `start`, and again from where a search stalls.
+    """Find a local optimum of a program.
 
-    Where no point meets the limits, the solution's multipliers name those in conflict.
+    Args:
+        program: What to solve.
+        start: The point to start from. It need not meet the limits.
+        max_iterations: The most iterations of all runs together. The default is the solver's own.
+
+    Returns:
+        The best solution found. Where no point meets the limits, it is not feasible, and the limits
+        in conflict are those with multipliers.
     """
     solver = _solver(start)
     start = np.clip(start, program.lower, program.upper)
@@ -70,7 +82,7 @@ def solve_for_movable(program: Program, point: Point) -> Point:
 
 
 def within_limits(program: Program, point: Point) -> Point | None:
-    """The point, or else one near it that meets the limits, if there is any."""
+    """The point if it meets the limits, or else one near it that does. None if none is found."""
     if program.violation(program.at(point)) <= FEASIBLE_DB:
         return point
     with one_thread():
@@ -79,12 +91,17 @@ def within_limits(program: Program, point: Point) -> Point | None:
 
 
 def _solver(start: Point) -> SolverModule:
+    """The solver for a program with as many variables as this point has."""
     return augmented_lagrangian if is_large(len(start)) else slsqp
 
 
 def _with_restarts(
     solver: SolverModule, program: Program, point: Point, iterations: int
 ) -> Solution:
+    """Run a solver, and again from where it stops, until it converges or gains no more.
+
+    A run that would start outside the limits is first brought inside them.
+    """
     best, spent = None, 0
     for run in range(_RUNS):
         if program.violation(program.at(point)) > FEASIBLE_DB:
@@ -105,13 +122,14 @@ def _with_restarts(
 
 
 def _beats(program: Program, found: Solution, best: Solution) -> bool:
-    """One that has converged may even be a little worse."""
+    """Whether `found` should replace `best`. If it has converged, it may be a little worse."""
     return found.feasible and found.score > best.score - found.converged * program.tolerance_db
 
 
 def _run(
     solver: SolverModule, program: Program, start: Point, iterations: int, first: bool
 ) -> Solution:
+    """Run a solver once, unless no variable can move."""
     if (program.lower == program.upper).all():
         held = without_search(program, start)
         return held._replace(converged=held.feasible)
@@ -119,13 +137,13 @@ def _run(
 
 
 def _find_feasible(solver: SolverModule, program: Program, start: Point) -> Solution:
-    """Find a point within the limits, by raising the least slack to 0."""
-    relaxed, iterations = _feasibility_program(program), solver.ITERATIONS // _FEASIBILITY_SHARE
-    found = _run(solver, relaxed, start, iterations, first=False)
+    """Find a point within the limits, by raising the least slack to 0 (a phase-one search)."""
+    feasibility, iterations = _feasibility_program(program), solver.ITERATIONS // _FEASIBILITY_SHARE
+    found = _run(solver, feasibility, start, iterations, first=False)
     for _ in range(_RUNS):
         if found.converged:
             break
-        again = _run(solver, relaxed, found.point, iterations, first=False)
+        again = _run(solver, feasibility, found.point, iterations, first=False)
         if again.score <= found.score:
             break
         found = again
@@ -138,7 +156,10 @@ def _find_feasible(solver: SolverModule, program: Program, start: Point) -> Solu
 
 
 def _feasibility_program(program: Program) -> Program:
-    """The program whose terms are the slack, the equalities' slack negated, and 0."""
+    """A program with no limits, whose score is 0 where this program's limits are met.
+
+    Its terms are the slack, the equalities' slack negated, and a constant 0.
+    """
     count = program.equalities
 
     def at(point: Point) -> Linearization:
@@ -155,7 +176,7 @@ def _feasibility_program(program: Program) -> Program:
     return replace(
         program,
         at=at,
-        goal=Goal.RAISE,
+        goal=Goal.MAX_MIN,
         scale=program.scale * _FEASIBILITY_STRIDE,
         equalities=0,
         tolerance_db=FEASIBLE_DB / 5,
@@ -165,7 +186,7 @@ def _feasibility_program(program: Program) -> Program:
 
 
 def _by_limit(weights: np.ndarray, equalities: int) -> np.ndarray:
-    """Weights of a relaxed program's terms, as weights of the limits that they stand for."""
+    """Turn weights of a feasibility program's terms into weights of the original limits."""
     limits = weights[..., : -equalities - 1].copy()
     limits[..., :equalities] -= weights[..., -equalities - 1 : -1]
     return limits

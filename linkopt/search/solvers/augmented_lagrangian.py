@@ -23,57 +23,70 @@ from linkopt.search.solvers.program import (
 )
 
 ITERATIONS = 10_000
-_ROUNDS = 40
-_ROUND_STEPS = 300
+"""Chosen as ample for the largest link that may be optimized."""
+_ROUNDS, _ROUND_STEPS = 40, 300
+"""The most rounds, and the most steps in one. Both are chosen bounds on the time."""
 _MEMORY = 12
+"""The past steps from which L-BFGS-B estimates the curvature. Chosen near SciPy's default of 10."""
 _FIRST_SOFTNESS_DB, _LAST_SOFTNESS_DB = 0.2, 0.02
-_FIRST_STIFFNESS, _LAST_STIFFNESS = 1.0, 300.0
+"""The width of the soft minimum. Chosen to start near the spread of a good start's terms, and to
+end before the cost is too sharp to minimize. The multipliers take out the bias that is left."""
+_FIRST_PENALTY, _LAST_PENALTY = 1.0, 300.0
+"""The penalty parameter, per dB. Chosen to start near the curvature of the score, and to end before
+the cost is too ill-conditioned to minimize."""
 _TIGHTENING = 3.0
-"""From round to round, the softness falls by this factor, and a limit's miss should as well."""
+"""From round to round, the softness falls by this factor. If the worst miss of a limit does not,
+the penalty rises by it. Chosen to reach the last softness in three rounds."""
 _LEAST_WEIGHT = 0.01
-"""Over the number of terms. A term with less would take many rounds to win its weight back."""
+"""The least multiplier of a term, as a share of the mean. Chosen above 0, since a term with less
+would take many rounds to win its weight back."""
 _INEXACTNESS = 0.01
-"""A round ends when its steps promise less than this share of what new multipliers would."""
+"""A round ends when its steps promise less than this share of what new multipliers would. Chosen
+so that early rounds spend no steps on an optimum that is about to move."""
 _FINAL_SHARE = 0.05
-"""Or of the tolerance. Long lines have shallow valleys, which hold more than they promise."""
+"""A round also ends when its steps promise less than this share of the tolerance. Chosen small,
+because long lines have shallow valleys, which hold more than their gradient promises."""
 _OVERFLOW_DB = 1e3
+"""The cost of a point whose values are not finite. Any value far above a real cost would do."""
 
 
-class _Penalty(NamedTuple):
-    """A smooth stand-in for a program, which is exact at the right multipliers."""
+class _AugmentedLagrangian(NamedTuple):
+    """A smooth cost without limits. At the right multipliers, its minimum solves the program."""
 
     program: Program
     multipliers: Multipliers
     softness_db: float
-    stiffness: float
-    """The price that one more dB of a limit's miss adds."""
+    penalty: float
+    """How much a limit's multiplier grows for each dB by which the limit is missed."""
 
     def cost(self, local: Linearization) -> tuple[float, Multipliers]:
-        """The cost, and its derivatives by the terms and the slack: the next multipliers."""
+        """The cost, and the next multipliers: minus its derivatives by the terms and slack."""
         signed = np.outer(self.program.goal.signs, local.terms)
         least, weights = soft_minimum(signed, self.softness_db, self.multipliers.terms)
-        limits = self.multipliers.limits - self.stiffness * local.slack
+        limits = self.multipliers.limits - self.penalty * local.slack
         limits[self.program.equalities :].clip(0, out=limits[self.program.equalities :])
-        return limits @ limits / (2 * self.stiffness) - least.sum(), Multipliers(weights, limits)
+        return limits @ limits / (2 * self.penalty) - least.sum(), Multipliers(weights, limits)
 
-    def renewed(self, multipliers: Multipliers, *, stiffer: bool) -> "_Penalty":
+    def updated(self, multipliers: Multipliers, *, raise_penalty: bool) -> "_AugmentedLagrangian":
+        """The cost for the next round, with new multipliers and a sharper soft minimum."""
         weights = np.maximum(multipliers.terms, _LEAST_WEIGHT / multipliers.terms.shape[1])
-        return _Penalty(
+        return _AugmentedLagrangian(
             self.program,
             multipliers._replace(terms=weights),
             max(self.softness_db / _TIGHTENING, _LAST_SOFTNESS_DB),
-            min(self.stiffness * _TIGHTENING**stiffer, _LAST_STIFFNESS),
+            min(self.penalty * _TIGHTENING**raise_penalty, _LAST_PENALTY),
         )
 
 
 class _Round:
-    """One minimization of a penalty, over the variables divided by their scales."""
+    """One minimization of the cost by L-BFGS-B. Its unknowns `u` are the scaled variables."""
 
-    def __init__(self, penalty: _Penalty) -> None:
-        self.penalty, self.program = penalty, penalty.program
+    def __init__(self, lagrangian: _AugmentedLagrangian) -> None:
+        self.lagrangian, self.program = lagrangian, lagrangian.program
         self.done = False
 
     def run(self, start: Point, steps: int) -> Solution:
+        """Take at most so many steps from `start`, and test the point that they reach."""
         program, scale = self.program, self.program.scale
         found = minimize(
             self._cost,
@@ -86,43 +99,49 @@ class _Round:
         )
         point = self._point(found.x)
         return check_optimality(
-            program, point, self.penalty.cost(program.at(point))[1], max(found.nit, 1)
+            program, point, self.lagrangian.cost(program.at(point))[1], max(found.nit, 1)
         )
 
     def _point(self, u: Point) -> Point:
+        """The program's point that these unknowns stand for."""
         return np.clip(u * self.program.scale, self.program.lower, self.program.upper)
 
     def _cost(self, u: Point) -> tuple[float, Point]:
+        """The cost and its gradient for SciPy. It also notes whether the round is done."""
         program, point = self.program, self._point(u)
         local = program.at(point)
         if not np.isfinite(local.terms.sum() + local.slack.sum()):
             return _OVERFLOW_DB, 0 * u
-        cost, multipliers = self.penalty.cost(local)
+        cost, multipliers = self.lagrangian.cost(local)
         gradient = np.nan_to_num(
             local.vjp(program.goal.signs @ multipliers.terms, multipliers.limits)
         )
-        goal_db = _INEXACTNESS * complementarity_db(program, local, multipliers)
-        goal_db = max(goal_db, _FINAL_SHARE * program.tolerance_db)
-        self.done = program.suffices(local) or program.predicted_gain_db(point, gradient) < goal_db
+        enough_db = _INEXACTNESS * complementarity_db(program, local, multipliers)
+        enough_db = max(enough_db, _FINAL_SHARE * program.tolerance_db)
+        self.done = (
+            program.suffices(local) or program.predicted_gain_db(point, gradient) < enough_db
+        )
         return cost, -gradient * program.scale
 
     def _stop_if_done(self, intermediate_result: OptimizeResult) -> None:
+        """SciPy's callback after each step, which ends the round if `_cost` found it done."""
         if self.done:
             raise StopIteration
 
 
 def search(program: Program, start: Point, iterations: int, first: bool) -> Solution:
-    """Rounds of L-BFGS-B, until the optimality conditions hold."""
+    """Run rounds of L-BFGS-B, with new multipliers for each, until the point is optimal."""
     local = program.at(start)
     even = np.full((len(program.goal.signs), len(local.terms)), 1 / len(local.terms))
     multipliers = Multipliers(even, np.zeros(len(local.slack)))
-    penalty = _Penalty(program, multipliers, _FIRST_SOFTNESS_DB, _FIRST_STIFFNESS)
+    lagrangian = _AugmentedLagrangian(program, multipliers, _FIRST_SOFTNESS_DB, _FIRST_PENALTY)
     point, spent, missed_db = start, 0, np.inf
     for _ in range(_ROUNDS):
-        found = _Round(penalty).run(point, min(_ROUND_STEPS, iterations - spent))
+        found = _Round(lagrangian).run(point, min(_ROUND_STEPS, iterations - spent))
         point, spent = found.point, spent + found.iterations
         if found.converged or spent >= iterations:
             break
-        stiffer = found.violation > max(missed_db / _TIGHTENING, FEASIBLE_DB)
-        penalty, missed_db = penalty.renewed(found.multipliers, stiffer=stiffer), found.violation
+        raise_penalty = found.violation > max(missed_db / _TIGHTENING, FEASIBLE_DB)
+        lagrangian = lagrangian.updated(found.multipliers, raise_penalty=raise_penalty)
+        missed_db = found.violation
     return found._replace(iterations=spent)

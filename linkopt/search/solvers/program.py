@@ -1,4 +1,8 @@
-"""A constrained max-min or leveling problem, as every solver sees it."""
+"""The nonlinear program that every solver takes, the solution that it gives, and their test.
+
+A program has variables within bounds, some terms, and some limits. Its score is the least term, or
+minus the spread of the terms, and is to be maximized. Nothing here knows about links.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,55 +22,70 @@ Vjp = Callable[
     [Float[np.ndarray, "*sums terms"], Float[np.ndarray, "*sums limits"]],
     Float[np.ndarray, "*sums variables"],
 ]
-"""Weights of the terms and of the slack, to the slopes of each weighted sum."""
+"""A vector-Jacobian product: given weights of the terms and of the slack, it gives the gradient of
+their weighted sum. Leading axes hold several such sums."""
 Jacobians = tuple[Float[np.ndarray, "terms variables"], Float[np.ndarray, "limits variables"]]
 
 
 class Linearization(NamedTuple):
-    """A problem's values at one point, and the way to their slopes."""
+    """A program's terms and slack at one point, with their derivatives by the variables."""
 
     terms: Float[np.ndarray, " terms"]
     slack: Float[np.ndarray, " limits"]
-    """Each limit is met where this is 0 or more."""
+    """How far the point lies inside each limit. A limit is met where this is 0 or more."""
     vjp: Vjp
-    known: Callable[[], Jacobians] | None = None
+    dense_jacobians: Callable[[], Jacobians] | None = None
+    """Gives the whole Jacobians, where those cost less than one product for each row."""
 
     @classmethod
     def dense(
         cls, terms: np.ndarray, slack: np.ndarray, jacobians: Jacobians | Callable[[], Jacobians]
     ) -> "Linearization":
-        """A function for the Jacobians is called only if they are needed."""
-        known = cache(jacobians) if callable(jacobians) else lambda: jacobians
-        return cls(terms, slack, lambda one, other: one @ known()[0] + other @ known()[1], known)
+        """A linearization from whole Jacobians, or from a function to call if they are needed."""
+        get = cache(jacobians) if callable(jacobians) else lambda: jacobians
+
+        def vjp(term_weights: np.ndarray, slack_weights: np.ndarray) -> np.ndarray:
+            of_terms, of_slack = get()
+            return term_weights @ of_terms + slack_weights @ of_slack
+
+        return cls(terms, slack, vjp, get)
 
     def jacobians(self) -> Jacobians:
-        """The slopes of every term, and of every limit's slack."""
-        if self.known:
-            return self.known()
+        """The Jacobian of the terms, and that of the slack."""
+        if self.dense_jacobians:
+            return self.dense_jacobians()
         count = len(self.terms)
-        each = np.eye(count + len(self.slack))
-        slopes = self.vjp(each[:, :count], each[:, count:])
-        return slopes[:count], slopes[count:]
+        identity = np.eye(count + len(self.slack))
+        rows = self.vjp(identity[:, :count], identity[:, count:])
+        return rows[:count], rows[count:]
 
 
 @dataclass(frozen=True)
 class Program:
-    """What to solve. Terms and slack are in dB, or scaled like it."""
+    """A nonlinear program. Its terms and its slack are in dB, or scaled like it.
+
+    Attributes:
+        at: Gives the values and derivatives at a point.
+        goal: Whether to maximize the least term, or to minimize the spread of the terms.
+        lower, upper: The bounds of each variable.
+        scale: The change of each variable that costs about half a dB near the optimum.
+        equalities: So many of the first limits must hold exactly.
+        tolerance_db: A search has converged when a quadratic model promises less gain than this.
+            The default is a fifth of the 0.01 dB that results print.
+        accuracy_db: A solver need take no step that gains less than this. It lies well below the
+            tolerance, because such steps add up along a shallow valley.
+        enough: A score at which the search may stop.
+    """
 
     at: Callable[[Point], Linearization]
     goal: Goal
     lower: Point
     upper: Point
     scale: Point
-    """The change of each variable that costs about half a dB near the optimum."""
     equalities: int = 0
-    """So many of the first limits must hold exactly."""
     tolerance_db: float = 2e-3
-    """It has converged when a local model promises less than this."""
     accuracy_db: float = 1e-4
-    """A solver need take no step that gains less. Along a shallow valley such steps add up."""
     enough: float = np.inf
-    """A score at which the search may stop."""
 
     def holding(self, point: Point, held: Bool[np.ndarray, " variables"]) -> "Program":
         """The same program, with both bounds of the `held` variables at their values in `point`."""
@@ -74,17 +93,17 @@ class Program:
         return replace(self, lower=lower, upper=upper)
 
     def violation(self, local: Linearization) -> float:
-        """The worst miss of a limit, or 0."""
+        """By how much the worst limit is missed, or 0 if all are met."""
         surplus = local.slack[: self.equalities]
         return float(max(-local.slack.min(initial=0), surplus.max(initial=0)))
 
     def suffices(self, local: Linearization) -> bool:
-        """Whether a point meets the limits, with a score that is enough or cannot be bettered."""
+        """Whether a point meets the limits, with a score that is `enough` or the best possible."""
         enough = min(self.enough, self.goal.best - self.tolerance_db / 2)
         return self.goal.score(local.terms) >= enough and self.violation(local) <= FEASIBLE_DB
 
     def predicted_gain_db(self, point: Point, gradient: Point) -> float:
-        """What a step along `gradient` would gain, were the curvature as `scale` says."""
+        """What a step along `gradient` within the bounds would gain, if `scale` is right."""
         move = np.clip(gradient * self.scale**2, self.lower - point, self.upper - point)
         return float(move @ (gradient - move / (2 * self.scale**2)))
 
@@ -97,7 +116,7 @@ def placed(base: Point, moves: Bool[np.ndarray, " variables"], values: Point) ->
 
 
 def memoized(at: Callable[[Point], Linearization]) -> Callable[[Point], Linearization]:
-    """A function that keeps its last results. Solvers ask for values and slopes apart."""
+    """A function that keeps its last results, as solvers ask for values and Jacobians apart."""
     remembered = lru_cache(3)(lambda key: at(np.frombuffer(key)))
     return lambda point: remembered(point.tobytes())
 
@@ -111,7 +130,7 @@ class Multipliers(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """Where a search ended. If it is not feasible, this is the point that misses by least."""
+    """Where a solver ended. If it is not feasible, this is the point that misses by least."""
 
     point: Point
     score: float
@@ -120,35 +139,42 @@ class Solution(NamedTuple):
     iterations: int
     multipliers: Multipliers
     gradient: Point
-    """The score's slope along each variable, with the limits priced in."""
+    """The gradient of the Lagrangian. At an optimum it is 0, except for variables at a bound."""
 
     @property
     def feasible(self) -> bool:
+        """Whether the point meets every limit."""
         return self.violation <= FEASIBLE_DB
 
 
 class SolverModule(Protocol):
-    """A way to solve programs. Each module that is one has these two names."""
+    """What a module must define to be a solver."""
 
     ITERATIONS: int
-    """How many it may take, unless the user says otherwise."""
+    """The most iterations that it takes, unless the user says otherwise."""
 
     def search(self, program: Program, start: Point, iterations: int, first: bool) -> Solution:
-        """One run. Unless it is the `first`, an earlier one has stalled."""
+        """Run the solver once. Unless this run is the `first`, an earlier one has stalled."""
 
 
 def soft_minimum(
     values: Float[np.ndarray, "*rows terms"], softness: float, weights: np.ndarray | float = 1.0
 ) -> tuple[Float[np.ndarray, "*rows"], Float[np.ndarray, "*rows terms"]]:
-    """A smooth minimum of each row, and its slopes against the values, which sum to 1."""
+    """A smooth minimum of each row (a weighted log-sum-exp), and its gradient, which sums to 1.
+
+    The smooth minimum approaches the true one as `softness` goes to 0.
+    """
     least = values.min(-1, keepdims=True)
     shares = weights * np.exp((least - values) / softness)
-    crowd = shares.sum(-1, keepdims=True)
-    return (least - softness * np.log(crowd))[..., 0], shares / crowd
+    total = shares.sum(-1, keepdims=True)
+    return (least - softness * np.log(total))[..., 0], shares / total
 
 
 def complementarity_db(program: Program, local: Linearization, multipliers: Multipliers) -> float:
-    """The multipliers that are paid for terms and limits which do not bind."""
+    """The complementary slackness: each multiplier times the slack of its term or limit, summed.
+
+    It is 0 at an optimum, where only the terms and limits that bind have multipliers.
+    """
     signed = np.outer(program.goal.signs, local.terms)
     above = signed - signed.min(1, keepdims=True)
     return float(abs(multipliers.terms * above).sum() + abs(multipliers.limits * local.slack).sum())
@@ -157,7 +183,10 @@ def complementarity_db(program: Program, local: Linearization, multipliers: Mult
 def check_optimality(
     program: Program, point: Point, multipliers: Multipliers, iterations: int
 ) -> Solution:
-    """Judge a point by the optimality conditions, whatever made its solver stop."""
+    """The solution at a point, which has converged if the Karush-Kuhn-Tucker conditions hold.
+
+    Every solver ends with this one test, whatever made it stop.
+    """
     local = program.at(point)
     gradient = local.vjp(program.goal.signs @ multipliers.terms, multipliers.limits)
     violation = program.violation(local)
@@ -171,7 +200,7 @@ def check_optimality(
 
 
 def without_search(program: Program, point: Point) -> Solution:
-    """A point as it is, with no search."""
+    """A point as a solution that has not converged, to compare a solver's results with."""
     local = program.at(point)
     signed = np.outer(program.goal.signs, local.terms)
     multipliers = Multipliers(

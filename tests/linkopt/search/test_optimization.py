@@ -69,7 +69,7 @@ def test_best_flat_launch_is_the_best_of_a_sweep(chain):
     assert flat.summary["min_gsnr_db"] == pytest.approx(float(swept), abs=0.005)
 
 
-def test_wishes_shape_the_result(chain):
+def test_targets_shape_the_result(chain):
     link = chain().replace(receiver=Receiver(required_gsnr_db=15 + RAMP, target_shape_db=RAMP**2))
     margin_db = optimize(link).gsnr_db - 15 - RAMP
     assert np.ptp(margin_db) < 0.01

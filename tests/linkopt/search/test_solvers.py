@@ -11,14 +11,16 @@ from linkopt.search.solvers.program import Linearization, Program
 SIZES = [20, solvers.MANY_VARIABLES + 20]
 
 
-def sharing(weights, budget, goal=Goal.RAISE, lowest=-20.0, equalities=0):
+def sharing(weights, budget, goal=Goal.MAX_MIN, lowest=-20.0, equalities=0):
     """Raise the least of x - log(weights), where the sum of exp(x) is at most exp(budget)."""
     size = len(weights)
 
     def at(x):
         total = np.exp(x).sum()
-        slopes = (np.eye(size), -np.exp(x)[None] / total)
-        return Linearization.dense(x - np.log(weights), np.array([budget - np.log(total)]), slopes)
+        jacobians = (np.eye(size), -np.exp(x)[None] / total)
+        return Linearization.dense(
+            x - np.log(weights), np.array([budget - np.log(total)]), jacobians
+        )
 
     box = (np.full(size, value) for value in (lowest, 20.0, np.sqrt(size)))
     return Program(at, goal, *box, equalities)
@@ -28,7 +30,7 @@ def sharing(weights, budget, goal=Goal.RAISE, lowest=-20.0, equalities=0):
 @pytest.mark.parametrize("goal", Goal)
 def test_a_budget_is_shared_in_proportion_to_the_weights(size, goal):
     weights = np.random.default_rng(size).uniform(1, 5, size)
-    program = sharing(weights, np.log(weights.sum()), goal, equalities=int(goal is Goal.LEVEL))
+    program = sharing(weights, np.log(weights.sum()), goal, equalities=int(goal is Goal.MIN_SPREAD))
     solution = solvers.solve(program, np.full(size, 3.0))
     assert solution.converged
     assert solution.feasible

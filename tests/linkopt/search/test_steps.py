@@ -17,7 +17,7 @@ def test_limits_that_only_two_moves_together_can_meet_are_no_conflict():
         )
 
     ones = np.ones(2)
-    program = Program(at, Goal.RAISE, 0 * ones, 5 * ones, ones, equalities=1)
+    program = Program(at, Goal.MAX_MIN, 0 * ones, 5 * ones, ones, equalities=1)
     point, misses_db = put_on_steps(program, np.array([0.998, 0.302]), ones, np.zeros(2, int))
     assert point.tolist() == [0, 1]
     assert not misses_db.any()
