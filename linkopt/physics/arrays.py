@@ -1,4 +1,8 @@
-"""Arrays of either kind. A link is built in NumPy, and built again in JAX where it is changed."""
+"""Type aliases and helpers for code that runs on both NumPy and JAX arrays.
+
+A link's arrays are first computed in NumPy, which needs no compiling. Where a parameter is varied
+or differentiated, the same code computes them again in JAX.
+"""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -21,12 +25,16 @@ PerChannel: TypeAlias = Float[Array, "*batch channels"]
 
 
 def backend(*trees: Any) -> ModuleType:
-    """`jax.numpy` if any leaf is a JAX array or tracer, else `numpy`."""
+    """Return `jax.numpy` if the pytrees hold any JAX array or tracer, and else `numpy`."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
 def rowwise(function: Callable[..., Any], *trees: Any) -> Any:
-    """Map a costly function over the leading axis of pytrees. NumPy computes equal rows once."""
+    """Apply a function to each row of some pytrees and stack the results, as `jax.vmap` does.
+
+    With NumPy arrays, equal rows are computed only once, so that a link of many identical spans is
+    quick to prepare.
+    """
     if backend(trees) is jnp:
         return jax.vmap(function)(*trees)
     leaves, structure = jax.tree.flatten(trees)
@@ -40,11 +48,12 @@ def rowwise(function: Callable[..., Any], *trees: Any) -> Any:
 
 
 def _as_device_type(leaf: Any) -> np.ndarray:
+    """Convert to a NumPy array of the precision that JAX is set to."""
     array = np.asarray(leaf)
     return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
 
 
 def to_device(tree: Any) -> Any:
-    """Arrays on the device, even when called under `jit`. Floats follow JAX's precision."""
+    """Make JAX arrays of a pytree's arrays, in JAX's precision and concrete even under `jit`."""
     with jax.ensure_compile_time_eval():
         return jax.device_put(jax.tree.map(_as_device_type, tree))

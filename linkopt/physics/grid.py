@@ -1,4 +1,8 @@
-"""The frequency axis of light: the channels, and bins for the noise between and beside them."""
+"""The frequency grid on which light is propagated.
+
+Amplifiers emit noise across their whole band, and that noise loads later amplifiers and fibers. So
+the grid holds the channels, and also bins for the noise between and beside them.
+"""
 
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
@@ -16,33 +20,39 @@ Band = tuple[float, float]
 """The lowest and the highest frequency, in THz."""
 
 ORIGIN_THZ = 193.0
+"""Frequencies are stored as offsets from this. Chosen as a round number within the C band."""
 BIN_THZ = 0.1
-"""Bins of noise are cut at multiples of this, and at the edges of every band."""
+"""Bins of noise are cut at multiples of this, and at the edges of every band. Chosen: an
+amplifier's gain changes little across 100 GHz, and each further bin costs time."""
 _NARROW_GAP_THZ = 0.05
-"""A narrower gap between two slots has no bin: its noise rides with the two channels."""
-_SLIVER_THZ = 1e-3
+"""A narrower gap between two slots gets no bin, and its noise is counted with the two channels.
+Chosen as the common slot width, so that an empty slot gets a bin and a guard band does not."""
+_MIN_BIN_THZ = 1e-3
+"""Narrower bins are dropped. Chosen: 1 GHz is far above rounding errors, and holds little noise."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Channels and bins of noise, together in ascending frequency. Both are called bins here.
+    """The channels and the bins of noise, together in ascending frequency. Both are called bins.
 
-    Under GNPy's conventions there are only the channels, and both fills are None.
+    Under GNPy's conventions there are only the channels, and `fill` and `slot_fill` are None.
     """
 
     detuning_thz: PerBin
-    """From `ORIGIN_THZ`, so that single precision resolves the spacing."""
+    """Each bin's center minus `ORIGIN_THZ`, so that single precision resolves the spacing."""
     baud_gbd: PerBin
-    """The bandwidth within which powers are counted: a bin of noise has its whole width."""
+    """The bandwidth within which a bin's powers are counted: a channel's symbol rate, or the whole
+    width in GHz of a bin of noise."""
     fill: PerBin | None
-    """The width that a bin's ASE fills, over `baud_gbd`."""
+    """The width of spectrum whose ASE belongs to a bin, over `baud_gbd`. For a channel, that is its
+    slot and half of any narrow gap beside it."""
     slot_fill: PerBin | None
-    """The width that a monitor reads, over `baud_gbd`."""
+    """The width that a channel monitor reads, which is the slot, over `baud_gbd`."""
     channels: Int[Array, " channels"] | None
-    """Each channel's place among the bins; None where every bin is a channel."""
+    """Each channel's index among the bins, or None if every bin is a channel."""
     nearest: Int[Array, " bins"] | None
-    """Each bin's nearest channel; None likewise."""
+    """The index of each bin's nearest channel, or None if every bin is a channel."""
 
     @property
     def frequency_thz(self) -> PerBin:
@@ -60,27 +70,31 @@ class Grid:
         return self.channels[self.nearest] == xp.arange(len(self.baud_gbd))
 
     def on_channels(self, values: PerBin) -> PerChannel:
+        """Pick the channels' values out of those of all bins."""
         return values if self.channels is None else values[..., self.channels]
 
     def on_bins(self, values: PerChannel) -> PerBin:
-        """Each bin takes the value of its nearest channel."""
+        """Spread the channels' values over all bins. Each bin takes that of its nearest channel."""
         return values if self.nearest is None else values[..., self.nearest]
 
 
 class Plan(NamedTuple):
-    """All that a grid is made from."""
+    """The channel plan and the bands of noise that a grid is built from. It can be hashed."""
 
     frequency_thz: tuple[float, ...]
     baud_gbd: tuple[float, ...]
     slot_ghz: tuple[float, ...]
     bands_thz: frozenset[Band] | None
-    """Where anything emits noise. With None, noise exists only within the lit channels."""
+    """The bands in which any element emits noise. With None, only the lit channels hold noise."""
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
 class FixedGrid(Grid):
-    """A grid of NumPy arrays, which JAX takes as a constant."""
+    """A grid whose frequencies are known before tracing, and which JAX takes as a constant.
+
+    Its arrays are NumPy's. Two such grids are equal if they were built from the same `plan`.
+    """
 
     plan: Plan
 
@@ -100,40 +114,45 @@ class FixedGrid(Grid):
 
     @property
     def as_leaves(self) -> Grid:
-        """The same arrays as a pytree, so that plans of one size share compiled code."""
+        """The same grid with arrays that JAX traces, so that grids of one size share their code."""
         return Grid(*(getattr(self, field.name) for field in fields(Grid)))
 
     def sample(self, curve: Curve) -> PerBin:
-        """A curve's value in each bin."""
+        """Return the value in each bin of a number, of one value per channel, or of a table."""
         if isinstance(curve, tuple):
             return self.on_bins(np.array(curve))
         return sample(curve, self.frequency_thz)
 
     def within(self, band_thz: Band) -> slice:
-        """The bins whose centers lie in a band."""
+        """Return the slice of bins whose centers lie in a band."""
         return within(self.frequency_thz, band_thz)
 
     def refinement(self, finer: "FixedGrid") -> tuple[np.ndarray, np.ndarray]:
-        """For each bin of a grid with more bands: the bin that it is part of here, and how much."""
+        """Work out how to carry powers over to a grid with the same channels and more bands.
+
+        Returns:
+            For each bin of `finer`, the index of the bin of this grid that holds it, and its share
+                of that bin's power. The share is 0 where no bin holds it.
+        """
         outside_thz = abs(finer.frequency_thz[:, None] - self.frequency_thz) - self.baud_gbd / 2e3
         source = outside_thz.argmin(1)
         return source, (outside_thz.min(1) < 0) * finer.baud_gbd / self.baud_gbd[source]
 
 
 def within(frequency_thz: np.ndarray, band_thz: Band) -> slice:
-    """The ascending frequencies that lie in a band, edges included."""
+    """Return the slice of ascending frequencies that lie in a band, edges included."""
     start, stop = frequency_thz.searchsorted((band_thz[0] - 1e-6, band_thz[1] + 1e-6))
     return slice(int(start), int(stop))
 
 
 @lru_cache(maxsize=64)
 def build_grid(plan: Plan) -> FixedGrid:
-    """The channels of a plan, and bins over whatever else its bands cover."""
+    """Build the grid of a plan: its channels, and bins of noise over the rest of its bands."""
     channel_thz, baud_gbd, slot_ghz = np.array([plan.frequency_thz, plan.baud_gbd, plan.slot_ghz])
     if plan.bands_thz is None:
         return FixedGrid(channel_thz - ORIGIN_THZ, baud_gbd, None, None, None, None, plan)
     low_thz, high_thz = channel_thz - slot_ghz / 2e3, channel_thz + slot_ghz / 2e3
-    narrow = low_thz[1:] - high_thz[:-1] < _NARROW_GAP_THZ - _SLIVER_THZ
+    narrow = low_thz[1:] - high_thz[:-1] < _NARROW_GAP_THZ - _MIN_BIN_THZ
     low_thz[1:][narrow] = high_thz[:-1][narrow] = ((low_thz[1:] + high_thz[:-1]) / 2)[narrow]
     bin_thz, bin_ghz = _noise_bins(low_thz, high_thz, plan.bands_thz)
 
@@ -154,16 +173,20 @@ def build_grid(plan: Plan) -> FixedGrid:
 def _noise_bins(
     low_thz: np.ndarray, high_thz: np.ndarray, bands_thz: frozenset[Band]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Centers in THz and widths in GHz, over the bands but outside the channels' own shares."""
+    """Cut into bins the parts of the bands that no channel covers.
+
+    Channel i covers `low_thz[i]` to `high_thz[i]`. Returns the bins' centers in THz and their
+    widths in GHz.
+    """
     edges_thz = [edge for band in bands_thz for edge in band]
     steps = np.array([min(edges_thz, default=0), max(edges_thz, default=0)]) / BIN_THZ
     cuts_thz = np.r_[np.arange(*np.ceil(steps)) * BIN_THZ, edges_thz]
     bins = []
     for start, stop in zip(np.r_[0, high_thz], np.r_[low_thz, np.inf], strict=True):
-        if stop - start > _SLIVER_THZ:
+        if stop - start > _MIN_BIN_THZ:
             for low, high in pairwise(np.unique(np.r_[start, stop, cuts_thz].clip(start, stop))):
                 center = (low + high) / 2
-                if high - low > _SLIVER_THZ and any(a < center < b for a, b in bands_thz):
+                if high - low > _MIN_BIN_THZ and any(a < center < b for a, b in bands_thz):
                     bins.append((center, 1e3 * (high - low)))
     centers_thz, widths_ghz = np.reshape(bins, (-1, 2)).T
     return centers_thz, widths_ghz

@@ -1,4 +1,9 @@
-"""The closed form of interference that GNPy uses by default, for `conventions = "gnpy"`."""
+"""Nonlinear interference by the closed-form Gaussian-noise model, for `conventions = "gnpy"`.
+
+This is GNPy's default model. It follows equations 120 and 123 of Poggiolini et al., "A detailed
+analytical derivation of the GN model of non-linear interference in coherent optical transmission
+systems" (arXiv:1209.0394), and assumes a long, uniform fiber with no Raman gain.
+"""
 
 from typing import NamedTuple
 
@@ -11,18 +16,29 @@ from linkopt.physics.nli.span import CROSS_WEIGHT, SELF_WEIGHT
 from linkopt.physics.sections import Sections, effective_km
 
 _LEAST_BETA2_PS2_KM = 1e-6
+"""Less dispersion counts as this, since the formula divides by it. Chosen so small that the result
+is the formula's limit at no dispersion."""
 
 
 class ClosedForm(NamedTuple):
-    """One fiber. Lumped losses within it and Raman scattering do not enter."""
+    """The properties of one fiber that the closed form needs, at each channel's frequency.
+
+    Lumped losses within the fiber and Raman scattering do not enter.
+    """
 
     loss_per_km: PerBin
+    """In nepers of power."""
     effective_km: PerBin
     beta2: PerBin
+    """The group-velocity dispersion, in ps²/km."""
     gamma_per_mw_km: PerBin
 
     def matrix(self, grid: Grid, anchors: int) -> Float[Array, "interferers victims"]:
-        """The share of each victim that becomes noise, per mW² of each interferer."""
+        """Return the share of each victim channel that becomes noise, per mW² of each interferer.
+
+        `anchors` is ignored. It is there so that this is called like the generalized model's
+        `matrix`.
+        """
         xp = backend(self)
         loss_per_km, length_km, beta2, gamma, detuning_thz, baud_thz = (
             values[None] for values in (*self, grid.detuning_thz, grid.baud_gbd / 1e3)
@@ -42,7 +58,7 @@ def closed_form(
     beta2: Float[Array, "sections bins"],
     gamma_per_mw_km: Float[Array, "sections bins"],
 ) -> ClosedForm:
-    """The sections are the pieces of one fiber."""
+    """Gather what the closed form needs, from sections that are all pieces of the same fiber."""
     loss_per_km = sections.loss_per_km[0]
     length_km = effective_km(loss_per_km, sections.length_km.sum())
     return ClosedForm(loss_per_km, length_km, beta2[0], gamma_per_mw_km[0])

@@ -1,7 +1,15 @@
-"""How Raman gain changes an interferer's effect: quadratic forms in its gain at a few gain nodes.
+"""Correct the nonlinear interference (NLI) for the Raman gain along a span.
 
-There is one form for the channel itself, and one for each anchor of `pairs`. Under pumps, mixing
-among three has its own, one for each band of phase mismatch.
+In the generalized Gaussian-noise model, the NLI that a channel causes is quadratic in its power
+profile (Cantono et al., "On the interplay of nonlinear interference generation with stimulated
+Raman scattering for QoT estimation", J. Lightwave Technol. 36, 2018). The NLI is tabulated once for
+the profile that losses alone give. Raman gain changes that profile at every launch, so the profile
+is interpolated through its values at a few positions, the "gain nodes". The factor by which the NLI
+changes is then a quadratic form gᵀ·M·g in the interferer's Raman gain g at those nodes.
+
+`prepare_forms` computes the matrices M, called "forms", once for a span, and `evaluate_forms`
+applies them at each launch. An interferer has one form for its effect on itself, and one for each
+"anchor": a victim channel at a typical distance, from which the other victims are interpolated.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,55 +34,75 @@ from linkopt.physics.sections import (
 )
 
 _FEW_GAIN_NODES = 3
-_REFERENCES, _PUMPED_REFERENCES = 3, 9
-"""At so many frequencies forms are worked out, and interpolated for the bins between."""
+"""With at most so many gain nodes, forms are stored term by term: see `Forms`. Chosen for speed,
+since the number of terms grows as the square of the nodes."""
+_REFERENCE_FREQUENCIES, _PUMPED_REFERENCE_FREQUENCIES = 3, 9
+"""At how many frequencies the forms of a span of several sections are computed, without pumps and
+with them. The bins between are interpolated. Chosen to follow sections of unlike dispersion slopes,
+which takes more frequencies under pumps."""
 _TINY = 1e-12
+"""Keeps a stretch or a section of no length from dividing by 0."""
 
 Dense = Float[Array, "bins forms*gain_nodes gain_nodes"]
 Forms = Dense | list[list[PerBin]]
-"""With few gain nodes each term is an array of its own, since XLA then vectorizes their sum."""
+"""The matrices of the quadratic forms: one dense array, or for few gain nodes a list of each form's
+terms, whose sum XLA vectorizes better."""
 
 
 class GainNodes(NamedTuple):
-    """Gauss nodes in each stretch of sections, over which the Raman gain has no kink."""
+    """The positions in a span at which the NLI needs the Raman gain.
+
+    They are the Gauss nodes of each "stretch": a run of sections over which the Raman gain is
+    smooth. A pump that enters within the span starts a new stretch.
+    """
 
     stretch: Int[Array, " sections"]
+    """The index of the stretch that each section belongs to."""
     places: Positions
-    """By stretch, and by share of the envelope's integral over it."""
+    """The nodes. Here `section` is a stretch, and `fraction` is the share of the integral of
+    `_Envelope` over that stretch which lies before the node."""
     series: Float[Array, "terms gain_nodes"]
+    """For each node, the integral of its Lagrange polynomial, as coefficients for `sum_series`."""
 
     @classmethod
     def unbroken(cls, sections: int, count: int) -> "GainNodes":
-        """For a span that is one stretch."""
+        """Place `count` gain nodes in a span whose sections are all one stretch."""
         return cls(np.zeros(sections, np.int32), *gauss_places([count], count, count + 1))
 
 
 class _Envelope(NamedTuple):
-    """The part of the profile that all channels share. Its integral over each stretch is 1.
+    """The part of the power profile that all channels share, and that needs no interpolating.
 
-    It has the steps of lumped losses and areas. Without pumps it also falls with the fiber's loss.
+    It has the steps that lumped losses and changes of effective area cause. Without pumps it also
+    decays with the fiber's mean loss. It is scaled to an integral of 1 over each stretch.
     """
 
     length_km: Float[Array, " sections"]
     loss_per_km: Float[Array, " sections"]
     height: Float[Array, " sections"]
-    """At each section's start."""
+    """The envelope's value at the start of each section."""
     before: Float[Array, " sections"]
-    """Its integral from the start of the stretch up to there."""
+    """The envelope's integral from the start of the stretch to the start of each section."""
     weight: Float[Array, "sections gain_nodes"]
-    """The stretch's share of the span, for the gain nodes in it."""
+    """The share of the span's integral that a section's stretch has, for the gain nodes in that
+    stretch, and 0 for the other nodes."""
 
     def tables(self, beta2: Float[Array, " sections"], gain_nodes: GainNodes, cells: int) -> Array:
-        """`gn_tables` tables for each pair of the gain nodes' polynomials, times the envelope."""
+        """Tabulate the Gaussian-noise integrals for every pair of gain nodes.
+
+        Each node stands for one profile: the envelope times the node's Lagrange polynomial. The
+        tables are those of the cross-spectrum of two such profiles, which are sampled in `cells`
+        equal steps of accumulated dispersion.
+        """
         xp = backend(self)
         edges_km = gn_tables.cell_edges(self.length_km, beta2[:, None], cells)[0][:, 0]
         covered_km = effective_km(self.loss_per_km[:, None], edges_km)
         reached = self.before[:, None] + self.height[:, None] * covered_km
         signed = self.weight * xp.sign(beta2)[:, None]
         covered = sum_series(gain_nodes.series, reached) * signed[:, None]
-        lines = gn_tables.transform(xp.diff(covered.sum(0).T))
-        products = (lines[:, None] * lines.conj()[None]).real
-        return gn_tables.tabulate(products.reshape(len(lines) ** 2, -1))
+        spectra = gn_tables.transform(xp.diff(covered.sum(0).T))
+        products = (spectra[:, None] * spectra.conj()[None]).real
+        return gn_tables.tabulate(products.reshape(len(spectra) ** 2, -1))
 
 
 def prepare_forms(
@@ -85,10 +113,22 @@ def prepare_forms(
     cells: int,
     pumped: bool,
 ) -> tuple[Forms, Positions]:
-    """The forms, which give 1 where there is no Raman gain, and the places of their gain_nodes.
+    """Compute the quadratic forms that correct a span's NLI for Raman gain.
 
-    A profile is taken as the envelope times a polynomial in the envelope's integral, one for each
-    stretch. Without pumps, the places' fractions are of their sections' effective lengths.
+    Within each stretch, a channel's profile is taken to be the shared envelope times a polynomial
+    in the envelope's integral.
+
+    Args:
+        sections: The span.
+        beta2: Each section's group-velocity dispersion, in ps²/km.
+        pairs: The channel plan's anchors and their phase mismatches.
+        gain_nodes: The nodes of the polynomials.
+        cells: In how many steps of accumulated dispersion a profile is sampled.
+        pumped: Whether the span has Raman pumps.
+
+    Returns:
+        The forms, which give 1 where there is no Raman gain, and the gain nodes' positions by
+            section. Without pumps, the positions' fractions are of the sections' effective lengths.
     """
     xp, beta2 = backend(sections), gn_tables.dispersive(beta2)
     extent_ps2 = gn_tables.extent(sections.length_km[:, None] * beta2)[1][None]
@@ -130,12 +170,23 @@ def _forms(
     cells: int,
     pumped: bool,
 ) -> tuple[Forms, Positions]:
-    """The forms of what `read` takes from the tables of each product of two polynomials."""
+    """Build normalized quadratic forms, and return them with the gain nodes' positions.
+
+    `read` takes the entries of the wanted forms out of the tables of `_Envelope.tables`. `victim`
+    is the bin that each form disturbs, whose effective area and dispersion enter. The other
+    arguments are those of `prepare_forms`.
+    """
     xp = backend(sections)
     envelope, places, values = _split_profile(sections, gain_nodes, pumped)
 
     # The sections' shares of the dispersion change across the band, unless there is only one.
-    count = 1 if len(beta2) == 1 else _PUMPED_REFERENCES if pumped else _REFERENCES
+    count = (
+        1
+        if len(beta2) == 1
+        else _PUMPED_REFERENCE_FREQUENCIES
+        if pumped
+        else _REFERENCE_FREQUENCIES
+    )
     references = np.unique(np.linspace(0, beta2.shape[1] - 1, count, dtype=int))
     tables = rowwise(lambda own: envelope.tables(own, gain_nodes, cells), beta2.T[references])
     knots_thz = pairs.detuning_thz[references]
@@ -148,34 +199,41 @@ def _forms(
     per_um2 = sections.per_um2[places.section]
     values = (values / per_um2)[:, None] * per_um2[:, victim]
     forms = xp.moveaxis(forms * (values[:, None] * values[None]), 2, 0)
-    plain = forms.sum((1, 2), keepdims=True)
-    return _pack(forms / xp.where(plain > 0, plain, 1)), places
+    at_unit_gain = forms.sum((1, 2), keepdims=True)
+    return _pack(forms / xp.where(at_unit_gain > 0, at_unit_gain, 1)), places
 
 
 def _split_profile(
     sections: Sections, gain_nodes: GainNodes, pumped: bool
 ) -> tuple[_Envelope, Positions, Float[Array, "gain_nodes bins"]]:
-    """The envelope, the gain nodes, and each bin's loss-only profile over the envelope at them."""
+    """Split each bin's loss-only power profile into a shared envelope and a smooth remainder.
+
+    The profile is weighted by one over the effective area, as the nonlinear coefficient is.
+
+    Returns:
+        The envelope, the gain nodes' positions by section, and each bin's remainder at those
+            positions, scaled to a maximum of 1.
+    """
     xp, length_km = backend(sections), sections.length_km
     mean_per_km = sections.loss_per_km.mean(1)
     slope_per_km = mean_per_km * (not pumped)
-    level = xp.log(sections.per_um2) - sections.loss_before
-    spared = (mean_per_km - slope_per_km) * length_km
-    shared = level.mean(1) + spared.cumsum() - spared
-    height = xp.exp(shared - shared[0])
+    log_profile = xp.log(sections.per_um2) - sections.loss_before
+    omitted_loss = (mean_per_km - slope_per_km) * length_km
+    log_envelope = log_profile.mean(1) + omitted_loss.cumsum() - omitted_loss
+    height = xp.exp(log_envelope - log_envelope[0])
     width = height * effective_km(slope_per_km, length_km)
-    together = 1.0 * (gain_nodes.stretch[:, None] == gain_nodes.stretch[None])
-    total = together @ width + _TINY
+    same_stretch = 1.0 * (gain_nodes.stretch[:, None] == gain_nodes.stretch[None])
+    total = same_stretch @ width + _TINY
     holds = gain_nodes.stretch[:, None] == gain_nodes.places.section[None]
     weight = holds * total[:, None] / (width.sum() + _TINY)
-    before, width, height = xp.tril(together, -1) @ width / total, width / total, height / total
+    before, width, height = xp.tril(same_stretch, -1) @ width / total, width / total, height / total
 
     nodes = gain_nodes.places.fraction
     passed = holds * (before[:, None] < nodes[None])
     section = (passed * ((width > 0) * np.arange(len(width)))[:, None]).max(0)
     fraction = xp.clip((nodes - before[section]) / (width[section] + _TINY), 0, 1 - 1e-6)
     into_km = distance_km(slope_per_km[section], length_km[section], fraction)[:, None]
-    excess = (level - shared[:, None])[section]
+    excess = (log_profile - log_envelope[:, None])[section]
     excess = excess - (sections.loss_per_km - slope_per_km[:, None])[section] * into_km
     values = xp.exp(excess - excess.max(0, keepdims=True))
     envelope = _Envelope(length_km, slope_per_km, height, before, weight)
@@ -183,41 +241,51 @@ def _split_profile(
 
 
 def _pack(forms: Float[Array, "forms gain_nodes gain_nodes bins"]) -> Forms:
+    """Store symmetric matrices in the layout that `evaluate_forms` is quickest with."""
     if forms.shape[1] > _FEW_GAIN_NODES:
         return backend(forms).moveaxis(forms, -1, 0).reshape(forms.shape[-1], -1, forms.shape[1])
-    return [[(1 + (k > m)) * form[k, m] for k, m in _triangle(len(form))] for form in forms]
+    return [[(1 + (k > m)) * form[k, m] for k, m in _lower_triangle(len(form))] for form in forms]
 
 
-def _triangle(gain_nodes: int) -> list[tuple[int, int]]:
+def _lower_triangle(gain_nodes: int) -> list[tuple[int, int]]:
+    """List the (row, column) indices of a square matrix on and below its diagonal."""
     return [(k, m) for k in range(gain_nodes) for m in range(k + 1)]
 
 
 def evaluate_forms(forms: Forms, gain: Sequence[PerBin]) -> list[PerBin]:
-    """Each form's value, for the Raman gain at each gain node."""
+    """Return, for each form, the factor by which Raman gain changes the NLI that each bin causes.
+
+    `gain` holds the bins' Raman gains at each gain node, as power ratios.
+    """
     if not isinstance(forms, list):
         return list(_quadratic(forms, gain))
-    products = [gain[k] * gain[m] for k, m in _triangle(len(gain))]
+    products = [gain[k] * gain[m] for k, m in _lower_triangle(len(gain))]
     return [sum(map(mul, terms, products)) for terms in forms]
 
 
 @jax.custom_jvp
 def _quadratic(forms: Dense, gain: Float[Array, "gain_nodes bins"]) -> Float[Array, "forms bins"]:
-    return jnp.einsum("nrk,kn->rn", _applied(forms, gain), gain)
+    """Evaluate gᵀ·M·g for each form M of each bin, where g is the bin's `gain` at the nodes."""
+    return jnp.einsum("nrk,kn->rn", _times_gain(forms, gain), gain)
 
 
 @_quadratic.defjvp
 def _quadratic_jvp(
     primals: tuple[Dense, Array], tangents: tuple[Dense, Array]
 ) -> tuple[Array, Array]:
-    """The forms are symmetric, so that a tangent of the gain need not pass through them."""
+    """Differentiate `_quadratic` as 2·(M·g)ᵀ·dg + gᵀ·dM·g.
+
+    This holds because M is symmetric, and spares a product with M for every tangent dg.
+    """
     (forms, gain), (forms_change, gain_change) = primals, tangents
-    change = jnp.einsum("nrk,kn->rn", 2 * _applied(forms, gain), gain_change)
+    change = jnp.einsum("nrk,kn->rn", 2 * _times_gain(forms, gain), gain_change)
     return _quadratic(forms, gain), change + jnp.einsum(
-        "nrk,kn->rn", _applied(forms_change, gain), gain
+        "nrk,kn->rn", _times_gain(forms_change, gain), gain
     )
 
 
-def _applied(
+def _times_gain(
     forms: Dense, gain: Float[Array, "gain_nodes bins"]
 ) -> Float[Array, "bins forms gain_nodes"]:
+    """Return the product M·g for each form M of each bin."""
     return jnp.einsum("nkl,ln->nk", forms, gain).reshape(len(forms), -1, len(gain))

@@ -1,4 +1,4 @@
-"""The Raman gain of a fiber against the offset between two waves."""
+"""The Raman gain spectrum of a fiber, and the gain coefficients between waves that it gives."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +12,14 @@ from linkopt.physics.silica import STANDARD_AREA_UM2, inverse_area
 
 
 class Medium(NamedTuple):
-    """Raman gain in 1e-15 m/W, for a pump at `reference_thz`. It is 0 past the last offset."""
+    """The Raman gain spectrum of one kind of glass.
+
+    Attributes:
+        offset_thz: Ascending frequency offsets below the pump.
+        gain: The Raman gain coefficient at each offset, in 1e-15 m/W. It is linear between the
+            offsets, and 0 past the last.
+        reference_thz: The pump frequency for which `gain` holds.
+    """
 
     offset_thz: tuple[float, ...]
     gain: tuple[float, ...]
@@ -20,15 +27,17 @@ class Medium(NamedTuple):
 
 
 class RamanCoefficients(NamedTuple):
-    """The Raman gain of each section of a span."""
+    """The Raman coefficients among the channels, for each section of a span."""
 
     matrices: Float[Array, "media bins bins"]
-    """The `raman_matrix` of each medium in the link."""
+    """The `raman_matrix` of each kind of glass in the link."""
     medium: Int[Array, " sections"] | None
-    """None where the link has one."""
+    """Each section's index into `matrices`, or None if the link has only one kind of glass."""
     strength: Float[Array, " sections"]
+    """A factor on each section's Raman gain."""
 
     def matrix(self, section: Int[Array, ""] | int) -> Float[Array, "bins bins"]:
+        """Return the `raman_matrix` of a section's glass, without the section's `strength`."""
         return self.matrices[0 if self.medium is None else self.medium[section]]
 
 
@@ -48,12 +57,18 @@ _KNOTS = (
     *((37.5, 0.771), (39.5, 0.187), (42, 0)),
 )
 SILICA = Medium(tuple(x for x, _ in _KNOTS), tuple(y for _, y in _KNOTS), 206.184634)
+"""The Raman gain spectrum of standard single-mode fiber, for a pump at 1454 nm."""
 
 
 def raman_gain(
     medium: Medium, source_thz: Float[np.ndarray, " sources"], wave_thz: Float[np.ndarray, " waves"]
 ) -> Float[np.ndarray, "sources waves"]:
-    """The gain that each source gives each wave, in µm²/(mW·km). Power flows to low frequencies."""
+    """Return the Raman gain coefficient from each source to each wave, in µm²/(mW·km).
+
+    Times the source's power and over the effective area, it is the wave's gain per km. It grows in
+    proportion to the higher of the two frequencies, and is negative where the wave has the higher
+    one. As in GNPy, the lower wave gains all the power that the higher one loses.
+    """
     source_thz = source_thz[:, None]
     offset_thz = source_thz - wave_thz
     gain = np.interp(abs(offset_thz), medium.offset_thz, medium.gain, right=0) * 1e-3
@@ -62,12 +77,14 @@ def raman_gain(
 
 @lru_cache(maxsize=4)
 def raman_matrix(medium: Medium, grid: FixedGrid) -> Float[np.ndarray, "bins bins"]:
-    """`raman_gain` among the channels, which all spans of one medium share.
+    """Return `raman_gain` among the bins of a grid, for all spans of one glass to share.
 
-    A span divides it by the geometric mean of two channels' effective areas. The last factor
-    turns that into the arithmetic mean, exactly for standard fiber and closely for others.
+    The coupling of two waves is their coefficient over the arithmetic mean of their effective
+    areas. A span divides by the geometric mean instead, which takes only one factor for each wave.
+    This matrix includes the ratio of the two means, which makes up for that exactly in standard
+    fiber, and closely in others.
     """
-    channel = grid.frequency_thz
-    area = 1 / inverse_area(STANDARD_AREA_UM2, channel)
-    means = 2 * np.sqrt(area[:, None] * area) / (area[:, None] + area)
-    return raman_gain(medium, channel, channel) * means
+    bin_thz = grid.frequency_thz
+    area = 1 / inverse_area(STANDARD_AREA_UM2, bin_thz)
+    geometric_over_arithmetic = 2 * np.sqrt(area[:, None] * area) / (area[:, None] + area)
+    return raman_gain(medium, bin_thz, bin_thz) * geometric_over_arithmetic

@@ -1,6 +1,11 @@
-"""The power profile of a pumped span, and the noise that its pumps scatter into the channels.
+"""Solve for the powers along a span with Raman pumps, and for the pumps' spontaneous noise.
 
-The unknown is each wave's Raman gain in nepers, at the nodes.
+With a loss a, each wave follows dP_i/dz = P_i · (-a_i + Σ_j C_ij · P_j) (Agrawal,
+Nonlinear Fiber Optics, chapter 8). The unknowns here are the waves' accumulated Raman gains, in
+nepers, at the nodes that `collocation` places. The gains give the powers, the powers give the gain
+per km (the "rate"), and the rate must integrate to the same gains. Newton's method finds them.
+
+A "bin" is a channel, or a slice of the noise spectrum. A "wave" is a bin or a pump.
 """
 
 from collections.abc import Callable
@@ -17,6 +22,8 @@ from linkopt.physics.raman.collocation import PumpedSpan, SamplePoints, Waves
 from linkopt.physics.raman.gain import RamanCoefficients
 
 _UNPUMPED_STEPS = 24
+"""Iterations for the span with its pumps off. Chosen with a wide margin: after n of them, the error
+for a Raman gain of g nepers is of the order of gⁿ / n!."""
 _BACKSCATTER_UM2_PER_KM = 5e-3
 """The share of light that Rayleigh scattering sends back along 1 km, times the effective area."""
 _COPOLARIZED = 5 / 9
@@ -28,61 +35,85 @@ OfPumps = Float[Array, "nodes pumps"]
 
 
 class Profile(NamedTuple):
-    """The solved span. All but `unpumped` is NaN if the solve did not settle."""
+    """The steady state of a pumped span. If the solver fails, all but `unpumped` is NaN."""
 
     gain: Float[Array, "sections bins"]
-    """The Raman gain up to the end of each section."""
+    """The Raman gain from the start of the span to the end of each section, as a power ratio."""
     node_gain: Float[Array, "gain_nodes bins"]
+    """The Raman gain up to each position at which the model of nonlinear interference needs it."""
     photons: Float[Array, "sections bins"]
-    """The spontaneous noise up to there, per mode and referred to the span's input."""
+    """The spontaneous emission up to each section's end, in photons per mode, referred to the
+    span's input."""
     marked_mw: Waves
+    """Each wave's power at evenly spaced positions, for a result to show."""
     unpumped: PerBin
     """The Raman gain of the whole span with its pumps off. It takes no gradient."""
     echo: PerBin
     """The share of a signal that is scattered back and then forth again. It is not propagated."""
 
 
-class _Launched(NamedTuple):
-    """A span with its light. The Raman strength is in `felt` and `coupling`."""
+class _LaunchedSpan(NamedTuple):
+    """The Raman equations of a span at given launch powers.
+
+    Each section's factor on its Raman gain is included in `scale_by_medium` and in `coupling`.
+    """
 
     nodes: SamplePoints
     scale: OfBins
-    felt: list[OfBins]
-    """For each medium, the scale in its nodes and 0 in the others."""
+    """One over the square root of the effective area in µm²."""
+    scale_by_medium: list[OfBins]
+    """For each kind of glass, `scale` at the nodes that lie in that glass, and 0 at the others."""
     matrices: list[Float[Array, "bins bins"]]
+    """For each kind of glass, the Raman gain coefficients among the bins."""
     coupling: Waves
-    plain_mw: Waves
-    """The power that losses alone leave."""
+    """The gain per km that 1 mW of each pump gives each wave."""
+    loss_only_mw: Waves
+    """The power that each wave would have at the nodes without Raman scattering."""
 
-    def mutual_rate(self, bin_mw: OfBins) -> OfBins:
-        """The gain per km that the channels give each other."""
-        pairs = zip(self.felt, self.matrices, strict=True)
-        return sum(felt * ((self.scale * bin_mw) @ matrix) for felt, matrix in pairs)
+    def interchannel_rate(self, bin_mw: OfBins) -> OfBins:
+        """Return the gain per km that the bins give each other, at these powers."""
+        pairs = zip(self.scale_by_medium, self.matrices, strict=True)
+        return sum(scale * ((self.scale * bin_mw) @ matrix) for scale, matrix in pairs)
 
     def rate(self, gain: Waves) -> Waves:
-        """The gain per km."""
-        bin_mw, pump_mw = _amplified(self.plain_mw, gain)
+        """Return each wave's Raman gain per km at the nodes, given the accumulated gains there."""
+        bin_mw, pump_mw = _amplified(self.loss_only_mw, gain)
         return Waves(
-            self.mutual_rate(bin_mw) + _feed(self.coupling.bins, pump_mw),
-            _feed(self.coupling.pumps, pump_mw) - _drain(self.coupling.bins, bin_mw),
+            self.interchannel_rate(bin_mw) + _sum_over_pumps(self.coupling.bins, pump_mw),
+            _sum_over_pumps(self.coupling.pumps, pump_mw)
+            - _depletion_rate(self.coupling.bins, bin_mw),
         )
 
 
 def solve_profile(span: PumpedSpan, raman: RamanCoefficients, given_mw: Waves) -> Profile:
-    """The steady state of all waves. Derivatives are those of the solution, not of the steps."""
+    """Solve for the steady state of all waves in a pumped span.
+
+    Derivatives are those of the exact solution, whatever steps led to it.
+
+    Args:
+        span: The span's discretized equations.
+        raman: The Raman coefficients among its bins.
+        given_mw: The power of each bin and pump where it enters the fiber.
+    """
     strength = raman.strength[span.section][:, None]
-    felt = [strength * span.scale]
+    scale_by_medium = [strength * span.scale]
     if raman.medium is not None:
         medium = raman.medium[span.section][:, None]
-        felt = [felt[0] * (medium == index) for index in range(len(raman.matrices))]
+        scale_by_medium = [
+            scale_by_medium[0] * (medium == index) for index in range(len(raman.matrices))
+        ]
     coupling = Waves(*(strength[..., None] * part for part in span.coupling))
-    plain_mw, marked_mw = (
-        jax.tree.map(lambda passing, mw: passing * mw[None], marks.passing, given_mw)
-        for marks in (span.nodes, span.marks)
+    loss_only_mw, marked_mw = (
+        jax.tree.map(lambda passing, mw: passing * mw[None], points.passing, given_mw)
+        for points in (span.nodes, span.marks)
     )
-    launched = _Launched(span.nodes, span.scale, felt, list(raman.matrices), coupling, plain_mw)
-    gain = newton_root(_residual, _inverse, launched, jax.tree.map(jnp.zeros_like, plain_mw))
-    emitted = _feed(span.emission, strength * _amplified(plain_mw, gain).pumps)
+    launched = _LaunchedSpan(
+        span.nodes, span.scale, scale_by_medium, list(raman.matrices), coupling, loss_only_mw
+    )
+    gain = newton_root(
+        _residual, _approximate_inverse, launched, jax.tree.map(jnp.zeros_like, loss_only_mw)
+    )
+    emitted = _sum_over_pumps(span.emission, strength * _amplified(loss_only_mw, gain).pumps)
     return Profile(
         gain=jnp.exp(span.at_ends @ gain.bins),
         node_gain=jnp.exp(span.at_gain_nodes @ gain.bins),
@@ -102,49 +133,66 @@ def _double_rayleigh(span: PumpedSpan, passing: OfBins) -> PerBin:
 
 
 def _amplified(power_mw: Waves, gain: Waves) -> Waves:
+    """Return the powers after a gain in nepers."""
     return jax.tree.map(lambda mw, nepers: mw * jnp.exp(nepers), power_mw, gain)
 
 
-def _feed(coupling: Float[Array, "nodes pumps waves"], pump_mw: OfPumps) -> Array:
+def _sum_over_pumps(coupling: Float[Array, "nodes pumps waves"], pump_mw: OfPumps) -> Array:
+    """Add up what all pumps do to each wave, given what 1 mW of each pump does."""
     return jnp.einsum("mp,mpi->mi", pump_mw, coupling)
 
 
-def _drain(coupling: Float[Array, "nodes pumps bins"], bin_mw: OfBins) -> OfPumps:
+def _depletion_rate(coupling: Float[Array, "nodes pumps bins"], bin_mw: OfBins) -> OfPumps:
+    """Return each pump's loss per km from amplifying the bins."""
     return jnp.einsum("mi,mpi->mp", bin_mw, coupling)
 
 
-def _residual(launched: _Launched, gain: Waves) -> Waves:
+def _residual(launched: _LaunchedSpan, gain: Waves) -> Waves:
+    """Return how far trial gains are from the gains that their powers cause: 0 at the solution."""
     return jax.tree.map(jnp.subtract, gain, launched.nodes.gain(launched.rate(gain)))
 
 
-def _inverse(launched: _Launched, gain: Waves, factor: Factor) -> Callable[[Waves], Waves]:
-    """Undoes the residual's derivative, but for the weak exchange between channels.
+def _approximate_inverse(
+    launched: _LaunchedSpan, gain: Waves, factor: Factor
+) -> Callable[[Waves], Waves]:
+    """Return a function that applies an approximate inverse of `_residual`'s Jacobian.
 
-    Without that the channels can be eliminated, which leaves a small system for the pumps.
+    The approximation leaves out the weak Raman exchange among the bins. The bins can then be
+    eliminated (a Schur complement), which leaves a small linear system for the pumps. `factor`
+    turns the matrix of that system into a function that solves it.
     """
-    span, (feeding, mutual) = launched.nodes, launched.coupling
-    bin_mw, pump_mw = _amplified(launched.plain_mw, gain)
-    draining, (nodes, pumps) = feeding * bin_mw[:, None], pump_mw.shape
+    span, (pump_to_bin, pump_to_pump) = launched.nodes, launched.coupling
+    bin_mw, pump_mw = _amplified(launched.loss_only_mw, gain)
+    depletion, (nodes, pumps) = pump_to_bin * bin_mw[:, None], pump_mw.shape
     # The change in pump p's rate at node m, per mW of pump q at node l, as (m, p, l, q).
-    response = -jnp.einsum("mpi,lqi->mplq", draining, feeding) * span.integral[:, None, :, None]
-    response += mutual.swapaxes(1, 2)[:, :, None] * np.eye(nodes)[:, None, :, None]
+    response = (
+        -jnp.einsum("mpi,lqi->mplq", depletion, pump_to_bin) * span.integral[:, None, :, None]
+    )
+    response += pump_to_pump.swapaxes(1, 2)[:, :, None] * np.eye(nodes)[:, None, :, None]
     response = (response * pump_mw[None, None]).reshape(nodes, pumps, -1)
-    slope = jnp.einsum("pkm,mpx->kpx", span.pump_integral, response)
-    solve = factor(jnp.eye(nodes * pumps) - slope.reshape(nodes * pumps, -1))
+    jacobian = jnp.einsum("pkm,mpx->kpx", span.pump_integral, response)
+    solve = factor(jnp.eye(nodes * pumps) - jacobian.reshape(nodes * pumps, -1))
 
-    def undo(error: Waves) -> Waves:
-        target = error.pumps - span.pump_gain(_drain(draining, error.bins))
+    def solve_linearized(error: Waves) -> Waves:
+        target = error.pumps - span.pump_gain(_depletion_rate(depletion, error.bins))
         pump_step = solve(target.ravel()).reshape(nodes, pumps)
-        return Waves(error.bins + span.integral @ _feed(feeding, pump_mw * pump_step), pump_step)
+        return Waves(
+            error.bins + span.integral @ _sum_over_pumps(pump_to_bin, pump_mw * pump_step),
+            pump_step,
+        )
 
-    return undo
+    return solve_linearized
 
 
-def _unpumped_rate(launched: _Launched) -> OfBins:
-    """With all waves running one way, plain iteration converges like an exponential series."""
-    plain_mw = launched.plain_mw.bins
+def _unpumped_rate(launched: _LaunchedSpan) -> OfBins:
+    """Return the bins' Raman gain per km with the pumps off, the reference for the on-off gain.
+
+    All waves then travel one way, so fixed-point (Picard) iteration converges, as fast as the
+    series of the exponential does.
+    """
+    loss_only_mw = launched.loss_only_mw.bins
 
     def improve(_: int, rate: OfBins) -> OfBins:
-        return launched.mutual_rate(plain_mw * jnp.exp(launched.nodes.integral @ rate))
+        return launched.interchannel_rate(loss_only_mw * jnp.exp(launched.nodes.integral @ rate))
 
-    return jax.lax.fori_loop(0, _UNPUMPED_STEPS, improve, jnp.zeros_like(plain_mw))
+    return jax.lax.fori_loop(0, _UNPUMPED_STEPS, improve, jnp.zeros_like(loss_only_mw))

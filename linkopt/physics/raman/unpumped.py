@@ -1,4 +1,11 @@
-"""Raman scattering between the channels of a span that has no pumps."""
+"""Raman scattering between the channels of a span that has no pumps.
+
+All light travels forward, so dP_i/dz = P_i · (-a_i + Σ_j C_ij · P_j) is integrated from the input,
+in a few steps of equal effective length. The losses are exact, and only the Raman gain is stepped.
+
+A "bin" is a channel, or a slice of the noise spectrum. "Gain nodes" are the positions at which the
+model of nonlinear interference needs the Raman gain.
+"""
 
 from typing import Any, NamedTuple
 
@@ -11,20 +18,24 @@ from linkopt.physics.arrays import Array, PerBin, backend
 from linkopt.physics.raman.gain import RamanCoefficients
 from linkopt.physics.sections import Positions, Sections, distance_km, effective_km
 
-_LARGEST_STEP = 20.0
-"""In nepers. It keeps absurd powers finite."""
-_FAINT_MW_KM = 1e-12
+_MAX_STEP_GAIN_NEPERS = 20.0
+"""The most gain or loss in one step. Chosen far above any real one, to keep absurd powers finite.
+"""
+_FLOOR_MW_KM = 1e-12
+"""Keeps a span without light from dividing 0 by 0. Chosen far below any real channel."""
 
 
 class Steps(NamedTuple):
-    """Equal steps of effective length through each section."""
+    """The integration steps of a span, which are of equal effective length within each section."""
 
     reach_km: Float[Array, "steps bins"]
-    """The integral over the step of the profile that losses alone give."""
+    """The integral over the step of the power without Raman scattering, per unit of launch power.
+    """
     scale: Float[Array, "steps bins"]
-    """One over the root of the effective area."""
+    """One over the square root of the effective area in µm²."""
     gain_nodes: list[tuple[Float[Array, " steps"], Float[Array, " steps"]]]
-    """For each gain node: 1 in its step, and how far through that it lies. 0 in other steps."""
+    """Two arrays for each gain node. In the step that holds the node, the first is 1 and the second
+    is how far through that step the node lies. In other steps both are 0."""
 
 
 def prepare_steps(
@@ -32,7 +43,10 @@ def prepare_steps(
     gain_nodes: Positions,
     count: int,
 ) -> Steps:
-    """`count` steps through each section."""
+    """Divide each section of a span into `count` steps, and find the step of each gain node.
+
+    The gain nodes' fractions are of their sections' effective lengths.
+    """
     xp = backend(sections.length_km)
     length_km = sections.length_km[:, None]
     starts = np.arange(count) / count
@@ -54,30 +68,51 @@ def prepare_steps(
 def scatter(
     steps: Steps, raman: RamanCoefficients, power_mw: PerBin
 ) -> tuple[Float[Array, "sections bins"], list[PerBin]]:
-    """The Raman gain up to the end of each section, and at the gain nodes, by the midpoint rule.
+    """Integrate the Raman exchange among the bins along a span, by the midpoint rule.
 
-    Each step is rescaled to conserve power, which makes it exact where the Raman gain grows in
-    proportion to the offset, however high the power.
+    Each step is rescaled to conserve the total power. Where the Raman coefficient is proportional
+    to the frequency offset, that reproduces the closed form of Zirngibl (Electronics Letters 34,
+    1998), however high the power.
+
+    Args:
+        steps: The span's integration steps.
+        raman: The Raman coefficients of its sections.
+        power_mw: The power of each bin at the span's input.
+
+    Returns:
+        The Raman gain from the input to the end of each section, and that to each gain node. Both
+            are power ratios, and leave out the losses.
     """
     count = len(steps.scale) // len(raman.strength)
 
     def advance(state: tuple[PerBin, list[PerBin]], index: Array) -> tuple[Any, PerBin]:
+        """Take one step, and interpolate the gain by a parabola at the gain nodes within it."""
         gain, node_gain = state
         step = jax.tree.map(lambda values: values[index], steps)
         matrix, strength = raman.matrix(index // count), raman.strength[index // count]
-        acting = power_mw * gain * step.reach_km
+        integrated_mw_km = power_mw * gain * step.reach_km
 
-        def rate(acting: PerBin) -> PerBin:
-            return strength * step.scale * jnp.dot(acting * step.scale, matrix, precision="highest")
+        def step_gain_nepers(integrated_mw_km: PerBin) -> PerBin:
+            return (
+                strength
+                * step.scale
+                * jnp.dot(integrated_mw_km * step.scale, matrix, precision="highest")
+            )
 
-        first = rate(acting)
-        change = jnp.exp(jnp.clip(rate(acting * (1 + first / 2)), -_LARGEST_STEP, _LARGEST_STEP))
-        weight = acting + _FAINT_MW_KM
+        euler_nepers = step_gain_nepers(integrated_mw_km)
+        change = jnp.exp(
+            jnp.clip(
+                step_gain_nepers(integrated_mw_km * (1 + euler_nepers / 2)),
+                -_MAX_STEP_GAIN_NEPERS,
+                _MAX_STEP_GAIN_NEPERS,
+            )
+        )
+        weight = integrated_mw_km + _FLOOR_MW_KM
         change *= weight.sum() / (weight * change).sum()
-        bend = change - 1 - first
+        curvature = change - 1 - euler_nepers
         node_gain = [
-            known + gain * (within + x * first + x**2 * bend)
-            for known, (within, x) in zip(node_gain, step.gain_nodes, strict=True)
+            so_far + gain * (within + x * euler_nepers + x**2 * curvature)
+            for so_far, (within, x) in zip(node_gain, step.gain_nodes, strict=True)
         ]
         return (gain * change, node_gain), gain * change
 
