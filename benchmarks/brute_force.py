@@ -4,16 +4,16 @@ It shares no code with `linkopt.physics`: the fiber's constants come from GNPy, 
 from small steps in double precision, and the interference from the integral as it is written.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.constants import h, k
 
 from benchmarks.gnpy_line import gnpy_fiber
+from benchmarks.whole_integral import NEPER, is_mixing, mixing_points
 from linkopt import Attenuator, Channels, Link
 from linkopt.spec.curves import sample
-
-NEPER = np.log(10) / 10
 
 
 class Cell(NamedTuple):
@@ -124,21 +124,39 @@ class BruteSpan:
         return 2e3 * h * self.frequency * self.baud * photons * self.passing[-1]
 
     def interference(self, victim, thin=5):
-        """The share of a channel that becomes noise: self- and cross-channel, at its center."""
-        edges = self._thinned(thin)
-        owner, length = self.owner[edges[0]], np.add.reduceat(self.length, edges[0])
+        """The share of a Gaussian channel that becomes noise, behind a matched filter."""
+        return self.pair_interference(victim, thin) + self._mixing(victim, thin)
+
+    def pair_interference(self, victim, thin=5):
+        """The self- and cross-channel part of that."""
         share = 0
         for other in np.flatnonzero(self.power[0, : self.channels]):
-            product, area = self._region(victim, other)
-            beta2 = (self.beta2[owner, victim] + self.beta2[owner, other]) / 2
-            first, last = (self.power[edge, other] * self.gamma[owner, victim] for edge in edges)
-            turn = 4j * np.pi**2 * product[:, None] * beta2 * length
-            exponent = turn + np.log(last / first)
-            phase = np.exp(np.cumsum(turn, 1) - turn)
-            field = (first * length * phase * np.expm1(exponent) / exponent).sum(1)
-            weight = 16 / 27 if other == victim else 32 / 27
-            share += weight * (area @ abs(field) ** 2) / self.baud[other] ** 2
-        return share
+            product, volume = self._region(victim, other)
+            beta2 = (self.beta2[:, victim] + self.beta2[:, other]) / 2
+            field = self._field(victim, product, beta2[None], self.power[None, :, other], thin)
+            share += 32 / 27 * (volume @ abs(field) ** 2) / self.baud[other] ** 2
+        return share / self.baud[victim]
+
+    def _mixing(self, victim, thin):
+        """The share that three different waves mix into a channel, by quasi-random sampling."""
+        sources, product, middle, area = mixing_points(self.frequency, self.baud, victim, 16)
+        mixing = is_mixing(sources, victim)
+        sources, product, middle, area = (x[..., mixing] for x in (sources, product, middle, area))
+        beta2 = np.transpose([np.interp(middle, self.frequency, row) for row in self.beta2])
+        power = np.sqrt(self.power.T[sources].prod(0) / self.power[:, victim])
+        field = self._field(victim, product, beta2, power, thin)
+        return 16 / 27 * self.baud[victim] * (area / self.baud[sources].prod(0)) @ abs(field) ** 2
+
+    def _field(self, victim, product, beta2, power, thin):
+        """The integral along the span at each point, from each point's dispersion in each fiber and
+        its power at each edge."""
+        edges = self._thinned(thin)
+        owner, length = self.owner[edges[0]], np.add.reduceat(self.length, edges[0])
+        first, last = (power[:, edge] * self.gamma[owner, victim] for edge in edges)
+        turn = 4j * np.pi**2 * product[:, None] * beta2[:, owner] * length
+        exponent = turn + np.log(last / first)
+        phase = np.exp(np.cumsum(turn, 1) - turn)
+        return (first * length * phase * np.expm1(exponent) / exponent).sum(1)
 
     def _thinned(self, thin):
         """The first and last edges of runs of up to `thin` cells of fiber."""
@@ -152,25 +170,17 @@ class BruteSpan:
         return np.array(first), np.array(last)
 
     def _region(self, victim, other):
-        """Quadrature over f1 in the interferer and f2 in the victim, with f1 + f2 - f in the
-        interferer. Gives (f1 - f)(f2 - f) and the area of each point."""
-        offset, half = self.frequency[other] - self.frequency[victim], self.baud[other] / 2
-        near = abs(offset) < 8 * half
-        # The integrand is sharp where f1 meets f, and where the interferer's band cuts f2 short.
-        t, dt = _crowded(24 if other == victim else 8 if near else 3, 2)
-        corner = np.clip(half - self.baud[victim] / 2, -half / 2, half) if offset else 0
-        cuts = (
-            [(corner, -half), (half, corner)]
-            if offset
-            else [(0, -half), (0, half / 2), (half, half / 2)]
-        )
-        x = np.concatenate([sharp + (far - sharp) * t for sharp, far in cuts])
-        dx = np.concatenate([abs(far - sharp) * dt for sharp, far in cuts])
-        reach = np.minimum(self.baud[victim] / 2, half - x)
+        """Quadrature over f in the victim, f + x and f + x + y in the interferer, and f + y in the
+        victim, with x and y above 0. Gives x·y and the volume of each point and its mirror in y."""
+        offset = abs(self.frequency[other] - self.frequency[victim])
+        narrow, wide = sorted(self.baud[[victim, other]])
+        gap = offset - (narrow + wide) / 2
+        t, dt = _crowded(16 if gap < 3 * wide else 3, 2 if gap < wide else 1)
+        cuts = pairwise(np.maximum(gap + np.array([0, narrow, wide, narrow + wide]), 0))
+        x, dx = np.hstack([(a + (b - a) * t, (b - a) * dt) for a, b in cuts if b > a])
+        overlap = np.minimum((narrow + wide) / 2 - abs(x - offset), narrow)
         t, dt = _crowded(64, 3)
-        # The points with f2 below the center mirror these in the interferer's band.
-        product = np.outer((offset + x) * reach, t), np.outer((offset - x) * reach, t)
-        return np.ravel(product), np.tile(np.outer(dx * reach, dt).ravel(), 2)
+        return np.outer(x * overlap, t).ravel(), 2 * np.outer(dx * overlap**2, (1 - t) * dt).ravel()
 
 
 def _crowded(count, power):

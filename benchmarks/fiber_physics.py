@@ -1,4 +1,4 @@
-"""The default fiber physics against brute force, GNPy's GGN and split-step. All is simulated."""
+"""The fiber physics of one span against brute force and GNPy's GGN. All is simulated."""
 
 import timeit
 from contextlib import suppress
@@ -12,7 +12,6 @@ from gnpy.core.science_utils import NliSolver
 from scipy.optimize import minimize
 
 import linkopt
-from benchmarks import split_step
 from benchmarks.brute_force import BruteSpan
 from benchmarks.gnpy_line import gnpy_fiber
 from benchmarks.random_spans import errors_db, fiber_of, random_span, split_result, steep_span
@@ -128,24 +127,6 @@ def gnpy(seed: int = 0, count: int = 4, whole_ghz: float = 500):
 
 
 @app.command
-def simulation(draws: int = 6):
-    """How much more interference we give than split-step, on five channels of 32 GBd."""
-    plan, rows = Channels(first_thz=193.3, spacing_ghz=50, count=5), []
-    for kind, spans in (("standard", 1), ("NZDSF", 1), ("standard", 5)):
-        fiber = fiber_of(kind, 80)
-        stage = [fiber, Amplifier(gain_db=80 * fiber.loss_db_per_km)]
-        link = Link(plan, stage * spans, physics=Physics(raman=False))
-        sent = (fiber, link.frequency_thz, 32, to_linear(-3), spans)
-        shares = [
-            list(split_step.noise_shares(*sent, seed))[-1] for seed in range(max(draws // spans, 2))
-        ]
-        excess_db = -linkopt.evaluate(link, -3).snr_nli_db - to_db(np.mean(shares, 0))
-        cells = (f"{row.mean():+.2f} ({row.min():+.2f} to {row.max():+.2f})" for row in excess_db)
-        rows.append((f"{spans} of 80 km, {kind}", *cells))
-    print_table(("spans", "at the centers, dB", "matched filter, dB"), rows)
-
-
-@app.command
 def narrow(seed: int = 0, count: int = 24):
     """The error against the whole integral, for subcarriers on random spans and loads."""
     random, errors = np.random.default_rng(seed), []
@@ -165,19 +146,6 @@ def narrow(seed: int = 0, count: int = 24):
         snr_db, victims = link.propagate().snr_nli_db, random.choice(np.flatnonzero(lit), 3)
         errors += [snr_db[i] + to_db(noise_share(link, i, log2_points=20)) for i in victims]
     print(f"RMS {np.sqrt(np.mean(np.square(errors))):.3f} dB, worst {np.abs(errors).max():.3f} dB")
-
-
-@app.command
-def coherence():
-    """How much more interference channels of 32 GBd have where the spans' fields add up."""
-    for count, spans, length_km in ((96, 10, 80), (24, 10, 80), (24, 10, 20), (1, 20, 80)):
-        plan = Channels(first_thz=193.4 - 0.025 * count, spacing_ghz=50, count=count)
-        stage = [Fiber(length_km=length_km), Amplifier(gain_db=0.2 * length_km)]
-        one, whole = (
-            noise_share(Link(plan, stage * n), count // 2, three=False, log2_points=20)
-            for n in (1, spans)
-        )
-        print(f"{count} on {spans} spans of {length_km} km: {to_db(whole / one / spans):.2f} dB")
 
 
 @app.command

@@ -17,6 +17,7 @@ from .elements import Element as Element
 from .elements import Equalizer as Equalizer
 from .elements import Fiber as Fiber
 from .elements import Filter as Filter
+from .elements import Grating as Grating
 from .elements.fiber.parts import LumpedLoss as LumpedLoss
 from .elements.fiber.parts import Pump as Pump
 from .elements.fiber.parts import RamanGain as RamanGain
@@ -41,6 +42,7 @@ from .search.optimization import optimize as optimize
 from .search.optimum import Optimum as Optimum
 from .spec.curves import PerChannelValue as PerChannelValue
 from .spec.curves import Table as Table
+from .spec.modulation import Moments as Moments
 from .spec.sections import Channels as Channels
 from .spec.sections import Launch as Launch
 from .spec.sections import Mode as Mode

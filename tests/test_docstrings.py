@@ -14,8 +14,6 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("edfa_jax", "linkopt")
-CHECKED = ("edfa_jax",)
-"""The packages whose public names must all be described in full."""
 
 WITH_EXAMPLES = sorted(
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
@@ -122,7 +120,7 @@ def omissions(label, docstring, names):
     return [f"{label} does not describe `{name}`" for name in names if name not in described]
 
 
-@pytest.mark.parametrize("package", CHECKED)
+@pytest.mark.parametrize("package", PACKAGES)
 def test_every_public_name_describes_its_arguments_and_fields(package):
     public, missing = public_objects(package), []
     assert len(public) > len(importlib.import_module(package).__all__)

@@ -347,8 +347,18 @@ def _on_grid(link: Link, frequency_thz: np.ndarray) -> Link:
         return part.replace(**{k: moved(v) for k, v in (part.per_channel() | tables).items()})
 
     baud_gbd = np.minimum(moved(link.baud_gbd), np.diff(frequency_thz).min(initial=1) * 1000)
+    nearest = abs(frequency_thz[:, None] - link.frequency_thz).argmin(1)
+    modulation = link.channels.modulation
+    if isinstance(modulation, tuple):
+        modulation = tuple(modulation[index] for index in nearest)
+    gathered_ps_nm = sample(link.channels.accumulated_dispersion_ps_nm, link.frequency_thz)
     return Link(
-        channels=Channels(frequency_thz=tuple(frequency_thz), baud_gbd=tuple(baud_gbd)),
+        channels=Channels(
+            frequency_thz=tuple(frequency_thz),
+            baud_gbd=tuple(baud_gbd),
+            modulation=modulation,
+            accumulated_dispersion_ps_nm=tuple(gathered_ps_nm[nearest]),
+        ),
         elements=[resampled(element) for element in link.elements],
         physics=link.physics,
         receiver=resampled(link.receiver),

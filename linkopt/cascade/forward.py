@@ -20,8 +20,9 @@ from linkopt.cascade.layout import Layout, stack_numbers
 from linkopt.cascade.loop import ByColumn, Cascade
 from linkopt.cascade.parameters import Address, ArrayChange, ParameterTree, ParameterVector
 from linkopt.cascade.programs import shape_of
+from linkopt.cascade.whole_line import uncorrected, with_whole_line
 from linkopt.elements.block import ElementContext, PyTreeRecord, Readings, static
-from linkopt.physics.arrays import Array, PerBin, PerChannel, to_device
+from linkopt.physics.arrays import Array, PerChannel, to_device
 from linkopt.physics.light import Light, Spectrum, emit, read_spectrum
 
 Extra = Literal["along", "readings", "settings", "light_along", "details"]
@@ -37,8 +38,6 @@ EXTRAS_NEEDED: dict[Wanted, tuple[Extra, ...]] = {
     "observations": ("along", "readings", "settings"),
 }
 """The extras that the model must compute for each of those."""
-LightArrays = tuple[PerBin, ...]
-"""Light without its grid, which is the link's own and no part of a batch."""
 
 
 class Observations(NamedTuple):
@@ -89,6 +88,7 @@ class ForwardModel(PyTreeRecord):
         offset_indices: For each of the cascade's numbers that may move, the index of its offset.
         rows: Where each element lies among the cascade's cells.
         rows_by_type: The same, for the elements of each type.
+        segments_passed: How many segments of the path have begun by each element.
         settings: The settings that the link states, by type of element and by key.
         setting_indices: For each of `settings`, the index of its offset, or -1 if it stays.
         extras: Which observations are computed besides the received spectrum.
@@ -98,6 +98,7 @@ class ForwardModel(PyTreeRecord):
     offset_indices: ByColumn | None
     rows: Int[Array, " elements"] | None
     rows_by_type: dict[str, Int[Array, " elements"]] | None
+    segments_passed: Int[Array, " elements"] | None
     settings: ByType | None
     setting_indices: ByType | None
     extras: frozenset[Extra] = static()
@@ -119,9 +120,10 @@ class ForwardModel(PyTreeRecord):
             extras: What to compute besides the received spectrum.
         """
         vector = vector if vector and vector.size else None
-        rows = rows_by_type = settings = setting_indices = None
+        rows = rows_by_type = passed = settings = setting_indices = None
         if "along" in extras or "light_along" in extras:
             rows = layout.padded_rows(range(len(contexts)))
+            passed = np.resize(layout.segments_passed, len(rows))
         if "readings" in extras:
             rows_by_type = {
                 kind: layout.padded_rows([contexts[each].position for each in identities])
@@ -130,8 +132,15 @@ class ForwardModel(PyTreeRecord):
         if "settings" in extras:
             settings, setting_indices = _settings(contexts, vector or ParameterVector(contexts, ()))
         offset_indices = vector and layout.offset_indices(vector.bin_indices())
-        arrays = to_device((offset_indices, rows, rows_by_type, settings, setting_indices))
-        names = ("offset_indices", "rows", "rows_by_type", "settings", "setting_indices")
+        arrays = to_device((offset_indices, rows, rows_by_type, passed, settings, setting_indices))
+        names = (
+            "offset_indices",
+            "rows",
+            "rows_by_type",
+            "segments_passed",
+            "settings",
+            "setting_indices",
+        )
         return cls(
             cascade=layout.cascade_with_numbers if vector else layout.cascade,
             extras=frozenset(extras),
@@ -159,8 +168,8 @@ class ForwardModel(PyTreeRecord):
         model = self.shifted(offsets)
         cascade, extras = model.cascade, self.extras
         sent = launch if isinstance(launch, Light) else emit(cascade.grid, launch, lit)
-        light, powers, details = cascade.transmit(
-            sent,
+        light, powers, details, levels = cascade.transmit(
+            sent if cascade.line is None else uncorrected(sent),
             keep_powers=self.rows is not None,
             keep_readings="readings" in extras or "details" in extras,
         )
@@ -168,6 +177,10 @@ class ForwardModel(PyTreeRecord):
         if self.rows is not None:
             picked = jax.tree.map(lambda *columns: jnp.concatenate(columns)[self.rows], *powers)
             light_along = light.with_powers(picked)
+        if levels is not None:
+            light, light_along = with_whole_line(
+                cascade, levels, light, light_along, self.segments_passed
+            )
         on_request: tuple[Any, ...] = (
             read_spectrum(light_along) if "along" in extras else None,
             model._readings(details) if "readings" in extras else None,
@@ -250,30 +263,30 @@ def propagate_batch(
     model: ForwardModel,
     change: ArrayChange | None,
     fields: ByColumn | None,
-    sent: LightArrays | PerChannel,
+    sent: Light | PerChannel,
     lit: Array | None,
 ) -> Any:
     """The compiled body of `Link.propagate` and its like.
 
     It applies the user's changes of numbers (`change`) and of model weights (`fields`) to the
     forward model, and maps that over any leading axes of `sent`, which is a launch in dBm or
-    another link's light.
+    another link's light. Light comes and goes without its grid, which is no part of a batch.
     """
     model = model if fields is None else model.with_fields(fields)
     model, grid = model.shifted(change and change.offsets()), model.cascade.grid
     arguments: tuple[Any, Any]
-    if isinstance(sent, tuple):
-        arguments, shape = (sent, None), sent[0].shape
+    if isinstance(sent, Light):
+        arguments, shape = (sent, None), sent.signal_mw.shape
     else:
         lit = jnp.asarray(True if lit is None else lit, bool)
         shape = jnp.broadcast_shapes(jnp.shape(sent), lit.shape, (grid.channel_count,))
         launch_dbm = jnp.broadcast_to(sent, shape)
         arguments = launch_dbm, jnp.broadcast_to(lit, shape) & (launch_dbm > -jnp.inf)
 
-    def send(sent: LightArrays | PerChannel, lit: Array) -> Any:
-        outputs = model(None, Light._make((*sent, grid)) if isinstance(sent, tuple) else sent, lit)
+    def send(sent: Light | PerChannel, lit: Array) -> Any:
+        outputs = model(None, sent._replace(grid=grid) if isinstance(sent, Light) else sent, lit)
         if want == "light":
-            return outputs.light[:-1]
+            return outputs.light._replace(grid=None)
         seen = outputs.observations
         return seen if want == "observations" else getattr(seen, want)
 

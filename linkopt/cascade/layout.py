@@ -6,6 +6,7 @@ table is its cell. A run is a few elements that are computed together, such as t
 it takes several cells of one stage. `loop.py` holds the table's arrays and the loop.
 """
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,10 +16,12 @@ import jax
 import numpy as np
 
 from edfa_jax.errors import located
-from linkopt.cascade.loop import ByColumn, Cascade, Column
+from linkopt.cascade.loop import ByColumn, Cascade, Column, gather_path
 from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run
 from linkopt.physics.arrays import to_device
 from linkopt.physics.grid import FixedGrid
+from linkopt.physics.nli.line import Line
+from linkopt.physics.nli.representatives import ChannelPlan
 
 _FEW_CHANNELS = 200
 """Up to this many channels, an idle stage takes so little memory that even short links are padded.
@@ -31,6 +34,8 @@ _CHEAP_COUPLINGS = 500_000
 """Below this many stages times channels squared, padding grows fourfold rather than twofold. It is
 chosen so that the idle stages take a few MB.
 """
+_SEGMENT_STEP = 144
+"""Segments are padded to multiples of this. It is what twelve pumped spans have."""
 
 
 class Stack(NamedTuple):
@@ -52,6 +57,11 @@ class Stack(NamedTuple):
     def width(self) -> int:
         """How many cells the column has in each stage: the length of its longest run."""
         return max(map(len, self.runs))
+
+    @property
+    def segments(self) -> int:
+        """How many segments of the path each run has."""
+        return 0 if self.block.path is None else self.block.path.loss.shape[1]
 
 
 def stack_elements(contexts: Sequence[ElementContext], where: Callable[[str], str]) -> list[Stack]:
@@ -124,12 +134,25 @@ class Layout:
             channels).
         padded: Whether idle stages are added, so that links of about the same length have arrays of
             one shape, and share compiled code.
+        line: The interference of the whole line, without padding. None where it is not modeled.
     """
 
     stacks: Sequence[Stack]
     grid: FixedGrid
     receiver_noise: np.ndarray
     padded: bool
+    line: Line | None = None
+
+    def with_line(self, plan: ChannelPlan) -> "Layout":
+        """The layout with the whole line's interference, if it has any fiber.
+
+        Args:
+            plan: The link's channels.
+        """
+        paths = [self._by_stage(stack, stack.block.path) for stack in self.stacks]
+        if not len(self.segment_rows):
+            return self
+        return replace(self, line=Line.of(plan, gather_path(paths, self.segment_rows)))
 
     @cached_property
     def stages_used(self) -> int:
@@ -166,7 +189,11 @@ class Layout:
                 )
             )
         used = np.int32(self.stages_used) if self.padded else None
-        return to_device(Cascade(self.grid.as_leaves, tuple(columns), self.receiver_noise, used))
+        rows = self.line and self.segment_rows
+        line = self.line and self.line.padded(len(self.segment_rows))
+        return to_device(
+            Cascade(self.grid.as_leaves, tuple(columns), self.receiver_noise, used, line, rows)
+        )
 
     @cached_property
     def cascade_with_numbers(self) -> Cascade:
@@ -193,6 +220,36 @@ class Layout:
         """Each element's index among the cells of all columns, laid end to end."""
         starts = np.cumsum([0, *(self.stage_count * stack.width for stack in self.stacks)])
         return np.array([starts[column] + cell for column, cell in self.cells.values()])
+
+    @cached_property
+    def segment_rows(self) -> np.ndarray:
+        """Where each segment of the path lies among those of all columns, laid end to end.
+
+        A padded layout adds rows of -1, up to a count that other links of its shape share.
+        """
+        rows = np.array([row for _, row in self._segments], np.int32)
+        if not (self.padded and len(rows)):
+            return rows
+        room = self.stage_count * sum(stack.segments for stack in self.stacks)
+        count = min(room, _SEGMENT_STEP * math.ceil(len(rows) / _SEGMENT_STEP))
+        return np.pad(rows, (0, count - len(rows)), constant_values=-1)
+
+    @cached_property
+    def segments_passed(self) -> np.ndarray:
+        """For each element, how many segments have begun by its end."""
+        starts = [position for position, _ in self._segments]
+        return np.searchsorted(starts, list(self.cells), side="right").astype(np.int32)
+
+    @cached_property
+    def _segments(self) -> list[tuple[int, int]]:
+        """For each segment in order, the position of its run's first element, and its row."""
+        found, start = [], 0
+        for stack in self.stacks:
+            for run, stage in zip(stack.runs, stack.stages, strict=True):
+                first = start + stage * stack.segments
+                found += [(run[0].position, first + index) for index in range(stack.segments)]
+            start += self.stage_count * stack.segments
+        return sorted(found)
 
     def padded_rows(self, positions: Sequence[int]) -> np.ndarray:
         """The `rows` of some elements.

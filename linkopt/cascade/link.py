@@ -14,12 +14,12 @@ import numpy as np
 from edfa_jax.display import Axes, rows_table
 from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import Make
-from edfa_jax.units import to_linear
+from edfa_jax.threads import one_thread
+from edfa_jax.units import thz_to_nm, to_linear
 from linkopt.cascade.forward import (
     EXTRAS_NEEDED,
     Extra,
     ForwardModel,
-    LightArrays,
     Observations,
     Wanted,
     propagate_batch,
@@ -40,8 +40,11 @@ from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
 from linkopt.physics.arrays import Array
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
 from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, refined
+from linkopt.physics.nli.representatives import ChannelPlan
+from linkopt.physics.silica import beta2_ps2_per_km
 from linkopt.spec.curves import check_tables, sample
 from linkopt.spec.loading import Loading, with_dark
+from linkopt.spec.modulation import GAUSSIAN, Moments, cumulants
 from linkopt.spec.records import StrictRecord
 from linkopt.spec.sections import Calibrated, Channels, Launch, Physics, Receiver, Robust
 
@@ -154,6 +157,13 @@ class Link:
         return sample(self.channels.baud_gbd, self.frequency_thz)
 
     @property
+    def formats(self) -> tuple[str | Moments, ...]:
+        """Each channel's modulation. It is Gaussian if none is stated, or if ASE fills it."""
+        stated, is_filler = self.channels.modulation, self.loading.idle & ~self.loading.added
+        each = stated if isinstance(stated, tuple) else (stated or GAUSSIAN,) * len(is_filler)
+        return tuple(GAUSSIAN if ase else own for own, ase in zip(each, is_filler, strict=True))
+
+    @property
     def slot_ghz(self) -> np.ndarray:
         """The width of each channel's slot, (channels,)."""
         return self.channels.slots_ghz()
@@ -244,7 +254,12 @@ class Link:
     def layout(self) -> Layout:
         """Where each element lies in the arrays of the compiled loop."""
         stacks = stack_elements(self.contexts, self.where)
-        return Layout(stacks, self.grid, self._receiver_noise(), padded=False)
+        layout = Layout(stacks, self.grid, self._receiver_noise(), padded=False)
+        coherent = self.physics.nonlinear and self.physics.whole_band
+        if not coherent:
+            return layout
+        with one_thread():
+            return layout.with_line(self._channel_plan())
 
     @cached_property
     def padded_layout(self) -> Layout:
@@ -489,6 +504,17 @@ class Link:
         plan = (tuple(row.tolist()) for row in (self.frequency_thz, self.baud_gbd, self.slot_ghz))
         return build_grid(Plan._make([*plan, bands_thz if self.physics.whole_band else None]))
 
+    def _channel_plan(self) -> ChannelPlan:
+        """What interference depends on in the channels."""
+        channels, frequency_thz = self.channels, self.frequency_thz
+        gathered_ps_nm = sample(channels.accumulated_dispersion_ps_nm, frequency_thz)
+        return ChannelPlan(
+            frequency_thz=frequency_thz,
+            band_thz=self.baud_gbd / 1e3,
+            start_ps2=beta2_ps2_per_km(gathered_ps_nm, thz_to_nm(frequency_thz)),
+            cumulants=cumulants(self.formats),
+        )
+
     def _receiver_noise(self) -> np.ndarray:
         """The receiver's optical and electrical noise, each over the signal, (2, channels)."""
         receiver, noise = self.receiver, np.zeros((2, len(self.frequency_thz)))
@@ -515,7 +541,7 @@ class Link:
             fields = link._retrained_fields(parameters)
         model = link.forward_model(vector, EXTRAS_NEEDED[want])
         result = compiled(propagate_batch, model.shape, want)(model, change, fields, sent, lit)
-        return Light._make((*result, link.grid)) if want == "light" else result
+        return result._replace(grid=link.grid) if want == "light" else result
 
     def _retrained_fields(self, parameters: Parameters) -> ByColumn:
         """The arrays of the amplifiers whose models have other weights in `parameters`."""
@@ -532,8 +558,8 @@ class Link:
 
         return self.layout.fields(learned)
 
-    def _on_common_grid(self, light: Light, lit: Any) -> tuple[Self, LightArrays]:
-        """This link and the arrays of another's light, on a grid that holds the noise of both."""
+    def _on_common_grid(self, light: Light, lit: Any) -> tuple[Self, Light]:
+        """This link on a grid that also holds another's noise, and that light without its grid."""
         if lit is not None:
             raise InputError("light has its own dark channels. Give `lit` to the first link.")
         theirs = light.grid.plan.bands_thz if isinstance(light.grid, FixedGrid) else None
@@ -547,7 +573,7 @@ class Link:
             link = self._on_wider_grids[grid] = object.__new__(type(self))
             vars(link).update(self.__getstate__(), makes=self.makes, grid=grid)
         light = light if light.grid == grid else refined(light, grid)
-        return self._on_wider_grids.get(grid, self), light[:-1]
+        return self._on_wider_grids.get(grid, self), light._replace(grid=None)
 
     def check_channels(self, name: str, value: Any, default: Any) -> Array:
         """Turn an argument into an array whose last axis is over the channels, or has one value.

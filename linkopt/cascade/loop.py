@@ -17,13 +17,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from linkopt.elements.block import Block, Numbers, PyTreeRecord, Readings, static
-from linkopt.physics.arrays import Array
+from linkopt.elements.block import LEVELS, Block, Numbers, PyTreeRecord, Readings, static
+from linkopt.physics.arrays import Array, backend
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light, Powers
+from linkopt.physics.nli.line import Levels, Line
+from linkopt.physics.nli.path import Path, joined
 
-Kept = tuple[Powers | None, Readings | None]
-"""The powers after an element, and its readings. Each is None unless the caller asked for it."""
+Kept = tuple[Powers | None, Readings | None, Levels | None]
+"""The powers after an element, its readings, and its levels. Each is None unless it is needed."""
 ByColumn = Sequence[Mapping[str, Any]]
 """For each column, some arrays by name. Their leading axis is over the stages."""
 
@@ -61,12 +63,20 @@ class Cascade(NamedTuple):
         stages_used: In a cascade that is padded with idle stages, how many stages are real;
             otherwise None. JAX can differentiate a loop of such a variable length only in forward
             mode.
+        line: The interference of the whole line. It is None where that is not modeled.
+        segment_rows: For `line`: where each of its segments lies among those of all columns.
     """
 
     grid: Grid
     columns: tuple[Column, ...]
     receiver_noise: Float[Array, "2 channels"]
     stages_used: Int[Array, ""] | None
+    line: Line | None
+    segment_rows: Int[Array, " segments"] | None
+
+    def path(self) -> Path:
+        """The path of the `line`."""
+        return gather_path([column.block.path for column in self.columns], self.segment_rows)
 
     def shifted(self, offsets: Float[Array, " offsets"], offset_indices: ByColumn) -> "Cascade":
         """The cascade with offsets added to its numbers.
@@ -86,7 +96,11 @@ class Cascade(NamedTuple):
             block = column.block.with_numbers(numbers, moved.keys(), self.grid)
             return replace(column, block=block, numbers=numbers)
 
-        return self._replace(columns=tuple(map(shift, self.columns, offset_indices)))
+        cascade = self._replace(columns=tuple(map(shift, self.columns, offset_indices)))
+        pairs = zip(self.columns, cascade.columns, strict=True)
+        if self.line is None or all(old.block.path is new.block.path for old, new in pairs):
+            return cascade
+        return cascade._replace(line=self.line.along(cascade.path()))
 
     def with_fields(self, fields: ByColumn) -> "Cascade":
         """The cascade with other values in some fields of its blocks.
@@ -103,7 +117,7 @@ class Cascade(NamedTuple):
 
     def transmit(
         self, light: Light, *, keep_powers: bool, keep_readings: bool
-    ) -> tuple[Light, Sequence[Powers], Sequence[Readings]]:
+    ) -> tuple[Light, Sequence[Powers], Sequence[Readings], Levels | None]:
         """Send light through every stage.
 
         Args:
@@ -112,12 +126,19 @@ class Cascade(NamedTuple):
             keep_readings: Whether to keep each cell's readings.
 
         Returns:
-            The light at the far end; for each column, the powers after its cells; and for each
-            column, the readings of its cells. Powers and readings that are not kept are None.
+            The light at the far end; for each column, the powers after its cells; for each column,
+            the readings of its cells; and the channels' levels in the segments of any `line`.
+            Powers and readings that are not kept are None.
         """
 
         def keep(powers: Powers, readings: Readings) -> Kept:
-            return powers if keep_powers else None, readings if keep_readings else None
+            readings = dict(readings)
+            levels = readings.pop(LEVELS, None)
+            return (
+                powers if keep_powers else None,
+                readings if keep_readings else None,
+                None if self.line is None else levels,
+            )
 
         def step(powers: Powers, stage: Sequence[tuple[Block, Array]]) -> tuple[Powers, Any]:
             """Send the powers through each column of one stage."""
@@ -129,7 +150,8 @@ class Cascade(NamedTuple):
             return powers, kept
 
         stages = [
-            (replace(column.block, shared=None), column.acts_in_stage) for column in self.columns
+            (replace(column.block, shared=None, path=None), column.acts_in_stage)
+            for column in self.columns
         ]
         if self.stages_used is None:
             checkpointed = jax.checkpoint(step, prevent_cse=False)
@@ -137,17 +159,42 @@ class Cascade(NamedTuple):
         else:
             powers, kept = _scan_first(self.stages_used, step, light.powers, stages)
         by_cell = (
-            jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), seen)
-            if block.joins_elements
-            else seen
+            _by_cell(seen[:2]) if block.joins_elements else seen[:2]
             for (block, _), seen in zip(stages, kept, strict=True)
         )
         kept_powers, readings = zip(*by_cell, strict=True)
-        return light.with_powers(powers), kept_powers, readings
+        return light.with_powers(powers), kept_powers, readings, self._levels(kept)
+
+    def _levels(self, kept: Sequence[Kept]) -> Levels | None:
+        """The channels' levels in the line's segments, in order. Padding segments have none."""
+        if self.line is None:
+            return None
+        columns = [_by_cell(levels) for *_, levels in kept if levels is not None]
+
+        def gather(*parts: Array) -> Array:
+            rows = jnp.concatenate([*parts, jnp.zeros_like(parts[0][:1])])
+            return self.grid.on_channels(rows[self.segment_rows])
+
+        return jax.tree.map(gather, *columns)
 
     def _with_blocks(self, blocks: Sequence[Block]) -> "Cascade":
         pairs = zip(self.columns, blocks, strict=True)
         return self._replace(columns=tuple(replace(column, block=block) for column, block in pairs))
+
+
+def gather_path(paths: Sequence[Path | None], rows: Int[Array, " segments"]) -> Path:
+    """A link's path from those of its columns, which have a leading axis over the stages.
+
+    `rows` says where each segment lies among those of all columns. A row of -1 is an empty segment.
+    """
+    parts = [_by_cell(path) for path in paths if path is not None]
+    empty = Path._make(backend(values).zeros_like(values[:1]) for values in parts[0])
+    return Path._make(values[rows] for values in joined([*parts, empty]))
+
+
+def _by_cell(tree: Any) -> Any:
+    """Arrays with their first two axes, over the stages and within a stage, made one."""
+    return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), tree)
 
 
 def _through_block(

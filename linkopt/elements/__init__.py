@@ -6,3 +6,4 @@ from linkopt.elements.attenuator import Filter as Filter
 from linkopt.elements.base import Element as Element
 from linkopt.elements.equalizer import Equalizer as Equalizer
 from linkopt.elements.fiber.element import Fiber as Fiber
+from linkopt.elements.grating import Grating as Grating

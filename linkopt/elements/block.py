@@ -17,6 +17,7 @@ from edfa_jax.models.base import Make
 from linkopt.physics.arrays import Array
 from linkopt.physics.grid import FixedGrid, Grid
 from linkopt.physics.light import Light
+from linkopt.physics.nli.path import Path
 from linkopt.spec.sections import Physics, Robust
 
 Numbers: TypeAlias = Mapping[str, Array]
@@ -25,6 +26,9 @@ bins of the grid.
 """
 Readings: TypeAlias = dict[str, Array]
 """What can be measured in an element while light passes, by name, such as `output_dbm`."""
+LEVELS = "levels"
+"""Under this name, a block that has a `path` gives the `Levels` of its segments among its readings.
+They are over the bins."""
 
 
 class ElementContext(NamedTuple):
@@ -82,6 +86,8 @@ class Block(PyTreeRecord):
 
     Attributes:
         shared: Arrays that all rows use, such as a model's weights. They have no axis over runs.
+        path: Each run's segments, for the interference of the whole line. It is None where the
+            elements add neither dispersion nor nonlinearity.
     """
 
     joins_elements: ClassVar[bool] = False
@@ -91,6 +97,7 @@ class Block(PyTreeRecord):
     """
 
     shared: Any = None
+    path: Path | None = None
 
     @classmethod
     def run_length(cls, contexts: Sequence[ElementContext], start: int) -> int:

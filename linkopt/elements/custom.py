@@ -48,7 +48,7 @@ class CustomBlock(Block):
         """Trace the first element's `transmit`, and explain any failure as an `InputError`."""
         context = runs[0][0]
         ones = np.ones(len(context.grid.baud_gbd))
-        light = Light(ones, ones, ones, ones, context.grid.as_leaves)
+        light = Light(ones, ones, ones, ones, ones, context.grid.as_leaves)
         numbers = {
             key: np.asarray(value) for key, value in context.element.numbers(context).items()
         }

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.display import Axes, html_table
-from edfa_jax.errors import Diagnostic, located
-from edfa_jax.units import total_dbm
+from edfa_jax.errors import Diagnostic, InputError, located
+from edfa_jax.units import to_db, total_dbm
 from linkopt.cascade.draws import sample_link
 from linkopt.cascade.link import Link
 from linkopt.evaluation.loads import before_adding, changes_db, load_change, survivors
@@ -20,6 +20,7 @@ from linkopt.objectives.base import Targets
 from linkopt.objectives.built_in import figures
 from linkopt.objectives.modes import carried
 from linkopt.physics.light import Spectrum
+from linkopt.spec.modulation import GAUSSIAN
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +29,8 @@ _DOUBTFUL_SNR_NLI_DB = 3.0
 """Below this SNR the interference is half as strong as the signal, and a warning is given. It is
 chosen because the Gaussian-noise model takes the interference to be a small perturbation.
 """
+_OTHER_PHYSICS_DB = 0.5
+"""GNPy's GSNR is said to differ from ours from here. It is half of a common planning margin."""
 _OTHER_TOTAL_DB = 0.1
 """A launch this far from the stated `total_dbm` draws a warning. It is chosen to forgive
 rounding.
@@ -60,6 +63,8 @@ class Result:
         total_dbm: The signal and the noise in each slot, as a monitor reads them, (channels,).
         osnr_db: The signal over the ASE and the transceiver's optical noise, (channels,).
         snr_nli_db: The signal over the nonlinear interference, (channels,).
+        snr_scattering_db: The signal over the noise of guided-acoustic-wave and double Rayleigh
+            scattering, (channels,).
         gsnr_db: The signal over all noise, (channels,).
         along: The spectrum after each element, (elements, channels). Its dark channels are marked
             by `lit`, and are not NaN.
@@ -73,6 +78,7 @@ class Result:
     total_dbm: np.ndarray
     osnr_db: np.ndarray
     snr_nli_db: np.ndarray
+    snr_scattering_db: np.ndarray
     gsnr_db: np.ndarray
     along: Spectrum
     tables: dict[str, list[dict[str, Any]]]
@@ -108,6 +114,17 @@ class Result:
     def pumped_spans(self) -> list[dict[str, Any]]:
         """Each Raman-pumped span's on-off gain, effective noise figure and powers along it."""
         return self.tables.get("pumped_spans", [])
+
+    @property
+    def modulation(self) -> list[str]:
+        """The format that each channel's interference was worked out for.
+
+        It is "gaussian" where none is stated, for channels filled with ASE, and under GNPy's
+        conventions. It is "shaped" where moments are stated.
+        """
+        formats = self.link.formats if self.link.physics.whole_band else ()
+        names = [each if isinstance(each, str) else "shaped" for each in formats]
+        return names or [GAUSSIAN] * len(self.frequency_thz)
 
     @property
     def simulated_models(self) -> bool:
@@ -186,7 +203,7 @@ class Result:
             along: Whether to include the spectrum after every element.
         """
         names = ["frequency_thz", "launch_dbm", *_RECEIVED, "summary", "warnings"]
-        names += ["expected", "intervals", "load_change"]
+        names += ["snr_scattering_db", "modulation", "expected", "intervals", "load_change"]
         fields = {name: getattr(self, name) for name in names} | self.modes | self.tables
         if self.unit_excursions:
             fields["leaning"] = self.leaning
@@ -336,10 +353,12 @@ def evaluate_against(link: Link, before: Link | None) -> Result:
             if diagnostic not in diagnostics
         ]
     received = {name: on_lit(link, getattr(seen.received, name)) for name in _RECEIVED}
+    with np.errstate(divide="ignore"):
+        received["snr_scattering_db"] = on_lit(link, -to_db(seen.scattered))
     result = Result(
         link, **received, along=seen.along, tables=tables, diagnostics=diagnostics, before=before
     )
-    result.diagnostics.extend(_receiver_diagnostics(result))
+    result.diagnostics.extend([*_receiver_diagnostics(result), *_against_accurate_physics(result)])
     return result
 
 
@@ -369,4 +388,31 @@ def _receiver_diagnostics(result: Result) -> Iterator[Diagnostic]:
             "no_mode",
             f"{unserved.sum()} channel(s), the first at {link.frequency_thz[unserved][0]:g} THz, "
             "carry none of the `modes`.",
+        )
+
+
+def _against_accurate_physics(result: Result) -> Iterator[Diagnostic]:
+    """Under GNPy's conventions, a warning where their GSNR is far from the accurate physics'."""
+    link = result.link
+    if link.physics.whole_band:
+        return
+    try:
+        accurate = propagate_given(link.replace(physics=link.physics.replace(conventions=None)))
+    except InputError as error:
+        message = f"GNPy's figures could not be checked against the accurate physics: {error}"
+        yield Diagnostic("gnpy_conventions_unchecked", message)
+        return
+    judged = link.loading.counted & np.isfinite(result.gsnr_db)
+    excess_db = np.subtract(
+        result.gsnr_db, accurate.received.gsnr_db, where=judged, out=0.0 * judged
+    )
+    if count := (abs(excess_db) > _OTHER_PHYSICS_DB).sum():
+        worst = np.nanargmax(abs(excess_db))
+        yield Diagnostic(
+            "gnpy_conventions_differ",
+            f"under GNPy's conventions, the GSNR of {count} channel(s) is over "
+            f"{_OTHER_PHYSICS_DB:g} dB from that of the accurate physics. At "
+            f"{link.frequency_thz[worst]:g} THz it is {abs(excess_db[worst]):.1f} dB too "
+            f"{'high' if excess_db[worst] > 0 else 'low'}. Remove `conventions` in [physics] for "
+            "the accurate figures.",
         )

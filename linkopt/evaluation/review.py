@@ -1,33 +1,23 @@
 """Sending a link's own launch, and collecting each element's warnings and table rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from edfa_jax.errors import Diagnostic, InputError, located
-from edfa_jax.units import to_linear
 from linkopt.cascade.forward import ForwardModel
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import compiled
 from linkopt.elements.block import ElementContext, Readings
-from linkopt.elements.findings import (
-    REFUSED_COST_DB,
-    TRANSCEIVER_NOISE,
-    JointNoise,
-    NeglectedNoise,
-    TableRow,
-    cost_db,
-)
+from linkopt.elements.findings import TableRow
 from linkopt.physics.arrays import Array, PerChannel
 from linkopt.physics.light import Spectrum
 
 LOST_DBM = -250.0
 """A power beyond this, of either sign, nears the end of single precision at ±380 dBm."""
-_NOTABLE_COST_DB = 0.1
-"""Neglected noise is named from this cost in GSNR, about the accuracy of the fiber model."""
 
 
 class Review(NamedTuple):
@@ -44,27 +34,31 @@ class Propagation(NamedTuple):
         received: The spectrum at the receiver, (channels,).
         along: The spectrum after each element, (elements, channels).
         readings: Each element's readings, by name.
+        scattered: The noise of scattering over the received signal, (channels,).
     """
 
     received: Spectrum
     along: Spectrum
     readings: list[Readings]
+    scattered: PerChannel
 
 
 def propagate_given(link: Link) -> Propagation:
     """Send the launch and the load that the link states, and keep what each element reads."""
     model = link.forward_model(extras=("along", "details"), padded=True)
     outputs = compiled(_outputs, model.shape)(model, link.launch_dbm, link.loading.lit)
-    received, along, details = jax.tree.map(np.asarray, outputs)
+    received, along, details, scattered = jax.tree.map(np.asarray, outputs)
     positions = range(len(link.elements))
     readings = [link.padded_layout.readings(details, position) for position in positions]
-    return Propagation(received, Spectrum(*(rows[: len(positions)] for rows in along)), readings)
+    along = Spectrum(*(rows[: len(positions)] for rows in along))
+    return Propagation(received, along, readings, link.grid.on_channels(scattered))
 
 
 def _outputs(model: ForwardModel, launch_dbm: PerChannel, lit: Array) -> tuple[Any, ...]:
-    """The received spectrum, the spectra along the line, and all readings. It is compiled."""
+    """What `propagate_given` keeps of the forward model's outputs. It is compiled."""
     outputs = model(None, launch_dbm, lit)
-    return outputs.observations.received, outputs.observations.along, outputs.details
+    seen = outputs.observations
+    return seen.received, seen.along, outputs.details, outputs.light.scattered
 
 
 def review(link: Link, seen: Propagation) -> Review:
@@ -77,8 +71,6 @@ def review(link: Link, seen: Propagation) -> Review:
     lost &= seen.along.lit
     tables: dict[str, list[dict[str, Any]]] = {"amplifiers": [], "excursions": []}
     warned: list[tuple[ElementContext, Diagnostic]] = []
-    neglected: list[tuple[ElementContext, NeglectedNoise]] = []
-    joint: dict[Any, list[Any]] = defaultdict(list)
     for context, readings, gone in zip(link.contexts, seen.readings, lost, strict=True):
         with located(link.where(label := context.label)):
             findings = list(context.element.review(context, readings))
@@ -91,16 +83,8 @@ def review(link: Link, seen: Propagation) -> Review:
             if isinstance(finding, TableRow):
                 row = {"element": context.position + 1, "label": label, **finding.fields}
                 tables.setdefault(finding.table, []).append(row)
-            elif isinstance(finding, NeglectedNoise):
-                neglected.append((context, finding))
-            elif isinstance(finding, JointNoise):
-                joint[finding.estimate].append(finding.part)
             else:
                 warned.append((context, finding))
-    neglected += [pair for estimate, parts in joint.items() for pair in estimate(parts, seen.along)]
-    for refusable in (True, False):
-        if parts := [part for part in neglected if bool(part[1].remedy) == refusable]:
-            warned += _weigh(link, seen.received.gsnr_db, parts)
     return Review(tables, merge_diagnostics(warned))
 
 
@@ -115,20 +99,3 @@ def merge_diagnostics(warned: Iterable[tuple[ElementContext, Diagnostic]]) -> li
         numbers = tuple(context.position + 1 for context in (first, *others))
         gathered.append(Diagnostic(diagnostic.code, f"{subject}: {diagnostic.message}", numbers))
     return gathered
-
-
-def _weigh(
-    link: Link, gsnr_db: PerChannel, neglected: list[tuple[ElementContext, NeglectedNoise]]
-) -> Iterator[tuple[ElementContext, Diagnostic]]:
-    """Say what the noise that is left out would cost, or refuse. The largest part is named."""
-    counted = link.loading.counted
-    shares = np.array([(part.share * counted)[counted] for _, part in neglected])
-    context, largest = neglected[shares.sum(1).argmax()]
-    noise, share = to_linear(-gsnr_db[counted].astype(float)), shares.sum(0)
-    worst_db = cost_db(share, noise + 1e-12).max()
-    text = f"{largest.cause} is not modeled, and would cost up to about {worst_db:.1f} dB of GSNR."
-    costly = cost_db(share, noise + TRANSCEIVER_NOISE).mean() > REFUSED_COST_DB
-    if costly and largest.remedy:
-        raise InputError(f"{link.where(context.label)}: {text} {largest.remedy}")
-    if costly or (largest.remedy and worst_db > _NOTABLE_COST_DB):
-        yield context, Diagnostic("neglected_noise", text)

@@ -37,55 +37,75 @@ class Grid:
     """The channels and the bins of noise, together in ascending frequency. Both are called bins.
 
     Under GNPy's conventions there are only the channels, and `fill` and `slot_fill` are None.
+
+    Attributes:
+        detuning_thz: Each bin's center minus `ORIGIN_THZ`, so that single precision resolves the
+            spacing.
+        baud_gbd: The bandwidth within which a bin's powers are counted: a channel's symbol rate, or
+            the whole width in GHz of a bin of noise.
+        fill: The width of spectrum whose ASE belongs to a bin, over `baud_gbd`. For a channel, that
+            is its slot and half of any narrow gap beside it.
+        slot_fill: The width that a channel monitor reads, which is the slot, over `baud_gbd`.
+        channels: Each channel's index among the bins, or None if every bin is a channel.
+        nearest: The index of each bin's nearest channel, or None if every bin is a channel.
     """
 
     detuning_thz: PerBin
-    """Each bin's center minus `ORIGIN_THZ`, so that single precision resolves the spacing."""
     baud_gbd: PerBin
-    """The bandwidth within which a bin's powers are counted: a channel's symbol rate, or the whole
-    width in GHz of a bin of noise."""
     fill: PerBin | None
-    """The width of spectrum whose ASE belongs to a bin, over `baud_gbd`. For a channel, that is its
-    slot and half of any narrow gap beside it."""
     slot_fill: PerBin | None
-    """The width that a channel monitor reads, which is the slot, over `baud_gbd`."""
     channels: Int[Array, " channels"] | None
-    """Each channel's index among the bins, or None if every bin is a channel."""
     nearest: Int[Array, " bins"] | None
-    """The index of each bin's nearest channel, or None if every bin is a channel."""
 
     @property
     def frequency_thz(self) -> PerBin:
+        """Each bin's center."""
         return self.detuning_thz + ORIGIN_THZ
 
     @property
     def channel_count(self) -> int:
+        """How many of the bins are channels."""
         return len(self.baud_gbd if self.channels is None else self.channels)
 
     @property
     def is_channel(self) -> Bool[Array, " bins"]:
+        """Which bins are channels."""
         xp = backend(self.baud_gbd)
         if self.channels is None:
             return xp.ones(len(self.baud_gbd), bool)
         return self.channels[self.nearest] == xp.arange(len(self.baud_gbd))
 
     def on_channels(self, values: PerBin) -> PerChannel:
-        """Pick the channels' values out of those of all bins."""
+        """Pick the channels' values out of those of all bins.
+
+        Args:
+            values: (..., bins).
+        """
         return values if self.channels is None else values[..., self.channels]
 
     def on_bins(self, values: PerChannel) -> PerBin:
-        """Spread the channels' values over all bins. Each bin takes that of its nearest channel."""
+        """Spread the channels' values over all bins. Each bin takes that of its nearest channel.
+
+        Args:
+            values: (..., channels).
+        """
         return values if self.nearest is None else values[..., self.nearest]
 
 
 class Plan(NamedTuple):
-    """The channel plan and the bands of noise that a grid is built from. It can be hashed."""
+    """The channel plan and the bands of noise that a grid is built from. It can be hashed.
+
+    Attributes:
+        frequency_thz: The channels' centers, ascending.
+        baud_gbd: Their symbol rates.
+        slot_ghz: The widths of their slots.
+        bands_thz: Where any element emits noise. With None, only the lit channels hold noise.
+    """
 
     frequency_thz: tuple[float, ...]
     baud_gbd: tuple[float, ...]
     slot_ghz: tuple[float, ...]
     bands_thz: frozenset[Band] | None
-    """The bands in which any element emits noise. With None, only the lit channels hold noise."""
 
 
 @jax.tree_util.register_static
@@ -94,6 +114,9 @@ class FixedGrid(Grid):
     """A grid whose frequencies are known before tracing, and which JAX takes as a constant.
 
     Its arrays are NumPy's. Two such grids are equal if they were built from the same `plan`.
+
+    Attributes:
+        plan: What it was built from.
     """
 
     plan: Plan
@@ -106,10 +129,12 @@ class FixedGrid(Grid):
 
     @cached_property
     def frequency_thz(self) -> np.ndarray:
+        """Each bin's center, rounded to the value that was stated."""
         return (self.detuning_thz + ORIGIN_THZ).round(9)
 
     @cached_property
     def channel_thz(self) -> np.ndarray:
+        """Each channel's center."""
         return self.on_channels(self.frequency_thz)
 
     @property
@@ -118,17 +143,28 @@ class FixedGrid(Grid):
         return Grid(*(getattr(self, field.name) for field in fields(Grid)))
 
     def sample(self, curve: Curve) -> PerBin:
-        """Return the value in each bin of a number, of one value per channel, or of a table."""
+        """Return a curve's value in each bin.
+
+        Args:
+            curve: A number, one value per channel, or a table.
+        """
         if isinstance(curve, tuple):
             return self.on_bins(np.array(curve))
         return sample(curve, self.frequency_thz)
 
     def within(self, band_thz: Band) -> slice:
-        """Return the slice of bins whose centers lie in a band."""
+        """Return the slice of bins whose centers lie in a band.
+
+        Args:
+            band_thz: Its lowest and highest frequency.
+        """
         return within(self.frequency_thz, band_thz)
 
     def refinement(self, finer: "FixedGrid") -> tuple[np.ndarray, np.ndarray]:
         """Work out how to carry powers over to a grid with the same channels and more bands.
+
+        Args:
+            finer: That grid.
 
         Returns:
             For each bin of `finer`, the index of the bin of this grid that holds it, and its share

@@ -17,7 +17,7 @@ from linkopt.physics.arrays import Array, backend
 LEAST_LOSS_PER_KM = 1e-7
 """A smaller loss counts as this, since the effective length divides by the loss. Chosen far below
 the loss of any fiber."""
-SLIVER_KM = 1e-3
+MIN_LENGTH_KM = 1e-3
 """The length that stands in for a section of none where gradients are taken, so that the derivative
 by its length does not vanish. Chosen: one meter of fiber has a negligible effect."""
 
@@ -105,7 +105,7 @@ def integral_series(count: int) -> Float[np.ndarray, "terms nodes"]:
     return chebyshev.chebint(lagrange, lbnd=-1) / 2
 
 
-def gauss_places(
+def gauss_positions(
     counts: Sequence[int], size: int, terms: int
 ) -> tuple[Positions, Float[np.ndarray, "terms size"]]:
     """Place Gauss nodes in each section of a span.

@@ -63,3 +63,7 @@ def beta2_ps2_per_km(dispersion_ps_nm_km: PerBin, wavelength_nm: PerBin) -> PerB
     See Agrawal, Nonlinear Fiber Optics, chapter 1.
     """
     return -(wavelength_nm**2) * dispersion_ps_nm_km / (2e-3 * np.pi * LIGHT_M_PER_S)
+
+
+GAMMA_UM2_PER_W_KM = 1e3 * gamma_per_mw_km(1.0, nm_to_thz(REFERENCE_NM))
+"""The nonlinear coefficient at `REFERENCE_NM`, times the effective area."""

@@ -121,8 +121,16 @@ def search_status(result: "Optimum") -> str:
 
 
 def remarks(result: "Result") -> list[str]:
-    """Sentences on any custom objective, modes, pumps, change of load and robust optimization."""
-    sentences = []
+    """Sentences on the modulation, a custom objective, modes, pumps, loads and robustness."""
+    sentences, link = [], result.link
+    has_fiber = any(element.distance_km for element in link.elements)
+    if has_fiber and link.physics.nonlinear and not link.physics.whole_band:
+        sentences.append("As in GNPy, interference is that of Gaussian symbols.")
+    elif has_fiber and link.physics.nonlinear and link.channels.modulation is None:
+        sentences.append(
+            "No `modulation` is stated, so interference is that of Gaussian symbols. "
+            "QPSK and QAM cause less."
+        )
     if values := getattr(result, "objective_value", None):
         sentences.append(
             f"Your objective is {values['optimized']:.6g}, against {values['given']:.6g} as given."

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from edfa_jax.errors import InputError
 from edfa_jax.units import to_db, total_dbm
 from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Curve, curve, sample
+from linkopt.spec.modulation import MODULATION, Modulation
 from linkopt.spec.records import PER_CHANNEL, Step, StrictRecord, number, numbers, records
 
 MAX_CHANNELS = 2000
@@ -56,6 +57,11 @@ class Channels(StrictRecord):
         baud_gbd: The symbol rate, per channel. Channels may not overlap.
         slot_ghz: The width that a monitor reads of a channel, per channel. Left out, it reaches to
             the nearest neighbor's slot and is at most 200 GHz; a single channel has 50 GHz.
+        modulation: "qpsk", "8qam", "16qam", "64qam", "gaussian", or the `Moments` of another
+            constellation; for all channels, or a list with one for each. Left out, the symbols are
+            Gaussian, which causes more interference than any of the others.
+        accumulated_dispersion_ps_nm: The dispersion that a channel has gathered before it enters
+            the link, per channel. It makes the channel interfere more like a Gaussian one.
 
     Raises:
         InputError: If both forms or neither are given, or a value is out of range.
@@ -73,6 +79,8 @@ class Channels(StrictRecord):
     frequency_thz: Annotated[Frequencies, PER_CHANNEL] = None
     baud_gbd: Annotated[Curve, curve(0.1, 1000), PER_CHANNEL] = 32.0
     slot_ghz: Annotated[Curve | None, curve(0.1, 20_000), PER_CHANNEL] = None
+    modulation: Annotated[Modulation | None, MODULATION, PER_CHANNEL] = None
+    accumulated_dispersion_ps_nm: Annotated[Curve, curve(-1e6, 1e6), PER_CHANNEL] = 0.0
 
     @model_validator(mode="after")
     def _check_grid(self) -> Self:
@@ -199,7 +207,7 @@ class Physics(StrictRecord):
 
     Attributes:
         raman: Whether stimulated Raman scattering moves power between the channels.
-        nonlinear: Whether nonlinear interference is added.
+        nonlinear: Whether nonlinear interference and guided-acoustic-wave scattering are added.
         conventions: Left out, the accurate physics is used. "gnpy" takes GNPy's analytic
             interference, and counts noise only within each channel's symbol rate.
     """

@@ -1,6 +1,6 @@
 """Fibers, with their splices and Raman pumps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Annotated, Any, Self
 
@@ -11,15 +11,14 @@ from edfa_jax.errors import Diagnostic, Error, InputError
 from edfa_jax.units import nm_to_thz, thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import ElementContext, Readings
-from linkopt.elements.fiber.checks import check_stokes, omissions
 from linkopt.elements.fiber.effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber.parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
-from linkopt.elements.fiber.pumps import PUMP_STEP_MW
+from linkopt.elements.fiber.pumps import PUMP_LIMIT_UNIT_MW
 from linkopt.elements.fiber.span import Span, span_fibers, span_places
-from linkopt.elements.findings import REFUSED_COST_DB, Finding, NeglectedNoise, TableRow
+from linkopt.elements.findings import Finding, TableRow
 from linkopt.elements.limits import Limit, Variable, conflict
 from linkopt.physics import silica
-from linkopt.physics.arrays import PerBin, PerChannel
+from linkopt.physics.arrays import PerBin
 from linkopt.physics.raman.gain import SILICA, Medium
 from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.curves import Curve, Table, curve
@@ -30,47 +29,76 @@ _FLAT_LOSS_THZ = (184.5, 197.0)
 """The widest C and L bands in use. Silica's loss stays within 8% of its least across them."""
 _REFERENCE_THZ = nm_to_thz(REFERENCE_NM)
 _PUMP_POWER = "pump_power_mw"
-_MOST_ECHO_COST_DB = 0.9 * REFUSED_COST_DB
-_NOTABLE_GAIN_DB = 3.0
-"""With less, a span scatters back little more than any fiber does."""
+_STOKES_THRESHOLD = 16.0
+"""In nepers of Raman gain. Spontaneous light then grows as strong as its pump (Smith, 1972)."""
 _PUMP_SCALE_MW = 400.0
 """One pump makes up for another, so an optimum is this wide although a few mW move the gain."""
 
 
 class Fiber(Element):
-    """A span of fiber. The defaults are those of standard single-mode fiber."""
+    """A length of fiber. The defaults are those of standard single-mode fiber.
+
+    Fibers that follow each other, with only attenuators between, make one span. A per-channel key
+    takes one number, a list with one value for each channel, or a `Table` over frequency.
+
+    Attributes:
+        length_km: Its length.
+        loss_db_per_km: Its loss, per channel. Left out, it is 0.2 in the C and L bands, and follows
+            silica's loss curve beyond them.
+        dispersion_ps_nm_km: Its dispersion, per channel. One number holds at 1550 nm.
+        dispersion_slope_ps_nm2_km: The slope of that. With none, β2 is the same for all channels.
+        effective_area_um2: Its effective area at 1550 nm. Left out, it is the one that
+            `gamma_per_w_km` implies, or else 83.
+        gamma_per_w_km: Its nonlinear coefficient at 1550 nm, in 1/(W·km). Left out, it is that of
+            silica over the effective area.
+        input_loss_db, output_loss_db: The losses of its connectors, per channel.
+        lumped_losses: Splices and connectors along it.
+        raman_gain: Its own Raman gain. Left out, it is that of silica over the effective area.
+        raman_strength: A factor on all its Raman gain.
+        gawbs_strength: A factor on its guided-acoustic-wave scattering.
+        pumps: Its Raman pumps.
+        pump_efficiency: A factor on the power of its pumps.
+        pump_loss_db_per_km: Its loss at the pumps. Left out, it follows silica's loss curve from
+            `loss_db_per_km`.
+        max_total_pump_mw: The most that the optimizer gives its pumps together.
+        pump_power_step_mw: Its pumps take only whole multiples of this.
+        temperature_k: Its temperature, which sets the pumps' spontaneous noise.
+
+    Raises:
+        InputError: If a value is out of range, or a lumped loss lies past its end.
+
+    Example:
+        >>> from linkopt import Channels, Link
+        >>> link = Link(Channels(frequency_thz=[193.4]), [Fiber(length_km=80)])
+        >>> round(float(link.propagate(0).signal_dbm[0]), 1)
+        -16.0
+    """
 
     type = "fiber"
     block = Span
 
     length_km: Annotated[float, number(0, 1000)]
     loss_db_per_km: Annotated[Curve, curve(0.001, 1000), PER_CHANNEL] = 0.2
-    """Left out, it is 0.2 in the C and L bands, and follows silica's loss curve beyond them."""
     dispersion_ps_nm_km: Annotated[Curve, curve(-500, 500), PER_CHANNEL] = 16.7
-    """A number holds at 1550 nm."""
     dispersion_slope_ps_nm2_km: Annotated[float | None, number(-5, 5)] = None
-    """With no slope, β2 is the same for all channels."""
     effective_area_um2: Annotated[float, number(1, 5000)] = silica.STANDARD_AREA_UM2
-    """At 1550 nm."""
+    gamma_per_w_km: Annotated[float | None, number(0.03, 100)] = None
     input_loss_db: Offset = 0.0
     output_loss_db: Offset = 0.0
     lumped_losses: Annotated[tuple[LumpedLoss, ...], records(LumpedLoss)] = ()
     raman_gain: Annotated[RamanGain | None, record(RamanGain)] = None
-    """Left out, it is that of silica over the effective area."""
     raman_strength: Annotated[float, number(0, 10)] = 1.0
-    """A factor on all its Raman gain."""
+    gawbs_strength: Annotated[float, number(0, 10)] = 1.0
     pumps: Annotated[tuple[Pump, ...], records(Pump)] = ()
     pump_efficiency: Annotated[float, number(0, 10)] = 1.0
-    """A factor on the power of its pumps."""
     pump_loss_db_per_km: Annotated[float | None, number(0.01, 1000)] = None
-    """Left out, it follows silica's loss curve from `loss_db_per_km`."""
     max_total_pump_mw: Annotated[float | None, number(0, 10 * MAX_PUMP_MW)] = None
-    """The most that the optimizer gives its pumps together."""
     pump_power_step_mw: Step = None
     temperature_k: Annotated[float, number(150, 500)] = 298.0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Refuse values in the wrong unit, and values that contradict each other."""
         if isinstance(self.dispersion_ps_nm_km, float) and 0 < abs(self.dispersion_ps_nm_km) < 1e-3:
             raise ValueError("`dispersion_ps_nm_km` looks like s/m². Multiply it by a million.")
         sloped = self.dispersion_slope_ps_nm2_km is not None
@@ -85,10 +113,23 @@ class Fiber(Element):
         return self.length_km
 
     @property
+    def area_um2(self) -> float:
+        """`effective_area_um2` or, where only `gamma_per_w_km` is stated, what that implies."""
+        if self.gamma_per_w_km is None or "effective_area_um2" in self.model_fields_set:
+            return self.effective_area_um2
+        return silica.GAMMA_UM2_PER_W_KM / self.gamma_per_w_km
+
+    @property
     def medium(self) -> Medium:
-        return self.raman_gain.medium(self.effective_area_um2) if self.raman_gain else SILICA
+        """The Raman gain of its glass, against the offset from a pump."""
+        return self.raman_gain.medium(self.area_um2) if self.raman_gain else SILICA
 
     def pumped(self, direction: str) -> bool:
+        """Whether it has a pump of one direction.
+
+        Args:
+            direction: "forward" or "backward".
+        """
         return any(pump.direction == direction for pump in self.pumps)
 
     def lumps(self) -> np.ndarray:
@@ -97,7 +138,11 @@ class Fiber(Element):
         return np.reshape(pairs, (-1, 2)).T
 
     def loss_curve(self, context: ElementContext) -> Curve:
-        """`loss_db_per_km` or, where that is left out, the loss of standard fiber."""
+        """`loss_db_per_km` or, where that is left out, the loss of standard fiber.
+
+        Args:
+            context: Any element of its link.
+        """
         channel_thz = context.grid.channel_thz
         nearest_thz = channel_thz.clip(*_FLAT_LOSS_THZ)
         if (
@@ -114,6 +159,10 @@ class Fiber(Element):
         Beyond the frequencies at which the loss is stated, it follows silica's loss curve. One
         number holds at 1550 nm, unless the channels lie outside the C and L bands. Under GNPy's
         conventions the loss stays level instead.
+
+        Args:
+            pump_thz: The pumps' frequencies.
+            context: Any element of its link.
         """
         loss, channel_thz = self.loss_db_per_km, context.grid.channel_thz
         if isinstance(loss, Table):
@@ -131,20 +180,28 @@ class Fiber(Element):
 
     @property
     def is_loss_stated(self) -> bool:
+        """Whether `loss_db_per_km` was given."""
         return "loss_db_per_km" in self.model_fields_set
 
     def dispersion_wavelength_nm(self, context: ElementContext) -> PerBin:
-        """The wavelength at which each bin's dispersion holds."""
+        """The wavelength at which each bin's dispersion holds.
+
+        Args:
+            context: Any element of its link.
+        """
         if self.dispersion_slope_ps_nm2_km is None and isinstance(self.dispersion_ps_nm_km, Real):
             return context.grid.sample(REFERENCE_NM)
         return thz_to_nm(context.grid.frequency_thz)
 
-    def beta2(self, context: ElementContext) -> PerChannel:
-        """Each channel's group-velocity dispersion in ps²/km."""
-        held_nm = self.dispersion_wavelength_nm(context)
-        sloped = (self.dispersion_slope_ps_nm2_km or 0) * (held_nm - REFERENCE_NM)
-        dispersion = context.grid.sample(self.dispersion_ps_nm_km) + sloped
-        return context.grid.on_channels(silica.beta2_ps2_per_km(dispersion, held_nm))
+    def dispersion_on_bins(self, context: ElementContext) -> PerBin:
+        """Its dispersion in ps/(nm·km), at each bin's `dispersion_wavelength_nm`.
+
+        Args:
+            context: Any element of its link.
+        """
+        offset_nm = self.dispersion_wavelength_nm(context) - REFERENCE_NM
+        sloped = (self.dispersion_slope_ps_nm2_km or 0) * offset_nm
+        return context.grid.sample(self.dispersion_ps_nm_km) + sloped
 
     def check(self, context: ElementContext) -> None:
         super().check(context)
@@ -163,6 +220,7 @@ class Fiber(Element):
     def numbers(self, context: ElementContext) -> dict[str, Any]:
         numbers = super().numbers(context)
         numbers["loss_db_per_km"] = context.grid.sample(self.loss_curve(context))
+        numbers["effective_area_um2"] = self.area_um2
         for key in ("max_total_pump_mw", "pump_power_step_mw"):
             numbers.pop(key, None)
         if self.pumps:
@@ -183,7 +241,12 @@ class Fiber(Element):
         return super().with_values(values)
 
     def shifted(self, context: ElementContext, offsets: Mapping[str, np.ndarray]) -> Self:
-        """The pumps' loss moves in proportion to that of the bin nearest to each."""
+        """A copy with offsets added to its numbers. Its pumps' loss follows that of the bins.
+
+        Args:
+            context: This fiber in its link.
+            offsets: By key, what to add.
+        """
         fiber = self._shifted_dispersion(context, offsets)
         if not (self.pumps and "loss_db_per_km" in offsets):
             return fiber
@@ -231,15 +294,12 @@ class Fiber(Element):
         if context.physics.nonlinear and span_places(context)[-1] == context.position:
             text = f"{context.label}: powers low enough for the interference model to hold"
             yield Limit("interference_db", 1, to_db(BREAKDOWN_SHARE), text)
-        if not self._has_free_pumps():
-            return
-        text = f"{context.label}: Raman gain low enough to leave out double Rayleigh scattering"
-        yield Limit("echo_cost_db", 1, to_db(_MOST_ECHO_COST_DB), text, f"{text}, as given")
-        if self.max_total_pump_mw is not None:
+        if self._has_free_pumps() and self.max_total_pump_mw is not None:
             text = f"{context.label}: pumps of at most {self.max_total_pump_mw:g} mW in all"
-            yield Limit("pump_total", 1, self.max_total_pump_mw / PUMP_STEP_MW, text)
+            yield Limit("pump_total", 1, self.max_total_pump_mw / PUMP_LIMIT_UNIT_MW, text)
 
     def _has_free_pumps(self) -> bool:
+        """Whether the optimizer may move any of its pumps."""
         return any(pump.optimize_power_mw for pump in self.pumps)
 
     def review(self, context: ElementContext, readings: Readings) -> Iterator[Finding]:
@@ -256,16 +316,11 @@ class Fiber(Element):
                 f"Lower the launch, or the {'pumps' if pumped else 'gains before it'}."
             )
         yield from self._review_loss(context)
-        if span_places(context)[-1] != context.position:
-            return
-        fibers = span_fibers(context)
-        has_length = any(each.element.length_km for each in fibers)
-        if np.any(share) and context.physics.whole_band and has_length:
-            yield from omissions(fibers, context.grid.on_channels(share).astype(float))
-        if pumped:
+        if pumped and span_places(context)[-1] == context.position:
             yield from _review_pumps(context, readings)
 
     def _review_loss(self, context: ElementContext) -> Iterator[Diagnostic]:
+        """A warning where GNPy's conventions flatter the pumps' loss."""
         level = self.pump_loss_db_per_km is None and not isinstance(self.loss_db_per_km, Table)
         if self.pumps and level and not context.physics.whole_band:
             yield Diagnostic(
@@ -287,15 +342,24 @@ def _review_pumps(context: ElementContext, readings: Readings) -> Iterator[Findi
         "channels_mw": readings["channels_mw"].astype(float),
         "pumps_mw": readings["pumps_mw"][: len(pumps)].astype(float),
     }
-    check_stokes(span_fibers(context), along["distance_km"], along["pumps_mw"])
+    _check_stokes(span_fibers(context), along["distance_km"], along["pumps_mw"])
     rows = [pump.model_dump(exclude={"optimize_power_mw"}) for pump in pumps]
     first = span_places(context)[0] + 1
     yield TableRow(
         "pumped_spans", {"first_element": first, "pumps": rows, **figures, "along": along}
     )
-    if figures["on_off_gain_db"].max() > _NOTABLE_GAIN_DB:
-        yield NeglectedNoise(
-            context.grid.on_channels(readings["double_rayleigh"]),
-            "double Rayleigh scattering under high Raman gain",
-            "Lower the pumps' power, or the top of their `optimize_power_mw`.",
-        )
+
+
+def _check_stokes(
+    fibers: Sequence[ElementContext], distance_km: np.ndarray, pumps_mw: np.ndarray
+) -> None:
+    """Raise if a pump, given its power along the span, would drain into a wave of its own."""
+    pumps = [(context.element, pump) for context in fibers for pump in context.element.pumps]
+    reach_mw_km = np.sqrt(pumps_mw[:, 1:] * pumps_mw[:, :-1]) @ np.diff(distance_km)
+    for (fiber, pump), mw_km in zip(pumps, reach_mw_km, strict=True):
+        peak = 1e-3 * max(fiber.medium.gain) * fiber.raman_strength / fiber.area_um2
+        if peak * mw_km > _STOKES_THRESHOLD:
+            raise InputError(
+                f"the pump at {pump.frequency_thz:g} THz would drain into its own spontaneous "
+                "Stokes light, which is not modeled. Lower it, or add a seed pump 13 THz below it."
+            )

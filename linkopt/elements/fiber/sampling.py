@@ -17,7 +17,7 @@ from linkopt.physics.grid import FixedGrid
 from linkopt.physics.nli.raman_correction import GainNodes
 from linkopt.physics.raman.collocation import Nodes, node_count, place_nodes
 from linkopt.physics.raman.gain import SILICA, Medium, raman_gain
-from linkopt.physics.sections import SLIVER_KM, gauss_places
+from linkopt.physics.sections import MIN_LENGTH_KM, gauss_positions
 from linkopt.physics.silica import STANDARD_AREA_UM2
 
 MAX_PUMP_NODES = 3000
@@ -86,7 +86,7 @@ def sample_spans(
     return [
         (
             place_nodes(own.nodes, *nodes),
-            GainNodes(own.stretch, *gauss_places(own.gain_nodes, *gain_nodes)),
+            GainNodes(own.stretch, *gauss_positions(own.gain_nodes, *gain_nodes)),
         )
         for own in counts
     ]
@@ -154,7 +154,7 @@ def _relative_gain_rates(cells: Cells, grid: FixedGrid) -> list[float]:
 
     by_medium = {medium: rate_in(medium) for medium in {fiber.medium for fiber in cells if fiber}}
     return [
-        by_medium[fiber.medium] * fiber.raman_strength / fiber.effective_area_um2 if fiber else 0
+        by_medium[fiber.medium] * fiber.raman_strength / fiber.area_um2 if fiber else 0
         for fiber in cells
     ]
 
@@ -180,7 +180,7 @@ def _section_lengths_km(fiber: Any, pieces: int) -> np.ndarray:
         return np.zeros(pieces)
     lengths_km = np.diff(np.r_[0, fiber.lumps()[0], fiber.length_km])
     padding = np.zeros(pieces - len(lengths_km))
-    return np.r_[lengths_km[:-1], padding, max(lengths_km[-1], SLIVER_KM)]
+    return np.r_[lengths_km[:-1], padding, max(lengths_km[-1], MIN_LENGTH_KM)]
 
 
 def _equivalent_km(fiber: Any, length_km: float, relative_rate: float) -> float:
@@ -193,7 +193,7 @@ def _equivalent_km(fiber: Any, length_km: float, relative_rate: float) -> float:
     if not length_km:
         return 0.0
     strength = fiber.raman_strength * max(fiber.medium.gain) / max(SILICA.gain)
-    relative_efficiency = strength * STANDARD_AREA_UM2 / fiber.effective_area_um2
+    relative_efficiency = strength * STANDARD_AREA_UM2 / fiber.area_um2
     return max(
         length_km * max(relative_rate, 1) ** 2,
         min(length_km * relative_efficiency**2, _MAX_NARROW_CORE_KM),

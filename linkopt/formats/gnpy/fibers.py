@@ -9,7 +9,7 @@ from edfa_jax.units import thz_to_nm, to_linear
 from linkopt.elements import Fiber
 from linkopt.formats.gnpy.design import BACKWARD, FORWARD
 from linkopt.formats.gnpy.spectrum import LitChannels
-from linkopt.physics.silica import REFERENCE_NM, inverse_area
+from linkopt.physics.silica import GAMMA_UM2_PER_W_KM, REFERENCE_NM, inverse_area
 from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Table, sample
 
 _INSIDE_KM = 1e-5
@@ -30,12 +30,12 @@ def fiber_record(
         "loss_coef": _loss_coefficient(fiber, channels),
         "con_in": round(con_in_db, 4),
         "con_out": round(con_out_db, 4),
-        "effective_area": fiber.effective_area_um2 * 1e-12,
+        "effective_area": _area_um2(fiber) * 1e-12,
         **_dispersion(fiber, channels),
     }
     if lumps:
         params["lumped_losses"] = [{"position": km, "loss": db} for km, db in sorted(lumps.items())]
-    if fiber.raman_gain or fiber.raman_strength != 1:
+    if fiber.raman_gain or fiber.raman_strength != 1 or _area_um2(fiber) != fiber.area_um2:
         params["raman_coefficient"] = _raman_coefficient(fiber)
     if not fiber.pumps:
         return {"type": "Fiber", "params": params}
@@ -63,6 +63,11 @@ def pump_operational(fiber: Fiber, channels: LitChannels, con_out_db: Any) -> di
             }
         )
     return {"temperature": fiber.temperature_k, "raman_pumps": pumps}
+
+
+def _area_um2(fiber: Fiber) -> float:
+    """The effective area from which GNPy derives the fiber's nonlinear coefficient."""
+    return GAMMA_UM2_PER_W_KM / fiber.gamma_per_w_km if fiber.gamma_per_w_km else fiber.area_um2
 
 
 def _loss_coefficient(fiber: Fiber, channels: LitChannels) -> Any:
@@ -107,7 +112,7 @@ def _raman_coefficient(fiber: Fiber) -> dict[str, Any]:
     """GNPy's `raman_coefficient`: the Raman gain over the two waves' mean area, in 1/(W·m)."""
     offset_thz, gain, reference_thz = fiber.medium
     wave_thz = np.maximum(reference_thz - np.r_[0, offset_thz], LOWEST_THZ)
-    areas_um2 = 1 / inverse_area(fiber.effective_area_um2, wave_thz)
+    areas_um2 = 1 / inverse_area(fiber.area_um2, wave_thz)
     per_w_km = fiber.raman_strength * np.array(gain) / ((areas_um2[0] + areas_um2[1:]) / 2)
     return {
         "reference_frequency": round(reference_thz * 1e12),

@@ -1,9 +1,10 @@
-"""The frequency integrals of the generalized Gaussian-noise model, as tables.
+"""The frequency integrals of the generalized Gaussian-noise model for one span, as tables.
 
 A power profile enters as its mass in each of many equal cells of accumulated dispersion. Its
-mixing efficiency H is the squared Fourier transform of that. The integrals over a pair of channels
-are means of H up to a phase: the largest mismatch that the pair gathers over the span. The tables
-hold those means against the phase, and are linear in the profile's power spectrum.
+mixing efficiency H is the squared Fourier transform of that. Behind a matched filter, the integrals
+over a pair of channels are weighted means of H up to a phase: the largest mismatch that the pair
+gathers over the span. The tables hold those means against the phase, and are linear in the
+profile's power spectrum.
 """
 
 from functools import cache
@@ -15,30 +16,30 @@ from linkopt.physics.arrays import Array, backend
 from linkopt.physics.sections import Sections, effective_km, gauss_rule
 
 LEAST_CELLS = 192
+"""So many resolve a span of one fiber to 0.02 dB."""
 _MOST_CELLS = 24_576
 _MOST_VALUES = 20_000_000
-"""Cells times sections times bins, or times pairs of gain nodes."""
+"""Cells times sections times bins, or times pairs of gain nodes. It bounds the memory."""
 _MOST_BLURRED = 0.01
-LEAST_BETA2_PS2_KM = 0.3
-"""Less dispersion counts as this much. Only patch cords have less: longer fibers are refused."""
+"""The share of a span's interference that its cells may lose at steps of the profile."""
+LEAST_BETA2_PS2_KM = 0.05
+"""A section with less dispersion is laid out in cells as if it had this much, so that it covers
+some. The phases at which the tables are read still follow its true dispersion."""
 _PHASE_STEP = 0.17
 _PHASES = np.expm1(_PHASE_STEP * np.arange(72))
 _KNEE = 4.0
 """Means fall as 1 / phase beyond about this, so tables hold them times (phase + knee)."""
 _ASYMPTOTIC_PHASE = 50.0
-_BAND_CENTERS = np.log1p([0.5, 2.5, 6, 15, 100])
-BANDS = np.stack(
-    [np.interp(np.log1p(_PHASES), _BAND_CENTERS, hat) for hat in np.eye(len(_BAND_CENTERS))]
-)
-"""Overlapping ranges of the tables' phases, as weights that add up to 1."""
-EVEN, TAPERED, OWN = range(3)
-"""The means: evenly weighted, tapering to the phase, and over a channel's own band."""
-OWN_AREA = 3 / 4
-"""Of the region in which a channel mixes with itself, over its bandwidth squared."""
+"""From here the asymptotic series of the sine integral is exact to rounding."""
+LINEAR, QUADRATIC, OWN = range(3)
+"""The means. The weight of the first falls linearly to 0 at the phase, and that of the second as
+the square of that. The third is over the region in which a channel mixes with itself."""
+OWN_AREA = 2 / 3
+"""Of that region, over the channel's bandwidth squared, as a mean over its band."""
 
 
 def dispersive(beta2: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The dispersion, kept away from zero."""
+    """The dispersion, kept at least `LEAST_BETA2_PS2_KM` away from zero."""
     xp = backend(beta2)
     return xp.where(beta2 > 0, 1, -1) * xp.maximum(abs(beta2), LEAST_BETA2_PS2_KM)
 
@@ -105,26 +106,6 @@ def look_up(
     return (low + (high - low) * above) * scale
 
 
-def line_weights(
-    cells: int, mean: int, phase: Float[np.ndarray, " count"], weight: Float[np.ndarray, " count"]
-) -> Float[np.ndarray, " lines"]:
-    """What each line of a power spectrum adds to a weighted sum of one mean at several phases."""
-    return _weights(cells)[mean] @ (look_up(np.eye(len(_PHASES)), phase[None]) @ weight)
-
-
-def unaveraged(even: Float[Array, "profiles phases"]) -> Float[Array, "profiles phases"]:
-    """The table of H itself, as the derivative of its integral."""
-    below, above = np.clip(np.arange(len(_PHASES)) + np.array([[-1], [1]]), 0, len(_PHASES) - 1)
-    integral = even * (_PHASES / (_PHASES + _KNEE))[None]
-    scale = (_PHASES + _KNEE) / (_PHASES[above] - _PHASES[below])
-    return (integral[:, above] - integral[:, below]) * scale[None]
-
-
-def by_band(even: Float[Array, "profiles phases"]) -> Float[Array, "profiles bands"]:
-    """The integral of H over each of `BANDS`."""
-    return unaveraged(even) @ (BANDS * np.gradient(_PHASES) / (_PHASES + _KNEE)).T
-
-
 @cache
 def _weights(cells: int) -> Float[np.ndarray, "3 lines phases"]:
     """What each line of a power spectrum adds to each table."""
@@ -135,17 +116,18 @@ def _weights(cells: int) -> Float[np.ndarray, "3 lines phases"]:
     even = np.fft.rfft(by_lag, 2 * cells, axis=0).real * (_PHASES + _KNEE) / cells
     even[[0, -1]] /= 2
 
-    # The other two are mixtures of even means. The nodes crowd toward 0, where those vary most.
+    # The tables are mixtures of such evenly weighted means, up to fractions of the phase. The
+    # nodes crowd toward 0, where the means vary most.
     nodes, weights = gauss_rule(48)
     x, dx = nodes**3, 3 * nodes**2 * weights
 
-    def mixture(scale: np.ndarray, share: np.ndarray) -> np.ndarray:
-        means = look_up(np.eye(len(_PHASES)), np.outer(_PHASES, scale).reshape(1, -1))
-        return even @ (means.reshape(len(_PHASES), len(_PHASES), -1) @ share) * (_PHASES + _KNEE)
+    def mixture(table: np.ndarray, fraction: np.ndarray, share: np.ndarray) -> np.ndarray:
+        means = look_up(np.eye(len(_PHASES)), np.outer(_PHASES, fraction).reshape(1, -1))
+        return table @ (means.reshape(len(_PHASES), len(_PHASES), -1) @ share) * (_PHASES + _KNEE)
 
-    # A channel's own region is a hexagon: two squares, and two triangles of half their area.
-    own = (2 * mixture(x, dx) + mixture(x / 2 * (1 - x / 2), dx)) / 3
-    return np.stack([even, mixture(x, 2 * x * dx), own])
+    linear, quadratic = mixture(even, x, 2 * x * dx), mixture(even, x, 6 * x * (1 - x) * dx)
+    # Two waves of one channel that lie x of its band apart leave 1 - x of it for a beat.
+    return np.stack([linear, quadratic, mixture(linear, 4 * x * (1 - x), 3 * (1 - x) ** 2 * dx)])
 
 
 def _twice_integrated_sinc(x: np.ndarray) -> np.ndarray:

@@ -1,170 +1,325 @@
-"""Four-wave mixing among three channels, which self- and cross-channel interference leave out.
+"""Four-wave mixing among three channels, which the interference of pairs leaves out.
 
-Light at the offsets x, y and x + y from a victim mixes into it. The plane of x and y is summed on
-a lattice of points. `walk_off_ps2` is the dispersion gathered over the length in which channels
-mix. It gives a rough efficiency, 1 / (1 + mismatch²), that decides where the points go.
+It matters where neighbors hardly walk off: on fiber of low dispersion, between subcarriers, and
+across narrow guard bands. The Gaussian-noise integral over it is summed at sampled points. Each
+point is three waves and the frequency that they mix into, and its field is added up along the line.
+
+Where two of the three waves lie in one channel, that channel's format counts as well, by the
+fourth-order term of the EGN model. Its field is a mean over where in that channel they lie.
+
+The points are drawn from a quasi-random set, in proportion to a rough efficiency of mixing.
 """
 
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from linkopt.physics.arrays import Array, PerBin
-from linkopt.physics.grid import FixedGrid
-from linkopt.physics.outline import Outline
+from linkopt.physics.arrays import Array, backend
+from linkopt.physics.nli.coherence import MANAKOV
+from linkopt.physics.nli.path import PHASE_PER_PS2_THZ2, Path, between_channels, position_of
+from linkopt.physics.nli.representatives import ChannelPlan
 
-NARROW_GBD = 24.0
-"""Narrower channels, such as subcarriers, are given this mixing. For others it is only weighed."""
-_FAST_MISMATCH = 20.0
-"""In radians. Beyond it, mixing adds under 1% to the interference."""
-_FINE, _COARSE = (46_368, 28_657), (10_946, 6765)
-"""Points and strides. Fibonacci numbers make the most even lattice."""
-_MANY_CHANNELS = 500
-"""Beyond this, the triples that are kept are too few to need the fine one."""
-_PROBED = 16
 _NEGLIGIBLE = 0.005
-"""Of a victim's interference."""
-_TRIPLES_FOR_ALL = 1024
-"""So many are kept for a victim whose interference is all mixing, and fewer for less."""
-_MOST_TRIPLES = 500_000
-"""For all victims together."""
+"""Mixing is left out where it adds less than this share to the interference at even powers. That is
+0.02 dB, or 0.1 dB for a channel that is 3 dB weaker than its neighbors."""
+_POINTS_FOR_ALL = 8192
+"""So many points are kept for a victim whose interference is all mixing, and fewer for less."""
+_FEWEST_POINTS = 32
+_MOST_VALUES = 2_000_000
+"""Points times channels times segments. One launch then takes a few milliseconds."""
+_FEWEST_CANDIDATES, _CANDIDATES_PER_POINT, _MOST_CANDIDATES = 4096, 32, 3_000_000
+"""For a victim, for a point that is kept, and for all victims, which takes about half a second."""
+_PARTS = 4
+"""The mean within a channel is taken over so many parts of its band."""
+_FAINT_MW = 1e-20
 
 PerPoint = Float[np.ndarray, " points"]
 
 
-class Triples(NamedTuple):
-    """For each victim, the triples of bins that mix into it. Faint ones stand for their like."""
+class FormatTerm(NamedTuple):
+    """What a format changes at each point.
 
-    sources: Int[Array, "3 bins triples"]
-    product_thz2: Float[Array, "bins triples"]
-    """Of the two offsets."""
-    area_thz2: Float[Array, "bins triples"]
+    Attributes:
+        factor: Its weight, over that of the Gaussian term. It is 0 where all three channels differ.
+        edges_thz2: The products between which its field is averaged, in parts of equal weight.
+        start_ps2: The β2 that the channel of two waves has gathered before the link.
+    """
 
-    def mixed(self, density: PerBin, efficiency: Float[Array, "bins triples"]) -> PerBin:
-        """The density of the mixing products."""
-        x, y, both = (density.at[row].get(mode="promise_in_bounds") for row in self.sources)
-        return (self.area_thz2 * efficiency * x * y * both).sum(1)
-
-
-class _Lattice(NamedTuple):
-    """Points with |y| ≤ |x|, in ascending |x|. Each also stands for its mirror image."""
-
-    offsets_thz: Float[np.ndarray, "3 points"]
-    efficiency: PerPoint
-    weight_thz2: PerPoint
-    """The area, times the efficiency."""
+    factor: Float[Array, "*points"]
+    edges_thz2: Float[Array, "*points edges"]
+    start_ps2: Float[Array, "*points"]
 
 
-class _Hits(NamedTuple):
-    """The points at which all three offsets from one victim lie in channels."""
+class MixingPoints(NamedTuple):
+    """For each victim, the points at which its mixing is summed.
 
-    channels: Int[np.ndarray, "3 points"]
+    Attributes:
+        sources: The channels that the three waves lie in. The third wave is the conjugate one.
+        product_thz2: The product of the first two waves' offsets from the victim's.
+        middle: The position midway between those two waves, whose dispersion sets the mismatch.
+        weight: What a point's squared field counts for.
+        format_term: None if all channels are Gaussian.
+    """
+
+    sources: Int[Array, "channels points 3"]
+    product_thz2: Float[Array, "channels points"]
+    middle: Float[Array, "channels points"]
+    weight: Float[Array, "channels points"]
+    format_term: FormatTerm | None
+
+    def responses(self, path: Path) -> Float[Array, "segments parts channels points"]:
+        """Each segment's response at each point, as its real and imaginary part.
+
+        Two more parts are those of the mean response that any format term takes.
+
+        Args:
+            path: The line's path.
+        """
+        xp, (channels, points) = backend(self, path), self.weight.shape
+        own = path.at(np.repeat(np.arange(channels), points), self.middle.ravel())
+        fields = [own.response(self.product_thz2.ravel())]
+        if self.format_term is not None:
+            edges_thz2 = self.format_term.edges_thz2.reshape(channels * points, -1).T
+            start_ps2 = self.format_term.start_ps2.reshape(1, 1, -1)
+            parts = (
+                own.response((low + high) / 2, start_ps2, high - low)
+                for low, high in pairwise(edges_thz2)
+            )
+            fields.append(sum(parts) / _PARTS)
+        stacked = xp.stack([part for field in fields for part in (field.real, field.imag)], 1)
+        return stacked.reshape(*stacked.shape[:2], channels, points)
+
+    def part_weights(self) -> Float[Array, "parts channels points"]:
+        """What the square of each part of `responses` counts for."""
+        factors = [1] if self.format_term is None else [1, self.format_term.factor]
+        return jnp.stack(
+            [self.weight * factor for factor in factors for _ in ("real", "imaginary")]
+        )
+
+
+class _WalkOff(NamedTuple):
+    """The β2 that each channel gathers: where waves mix most, and over the whole line."""
+
+    span_ps2: Float[np.ndarray, " channels"]
+    line_ps2: Float[np.ndarray, " channels"]
+
+    @property
+    def spans(self) -> float:
+        """About how many spans the line has. A span gathers four times its `span_ps2`."""
+        return max(abs(self.line_ps2).max() / (4 * abs(self.span_ps2).max() + 1e-3), 1)
+
+    def efficiency(self, product_thz2: PerPoint, middle: PerPoint) -> tuple[PerPoint, PerPoint]:
+        """Roughly how well waves mix: in one span, and in the peak where all spans are in phase."""
+        span, line = (PHASE_PER_PS2_THZ2 * product_thz2 * between_channels(x, middle) for x in self)
+        return 1 / (1 + span**2), (self.spans - 1) / (1 + (line / 3) ** 2)
+
+
+class _Peak(NamedTuple):
+    """A distribution from `low` to `high`, which is densest within `knee` of `center`."""
+
+    center: PerPoint | float
+    knee: PerPoint | float
+    low: PerPoint
+    high: PerPoint
+
+    def offsets(self, even: PerPoint) -> PerPoint:
+        """Its quantiles at numbers from 0 to 1."""
+        start, stop = self._ends()
+        return self.center + self.knee * np.sinh(start + even * (stop - start))
+
+    def density(self, offset: PerPoint) -> PerPoint:
+        """Its probability density."""
+        start, stop = self._ends()
+        return 1 / ((stop - start) * np.hypot(offset - self.center, self.knee))
+
+    def _ends(self) -> list[PerPoint]:
+        return [np.arcsinh((end - self.center) / self.knee) for end in (self.low, self.high)]
+
+
+class _Candidates(NamedTuple):
+    """The points of one victim at which all three waves lie in channels."""
+
+    sources: Int[np.ndarray, "3 points"]
+    waves_thz: Float[np.ndarray, "3 points"]
+    """The frequencies of those waves."""
     product_thz2: PerPoint
-    efficiency: PerPoint
-    weight_thz2: PerPoint
-    mixing: Bool[np.ndarray, " points"]
-    """Neither self- nor cross-channel."""
-    narrow: Bool[np.ndarray, " points"]
-    """One of the four channels is."""
+    middle: PerPoint
+    weight: PerPoint
+    is_mixing: Bool[np.ndarray, " points"]
+    """False for the points that belong to a pair."""
 
 
-@lru_cache(maxsize=4)
-def narrow_triples(grid: FixedGrid, walk_off_ps2: float) -> Triples | None:
-    """The mixing in which a narrow channel takes part, or None if that is negligible."""
-    lattice, places = _lattice(grid, walk_off_ps2), grid.on_channels(np.arange(len(grid.baud_gbd)))
-    node_gain = (_hits(grid, lattice, victim) for victim in _crowded(grid))
-    most = max(
-        np.average(hits.mixing & hits.narrow, weights=hits.weight_thz2) for hits in node_gain
-    )
-    if most < _NEGLIGIBLE:
+def mixed_shares(
+    points: MixingPoints,
+    responses: Float[Array, "segments parts channels points"],
+    level_mw: Float[Array, "segments channels"],
+) -> Float[Array, "segments channels"]:
+    """The mixing products over each channel's power, by the end of each segment."""
+    sources, weights = jnp.moveaxis(points.sources, -1, 0), points.part_weights()
+
+    @jax.checkpoint
+    def add_segment(field: Array, segment: tuple[Array, Array]) -> tuple[Array, Array]:
+        response, power_mw = segment
+        present = power_mw > _FAINT_MW
+        root = jnp.sqrt(jnp.where(present, power_mw, 1))
+        first, second, third = (
+            (root * present).at[row].get(mode="promise_in_bounds") for row in sources
+        )
+        field += response * (first * second * third * (present / root)[:, None])[None]
+        return field, (weights * field**2).sum((0, 2))
+
+    start = jnp.zeros(responses.shape[1:], level_mw.dtype)
+    return jax.lax.scan(add_segment, start, (responses, level_mw))[1]
+
+
+def choose_points(plan: ChannelPlan, path: Path) -> MixingPoints | None:
+    """The points for a line, or None if its mixing is negligible."""
+    channels, segments = len(plan.frequency_thz), len(path.loss)
+    if channels == 1:
         return None
-    count = min(2 ** int(np.ceil(np.log2(most * _TRIPLES_FOR_ALL))), _MOST_TRIPLES // len(places))
-    sources = np.zeros((3, len(grid.baud_gbd), count), np.int32)
-    mismatch, area_thz2 = np.zeros((2, *sources.shape[1:]))
-    for victim, place in enumerate(places):
-        channels, efficiency, weight_thz2 = _thin(_hits(grid, lattice, victim), count)
-        row = place, slice(len(efficiency))
-        sources[:, *row], area_thz2[row] = places[channels], weight_thz2 / efficiency
-        mismatch[row] = np.sqrt(np.maximum(1 / efficiency - 1, 0))
-    return Triples(sources, mismatch / (4 * np.pi**2 * walk_off_ps2), area_thz2)
+    walk_off = _WalkOff(path.walk_off_ps2(plan.least_spacing_thz), path.dispersion_ps2.sum((0, 1)))
+    share = max(_share(plan, walk_off, victim) for victim in _most_exposed(plan, walk_off))
+    # A format lowers the interference of pairs by up to 80%, and mixing then counts for more.
+    if share < _NEGLIGIBLE * (1 + 0.8 * plan.cumulants[0].mean()):
+        return None
+    wanted = min(share * _POINTS_FOR_ALL, _MOST_VALUES / (channels * max(segments, 12)))
+    count = max(2 ** int(np.log2(wanted)), _FEWEST_POINTS)
+    affordable = 2 ** int(np.log2(_MOST_CANDIDATES / channels))
+    candidates = max(min(_CANDIDATES_PER_POINT * count, affordable), _FEWEST_CANDIDATES)
+    rows = [
+        _thinned(plan, walk_off, _candidates(plan, walk_off, victim, candidates), count)
+        for victim in range(channels)
+    ]
+    return jax.tree.map(lambda *of_victims: np.stack(of_victims), *rows)
 
 
-def wide_mixing_ratio(grid: FixedGrid, span: Outline) -> float:
-    """Mixing among wide channels over all other interference, where neighbors walk off least."""
-    gap_thz, walk_off_ps2 = np.diff(grid.channel_thz), span.walk_off_ps2
-    mismatch = 4 * np.pi**2 * gap_thz[1:] * gap_thz[:-1] * walk_off_ps2[1:-1]
-    mismatch[grid.on_channels(grid.baud_gbd)[1:-1] < NARROW_GBD] = np.inf
-    if (least := mismatch.min(initial=np.inf)) > _FAST_MISMATCH:
-        return 0.0
-    slowest = 1 + np.flatnonzero(mismatch <= 1.02 * least)
-    victim = slowest[len(slowest) // 2]
-    hits = _hits(grid, _lattice(grid, walk_off_ps2[victim]), victim)
-    weights = hits.weight_thz2 / hits.efficiency * span.efficiency(victim, hits.product_thz2)
-    share = np.average(hits.mixing & ~hits.narrow, weights=weights)
-    return float(share / (1 - share))
+def _most_exposed(plan: ChannelPlan, walk_off: _WalkOff) -> set[int]:
+    """The channels that are likely to have the most mixing: the middle and the most crowded one."""
+    gap_thz = np.pad(np.diff(plan.frequency_thz), 1, constant_values=np.ptp(plan.frequency_thz))
+    mismatch = gap_thz[1:] * gap_thz[:-1] * abs(walk_off.span_ps2)
+    return {len(mismatch) // 2, int(mismatch.argmin())}
 
 
-def _crowded(grid: FixedGrid) -> Int[np.ndarray, " victims"]:
-    """A few of the narrow channels, mostly those with the nearest neighbors."""
-    narrow = np.flatnonzero(grid.on_channels(grid.baud_gbd) < NARROW_GBD)
-    gap_thz = np.diff(grid.channel_thz, prepend=-np.inf, append=np.inf)
-    ranked = narrow[np.minimum(gap_thz[:-1], gap_thz[1:])[narrow].argsort()]
-    return np.unique(ranked[np.geomspace(1, len(ranked), _PROBED).astype(int) - 1])
+def _share(plan: ChannelPlan, walk_off: _WalkOff, victim: int) -> float:
+    """Roughly the share of mixing in a victim's interference, at even power density."""
+    found = _candidates(plan, walk_off, victim, _FEWEST_CANDIDATES)
+    efficiency, _ = walk_off.efficiency(found.product_thz2, found.middle)
+    importance = found.weight * efficiency * plan.band_thz[found.sources].prod(0)
+    return float(np.average(found.is_mixing, weights=importance))
 
 
-def _lattice(grid: FixedGrid, walk_off_ps2: float) -> _Lattice:
-    """The points thin out with the distance from either axis."""
-    band_thz, rate = grid.on_channels(grid.baud_gbd) / 1e3, 4 * np.pi**2 * walk_off_ps2
-    points, stride = _COARSE if len(band_thz) > _MANY_CHANNELS else _FINE
-    order = np.arange(points)
-    along, across = (order + 0.5) / points, (order * stride % points + 0.5) / points * 4 - 2
-    x_thz, dx_thz = _spread(along, band_thz.min() / 2, np.ptp(grid.channel_thz) + band_thz.max())
-    y_thz, dy_thz = _spread(abs(across) - 1, 1 / (rate * x_thz), x_thz)
-    x_thz *= np.sign(across)
-    efficiency = 1 / (1 + (rate * x_thz * y_thz) ** 2)
-    weight_thz2 = 8 * dx_thz * dy_thz / points * efficiency
-    return _Lattice(np.stack([x_thz, y_thz, x_thz + y_thz]), efficiency, weight_thz2)
+def _candidates(plan: ChannelPlan, walk_off: _WalkOff, victim: int, count: int) -> _Candidates:
+    """Spread points over the victim's band and over the offsets x and y, with |y| ≤ |x|.
 
+    They crowd where waves are phase-matched. That is near y = 0 and, if the dispersion has a zero
+    among the channels, where that zero lies midway between the two waves.
+    """
+    center_thz, band_thz = plan.frequency_thz - plan.frequency_thz[victim], plan.band_thz
+    edges_thz = np.c_[center_thz - band_thz / 2, center_thz + band_thz / 2].ravel()
+    span_ps2 = walk_off.span_ps2
+    has_zero = span_ps2.min() < 0 < span_ps2.max()
+    even = np.tile(_hammersley(count), 1 + has_zero)
+    wave_thz = (even[0] - 0.5) * band_thz[victim]
+    low_thz, high_thz = edges_thz[0] - wave_thz, edges_thz[-1] - wave_thz
+    of_x = _Peak(0.0, band_thz.min(), low_thz, high_thz)
+    x_thz = of_x.offsets(even[1])
 
-def _spread(
-    even: PerPoint, knee: PerPoint | float, end: PerPoint | float
-) -> tuple[PerPoint, PerPoint]:
-    """Numbers up to 1 as offsets up to `end`, logarithmic beyond the knee; and their derivative."""
-    stretch = np.arcsinh(end / knee)
-    return knee * np.sinh(even * stretch), knee * stretch * np.cosh(even * stretch)
+    knee_thz = 1 / (PHASE_PER_PS2_THZ2 * (abs(span_ps2).max() + 1e-3) * walk_off.spans * abs(x_thz))
+    low_thz = np.maximum(-abs(x_thz), low_thz - np.minimum(x_thz, 0))
+    high_thz = np.minimum(abs(x_thz), high_thz - np.maximum(x_thz, 0))
+    peaks = [_Peak(0.0, knee_thz, low_thz, high_thz)]
+    if has_zero:
+        zero_thz = np.interp(0, np.sort(span_ps2), center_thz[span_ps2.argsort()])
+        peaks.append(peaks[0]._replace(center=2 * (zero_thz - wave_thz) - x_thz))
+    y_thz = np.choose(np.arange(len(x_thz)) // count, [peak.offsets(even[2]) for peak in peaks])
+    density = of_x.density(x_thz) * sum(peak.density(y_thz) for peak in peaks)
 
-
-def _hits(grid: FixedGrid, lattice: _Lattice, victim: int) -> _Hits:
-    center_thz = grid.channel_thz - grid.channel_thz[victim]
-    baud_gbd = grid.on_channels(grid.baud_gbd)
-    edges_thz = np.c_[center_thz - baud_gbd / 2e3, center_thz + baud_gbd / 2e3].ravel()
-    channels, inside = np.divmod(edges_thz.searchsorted(lattice.offsets_thz), 2)
+    waves_thz = wave_thz + np.array([x_thz, y_thz, x_thz + y_thz])
+    sources, inside = np.divmod(edges_thz.searchsorted(waves_thz), 2)
     hit = inside.all(0)
-    x, y, both = channels = channels[:, hit]
-    mixing = (y != victim) | (x != both)
-    narrow = np.minimum(baud_gbd[channels].min(0), baud_gbd[victim]) < NARROW_GBD
-    product_thz2, efficiency = lattice.offsets_thz[:2, hit].prod(0), lattice.efficiency[hit]
-    return _Hits(channels, product_thz2, efficiency, lattice.weight_thz2[hit], mixing, narrow)
+    first, second, third = sources = sources[:, hit]
+    product_thz2 = (x_thz * y_thz)[hit]
+    middle = position_of(waves_thz[:2, hit].mean(0), center_thz)
+    area_thz2 = 2 / (count * density[hit])  # Each point also stands for that with x and y swapped.
+    return _Candidates(
+        sources=sources,
+        waves_thz=waves_thz[:, hit] + plan.frequency_thz[victim],
+        product_thz2=product_thz2,
+        middle=middle,
+        weight=3 * MANAKOV * area_thz2 * band_thz[victim] / band_thz[sources].prod(0),
+        is_mixing=((second != victim) | (first != third)) & ((first != victim) | (second != third)),
+    )
 
 
-def _thin(hits: _Hits, count: int) -> tuple[Int[np.ndarray, "3 points"], PerPoint, PerPoint]:
-    """At most `count` triples of narrow mixing, with their efficiencies and weights.
+@lru_cache(maxsize=2)
+def _hammersley(count: int) -> Float[np.ndarray, "3 points"]:
+    """Points that fill the unit cube evenly. SciPy has such sets, but takes long to import them."""
+    rows = []
+    for base in (3, 2):
+        row = np.zeros(1)
+        while len(row) < count:
+            row = (row + np.arange(base)[:, None] / (base * len(row))).ravel()
+        rows.append(row[:count] + 0.5 / len(row))
+    return np.array([*rows, (np.arange(count) + 0.5) / count])
 
-    The strong ones are all kept. Of the others a share is, with more weight. Near ones are favored,
+
+def _thinned(plan: ChannelPlan, walk_off: _WalkOff, found: _Candidates, count: int) -> MixingPoints:
+    """One victim's points, by systematic resampling of its candidates.
+
+    The candidates are first sorted by mismatch and then by their channels, so that the points are
+    evenly spread in both. The classes of mismatch are finer on a longer line, to resolve the sharp
+    peaks that like spans give the response. Near channels get more than their share of the points,
     since they are all that a small group of lit channels has.
     """
-    wanted, size = hits.mixing & hits.narrow, hits.channels.max() + 1
-    keys = np.ravel_multi_index(hits.channels[[1, 0, 2]][:, wanted], (size,) * 3)
-    _, first, triple = np.unique(keys, return_index=True, return_inverse=True)
-    weight_thz2 = np.bincount(triple, hits.weight_thz2[wanted])
-    efficiency = np.bincount(triple, (hits.weight_thz2 * hits.efficiency)[wanted]) / weight_thz2
-    chance = np.ones(len(first))
-    if len(first) > count:
-        worth = weight_thz2 / np.sqrt(hits.weight_thz2.cumsum()[wanted][first])
-        ranked = np.sort(worth)[::-1]
-        rest = ranked[::-1].cumsum()[::-1]
-        chance = np.minimum(worth / (rest[:count] / (count - np.arange(count))).min(), 1)
-    kept = np.diff(np.floor(chance.cumsum() + 0.5), prepend=0) > 0
-    return hits.channels[:, wanted][:, first[kept]], efficiency[kept], (weight_thz2 / chance)[kept]
+    in_span, in_peak = walk_off.efficiency(found.product_thz2, found.middle)
+    weight, efficiency = found.weight * found.is_mixing, in_span + in_peak
+    distance = np.ptp(found.sources, axis=0)
+    nearer = np.bincount(distance, weight * efficiency).cumsum()[distance]
+    density = efficiency / np.sqrt(nearer + _FAINT_MW)
+    mismatch_class = np.floor(np.arccosh(in_span**-0.5) * walk_off.spans**2)
+    order = np.lexsort((found.sources[2], found.sources[0], found.sources[1], mismatch_class))
+    reached = (weight * density)[order].cumsum()
+    kept = order[reached.searchsorted((np.arange(count) + 0.5) / count * reached[-1])]
+    weight = reached[-1] / count / density[kept]
+    sources, term = found.sources[:, kept], None
+    if plan.cumulants.any():
+        term = _format_term(plan, sources, found.waves_thz[:, kept])
+    return MixingPoints(sources.T, found.product_thz2[kept], found.middle[kept], weight, term)
+
+
+def _format_term(
+    plan: ChannelPlan,
+    sources: Int[np.ndarray, "3 points"],
+    waves_thz: Float[np.ndarray, "3 points"],
+) -> FormatTerm:
+    """The fourth-order term of points at which two waves lie in one channel.
+
+    If one of the two is the conjugate wave, they beat, and move through the channel together. That
+    term weighs 5/6 of the Gaussian one. Otherwise they move apart, and it weighs 1/3. Both are less
+    by the share of the channel's band that they cannot reach.
+    """
+    first, second, third = sources
+    swapped = (second == third) & (first != third)
+    channel, beats = np.where(swapped, second, first), swapped | (first == third)
+    own_thz, other_thz = np.where(swapped, waves_thz[[1, 0]], waves_thz[:2])
+    victim_thz = own_thz + other_thz - waves_thz[2]
+    center_thz, band_thz = plan.frequency_thz[channel], plan.band_thz[channel]
+    fraction = np.linspace(0, 1, _PARTS + 1)[:, None]
+
+    beat_thz = other_thz - victim_thz
+    together_thz = band_thz - abs(beat_thz)
+    offset_thz = center_thz - beat_thz / 2 - victim_thz + (fraction - 0.5) * together_thz
+    middle_thz = (own_thz + other_thz) / 2
+    apart_thz = band_thz - 2 * abs(middle_thz - center_thz)
+    apart_thz2 = (middle_thz - victim_thz) ** 2 - (fraction * apart_thz / 2) ** 2
+    reach_thz = np.select([beats, first == second], [5 / 6 * together_thz, apart_thz / 3])
+    return FormatTerm(
+        factor=plan.cumulants[0, channel] * reach_thz / band_thz,
+        edges_thz2=np.where(beats, offset_thz * beat_thz, apart_thz2).T,
+        start_ps2=plan.start_ps2[channel],
+    )

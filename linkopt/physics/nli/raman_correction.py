@@ -12,7 +12,7 @@ applies them at each launch. An interferer has one form for its effect on itself
 "anchor": a victim channel at a typical distance, from which the other victims are interpolated.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import mul
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ from linkopt.physics.sections import (
     Sections,
     distance_km,
     effective_km,
-    gauss_places,
+    gauss_positions,
     sum_series,
 )
 
@@ -67,7 +67,7 @@ class GainNodes(NamedTuple):
     @classmethod
     def unbroken(cls, sections: int, count: int) -> "GainNodes":
         """Place `count` gain nodes in a span whose sections are all one stretch."""
-        return cls(np.zeros(sections, np.int32), *gauss_places([count], count, count + 1))
+        return cls(np.zeros(sections, np.int32), *gauss_positions([count], count, count + 1))
 
 
 class _Envelope(NamedTuple):
@@ -134,59 +134,19 @@ def prepare_forms(
     extent_ps2 = gn_tables.extent(sections.length_km[:, None] * beta2)[1][None]
     own_phase = pairs.own_phase_per_ps2[None] * extent_ps2
     phase = (pairs.anchor_phase_per_ps2 * extent_ps2).reshape(1, -1)
+    victim = xp.concatenate([pairs.anchor_victim[:1], pairs.anchor_victim])
 
     def read(tables: Array) -> Float[Array, "products forms bins"]:
-        even, tapered = gn_tables.look_up(tables[: gn_tables.OWN], phase)
-        means = [gn_tables.look_up(tables[gn_tables.OWN], own_phase), 2 * even + tapered]
-        return xp.concatenate(means, 1).reshape(len(even), -1, extent_ps2.size)
+        """The entries of the form for a channel itself, and of those for its anchors."""
+        own = gn_tables.look_up(tables[gn_tables.OWN], own_phase)
+        cross = gn_tables.look_up(tables[gn_tables.QUADRATIC], phase)
+        return xp.concatenate([own, cross], 1).reshape(len(cross), -1, extent_ps2.size)
 
-    victim = xp.concatenate([pairs.anchor_victim[:1], pairs.anchor_victim])
-    return _forms(read, victim, sections, beta2, pairs, gain_nodes, cells, pumped)
-
-
-def prepare_mixing_forms(
-    sections: Sections,
-    beta2: Float[Array, "sections bins"],
-    pairs: Pairs,
-    gain_nodes: GainNodes,
-    cells: int,
-) -> Forms:
-    """Like `prepare_forms` for a pumped span, with a form for each of `gn_tables.BANDS`."""
-
-    def read(tables: Array) -> Float[Array, "products forms 1"]:
-        return gn_tables.by_band(tables[gn_tables.EVEN])[..., None]
-
-    victim, beta2 = pairs.anchor_victim[:1], gn_tables.dispersive(beta2)
-    return _forms(read, victim, sections, beta2, pairs, gain_nodes, cells, pumped=True)[0]
-
-
-def _forms(
-    read: Callable[[Array], Float[Array, "products forms #bins"]],
-    victim: Int[Array, "#forms bins"],
-    sections: Sections,
-    beta2: Float[Array, "sections bins"],
-    pairs: Pairs,
-    gain_nodes: GainNodes,
-    cells: int,
-    pumped: bool,
-) -> tuple[Forms, Positions]:
-    """Build normalized quadratic forms, and return them with the gain nodes' positions.
-
-    `read` takes the entries of the wanted forms out of the tables of `_Envelope.tables`. `victim`
-    is the bin that each form disturbs, whose effective area and dispersion enter. The other
-    arguments are those of `prepare_forms`.
-    """
-    xp = backend(sections)
     envelope, places, values = _split_profile(sections, gain_nodes, pumped)
 
     # The sections' shares of the dispersion change across the band, unless there is only one.
-    count = (
-        1
-        if len(beta2) == 1
-        else _PUMPED_REFERENCE_FREQUENCIES
-        if pumped
-        else _REFERENCE_FREQUENCIES
-    )
+    most = _PUMPED_REFERENCE_FREQUENCIES if pumped else _REFERENCE_FREQUENCIES
+    count = 1 if len(beta2) == 1 else most
     references = np.unique(np.linspace(0, beta2.shape[1] - 1, count, dtype=int))
     tables = rowwise(lambda own: envelope.tables(own, gain_nodes, cells), beta2.T[references])
     knots_thz = pairs.detuning_thz[references]

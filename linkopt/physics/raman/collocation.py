@@ -18,7 +18,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from linkopt.physics.arrays import Array, backend
-from linkopt.physics.sections import Positions, Sections, gauss_places, sum_series
+from linkopt.physics.nli.path import segment_edges
+from linkopt.physics.sections import Positions, Sections, gauss_positions, sum_series
 
 _PLANCK_OVER_BOLTZMANN_K_PER_THZ = 47.99243
 """h / k, from the SI values of both constants."""
@@ -45,7 +46,7 @@ class Nodes(NamedTuple):
     places: Positions
     series: Float[Array, "terms nodes"]
     """For each node, the integral of its Lagrange polynomial, as coefficients for `sum_series`."""
-    slopes: Float[Array, "nodes nodes"]
+    differentiation: Float[Array, "nodes nodes"]
     """The differentiation matrix, with distance counted in lengths of the section. It turns an
     integral's values at the nodes back into those of its integrand."""
 
@@ -90,7 +91,7 @@ class PumpedSpan(NamedTuple):
     """The coefficients of a span's discretized Raman equations, which hold at any power."""
 
     nodes: SamplePoints
-    marks: SamplePoints
+    display_points: SamplePoints
     """Evenly spaced positions, at which a result shows the powers."""
     section: Int[Array, " nodes"]
     """The section that each node lies in."""
@@ -106,6 +107,8 @@ class PumpedSpan(NamedTuple):
     """Turns the accumulated gain at the nodes into that at the end of each section."""
     at_gain_nodes: Float[Array, "gain_nodes nodes"]
     """Turns the accumulated gain at the nodes into that at the gain nodes."""
+    segment_means: Float[Array, "segments nodes"]
+    """Turns values at the nodes into their mean over each segment of the line's path."""
 
 
 def node_count(length_km: float) -> int:
@@ -125,12 +128,12 @@ def place_nodes(counts: Sequence[int], size: int, terms: int) -> Nodes:
         size: The total number of nodes, with padding.
         terms: The number of coefficients in each node's series, with padding.
     """
-    nodes = Nodes(*gauss_places(counts, size, terms), np.eye(size))
-    return nodes._replace(slopes=np.linalg.pinv(_unit_integral(nodes, nodes.places)))
+    nodes = Nodes(*gauss_positions(counts, size, terms), np.eye(size))
+    return nodes._replace(differentiation=np.linalg.pinv(_unit_integral(nodes, nodes.places)))
 
 
 def prepare_pumped(
-    sections: Sections, pumps: Pumps, nodes: Nodes, gain_nodes: Positions
+    sections: Sections, pumps: Pumps, nodes: Nodes, gain_nodes: Positions, segments: int
 ) -> PumpedSpan:
     """Compute the coefficients of a pumped span's Raman equations.
 
@@ -144,6 +147,7 @@ def prepare_pumped(
         pumps: Its pumps.
         nodes: Its collocation nodes.
         gain_nodes: Where the model of nonlinear interference needs the gain.
+        segments: How many segments of the line's path it is cut into.
     """
     xp, node_section = backend(sections), nodes.places.section
     area_um2 = 1 / xp.concatenate([sections.per_um2, pumps.sections.per_um2], 1)
@@ -154,25 +158,31 @@ def prepare_pumped(
     phonons = 1 / xp.expm1(xp.clip(energy, 1e-6, _MAX_LOSS_NEPERS / 2))
     emission = abs(coupling[..., :bins]) * (phonons + (offset_thz > 0))
     ends = Positions(np.arange(len(area_um2)), xp.ones_like(sections.length_km))
+    edges = segment_edges(segments)
+    to_edges = _integral(sections, nodes, _along(sections.length_km, edges))
+    segment_km = sections.length_km.sum() * np.diff(edges)
     return PumpedSpan(
         nodes=_sample_points(sections, pumps, nodes, nodes.places),
-        marks=_sample_points(sections, pumps, nodes, _even_positions(sections.length_km)),
+        display_points=_sample_points(
+            sections, pumps, nodes, _along(sections.length_km, np.linspace(0, 1, _DISPLAY_POINTS))
+        ),
         section=node_section,
         scale=xp.sqrt(sections.per_um2)[node_section],
         coupling=Waves(coupling[node_section, :, :bins], coupling[node_section, :, bins:]),
         emission=emission[node_section],
         to_ends=_integral(sections, nodes, ends),
-        at_ends=_unit_integral(nodes, ends) @ nodes.slopes,
-        at_gain_nodes=_unit_integral(nodes, gain_nodes) @ nodes.slopes,
+        at_ends=_unit_integral(nodes, ends) @ nodes.differentiation,
+        at_gain_nodes=_unit_integral(nodes, gain_nodes) @ nodes.differentiation,
+        segment_means=xp.diff(to_edges, axis=0) / (segment_km[:, None] + 1e-9),
     )
 
 
-def _even_positions(length_km: Float[Array, " sections"]) -> Positions:
-    """Return evenly spaced positions from end to end of a span, given its sections' lengths."""
+def _along(length_km: Float[Array, " sections"], share: Float[np.ndarray, " places"]) -> Positions:
+    """The positions at some shares of the span's length."""
     xp, start_km = backend(length_km), length_km.cumsum() - length_km
-    past_km = length_km.sum() * np.linspace(0, 1, _DISPLAY_POINTS)[:, None] - start_km[None]
+    past_km = length_km.sum() * share[:, None] - start_km[None]
     section = ((past_km >= 0) * ((length_km > 0) * np.arange(len(length_km)))[None]).max(1)
-    fraction = past_km[np.arange(_DISPLAY_POINTS), section] / xp.maximum(length_km[section], 1e-9)
+    fraction = past_km[np.arange(len(share)), section] / xp.maximum(length_km[section], 1e-9)
     return Positions(section, xp.clip(fraction, 0, 1))
 
 

@@ -44,12 +44,14 @@ class Profile(NamedTuple):
     photons: Float[Array, "sections bins"]
     """The spontaneous emission up to each section's end, in photons per mode, referred to the
     span's input."""
-    marked_mw: Waves
+    display_mw: Waves
     """Each wave's power at evenly spaced positions, for a result to show."""
     unpumped: PerBin
     """The Raman gain of the whole span with its pumps off. It takes no gradient."""
-    echo: PerBin
-    """The share of a signal that is scattered back and then forth again. It is not propagated."""
+    double_rayleigh: Float[Array, "sections bins"]
+    """The light that has been scattered back and forth by each section's end, over the signal."""
+    segment_gain: Float[Array, "segments bins"]
+    """The mean net gain, from the span's input, within each segment of the line's path."""
 
 
 class _LaunchedSpan(NamedTuple):
@@ -103,9 +105,9 @@ def solve_profile(span: PumpedSpan, raman: RamanCoefficients, given_mw: Waves) -
             scale_by_medium[0] * (medium == index) for index in range(len(raman.matrices))
         ]
     coupling = Waves(*(strength[..., None] * part for part in span.coupling))
-    loss_only_mw, marked_mw = (
+    loss_only_mw, display_mw = (
         jax.tree.map(lambda passing, mw: passing * mw[None], points.passing, given_mw)
-        for points in (span.nodes, span.marks)
+        for points in (span.nodes, span.display_points)
     )
     launched = _LaunchedSpan(
         span.nodes, span.scale, scale_by_medium, list(raman.matrices), coupling, loss_only_mw
@@ -114,22 +116,28 @@ def solve_profile(span: PumpedSpan, raman: RamanCoefficients, given_mw: Waves) -
         _residual, _approximate_inverse, launched, jax.tree.map(jnp.zeros_like, loss_only_mw)
     )
     emitted = _sum_over_pumps(span.emission, strength * _amplified(loss_only_mw, gain).pumps)
+    net_gain = span.nodes.passing.bins * jnp.exp(gain.bins)
     return Profile(
         gain=jnp.exp(span.at_ends @ gain.bins),
         node_gain=jnp.exp(span.at_gain_nodes @ gain.bins),
         photons=span.to_ends @ (emitted * (jnp.exp(-gain.bins) / span.nodes.passing.bins)),
-        marked_mw=_amplified(marked_mw, span.marks.gain(launched.rate(gain))),
+        display_mw=_amplified(display_mw, span.display_points.gain(launched.rate(gain))),
         unpumped=jnp.exp(span.to_ends[-1] @ _unpumped_rate(jax.lax.stop_gradient(launched))),
-        echo=_double_rayleigh(span, span.nodes.passing.bins * jnp.exp(gain.bins)),
+        double_rayleigh=_double_rayleigh(span, net_gain),
+        segment_gain=jnp.maximum(span.segment_means @ net_gain, 0),
     )
 
 
-def _double_rayleigh(span: PumpedSpan, passing: OfBins) -> PerBin:
-    """Between any two places, the echo meets the signal's net gain twice more."""
+def _double_rayleigh(span: PumpedSpan, net_gain: OfBins) -> Float[Array, "sections bins"]:
+    """The share of each bin that has been scattered back and forth again, by each section's end.
+
+    Between the two places of scattering, that light meets the signal's net gain twice more.
+    """
     returned = _BACKSCATTER_UM2_PER_KM * span.scale**2 * span.to_ends[-1][:, None]
-    twice = jnp.maximum(passing, _FAINTEST) ** 2
+    twice = jnp.maximum(net_gain, _FAINTEST) ** 2
     earlier = returned / twice
-    return _COPOLARIZED * (returned * twice * (earlier.cumsum(0) - earlier / 2)).sum(0)
+    at_nodes = _COPOLARIZED * returned * twice * (earlier.cumsum(0) - earlier / 2)
+    return (span.to_ends > 0).astype(at_nodes.dtype) @ at_nodes
 
 
 def _amplified(power_mw: Waves, gain: Waves) -> Waves:

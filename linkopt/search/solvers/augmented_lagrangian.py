@@ -31,7 +31,7 @@ _MEMORY = 12
 _FIRST_SOFTNESS_DB, _LAST_SOFTNESS_DB = 0.2, 0.02
 """The width of the soft minimum. Chosen to start near the spread of a good start's terms, and to
 end before the cost is too sharp to minimize. The multipliers take out the bias that is left."""
-_FIRST_PENALTY, _LAST_PENALTY = 1.0, 300.0
+_FIRST_PENALTY, _LAST_PENALTY = 1.0, 30.0
 """The penalty parameter, per dB. Chosen to start near the curvature of the score, and to end before
 the cost is too ill-conditioned to minimize."""
 _TIGHTENING = 3.0

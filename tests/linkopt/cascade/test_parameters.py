@@ -49,7 +49,7 @@ def quality():
         ("amplifier", "gain_db", 0.05),
         ("amplifier", "noise_figure_db", 0.1),
         ("attenuator", "loss_db", 0.1),
-        ("models", "lumentum-roadm20", 0.003),
+        ("models", "lumentum-roadm20", 0.005),
     ],
 )
 def test_gradients_match_finite_differences_under_jit(quality, group, key, step):

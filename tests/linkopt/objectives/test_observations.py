@@ -106,7 +106,7 @@ def signal(received):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e4])
-@pytest.mark.parametrize(("key", "bound_dbm"), [("upper", 0), ("upper", -3), ("lower", 6)])
+@pytest.mark.parametrize(("key", "bound_dbm"), [("upper", -1), ("upper", -3), ("lower", 6)])
 def test_a_constraint_is_met_as_closely_as_the_manual_says(chain, scale, key, bound_dbm):
     SCALE[:] = scale
     result = optimize(chain(), constraints=[Constraint(signal, **{key: scale * bound_dbm})])

@@ -16,7 +16,7 @@ MODES = [
 
 
 def test_each_channel_carries_the_best_mode_that_it_has_the_margin_for(chain, tmp_path):
-    save(chain(4).replace(receiver=Receiver(modes=MODES, margin_db=0.5)), tmp_path / "link.toml")
+    save(chain(3).replace(receiver=Receiver(modes=MODES, margin_db=0.5)), tmp_path / "link.toml")
     result = evaluate(load(tmp_path / "link.toml"), np.linspace(-8, 4, 24))
     rate_gbps = np.select([result.gsnr_db >= 22.7, result.gsnr_db >= 20], [300, 200])
     assert set(rate_gbps) == {0, 200, 300}

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.constants import h, k
-from scipy.optimize import brentq, minimize
+from scipy.optimize import minimize
 
 import linkopt
 from benchmarks.brute_force import BruteSpan
@@ -14,7 +14,6 @@ from benchmarks.random_spans import errors_db, fiber_of, random_span
 from edfa_jax.errors import Error, InputError
 from edfa_jax.units import to_db, to_linear
 from linkopt import Attenuator, Channels, Fiber, Launch, Link, Physics, Pump, RamanGain
-from linkopt.evaluation.review import propagate_given
 
 PLAN = Channels(first_thz=187, spacing_ghz=750, count=12, baud_gbd=64)
 
@@ -227,19 +226,14 @@ def test_free_pumps_reach_the_optimum_that_scipy_finds():
     assert result.summary["min_gsnr_db"] > -best.fun - 0.01  # The least change costs 0.007.
 
 
-def test_the_limit_on_free_pumps_lies_just_short_of_a_gain_that_is_refused():
-    def link(pump_mw):
-        return pumped(0, pump_mw, pump_mw, launch_dbm=-10, ranged=(0, 900))
-
-    def excess_db(link):
-        context = link.contexts[0]
-        (limit,) = (each for each in context.element.limits(context) if "Rayleigh" in each.text)
-        return propagate_given(link).readings[0][limit.reading] - limit.bound
-
-    most_mw = brentq(lambda pump_mw: excess_db(link(pump_mw)), 100, 900, xtol=1)
-    assert "double Rayleigh" in linkopt.evaluate(link(most_mw)).warnings[0]
-    with pytest.raises(InputError, match="double Rayleigh"):
-        linkopt.evaluate(link(1.05 * most_mw))
+def test_free_pumps_stop_where_double_rayleigh_scattering_costs_more_than_they_gain():
+    link = pumped(0, 300, 300, launch_dbm=-20, ranged=(0, 1100))
+    link = link.replace(launch=Launch(power_dbm=-20, min_dbm=-20, max_dbm=-20))
+    best = linkopt.optimize(link)
+    top = linkopt.evaluate(pumped(0, 1100, 1100, launch_dbm=-20))
+    assert best.converged
+    assert top.snr_scattering_db.min() < top.osnr_db.min()
+    assert best.gsnr_db.min() > top.gsnr_db.min() + 1
 
 
 def test_a_chain_is_cut_where_a_pump_would_cross_its_like():
@@ -254,19 +248,18 @@ def test_a_chain_is_cut_where_a_pump_would_cross_its_like():
     assert fibers_per_span(80, back | {"direction": "forward"}, other, back) == [6]
 
 
-def test_double_rayleigh_scattering_is_named_and_then_refused():
+def test_double_rayleigh_scattering_is_noise():
     """The share is the double integral of the net gain, squared, along the brute-force profile."""
     link = pumped(0, 900, 0, launch_dbm=-25)
-    brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd)
+    link = link.replace(elements=[link.elements[0].replace(gawbs_strength=0)])
+    brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd, steps=2000)
     twice = brute.solve(to_linear(link.launch_dbm)).passing[1:] ** 2
     step_km = brute.length[:, None] / 1e3
     expected = 5 / 9 * 6e-5**2 * (step_km * twice * (step_km / twice).cumsum(0)).sum(0)
-    found = propagate_given(link).readings[0]["double_rayleigh"]
-    assert abs(to_db(found / expected)).max() < 1
-    (warning,) = linkopt.evaluate(pumped(0, 900, 0)).warnings
-    assert "double Rayleigh" in warning
-    with pytest.raises(InputError, match=r"double Rayleigh.*Lower the pumps"):
-        linkopt.evaluate(pumped(0, 900, 900, launch_dbm=-10))
+    result = linkopt.evaluate(link)
+    assert result.snr_scattering_db == pytest.approx(-to_db(expected), abs=0.3)
+    noises = to_linear(-np.array([result.osnr_db, result.snr_nli_db, result.snr_scattering_db]))
+    assert result.gsnr_db == pytest.approx(-to_db(noises.sum(0)), abs=1e-3)
 
 
 @pytest.mark.parametrize(

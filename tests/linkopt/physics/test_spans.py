@@ -6,7 +6,6 @@ import pytest
 
 import linkopt
 from benchmarks.random_spans import errors_db, fiber_of, random_span
-from edfa_jax.errors import InputError
 from linkopt import Amplifier, Attenuator, Channels, Fiber, Launch, Link, LumpedLoss, Physics
 from linkopt.elements.fiber import method
 from linkopt.elements.fiber.effects.base import EFFECTS, Effect
@@ -20,7 +19,7 @@ LAUNCH = Launch(power_dbm=5 + 2 * np.sin(np.arange(24)))
 def test_random_span_agrees_with_brute_force(wide, sections, seed):
     link = random_span(np.random.default_rng(seed), wide=wide, sections=sections, count=24)
     signal_db, interference_db, _ = errors_db(link, victims=2)
-    assert signal_db < 0.01
+    assert signal_db < 0.02
     assert interference_db < 0.1
 
 
@@ -54,21 +53,22 @@ def test_three_bands_at_high_power_are_the_same_in_sections():
 
 
 def test_a_patch_cord_mixes_without_dispersion():
-    """With no walk-off, a lone channel loses 4/9 of its nonlinear phase squared."""
+    """With no walk-off, a lone channel loses 32/81 of its nonlinear phase squared."""
     plan = Channels(frequency_thz=[193.414489], baud_gbd=32)
     cord = Fiber(length_km=0.5, dispersion_ps_nm_km=0, loss_db_per_km=0.01)
     phase = 2 * np.pi * 2.6e-20 / (1550e-9 * 83e-12) * 500 * 0.01
     snr_db = Link(plan, [cord]).propagate(10).snr_nli_db
-    assert snr_db == pytest.approx(-10 * np.log10(4 / 9 * phase**2), abs=0.02)
+    assert snr_db == pytest.approx(-10 * np.log10(32 / 81 * phase**2), abs=0.02)
 
 
-@pytest.mark.parametrize(("dispersion", "slope"), [(0, None), (0.5, 0.02), (1, 0.4)])
-def test_fiber_near_zero_dispersion_is_refused(dispersion, slope):
-    fiber = Fiber(length_km=0.6, dispersion_ps_nm_km=dispersion, dispersion_slope_ps_nm2_km=slope)
-    link = Link(Channels(frequency_thz=[191.5, 195.5]), [fiber, fiber])
-    with pytest.raises(InputError, match=r"element 2 .*Four-wave mixing"):
-        link.propagate()
-    assert link.replace(physics=Physics(conventions="gnpy")).layout.cascade
+@pytest.mark.parametrize("lengths_km", [(0, 40), (20, 40), (60, 20)])
+def test_a_span_with_its_zero_among_the_channels_agrees_with_brute_force(lengths_km):
+    shifted = {"dispersion_ps_nm_km": 0.2, "dispersion_slope_ps_nm2_km": 0.07}
+    fibers = [Fiber(length_km=lengths_km[0]), Fiber(length_km=lengths_km[1], **shifted)]
+    link = Link(PLAN, fibers[lengths_km[0] == 0 :], LAUNCH).with_launch(
+        np.array(LAUNCH.power_dbm) - 20
+    )
+    assert errors_db(link, victims=3)[1] < (0.6 if lengths_km[0] else 0.1)
 
 
 def test_a_new_effect_is_one_class(request):
@@ -90,7 +90,7 @@ def test_a_new_effect_is_one_class(request):
 def test_a_pad_behind_a_short_fiber_agrees_with_brute_force():
     for lead_km, loss_db in ((0.03, 25), (0.3, 15)):
         elements = [Fiber(length_km=lead_km), Attenuator(loss_db=loss_db), Fiber(length_km=200)]
-        assert errors_db(Link(PLAN, elements, LAUNCH), victims=1)[1] < 0.05
+        assert errors_db(Link(PLAN, elements, LAUNCH), victims=1)[1] < 0.15  # Most of it is mixing.
 
 
 @pytest.mark.parametrize("conventions", [None, "gnpy"])

@@ -109,10 +109,10 @@ def test_settings_move_only_on_request_and_within_their_limits(chain):
 
 
 def test_amplifiers_stay_below_saturation(chain):
-    result = optimize(chain(max_output_dbm=12, noise_figure_db=0))
+    result = optimize(chain(max_output_dbm=11, noise_figure_db=0))
     assert result.converged
-    assert max(found["output_dbm"] for found in result.amplifiers) == pytest.approx(12, abs=0.02)
-    assert any("saturation at 12.00 dBm" in text for text in result.binding)
+    assert max(found["output_dbm"] for found in result.amplifiers) == pytest.approx(11, abs=0.02)
+    assert any("saturation at 11.00 dBm" in text for text in result.binding)
     assert not result.warnings
 
 

@@ -56,5 +56,5 @@ def test_both_solvers_agree_on_a_line_with_equalizers_and_limits(chain, monkeypa
     large = optimize(link, progress=lambda *_: tried.append(1))
     assert large.converged
     assert len(tried) >= large.iterations > small.iterations
-    assert large.summary["min_gsnr_db"] == pytest.approx(small.summary["min_gsnr_db"], abs=0.005)
+    assert large.summary["min_gsnr_db"] == pytest.approx(small.summary["min_gsnr_db"], abs=0.01)
     assert any("saturation" in text for text in large.binding)

@@ -1,4 +1,7 @@
-"""Nonlinear interference: by the generalized Gaussian-noise model, or by GNPy's closed form."""
+"""A span's own nonlinear interference: by the generalized Gaussian-noise model, or as in GNPy.
+
+What the other spans and the modulation formats change is worked out after the whole line.
+"""
 
 from typing import Self
 
@@ -10,67 +13,52 @@ from edfa_jax.units import to_db
 from linkopt.elements.block import Readings, static
 from linkopt.elements.fiber.effects.base import Effect, PerSection, SpanDesign, SpanState
 from linkopt.physics.arrays import Array, PerBin
-from linkopt.physics.light import FAINT_MW, Light
 from linkopt.physics.nli.closed_form import ClosedForm, closed_form
-from linkopt.physics.nli.mixing import Triples
-from linkopt.physics.nli.pairs import plan_pairs
-from linkopt.physics.nli.raman_correction import Forms, evaluate_forms, prepare_mixing_forms
-from linkopt.physics.nli.span import Efficiency, Kernel, prepare_kernel
-from linkopt.physics.silica import gamma_per_mw_km
+from linkopt.physics.nli.raman_correction import Forms, evaluate_forms
+from linkopt.physics.nli.span import Kernel, prepare_kernel
 
 BREAKDOWN_SHARE = 0.25
-"""The Gaussian-noise model is a small correction. Past this share in one span it is not."""
+"""The interference is a first-order perturbation of the light. It is taken to fail where one span
+would turn more than this share of a channel into noise, which is an SNR of 5 dB."""
 
 
 class Interference(Effect):
-    """The share of each bin that becomes noise, per mW² just inside the span."""
+    """The share of each bin that becomes noise, per mW² just inside the span.
+
+    Attributes:
+        cross: Between channels: the matrix, or what it is built from when light crosses the span.
+        own: Of each channel with itself. None where `cross` includes that, as in GNPy's formula.
+        forms: How both follow the Raman gain. None where that is off.
+        gathered: How much of it has arisen by the end of each section. None for all of it.
+        anchors: How many victims of each interferer have a form.
+    """
 
     turn = 1
 
     cross: Float[Array, "anchors*bins bins"] | Kernel | ClosedForm
     own: PerBin | None
-    """None where `cross` includes it, as under GNPy's conventions."""
-    efficiency: Efficiency | None
-    """Of mixing among three. None where no narrow channels mix."""
     forms: Forms | None
-    mixing_forms: Forms | None
-    """None without pumps. Raman gain is then mild, and the farthest anchor's form serves."""
     gathered: PerSection | None
-    """How much of it has arisen by the end of each section; None for all of it."""
     anchors: int = static()
 
     @classmethod
     def prepare(cls, design: SpanDesign) -> Self | None:
+        """None where nonlinear effects are off."""
         method, grid, sections, beta2 = design.method, design.grid, design.sections, design.beta2
         if not method.nonlinear:
             return None
-        gamma = gamma_per_mw_km(sections.per_um2, grid.frequency_thz[None])
         kernel: Kernel | ClosedForm
-        efficiency = mixing_forms = None
         if method.analytic:
-            kernel, own, gathered = closed_form(sections, beta2, gamma), None, None
+            kernel, own, gathered = closed_form(sections, beta2, design.gamma), None, None
         else:
-            pairs = plan_pairs(grid, method.anchors)
-            kernel, own = prepare_kernel(sections, beta2, gamma, pairs, design.resolution)
+            kernel, own = prepare_kernel(sections, beta2, design.gamma, grid, design.resolution)
             gathered = kernel.shares.cumsum(0) if len(beta2) > 1 else None
-            efficiency = kernel.efficiency if design.common.triples else None
-            if efficiency and design.gain_nodes and design.pumping:
-                mixing_forms = prepare_mixing_forms(
-                    sections, beta2, pairs, design.gain_nodes, design.resolution
-                )
         cross = kernel.matrix(grid, method.anchors) if method.keeps_matrices else kernel
-        forms = design.shaping[0]
-        return cls(
-            cross=cross,
-            own=own,
-            efficiency=efficiency,
-            forms=forms,
-            mixing_forms=mixing_forms,
-            gathered=gathered,
-            anchors=method.anchors,
-        )
+        forms = design.raman_correction[0]
+        return cls(cross=cross, own=own, forms=forms, gathered=gathered, anchors=method.anchors)
 
     def act(self, state: SpanState) -> SpanState:
+        """Give the share that has become noise after each of the span's elements."""
         share = self._share(state)[None]
         if self.gathered is not None:
             share *= state.by_cell(self.gathered)
@@ -78,32 +66,20 @@ class Interference(Effect):
         return state._replace(share=share, readings=state.readings | readings)
 
     def _share(self, state: SpanState) -> PerBin:
-        light, triples = state.light, state.common.triples
-        cross, own, inband_mw2 = self.cross, self.own, light.inband_mw**2
+        """The share of each bin that the whole span turns into noise."""
+        light, cross = state.light, self.cross
+        inband_mw2 = light.inband_mw**2
         if isinstance(cross, Kernel | ClosedForm):
             cross = cross.matrix(light.grid, self.anchors)
-        if own is None or light.grid.fill is None:
+        if self.own is None or light.grid.fill is None:
             return inband_mw2 @ cross
         # The ASE beside a channel's band interferes as well, at its own lower density.
         all_mw2 = inband_mw2 + light.ase_mw**2 * (light.grid.fill - 1)
         own_factor, factors = 1, [1] * self.anchors
         if self.forms is not None:
             own_factor, *factors = evaluate_forms(self.forms, state.node_gain)
-        share = own * own_factor * inband_mw2
-        if triples and (efficiency := self.efficiency):
-            factor = factors[-1]
-            if self.mixing_forms is not None:
-                by_band = evaluate_forms(self.mixing_forms, state.node_gain)
-                factor, efficiency = 1, efficiency.scaled(jnp.stack(by_band))
-            share += factor * _mixed_share(light, triples, efficiency)
-        return share + jnp.concatenate([all_mw2 * factor for factor in factors]) @ cross
-
-
-def _mixed_share(light: Light, triples: Triples, efficiency: Efficiency) -> PerBin:
-    """The share of each bin that mixing among three turns into noise."""
-    density = light.inband_mw / light.grid.baud_gbd * 1e3
-    mixed = triples.mixed(density, efficiency.at(triples.product_thz2))
-    return light.lit * mixed / jnp.where(density > FAINT_MW, density, 1)
+        from_others = jnp.concatenate([all_mw2 * factor for factor in factors]) @ cross
+        return self.own * own_factor * inband_mw2 + from_others
 
 
 def _read(share: PerBin) -> Readings:

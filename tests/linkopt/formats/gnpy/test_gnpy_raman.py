@@ -93,7 +93,7 @@ def test_an_imported_wide_band_holds_in_gnpys_generalized_model(kit):
     assert np.asarray(ours.signal_dbm)[[0, 7]] == pytest.approx(theirs.signal_dbm[[0, 7]], abs=0.05)
 
 
-def test_a_fiber_that_only_gnpys_model_takes_says_so(kit, command):
+def test_a_fiber_of_low_dispersion_imports_with_the_accurate_physics(kit, command):
     network = kit.network(kit.fiber(dispersion=1e-7), kit.edfa())
-    status, text, notes = command("linkopt", "import-gnpy", network, "-o", kit.folder / "a.toml")
-    assert (status, "Four-wave mixing" in notes, "--conventions gnpy" in text) == (0, True, True)
+    status, text, _ = command("linkopt", "import-gnpy", network, "-o", kit.folder / "a.toml")
+    assert (status, "With the accurate physics" in text) == (0, True)
