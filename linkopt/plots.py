@@ -99,7 +99,8 @@ def plot_spectra(result: Result, axes: Axes | None = None) -> Axes:
     """
     axes = prepare(axes, "Frequency, THz", "Signal, dBm")
     shown = np.zeros(len(result.link.elements), bool)
-    shown[[-1, *(row["element"] - 1 for row in result.amplifiers)]] = True
+    shown[[row["element"] - 1 for row in result.amplifiers]] = True
+    shown[-1:] = True
     curves = [np.column_stack(_with_gaps(result, row)) for row in result.along.signal_dbm[shown]]
     lines = LineCollection(curves, array=_distances_km(result)[1:][shown], linewidths=1.2)
     lines.set_clim(0, max(_distances_km(result)[-1], 1))

@@ -156,8 +156,8 @@ class Layout:
 
     @cached_property
     def stages_used(self) -> int:
-        """How many stages the elements take."""
-        return int(max(stack.stages[-1] for stack in self.stacks)) + 1
+        """How many stages the elements take. A link with no elements has one empty stage."""
+        return int(max((stack.stages[-1] for stack in self.stacks), default=0)) + 1
 
     @cached_property
     def stage_count(self) -> int:
@@ -219,7 +219,7 @@ class Layout:
     def rows(self) -> np.ndarray:
         """Each element's index among the cells of all columns, laid end to end."""
         starts = np.cumsum([0, *(self.stage_count * stack.width for stack in self.stacks)])
-        return np.array([starts[column] + cell for column, cell in self.cells.values()])
+        return np.array([starts[column] + cell for column, cell in self.cells.values()], int)
 
     @cached_property
     def segment_rows(self) -> np.ndarray:

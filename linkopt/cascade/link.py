@@ -79,7 +79,8 @@ class Link:
 
     Attributes:
         channels: The channel plan.
-        elements: Fibers, amplifiers and the like, in one flat sequence of at most 4,000.
+        elements: Fibers, amplifiers and the like, in one flat sequence of at most 4,000. With
+            none, the link is a back-to-back: the launch arrives with the receiver's noise alone.
         launch: The power that is sent, and the optimizer's limits on it.
         physics: Which effects of the fiber are modeled.
         receiver: The noise that is added at the far end, and what is wanted there.
@@ -462,8 +463,9 @@ class Link:
         rows = self._rows()
         keys = dict.fromkeys(key for row in rows for key in row)
         low_thz, high_thz = self.frequency_thz[[0, -1]]
+        length_km = sum(element.distance_km for element in self.elements)
         caption = (
-            f"Link of {len(rows)} elements and {rows[-1]['distance_km']:g} km, with "
+            f"Link of {len(rows)} elements and {length_km:g} km, with "
             f"{len(self.frequency_thz)} channels from {low_thz:g} to {high_thz:g} THz"
         )
         return rows_table(caption, [keys | row for row in rows])
@@ -603,6 +605,6 @@ class Link:
         for name, kind in SECTIONS.items():
             if not isinstance(getattr(self, name), kind):
                 raise InputError(f"`{name}` must be a `linkopt.{kind.__name__}`.")
-        if not 0 < len(self.elements) <= MAX_ELEMENTS:
-            raise InputError(f"{self.where()}: a link needs 1 to {MAX_ELEMENTS} elements.")
+        if len(self.elements) > MAX_ELEMENTS:
+            raise InputError(f"{self.where()}: a link may have at most {MAX_ELEMENTS} elements.")
         check_elements(self.elements)

@@ -130,6 +130,8 @@ class Cascade(NamedTuple):
             the readings of its cells; and the channels' levels in the segments of any `line`.
             Powers and readings that are not kept are None.
         """
+        if not self.columns:  # A back-to-back. Its powers are those of a column with no cells.
+            return light, [jax.tree.map(lambda power: power[None][:0], light.powers)], [], None
 
         def keep(powers: Powers, readings: Readings) -> Kept:
             readings = dict(readings)

@@ -123,7 +123,8 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
             sections[name] = kind(**document.get(name, {}))
     if isinstance(posterior := sections["calibration"].posterior, str) and "\0" not in posterior:
         sections["calibration"] = Calibrated(posterior=(folder / posterior).resolve())
-    elements = _elements(document.get("element"), str(path), folder, depth=0, first=1)
+    tables = document.get("element", [])
+    elements = [] if tables == [] else _elements(tables, str(path), folder, depth=0, first=1)
     return Link(elements=elements, source=str(path), **sections)
 
 

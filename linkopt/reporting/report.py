@@ -71,7 +71,7 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
     sections = [
         Section("Against simpler launches" if isinstance(result, Optimum) else "Summary", summary),
         Section("Launch, received signal and GSNR", [_channel_picture(result)]),
-        Section("Along the line", [along]),
+        Section("Along the line", [along] if link.elements else []),
         Section("Raman pumps", _pumps(result)),
         Section("Limits", _limits(result)),
         Section("Amplifiers", _amplifiers(result), folded=True),

@@ -111,9 +111,8 @@ def to_link(sent: Transmission, library: dict[str, Any]) -> Link:
             add_drop_osnr_db=_osnr_db(roadm_noise(path, light.frequency)),
         )
         launch = _launch(path, light, library)
-        back_to_back = [Attenuator(loss_db=0)]
         physics = Physics(raman=sent.raman, conventions="gnpy")
-        return Link(_channels(light), parts or back_to_back, launch, physics, receiver)
+        return Link(_channels(light), parts, launch, physics, receiver)
 
 
 def with_real_equipment(link: Link, sent: Transmission) -> Link:
