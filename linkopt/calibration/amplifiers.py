@@ -18,7 +18,7 @@ from edfa_jax.models.physics.features import NO_LIMIT_DBM, Reference
 from edfa_jax.models.physics.loop import TYPICAL_TILT
 from edfa_jax.models.physics.model import LoopModel
 from edfa_jax.simulator import erbium
-from edfa_jax.units import total_dbm
+from edfa_jax.units import to_db, total_dbm
 from linkopt.calibration.monitors import Correction
 from linkopt.calibration.readings import Telemetry
 from linkopt.cascade.link import Link
@@ -211,6 +211,11 @@ def _operating_points(
 
     input_dbm = totals_dbm[:, context.position] - numbers["input_loss_db"].mean()
     setting_db = stated(amplifier.setting)[:, None]
+    if amplifier.output_channel_dbm is not None:
+        channel_thz = context.grid.channel_thz
+        in_band = np.isin(channel_thz, amplifier.channels_thz(channel_thz))
+        counts = telemetry.readings.lit[:, in_band].sum(1).clip(1)
+        setting_db = setting_db + to_db(np.percentile(counts, (0, 50, 100)))
     gain_db = setting_db - input_dbm * amplifier.constant_power
     points = {"input_dbm": input_dbm, "gain_db": gain_db, "output_dbm": input_dbm + gain_db}
     return {key: values.ravel() for key, values in points.items()} | {"tilt_db": stated("tilt_db")}

@@ -14,13 +14,13 @@ from linkopt.elements.fiber.parts import Pump
 from linkopt.elements.repeats import repeat
 
 _GROUPS = {
-    "gains": ("gain_db", "output_power_dbm"),
+    "gains": ("gain_db", "output_power_dbm", "output_channel_dbm"),
     "tilts": ("tilt_db",),
     "equalizers": ("attenuation_db", "target_dbm"),
     "pumps": ("pump_power_mw",),
 }
 """The settings that each group of `free_settings` stands for."""
-_REACH_DB = {"gain_db": 3.0, "output_power_dbm": 3.0, "tilt_db": 3.0, "target_dbm": 5.0}
+_REACH_DB = dict.fromkeys((*_GROUPS["gains"], "tilt_db"), 3.0) | {"target_dbm": 5.0}
 """How far a freed setting may move from its stated value, where its hardware states no range.
 These are chosen as adjustments that most devices allow.
 """

@@ -23,7 +23,13 @@ _HEADLINES = (
     "total_launch_dbm",
 )
 """The figures shown in large type at the top of the page, where the result has them."""
-_SETTING_UNITS = {"gain_db": "dB", "output_power_dbm": "dBm", "pump_mw": "mW", "pump_ma": "mA"}
+_SETTING_UNITS = {
+    "gain_db": "dB",
+    "output_power_dbm": "dBm",
+    "output_channel_dbm": "dBm per channel",
+    "pump_mw": "mW",
+    "pump_ma": "mA",
+}
 """The unit of each setting by which an amplifier may be controlled."""
 _ROUNDING_DB = 1e-3
 """A margin this far below 0 still counts as met. Chosen to forgive single precision."""

@@ -46,6 +46,7 @@ class AmplifierBlock(Block):
         output_transmission: The share that the output loss and `extra_loss_db` pass.
         setting_db: The gain in dB, the output power in dBm, or the pump setting in dB.
         constant_power: Whether the amplifier holds its output power.
+        per_channel: Whether `setting_db` is that power for each lit channel, and not the total.
         constant_pump: Whether it holds its pump.
         max_output_dbm: Where it saturates.
         noise_mw: Its ASE, referred to the input. A learned noise figure or a `noise_table` scales
@@ -67,6 +68,7 @@ class AmplifierBlock(Block):
     output_transmission: PerBin = None
     setting_db: Float[Array, "*runs"] = None
     constant_power: Bool[Array, "*runs"] | None = None
+    per_channel: Bool[Array, "*runs"] | None = None
     constant_pump: Bool[Array, "*runs"] | None = None
     max_output_dbm: Float[Array, "*runs"] | None = None
     noise_mw: PerBin = None
@@ -115,9 +117,11 @@ class AmplifierBlock(Block):
         for row, context in zip(band, contexts, strict=True):
             row[context.element.bins(context)] = 1
         tables = [amplifier.noise_table for amplifier in amplifiers]
+        per_channel = [amplifier.output_channel_dbm is not None for amplifier in amplifiers]
         block = cls(
             band=band,
             constant_power=_flags_or_none([amplifier.constant_power for amplifier in amplifiers]),
+            per_channel=_flags_or_none(per_channel),
             constant_pump=_flags_or_none([amplifier.constant_pump for amplifier in amplifiers]),
             noise_table=amplification.stack_noise_tables(tables) if any(tables) else None,
         )
@@ -157,6 +161,8 @@ class AmplifierBlock(Block):
         photons_mw = photon_noise_mw(grid.frequency_thz, grid.baud_gbd)[None]
         # An amplifier has one setting, and the others are 0. With no pump, this adds 0 dB.
         setting_db = numbers["gain_db"] + numbers["output_power_dbm"]
+        if self.per_channel is not None:
+            setting_db += numbers["output_channel_dbm"]
         if self.constant_pump is not None:
             setting_db += to_db(numbers["pump_mw"] + numbers["pump_ma"] + ~self.constant_pump)
         block = replace(
@@ -193,7 +199,11 @@ class AmplifierBlock(Block):
         input_dbm = to_db(power_mw.sum() + _FLOOR_MW)
         constant_power = False if self.constant_power is None else self.constant_power
         offset_db = jnp.where(constant_power, 0, input_dbm)
-        setting_db, demand_dbm = self.setting_db, self.setting_db + offset_db
+        setting_db = self.setting_db
+        if self.per_channel is not None:
+            lit_count = jnp.maximum((light.lit * self.band).sum(), 1)
+            setting_db += jnp.where(self.per_channel, to_db(lit_count), 0)
+        demand_dbm = setting_db + offset_db
         if self.max_output_dbm is not None:
             setting_db -= jnp.maximum(demand_dbm - self.max_output_dbm, 0)
         mean_gain_db = setting_db + offset_db - input_dbm

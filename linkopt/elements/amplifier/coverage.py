@@ -12,12 +12,11 @@ from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.models.base import MAX_SHAPE_DISTANCE, Make
 from edfa_jax.models.info import (
     OUTDATED_NOISE_FIGURE,
-    SETTING_MODES,
     UNIT_SLACK_DB,
     UNIT_SLACK_THZ,
     distance_outside,
 )
-from linkopt.elements.amplifier.ranges import measured_ranges
+from linkopt.elements.amplifier.ranges import SETTINGS, measured_ranges
 from linkopt.elements.findings import TableRow
 from linkopt.elements.limits import Limit
 
@@ -29,9 +28,9 @@ _TRAIN_ANOTHER = "train a `physics` or `mlp` model"
 def check_setting(make: Make, setting: str) -> None:
     """Raise `InputError` unless the model was measured with a setting such as "gain_db"."""
     known = make.info.settings
-    if setting not in known:
+    if ("output_power_dbm" if setting == "output_channel_dbm" else setting) not in known:
         raise InputError(
-            f"the model was never measured at constant {SETTING_MODES[setting]} set by "
+            f"the model was never measured at constant {SETTINGS[setting]} set by "
             f"`{setting}`. Set `{'` or `'.join(known)}`, or train on spectra in this mode."
         )
 
@@ -96,7 +95,7 @@ def review_unit(
     It yields a row of the table `unit_excursions` for each such power or setting in `values`, and
     one warning that also covers the control mode and the channels.
     """
-    own, mode, words = make.info.covered(unit), SETTING_MODES[setting], []
+    own, mode, words = make.info.covered(unit), SETTINGS[setting], []
     if mode not in own.ranges:
         make.check_mode(unit, mode)
         words.append("control mode")

@@ -10,10 +10,14 @@ from pydantic import PlainValidator, model_validator
 
 from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.models.base import Make
-from edfa_jax.models.info import SETTING_MODES
 from linkopt.elements.amplifier import coverage, models
 from linkopt.elements.amplifier.block import AmplifierBlock
-from linkopt.elements.amplifier.ranges import NOTICEABLE_DB, MeasuredRange, measured_ranges
+from linkopt.elements.amplifier.ranges import (
+    NOTICEABLE_DB,
+    SETTINGS,
+    MeasuredRange,
+    measured_ranges,
+)
 from linkopt.elements.base import Element, Offset
 from linkopt.elements.block import ElementContext, Readings
 from linkopt.elements.findings import TableRow
@@ -55,8 +59,9 @@ class Amplifier(Element):
     """An amplifier at constant gain, output power or pump. With no `model` it is ideal.
 
     Light meets the input loss, then ASE of h·f·B·NF is added, then the gain, then the output loss.
-    State exactly one of `gain_db`, `output_power_dbm`, `pump_mw` and `pump_ma`. A per-channel key
-    takes one number, a list with one value for each channel, or a `Table` over frequency.
+    State exactly one of `gain_db`, `output_power_dbm`, `output_channel_dbm`, `pump_mw` and
+    `pump_ma`. A per-channel key takes one number, a list with one value for each channel, or a
+    `Table` over frequency.
 
     Attributes:
         model: The learned model that gives each channel's gain: a bundled name, the path of a model
@@ -65,6 +70,8 @@ class Amplifier(Element):
             unknown unit of the make.
         gain_db: Hold the gain of the total power at this.
         output_power_dbm: Hold the total output, signal and noise together, at this.
+        output_channel_dbm: Hold that total at this one power times the number of lit channels in
+            its band, so that it follows the load. With none lit, it counts one.
         pump_mw, pump_ma: Hold the pump's power or current. The model must have been measured so.
         tilt_db: The tilt of the gain across the band. Positive favors low frequencies.
         noise_figure_db: The noise figure, per channel. A table may instead be over `gain_db`,
@@ -88,6 +95,8 @@ class Amplifier(Element):
         optimize_pump_mw, optimize_pump_ma: The same for the pump.
         gain_step_db, output_power_step_db, tilt_step_db: The optimizer gives whole multiples of
             these.
+        output_channel_range_dbm, optimize_output_channel_dbm, output_channel_step_db: The device's
+            range, the optimizer's range and the step of `output_channel_dbm`.
         extrapolate_db: How much further than usual the optimizer may go beyond the powers and
             settings that the model was measured at.
         name, tie, extra_loss_db: As for every `Element`.
@@ -114,6 +123,7 @@ class Amplifier(Element):
     unit: str | None = None
     gain_db: Annotated[float | None, number(-20, 60)] = None
     output_power_dbm: Annotated[float | None, number(-40, 40)] = None
+    output_channel_dbm: Annotated[float | None, number(-40, 40)] = None
     pump_mw: Annotated[float | None, number(*_PUMP_LIMITS)] = None
     pump_ma: Annotated[float | None, number(*_PUMP_LIMITS)] = None
     tilt_db: Annotated[float, number(-20, 20)] = 0.0
@@ -128,25 +138,29 @@ class Amplifier(Element):
     tilt_band_thz: StatedBand = None
     gain_range_db: Annotated[Interval, interval(-20, 120)] = None
     output_power_range_dbm: Annotated[Interval, interval(-40, 100)] = None
+    output_channel_range_dbm: Annotated[Interval, interval(-40, 100)] = None
     tilt_range_db: Annotated[Interval, interval(-20, 20)] = None
     optimize_gain_db: Annotated[Interval, interval(-20, 60)] = None
     optimize_output_power_dbm: Annotated[Interval, interval(-40, 40)] = None
+    optimize_output_channel_dbm: Annotated[Interval, interval(-40, 40)] = None
     optimize_pump_mw: Annotated[Interval, interval(*_PUMP_LIMITS)] = None
     optimize_pump_ma: Annotated[Interval, interval(*_PUMP_LIMITS)] = None
     optimize_tilt_db: Annotated[Interval, interval(-20, 20)] = None
     gain_step_db: Step = None
     output_power_step_db: Step = None
+    output_channel_step_db: Step = None
     tilt_step_db: Step = None
     extrapolate_db: Annotated[float, number(0, 20)] = 0.0
 
     @model_validator(mode="after")
     def _check_keys_agree(self) -> Self:
         """Require exactly one setting, and refuse keys that do not go with it or with the model."""
-        if sum(getattr(self, key) is not None for key in SETTING_MODES) != 1:
+        if sum(getattr(self, key) is not None for key in SETTINGS) != 1:
             raise ValueError(
-                "give either `gain_db` or `output_power_dbm`, or one of `pump_mw` and `pump_ma`."
+                "give either `gain_db` or `output_power_dbm`, or one of `output_channel_dbm`, "
+                "`pump_mw` and `pump_ma`."
             )
-        if any(getattr(self, f"optimize_{key}") for key in SETTING_MODES if key != self.setting):
+        if any(getattr(self, f"optimize_{key}") for key in SETTINGS if key != self.setting):
             raise ValueError(f"it is set by `{self.setting}`, so use `optimize_{self.setting}`.")
         if self.constant_pump and self.model is None:
             raise ValueError(
@@ -166,18 +180,18 @@ class Amplifier(Element):
 
     @property
     def constant_power(self) -> bool:
-        """Whether it holds its total output rather than its gain."""
-        return self.output_power_dbm is not None
+        """Whether it holds its output, in total or per channel, rather than its gain."""
+        return SETTINGS[self.setting] == "power"
 
     @property
     def constant_pump(self) -> bool:
         """Whether it holds its pump's power or current."""
-        return SETTING_MODES[self.setting] == "pump"
+        return SETTINGS[self.setting] == "pump"
 
     @property
     def setting(self) -> str:
         """The key of the value that it holds, such as "gain_db"."""
-        return next(key for key in SETTING_MODES if getattr(self, key) is not None)
+        return next(key for key in SETTINGS if getattr(self, key) is not None)
 
     @property
     def title(self) -> str:
@@ -362,7 +376,9 @@ class Amplifier(Element):
             context: The amplifier in its link.
         """
         for measured in self._trusted_ranges(context):
-            yield from measured.limits(context.label)
+            stays = measured.held and not self.optimize_output_channel_dbm
+            if measured.strict or not stays:
+                yield from measured.limits(context.label)
         if context.make:
             yield from coverage.shape_limits(context.make, context.label)
         if (bound_dbm := self.saturation_dbm(context.make)) is not None:

@@ -26,6 +26,9 @@ closely than it does the power.
 NOTICEABLE_DB = 0.005
 """A smaller excess is not reported: it is half of the last digit that messages print."""
 
+SETTINGS = SETTING_MODES | {"output_channel_dbm": SETTING_MODES["output_power_dbm"]}
+"""The keys that can set an amplifier in a link, and the control mode of each."""
+
 _AS_GIVEN = "as given, beyond the measured range; `extrapolate_db` allows more"
 _TOTALS = {"input_dbm": "total input", "output_dbm": "total output"}
 _WORDS = _TOTALS | {"gain_db": "gain", "tilt_db": "tilt", "output_power_dbm": "output power"}
@@ -42,6 +45,8 @@ class MeasuredRange(NamedTuple):
         extra_db: How far the user lets the optimizer go beyond the usual margin.
         strict: Whether the model cannot extrapolate at all. Otherwise a link that is given outside
             the range may stay where it is.
+        held: Whether this is a total output that a setting per channel holds. It is then trusted
+            only as far as a setting is.
     """
 
     quantity: str
@@ -49,6 +54,7 @@ class MeasuredRange(NamedTuple):
     high: float
     extra_db: float = 0.0
     strict: bool = False
+    held: bool = False
 
     @property
     def is_setting(self) -> bool:
@@ -58,7 +64,7 @@ class MeasuredRange(NamedTuple):
     @property
     def margin_db(self) -> float:
         """How far past the measurements the model is still trusted."""
-        return SETTING_MARGIN_DB if self.is_setting else POWER_MARGIN_DB
+        return SETTING_MARGIN_DB if self.is_setting or self.held else POWER_MARGIN_DB
 
     @property
     def unit(self) -> str:
@@ -159,14 +165,18 @@ def measured_ranges(
 ) -> list[MeasuredRange]:
     """The ranges of an amplifier's powers and settings, in the control mode of `setting`.
 
-    They are those of one `unit`, or with None of the whole make. An ideal amplifier has none.
+    They are those of one `unit`, or with None of the whole make. An ideal amplifier has none. A
+    setting per channel has no range of its own: the total output that it gives is judged instead.
     """
     if make is None:
         return []
-    ranges = make.info.covered(unit).ranges[SETTING_MODES[setting]]
+    ranges = make.info.covered(unit).ranges[SETTINGS[setting]]
     spans = {"input_dbm": ranges.input_dbm, "tilt_db": ranges.tilt_db}
+    held = []
     if setting == "output_power_dbm":
         spans[setting] = ranges.output_dbm
+    elif setting == "output_channel_dbm":
+        held = [MeasuredRange("output_dbm", *ranges.output_dbm, held=True)]
     else:
         spans |= {"output_dbm": ranges.output_dbm, setting: ranges.pump or ranges.gain_db}
-    return [MeasuredRange(quantity, *span) for quantity, span in spans.items()]
+    return [MeasuredRange(quantity, *span) for quantity, span in spans.items()] + held

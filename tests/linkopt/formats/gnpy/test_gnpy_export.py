@@ -114,6 +114,7 @@ def test_any_link_becomes_a_network(kit):
         Amplifier(model=edfa_jax.Bench(), unit="sim-1", gain_db=18),
         Fiber(length_km=160, input_loss_db=[1, 0, 1, 2, 0], dispersion_slope_ps_nm2_km=0.06),
         Amplifier(output_power_dbm=5, tilt_db=2, input_loss_db=0.5),
+        Amplifier(output_channel_dbm=-1),
         Amplifier(gain_db=-3),
         Filter(loss_db=loss),
         Amplifier(gain_db=25, max_output_dbm=15),
