@@ -11,7 +11,7 @@ from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.terminal import Flag, JsonFlag, note, print_json, print_table, show_diagnostics
 from edfa_jax.threads import interruptible
 from linkopt.objectives import NAMES
-from linkopt.reporting import wording
+from linkopt.reporting import headline, wording
 
 if TYPE_CHECKING:
     from linkopt import Link, Optimum, Result
@@ -60,7 +60,7 @@ def evaluate(
     line = _load(link, model, units, output, optimizing=False)
     result = _compare_loads(line, drop, add) if drop or add else linkopt.evaluate(line)
     if not json:
-        _print_lines(wording.expectation(result), end="\n\n")
+        _print_opening(result)
         print_table(*wording.channel_table(result))
         print()
         print_table(*wording.summary_table(result))
@@ -109,7 +109,7 @@ def optimize(
     if percentile is not None:
         line = line.replace(robust=line.robust.replace(percentile=percentile))
     result = interruptible(lambda: linkopt.optimize(line, objective, robust=not nominal))
-    interruptible(lambda: result.intervals)
+    interruptible(lambda: result.comparison)
     if percentile is not None and result.robust is None:
         message = "nothing was drawn for this link, so `--percentile` had no effect."
         result.diagnostics.append(Diagnostic("percentile_unused", message))
@@ -152,6 +152,12 @@ def _print_lines(lines: list[str], end: str = "\n") -> None:
         print(line, end=end)
 
 
+def _print_opening(result: "Result") -> None:
+    """Print what to expect, and then the label of the tables that follow."""
+    _print_lines(headline.opening(result), end="\n\n")
+    _print_lines(headline.exact_label(result))
+
+
 def _write_outputs(result: "Result", output: Path | None, json: bool) -> None:
     """Show a result's warnings, and write its folder and its JSON if they were asked for."""
     show_diagnostics(result.diagnostics)
@@ -165,15 +171,15 @@ def _write_outputs(result: "Result", output: Path | None, json: bool) -> None:
 
 
 def _print_optimum(result: "Optimum") -> None:
-    """Print how the search ended, the comparison with the baselines, and the limits that bind."""
-    print(wording.search_status(result), end="\n\n")
-    _print_lines(wording.expectation(result), end="\n\n")
+    """Print the headline, the baselines, how the search ended, and the limits that bind."""
+    _print_opening(result)
     print_table(*wording.summary_table(result))
     if result.settings:
         print()
         print_table(*wording.settings_table(result))
     launch_dbm = result.launch_dbm[result.link.loading.lit]
-    print(f"\nLaunch per channel: {wording.range_text(launch_dbm)} dBm.")
+    print(f"\n{wording.search_status(result)}")
+    print(f"Launch per channel: {wording.range_text(launch_dbm)} dBm.")
     _print_lines(wording.remarks(result))
     print("Limits that bind:" if result.binding else "No limit binds.")
     _print_lines([f"  - {text}" for text in result.binding])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
-from edfa_jax.display import Axes, html_table
+from edfa_jax.display import Axes
 from edfa_jax.errors import Diagnostic, InputError, located
 from edfa_jax.units import to_db, total_dbm
 from linkopt.cascade.draws import sample_link
@@ -246,9 +246,8 @@ class Result:
         return resolve_name(f"linkopt.plots:{name}")(self, axes)
 
     def _repr_html_(self) -> str:
-        """The summary as a table, for a notebook."""
-        caption = f"{len(self.frequency_thz)} channels; {len(self.diagnostics)} warning(s)"
-        return html_table(caption, *resolve_name("linkopt.reporting.wording:summary_table")(self))
+        """The headline and the summary's table, for a notebook."""
+        return resolve_name("linkopt.reporting.headline:notebook_html")(self)
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{key}={value:.3f}" for key, value in self.summary.items())
@@ -260,27 +259,33 @@ class Result:
         return Spectrum._make([*(getattr(self, name) for name in _RECEIVED), self.link.loading.lit])
 
     @cached_property
+    def _drawn(self) -> Spectrum:
+        """The received spectrum in each draw of the link, (draws, channels)."""
+        return draw_received(self.link)
+
+    @cached_property
     def _quantiles(self) -> dict[str, Float[np.ndarray, "quantiles ..."]]:
         """The 5th, 50th and 95th percentile of each spectrum and figure, over draws of the link."""
-
-        def sample(link: Link) -> Spectrum:
-            """Draw the received spectrum as often as the link's size allows."""
-            affordable = _MOST_DRAWN_COUPLINGS / (
-                link.layout.stage_count * len(link.frequency_thz) ** 2
-            )
-            count = int(np.clip(affordable, _FEWEST_DRAWS, _INTERVAL_DRAWS))
-            return sample_link(link, count=count, seed=link.robust.seed, conditions=False)
-
-        link, spectra = self.link, sample(self.link)
+        link, spectra = self.link, self._drawn
         names = (name for name in _RECEIVED if name != "snr_nli_db")
         drawn = {name: on_lit(link, getattr(spectra, name)) for name in names}
         drawn |= figures(spectra, Targets.of(link))
         if self.before is not None:
-            drawn |= changes_db(sample(self.before), spectra, survivors(self.before, link))
+            drawn |= changes_db(draw_received(self.before), spectra, survivors(self.before, link))
         return {
             name: np.percentile(values, (5, 50, 95), axis=0, method="nearest")
             for name, values in drawn.items()
         }
+
+
+def draw_received(link: Link) -> Spectrum:
+    """Draw the received spectrum over the models' uncertainty, as often as the link's size allows.
+
+    Links that differ only in their launch and settings get the same draws.
+    """
+    affordable = _MOST_DRAWN_COUPLINGS / (link.layout.stage_count * len(link.frequency_thz) ** 2)
+    count = int(np.clip(affordable, _FEWEST_DRAWS, _INTERVAL_DRAWS))
+    return sample_link(link, count=count, seed=link.robust.seed, conditions=False)
 
 
 def on_lit(link: Link, values: np.ndarray) -> np.ndarray:

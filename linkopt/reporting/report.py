@@ -10,7 +10,7 @@ from edfa_jax.reporting.drawing import to_png
 from edfa_jax.reporting.page import PageTable, Picture, Section
 from linkopt import plots
 from linkopt.evaluation.results import Result
-from linkopt.reporting import wording
+from linkopt.reporting import headline, wording
 from linkopt.reporting.wording import two_decimals, with_unit
 from linkopt.search.optimum import Optimum
 
@@ -72,8 +72,9 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
         along_png or spectra_png(result),
         "Above, the signal at the launch and after each amplifier. Below, power against distance.",
     )
-    summary: list[str | PageTable] = [PageTable(*wording.summary_table(result))]
-    summary += wording.remarks(result)
+    exact = headline.exact_label(result)
+    summary: list[str | PageTable] = [*exact, PageTable(*wording.summary_table(result))]
+    summary += [*_worst_channel(result), *wording.remarks(result)]
     sections = [
         Section("Against simpler launches" if isinstance(result, Optimum) else "Summary", summary),
         Section("Launch, received signal and GSNR", [_channel_picture(result)]),
@@ -81,7 +82,7 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
         Section("Raman pumps", _pumps(result)),
         Section("Limits", _limits(result)),
         Section("Amplifiers", _amplifiers(result), folded=True),
-        Section("Every channel", [PageTable(*wording.channel_table(result))], folded=True),
+        Section("Every channel", [*exact, PageTable(*wording.channel_table(result))], folded=True),
     ]
     action = "Optimized launch" if isinstance(result, Optimum) else "Evaluation"
     return page.render(
@@ -97,43 +98,33 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
 def _headlines(result: Result) -> dict[str, str]:
     """The main figures as text, by their names. Under uncertainty they are the expected ones."""
     headlines, expected = {}, result.expected or {}
-    for key in _HEADLINES:
+    for key in dict.fromkeys((headline.main_figure(result), *_HEADLINES)):
         if np.isfinite(value := expected.get(key, result.summary.get(key, np.nan))):
             name = wording.figure_name(key) + " to expect" * (key in expected)
             headlines[name[0].upper() + name[1:]] = with_unit(key, value)
     return headlines
 
 
+def _worst_channel(result: Result) -> list[str]:
+    """A sentence that says where the worst GSNR lies, unless the link adds no noise."""
+    worst_db = result.summary["min_gsnr_db"]
+    if not np.isfinite(worst_db):
+        return []
+    return [f"The GSNR is lowest at {result.frequency_thz[result.gsnr_db == worst_db][0]:g} THz."]
+
+
 def _opening(result: Result) -> str:
-    """The page's first paragraph: what arrives and, for an optimum, how the baselines compare."""
-    summary = result.summary
-    if isinstance(result, Optimum):
-        key = wording.main_figure(result)
-        given, line = (result.baselines[name] for name in ("given", "level_and_tilt"))
-        given_text, line_text = (
-            with_unit(key, baseline.summary[key])
-            + ("" if baseline.meets_limits else " (which breaks a limit)")
-            for baseline in (given, line)
-        )
-        text = "" if result.converged else "The search did not converge. "
-        text += (
-            f"With this launch the {wording.figure_name(key)} is "
-            f"{with_unit(key, summary[key])}, against {given_text} as given and {line_text} with "
-            "the best level and tilt."
-        )
-    else:
-        text = f"The signal arrives with {with_unit('ripple_db', summary['ripple_db'])} of ripple."
-        if np.isfinite(summary["min_gsnr_db"]):
-            text += (
-                f" The worst GSNR is {with_unit('min_gsnr_db', summary['min_gsnr_db'])}, at "
-                f"{result.frequency_thz[result.gsnr_db == summary['min_gsnr_db']][0]:g} THz."
-            )
+    """The page's first paragraph: the headline, and what the reader must know to trust it."""
+    summary = result.expected or result.summary
+    text = " ".join([headline.headline(result), *headline.insignificant_gain(result)])
+    if isinstance(result, Optimum) and not result.converged:
+        text += " The search did not converge."
     if "min_margin_db" in summary:
         met = summary["min_margin_db"] > -_ROUNDING_DB
         text += f" {'Every' if met else 'Not every'} channel has its required GSNR."
     if any(make.info.simulated for make in result.link.makes if make):
         text += " The amplifier models come from simulated data."
-    return " ".join([*wording.expectation(result), text])
+    return text
 
 
 def _channel_picture(result: Result) -> Picture:
@@ -147,7 +138,10 @@ def _channel_picture(result: Result) -> Picture:
     plots.legend_above(axes[0], source=axes[-1])
     caption = "Per channel. GSNR is in the signal's bandwidth."
     if result.intervals:
-        caption += " The 90% intervals cover the amplifier models' uncertainty, not the fiber's."
+        caption += (
+            " The curves take the models as exact. The 90% intervals cover the amplifier models' "
+            "uncertainty, not the fiber's."
+        )
     return Picture(to_png(canvas), caption)
 
 

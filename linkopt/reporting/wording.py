@@ -6,7 +6,7 @@ with.
 """
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from edfa_jax.reporting import Rows
 
@@ -50,58 +50,6 @@ def with_unit(key: str, value: float) -> str:
 def figure_name(key: str) -> str:
     """The name of a figure in words, such as "worst GSNR"."""
     return figure_labels()[key].partition(",")[0]
-
-
-def main_figure(result: "Result") -> str:
-    """The key of the figure that a result's objective aims at, or else of the worst GSNR."""
-    from linkopt.objectives.built_in import OBJECTIVES
-
-    objective = OBJECTIVES.get(getattr(result, "objective", ""))
-    keys = [key for key in (objective.figures if objective else ()) if key in result.summary]
-    return keys[-1] if keys else "min_gsnr_db"
-
-
-def expectation(result: "Result") -> list[str]:
-    """Sentences on the figures to expect, given the models' uncertainty, with their intervals.
-
-    They are shown before the tables. A link with no uncertainty has none.
-    """
-    if not (result.expected and result.intervals):
-        return []
-    keys = dict.fromkeys((main_figure(result), "min_gsnr_db", "ripple_db", "throughput_tbps"))
-    figures = [
-        f"{figure_name(key)} {with_unit(key, result.expected[key])} "
-        f"({range_text(result.intervals[key])})"
-        for key in keys
-        if key in result.expected
-    ]
-    return [
-        f"Expect, with 90% intervals from the models' uncertainty: {', '.join(figures)}. "
-        "The tables take the models as exact.",
-        *insignificant_gain(result),
-    ]
-
-
-def insignificant_gain(result: "Result") -> list[str]:
-    """A sentence for when flattening gained no more than the models' errors could undo.
-
-    That is so if the given launch's spread lies below the upper end of the optimum's interval.
-    """
-    from linkopt.objectives.base import Goal
-    from linkopt.objectives.built_in import OBJECTIVES
-
-    objective, key = OBJECTIVES.get(getattr(result, "objective", "")), main_figure(result)
-    if not (objective and objective.goal is Goal.MIN_SPREAD and key in (result.intervals or {})):
-        return []
-    given = cast("Optimum", result).baselines["given"]
-    within = result.summary[key] < given.summary[key] <= (result.intervals or {})[key][1]
-    if not (given.meets_limits and within):
-        return []
-    return [
-        f"The given launch's {figure_name(key)} of {with_unit(key, given.summary[key])} is within "
-        "those errors, so it may truly be the better one. If it was tuned on the line, keep it, or "
-        "run `linkopt calibrate` first."
-    ]
 
 
 def two_decimals(value: float) -> str:

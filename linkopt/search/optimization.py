@@ -342,6 +342,7 @@ def _optimum(link: Link, search: _Search, point: Point, converged: bool, score: 
         binding=problem.binding(point),
         settings=problem.variables.changes(point, link),
         robust=robust,
+        given_link=link,
     )
 
 

@@ -1,13 +1,16 @@
 """The result of a search, and the simpler launches that it is compared with."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from edfa_jax.display import html_table
 from linkopt.cascade.link import Link
-from linkopt.evaluation.results import Result, on_lit, summarize
+from linkopt.evaluation.results import Result, draw_received, on_lit, summarize
+from linkopt.objectives.base import Targets
+from linkopt.objectives.built_in import figures
 from linkopt.physics.light import Spectrum
 
 
@@ -63,6 +66,7 @@ class Optimum(Result):
         robust: After a search over draws, the `score` on fresh draws, that of each of the
             `baselines`, their `unit`, and the `percentile`, which is None for the mean.
             It is None for other searches.
+        given_link: The link as it was given, with its own launch and settings.
 
     Example:
         >>> from linkopt import Amplifier, Channels, Fiber, Link, optimize
@@ -82,6 +86,36 @@ class Optimum(Result):
     binding: list[str]
     settings: list[dict[str, Any]]
     robust: dict[str, Any] | None
+    given_link: Link
+
+    @cached_property
+    def comparison(self) -> dict[str, dict[str, Any]]:
+        """Each figure of the summary before and after the search, on the same footing.
+
+        By the figure's key, it holds the `given` and the `optimized` value, their `change`, and
+        that change's 90% `change_interval`, (2,). Both values are medians over the same draws of
+        the models' uncertainty, which are made on first use. Where nothing is uncertain, they are
+        those of the summaries, and the interval is None.
+        """
+        given, optimized = dict(self.baselines["given"].summary), dict(self.summary)
+        intervals = {}
+        if self.expected:
+            optimized |= self.expected
+            before = figures(draw_received(self.given_link), Targets.of(self.given_link))
+            after = figures(self._drawn, Targets.of(self.link))
+            for key, values in before.items():
+                given[key] = float(np.percentile(values, 50, method="nearest"))
+                with np.errstate(invalid="ignore"):  # Noise that is absent reads as infinite.
+                    intervals[key] = np.percentile(after[key] - values, (5, 95), method="nearest")
+        return {
+            key: {
+                "given": given[key],
+                "optimized": optimized[key],
+                "change": optimized[key] - given[key],
+                "change_interval": intervals.get(key),
+            }
+            for key in self.summary
+        }
 
     def to_dict(self, *, along: bool = True) -> dict[str, Any]:
         """The fields of the JSON result: those of an evaluation, and those of the search.
@@ -90,13 +124,13 @@ class Optimum(Result):
             along: Whether to include the spectrum after every element.
         """
         names = ["objective", "objective_value", "converged", "iterations"]
-        names += ["binding", "settings", "robust"]
+        names += ["binding", "settings", "robust", "comparison"]
         baselines = {name: baseline._asdict() for name, baseline in self.baselines.items()}
         own = {name: getattr(self, name) for name in names} | {"baselines": baselines}
         return super().to_dict(along=along) | own
 
     def _repr_html_(self) -> str:
-        """The summary beside each baseline's, and then how the search ended."""
+        """The headline, the summary beside each baseline's, and then how the search ended."""
         rows: list[tuple[str, object]] = [("converged", self.converged)]
         for name, value in (self.objective_value or {}).items():
             rows.append((f"your objective, {name}", value))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from linkopt.reporting.wording import expectation
+from linkopt.reporting.headline import insignificant_gain
 
 
 @pytest.mark.parametrize(
@@ -20,4 +20,4 @@ def test_a_given_ripple_within_the_models_errors_is_named(objective, given_db, d
         intervals={"ripple_db": np.array([0.28, 1.15])},
         baselines={"given": SimpleNamespace(summary={"ripple_db": given_db}, meets_limits=True)},
     )
-    assert ("may truly be the better one" in " ".join(expectation(result))) == doubted
+    assert bool(insignificant_gain(result)) == doubted

@@ -40,4 +40,4 @@ def test_the_page_gives_the_verdict_first_and_keeps_names_as_text(command, tmp_p
 def test_one_channel_with_no_noise_and_no_fiber_still_has_a_page():
     link = Link(Channels(frequency_thz=[193.1]), [Attenuator(loss_db=3)])
     html = linkopt.report_html(linkopt.evaluate(link))
-    assert "0.00 dB of ripple" in html and "-3.00" in html and "inf dB" not in html
+    assert "ripple is 0.00 dB" in html and "-3.00" in html and "inf dB" not in html
