@@ -96,6 +96,8 @@ def calibrate(
         >>> round(result.corrections[0]["loss_db"], 1)
         1.0
     """
+    if not link.elements:
+        raise InputError(f"{link.where()}: this link has no elements to calibrate. Add them.")
     with task("Calibrating", listener=progress) as passes:
         passes.update(0, _EXPECTED_PASSES)
         telemetry = match(link, edfa_jax.read_measurements(*measurements), system)

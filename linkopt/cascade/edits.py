@@ -57,7 +57,8 @@ def set_all(link: Link, **values: Any) -> Link:
     for key in values:
         known = {name for element in link.elements for name in type(element).model_fields}
         if key not in known:
-            raise InputError(f"{link.where()}: no element has `{key}`. {suggest(key, known)}")
+            hint = suggest(key, known) if known else "The link has no elements."
+            raise InputError(f"{link.where()}: no element has `{key}`. {hint}")
     return _edited(link, [_values_it_takes(element, values) for element in link.elements])
 
 

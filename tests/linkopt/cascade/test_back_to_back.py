@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import linkopt
+from edfa_jax import InputError, Measurements
 from linkopt import Channels, Launch, Link, Receiver, Robust
 
 LAUNCH_DBM = [-3.0, 0.0, 2.0]
@@ -50,3 +51,9 @@ def test_its_file_is_optimized_and_reported_with_no_element(command, tmp_path):
 def test_no_launch_improves_its_gsnr():
     best = linkopt.optimize(LINK)
     assert best.converged and best.summary["min_gsnr_db"] == pytest.approx(GSNR_DB, abs=1e-3)
+
+
+def test_it_has_nothing_to_calibrate():
+    data = Measurements.from_arrays(LINK.frequency_thz, LAUNCH_DBM, LAUNCH_DBM)
+    with pytest.raises(InputError, match="no elements"):
+        linkopt.calibrate(LINK, data)
