@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.brute_force import BruteSpan
 from edfa_jax.units import to_db, to_linear
 from linkopt import Channels, Fiber, Launch, Link, LumpedLoss, Pump, Table
-from linkopt.evaluation.review import propagate_given
+from linkopt.cascade.propagation import propagate_given
 
 FIBERS = {
     "standard": (0.2, 16.7, 0.058, 83),

@@ -45,7 +45,9 @@ from .spec.curves import Table as Table
 from .spec.modulation import Moments as Moments
 from .spec.sections import Channels as Channels
 from .spec.sections import Launch as Launch
-from .spec.sections import Mode as Mode
 from .spec.sections import Physics as Physics
 from .spec.sections import Receiver as Receiver
 from .spec.sections import Robust as Robust
+from .spec.transceiver import BerCurve as BerCurve
+from .spec.transceiver import Mode as Mode
+from .spec.transceiver import Penalty as Penalty

@@ -36,17 +36,19 @@ from linkopt.cascade.posterior import Posterior
 from linkopt.cascade.programs import compiled
 from linkopt.elements import Element
 from linkopt.elements.block import ElementContext
+from linkopt.elements.impairments import Impairments, in_series
 from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
 from linkopt.physics.arrays import Array
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
-from linkopt.physics.light import OSNR_BANDWIDTH_GHZ, Light, Spectrum, refined
+from linkopt.physics.light import Light, Spectrum, refined
 from linkopt.physics.nli.representatives import ChannelPlan
 from linkopt.physics.silica import beta2_ps2_per_km
 from linkopt.spec.curves import check_tables, sample
 from linkopt.spec.loading import Loading, with_dark
-from linkopt.spec.modulation import GAUSSIAN, Moments, cumulants
+from linkopt.spec.modulation import GAUSSIAN, Moments, cumulants, most_gaussian
 from linkopt.spec.records import StrictRecord
 from linkopt.spec.sections import Calibrated, Channels, Launch, Physics, Receiver, Robust
+from linkopt.spec.transceiver import OSNR_BANDWIDTH_GHZ
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -159,10 +161,27 @@ class Link:
 
     @property
     def formats(self) -> tuple[str | Moments, ...]:
-        """Each channel's modulation. It is Gaussian if none is stated, or if ASE fills it."""
+        """Each channel's modulation, as `propagate` takes it.
+
+        It is the one that the channels state, or else the most disturbing one among the modes that
+        fit the channel. It is Gaussian if neither is stated, or if ASE fills the channel.
+        """
         stated, is_filler = self.channels.modulation, self.loading.idle & ~self.loading.added
-        each = stated if isinstance(stated, tuple) else (stated or GAUSSIAN,) * len(is_filler)
+        if stated is None:
+            of_modes = {
+                baud: most_gaussian([x.modulation for x in self.receiver.modes if x.fits(baud)])
+                for baud in set(self.baud_gbd)
+            }
+            stated = tuple(of_modes[baud] for baud in self.baud_gbd)
+        each = stated if isinstance(stated, tuple) else (stated,) * len(is_filler)
         return tuple(GAUSSIAN if ase else own for own, ase in zip(each, is_filler, strict=True))
+
+    @cached_property
+    def impairments(self) -> Impairments:
+        """The dispersion, PMD, PDL, latency and passbands that each channel has gathered."""
+        gathered_ps_nm = sample(self.channels.accumulated_dispersion_ps_nm, self.frequency_thz)
+        before = Impairments(gathered_ps_nm, *np.zeros((3, len(gathered_ps_nm))))
+        return in_series([before, *(each.element.impairments(each) for each in self.contexts)])
 
     @property
     def slot_ghz(self) -> np.ndarray:

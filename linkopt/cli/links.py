@@ -64,6 +64,7 @@ def evaluate(
         print_table(*wording.channel_table(result))
         print()
         print_table(*wording.summary_table(result))
+        _print_budget(result)
         _print_lines(wording.remarks(result))
     _write_outputs(result, output, json)
 
@@ -158,6 +159,13 @@ def _print_opening(result: "Result") -> None:
     _print_lines(headline.exact_label(result))
 
 
+def _print_budget(result: "Result") -> None:
+    """Print the budget of the least margin, if the link states modes."""
+    if result.modes:
+        print()
+        print_table(*wording.budget_table(result))
+
+
 def _write_outputs(result: "Result", output: Path | None, json: bool) -> None:
     """Show a result's warnings, and write its folder and its JSON if they were asked for."""
     show_diagnostics(result.diagnostics)
@@ -177,6 +185,7 @@ def _print_optimum(result: "Optimum") -> None:
     if result.settings:
         print()
         print_table(*wording.settings_table(result))
+    _print_budget(result)
     launch_dbm = result.launch_dbm[result.link.loading.lit]
     print(f"\n{wording.search_status(result)}")
     print(f"Launch per channel: {wording.range_text(launch_dbm)} dBm.")

@@ -7,6 +7,7 @@ from typing import Self
 from edfa_jax.units import to_linear
 from linkopt.elements.base import Element, Loss
 from linkopt.elements.block import Block, Numbers, Readings
+from linkopt.elements.impairments import WithPolarization
 from linkopt.physics.arrays import PerBin
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
@@ -26,7 +27,7 @@ class LossBlock(Block):
         return light.scaled(self.transmission), {}
 
 
-class Attenuator(Element):
+class Attenuator(WithPolarization, Element):
     """A fixed loss, such as a pad, a connector or a splice.
 
     Attributes:

@@ -16,6 +16,7 @@ from edfa_jax.models.base import Make
 from linkopt.elements.block import Block, ElementContext, Readings
 from linkopt.elements.custom import CustomBlock
 from linkopt.elements.findings import Finding
+from linkopt.elements.impairments import Impairments
 from linkopt.elements.limits import Limit, Variable, channel_scale, conflict
 from linkopt.physics.arrays import PerBin
 from linkopt.physics.grid import Band
@@ -74,6 +75,9 @@ class Element(StrictRecord):
 
     type: ClassVar[str] = "element"
     block: ClassVar[builtins.type[Block]] = CustomBlock
+
+    without_gradient: ClassVar[frozenset[str]] = frozenset()
+    """The keys of the real numbers that do not act on light."""
 
     name: str = ""
     tie: str = ""
@@ -208,8 +212,16 @@ class Element(StrictRecord):
         return {
             key: context.grid.sample(value) if is_curve else float(value)
             for key, is_curve in self.number_keys().items()
-            if (value := getattr(self, key)) is not None
+            if (value := getattr(self, key)) is not None and key not in self.without_gradient
         }
+
+    def impairments(self, context: ElementContext) -> Impairments:
+        """What a channel gathers in the element besides noise.
+
+        Args:
+            context: The element in its link.
+        """
+        return Impairments()
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """A copy that states other values for some of its numbers.

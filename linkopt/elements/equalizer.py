@@ -13,17 +13,20 @@ from pydantic import model_validator
 from edfa_jax.errors import Diagnostic
 from edfa_jax.units import to_linear
 from linkopt.elements.base import Element, Loss
-from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run
+from linkopt.elements.block import Block, ElementContext, Numbers, Readings, Run, static
+from linkopt.elements.impairments import Impairments, WithPolarization
 from linkopt.physics.arrays import Array, PerBin
+from linkopt.physics.filtering import Passband
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
-from linkopt.spec.curves import Curve, curve
-from linkopt.spec.records import PER_CHANNEL, Interval, Step, interval
+from linkopt.spec.curves import Curve, curve, sample
+from linkopt.spec.records import PER_CHANNEL, Interval, Step, interval, number
 
 _NO_TARGET_DBM = 150.0
 """The target of an equalizer that is set by attenuation. It is chosen so high that no channel
 reaches it.
 """
+_NO_CROSSTALK_DB = -200.0
 
 
 class EqualizerBlock(Block):
@@ -35,17 +38,22 @@ class EqualizerBlock(Block):
         target_mw: The most power that a channel may leave with.
         follows_launch: Where this is true, `target_mw` is per mW that the channel was launched
             with.
+        crosstalk: The noise that it adds, over the signal. None unless `leaks`.
+        leaks: Whether any of the equalizers has crosstalk.
     """
 
     input_transmission: PerBin = None
     output_transmission: PerBin = None
     target_mw: PerBin = None
     follows_launch: Bool[Array, "*runs"] = None
+    crosstalk: PerBin | None = None
+    leaks: bool = static(False)
 
     @classmethod
     def constants(cls, context: ElementContext) -> Numbers:
         """Harmless values for the attenuation, target or reference that an equalizer lacks."""
         stand_ins = {"attenuation_db": 0, "target_dbm": _NO_TARGET_DBM, "launch_reference_dbm": 0}
+        stand_ins["crosstalk_db"] = _NO_CROSSTALK_DB
         return {key: context.grid.sample(float(value)) for key, value in stand_ins.items()}
 
     @classmethod
@@ -54,7 +62,10 @@ class EqualizerBlock(Block):
         launch.
         """
         references = [context.element.launch_reference_dbm for (context,) in runs]
-        return cls(follows_launch=np.array([value is not None for value in references]))
+        return cls(
+            follows_launch=np.array([value is not None for value in references]),
+            leaks=any(context.element.crosstalk_db for (context,) in runs),
+        )
 
     def with_numbers(self, numbers: Numbers, changed: AbstractSet[str], grid: Grid) -> Self:
         """The block with its losses and targets converted from dB to linear units."""
@@ -63,17 +74,20 @@ class EqualizerBlock(Block):
             input_transmission=to_linear(-numbers["insertion_loss_db"] - numbers["attenuation_db"]),
             output_transmission=to_linear(-numbers["extra_loss_db"]),
             target_mw=to_linear(numbers["target_dbm"] - numbers["launch_reference_dbm"]),
+            crosstalk=to_linear(numbers["crosstalk_db"]) if self.leaks else None,
         )
 
     def __call__(self, light: Light) -> tuple[Light, Readings]:
         """Attenuate each lit channel, and cut it down further if it is over its target."""
+        if self.crosstalk is not None:
+            light = light._replace(scattered=light.scattered + self.crosstalk)
         target_mw = self.target_mw * jnp.where(self.follows_launch & light.lit, light.launch_mw, 1)
         over_target = light.slot_mw * self.input_transmission / target_mw
         transmission = light.lit * self.input_transmission * self.output_transmission
         return light.scaled(transmission / jnp.maximum(over_target, 1)), {}
 
 
-class Equalizer(Element):
+class Equalizer(WithPolarization, Element):
     """A wavelength-selective switch, set by attenuation or by target power.
 
     It never amplifies, and it blocks dark channels and the noise between channels. A per-channel
@@ -86,6 +100,11 @@ class Equalizer(Element):
             signal and noise than this is cut down to it.
         launch_reference_dbm: With it, each channel's target moves by as much as its launch lies
             above this, per channel. That keeps the launch's pre-emphasis.
+        passband_ghz: The width of its passband at -6 dB, per channel. Left out, it narrows none.
+        passband_edge_ghz: The width over which the edges of that passband fall.
+        passband_offset_ghz: How far the passband's center lies above the channel's, per channel.
+        crosstalk_db: The light of other ports that leaks into a channel, over the signal, per
+            channel. It counts as noise.
         attenuation_range_db, target_range_dbm: The [lowest, highest] that the device can be set to.
             They bound the `optimize_` ranges.
         optimize_attenuation_db, optimize_target_dbm: The [lowest, highest] within which the
@@ -104,11 +123,20 @@ class Equalizer(Element):
 
     type = "equalizer"
     block = EqualizerBlock
+    without_gradient = WithPolarization.without_gradient | {
+        "passband_ghz",
+        "passband_edge_ghz",
+        "passband_offset_ghz",
+    }
 
     insertion_loss_db: Loss = 0.0
     attenuation_db: Loss = 0.0
     target_dbm: Annotated[Curve | None, curve(-80, 40), PER_CHANNEL] = None
     launch_reference_dbm: Annotated[Curve | None, curve(-80, 40), PER_CHANNEL] = None
+    passband_ghz: Annotated[Curve | None, curve(1, 20_000), PER_CHANNEL] = None
+    passband_edge_ghz: Annotated[float, number(0.1, 100)] = 10.0
+    passband_offset_ghz: Annotated[Curve, curve(-100, 100), PER_CHANNEL] = 0.0
+    crosstalk_db: Annotated[Curve | None, curve(-100, -3), PER_CHANNEL] = None
     attenuation_range_db: Annotated[Interval, interval(0, 100)] = None
     target_range_dbm: Annotated[Interval, interval(-80, 40)] = None
     optimize_attenuation_db: Annotated[Interval, interval(0, 100)] = None
@@ -136,6 +164,19 @@ class Equalizer(Element):
         if self.target_dbm is not None:
             del numbers["attenuation_db"]
         return numbers
+
+    def impairments(self, context: ElementContext) -> Impairments:
+        """Its passband, with any PMD and PDL.
+
+        Args:
+            context: The element in its link.
+        """
+        own = super().impairments(context)
+        if self.passband_ghz is None:
+            return own
+        stated = self.passband_ghz, self.passband_edge_ghz, self.passband_offset_ghz
+        passband = Passband(*(sample(each, context.grid.channel_thz) for each in stated))
+        return own._replace(passbands=(passband,))
 
     def launch_settings(
         self, context: ElementContext, launch_dbm: np.ndarray

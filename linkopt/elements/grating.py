@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from edfa_jax.units import thz_to_nm, to_linear
 from linkopt.elements.base import Element, Loss
 from linkopt.elements.block import LEVELS, Block, ElementContext, Numbers, Readings
+from linkopt.elements.impairments import Impairments, WithPolarization
 from linkopt.physics.arrays import PerBin, backend
 from linkopt.physics.grid import Grid
 from linkopt.physics.light import Light
@@ -50,7 +51,7 @@ class GratingBlock(Block):
         return light.scaled(self.transmission), {LEVELS: levels}
 
 
-class Grating(Element):
+class Grating(WithPolarization, Element):
     """A dispersion module with no nonlinearity of its own, such as a chirped fiber Bragg grating.
 
     A module of compensating fiber is a `Fiber`.
@@ -69,3 +70,13 @@ class Grating(Element):
     dispersion_ps_nm: Annotated[float, number(-1e6, 1e6)]
     dispersion_slope_ps_nm2: Annotated[float | None, number(-1e4, 1e4)] = None
     loss_db: Loss = 0.0
+
+    def impairments(self, context: ElementContext) -> Impairments:
+        """Its dispersion at each channel, with any PMD and PDL.
+
+        Args:
+            context: The element in its link.
+        """
+        offset_nm = thz_to_nm(context.grid.channel_thz) - REFERENCE_NM
+        ps_nm = self.dispersion_ps_nm + (self.dispersion_slope_ps_nm2 or 0) * offset_nm
+        return super().impairments(context)._replace(dispersion_ps_nm=ps_nm)

@@ -7,7 +7,8 @@ from jaxtyping import Bool, Float
 
 from edfa_jax.errors import InputError
 from linkopt.cascade.link import Link
-from linkopt.evaluation.review import propagate_given, review
+from linkopt.cascade.propagation import propagate_given
+from linkopt.evaluation.review import review
 from linkopt.physics.light import Spectrum
 
 _LEAST_LIVE_SHARE = 0.25

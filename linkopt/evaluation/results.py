@@ -14,13 +14,15 @@ from edfa_jax.errors import Diagnostic, InputError, located
 from edfa_jax.units import to_db, total_dbm
 from linkopt.cascade.draws import sample_link
 from linkopt.cascade.link import Link
+from linkopt.cascade.propagation import propagate_given
 from linkopt.evaluation.loads import before_adding, changes_db, load_change, survivors
-from linkopt.evaluation.review import propagate_given, review
+from linkopt.evaluation.margins import carried, error_rates, unserved, with_formats_of_modes
+from linkopt.evaluation.review import review
 from linkopt.objectives.base import Targets
 from linkopt.objectives.built_in import figures
-from linkopt.objectives.modes import carried
 from linkopt.physics.light import Spectrum
 from linkopt.spec.modulation import GAUSSIAN
+from linkopt.spec.transceiver import to_01nm_db
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +47,18 @@ _MOST_DRAWN_COUPLINGS = 1.5e10
 """The most work for the intervals, as draws times stages times channels squared. It is chosen to
 bound their time, so larger links take fewer draws.
 """
+_DERIVED = (
+    "snr_scattering_db",
+    "osnr_01nm_db",
+    "gsnr_01nm_db",
+    "dispersion_ps_nm",
+    "pmd_ps",
+    "pdl_db",
+    "latency_ms",
+    "ber",
+    "q_db",
+)
+"""The further arrays over the channels that a result has."""
 _RECEIVED = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
 """The arrays of a `Spectrum` that a result has as its own fields."""
 
@@ -59,12 +73,13 @@ class Result:
 
     Attributes:
         link: The link that was evaluated, with the launch and the load that were sent.
+        modulated: The same link with the formats of the modes that its channels carry.
         signal_dbm: The received signal, (channels,).
         total_dbm: The signal and the noise in each slot, as a monitor reads them, (channels,).
         osnr_db: The signal over the ASE and the transceiver's optical noise, (channels,).
         snr_nli_db: The signal over the nonlinear interference, (channels,).
         snr_scattering_db: The signal over the noise of guided-acoustic-wave and double Rayleigh
-            scattering, (channels,).
+            scattering, and of equalizers' crosstalk, (channels,).
         gsnr_db: The signal over all noise, (channels,).
         along: The spectrum after each element, (elements, channels). Its dark channels are marked
             by `lit`, and are not NaN.
@@ -74,6 +89,7 @@ class Result:
     """
 
     link: Link
+    modulated: Link
     signal_dbm: np.ndarray
     total_dbm: np.ndarray
     osnr_db: np.ndarray
@@ -122,7 +138,7 @@ class Result:
         It is "gaussian" where none is stated, for channels filled with ASE, and under GNPy's
         conventions. It is "shaped" where moments are stated.
         """
-        formats = self.link.formats if self.link.physics.whole_band else ()
+        formats = self.modulated.formats if self.link.physics.whole_band else ()
         names = [each if isinstance(each, str) else "shaped" for each in formats]
         return names or [GAUSSIAN] * len(self.frequency_thz)
 
@@ -149,16 +165,62 @@ class Result:
         `total_launch_dbm`. Where the receiver states a required GSNR, a target shape or modes,
         there are also `min_margin_db`, `shape_error_db` or `throughput_tbps`.
         """
-        return summarize(self.link, self._received)
+        return summarize(self.modulated, self._received)
 
     @cached_property
     def modes(self) -> dict[str, Any]:
-        """Each channel's `mode`, `rate_gbps` and `margin_db`. It is empty if no modes are
-        stated.
+        """What each channel carries. It is empty if no modes are stated.
+
+        It holds each channel's fastest `mode`, its `rate_gbps`, its `margin_db`, and the `limit`
+        that keeps it from a faster one. `budget` holds the lines between the GSNR and that margin.
+        A channel with no mode has those of its least demanding one.
         """
-        link = self.link
-        gsnr_db = np.where(link.loading.counted, self.gsnr_db, np.nan)
-        return carried(link.receiver, link.baud_gbd, gsnr_db) if link.receiver.modes else {}
+        return carried(self.modulated, self._received) if self.link.receiver.modes else {}
+
+    @property
+    def osnr_01nm_db(self) -> np.ndarray:
+        """The OSNR in 0.1 nm, as data sheets state it, (channels,)."""
+        return self.osnr_db + to_01nm_db(self.link.baud_gbd)
+
+    @property
+    def gsnr_01nm_db(self) -> np.ndarray:
+        """The GSNR in 0.1 nm, (channels,)."""
+        return self.gsnr_db + to_01nm_db(self.link.baud_gbd)
+
+    @property
+    def dispersion_ps_nm(self) -> np.ndarray:
+        """The chromatic dispersion at the receiver, (channels,)."""
+        return on_lit(self.link, self.link.impairments.dispersion_ps_nm)
+
+    @property
+    def pmd_ps(self) -> np.ndarray:
+        """The polarization-mode dispersion, as the mean differential group delay, (channels,)."""
+        return on_lit(self.link, self.link.impairments.pmd_ps)
+
+    @property
+    def pdl_db(self) -> np.ndarray:
+        """The polarization-dependent loss, (channels,)."""
+        return on_lit(self.link, self.link.impairments.pdl_db)
+
+    @property
+    def latency_ms(self) -> np.ndarray:
+        """The delay in the fibers, (channels,)."""
+        return on_lit(self.link, self.link.impairments.latency_ms)
+
+    @property
+    def ber(self) -> np.ndarray:
+        """The pre-FEC bit error ratio, (channels,). It is NaN where the modulation is unknown."""
+        return self._error_rates[0]
+
+    @property
+    def q_db(self) -> np.ndarray:
+        """The Q-factor that goes with `ber`, as 20·log10(Q), (channels,)."""
+        return self._error_rates[1]
+
+    @cached_property
+    def _error_rates(self) -> tuple[np.ndarray, np.ndarray]:
+        """`ber` and `q_db`."""
+        return error_rates(self.modulated, self._received)
 
     @cached_property
     def load_change(self) -> dict[str, Any] | None:
@@ -203,7 +265,7 @@ class Result:
             along: Whether to include the spectrum after every element.
         """
         names = ["frequency_thz", "launch_dbm", *_RECEIVED, "summary", "warnings"]
-        names += ["snr_scattering_db", "modulation", "expected", "intervals", "load_change"]
+        names += [*_DERIVED, "modulation", "expected", "intervals", "load_change"]
         fields = {name: getattr(self, name) for name in names} | self.modes | self.tables
         if self.unit_excursions:
             fields["leaning"] = self.leaning
@@ -225,13 +287,14 @@ class Result:
         import pandas as pd
 
         columns = {
-            name: getattr(self, name) for name in ("frequency_thz", "launch_dbm", *_RECEIVED)
+            name: getattr(self, name)
+            for name in ("frequency_thz", "launch_dbm", *_RECEIVED, *_DERIVED)
         }
         for name, ends in (self.intervals or {}).items():
             if name in _RECEIVED:
                 quantity, _, unit = name.rpartition("_")
                 columns |= {f"{quantity}_low_{unit}": ends[0], f"{quantity}_high_{unit}": ends[1]}
-        return pd.DataFrame(columns | self.modes)
+        return pd.DataFrame(columns | {k: v for k, v in self.modes.items() if k != "budget"})
 
     def plot(self, axes: Axes | None = None) -> Axes:
         """Draw each channel's GSNR, or its received signal if the link adds no noise.
@@ -261,12 +324,12 @@ class Result:
     @cached_property
     def _drawn(self) -> Spectrum:
         """The received spectrum in each draw of the link, (draws, channels)."""
-        return draw_received(self.link)
+        return draw_received(self.modulated)
 
     @cached_property
     def _quantiles(self) -> dict[str, Float[np.ndarray, "quantiles ..."]]:
         """The 5th, 50th and 95th percentile of each spectrum and figure, over draws of the link."""
-        link, spectra = self.link, self._drawn
+        link, spectra = self.modulated, self._drawn
         names = (name for name in _RECEIVED if name != "snr_nli_db")
         drawn = {name: on_lit(link, getattr(spectra, name)) for name in names}
         drawn |= figures(spectra, Targets.of(link))
@@ -347,7 +410,7 @@ def evaluate_against(link: Link, before: Link | None) -> Result:
 
     `before` is the same link under an earlier load, to compare with, or None.
     """
-    seen = propagate_given(link)
+    modulated, seen = with_formats_of_modes(link)
     tables, diagnostics = review(link, seen)
     if before is not None:
         with located("under the earlier load"):
@@ -361,7 +424,13 @@ def evaluate_against(link: Link, before: Link | None) -> Result:
     with np.errstate(divide="ignore"):
         received["snr_scattering_db"] = on_lit(link, -to_db(seen.scattered))
     result = Result(
-        link, **received, along=seen.along, tables=tables, diagnostics=diagnostics, before=before
+        link,
+        modulated,
+        **received,
+        along=seen.along,
+        tables=tables,
+        diagnostics=diagnostics,
+        before=before,
     )
     result.diagnostics.extend([*_receiver_diagnostics(result), *_against_accurate_physics(result)])
     return result
@@ -388,12 +457,8 @@ def _receiver_diagnostics(result: Result) -> Iterator[Diagnostic]:
         if short.any():
             message = f"{short.sum()} channel(s) fall short of `required_gsnr_db`."
             yield Diagnostic("below_required_gsnr", message)
-    if result.modes and (unserved := counted & (result.modes["rate_gbps"] == 0)).any():
-        yield Diagnostic(
-            "no_mode",
-            f"{unserved.sum()} channel(s), the first at {link.frequency_thz[unserved][0]:g} THz, "
-            "carry none of the `modes`.",
-        )
+    if result.modes:
+        yield from unserved(link, result._received, result.modes)
 
 
 def _against_accurate_physics(result: Result) -> Iterator[Diagnostic]:

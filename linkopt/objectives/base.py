@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
 from linkopt.cascade.forward import Observations
 from linkopt.cascade.link import Link
-from linkopt.objectives.modes import RateTable
+from linkopt.objectives.modes import Needs, RateTable
 from linkopt.physics.arrays import Array
 from linkopt.physics.light import Spectrum
 from linkopt.spec.curves import sample
@@ -56,6 +57,10 @@ class Targets(NamedTuple):
     target_shape_db: Float[np.ndarray, " channels"]
     baud_gbd: Float[np.ndarray, " channels"]
     rate_table: RateTable
+    mode: Needs
+    """The needs of the mode that each channel is to run. `required_gsnr_db` goes with them."""
+    launch_dbm: Float[np.ndarray, " channels"]
+    """The launch that the link states."""
     rounding_db: float = 0.0
     """The GSNR that putting the launch on its steps may cost."""
     softness_db: float = 0.0
@@ -69,30 +74,40 @@ class Targets(NamedTuple):
 
     @classmethod
     def of(cls, link: Link) -> "Targets":
-        """The targets that a link states."""
+        """The targets that a link states.
+
+        Each channel is to run its least demanding mode, unless the link requires a GSNR itself.
+        """
         receiver, frequency_thz, baud_gbd = link.receiver, link.frequency_thz, link.baud_gbd
         shape_db = even_density_db(baud_gbd)
         if receiver.target_shape_db is not None:
             shape_db = sample(receiver.target_shape_db, frequency_thz)
+        table = RateTable.of(link)
+        by_modes = bool(receiver.modes) and receiver.required_gsnr_db is None
+        mode = table.picked(np.where(by_modes, table.least_demanding, -1))
         return cls(
             counted=link.loading.counted,
-            required_gsnr_db=sample(receiver.required_gsnr_db or 0.0, frequency_thz),
+            required_gsnr_db=sample(receiver.required_gsnr_db or 0.0, frequency_thz)
+            + mode.required_db,
             target_shape_db=shape_db,
             baud_gbd=baud_gbd,
-            rate_table=RateTable.of(receiver, baud_gbd),
+            rate_table=table,
+            mode=mode,
+            launch_dbm=link.launch_dbm,
             rounding_db=(link.launch.step_db or 0.0) / 2,
+        )
+
+    def without_mode(self) -> "Targets":
+        """The targets with no mode asked of any channel. A stated GSNR is still required."""
+        return self._replace(
+            mode=self.rate_table.picked(np.full(len(self.counted), -1)),
+            required_gsnr_db=self.required_gsnr_db - self.mode.required_db,
         )
 
     def of_counted(self) -> "Targets":
         """The targets of the channels that carry traffic, without the other channels."""
-        counted = self.counted
-        return Targets(
-            counted=counted[counted],
-            required_gsnr_db=self.required_gsnr_db[counted],
-            target_shape_db=self.target_shape_db[counted],
-            baud_gbd=self.baud_gbd[counted],
-            rate_table=RateTable(*(rows[:, counted] for rows in self.rate_table)),
-        )
+        per_channel = self[: self._fields.index("rounding_db")]
+        return Targets(*jax.tree.map(lambda values: values[..., self.counted], per_channel))
 
 
 @dataclass(frozen=True)

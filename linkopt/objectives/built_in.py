@@ -44,20 +44,22 @@ class Flat(Objective):
 
 
 class MinGsnr(Objective):
-    """Maximize the worst GSNR or, with `required_gsnr_db`, the worst margin."""
+    """Maximize the worst GSNR or, with `required_gsnr_db` or modes, the worst margin."""
 
     name = "min-gsnr"
     figures = {"min_gsnr_db": "worst GSNR, dB", "min_margin_db": "worst margin, dB"}  # noqa: RUF012
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " channels"]:
         """Each channel's GSNR above what it requires, in dB."""
-        return spectrum.gsnr_db - targets.required_gsnr_db
+        effective_db = targets.mode.effective_gsnr_db(spectrum.gsnr_db, spectrum.signal_dbm)
+        return effective_db - targets.required_gsnr_db
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
-        """The worst GSNR, and the worst margin if any GSNR is required."""
+        """The worst GSNR, and the worst margin if any is required. A mode that fails has -inf."""
         found: Figures = {"min_gsnr_db": spectrum.gsnr_db.min(-1)}
         if targets.required_gsnr_db.any():
-            found["min_margin_db"] = self.terms(spectrum, targets).min(-1)
+            works = targets.mode.works(spectrum.signal_dbm, targets.launch_dbm)
+            found["min_margin_db"] = np.where(works, self.terms(spectrum, targets), -np.inf).min(-1)
         return found
 
 
@@ -109,10 +111,11 @@ class Throughput(Objective):
 
     def terms(self, spectrum: Spectrum, targets: Targets) -> Float[Array, ""]:
         """The summed rate in Tb/s, with its steps rounded off by `Targets.softness_db`."""
-        above_db = jnp.nan_to_num(spectrum.gsnr_db)[None] - targets.rate_table.gsnr_db
-        soft = targets.softness_db > 0
-        edge = jax.nn.sigmoid(above_db / jnp.where(soft, targets.softness_db, 1))
-        rate_gbps = (jnp.where(soft, edge, above_db >= 0) * targets.rate_table.rise_gbps).sum(0)
+        table, soft = targets.rate_table, targets.softness_db > 0
+        spare_db = table.spare_db(jnp.nan_to_num(spectrum.gsnr_db), spectrum.signal_dbm)
+        edge = jax.nn.sigmoid(spare_db / jnp.where(soft, targets.softness_db, 1))
+        carried_gbps = ((spare_db >= 0) * table.rate_gbps).max(0)
+        rate_gbps = jnp.where(soft, (edge * table.rise_gbps).sum(0), carried_gbps)
         return (spectrum.lit * rate_gbps).sum() / 1e3
 
     def term_per_db(self, linearize: Linearize, given: Spectrum, targets: Targets) -> float:
@@ -121,18 +124,21 @@ class Throughput(Objective):
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
         """The summed rate in Tb/s, if the link states modes."""
-        if not targets.rate_table.rise_gbps.any():
+        table = targets.rate_table
+        if not table.needs.required_db.any():
             return {}
-        return {"throughput_tbps": targets.rate_table.rate_gbps(spectrum.gsnr_db).sum(-1) / 1e3}
+        rates_gbps = table.carried_gbps(spectrum.gsnr_db, spectrum.signal_dbm, targets.launch_dbm)
+        return {"throughput_tbps": rates_gbps.max(-2).sum(-1) / 1e3}
 
     def prepared(self, targets: Targets, given: Spectrum) -> tuple[Objective, Targets]:
         """Raise `InputError` unless the link states a mode that fits its channels."""
         if not targets.rate_table.rise_gbps.any():
             raise InputError(
-                "`throughput` needs modes that fit the channels. Under [receiver], state such as "
+                "`throughput` needs modes that fit the channels' symbol rates, and tolerate the "
+                "line's dispersion, PMD and PDL. Under [receiver], state such as "
                 'modes = [{ name = "400G", rate_gbps = 400, required_gsnr_db = 17.3 }].'
             )
-        return self, targets
+        return self, targets.without_mode()
 
     def smoothed(self, targets: Targets) -> Targets:
         """The targets with each step of the rate rounded off as narrowly as a search can follow."""

@@ -12,8 +12,6 @@ from linkopt.physics.grid import FixedGrid, Grid
 
 FAINT_MW = 1e-30
 """Stands in for no power where a logarithm is taken."""
-OSNR_BANDWIDTH_GHZ = 12.5
-"""The 0.1 nm in which data sheets state OSNR."""
 
 Powers = tuple[PerBin, PerBin, PerBin, PerBin]
 """The first four fields of `Light`: all of it that an element can change."""

@@ -45,6 +45,8 @@ def headline(result: "Result") -> str:
     optimum = cast("Optimum", result)
     compared = optimum.comparison[key]
     breaks = "" if optimum.baselines["given"].meets_limits else ", which breaks a limit"
+    if not isfinite(compared["change"]):  # A mode that breaks a limit has no margin.
+        return f"{text}. The given launch has none, since a mode's limit is broken."
     sign = "+" if round(compared["change"], 2) > 0 else ""
     return (
         f"{text}, against {with_unit(key, compared['given'])} as given{breaks}. The change is "

@@ -77,12 +77,19 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
     summary += [*_worst_channel(result), *wording.remarks(result)]
     sections = [
         Section("Against simpler launches" if isinstance(result, Optimum) else "Summary", summary),
+        Section(
+            "The least margin", [PageTable(*wording.budget_table(result))] if result.modes else []
+        ),
         Section("Launch, received signal and GSNR", [_channel_picture(result)]),
         Section("Along the line", [along] if link.elements else []),
         Section("Raman pumps", _pumps(result)),
         Section("Limits", _limits(result)),
         Section("Amplifiers", _amplifiers(result), folded=True),
-        Section("Every channel", [*exact, PageTable(*wording.channel_table(result))], folded=True),
+        Section(
+            "Every channel",
+            [*exact, wording.BANDWIDTHS, PageTable(*wording.channel_table(result))],
+            folded=True,
+        ),
     ]
     action = "Optimized launch" if isinstance(result, Optimum) else "Evaluation"
     return page.render(

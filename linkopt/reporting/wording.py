@@ -5,6 +5,7 @@ result's summary, such as `min_gsnr_db`. A baseline is a simpler launch that an 
 with.
 """
 
+import math
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,18 @@ _PER_CHANNEL = {
     "osnr_db": "OSNR, dB",
     "snr_nli_db": "NLI SNR, dB",
     "gsnr_db": "GSNR, dB",
+    "osnr_01nm_db": "OSNR in 0.1 nm, dB",
+    "gsnr_01nm_db": "GSNR in 0.1 nm, dB",
+}
+BANDWIDTHS = "Signal-to-noise ratios are in the signal's bandwidth, unless they say 0.1 nm."
+_BUDGET = {
+    "transmitter_db": "transmitter noise",
+    "dispersion_db": "dispersion penalty",
+    "pmd_db": "PMD penalty",
+    "pdl_db": "PDL penalty",
+    "filtering_db": "filtering penalty",
+    "power_db": "received power penalty",
+    "required_gsnr_db": "required GSNR",
 }
 _CHANGES = {"signal_change_db": "signal change, dB", "gsnr_change_db": "GSNR change, dB"}
 _RAMAN = {
@@ -70,14 +83,21 @@ def search_status(result: "Optimum") -> str:
 
 def remarks(result: "Result") -> list[str]:
     """Sentences on the modulation, a custom objective, modes, pumps, loads and robustness."""
-    sentences, link = [], result.link
+    sentences, link = [BANDWIDTHS], result.link
     has_fiber = any(element.distance_km for element in link.elements)
     if has_fiber and link.physics.nonlinear and not link.physics.whole_band:
         sentences.append("As in GNPy, interference is that of Gaussian symbols.")
-    elif has_fiber and link.physics.nonlinear and link.channels.modulation is None:
+    elif has_fiber and link.physics.nonlinear and not _states_modulation(link):
         sentences.append(
             "No `modulation` is stated, so interference is that of Gaussian symbols. "
             "QPSK and QAM cause less."
+        )
+    if has_fiber:
+        line = (result.dispersion_ps_nm, result.pmd_ps, result.pdl_db, result.latency_ms)
+        cd, pmd, pdl, latency = (range_text(values[link.loading.lit]) for values in line)
+        sentences.append(
+            f"The line has {cd} ps/nm of dispersion, {pmd} ps of PMD, {pdl} dB of PDL and "
+            f"{latency} ms of latency."
         )
     if values := getattr(result, "objective_value", None):
         sentences.append(
@@ -108,18 +128,40 @@ def remarks(result: "Result") -> list[str]:
     return sentences
 
 
+def _states_modulation(link: Any) -> bool:
+    """Whether a link's channels or any of its modes state a format."""
+    return any(part.modulation for part in (link.channels, *link.receiver.modes))
+
+
 def channel_table(result: "Result") -> Rows:
     """A table of each channel's launch, received signal and signal-to-noise ratios."""
     numbers = {label: getattr(result, key) for key, label in _PER_CHANNEL.items()}
+    if any(map(math.isfinite, result.q_db)):
+        numbers["Q, dB"] = result.q_db
     if change := result.load_change:
         numbers |= {label: change[key] for key, label in _CHANGES.items()}
     if result.modes:
         numbers["margin, dB"] = result.modes["margin_db"]
     cells = {"THz": [f"{thz:.4f}" for thz in result.frequency_thz]}
     cells |= {label: list(map(two_decimals, values)) for label, values in numbers.items()}
+    if "Q, dB" in cells:
+        cells["BER"] = [f"{ber:.1e}" if math.isfinite(ber) else "-" for ber in result.ber]
     if result.modes:
         cells["mode"] = [mode or "-" for mode in result.modes["mode"]]
+        cells["limit"] = [limit or "-" for limit in result.modes["limit"]]
     return list(cells), [list(row) for row in zip(*cells.values(), strict=True)]
+
+
+def budget_table(result: "Result") -> Rows:
+    """A table that leads from GSNR to margin, for the channel with the least margin to its mode."""
+    import numpy as np  # `--help` does without it.
+
+    worst, budget = int(np.nanargmin(result.modes["margin_db"])), result.modes["budget"]
+    lines = {"GSNR in the signal's bandwidth": result.gsnr_db[worst]}
+    lines |= {label: -budget[key][worst] for key, label in _BUDGET.items()}
+    lines["margin"] = result.modes["margin_db"][worst]
+    header = [f"{budget['mode'][worst]} at {result.frequency_thz[worst]:g} THz", "dB"]
+    return header, [[x, "fails" if db == -np.inf else two_decimals(db)] for x, db in lines.items()]
 
 
 def pumps_table(result: "Result") -> Rows:

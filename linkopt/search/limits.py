@@ -1,4 +1,4 @@
-"""The limits of a search: on the total launch, readings and live channels, and the user's own.
+"""The limits of a search: on the total launch, readings, modes and live channels, and the user's.
 
 Each is a bound on one entry of a named output of `problem.outputs_at`, such as one amplifier's
 total output. Solvers see its slack: how far the output lies inside the bound, in dB.
@@ -12,11 +12,13 @@ from jaxtyping import Bool, Float
 
 from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
+from linkopt.cascade.propagation import propagate_given
 from linkopt.elements.block import Readings
 from linkopt.evaluation.loads import before_adding, is_pinned
 from linkopt.evaluation.results import Result
-from linkopt.evaluation.review import propagate_given
+from linkopt.objectives.base import Targets
 from linkopt.objectives.custom import Constraint
+from linkopt.objectives.modes import NO_LIMIT_DBM
 from linkopt.search.solvers.program import Point
 from linkopt.search.variables import Variables
 
@@ -122,6 +124,38 @@ def element_bounds(
             if limit.side * (given - limit.bound) > 0:
                 bound = bound._replace(value=given, text=limit.relaxed_text.format(given))
             yield bound
+
+
+def mode_bounds(targets: Targets, variables: Variables) -> Iterator[Bound]:
+    """The limits of the mode that each channel is to run: its receiver's and its transmitter's.
+
+    A launch gets none where its own bounds already keep it, or where it cannot move.
+    """
+    mode, launch = targets.mode, variables.is_launch
+    moves, lower_dbm, upper_dbm = (
+        x[launch] for x in (variables.free, variables.lower, variables.upper)
+    )
+    for output, side, values, needed, text in (
+        ("signal_dbm", -1, mode.min_power_dbm, True, "received power at least"),
+        ("signal_dbm", 1, mode.max_power_dbm, True, "received power at most"),
+        (
+            "launch_dbm",
+            -1,
+            mode.min_launch_dbm,
+            moves & (mode.min_launch_dbm > lower_dbm),
+            "launch at least",
+        ),
+        (
+            "launch_dbm",
+            1,
+            mode.max_launch_dbm,
+            moves & (mode.max_launch_dbm < upper_dbm),
+            "launch at most",
+        ),
+    ):
+        for channel in np.flatnonzero(targets.counted & needed & (abs(values) < NO_LIMIT_DBM)):
+            value = values[channel]
+            yield Bound(output, int(channel), side, value, f"{text} {value:g} dBm, for its mode")
 
 
 def constraint_bounds(

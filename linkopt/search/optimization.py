@@ -17,9 +17,11 @@ from edfa_jax.progress import Progress, task
 from edfa_jax.units import total_dbm
 from linkopt.cascade.draws import is_uncertain
 from linkopt.cascade.link import Link
+from linkopt.cascade.propagation import propagate_given
 from linkopt.evaluation.loads import before_adding
+from linkopt.evaluation.margins import with_formats_of_modes
 from linkopt.evaluation.results import Result, evaluate_against
-from linkopt.evaluation.review import merge_diagnostics, propagate_given
+from linkopt.evaluation.review import merge_diagnostics
 from linkopt.objectives.base import Goal
 from linkopt.objectives.built_in import choose_objective
 from linkopt.objectives.custom import Constraint, CustomObjective, check_constraints
@@ -109,38 +111,53 @@ def optimize(
     """
     if max_iterations is not None and max_iterations < 1:
         raise InputError("`max_iterations` must be at least 1.")
+    chosen, constraints = choose_objective(objective), check_constraints(constraints)
     with task("Points tried", listener=progress) as work:
-        chosen = choose_objective(objective)
-        problem = Problem(with_ties_met(link), chosen, check_constraints(constraints), work)
-        options = _Options(_start_point(problem, start_dbm), max_iterations)
 
-        # Search the expected link, with the solvers' local searches.
-        search = _search_expected_link(problem, options)
-        search = _leave_room_for_model_errors(search, options)
-        problem, best, iterations = search.problem, search.best, search.iterations
-        best = nearest_to_given(problem, best) if best.feasible else best
-        point, converged = best.point, best.solution.converged
-        score: Scorer = problem.scores
-        candidates = [(each.point, each.program()) for each in (best, *best.alternatives)]
+        def optimum_of(searched: Link) -> Optimum:
+            problem = Problem(with_ties_met(searched), chosen, constraints, work)
+            options = _Options(_start_point(problem, start_dbm), max_iterations)
+            return _optimum(link, *_best_point(problem, options, robust=robust))
 
-        # Go on over draws of the link, if it is uncertain.
-        if robust and best.feasible and is_uncertain(link):
-            search = search._replace(baselines=search.baselines | {"nominal": point})
-            program, point, converged, more = search_draws(problem, point, max_iterations)
-            iterations, score = iterations + more, scorer_on_fresh_draws(problem)
-            candidates = [(point, program)]
+        best = optimum_of(link)
+        if chosen.name != "throughput" or best.modulated.formats == link.formats:
+            return best
+        # The search allowed for the most disturbing formats. Those of its modes leave more room.
+        again = optimum_of(link.replace(channels=best.modulated.channels))
+        return max(best, again, key=lambda result: result.summary["throughput_tbps"])
 
-        # Hand out nothing that is worse than a baseline, or no better than the given launch.
-        point = _best_within_limits(search, point, score)
+
+def _best_point(
+    problem: Problem, options: _Options, *, robust: bool
+) -> tuple[_Search, Point, bool, Scorer]:
+    """A problem's search, its final point, whether it converged, and what scored the points."""
+    # Search the expected link, with the solvers' local searches.
+    search = _search_expected_link(problem, options)
+    search = _leave_room_for_model_errors(search, options)
+    problem, best, iterations = search.problem, search.best, search.iterations
+    best = nearest_to_given(problem, best) if best.feasible else best
+    point, converged = best.point, best.solution.converged
+    score: Scorer = problem.scores
+    candidates = [(each.point, each.program()) for each in (best, *best.alternatives)]
+
+    # Go on over draws of the link, if it is uncertain.
+    if robust and best.feasible and is_uncertain(problem.link):
+        search = search._replace(baselines=search.baselines | {"nominal": point})
+        program, point, converged, more = search_draws(problem, point, options.max_iterations)
+        iterations, score = iterations + more, scorer_on_fresh_draws(problem)
+        candidates = [(point, program)]
+
+    # Hand out nothing that is worse than a baseline, or no better than the given launch.
+    point = _best_within_limits(search, point, score)
+    kept = given_if_no_better(problem, point, score)
+    if not kept and problem.variables.step.any():
+        # Rounding gives up part of the gain, and what is left must beat the errors too.
+        point = _on_steps(problem, [(point, candidates[0][1]), *candidates[1:]], score)
         kept = given_if_no_better(problem, point, score)
-        if not kept and problem.variables.step.any():
-            # Rounding gives up part of the gain, and what is left must beat the errors too.
-            point = _on_steps(problem, [(point, candidates[0][1]), *candidates[1:]], score)
-            kept = given_if_no_better(problem, point, score)
-        if kept:
-            point = kept.point
-            search = search._replace(diagnostics=search.diagnostics + kept.diagnostics)
-        return _optimum(link, search._replace(iterations=iterations), point, converged, score)
+    if kept:
+        point = kept.point
+        search = search._replace(diagnostics=search.diagnostics + kept.diagnostics)
+    return search._replace(iterations=iterations), point, converged, score
 
 
 def _start_point(problem: Problem, start_dbm: Any) -> Point | None:
@@ -313,12 +330,14 @@ def _on_steps(problem: Problem, optima: Sequence[tuple[Point, Program]], score: 
 def _optimum(link: Link, search: _Search, point: Point, converged: bool, score: Scorer) -> Optimum:
     """Build the result at the final point. `link` is as the user gave it."""
     problem, objective = search.problem, search.problem.objective
-    result = _result_at(problem, point)
+    result = evaluate_against(_stated(link, problem, point), before_adding(with_ties_met(link)))
     result.diagnostics.extend(
         [*search.diagnostics, *_diagnostics(search, point, result, converged)]
     )
-    baselines = {name: _baseline(problem, each) for name, each in search.baselines.items()}
-    if problem.link is not link:  # Its tied settings differ, so it is no point of the problem.
+    baselines = {name: _baseline(link, problem, each) for name, each in search.baselines.items()}
+    if (
+        with_ties_met(link) is not link
+    ):  # Its tied settings differ, so it is no point of the problem.
         baselines["given"] = Baseline.of(link, propagate_given(link).received, False)
     robust = values = None
     if "nominal" in search.baselines:
@@ -386,11 +405,16 @@ def _result_at(problem: Problem, point: Point) -> Result:
     return evaluate_against(problem.variables.link_at(point), before_adding(problem.link))
 
 
-def _baseline(problem: Problem, point: Point) -> Baseline:
+def _stated(link: Link, problem: Problem, point: Point) -> Link:
+    """The link at a point, with the user's channels, where the search had other formats."""
+    moved = problem.variables.link_at(point)
+    return moved if moved.channels == link.channels else moved.replace(channels=link.channels)
+
+
+def _baseline(link: Link, problem: Problem, point: Point) -> Baseline:
     """A point's launch and what it delivers, for the result to be compared with."""
-    link = problem.variables.link_at(point)
-    seen = problem.given if point is problem.variables.given else propagate_given(link)
-    return Baseline.of(link, seen.received, problem.rate(point).meets_limits)
+    modulated, seen = with_formats_of_modes(_stated(link, problem, point))
+    return Baseline.of(modulated, seen.received, problem.rate(point).meets_limits)
 
 
 def _total_dbm(problem: Problem, point: Point) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from edfa_jax.display import html_table
 from linkopt.cascade.link import Link
+from linkopt.evaluation.margins import with_formats_of_modes
 from linkopt.evaluation.results import Result, draw_received, on_lit, summarize
 from linkopt.objectives.base import Targets
 from linkopt.objectives.built_in import figures
@@ -101,8 +102,9 @@ class Optimum(Result):
         intervals = {}
         if self.expected:
             optimized |= self.expected
-            before = figures(draw_received(self.given_link), Targets.of(self.given_link))
-            after = figures(self._drawn, Targets.of(self.link))
+            given_link = with_formats_of_modes(self.given_link)[0]
+            before = figures(draw_received(given_link), Targets.of(given_link))
+            after = figures(self._drawn, Targets.of(self.modulated))
             for key, values in before.items():
                 given[key] = float(np.percentile(values, 50, method="nearest"))
                 with np.errstate(invalid="ignore"):  # Noise that is absent reads as infinite.

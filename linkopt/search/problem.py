@@ -21,7 +21,8 @@ from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.forward import Extra, ForwardModel
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import compiled, shape_of
-from linkopt.evaluation.review import propagate_given, review
+from linkopt.cascade.propagation import propagate_given
+from linkopt.evaluation.review import review
 from linkopt.objectives.base import Objective, Targets
 from linkopt.objectives.built_in import OBJECTIVES, built_in_terms, figures
 from linkopt.objectives.custom import Constraint, TracedFunction, takes_observations
@@ -33,6 +34,7 @@ from linkopt.search.limits import (
     NamedOutputs,
     constraint_bounds,
     element_bounds,
+    mode_bounds,
 )
 from linkopt.search.solvers import is_large
 from linkopt.search.solvers.program import (
@@ -85,6 +87,7 @@ def outputs_at(
     outputs = {
         "terms": jnp.ravel(terms),
         "total_launch_dbm": to_db((to_linear(launch_dbm) * arrays.lit).sum(keepdims=True)),
+        "launch_dbm": launch_dbm,
         "signal_dbm": received.signal_dbm,
         "gsnr_db": received.gsnr_db,
     }
@@ -165,7 +168,7 @@ class Problem:
         self._shape = repr(shape_of(self._link_arrays, targets))
 
         self.live, self._bounds = LiveLimits.of(link), list[Bound]()
-        self._set_limits(None)  # The other limits need outputs, and those need some limits.
+        self.total_dbm: float | None = None
         self._set_objective(objective, targets)
         stated = cache(lambda: self.outputs(self.variables.stated))
         self._bounds += element_bounds(link, self.given.readings, stated)
@@ -278,6 +281,7 @@ class Problem:
         index = np.int32(0 if self._custom else built_in.index(objective))
         self._arrays = ProblemArrays(*self._link_arrays, *to_device((targets, index)))
         self._outputs: dict[bytes, NamedOutputs] = {}
+        self._set_limits(self.total_dbm)
         self.counted = np.flatnonzero(objective.counts(self._received, targets))
         """The indices of the terms that count."""
 
@@ -291,7 +295,11 @@ class Problem:
     def _set_limits(self, total_dbm: float | None) -> None:
         """Gather all the bounds as `limits`, with the total launch held unless it is None."""
         self.total_dbm = total_dbm
-        self.limits = Limits([*self._bounds, *(self.live.bounds() if self.live else ())], total_dbm)
+        live, of_modes = (
+            self.live.bounds() if self.live else (),
+            mode_bounds(self.targets, self.variables),
+        )
+        self.limits = Limits([*self._bounds, *live, *of_modes], total_dbm)
 
     def _key(self, point: Point) -> bytes:
         """A point's key in the cache. Points that the compiled code cannot tell apart share one."""
@@ -350,7 +358,7 @@ class Problem:
 def _check_noise(problem: Problem, objective: Objective, targets: Targets) -> None:
     """Raise if the objective is infinite, as GSNR is on a link that adds no noise."""
     summary = figures(problem.given.received, targets)
-    if not all(np.isfinite(summary.get(key, 0)) for key in objective.figures):
+    if not all(summary.get(key, 0) < np.inf for key in objective.figures):
         review(problem.link, problem.given)  # It names the cause if the light is lost.
         raise InputError(
             f"{problem.link.where()}: some channels have no noise, so `{objective.name}` has no "

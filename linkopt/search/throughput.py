@@ -15,11 +15,12 @@ from jaxtyping import Float, Int
 
 from edfa_jax.units import NEPER_PER_DB, to_linear
 from linkopt.objectives.built_in import SOFTNESS_STEPS_DB, Capacity, MinGsnr
+from linkopt.objectives.modes import best_modes
 from linkopt.search.local import LocalOptimum, LocalSearch
 from linkopt.search.problem import Problem
 
 Assignment = Int[np.ndarray, " channels"]
-"""Each channel's mode, as `RateTable.best_modes` numbers them: from 1, or 0 for none."""
+"""Each channel's mode, as `best_modes` numbers them: from 1, or 0 for none."""
 
 # These values were chosen to trade time for throughput. With them, `benchmarks.planning` finds no
 # better assignment among all those of 8 channels.
@@ -110,11 +111,11 @@ class _ModeSearch:
         self.spare_db = _SAFE_DB + targets.rounding_db
         self.usual_db = starts[min(1, len(starts) - 1)].gsnr_db
         lowest_db = np.min([start.gsnr_db for start in starts[:2]], axis=0)
-        unserved_db = np.minimum(table.gsnr_db[0] - _UNSERVED_DB, lowest_db - _WIDEST_DB)
-        self.required_db = np.vstack([unserved_db, table.gsnr_db])
-        rises = np.vstack([0 * lowest_db, table.rise_gbps * targets.counted])
-        self.rates_gbps, self.useful = rises.cumsum(0), rises > 0
-        self.useful[0] = targets.counted
+        needed_db = table.needs.required_db + table.reserve_db
+        unserved_db = np.minimum(needed_db[0] - _UNSERVED_DB, lowest_db - _WIDEST_DB)
+        self.required_db = np.vstack([unserved_db, needed_db])
+        self.rates_gbps = np.vstack([0 * lowest_db, table.rate_gbps * targets.counted])
+        self.useful = np.vstack([targets.counted, table.rise_gbps * targets.counted > 0])
         self.best = max(starts, key=lambda start: self.rate_gbps(self._reached(start)))
         self.modes = self._reached(self.best)
         self.tried: list[LocalOptimum] = []
@@ -162,9 +163,9 @@ class _ModeSearch:
         """
         before_db = self.best.score
         found = self._maximize_margin(self.modes, self.best, quick=False)
-        if self.rate_gbps(self._reached(found)) >= self.rate_gbps(self.modes):
+        if found.feasible and self.rate_gbps(self._reached(found)) >= self.rate_gbps(self.modes):
             self.best, self.modes = found, self._reached(found)
-        self.tried = [found]
+        self.tried = [found] * found.feasible
         return found.score > before_db + _WIDER_DB
 
     def upgrade(self) -> None:
@@ -206,8 +207,12 @@ class _ModeSearch:
 
     def _reached(self, optimum: LocalOptimum) -> Assignment:
         """The best mode that each channel can carry at an optimum, with a little to spare."""
-        modes = self.targets.rate_table.best_modes(optimum.gsnr_db - self.spare_db)
-        return modes * self.targets.counted
+        outputs, table = optimum.problem.outputs(optimum.point), self.targets.rate_table
+        table = table._replace(reserve_db=table.reserve_db + self.spare_db)
+        rates_gbps = table.carried_gbps(
+            outputs["gsnr_db"], outputs["signal_dbm"], outputs["launch_dbm"]
+        )
+        return best_modes(rates_gbps) * self.targets.counted
 
     def _next_modes(self, modes: Assignment) -> Assignment:
         """Each channel's next mode that adds rate, or 0 if there is none."""
@@ -216,8 +221,11 @@ class _ModeSearch:
     def _maximize_margin(
         self, modes: Assignment, start: LocalOptimum, *, quick: bool
     ) -> LocalOptimum:
-        """Maximize the worst margin over the GSNR that these modes require."""
-        targets = self.targets._replace(required_gsnr_db=self.required_db[modes, self.channels])
+        """Maximize the worst margin of these modes, within their limits of power."""
+        targets = self.targets._replace(
+            required_gsnr_db=self.required_db[modes, self.channels],
+            mode=self.targets.rate_table.picked(modes - 1),
+        )
         return self.local_search(
             self.problem.with_objective(MinGsnr(), targets), start, quick=quick
         )
@@ -230,7 +238,7 @@ class _ModeSearch:
         if self._bound_db(change_db[None], channel)[0] <= self.spare_db:
             return False
         found = self._maximize_margin(modes, self.best, quick=True)
-        self.tried.append(found)
+        self.tried += [found] * found.feasible  # A power outside its window bounds no margin.
         return self._keep_if_better(found)
 
     def _keep_if_better(self, found: LocalOptimum) -> bool:
@@ -246,12 +254,12 @@ class _ModeSearch:
     ) -> Float[np.ndarray, " candidates"]:
         """An upper bound on the margin after each set of changes to these channels' GSNR."""
         required_db = self.required_db[self.modes, self.channels]
-        multipliers = np.array([one.multipliers for one in self.tried])
+        multipliers = np.reshape([one.multipliers for one in self.tried], (-1, len(self.channels)))
         now_db = [
             one.score - one.multipliers @ (required_db - one.problem.targets.required_gsnr_db)
             for one in self.tried
         ]
-        return (now_db - changes_db @ multipliers[:, channel].T).min(1)
+        return (now_db - changes_db @ multipliers[:, channel].T).min(1, initial=np.inf)
 
     def _cost_db(self, mode: np.ndarray, channel: np.ndarray) -> Float[np.ndarray, " moves"]:
         """An estimate of the margin that each move takes, from the channel's multiplier.

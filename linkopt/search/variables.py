@@ -275,10 +275,18 @@ def _launch(link: Link) -> Variable:
         np.full(len(given), default) if curve is None else sample(curve, link.frequency_thz)
         for curve, default in ((launch.min_dbm, -np.inf), (launch.max_dbm, np.inf))
     )
+    least, most = _transmitter_range_dbm(link)
+    is_set = [(own >= other).all() for own, other in ((lower, least), (most, upper))]
+    lower, upper = np.maximum(lower, least), np.minimum(upper, most)
     lower = np.where(np.isinf(lower), np.minimum(np.minimum(upper, given), FLOOR_DBM), lower)
     upper = np.where(np.isinf(upper), np.maximum(np.maximum(lower, given), CEILING_DBM), upper)
     if (lower > upper).any():
-        raise conflict(f"`min_dbm` is above `max_dbm`{_on_channels(link, lower > upper)}")
+        cause = (
+            "`min_dbm` is above `max_dbm`"
+            if all(is_set)
+            else "`min_dbm` or `max_dbm` is outside the modes' range"
+        )
+        raise conflict(f"{cause}{_on_channels(link, lower > upper)}")
     outside = loading.fixed & loading.lit & ((given < lower) | (given > upper))
     if outside.any():
         where = _on_channels(link, outside)
@@ -294,8 +302,23 @@ def _launch(link: Link) -> Variable:
         if launch.max_dbm is None
         else "launch at `max_dbm`",
     )
+    low_text, high_text = (
+        text if stated else f"launch at the {end} that the modes' transmitters send"
+        for text, stated, end in zip(texts, is_set, ("least", "most"), strict=True)
+    )
+    texts = low_text, high_text
     scale = channel_scale(int(loading.counted.sum()))
     return Variable("power_dbm", given, lower, upper, scale, texts, launch.step_db or 0.0)
+
+
+def _transmitter_range_dbm(link: Link) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most that any mode which fits can send, on each channel that may move."""
+    modes, moves = link.receiver.modes, link.loading.counted & ~link.loading.held
+    fits = np.reshape([mode.fits(link.baud_gbd) & moves for mode in modes], (-1, len(moves))) > 0
+    low_dbm, high_dbm = np.reshape([mode.launch_dbm for mode in modes], (-1, 2)).T[..., None]
+    least = np.where(fits, low_dbm, np.inf).min(0, initial=np.inf)
+    most = np.where(fits, high_dbm, -np.inf).max(0, initial=-np.inf)
+    return np.where(fits.any(0), least, -np.inf), np.where(fits.any(0), most, np.inf)
 
 
 def _check_total(link: Link, lower_dbm: np.ndarray, upper_dbm: np.ndarray) -> None:

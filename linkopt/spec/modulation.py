@@ -76,6 +76,14 @@ def _checked_formats(value: Any) -> Modulation | None:
 
 MODULATION = PlainValidator(_checked_formats)
 """Annotates a `Modulation`."""
+ONE_FORMAT = PlainValidator(lambda value: None if value is None else _checked_format(value))
+"""Annotates one format, which may be left out."""
+
+
+def most_gaussian(formats: Sequence[str | Moments | None]) -> str | Moments:
+    """The one of some formats that causes the most interference. None counts as Gaussian."""
+    named = [each or GAUSSIAN for each in formats] or [GAUSSIAN]
+    return named[cumulants(named)[0].argmax()]
 
 
 def cumulants(formats: Sequence[str | Moments]) -> Float[np.ndarray, "2 channels"]:

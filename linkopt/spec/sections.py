@@ -14,13 +14,12 @@ from edfa_jax.units import to_db, total_dbm
 from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Curve, curve, sample
 from linkopt.spec.modulation import MODULATION, Modulation
 from linkopt.spec.records import PER_CHANNEL, Step, StrictRecord, number, numbers, records
+from linkopt.spec.transceiver import Mode
 
 MAX_CHANNELS = 2000
 """Chosen to hold the S, C and L bands at 12.5 GHz. Memory grows with its square."""
 MAX_MODES = 100
 """Chosen to be well above the modes of one transceiver, to refuse a runaway file."""
-_SAME_BAUD = 0.01
-"""Symbol rates within this share of each other count as one. It is chosen to allow for rounding."""
 _WIDEST_SLOT_GHZ = 200.0
 """The widest slot that is assumed, so that a gap in the plan does not count as a channel's own. It
 is chosen as the widest spacing in common use.
@@ -222,35 +221,6 @@ class Physics(StrictRecord):
         return self.conventions != "gnpy"
 
 
-class Mode(StrictRecord):
-    """One way in which a transceiver can run.
-
-    Attributes:
-        name: What results call it. The default is its rate, such as "400G".
-        rate_gbps: The data rate that it carries.
-        required_gsnr_db: The least GSNR that it needs, in the signal's bandwidth.
-        baud_gbd: If stated, only channels within 1% of this symbol rate can use the mode.
-    """
-
-    name: str = ""
-    rate_gbps: Annotated[float, number(1, 100_000)]
-    required_gsnr_db: Annotated[float, number(-20, 60)]
-    baud_gbd: Annotated[float | None, number(0.1, 1000)] = None
-
-    @property
-    def title(self) -> str:
-        """Its `name`, or else its rate, such as "400G"."""
-        return self.name or f"{self.rate_gbps:g}G"
-
-    def fits(self, baud_gbd: np.ndarray) -> np.ndarray:
-        """Which channels have a symbol rate that suits this mode, (channels,).
-
-        Args:
-            baud_gbd: The channels' symbol rates, (channels,).
-        """
-        return np.isclose(baud_gbd, self.baud_gbd or baud_gbd, rtol=_SAME_BAUD)
-
-
 class Receiver(StrictRecord):
     """The noise that is added at the far end, and what is wanted there.
 
@@ -269,8 +239,8 @@ class Receiver(StrictRecord):
         target_shape_db: The received shape that the objective `flat` aims for, per channel. Left
             out, it is an even density.
         modes: The transceiver's modes, as `Mode`s or dictionaries of their keys. Each channel
-            carries the fastest one that its GSNR allows.
-        margin_db: A channel carries a mode only with this much GSNR to spare.
+            carries the fastest one that its margin allows.
+        margin_db: A channel carries a mode only with this much margin to spare.
 
     Example:
         >>> receiver = Receiver(modes=[{"rate_gbps": 400, "required_gsnr_db": 17.3}], margin_db=1)

@@ -21,6 +21,7 @@ from linkopt.elements.amplifier.ranges import (
 from linkopt.elements.base import Element, Offset
 from linkopt.elements.block import ElementContext, Readings
 from linkopt.elements.findings import TableRow
+from linkopt.elements.impairments import WithPolarization
 from linkopt.elements.limits import Limit, Variable
 from linkopt.physics import amplification
 from linkopt.physics.arrays import Array, Scalar
@@ -55,7 +56,7 @@ StatedBand = Annotated[Interval, interval(LOWEST_THZ, HIGHEST_THZ)]
 """The type of a pair of a lowest and a highest frequency."""
 
 
-class Amplifier(Element):
+class Amplifier(WithPolarization, Element):
     """An amplifier at constant gain, output power or pump. With no `model` it is ideal.
 
     Light meets the input loss, then ASE of h·f·B·NF is added, then the gain, then the output loss.

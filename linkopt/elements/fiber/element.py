@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from edfa_jax.errors import Diagnostic, Error, InputError
-from edfa_jax.units import nm_to_thz, thz_to_nm, to_db
+from edfa_jax.units import LIGHT_M_PER_S, nm_to_thz, thz_to_nm, to_db
 from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import ElementContext, Readings
 from linkopt.elements.fiber.effects.nonlinear import BREAKDOWN_SHARE
@@ -16,6 +16,7 @@ from linkopt.elements.fiber.parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGai
 from linkopt.elements.fiber.pumps import PUMP_LIMIT_UNIT_MW
 from linkopt.elements.fiber.span import Span, span_fibers, span_places
 from linkopt.elements.findings import Finding, TableRow
+from linkopt.elements.impairments import Impairments, WithPolarization
 from linkopt.elements.limits import Limit, Variable, conflict
 from linkopt.physics import silica
 from linkopt.physics.arrays import PerBin
@@ -29,13 +30,15 @@ _FLAT_LOSS_THZ = (184.5, 197.0)
 """The widest C and L bands in use. Silica's loss stays within 8% of its least across them."""
 _REFERENCE_THZ = nm_to_thz(REFERENCE_NM)
 _PUMP_POWER = "pump_power_mw"
+_GROUP_INDEX = 1.468
+"""That of standard fiber at 1550 nm, from data sheets."""
 _STOKES_THRESHOLD = 16.0
 """In nepers of Raman gain. Spontaneous light then grows as strong as its pump (Smith, 1972)."""
 _PUMP_SCALE_MW = 400.0
 """One pump makes up for another, so an optimum is this wide although a few mW move the gain."""
 
 
-class Fiber(Element):
+class Fiber(WithPolarization, Element):
     """A length of fiber. The defaults are those of standard single-mode fiber.
 
     Fibers that follow each other, with only attenuators between, make one span. A per-channel key
@@ -51,6 +54,8 @@ class Fiber(Element):
             `gamma_per_w_km` implies, or else 83.
         gamma_per_w_km: Its nonlinear coefficient at 1550 nm, in 1/(W·km). Left out, it is that of
             silica over the effective area.
+        pmd_ps_sqrt_km: Its coefficient of polarization-mode dispersion. The default is half the
+            most that G.652.D allows. Any `pmd_ps` comes on top, in quadrature.
         input_loss_db, output_loss_db: The losses of its connectors, per channel.
         lumped_losses: Splices and connectors along it.
         raman_gain: Its own Raman gain. Left out, it is that of silica over the effective area.
@@ -76,6 +81,7 @@ class Fiber(Element):
 
     type = "fiber"
     block = Span
+    without_gradient = WithPolarization.without_gradient | {"pmd_ps_sqrt_km"}
 
     length_km: Annotated[float, number(0, 1000)]
     loss_db_per_km: Annotated[Curve, curve(0.001, 1000), PER_CHANNEL] = 0.2
@@ -83,6 +89,7 @@ class Fiber(Element):
     dispersion_slope_ps_nm2_km: Annotated[float | None, number(-5, 5)] = None
     effective_area_um2: Annotated[float, number(1, 5000)] = silica.STANDARD_AREA_UM2
     gamma_per_w_km: Annotated[float | None, number(0.03, 100)] = None
+    pmd_ps_sqrt_km: Annotated[float, number(0, 100)] = 0.1
     input_loss_db: Offset = 0.0
     output_loss_db: Offset = 0.0
     lumped_losses: Annotated[tuple[LumpedLoss, ...], records(LumpedLoss)] = ()
@@ -202,6 +209,15 @@ class Fiber(Element):
         offset_nm = self.dispersion_wavelength_nm(context) - REFERENCE_NM
         sloped = (self.dispersion_slope_ps_nm2_km or 0) * offset_nm
         return context.grid.sample(self.dispersion_ps_nm_km) + sloped
+
+    def impairments(self, context: ElementContext) -> Impairments:
+        own = super().impairments(context)
+        return own._replace(
+            dispersion_ps_nm=self.length_km
+            * context.grid.on_channels(self.dispersion_on_bins(context)),
+            pmd_ps=np.hypot(own.pmd_ps, self.pmd_ps_sqrt_km * np.sqrt(self.length_km)),
+            latency_ms=self.length_km * _GROUP_INDEX / LIGHT_M_PER_S * 1e6,
+        )
 
     def check(self, context: ElementContext) -> None:
         super().check(context)

@@ -10,9 +10,9 @@ from edfa_jax.files.output import PathLike, refuse_overwrite, to_json, write_fil
 from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.link import Link
 from linkopt.elements import Equalizer
-from linkopt.physics.light import OSNR_BANDWIDTH_GHZ
 from linkopt.spec.curves import Curve, sample
 from linkopt.spec.records import StrictRecord
+from linkopt.spec.transceiver import OSNR_BANDWIDTH_GHZ
 
 _NOISELESS_OSNR_DB = 100.0
 """GNPy needs a finite `tx_osnr`. This one stands for a transmitter with no noise."""

@@ -1,0 +1,113 @@
+"""The part of each mode's margin that its data sheet and the line's impairments decide."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from edfa_jax.units import to_linear
+from linkopt.cascade.link import Link
+from linkopt.cascade.propagation import propagate_given
+from linkopt.physics.arrays import PerChannel
+from linkopt.physics.ber import BackToBack
+from linkopt.physics.filtering import filtering_penalty_db
+from linkopt.spec.transceiver import Mode, Penalty, to_01nm_db
+
+_ROUNDING = 1e-9
+"""An impairment may pass its limit by this share, so that one stated to equal it is within it."""
+_FAINT_NOISE = 1e-20
+
+
+class Budget(NamedTuple):
+    """What one mode requires on each channel, line by line.
+
+    Attributes:
+        fits: Whether the channel has the mode's symbol rate.
+        required_db: The GSNR that it requires back to back, in the signal's bandwidth.
+        own_noise: Its transmitter's noise over the signal.
+        penalties_db: By "dispersion", "pmd", "pdl" and "filtering", what that adds to the
+            requirement. It is infinite where the mode fails.
+    """
+
+    fits: Bool[np.ndarray, " channels"]
+    required_db: PerChannel
+    own_noise: PerChannel
+    penalties_db: dict[str, PerChannel]
+
+    @property
+    def tolerates(self) -> Bool[np.ndarray, " channels"]:
+        """Whether the mode fits the channel, and every penalty is finite."""
+        return self.fits & np.isfinite(sum(self.penalties_db.values()))
+
+
+def budgets(link: Link) -> list[Budget]:
+    """The budget of each of a link's modes."""
+    if not link.receiver.modes:
+        return []
+    noise_shares = _noise_shares(link)
+    return [_budget(link, mode, noise_shares) for mode in link.receiver.modes]
+
+
+def ber_curve(mode: Mode) -> BackToBack | None:
+    """A mode's measured curve of BER against OSNR, if it states one."""
+    curve = mode.back_to_back
+    return BackToBack(np.array(curve.osnr_db), np.array(curve.ber)) if curve else None
+
+
+def _budget(link: Link, mode: Mode, noise_shares: np.ndarray) -> Budget:
+    """The budget of one mode. `noise_shares` says where among the filters the noise enters."""
+    baud_gbd, line = link.baud_gbd, link.impairments
+    wider_db = to_01nm_db(baud_gbd)
+    if mode.required_gsnr_db is not None:
+        required_db = np.full(len(baud_gbd), mode.required_gsnr_db)
+    elif curve := ber_curve(mode):
+        required_db = curve.osnr_db_at(np.array(mode.max_ber)) - wider_db
+    else:
+        required_db = mode.required_osnr_db - wider_db
+    stated_db = [x for x in (mode.tx_osnr_db, mode.tx_out_of_band_osnr_db) if x is not None]
+    own_noise = to_linear(-np.array(stated_db)).sum() * to_linear(wider_db)
+    penalties_db = {
+        "dispersion": _penalty_db(
+            line.dispersion_ps_nm, mode.max_dispersion_ps_nm, mode.dispersion_penalty
+        ),
+        "pmd": _penalty_db(line.pmd_ps, mode.max_pmd_ps, mode.pmd_penalty),
+        "pdl": _penalty_db(line.pdl_db, mode.max_pdl_db, mode.pdl_penalty),
+        "filtering": filtering_penalty_db(
+            line.passbands, noise_shares, baud_gbd, mode.roll_off, required_db
+        ),
+    }
+    return Budget(mode.fits(baud_gbd), required_db, own_noise, penalties_db)
+
+
+def _penalty_db(value: PerChannel, limit: float | None, table: Penalty | None) -> PerChannel:
+    """The penalty for an impairment. It is infinite beyond the limit, and beyond the table."""
+    value = value * (1 - _ROUNDING)
+    penalty_db = np.where(abs(value) > (np.inf if limit is None else limit), np.inf, 0.0)
+    if table is None:
+        return penalty_db
+    at, table_db = table.points()
+    value = abs(value) if at[0] >= 0 else value
+    if at[0] > 0:
+        at, table_db = np.r_[0, at], np.r_[0, table_db]
+    return penalty_db + np.interp(value, at, table_db, left=np.inf, right=np.inf)
+
+
+def _noise_shares(link: Link) -> Float[np.ndarray, "stretches channels"]:
+    """The share of the noise that enters before the first filter, between each two, and after all.
+
+    It is that of the link's own launch. The receiver's noise enters last.
+    """
+    filters = [
+        context.position
+        for context in link.contexts
+        for _ in context.element.impairments(context).passbands
+    ]
+    if not filters:
+        return np.ones((1, len(link.frequency_thz)))
+    seen = propagate_given(link)
+    noise = to_linear(
+        -np.vstack([seen.along.gsnr_db[filters], seen.received.gsnr_db]).astype(float)
+    )
+    added = np.diff(noise, axis=0, prepend=0).clip(0)
+    added[-1] += _FAINT_NOISE
+    return added / added.sum(0)
