@@ -37,6 +37,7 @@ from linkopt.search.solvers.program import FEASIBLE_DB, Point, Program
 from linkopt.search.steps import put_on_steps
 from linkopt.search.throughput import maximize_capacity, maximize_throughput
 from linkopt.search.variables import CEILING_DBM, FLOOR_DBM, SAME_DB, with_ties_met
+from linkopt.search.windows import with_narrower_windows
 from linkopt.spec.sections import even_density_db
 
 _FAR_DB = 10.0
@@ -46,6 +47,11 @@ _LOWER_STARTS_DB = (0.0, 6.0, 20.0)
 """Starts below the given launch: as given, with a quarter of its Raman tilt, and with none."""
 _MULTI_STEP = {"capacity": maximize_capacity, "throughput": maximize_throughput}
 """The objectives for which one local search is not enough."""
+_NO_WINDOW_RESERVE = Diagnostic(
+    "no_window_reserve",
+    "the received powers stay within their modes' windows only if the amplifier models are exact; "
+    "the other limits leave no room for their errors.",
+)
 
 
 class _Options(NamedTuple):
@@ -119,11 +125,18 @@ def optimize(
             options = _Options(_start_point(problem, start_dbm), max_iterations)
             return _optimum(link, *_best_point(problem, options, robust=robust))
 
-        best = optimum_of(link)
+        searched = with_narrower_windows(link) if robust else link
+        try:
+            best = optimum_of(searched)
+        except InputError:
+            if searched is link:
+                raise
+            searched, best = link, optimum_of(link)
+            best.diagnostics.append(_NO_WINDOW_RESERVE)
         if chosen.name != "throughput" or best.modulated.formats == link.formats:
             return best
         # The search allowed for the most disturbing formats. Those of its modes leave more room.
-        again = optimum_of(link.replace(channels=best.modulated.channels))
+        again = optimum_of(searched.replace(channels=best.modulated.channels))
         return max(best, again, key=lambda result: result.summary["throughput_tbps"])
 
 
@@ -406,9 +419,13 @@ def _result_at(problem: Problem, point: Point) -> Result:
 
 
 def _stated(link: Link, problem: Problem, point: Point) -> Link:
-    """The link at a point, with the user's channels, where the search had other formats."""
-    moved = problem.variables.link_at(point)
-    return moved if moved.channels == link.channels else moved.replace(channels=link.channels)
+    """The link at a point, with the user's channels and modes where the search had others."""
+    moved, stated = (
+        problem.variables.link_at(point),
+        {"channels": link.channels, "receiver": link.receiver},
+    )
+    same = all(getattr(moved, name) == part for name, part in stated.items())
+    return moved if same else moved.replace(**stated)
 
 
 def _baseline(link: Link, problem: Problem, point: Point) -> Baseline:

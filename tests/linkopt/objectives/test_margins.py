@@ -145,6 +145,14 @@ def test_receivers_and_transmitters_stay_within_their_powers(chain, objective, k
     assert best.baselines["given"].summary["throughput_tbps"] == 0
 
 
+def test_uncertain_powers_are_kept_clear_of_the_windows_edge(chain, lumentum):
+    link = with_modes(chain(2, **lumentum), ZR | {"required_osnr_db": 20, "max_power_dbm": -3})
+    best = linkopt.optimize(link)
+    assert best.link.receiver == link.receiver
+    assert -3.5 < best.intervals["signal_dbm"][1].max() < -3
+    assert np.isfinite(best.expected["min_margin_db"])
+
+
 def test_a_window_that_cannot_be_reached_is_a_conflict(chain):
     link = with_modes(chain(), ZR | {"min_power_dbm": 3, "max_launch_dbm": 0})
     with pytest.raises(InputError, match=r"(?s)conflict.*at least 3 dBm.*transmitters send"):
