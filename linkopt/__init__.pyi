@@ -32,6 +32,7 @@ from .formats.gnpy.spectrum import export_gnpy_spectrum as export_gnpy_spectrum
 from .formats.link_edit import save_edited as save_edited
 from .formats.link_file import load as load
 from .formats.link_file import save as save
+from .formats.openroadm import read_openroadm_modes as read_openroadm_modes
 from .formats.waveshaper import export_wsp as export_wsp
 from .objectives.custom import Constraint as Constraint
 from .physics.light import Light as Light

@@ -89,6 +89,7 @@ class Link:
         robust: The uncertain conditions that a launch must cope with.
         calibration: What `calibrate` left unknown of the elements.
         source: The file that the link was read from, which messages name. It may be empty.
+        catalog: The catalog that this file took the receiver's modes from, if any.
 
     Raises:
         InputError: If channels overlap, a list or a table does not fit the channels, an element
@@ -117,6 +118,7 @@ class Link:
     robust: Robust = field(default_factory=Robust)
     calibration: Calibrated = field(default_factory=Calibrated)
     source: str = field(default="", compare=False)
+    catalog: Path | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         """Put the per-channel values in ascending frequency, and check the whole link."""
@@ -224,6 +226,7 @@ class Link:
         """The link file and the files that it names, which no output may replace."""
         parts = (*self.elements, self.calibration)
         values = {value for part in parts for _, value in part if isinstance(value, Path)}
+        values |= {self.catalog} if self.catalog else set()
         return ([Path(self.source)] if self.source else []) + sorted(values)
 
     @cached_property

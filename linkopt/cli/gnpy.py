@@ -48,6 +48,9 @@ def import_gnpy(
     no_insert_edfas: NoInsertion = False,
     power_dbm: DesignPower = None,
     conventions: Literal["gnpy"] | None = None,
+    transceiver: str | None = None,
+    mode: str | None = None,
+    spacing_ghz: float | None = None,
     json: JsonFlag = False,
 ) -> None:
     """Write the path between two transceivers of a GNPy network as a link file.
@@ -67,6 +70,14 @@ def import_gnpy(
     conventions
         Compute as GNPy does: its analytic interference, and Raman scattering only if the
         simulation settings ask for it. The default is the accurate physics.
+    transceiver
+        The library's transceiver type whose modes the link gets. The default is the type that the
+        topology states, or else every type.
+    mode
+        The one mode that the link gets, or a part of its name. Without --spectrum, the channels
+        are those that GNPy's planner sends for it.
+    spacing_ghz
+        The spacing of that mode's channels. The default is the library's, if the mode fits in it.
     """
     import numpy as np
 
@@ -79,7 +90,7 @@ def import_gnpy(
     refuse_overwrite([output], files.paths)
     designed = design(files, insert_amplifiers=not no_insert_edfas, power_dbm=power_dbm)
     link, replaced, difference_db, theirs = import_path(
-        designed, source, destination, via, conventions
+        designed, source, destination, via, conventions, transceiver, mode, spacing_ghz
     )
     gsnr_db, physics = _own_physics(link, theirs.gsnr_db)
     linkopt.save(link, output)
@@ -90,6 +101,7 @@ def import_gnpy(
         f"Wrote {output}: {len(spans_km)} span(s), {sum(spans_km):.0f} km, {channels} channels.",
         f"Equipment: {library}. Transmitters may be set from {np.min(launch.min_dbm):g} to "
         f"{np.max(launch.max_dbm):g} dBm.",
+        _describe_modes(link.receiver),
         f"Under GNPy's conventions: worst GSNR {theirs.gsnr_db.min():.2f} dB, and every channel "
         f"within {difference_db:.2f} dB of GNPy.",
         physics,
@@ -102,11 +114,20 @@ def import_gnpy(
         length_km=sum(spans_km),
         channels=channels,
         elements=[part.name for part in link.elements],
+        modes=[each.title for each in link.receiver.modes],
         replaced=[value._asdict() for value in replaced],
         gnpy_difference_db=difference_db,
         gsnr_db=gsnr_db,
         gnpy_conventions_gsnr_db=theirs.gsnr_db,
     )
+
+
+def _describe_modes(receiver: "linkopt.Receiver") -> str:
+    """A sentence that lists an imported link's modes, or says how to get some."""
+    if not receiver.modes:
+        return "Modes: none, since the library lacks one for some channel. Choose with --mode."
+    listed = "; ".join(mode.title for mode in receiver.modes)
+    return f"Modes, with a system margin of {receiver.margin_db:g} dB: {listed}."
 
 
 def _own_physics(link: "linkopt.Link", gnpy_db: Any) -> tuple[Any, str]:

@@ -78,6 +78,8 @@ def _edited(link: Link, folder: Path) -> str:
     if link.calibration.posterior is not None:
         section = document.setdefault(_key(document, "calibration"), tomlkit.table())
         _assign(section, {"posterior": literal(link.calibration.posterior, folder)})
+    if stated.catalog is not None:
+        _assign(document[_key(document, "receiver")], {"catalog": literal(stated.catalog, folder)})
     return _unfold_headings(tomlkit.dumps(document), headings)
 
 

@@ -23,8 +23,9 @@ from linkopt.elements.amplifier.models import model_reference
 from linkopt.elements.base import ELEMENT_TYPES, Element
 from linkopt.elements.repeats import MAX_ELEMENTS, repeat
 from linkopt.formats.link_changes import check_conflicts, warn_of_numbering, with_changes
+from linkopt.formats.openroadm import read_openroadm_modes
 from linkopt.spec.records import StrictRecord
-from linkopt.spec.sections import Calibrated
+from linkopt.spec.sections import Calibrated, Receiver
 
 MAX_FILE_BYTES = 20 * 10**6
 """A judgment: room for a long link with values per channel, and a bound on the parser's time."""
@@ -34,6 +35,8 @@ RESULT_FILE, OPTIMIZED_FILE = "result.json", "optimized.toml"
 _MAX_NESTING = 8
 """A judgment: deeper than any real line needs, and a bound on the reader's recursion."""
 
+_CATALOG_KEYS = ("catalog", "catalog_modes")
+"""The keys of [receiver] that only a file has. Loading turns them into `modes`."""
 _ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equaliser": "equalizer"}
 
 
@@ -50,7 +53,7 @@ def load(path: PathLike) -> Link:
     """Read a link file.
 
     Args:
-        path: The TOML file. The paths of models in it are relative to it.
+        path: The TOML file. The paths of models and of a catalog in it are relative to it.
 
     Returns:
         The link, with its repeats written out.
@@ -107,6 +110,7 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
         known = [*SECTIONS, "element", "format"]
         for key in document:
             homes = [name for name, kind in SECTIONS.items() if key in kind.model_fields]
+            homes += ["receiver"] * (key in _CATALOG_KEYS)
             if key not in known:
                 hint = f"It belongs under [{homes[0]}]." if homes else suggest(key, known)
                 raise InputError(f"unknown key `{key}`. {hint}")
@@ -116,16 +120,37 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
             )
     folder = folder_of(path)
     sections: dict[str, Any] = {}
+    catalog = None
     for name, kind in SECTIONS.items():
         with located(f"{path}, [{name}]"):
             if not isinstance(document.get(name, {}), dict):
                 raise InputError(f"write this section once, under the heading [{name}].")
-            sections[name] = kind(**document.get(name, {}))
+            if kind is Receiver:
+                sections[name], catalog = _receiver(document.get(name, {}), folder)
+            else:
+                sections[name] = kind(**document.get(name, {}))
     if isinstance(posterior := sections["calibration"].posterior, str) and "\0" not in posterior:
         sections["calibration"] = Calibrated(posterior=(folder / posterior).resolve())
     tables = document.get("element", [])
     elements = [] if tables == [] else _elements(tables, str(path), folder, depth=0, first=1)
-    return Link(elements=elements, source=str(path), **sections)
+    return Link(elements=elements, source=str(path), catalog=catalog, **sections)
+
+
+def _receiver(table: dict[str, Any], folder: Path) -> tuple[Receiver, Path | None]:
+    """The [receiver] section, with the modes of its catalog after its own, and that catalog."""
+    known = [*Receiver.model_fields, *_CATALOG_KEYS]
+    for key in table.keys() - known:
+        raise InputError(f"unknown key `{key}`. {suggest(key, known)}")
+    receiver = Receiver(**{key: value for key, value in table.items() if key not in _CATALOG_KEYS})
+    stated, names = map(table.get, _CATALOG_KEYS)
+    if stated is None and names is None:
+        return receiver, None
+    if not isinstance(stated, str) or not stated.strip() or "\0" in stated:
+        raise InputError(
+            '`catalog` needs the path of Open ROADM\'s catalog, such as "operational_modes.json".'
+        )
+    catalog = Path(os.path.realpath(folder / stated))
+    return receiver.replace(modes=receiver.modes + read_openroadm_modes(catalog, names)), catalog
 
 
 def _elements(tables: Any, place: str, folder: Path, depth: int, first: int) -> list[Element]:

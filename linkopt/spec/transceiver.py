@@ -11,7 +11,7 @@ from linkopt.spec.records import StrictRecord, number, numbers, record
 
 OSNR_BANDWIDTH_GHZ = 12.5
 """The 0.1 nm in which data sheets state OSNR."""
-_SAME_BAUD = 0.01
+SAME_BAUD = 0.01
 """Symbol rates within this share of each other count as one. It is chosen to allow for rounding."""
 _MOST_POINTS = 64
 """In a table of penalties. Chosen far above the handful that data sheets give."""
@@ -170,7 +170,7 @@ class Mode(StrictRecord):
         Args:
             baud_gbd: The channels' symbol rates, (channels,).
         """
-        return np.isclose(baud_gbd, self.baud_gbd or baud_gbd, rtol=_SAME_BAUD)
+        return np.isclose(baud_gbd, self.baud_gbd or baud_gbd, rtol=SAME_BAUD)
 
 
 def _range(low: float | None, high: float | None) -> tuple[float, float]:

@@ -43,6 +43,8 @@ DEGREE_TARGETS = (
     "per_degree_psd_out_mWperSlotWidth",
 )
 """A ROADM's target for one degree: in dBm, or in mW per GHz of symbol rate or of slot."""
+PMD_COEF_TO_PS_SQRT_KM = 1e12 * 1000**0.5
+"""A fiber's `pmd_coef` is in s/√m."""
 _ONE_BAND_THZ = 5.2
 """A load up to this wide counts as one band. A judgment: a little over the C band's width."""
 _STEP_M = {"one band": 10_000, "wide band": 2000, "pumps": 20}

@@ -7,7 +7,7 @@ import numpy as np
 
 from edfa_jax.units import thz_to_nm, to_linear
 from linkopt.elements import Fiber
-from linkopt.formats.gnpy.design import BACKWARD, FORWARD
+from linkopt.formats.gnpy.design import BACKWARD, FORWARD, PMD_COEF_TO_PS_SQRT_KM
 from linkopt.formats.gnpy.spectrum import LitChannels
 from linkopt.physics.silica import GAMMA_UM2_PER_W_KM, REFERENCE_NM, inverse_area
 from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Table, sample
@@ -31,6 +31,7 @@ def fiber_record(
         "con_in": round(con_in_db, 4),
         "con_out": round(con_out_db, 4),
         "effective_area": _area_um2(fiber) * 1e-12,
+        "pmd_coef": _pmd_coefficient(fiber, channels),
         **_dispersion(fiber, channels),
     }
     if lumps:
@@ -68,6 +69,12 @@ def pump_operational(fiber: Fiber, channels: LitChannels, con_out_db: Any) -> di
 def _area_um2(fiber: Fiber) -> float:
     """The effective area from which GNPy derives the fiber's nonlinear coefficient."""
     return GAMMA_UM2_PER_W_KM / fiber.gamma_per_w_km if fiber.gamma_per_w_km else fiber.area_um2
+
+
+def _pmd_coefficient(fiber: Fiber, channels: LitChannels) -> float:
+    """GNPy's `pmd_coef` in s/√m, with the largest of the fiber's own `pmd_ps` spread along it."""
+    lumped = channels.sample(fiber.pmd_ps).max() / np.sqrt(fiber.length_km or np.inf)
+    return round(float(np.hypot(fiber.pmd_ps_sqrt_km, lumped)) / PMD_COEF_TO_PS_SQRT_KM, 18)
 
 
 def _loss_coefficient(fiber: Fiber, channels: LitChannels) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from edfa_jax.errors import Diagnostic, located, warn
+from edfa_jax.errors import Diagnostic, InputError, located, warn
 from edfa_jax.files.output import PathLike
 from linkopt.cascade.link import Link
 from linkopt.formats.gnpy.design import (
@@ -16,7 +16,8 @@ from linkopt.formats.gnpy.design import (
 from linkopt.formats.gnpy.files import read_files
 from linkopt.formats.gnpy.path_to_link import assumes_pump_loss, to_link, with_real_equipment
 from linkopt.formats.gnpy.replaced import ReplacedValue, describe, replaced_values
-from linkopt.formats.gnpy.roadms import overlooked_noise
+from linkopt.formats.gnpy.roadms import misread_pmd, overlooked_noise
+from linkopt.formats.gnpy.transceivers import offered_modes, sending, to_modes
 from linkopt.physics.light import Spectrum
 from linkopt.spec.sections import Physics
 
@@ -52,6 +53,9 @@ def import_gnpy(
     insert_amplifiers: bool = True,
     power_dbm: float | None = None,
     conventions: Conventions = None,
+    transceiver: str | None = None,
+    mode: str | None = None,
+    spacing_ghz: float | None = None,
 ) -> Link:
     """The link between two transceivers, after GNPy's automatic design.
 
@@ -70,16 +74,26 @@ def import_gnpy(
         power_dbm: The design's reference power per channel in dBm, in place of the library's.
         conventions: With "gnpy", the link computes what GNPy does. The default is the accurate
             physics.
+        transceiver: The library's transceiver type whose modes the link gets, or a part of its
+            name. The default is the type that the topology states for the path's ends, or else
+            every type. Only the modes that suit the channels are taken.
+        mode: The one mode that the link gets, or a part of its name. Without a `spectrum`, the
+            channels are then those that GNPy's planner sends for a service of this mode.
+        spacing_ghz: The spacing of those channels. The default is the library's reference spacing,
+            or the mode's `min_spacing` if that is wider.
 
     Returns:
         The link. Its launch is limited to the transmitters' range, widened to hold the stated one.
 
     Raises:
-        InputError: If GNPy cannot use a file, or no such path exists.
+        InputError: If GNPy cannot use a file, no such path exists, or the `transceiver` or `mode`
+            is not in the library or suits no channel.
     """
     files = read_files(topology, equipment, configs, spectrum, sim_params)
     designed = design(files, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
-    return import_path(designed, source, destination, via, conventions).link
+    return import_path(
+        designed, source, destination, via, conventions, transceiver, mode, spacing_ghz
+    ).link
 
 
 def import_path(
@@ -88,20 +102,41 @@ def import_path(
     destination: str | None,
     via: Sequence[str],
     conventions: Conventions,
+    transceiver: str | None = None,
+    mode: str | None = None,
+    spacing_ghz: float | None = None,
 ) -> ImportedLink:
     """Import one path of a designed network, with its warnings. See `import_gnpy`."""
     Physics(conventions=conventions)  # Refuses any other name.
     topology = designed.files.topology.path
-    sent = designed.transmit(designed.route(source, destination, via))
+    path = designed.route(source, destination, via)
+    offered = offered_modes(designed, path, transceiver, mode)
+    if mode is not None and designed.files.spectrum is None:
+        designed = sending(designed, offered[0], spacing_ghz)
+    elif spacing_ghz is not None:
+        raise InputError(
+            "a spacing is that of one mode's channels. Give --mode, and no --spectrum."
+        )
+    sent = designed.transmit(path)
     with located(str(topology)):
-        link = to_link(sent, designed.library)
+        link = to_link(sent, offered)
         ours = link.propagate()
         difference_db, difference = compare_with_gnpy(ours, designed, sent)
         link = link if conventions else with_real_equipment(link, sent)
+        named = transceiver is not None or mode is not None
+        modes, about_modes = to_modes(offered, sent.spectrum, named=named)
+        if modes:
+            link = link.replace(receiver=link.receiver.replace(modes=modes))
     replaced = replaced_values(designed, sent)
     found = [Diagnostic("gnpy_log", note) for note in designed.notes(sent.path)]
     found += [Diagnostic("gnpy_value_replaced", note) for note in describe(replaced)]
-    found += _left_out(designed, sent) + _favorable_assumptions(sent, conventions)
+    found += _left_out(designed, sent) + _favorable_assumptions(sent, conventions) + about_modes
+    if roadms := [f"`{uid}`" for uid in misread_pmd(sent.path, sent.spectrum.frequency)]:
+        message = (
+            f"GNPy takes the `roadm-pmd` of {', '.join(roadms)} for seconds, and so fails any mode "
+            "with a PMD penalty. The link takes it in ps, as GNPy's schema says."
+        )
+        found.append(Diagnostic("gnpy_roadm_pmd", message))
     if conventions and (method := designed.settings["nli_params"]["method"]) != ANALYTIC:
         message = (
             f"GNPy's conventions here mean `{ANALYTIC}`. The `{method}` that the simulation "

@@ -18,13 +18,15 @@ from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Attenuator, Element, Equalizer, Fiber
 from linkopt.formats.gnpy.design import (
     FORWARD,
+    PMD_COEF_TO_PS_SQRT_KM,
     Transmission,
     amplifiers_of,
     is_pumped,
     pump_powers_mw,
 )
 from linkopt.formats.gnpy.installed import DEFAULT_RAMAN_COEFFICIENT, elements
-from linkopt.formats.gnpy.roadms import impairment, overlooked_noise, roadm_noise
+from linkopt.formats.gnpy.roadms import impairment, overlooked_noise, roadm_noise, roadm_pmd_ps
+from linkopt.formats.gnpy.transceivers import LibraryMode
 from linkopt.physics.silica import REFERENCE_NM
 from linkopt.spec.curves import HIGHEST_THZ, LOWEST_THZ, Table
 from linkopt.spec.sections import Channels, Launch, Physics, Receiver
@@ -51,6 +53,10 @@ _GNPY_KEYS = {
     "dispersion_ps_nm_km": "`dispersion` in ps/(nm·km)",
     "dispersion_slope_ps_nm2_km": "`dispersion_slope` in ps/(nm²·km)",
     "effective_area_um2": "`effective_area` in µm², or the one that `gamma` implies",
+    "pmd_ps_sqrt_km": "`pmd_coef` in ps/√km",
+    "pmd_ps": "`pmd` or `roadm-pmd` in ps",
+    "pdl_db": "`pdl` or `roadm-pdl`",
+    "margin_db": "`sys_margins`",
     "input_loss_db": "`in_voa`, or `con_in` plus `att_in`",
     "output_loss_db": "`out_voa` or `con_out`",
     "extra_loss_db": "`loss`",
@@ -86,10 +92,10 @@ _GNPY_KEYS = {
 """For error messages: what GNPy's files call each key of a link file."""
 
 
-def to_link(sent: Transmission, library: dict[str, Any]) -> Link:
-    """The path as a link under GNPy's own conventions.
+def to_link(sent: Transmission, offered: list[LibraryMode]) -> Link:
+    """The path as a link under GNPy's own conventions, with no modes yet.
 
-    The library gives the transmitters' range.
+    The library's `offered` modes give the transmitters' range.
     """
     light, path = sent.spectrum, sent.crossed
     parts: list[Element] = []
@@ -104,13 +110,14 @@ def to_link(sent: Transmission, library: dict[str, Any]) -> Link:
                 parts.append(_attenuator(node))
             else:
                 pairs = zip(amplifiers_of(sent.path[index]), amplifiers_of(node), strict=True)
-                parts += [_amplifier(*pair) for pair in pairs if pair[1].nch]
+                parts += [_amplifier(*pair, light) for pair in pairs if pair[1].nch]
     with _in_gnpy_words(""):
         receiver = Receiver(
             transceiver_osnr_db=_osnr_db(to_linear(-light.tx_osnr.astype(float))),
             add_drop_osnr_db=_osnr_db(roadm_noise(path, light.frequency)),
+            **_unless_zero(margin_db=path[-1].params.system_margin),
         )
-        launch = _launch(path, light, library)
+        launch = _launch(path, light, offered)
         physics = Physics(raman=sent.raman, conventions="gnpy")
         return Link(_channels(light), parts, launch, physics, receiver)
 
@@ -162,13 +169,13 @@ def _channels(light: Any) -> Channels:
     return Channels(frequency_thz=frequency_thz, **widths)
 
 
-def _launch(path: list[Any], light: Any, library: dict[str, Any]) -> Launch:
+def _launch(path: list[Any], light: Any, offered: list[LibraryMode]) -> Launch:
     """The stated launch, limited to what transmitters give and add ports take.
 
     The limits are widened where the stated launch is outside them already.
     """
     power_dbm = _launch_dbm(light)
-    min_dbm, max_dbm = np.transpose([_transmitter_range_dbm(library, b) for b in light.baud_rate])
+    min_dbm, max_dbm = np.transpose([_transmitter_range_dbm(offered, b) for b in light.baud_rate])
     if isinstance(path[1], elements.Roadm):
         way = (path[0].uid, path[2].uid)
         max_dbm = np.minimum(
@@ -181,9 +188,9 @@ def _launch(path: list[Any], light: Any, library: dict[str, Any]) -> Launch:
     )
 
 
-def _transmitter_range_dbm(library: dict[str, Any], baud_hz: float) -> tuple[float, float]:
-    """The range common to the library's modes of the nearest symbol rate, where they state one."""
-    modes = [mode for kind in library.get("Transceiver", {}).values() for mode in kind.mode]
+def _transmitter_range_dbm(offered: list[LibraryMode], baud_hz: float) -> tuple[float, float]:
+    """The range common to the offered modes of the nearest symbol rate, where they state one."""
+    modes = [mode.values for mode in offered]
     gap_hz = min((abs(mode["baud_rate"] - baud_hz) for mode in modes), default=0)
     nearest = [mode for mode in modes if abs(mode["baud_rate"] - baud_hz) == gap_hz]
     lows_dbm, highs_dbm = (
@@ -222,6 +229,10 @@ def _equalizer(roadm: Any, way: tuple[str, str], light: Any) -> Equalizer:
         target_dbm=_compact(target_dbm),
         launch_reference_dbm=_compact(_launch_dbm(light) - light.delta_pdb_per_channel),
         target_range_dbm=range_dbm,
+        **_unless_zero(
+            pmd_ps=roadm_pmd_ps(roadm, way, light.frequency),
+            pdl_db=impairment(roadm, "roadm-pdl", way, light.frequency, 0),
+        ),
     )
 
 
@@ -261,6 +272,7 @@ def _fiber(fiber: Any) -> Fiber:
         dispersion_ps_nm_km=_compact(dispersion),
         dispersion_slope_ps_nm2_km=slope,
         effective_area_um2=_compact(area_um2),
+        pmd_ps_sqrt_km=_compact(params.pmd_coef * PMD_COEF_TO_PS_SQRT_KM),
         input_loss_db=_compact(params.con_in + params.att_in),
         output_loss_db=_compact(params.con_out),
         **{key: value for key, value in extras.items() if value},
@@ -289,12 +301,13 @@ def _raman_gain(params: Any) -> dict[str, Any] | None:
     }
 
 
-def _amplifier(designed: Any, edfa: Any) -> Amplifier:
+def _amplifier(designed: Any, edfa: Any, light: Any) -> Amplifier:
     """GNPy's amplifier as an ideal one with the same ripple, tilt and noise figure.
 
     `designed` gives the gain setting. `edfa` is the same amplifier after the light has crossed it.
+    Its PMD and PDL count only for the channels in its band.
     """
-    params = edfa.params
+    params, own = edfa.params, np.isin(light.frequency, edfa.channel_freq)
     band_thz = np.clip([params.f_min / 1e12, params.f_max / 1e12], LOWEST_THZ, HIGHEST_THZ)
 
     def curve(values: Sequence[float]) -> Any:
@@ -316,6 +329,7 @@ def _amplifier(designed: Any, edfa: Any) -> Amplifier:
         dynamic_gain_tilt=curve(params.dgt) if np.ptp(params.dgt) else None,
         gain_range_db=(min(params.gain_min, params.gain_flatmax), params.gain_flatmax),
         **{key: value for key, value in shape.items() if value},
+        **_unless_zero(pmd_ps=own * params.pmd * 1e12, pdl_db=own * params.pdl),
     )
 
 
@@ -359,6 +373,11 @@ def _curve(frequency_thz: np.ndarray, values: Any) -> Any:
     points_thz = np.unique(frequency_thz.clip(LOWEST_THZ, HIGHEST_THZ).round(6))
     values = np.interp(points_thz, frequency_thz[order], np.asarray(values)[order])
     return Table(frequency_thz=tuple(points_thz), value=values.round(5))
+
+
+def _unless_zero(**values: Any) -> dict[str, Any]:
+    """These values as a link file should state them, without those that are 0 for all channels."""
+    return {key: _compact(value) for key, value in values.items() if np.any(value)}
 
 
 def _compact(values: Any) -> Any:

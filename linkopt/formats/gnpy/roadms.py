@@ -1,4 +1,4 @@
-"""The impairments that GNPy's ROADM types state, such as loss and add and drop noise."""
+"""The impairments that GNPy's ROADM types state, such as loss, PMD, and add and drop noise."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +10,8 @@ from linkopt.formats.gnpy.lines import is_roadm
 
 DegreePair = tuple[str, str]
 """A way through a ROADM: the `uid` of the neighbor that light comes from, and goes to."""
+_MOST_PMD_S = 1e-9
+"""A ROADM's PMD that is larger than this cannot be in seconds. Real ones are a few ps."""
 
 
 def impairment(roadm: Any, key: str, way: DegreePair, center_hz: Any, default: float) -> Any:
@@ -18,6 +20,24 @@ def impairment(roadm: Any, key: str, way: DegreePair, center_hz: Any, default: f
     A channel for which the ROADM states none gets `default`.
     """
     return _by_channel(roadm.get_roadm_path(*way).impairment, key, center_hz, default)
+
+
+def roadm_pmd_ps(roadm: Any, way: DegreePair, center_hz: np.ndarray) -> np.ndarray:
+    """A ROADM's PMD for each channel on one way through it.
+
+    GNPy's schema gives `roadm-pmd` in ps, but its code takes it for seconds. Both are read here.
+    """
+    stated = impairment(roadm, "roadm-pmd", way, center_hz, 0)
+    return np.where(stated > _MOST_PMD_S, stated, stated * 1e12)
+
+
+def misread_pmd(path: list[Any], center_hz: np.ndarray) -> list[str]:
+    """The `uid` of each ROADM whose `roadm-pmd` is in ps, which GNPy takes for seconds."""
+    return [
+        roadm.uid
+        for roadm, way in _crossings(path)
+        if impairment(roadm, "roadm-pmd", way, center_hz, 0).max() > _MOST_PMD_S
+    ]
 
 
 def roadm_noise(path: list[Any], center_hz: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from edfa_jax.errors import InputError
 from edfa_jax.units import photon_noise_mw, to_db, to_linear, total_dbm
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber
+from linkopt.elements.impairments import in_series
 from linkopt.formats.gnpy.fibers import fiber_record
 from linkopt.formats.gnpy.files import GnpyDocument, GnpyFiles
 from linkopt.formats.gnpy.settings import SAME_DB, DegreeSetting, NetworkSettings, OperatingPoint
@@ -18,6 +19,8 @@ from linkopt.formats.gnpy.settings import SAME_DB, DegreeSetting, NetworkSetting
 ENDS = ("source", "destination")
 _SCHEMA_MAX_DB = 60.0
 """GNPy's schema holds gains and `p_max` between 0 and this."""
+_SCHEMA_MAX_PMD_PS, _SCHEMA_MAX_PDL_DB, _SCHEMA_MAX_MARGIN_DB = 100.0, 10.0, 10.0
+"""GNPy's schema holds a ROADM's `pmd` and `pdl`, and `sys_margins`, up to these."""
 _DYNAMIC_TILT = (1.0, 1.02)
 """GNPy tilts the gain along this curve and also levels it by it, so it is all but flat."""
 _POINTS_PER_GAP = 4
@@ -66,6 +69,7 @@ class _NetworkBuilder:
         self.elements: list[dict[str, Any]] = [{"uid": ENDS[0], "type": "Transceiver"}]
         self.settings = NetworkSettings({}, {})
         self.types: list[dict[str, Any]] = []
+        self.roadm_types: list[dict[str, Any]] = [_ROADM]
         self.configs: list[GnpyDocument] = []
         self._names = Counter([*ENDS, *(element.name for element in self.link.elements)])
 
@@ -80,9 +84,10 @@ class _NetworkBuilder:
         elif isinstance(element, Fiber):
             self._fiber(uid, index, element)
         elif isinstance(element, Equalizer) and (degree := self.point.equalizer(index)):
-            self._roadm(uid, degree)
+            self._roadm(uid, degree, self._polarization(index, stop))
         elif isinstance(element, Equalizer | Attenuator):
-            self._loss(uid, self.point.power_dbm[index], -self.point.gains_db(index, stop))
+            loss_db = -self.point.gains_db(index, stop)
+            self._loss(uid, self.point.power_dbm[index], loss_db, self._polarization(index, stop))
         else:
             raise InputError(
                 f"{self.link.where(self.link.label(index))}: GNPy has nothing like it."
@@ -94,7 +99,7 @@ class _NetworkBuilder:
         steps = pairwise(element["uid"] for element in self.elements)
         connections = [{"from_node": start, "to_node": end} for start, end in steps]
         library = {"Edfa": self.types, "Fiber": [_FIBER], "RamanFiber": [_FIBER], "Span": [_SPAN]}
-        library |= {"Roadm": [_ROADM], "SI": [self._reference_load()], "Transceiver": []}
+        library |= {"Roadm": self.roadm_types, "SI": [self._reference_load()], "Transceiver": []}
         return GnpyFiles(
             GnpyDocument(
                 Path("network.json"), {"elements": self.elements, "connections": connections}
@@ -113,38 +118,63 @@ class _NetworkBuilder:
             self.elements.append(splice)
         self.elements.append(element)
 
-    def _roadm(self, uid: str, degree: DegreeSetting) -> None:
-        """Add a ROADM to the network, and note the target of its outgoing degree."""
-        self._append({"uid": uid, "type": "Roadm"})
+    def _polarization(self, first: int, stop: int) -> dict[str, float]:
+        """GNPy's `pmd` in s and `pdl` in dB for these elements, or nothing if they have neither.
+
+        A type in GNPy has one value for all channels, so it gets that of the worst channel.
+        """
+        contexts, lit = self.link.contexts[first:stop], self.point.lit
+        parts = in_series([context.element.impairments(context) for context in contexts])
+        pmd_ps = min(float(np.asarray(parts.pmd_ps)[lit].max()), _SCHEMA_MAX_PMD_PS)
+        pdl_db = min(float(np.asarray(parts.pdl_db)[lit].max()), _SCHEMA_MAX_PDL_DB)
+        stated = {"pmd": round(pmd_ps * 1e-12, 15), "pdl": round(pdl_db, 2)}
+        return stated if any(stated.values()) else {}
+
+    def _roadm(self, uid: str, degree: DegreeSetting, polarization: dict[str, float]) -> None:
+        """Add a ROADM with this `pmd` and `pdl`, and note the target of its outgoing degree."""
+        record = {"uid": uid, "type": "Roadm"}
+        if polarization:
+            record["type_variety"] = f"roadm-{len(self.roadm_types)}"
+            self.roadm_types.append(
+                _ROADM | polarization | {"type_variety": record["type_variety"]}
+            )
+        self._append(record)
         self.settings.degrees[uid] = degree
 
-    def _loss(self, uid: str, input_dbm: np.ndarray, loss_db: np.ndarray) -> None:
-        """Add a loss for each channel, as a ROADM if it is uneven and otherwise as a splice.
+    def _loss(
+        self, uid: str, input_dbm: np.ndarray, loss_db: np.ndarray, polarization: dict[str, float]
+    ) -> None:
+        """Add a loss for each channel, as a splice if it is even and has no `pmd` or `pdl`.
 
-        In GNPy only a ROADM has a loss for each channel, and only a splice can have a negative one.
+        In GNPy those take a ROADM, and only a splice can have a negative loss.
         """
-        uneven = np.ptp(loss_db) > SAME_DB
-        common_db = min(loss_db.min(), 0) if uneven else loss_db.mean()
-        if uneven:
-            self._roadm(uid, self.point.fixed_loss(input_dbm, loss_db - common_db))
-        if common_db or not uneven:
+        as_roadm = np.ptp(loss_db) > SAME_DB or bool(polarization)
+        common_db = min(loss_db.min(), 0) if as_roadm else loss_db.mean()
+        if as_roadm:
+            self._roadm(uid, self.point.fixed_loss(input_dbm, loss_db - common_db), polarization)
+        if common_db or not as_roadm:
             params = {"loss": round(float(common_db), 4)}
             self._append(
-                {"uid": f"{uid} level" if uneven else uid, "type": "Fused", "params": params}
+                {"uid": f"{uid} level" if as_roadm else uid, "type": "Fused", "params": params}
             )
 
     def _fiber(self, uid: str, index: int, fiber: Fiber) -> None:
-        """Add a fiber. GNPy's connectors are flat, so any uneven loss goes beside the fiber."""
+        """Add a fiber. GNPy's connectors are flat, and its fibers have no PDL.
+
+        Any uneven loss, and any PDL, therefore goes beside the fiber.
+        """
         point = self.point
         in_db = point.sample(fiber.input_loss_db)
         out_db = point.sample(fiber.output_loss_db) + point.sample(fiber.extra_loss_db)
         if np.ptp(in_db) > SAME_DB:
-            self._loss(f"{uid} input", point.power_dbm[index], in_db - in_db.min())
+            self._loss(f"{uid} input", point.power_dbm[index], in_db - in_db.min(), {})
         record = fiber_record(fiber, point, float(in_db.min()), float(out_db.min()))
         self._append({"uid": uid, "type_variety": _FIBER["type_variety"], **record})
-        if np.ptp(out_db) > SAME_DB:
+        pdl_db = self._polarization(index, index + 1).get("pdl")
+        if np.ptp(out_db) > SAME_DB or pdl_db:
             rest_db = out_db - out_db.min()
-            self._loss(f"{uid} output", point.power_dbm[index + 1] + rest_db, rest_db)
+            input_dbm = point.power_dbm[index + 1] + rest_db
+            self._loss(f"{uid} output", input_dbm, rest_db, {"pdl": pdl_db} if pdl_db else {})
 
     def _amplifier(self, uid: str, first: int, stop: int) -> None:
         """Add an amplifier of a new type, with each channel's gain and noise figure in the link."""
@@ -176,6 +206,7 @@ class _NetworkBuilder:
                 "p_max": round(float(np.clip(max(stated_dbm, output_dbm), 0, _SCHEMA_MAX_DB)), 2),
                 "advanced_config_from_json": f"{name}.json",
                 "allowed_for_design": False,
+                **self._polarization(first, stop),
             }
         )
         self.settings.operational[uid, 0] = operational
@@ -210,5 +241,6 @@ class _NetworkBuilder:
         load = {"f_min": center_hz[0] - margin_hz, "f_max": center_hz[-1] + margin_hz}
         load["spacing"] = spacing_hz
         load |= {"baud_rate": round(point.baud_gbd.min() * 1e9), "power_dbm": power_dbm}
-        load |= {"power_range_db": [0, 0, 1], "roll_off": 0, "tx_osnr": 100, "sys_margins": 0}
+        load |= {"power_range_db": [0, 0, 1], "roll_off": 0, "tx_osnr": 100}
+        load["sys_margins"] = round(min(self.link.receiver.margin_db, _SCHEMA_MAX_MARGIN_DB), 2)
         return load | {"use_si_channel_count_for_design": True}
