@@ -125,7 +125,7 @@ def import_gnpy(
 def _describe_modes(receiver: "linkopt.Receiver") -> str:
     """A sentence that lists an imported link's modes, or says how to get some."""
     if not receiver.modes:
-        return "Modes: none, since the library lacks one for some channel. Choose with --mode."
+        return "Modes: none, since the library lacks one for some channel. See --transceiver."
     listed = "; ".join(mode.title for mode in receiver.modes)
     return f"Modes, with a system margin of {receiver.margin_db:g} dB: {listed}."
 

@@ -58,13 +58,10 @@ class LibraryMode(NamedTuple):
         return self.values["format"]
 
     def suits(self, light: Any) -> np.ndarray:
-        """Which channels of GNPy's spectral information have its symbol rate and room for it."""
+        """Which channels of GNPy's spectral information have its symbol rate, room and band."""
         same_rate = np.isclose(light.baud_rate, self.values["baud_rate"], rtol=SAME_BAUD)
-        return same_rate & (light.slot_width >= (self.values.get("min_spacing") or 0))
-
-    def tunes_to(self, light: Any) -> np.ndarray:
-        """Which channels of GNPy's spectral information lie in its type's band."""
-        return (self.band_hz[0] <= light.frequency) & (light.frequency <= self.band_hz[1])
+        in_band = (self.band_hz[0] <= light.frequency) & (light.frequency <= self.band_hz[1])
+        return same_rate & in_band & (light.slot_width >= (self.values.get("min_spacing") or 0))
 
 
 def offered_modes(
@@ -133,7 +130,7 @@ def to_modes(
     Raises:
         InputError: If they were named, and none suits a channel or one is faulty.
     """
-    suited = _distinct([x for x in offered if (x.suits(light) & x.tunes_to(light)).any()])
+    suited = _distinct([mode for mode in offered if mode.suits(light).any()])
     if named and not suited:
         raise InputError(_none_suits(offered))
     modes, notes, served = [], [], np.zeros(light.number_of_channels, bool)

@@ -90,8 +90,9 @@ def test_an_import_takes_the_modes_that_suit_its_channels(kit):
     assert titles(kit.imported(kit.write("typed.json", network), equipment=library)) == ["mode 1"]
 
 
-def test_channels_that_no_mode_suits_are_imported_quietly(kit):
-    spectrum = kit.spectrum((193.0, 2, 50, 32), (193.2, 2, 100, 90))
+@pytest.mark.parametrize("other", [(193.2, 2, 100, 90), (191.3, 1, 50, 32)], ids=["rate", "band"])
+def test_channels_that_no_mode_suits_are_imported_quietly(other, kit):
+    spectrum = kit.spectrum((193.0, 2, 50, 32), other)
     link, codes = with_codes(mesh(kit), spectrum=spectrum)
     assert (titles(link), codes) == ([], set())
 
