@@ -28,6 +28,9 @@ by these amounts. Chosen to reach from a typical change to the whole range of a 
 _UNEVEN_SHARE = 0.1
 """How much a change that differs between channels counts, beside one that all share. Chosen small,
 since it may only show a steep penalty on ripple."""
+_STEEPEST_PER_DB = 10.0
+"""An entry that one dB takes most of the way to 0, as it does a low bit error ratio, counts as
+changing by at most this many times its size per dB. Chosen as the slope of a ratio near 1e-20."""
 _SOLVED_DB, _COARSEST_DB = 5e-4, 5e-3
 """Rounding errors of the objective, in dB. The first is what the solvers' tolerance of 0.002 dB
 bears, and the second is the most that still leaves a result good to 0.01 dB."""
@@ -99,9 +102,9 @@ class TracedFunction(NamedTuple):
 class Constraint:
     """A limit of your own, for the `constraints` of `optimize`.
 
-    It is met within 0.003% of its bound, or within 0.0005 if that is more. It holds on the expected
-    link, even where the search is over draws. Entries that read only dark or idle channels are left
-    out.
+    A bound of 20 or more in size is met within 0.003%. A smaller one is met within 0.0005 and,
+    unless it is 0, within 1% too. It holds on the expected link, even where the search is over
+    draws. Entries that read only dark or idle channels are left out.
 
     Attributes:
         function: A JAX function of the received `Spectrum` and, if it has a second argument, of
@@ -218,7 +221,7 @@ class CustomObjective(Objective):
         sizes = np.linalg.norm(jacobian, axis=-1)
         if not np.isfinite(terms).all() or not np.isfinite(sizes).all():
             raise InputError("the objective or its gradient is not finite at the given launch.")
-        probed, has_gradient = jax.device_get(run(_probe, given, targets, constants=(self,)))
+        probed, has_gradient = self.probed(given, targets)
         saturated = has_gradient and probed[:-1].min(-1).max() <= probed[0].min()
         if not sizes.any() and not saturated:
             raise InputError(
@@ -230,7 +233,16 @@ class CustomObjective(Objective):
         if self.reads_observations and (probed == probed[0, 0]).all():
             # It ignores the received spectrum, so the variables' own scales have to serve.
             return float(np.median(sizes[sizes > 0]))
-        return _change_per_db(probed)
+        if (per_db := change_per_db(probed)) is None:
+            raise InputError(
+                f"the objective is about {abs(probed[0, 0].min()):.3g}, and changes so little with "
+                "each dB that rounding hides it from a search. Take the constant out of it."
+            )
+        return per_db
+
+    def probed(self, spectrum: Spectrum, targets: Targets) -> tuple[Probed, Bool[Array, ""]]:
+        """The entries around a spectrum, and whether the least has a gradient anywhere there."""
+        return jax.device_get(run(_probe, spectrum, targets, constants=(self,)))
 
     def _call(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " terms"]:
         """The traced function's entries for a spectrum, with nothing filled in."""
@@ -261,25 +273,25 @@ def _probe(
     return entries, gradients[:-1].any()
 
 
-def _change_per_db(probed: Probed) -> float:
-    """How much a typical entry changes with one dB.
+def change_per_db(probed: Probed) -> float | None:
+    """How much a typical entry changes with one dB, or None if rounding hides that change.
 
     It is a median, so that neither constant entries nor a few steep ones decide it.
     """
     entries, size = probed[0, 0], abs(probed[0, 0].min())
     with np.errstate(invalid="ignore"):
         changes = np.nan_to_num(abs(probed[1:] - entries), posinf=0)
-    per_db = changes[:-1].max(1) / _PROBES_DB[:, None]
+    per_db = changes[:-1].max(1) / _PROBES_DB[: len(changes) - 1, None]
     near = np.maximum(changes[0].min(0), _UNEVEN_SHARE * changes[[0, -1]].max((0, 1)))
+    lesser = changes[0].min(0)
+    steep = (lesser > abs(entries) / 2) & (changes[0].max(0) > _STEEPEST_PER_DB * lesser)
+    near = np.where(steep, np.minimum(near, _STEEPEST_PER_DB * lesser), near)
     rounding = float(np.spacing(size))
     for each in (near, *per_db):  # Wider probes are for a function that has nearly leveled off.
         typical = float(np.quantile(each[each > 0], 0.5, method="lower")) if each.any() else 0.0
         if typical * _COARSEST_DB > rounding:
             return max(typical, rounding / _SOLVED_DB)
-    raise InputError(
-        f"the objective is about {size:.3g} but moves by only {per_db.max():.3g} for each dB, "
-        "which rounding hides from a search. Take the constant out of it."
-    )
+    return None
 
 
 def _entries(answer: Any, what: str) -> Float[Array, " terms"]:

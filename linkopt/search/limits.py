@@ -5,6 +5,8 @@ total output. Solvers see its slack: how far the output lies inside the bound, i
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -33,6 +35,23 @@ as small enough to be linear, and large enough for single precision."""
 _CONSTRAINT_DB = 20.0
 """A user's constraint is met as closely, for its size, as a bound of this many dB is. Chosen as a
 typical total power in dBm. With `FEASIBLE_DB`, it gives a tolerance of 0.0025% of the bound."""
+_SMALL_BOUND = 0.05
+"""Below this size, `FEASIBLE_DB` would be over 1% of a constraint's bound, so it is met closer."""
+_LEAST_BOUND_DB = 1e-3
+"""1% of a bound that is worth fewer dB than this lies below what single precision resolves."""
+_LOG_PER_DB = 2.0
+"""On a logarithmic scale, this change of the natural logarithm counts as one dB. The bound is then
+met within 0.1%. Chosen because single precision resolves a low bit error ratio to about 0.01%."""
+_LOG_DEPTH = 1e-3
+"""For an entry that must stay away from 0, that scale reaches down to this share of the bound.
+Chosen as the 30 dB by which a poor launch may be off."""
+_SIGN_PROBES_DB = (-30.0, -10.0, 10.0, 30.0)
+"""The launch is moved by these to see if a constraint changes sign. Chosen to span any link."""
+_ADVICE = {
+    "amplifier.": "change the gains or losses before the amplifiers named",
+    "signal_dbm": "change the gain or loss before the receiver",
+}
+"""What else may end a conflict, by how the name of a limited output begins."""
 
 NamedOutputs = Mapping[str, Float[np.ndarray, "*leading values"]]
 
@@ -48,6 +67,11 @@ class Bound(NamedTuple):
     text: str
     per_db: float = 1.0
     """For an output in another unit, how much of it counts as one dB."""
+    log_above: float = 0.0
+    """If not 0, the slack follows the output's logarithm where the output's size is above this.
+    It is the slack of asinh(output / log_above), and `per_db` applies to that."""
+    is_constraint: bool = False
+    """Whether it is the user's own, whose unit is unknown."""
 
 
 class Limits:
@@ -63,8 +87,10 @@ class Limits:
         if total_dbm is not None:
             text = f"total launch of {total_dbm:.2f} dBm"
             bounds = [Bound("total_launch_dbm", 0, 1, total_dbm, text), *bounds]
-        self._texts = [bound.text for bound in bounds]
-        self._values = np.array([bound.value for bound in bounds])
+        self._bounds = bounds
+        self._log_rows = np.flatnonzero([bound.log_above for bound in bounds])
+        self._log_above = np.array([bounds[row].log_above for row in self._log_rows])
+        self._values = self._on_own_scales(np.array([bound.value for bound in bounds], float))
         self._factors = np.array([-bound.side / bound.per_db for bound in bounds])
         rows: dict[str, list[int]] = {}
         for row, bound in enumerate(bounds):
@@ -76,24 +102,63 @@ class Limits:
 
     def slack(self, outputs: NamedOutputs) -> Float[np.ndarray, " limits"]:
         """How far each output lies inside its bound, in dB. It is negative where that is missed."""
-        return self._factors * (self._gathered(outputs) - self._values)
+        return self._factors * (self._on_own_scales(self._gathered(outputs)) - self._values)
 
-    def jacobian(self, derivatives: NamedOutputs) -> Float[np.ndarray, "limits directions"]:
+    def jacobian(
+        self, outputs: NamedOutputs, derivatives: NamedOutputs
+    ) -> Float[np.ndarray, "limits directions"]:
         """The Jacobian of the slack, from the outputs' derivatives along some directions."""
-        return (self._factors * self._gathered(derivatives)).T
+        return (self._slopes(outputs) * self._gathered(derivatives)).T
 
-    def add_weights(self, cotangents: NamedOutputs, weights: np.ndarray) -> None:
+    def add_weights(
+        self, outputs: NamedOutputs, cotangents: NamedOutputs, weights: np.ndarray
+    ) -> None:
         """`slack` in reverse mode: add the slack's `weights` to the outputs' cotangents."""
+        weights = self._slopes(outputs) * weights
         for name, (rows, entries) in self._by_output.items():
-            np.add.at(cotangents[name].T, entries, (self._factors * weights)[..., rows].T)
+            np.add.at(cotangents[name].T, entries, weights[..., rows].T)
 
-    def named(self, chosen: Bool[np.ndarray, " limits"]) -> list[str]:
-        """The texts of the limits in a mask, each once."""
-        return list(dict.fromkeys(self._texts[index] for index in np.flatnonzero(chosen)))
+    def named(
+        self, chosen: Bool[np.ndarray, " limits"], best: NamedOutputs | None = None
+    ) -> list[str]:
+        """The texts of the limits in a mask, each once.
+
+        Given the outputs at the `best` point of a conflict, a user's constraint adds its value.
+        """
+        texts = {}
+        for bound in compress(self._bounds, chosen):
+            texts[bound.text] = bound.text
+            if best and bound.is_constraint:
+                values = [best[x.output][x.entry] for x in self._bounds if x.text == bound.text]
+                worst = max(values) if bound.side > 0 else min(values)
+                texts[bound.text] += f" (the best reached is {worst:.6g})"
+        return list(texts.values())
+
+    def in_db(self, chosen: Bool[np.ndarray, " limits"]) -> bool:
+        """Whether all the limits in a mask are known to be in dB."""
+        return not any(x.is_constraint or x.per_db != 1 for x in compress(self._bounds, chosen))
+
+    def advice(self, chosen: Bool[np.ndarray, " limits"]) -> str:
+        """A sentence on what to do if the limits in a mask conflict."""
+        outputs = {bound.output for bound in compress(self._bounds, chosen)}
+        ways = [way for start, way in _ADVICE.items() if any(x.startswith(start) for x in outputs)]
+        return ", or ".join(["Relax one of them", *ways]) + "."
+
+    def _on_own_scales(self, values: Float[np.ndarray, " limits"]) -> Float[np.ndarray, " limits"]:
+        """Put the values of the limits that have a logarithmic scale on that scale, in place."""
+        values[self._log_rows] = np.arcsinh(values[self._log_rows] / self._log_above)
+        return values
+
+    def _slopes(self, outputs: NamedOutputs) -> Float[np.ndarray, " limits"]:
+        """The derivative of each limit's slack by its output."""
+        slopes, rows = self._factors.copy(), self._log_rows
+        if len(rows):
+            slopes[rows] /= np.hypot(self._gathered(outputs)[rows], self._log_above)
+        return slopes
 
     def _gathered(self, outputs: NamedOutputs) -> Float[np.ndarray, "*leading limits"]:
         """The entry of the outputs that each limit applies to."""
-        gathered = np.empty((*outputs["terms"].shape[:-1], len(self._texts)))
+        gathered = np.empty((*outputs["terms"].shape[:-1], len(self._bounds)))
         for name, (rows, entries) in self._by_output.items():
             gathered[..., rows] = outputs[name][..., entries]
         return gathered
@@ -168,7 +233,9 @@ def constraint_bounds(
     """The bounds on the entries of one of the user's constraints.
 
     Entries may be in any unit, so each is scaled by the size of its bound. One whose bound is near
-    0, as many in dB are, is taken as it is, unless it hardly moves with the variables.
+    0, as many in dB are, is taken as it is, unless it hardly moves with the variables. An entry
+    that has a small bound and never changes sign, such as a bit error ratio, may span many orders
+    of magnitude. It gets a logarithmic scale.
 
     Args:
         number: The constraint's place in the user's list, from 0.
@@ -176,6 +243,9 @@ def constraint_bounds(
         variables: The variables of the search.
         outputs: Gives the problem's outputs at a point.
         left_out: The entries that get no bound, if there are any.
+
+    Raises:
+        InputError: If an entry is not finite, or rounding hides the size of its bound.
     """
     output, name = f"constraint {number}", constraint.name or f"constraint {number + 1}"
     values, where = outputs(variables.given)[output], variables.link.where()
@@ -187,11 +257,31 @@ def constraint_bounds(
     least_per_db = min(change / _PROBE_SHARE, 1.0) or 1.0
     with located(f"{where}, {name}"):
         bounds = list(constraint.bounds(len(values)))
+    far = cache(lambda: np.array([outputs(point)[output] for point in _far_points(variables)]))
     for entry, side, bound in bounds:
-        if counts[entry]:
-            text = f"{name}: at {'most' if side > 0 else 'least'} {bound:g}"
-            per_db = max(abs(bound) / _CONSTRAINT_DB, least_per_db)
-            yield Bound(output, entry, side, bound, text, per_db)
+        if not counts[entry]:
+            continue
+        text, size = f"{name}: at {'most' if side > 0 else 'least'} {bound:g}", abs(bound)
+        per_db, log_above = max(size / _CONSTRAINT_DB, least_per_db), 0.0
+        if 0 < size < _SMALL_BOUND:
+            if not (far()[:, entry] * bound < 0).any():
+                per_db, log_above = _LOG_PER_DB, size * (1 if side * bound > 0 else _LOG_DEPTH)
+            elif size < _LEAST_BOUND_DB * least_per_db:
+                raise InputError(
+                    f"{where}: {name} takes both signs, and rounding hides a bound as small as "
+                    f"{bound:g} beside its changes. State a bound of 0, or a larger one."
+                )
+            else:
+                per_db = min(per_db, size / _SMALL_BOUND)
+        yield Bound(output, entry, side, bound, text, per_db, log_above, is_constraint=True)
+
+
+def _far_points(variables: Variables) -> list[Point]:
+    """The given point, and others with the launch or the settings far from it."""
+    given, is_launch = variables.given, variables.is_launch
+    shifted = [given + shift_db * is_launch for shift_db in _SIGN_PROBES_DB]
+    ends = [np.where(is_launch, given, end) for end in (variables.lower, variables.upper)]
+    return [given, *shifted, *ends]
 
 
 class LiveLimits(NamedTuple):

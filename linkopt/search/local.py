@@ -73,13 +73,14 @@ class LocalOptimum(NamedTuple):
         gradient = np.zeros(len(self.point))
         if len(solution.gradient) == variables.free.sum():
             gradient[variables.free] = solution.gradient
-        texts = problem.limits.named(abs(solution.multipliers.limits) > _LEAST_MULTIPLIER)
+        limits, chosen = problem.limits, abs(solution.multipliers.limits) > _LEAST_MULTIPLIER
+        texts = limits.named(chosen, problem.outputs(self.point))
         texts += variables.reached(self.point, abs(gradient) > _LEAST_GRADIENT) + variables.held()
+        missed = f"; at best they are missed by {solution.violation:.2f} dB"
         return InputError(
-            f"{problem.link.where()}: these limits conflict; at best they are missed by "
-            f"{solution.violation:.2f} dB:\n"
+            f"{problem.link.where()}: these limits conflict{missed * limits.in_db(chosen)}:\n"
             + "".join(f"  - {text}\n" for text in texts)
-            + "Relax one of them, or change the gains or losses before the amplifiers named."
+            + limits.advice(chosen)
         )
 
 
@@ -93,6 +94,11 @@ class LocalSearch:
 
     def __init__(self, starts: Sequence[Point], max_iterations: int | None) -> None:
         self.starts, self.max_iterations, self.iterations = starts, max_iterations, 0
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether its runs together have taken the iterations that one run may."""
+        return self.iterations >= (self.max_iterations or np.inf)
 
     def __call__(
         self, problem: Problem, start: LocalOptimum | None = None, *, quick: bool = False
@@ -128,6 +134,11 @@ class StraightSearch(LocalSearch):
     def __init__(self, start: Point, *, tilted: bool) -> None:
         super().__init__([start], _STRAIGHT_ITERATIONS)
         self.size = 1 + tilted
+
+    @property
+    def is_spent(self) -> bool:
+        """Never, since each run has its own few iterations."""
+        return False
 
     def _program(
         self, problem: Problem, start: Point, quick: bool

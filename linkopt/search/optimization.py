@@ -30,6 +30,7 @@ from linkopt.search.limits import fixed_channels_moved
 from linkopt.search.local import LocalOptimum, LocalSearch, StraightSearch
 from linkopt.search.optimum import Baseline, Optimum
 from linkopt.search.problem import Problem
+from linkopt.search.rescaling import maximize_custom
 from linkopt.search.robust import search_draws
 from linkopt.search.sample_average import Scorer, scorer_on_fresh_draws
 from linkopt.search.significance import given_if_no_better
@@ -45,7 +46,11 @@ _FAR_DB = 10.0
 Chosen as far enough that any noise or interference that matters would show."""
 _LOWER_STARTS_DB = (0.0, 6.0, 20.0)
 """Starts below the given launch: as given, with a quarter of its Raman tilt, and with none."""
-_MULTI_STEP = {"capacity": maximize_capacity, "throughput": maximize_throughput}
+_MULTI_STEP = {
+    "capacity": maximize_capacity,
+    "throughput": maximize_throughput,
+    "custom": maximize_custom,
+}
 """The objectives for which one local search is not enough."""
 _NO_WINDOW_RESERVE = Diagnostic(
     "no_window_reserve",
@@ -217,6 +222,8 @@ def _search(problem: Problem, options: _Options) -> _Search:
     starts = [*baselines.values()] if options.start is None else [options.start]
     local_search = LocalSearch(starts, options.max_iterations)
     best = _maximize(problem, local_search)
+    if isinstance(problem.objective, CustomObjective):
+        problem = best.problem  # It has the objective's scale at the optimum.
     return _Search(problem, best, baselines, local_search.iterations)
 
 
@@ -276,7 +283,11 @@ def _level_is_undecided(best: LocalOptimum) -> bool:
         return True
     if link.loading.held.any():
         return False
-    for shift_db, limit in ((_FAR_DB, link.launch.max_dbm), (-_FAR_DB, link.launch.min_dbm)):
+    up_db, down_db = _FAR_DB, -_FAR_DB
+    if isinstance(problem.objective, CustomObjective):
+        # It may be level over a wide range and yet fall off beyond, as a sum of sigmoids does.
+        up_db, down_db = max(CEILING_DBM - highest_dbm, _FAR_DB), FLOOR_DBM - highest_dbm
+    for shift_db, limit in ((up_db, link.launch.max_dbm), (down_db, link.launch.min_dbm)):
         if limit is None:
             terms, slack = problem.values(best.point + shift_db * is_launch)
             if slack.min(initial=0) == 0 and terms.min() > best.score - SAME_DB:
@@ -320,20 +331,22 @@ def _on_steps(problem: Problem, optima: Sequence[tuple[Point, Program]], score: 
     variables, free = problem.variables, problem.variables.free
     # First what moves every channel, then the launch, then the equalizers, which act more finely.
     stage = 2 * variables.per_channel - variables.is_launch
-    points, all_misses_db = [], []
+    points, missed = [], []
     for point, program in optima:
         point = np.clip(point, variables.lower, variables.upper)
         point[free], misses_db = put_on_steps(
             program, point[free], variables.step[free], stage[free]
         )
-        all_misses_db.append(misses_db)
+        missed.append((point, misses_db))
         if misses_db.max(initial=0) <= FEASIBLE_DB:
             points.append(point)
     if not points:
-        texts = problem.limits.named(all_misses_db[0] > FEASIBLE_DB)
+        point, misses_db = missed[0]
+        texts = problem.limits.named(misses_db > FEASIBLE_DB, problem.outputs(point))
+        by = f"; the best values found on them miss by {misses_db.max():.3f} dB"
+        by *= problem.limits.in_db(misses_db > FEASIBLE_DB)
         raise InputError(
-            f"{problem.link.where()}: these limits conflict with the steps; the best values found "
-            f"on them miss by {all_misses_db[0].max():.3f} dB:\n"
+            f"{problem.link.where()}: these limits conflict with the steps{by}:\n"
             + "".join(f"  - {text}\n" for text in texts)
             + "Relax one of them, or state finer steps."
         )

@@ -215,7 +215,7 @@ class Problem:
     def linearize(self, point: Point, moves: np.ndarray | slice = slice(None)) -> Linearization:
         """The terms and the slack at a point, with their Jacobians by the variables that move."""
         if not self.large:
-            jacobians = cache(lambda: self._jacobians(self._derivatives(point, None), moves))
+            jacobians = cache(lambda: self._jacobians(point, None, moves))
             if self.variables.is_launch.all():
                 # A solver then rejects few of the points that it tries, so it will need the
                 # Jacobians. The call that computes them gives the values too.
@@ -225,7 +225,7 @@ class Problem:
         if is_large(len(picked)):
             return self._linearize_in_reverse(point, moves)
         directions = 1.0 * (picked[:, None] == np.arange(len(point)))
-        found = self._jacobians(self._derivatives(point, directions))
+        found = self._jacobians(point, directions)
         return Linearization.dense(*self.values(point), found)
 
     def linearize_along(self, point: Point, directions: Directions) -> Linearization:
@@ -325,11 +325,12 @@ class Problem:
         return {name: np.asarray(values) for name, values in derivatives.items()}
 
     def _jacobians(
-        self, derivatives: NamedOutputs, rows: np.ndarray | slice = slice(None)
+        self, point: Point, directions: Directions | None, rows: np.ndarray | slice = slice(None)
     ) -> Jacobians:
-        """The Jacobians of the terms and of the slack, along some `rows` of the derivatives."""
+        """The Jacobians of the terms and of the slack, along some `rows` of the directions."""
+        derivatives = self._derivatives(point, directions)
         of_terms = derivatives["terms"].T[self.counted].astype(float) / self.term_per_db
-        return of_terms[:, rows], self.limits.jacobian(derivatives)[:, rows]
+        return of_terms[:, rows], self.limits.jacobian(self.outputs(point), derivatives)[:, rows]
 
     def _vjp(self, point: Point) -> Callable[..., Any]:
         """Compute the outputs at a point, and give the function for vector-Jacobian products."""
@@ -346,7 +347,7 @@ class Problem:
             sums = term_weights.shape[:-1]
             cotangents = {name: np.zeros((*sums, len(values))) for name, values in outputs.items()}
             cotangents["terms"][..., self.counted] = term_weights / self.term_per_db
-            limits.add_weights(cotangents, limit_weights)
+            limits.add_weights(outputs, cotangents, limit_weights)
             gradients = (
                 _in_groups(vjp_of_outputs, cotangents) if sums else vjp_of_outputs(cotangents)
             )

@@ -106,14 +106,16 @@ def signal(received):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e4])
-@pytest.mark.parametrize(("key", "bound_dbm"), [("upper", -1), ("upper", -3), ("lower", 6)])
+@pytest.mark.parametrize(
+    ("key", "bound_dbm"), [("upper", -1), ("upper", -3), ("lower", 6), ("lower", 0.01)]
+)
 def test_a_constraint_is_met_as_closely_as_the_manual_says(chain, scale, key, bound_dbm):
     SCALE[:] = scale
     result = optimize(chain(), constraints=[Constraint(signal, **{key: scale * bound_dbm})])
     miss = scale * (result.signal_dbm - bound_dbm) * (1 if key == "upper" else -1)
     assert result.converged
     assert -0.01 * scale < miss.max() <= max(3e-5 * abs(scale * bound_dbm), 5e-4)
-    assert miss.max() < 5e-4 * scale
+    assert miss.max() < scale * min(5e-4, 0.01 * abs(bound_dbm))
 
 
 def test_a_constraint_leaves_out_a_dark_channel_but_not_a_total_that_includes_it(chain):
@@ -132,6 +134,8 @@ def test_constraints_that_cannot_hold_or_are_malformed_are_refused(chain):
         optimize(
             chain(launch={"max_dbm": 2}), constraints=[Constraint(signal, lower=6, name="received")]
         )
+    with pytest.raises(InputError, match="both signs"):
+        optimize(chain(), constraints=[Constraint(signal, upper=1e-10)])
     with pytest.raises(InputError, match="24 value"):
         optimize(chain(), constraints=[Constraint(signal, upper=[1, 2])])
     with pytest.raises(InputError, match="`Constraint` needs"):
