@@ -287,7 +287,7 @@ class Make(ABC):
         import pandas as pd
 
         rows = []
-        for unit, mode, ranges in self._ranges():
+        for unit, mode, ranges in self._range_table_rows():
             row: dict[str, Any] = {"unit": unit, "mode": mode}
             for name, (low, high) in ranges.model_dump(exclude_none=True).items():
                 column = self.make_of(unit).info.pump_setting if name == "pump" else name
@@ -313,7 +313,7 @@ class Make(ABC):
         header = ["unit", "mode", "total input, dBm", "total output, dBm", "gain, dB", "tilt, dB"]
         rows = [
             [unit, mode, *map(span, (own.input_dbm, own.output_dbm, own.gain_db, own.tilt_db))]
-            for unit, mode, own in self._ranges()
+            for unit, mode, own in self._range_table_rows()
         ]
         return html_table(f"{self.info.architecture} model: {self._summary()}", header, rows)
 
@@ -328,8 +328,11 @@ class Make(ABC):
             parts.append(f"held-out MAE {info.held_out['mae_db']:.3f} dB")
         return ", ".join(parts)
 
-    def _ranges(self) -> Iterator[tuple[str, ControlMode, Ranges]]:
-        """What was measured of each unit in each control mode."""
+    def _range_table_rows(self) -> Iterator[tuple[str, ControlMode, Ranges]]:
+        """The rows of the table that `to_dataframe` gives and a notebook shows.
+
+        Each holds a unit, a control mode, and the powers and settings that were measured in it.
+        """
         for unit in self.info.units:
             for mode, ranges in self.info.covered(unit).ranges.items():
                 yield unit, mode, ranges

@@ -30,6 +30,9 @@ BATCH = 32
 chosen small because a short batch is padded to this size."""
 NOISE_BANDWIDTH = "noise_bandwidth"
 """A key of a `Correction`: the bandwidth in which monitors read ASE, in dB relative to a slot."""
+_BANDWIDTH_INDEX, _UNUSED_INDEX = -2, -1
+"""The two entries that follow the link's parameters in `_Row.offsets`. The first is the offset of
+the `NOISE_BANDWIDTH`. The second stays 0, and stands in where an element lacks a parameter."""
 
 Correction = Mapping[Hashable, Float[np.ndarray, "*batch members width"]]
 """What is added to a link to make it match the installed line.
@@ -44,7 +47,7 @@ class _Row(NamedTuple):
     """One reading to predict, as compiled code takes it."""
 
     offsets: Float[Array, " offsets"]
-    """The offsets of the link's parameters, then the `NOISE_BANDWIDTH`, then a 0."""
+    """The offsets of the link's parameters, and those at `_BANDWIDTH_INDEX` and `_UNUSED_INDEX`."""
     launch_dbm: PerChannel
     lit: Array
     position: Array
@@ -137,7 +140,7 @@ class MonitorModel:
             for at in _batches(len(rows))
         ]
         by_gains, by_offsets = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows)], *parts)
-        by_offsets[:, -1] = 0
+        by_offsets[:, _UNUSED_INDEX] = 0
         gradients: dict[Hashable, np.ndarray] = {
             key: by_offsets.take(table, axis=1) for key, table in self._tables.items()
         }
@@ -159,7 +162,7 @@ class MonitorModel:
         offsets = np.zeros(self._size, jnp.result_type(float))
         for key in self._tables.keys() & correction.keys():
             offsets[self._tables[key]] = correction[key]
-        offsets[-1] = 0  # Entries of elements that lack the number went there.
+        offsets[_UNUSED_INDEX] = 0  # Entries of elements that lack the number went there.
         terms = _amplifier_terms(self._model, [use.column for use in self._uses])
         gains = {column: np.zeros(own.gain.shape, offsets.dtype) for column, own in terms.items()}
         for model, basis, column, stages, members in self._uses:
@@ -212,15 +215,21 @@ def _amplifier_terms(model: ForwardModel, columns: Iterable[int]) -> dict[int, A
 
 @partial(jax.jit, inline=True)  # Both programs then share one trace.
 def _read(model: ForwardModel, gains: Mapping[int, Array], row: _Row) -> PerChannel:
-    """What one monitor reads of one launch. `gains` are added to the amplifiers' gain curves."""
+    """What one monitor would read of one launch, on the link with a correction applied.
+
+    The correction comes in two parts: `gains` are added to the amplifiers' gain curves, and the
+    row's `offsets` to the other parameters. All four quantities that a monitor may read are
+    computed, and the row picks one, so that one compiled program serves every monitor.
+    """
+    link_offsets, bandwidth_db = row.offsets[:_BANDWIDTH_INDEX], row.offsets[_BANDWIDTH_INDEX]
     fields: list[dict[str, Any]] = [{} for _ in model.cascade.columns]
     for column, terms in _amplifier_terms(model, gains).items():
         fields[column]["terms"] = terms._replace(gain=terms.gain + gains[column])
-    along = model.with_fields(fields)(row.offsets[:-2], row.launch_dbm, row.lit).light_along
+    along = model.with_fields(fields)(link_offsets, row.launch_dbm, row.lit).light_along
     light = along.with_powers(jax.tree.map(lambda rows: rows[row.position], along.powers))
     spectrum = read_spectrum(light, *(row.received * model.cascade.receiver_noise))
     total_dbm = jnp.full_like(row.launch_dbm, to_db(light.total_mw.sum() + FAINT_MW))
-    wider = light._replace(ase_mw=light.ase_mw * to_linear(row.offsets[-2]))
+    wider = light._replace(ase_mw=light.ase_mw * to_linear(bandwidth_db))
     quantities = [read_spectrum(wider).total_dbm, total_dbm, spectrum.osnr_db, spectrum.gsnr_db]
     return jax.lax.select_n(row.quantity, *quantities)
 

@@ -268,7 +268,9 @@ class Element(StrictRecord):
     def launch_settings(
         self, context: ElementContext, launch_dbm: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """Further values that an operator must set because they follow from the launch.
+        """Extra rows for `settings.csv`: values to set on the device that depend on the launch.
+
+        Only that file uses them. They tell an operator what to enter, and change no prediction.
 
         Args:
             context: The element in its link.

@@ -181,11 +181,17 @@ class Equalizer(WithPolarization, Element):
     def launch_settings(
         self, context: ElementContext, launch_dbm: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """With a `launch_reference_dbm`: the `target_offset_db` to add to each channel's target.
+        """The rows `target_offset_db` of `settings.csv`, which an operator adds to the targets.
+
+        With a `launch_reference_dbm`, each channel's target follows its launch. A real device does
+        not know the launch, so it must be set to the stated target plus this offset.
 
         Args:
             context: The equalizer in its link.
             launch_dbm: The link's launch, (channels,).
+
+        Returns:
+            The launch less the reference, (channels,), by that key. Empty with no reference.
         """
         if self.launch_reference_dbm is None:
             return {}
