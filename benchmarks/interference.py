@@ -46,7 +46,10 @@ def split_step(seed: int = 10, count: int = 6):
 
 @app.command
 def full_band(seed: int = 0, count: int = 3):
-    """The same against the whole integral, for 40 to 90 Gaussian channels on 2 to 20 spans."""
+    """The same against the whole integral, for 45 to 90 Gaussian channels on 2 to 20 spans.
+
+    On shifted fiber, the integral's own samples are too sparse for the peak around the zero.
+    """
     random = np.random.default_rng(seed)
     errors_db = {sort: [] for sort in SORTS if sort != "pumped"}
     for sort, found in errors_db.items():

@@ -41,6 +41,7 @@ from linkopt.elements.repeats import MAX_ELEMENTS, check_elements
 from linkopt.physics.arrays import Array
 from linkopt.physics.grid import Band, FixedGrid, Plan, build_grid
 from linkopt.physics.light import Light, Spectrum, refined
+from linkopt.physics.nli.line import Formats
 from linkopt.physics.nli.representatives import ChannelPlan
 from linkopt.physics.silica import beta2_ps2_per_km
 from linkopt.spec.curves import check_tables, sample
@@ -419,6 +420,9 @@ class Link:
         launch = with_dark(
             self.launch.replace(power_dbm=self.launch_dbm), self.frequency_thz, lit == 0
         )
+        line = self.layout.line
+        if line and line.points:  # Mixing among three channels is sampled for the load.
+            return self.replace(launch=launch)
         with located(self.where()):
             return self._sharing_arrays(launch, Loading.of(launch, self.frequency_thz))
 
@@ -537,6 +541,7 @@ class Link:
             band_thz=self.baud_gbd / 1e3,
             start_ps2=beta2_ps2_per_km(gathered_ps_nm, thz_to_nm(frequency_thz)),
             cumulants=cumulants(self.formats),
+            lit=self.loading.lit,
         )
 
     def _receiver_noise(self) -> np.ndarray:
@@ -565,7 +570,10 @@ class Link:
             fields = link._retrained_fields(parameters)
         model = link.forward_model(vector, EXTRAS_NEEDED[want])
         result = compiled(propagate_batch, model.shape, want)(model, change, fields, sent, lit)
-        return result._replace(grid=link.grid) if want == "light" else result
+        if want != "light":
+            return result
+        upstream = result.upstream and result.upstream._replace(formats=Formats(link.formats))
+        return result._replace(grid=link.grid, upstream=upstream)
 
     def _retrained_fields(self, parameters: Parameters) -> ByColumn:
         """The arrays of the amplifiers whose models have other weights in `parameters`."""
@@ -586,6 +594,11 @@ class Link:
         """This link on a grid that also holds another's noise, and that light without its grid."""
         if lit is not None:
             raise InputError("light has its own dark channels. Give `lit` to the first link.")
+        if light.upstream and light.upstream.formats != self.formats:
+            raise InputError(
+                f"{self.where()}: this light comes from a link with another `modulation`. State "
+                "the same in the `[channels]` of both links."
+            )
         theirs = light.grid.plan.bands_thz if isinstance(light.grid, FixedGrid) else None
         if light.grid != self._grid(theirs or frozenset()):
             raise InputError(

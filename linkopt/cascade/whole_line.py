@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Int
 
 from linkopt.cascade.loop import Cascade
-from linkopt.physics.arrays import Array, PerBin, PerChannel
+from linkopt.physics.arrays import Array
 from linkopt.physics.light import Light
 from linkopt.physics.nli.line import Correction, Levels, Upstream
 from linkopt.physics.nli.path import joined
@@ -23,12 +23,12 @@ def uncorrected(light: Light) -> Light:
     """Another link's light without that link's correction, so that one can be made for both."""
     if light.upstream is None:
         return light
-    factor, mixing = light.upstream.correction
-    mixing = _on_channel_bins(light, mixing)
+    factor, mixing, drained = light.upstream.correction
     light = light._replace(
-        nli_mw=jnp.maximum(light.nli_mw - light.inband_mw * mixing / (1 + mixing), 0)
+        signal_mw=light.signal_mw * (1 + light.grid.on_bins(drained)),
+        nli_mw=jnp.maximum(light.nli_mw - light.signal_mw * light.grid.on_bins(mixing), 0),
     )
-    return _corrected(light, Correction(1 / factor, 0 * factor))
+    return _corrected(light, Correction(1 / factor, 0 * factor, 0 * factor))
 
 
 def with_whole_line(
@@ -56,12 +56,13 @@ def with_whole_line(
 
     def by_segment() -> Correction:
         """The correction after no segment, after one, and so on."""
-        factor, mixing = line.correction(levels, by_segment=True)
+        factor, *of_three = line.correction(levels, by_segment=True)
         factor = jnp.pad(factor, ((1, 0), (0, 0)), constant_values=1)
-        mixing = jnp.pad(mixing, ((1, 0), (0, 0)))
+        of_three = [jnp.pad(rows, ((1, 0), (0, 0))) for rows in of_three]
         if upstream is not None:  # The mixing upstream was summed at that link's own points.
-            mixing = jnp.maximum(mixing + (upstream.correction.mixing - mixing[earlier])[None], 0)
-        return Correction(factor, mixing)
+            pairs = zip(of_three, upstream.correction[1:], strict=True)
+            of_three = [jnp.maximum(rows + (sent - rows[earlier])[None], 0) for rows, sent in pairs]
+        return Correction(factor, *of_three)
 
     if upstream is None:
         correction = line.correction(levels)
@@ -78,21 +79,16 @@ def _corrected(light: Light, correction: Correction) -> Light:
     """The light with its interference corrected.
 
     The spans have left a share of the light undisturbed. That share is raised to the power of the
-    correction's factor, as if each span had turned so much more of the light into noise.
+    correction's factor, as if each span had turned so much more of the light into noise. The
+    products of three channels then take their power from the signals.
     """
-    total_mw, factor = light.inband_mw, light.grid.on_bins(correction.factor)
+    total_mw, (factor, mixing, drained) = light.inband_mw, map(light.grid.on_bins, correction)
     present = total_mw > _FAINT_MW
     disturbed = jnp.where(present, light.nli_mw, 0) / jnp.where(present, total_mw, 1)
     change = jnp.expm1((factor - 1) * jnp.log1p(-jnp.minimum(disturbed, _MOST_INTERFERENCE)))
-    mixed_mw = total_mw * _on_channel_bins(light, correction.mixing)
+    signal_mw = light.signal_mw * (1 + change) / (1 + drained)
     return light._replace(
-        signal_mw=light.signal_mw * (1 + change),
+        signal_mw=signal_mw,
         ase_mw=light.ase_mw * (1 + change),
-        nli_mw=light.nli_mw - (light.signal_mw + light.ase_mw) * change + mixed_mw,
+        nli_mw=light.nli_mw - (light.signal_mw + light.ase_mw) * change + mixing * signal_mw,
     )
-
-
-def _on_channel_bins(light: Light, values: PerChannel) -> PerBin:
-    """Values of the channels, with 0 in the bins of noise."""
-    spread = light.grid.on_bins(values)
-    return spread * jnp.broadcast_to(light.grid.is_channel, spread.shape)

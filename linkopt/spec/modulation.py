@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import PlainValidator, model_validator
 
-from edfa_jax.errors import suggest
 from linkopt.spec.records import StrictRecord, number
 
 
@@ -62,7 +61,7 @@ def _checked_format(value: Any) -> str | Moments:
     name = re.sub(r"^(dp|pm|pdm)|[-_ ]", "", value.strip().lower())
     if name not in FORMATS:
         raise ValueError(
-            f"unknown format {reprlib.repr(value)}. {suggest(name, FORMATS)} For another, give "
+            f"unknown format {reprlib.repr(value)}. Take {', '.join(FORMATS)}, or give "
             "{ fourth_moment = ..., sixth_moment = ... }."
         )
     return name

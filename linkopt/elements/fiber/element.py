@@ -30,6 +30,8 @@ _FLAT_LOSS_THZ = (184.5, 197.0)
 """The widest C and L bands in use. Silica's loss stays within 8% of its least across them."""
 _REFERENCE_THZ = nm_to_thz(REFERENCE_NM)
 _PUMP_POWER = "pump_power_mw"
+_LARGEST_AREA_UM2 = 5000.0
+"""Such a fiber has next to no nonlinearity, as a hollow core has."""
 _GROUP_INDEX = 1.468
 """That of standard fiber at 1550 nm, from data sheets."""
 _STOKES_THRESHOLD = 16.0
@@ -87,8 +89,8 @@ class Fiber(WithPolarization, Element):
     loss_db_per_km: Annotated[Curve, curve(0.001, 1000), PER_CHANNEL] = 0.2
     dispersion_ps_nm_km: Annotated[Curve, curve(-500, 500), PER_CHANNEL] = 16.7
     dispersion_slope_ps_nm2_km: Annotated[float | None, number(-5, 5)] = None
-    effective_area_um2: Annotated[float, number(1, 5000)] = silica.STANDARD_AREA_UM2
-    gamma_per_w_km: Annotated[float | None, number(0.03, 100)] = None
+    effective_area_um2: Annotated[float, number(1, _LARGEST_AREA_UM2)] = silica.STANDARD_AREA_UM2
+    gamma_per_w_km: Annotated[float | None, number(1e-5, 100)] = None
     pmd_ps_sqrt_km: Annotated[float, number(0, 100)] = 0.1
     input_loss_db: Offset = 0.0
     output_loss_db: Offset = 0.0
@@ -124,7 +126,7 @@ class Fiber(WithPolarization, Element):
         """`effective_area_um2` or, where only `gamma_per_w_km` is stated, what that implies."""
         if self.gamma_per_w_km is None or "effective_area_um2" in self.model_fields_set:
             return self.effective_area_um2
-        return silica.GAMMA_UM2_PER_W_KM / self.gamma_per_w_km
+        return min(silica.GAMMA_UM2_PER_W_KM / self.gamma_per_w_km, _LARGEST_AREA_UM2)
 
     @property
     def medium(self) -> Medium:

@@ -45,6 +45,8 @@ MAX_SECTIONS = 1000
 """In one span. Chosen far above the 50 splices of a long span."""
 _COUPLER_BAND_THZ = 1.0
 """A pump's coupler is taken to block other pumps within this of its own."""
+_LARGEST_SOLID_UM2 = 200.0
+"""A stated nonlinear coefficient varies with frequency no faster than that of such a core."""
 _MOST_INTERFERENCE = 0.9
 """The share of a channel that one span may turn into noise, so that powers stay positive."""
 _FACTORS = frozenset({"raman_strength", "pump_efficiency", "pump_power_mw"})
@@ -296,6 +298,7 @@ def _area_um2(numbers: Numbers) -> Float[Array, "cells 1"]:
 def _gamma_per_mw_km(numbers: Numbers, grid: Grid) -> Float[Array, "cells bins"]:
     """Each cell's nonlinear coefficient. A stated one holds at 1550 nm, and varies as silica's."""
     area_um2, stated = _area_um2(numbers), numbers["gamma_per_w_km"][:, None]
+    area_um2 = backend(numbers).where(stated > 0, area_um2.clip(max=_LARGEST_SOLID_UM2), area_um2)
     frequency_thz = grid.frequency_thz[None]
     of_silica = silica.gamma_per_mw_km(silica.inverse_area(area_um2, frequency_thz), frequency_thz)
     ratio = stated * area_um2 / silica.GAMMA_UM2_PER_W_KM

@@ -10,7 +10,7 @@ import numpy as np
 from edfa_jax.errors import InputError
 from edfa_jax.units import photon_noise_mw, to_db, to_linear, total_dbm
 from linkopt.cascade.link import Link
-from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber
+from linkopt.elements import Amplifier, Attenuator, Equalizer, Fiber, Grating
 from linkopt.elements.impairments import in_series
 from linkopt.formats.gnpy.fibers import fiber_record
 from linkopt.formats.gnpy.files import GnpyDocument, GnpyFiles
@@ -85,7 +85,7 @@ class _NetworkBuilder:
             self._fiber(uid, index, element)
         elif isinstance(element, Equalizer) and (degree := self.point.equalizer(index)):
             self._roadm(uid, degree, self._polarization(index, stop))
-        elif isinstance(element, Equalizer | Attenuator):
+        elif isinstance(element, Equalizer | Attenuator | Grating):
             loss_db = -self.point.gains_db(index, stop)
             self._loss(uid, self.point.power_dbm[index], loss_db, self._polarization(index, stop))
         else:

@@ -11,7 +11,7 @@ of interpolating between those cancels. Mixing among three channels is then adde
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -62,11 +62,18 @@ class Correction(NamedTuple):
 
     Attributes:
         factor: On the interference of pairs.
-        mixing: The products of three channels, over the victim's power.
+        mixing: The products of three channels, over the victim's signal.
+        drained: What all signals have given to those products, over what they have left.
     """
 
     factor: PerChannel
     mixing: PerChannel
+    drained: PerChannel
+
+
+@jax.tree_util.register_static
+class Formats(tuple[Any, ...]):
+    """The channels' modulation formats, which JAX takes as a constant."""
 
 
 class Upstream(NamedTuple):
@@ -75,6 +82,7 @@ class Upstream(NamedTuple):
     path: Path
     levels: Levels
     correction: Correction
+    formats: Formats | None = None
 
 
 class PairForms(NamedTuple):
@@ -177,9 +185,10 @@ class Line(NamedTuple):
                 more += jnp.einsum(subscripts, of_line, weights)
         factor = jnp.maximum(1 + more / (abs(alone) + _FAINT_SHARE), 0.01)
         if self.points is None:
-            return Correction(factor, jnp.zeros_like(factor))
-        mixing = jnp.maximum(mixed_shares(self.points, self.responses, levels.total_mw), 0)
-        return Correction(factor, mixing if by_segment else mixing[-1])
+            return Correction(factor, jnp.zeros_like(factor), jnp.zeros_like(factor))
+        mixing, drained = mixed_shares(self.points, self.responses, *levels)
+        rows = mixing, jnp.broadcast_to(drained[:, None], mixing.shape)
+        return Correction(factor, *(each if by_segment else each[-1] for each in rows))
 
     def _pair_shares(
         self, forms: PairForms, total_mw: ByChannel, signal_mw: ByChannel, by_segment: bool

@@ -22,7 +22,7 @@ from jaxtyping import Bool, Float, Int
 from linkopt.physics.arrays import Array, backend
 from linkopt.physics.nli.coherence import MANAKOV
 from linkopt.physics.nli.path import PHASE_PER_PS2_THZ2, Path, between_channels, position_of
-from linkopt.physics.nli.representatives import ChannelPlan
+from linkopt.physics.nli.representatives import FEW_CHANNELS, ChannelPlan
 
 _NEGLIGIBLE = 0.005
 """Mixing is left out where it adds less than this share to the interference at even powers. That is
@@ -36,7 +36,10 @@ _FEWEST_CANDIDATES, _CANDIDATES_PER_POINT, _MOST_CANDIDATES = 4096, 32, 3_000_00
 """For a victim, for a point that is kept, and for all victims, which takes about half a second."""
 _PARTS = 4
 """The mean within a channel is taken over so many parts of its band."""
-_FAINT_MW = 1e-20
+_FAINT_MW = 1e-15
+_DARK_SHARE = 0.25
+"""Dark channels together are sampled at most this share as densely as the lit ones. They get some
+points, since `lit=` may turn them on."""
 
 PerPoint = Float[np.ndarray, " points"]
 
@@ -157,24 +160,32 @@ class _Candidates(NamedTuple):
 def mixed_shares(
     points: MixingPoints,
     responses: Float[Array, "segments parts channels points"],
-    level_mw: Float[Array, "segments channels"],
-) -> Float[Array, "segments channels"]:
-    """The mixing products over each channel's power, by the end of each segment."""
+    total_mw: Float[Array, "segments channels"],
+    signal_mw: Float[Array, "segments channels"],
+) -> tuple[Float[Array, "segments channels"], Float[Array, " segments"]]:
+    """By the end of each segment: the mixing products over each channel's signal, and over all.
+
+    `total_mw` and `signal_mw` are the channels' levels. A product meets the same gains and losses
+    as the signal that it falls on, so their ratio lasts.
+    """
     sources, weights = jnp.moveaxis(points.sources, -1, 0), points.part_weights()
 
-    @jax.checkpoint
-    def add_segment(field: Array, segment: tuple[Array, Array]) -> tuple[Array, Array]:
-        response, power_mw = segment
+    def root(power_mw: Array, power: float) -> Array:
         present = power_mw > _FAINT_MW
-        root = jnp.sqrt(jnp.where(present, power_mw, 1))
-        first, second, third = (
-            (root * present).at[row].get(mode="promise_in_bounds") for row in sources
-        )
-        field += response * (first * second * third * (present / root)[:, None])[None]
+        return present * jnp.where(present, power_mw, 1) ** power
+
+    @jax.checkpoint
+    def add_segment(field: Array, segment: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        response, of_source, of_victim = segment
+        first, second, third = (of_source.at[row].get(mode="promise_in_bounds") for row in sources)
+        field += response * (first * second * third * of_victim[:, None])[None]
         return field, (weights * field**2).sum((0, 2))
 
-    start = jnp.zeros(responses.shape[1:], level_mw.dtype)
-    return jax.lax.scan(add_segment, start, (responses, level_mw))[1]
+    start = jnp.zeros(responses.shape[1:], total_mw.dtype)
+    roots = root(total_mw, 0.5), root(signal_mw, -0.5)
+    shares = jnp.maximum(jax.lax.scan(add_segment, start, (responses, *roots))[1], 0)
+    added_mw = (jnp.diff(shares, axis=0, prepend=0) * signal_mw).sum(1)
+    return shares, jnp.maximum((added_mw * root(signal_mw.sum(1), -1)).cumsum(), 0)
 
 
 def choose_points(plan: ChannelPlan, path: Path) -> MixingPoints | None:
@@ -183,7 +194,8 @@ def choose_points(plan: ChannelPlan, path: Path) -> MixingPoints | None:
     if channels == 1:
         return None
     walk_off = _WalkOff(path.walk_off_ps2(plan.least_spacing_thz), path.dispersion_ps2.sum((0, 1)))
-    share = max(_share(plan, walk_off, victim) for victim in _most_exposed(plan, walk_off))
+    full = plan._replace(lit=np.ones(channels, bool))
+    share = max(_share(full, walk_off, victim) for victim in _most_exposed(plan, walk_off))
     # A format lowers the interference of pairs by up to 80%, and mixing then counts for more.
     if share < _NEGLIGIBLE * (1 + 0.8 * plan.cumulants[0].mean()):
         return None
@@ -199,7 +211,9 @@ def choose_points(plan: ChannelPlan, path: Path) -> MixingPoints | None:
 
 
 def _most_exposed(plan: ChannelPlan, walk_off: _WalkOff) -> set[int]:
-    """The channels that are likely to have the most mixing: the middle and the most crowded one."""
+    """The channels that are likely to have the most mixing: the middle and the most crowded."""
+    if len(plan.frequency_thz) <= FEW_CHANNELS:
+        return set(range(len(plan.frequency_thz)))
     gap_thz = np.pad(np.diff(plan.frequency_thz), 1, constant_values=np.ptp(plan.frequency_thz))
     mismatch = gap_thz[1:] * gap_thz[:-1] * abs(walk_off.span_ps2)
     return {len(mismatch) // 2, int(mismatch.argmin())}
@@ -221,23 +235,28 @@ def _candidates(plan: ChannelPlan, walk_off: _WalkOff, victim: int, count: int) 
     """
     center_thz, band_thz = plan.frequency_thz - plan.frequency_thz[victim], plan.band_thz
     edges_thz = np.c_[center_thz - band_thz / 2, center_thz + band_thz / 2].ravel()
+    # Points are drawn on an axis that has no gaps, and on which dark channels are shorter.
+    scale = _attention(plan)
+    edges = np.r_[0, (band_thz * scale).cumsum()].repeat(2)[1:-1]
     span_ps2 = walk_off.span_ps2
     has_zero = span_ps2.min() < 0 < span_ps2.max()
     even = np.tile(_hammersley(count), 1 + has_zero)
     wave_thz = (even[0] - 0.5) * band_thz[victim]
-    low_thz, high_thz = edges_thz[0] - wave_thz, edges_thz[-1] - wave_thz
-    of_x = _Peak(0.0, band_thz.min(), low_thz, high_thz)
-    x_thz = of_x.offsets(even[1])
+    wave = np.interp(wave_thz, edges_thz, edges)
+    of_x = _Peak(0.0, np.ptp(edges) / len(scale), -wave, edges[-1] - wave)
+    x = of_x.offsets(even[1])
+    x_thz = np.interp(wave + x, edges, edges_thz) - wave_thz
 
-    knee_thz = 1 / (PHASE_PER_PS2_THZ2 * (abs(span_ps2).max() + 1e-3) * walk_off.spans * abs(x_thz))
-    low_thz = np.maximum(-abs(x_thz), low_thz - np.minimum(x_thz, 0))
-    high_thz = np.minimum(abs(x_thz), high_thz - np.maximum(x_thz, 0))
-    peaks = [_Peak(0.0, knee_thz, low_thz, high_thz)]
+    rate = PHASE_PER_PS2_THZ2 * (abs(span_ps2).max() + 1e-3) * walk_off.spans
+    bounds = np.maximum(-abs(x), of_x.low), np.minimum(abs(x), of_x.high)
+    peaks = [_Peak(0.0, scale[victim] / (rate * abs(x_thz)), *bounds)]
     if has_zero:
         zero_thz = np.interp(0, np.sort(span_ps2), center_thz[span_ps2.argsort()])
-        peaks.append(peaks[0]._replace(center=2 * (zero_thz - wave_thz) - x_thz))
-    y_thz = np.choose(np.arange(len(x_thz)) // count, [peak.offsets(even[2]) for peak in peaks])
-    density = of_x.density(x_thz) * sum(peak.density(y_thz) for peak in peaks)
+        mirrored = np.interp(2 * zero_thz - wave_thz - x_thz, edges_thz, edges)
+        peaks.append(peaks[0]._replace(center=mirrored - wave))
+    y = np.choose(np.arange(len(x)) // count, [peak.offsets(even[2]) for peak in peaks])
+    y_thz = np.interp(wave + y, edges, edges_thz) - wave_thz
+    density = of_x.density(x) * sum(peak.density(y) for peak in peaks)
 
     waves_thz = wave_thz + np.array([x_thz, y_thz, x_thz + y_thz])
     sources, inside = np.divmod(edges_thz.searchsorted(waves_thz), 2)
@@ -245,7 +264,8 @@ def _candidates(plan: ChannelPlan, walk_off: _WalkOff, victim: int, count: int) 
     first, second, third = sources = sources[:, hit]
     product_thz2 = (x_thz * y_thz)[hit]
     middle = position_of(waves_thz[:2, hit].mean(0), center_thz)
-    area_thz2 = 2 / (count * density[hit])  # Each point also stands for that with x and y swapped.
+    # Each point also stands for that with x and y swapped.
+    area_thz2 = 2 / (count * density[hit] * scale[first] * scale[second])
     return _Candidates(
         sources=sources,
         waves_thz=waves_thz[:, hit] + plan.frequency_thz[victim],
@@ -254,6 +274,12 @@ def _candidates(plan: ChannelPlan, walk_off: _WalkOff, victim: int, count: int) 
         weight=3 * MANAKOV * area_thz2 * band_thz[victim] / band_thz[sources].prod(0),
         is_mixing=((second != victim) | (first != third)) & ((first != victim) | (second != third)),
     )
+
+
+def _attention(plan: ChannelPlan) -> Float[np.ndarray, " channels"]:
+    """How densely each channel is sampled: 1 if it is lit, and no more than that if it is dark."""
+    lit_thz, dark_thz = plan.band_thz[plan.lit].sum(), plan.band_thz[~plan.lit].sum()
+    return np.where(plan.lit, 1, min(_DARK_SHARE * lit_thz / (dark_thz + _FAINT_MW), 1))
 
 
 @lru_cache(maxsize=2)
@@ -278,6 +304,7 @@ def _thinned(plan: ChannelPlan, walk_off: _WalkOff, found: _Candidates, count: i
     """
     in_span, in_peak = walk_off.efficiency(found.product_thz2, found.middle)
     weight, efficiency = found.weight * found.is_mixing, in_span + in_peak
+    efficiency *= _attention(plan)[found.sources].prod(0)
     distance = np.ptp(found.sources, axis=0)
     nearer = np.bincount(distance, weight * efficiency).cumsum()[distance]
     density = efficiency / np.sqrt(nearer + _FAINT_MW)

@@ -9,14 +9,14 @@ chosen one by one where that process is least sure, which is a pivoted Cholesky 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from linkopt.physics.arrays import Array
 from linkopt.physics.nli.path import PHASE_PER_PS2_THZ2, Path, between_channels, position_of
 
 _COUNTS = (1, 6, 12, 24, 48, 96)
 """Representatives come in these numbers, so that like links share compiled code."""
-_FEW_CHANNELS = 7
+FEW_CHANNELS = 7
 """Up to so many, every pair is its own representative. Their 42 forms take under 0.1 s."""
 _TOLERANCE = 0.004
 """The variance that the process may leave at any pair, of a prior variance of 1. It and the lengths
@@ -36,12 +36,14 @@ class ChannelPlan(NamedTuple):
         band_thz: The symbol rates.
         start_ps2: The β2 that each channel has gathered before the link.
         cumulants: Φ and Ψ of each channel's symbols.
+        lit: Which channels the link states to be on.
     """
 
     frequency_thz: Float[np.ndarray, " channels"]
     band_thz: Float[np.ndarray, " channels"]
     start_ps2: Float[np.ndarray, " channels"]
     cumulants: Float[np.ndarray, "2 channels"]
+    lit: Bool[np.ndarray, " channels"]
 
     @property
     def least_spacing_thz(self) -> float:
@@ -91,7 +93,7 @@ def choose_representatives(plan: ChannelPlan, path: Path, most: int, own: bool) 
     interferer, victim = (channel, channel) if own else np.nonzero(channel[:, None] != channel)
     pairs = _pairs(plan, interferer, victim)
     features, rough = _features(plan, path, pairs)
-    if len(channel) <= _FEW_CHANNELS and len(victim) <= most:
+    if len(channel) <= FEW_CHANNELS and len(victim) <= most:
         chosen, shares = np.arange(len(victim)), np.eye(len(victim))
     else:
         chosen, shares = _interpolation(features, most)

@@ -26,8 +26,6 @@ _UNPUMPED_STEPS = 24
 for a Raman gain of g nepers is of the order of gⁿ / n!."""
 _BACKSCATTER_UM2_PER_KM = 5e-3
 """The share of light that Rayleigh scattering sends back along 1 km, times the effective area."""
-_COPOLARIZED = 5 / 9
-"""Of light that has been scattered twice."""
 _FAINTEST = 1e-15
 
 OfBins = Float[Array, "nodes bins"]
@@ -131,12 +129,13 @@ def solve_profile(span: PumpedSpan, raman: RamanCoefficients, given_mw: Waves) -
 def _double_rayleigh(span: PumpedSpan, net_gain: OfBins) -> Float[Array, "sections bins"]:
     """The share of each bin that has been scattered back and forth again, by each section's end.
 
-    Between the two places of scattering, that light meets the signal's net gain twice more.
+    Between the two places of scattering, that light meets the signal's net gain twice more. All of
+    it is noise to a signal that has both polarizations.
     """
     returned = _BACKSCATTER_UM2_PER_KM * span.scale**2 * span.to_ends[-1][:, None]
     twice = jnp.maximum(net_gain, _FAINTEST) ** 2
     earlier = returned / twice
-    at_nodes = _COPOLARIZED * returned * twice * (earlier.cumsum(0) - earlier / 2)
+    at_nodes = returned * twice * (earlier.cumsum(0) - earlier / 2)
     return (span.to_ends > 0).astype(at_nodes.dtype) @ at_nodes
 
 

@@ -255,7 +255,7 @@ def test_double_rayleigh_scattering_is_noise():
     brute = BruteSpan(link.elements, link.frequency_thz, link.baud_gbd, steps=2000)
     twice = brute.solve(to_linear(link.launch_dbm)).passing[1:] ** 2
     step_km = brute.length[:, None] / 1e3
-    expected = 5 / 9 * 6e-5**2 * (step_km * twice * (step_km / twice).cumsum(0)).sum(0)
+    expected = 6e-5**2 * (step_km * twice * (step_km / twice).cumsum(0)).sum(0)
     result = linkopt.evaluate(link)
     assert result.snr_scattering_db == pytest.approx(-to_db(expected), abs=0.3)
     noises = to_linear(-np.array([result.osnr_db, result.snr_nli_db, result.snr_scattering_db]))

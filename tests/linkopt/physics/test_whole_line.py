@@ -108,7 +108,7 @@ def test_channels_filled_with_ase_are_gaussian():
 @pytest.mark.parametrize(
     ("modulation", "cause"),
     [
-        ("16qan", "Did you mean `16qam`"),
+        ("16qan", "Take qpsk, 8qam, 16qam"),
         (16, "expected a name"),
         (["qpsk"] * 2, "2 values for 3 channels"),
         ({"fourth_moment": 1.9, "sixth_moment": 2}, "no constellation"),
@@ -172,6 +172,34 @@ def test_a_full_comb_has_the_whole_integral_of_its_true_powers(name):
     snr_db = link.propagate().snr_nli_db
     for victim in (0, 7, 12):
         assert snr_db[victim] == pytest.approx(-to_db(noise_share(link, victim)), abs=0.2)
+
+
+@pytest.mark.parametrize("places", [[0, 7, 14, 21], [3, 12, 21, 23]])
+def test_a_sparse_load_mixes_as_its_channels_alone_do(places):
+    fiber = SHIFTED.replace(dispersion_ps_nm_km=-0.1)
+    loaded = line([fiber], -10, 100).with_load(np.isin(PLACES, places))
+    alone = loaded.replace(
+        channels=Channels(frequency_thz=loaded.frequency_thz[places]), launch=Launch(power_dbm=-10)
+    )
+    true_db = [-to_db(noise_share(alone, victim, log2_points=21)) for victim in range(4)]
+    assert linkopt.evaluate(alone).snr_nli_db == pytest.approx(true_db, abs=0.2)
+    assert linkopt.evaluate(loaded).snr_nli_db[places] == pytest.approx(true_db, abs=0.2)
+
+
+def test_mixing_creates_no_power_and_takes_no_notice_of_later_noise():
+    held = Amplifier(output_power_dbm=11, noise_figure_db=5)
+    light = few([SHIFTED, held] * 3, modulation="qpsk").transmit(6)
+    assert light.nli_mw.sum() > 0.05 * light.signal_mw.sum()
+    assert to_db(light.total_mw.sum()) == pytest.approx(11, abs=0.02)
+    faint = few([SHIFTED, Attenuator(loss_db=50), held.replace(output_power_dbm=0)])
+    along = linkopt.evaluate(faint).along
+    assert along.osnr_db[-1].max() < 0
+    assert along.snr_nli_db[-1] == pytest.approx(along.snr_nli_db[0], abs=0.01)
+
+
+def test_links_of_other_formats_are_not_chained():
+    with pytest.raises(InputError, match="another `modulation`"):
+        FEW["one span"].propagate(few(ONE_SPAN).transmit())
 
 
 def test_the_spectra_along_a_line_are_those_of_its_beginnings():
