@@ -63,7 +63,8 @@ def element_rows(
         for key in (key for key in correction if key != LOSS and key in numbers):
             if (drawn := errors[key][:, at].mean(-1)).any():
                 value = correction[key][at].mean() + (numbers[key] if key in FACTOR_BOUNDS else 0)
-                row |= {key: float(value), f"{key}_interval": _interval(value, drawn)}
+                ends = np.clip(_interval(value, drawn), *FACTOR_BOUNDS.get(key, (-np.inf, np.inf)))
+                row |= {key: float(value), f"{key}_interval": ends.tolist()}
         if positions and (start_db := positions.start_db[:, at]).any():
             row.setdefault(INPUT_LOSS, 0.0)
             low_db, high_db = row.get(f"{INPUT_LOSS}_interval", (0.0, 0.0))

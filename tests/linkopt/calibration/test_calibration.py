@@ -195,6 +195,7 @@ def test_a_calibration_shows_a_table_converts_to_a_dataframe_and_plots():
     assert table.loss_low_db[5] < table.loss_db[5] < table.loss_high_db[5]
     assert table.input_loss_high_db[5] == result.corrections[4]["input_loss_db_interval"][1]
     assert table.raman_strength_low.notna().tolist() == [True, False] * 4
+    assert table.raman_strength_low.min() > 0
 
     axes = Figure().subplots()
     assert result.plot(axes) is axes
