@@ -209,7 +209,8 @@ def sample_link(
         A spectrum whose arrays are (count, channels).
 
     Raises:
-        InputError: If `count` is under 1, or the launch does not fit the channels.
+        InputError: If `count` is under 1, `seed` is traced, or the launch is not one launch of
+            these channels.
 
     Example:
         >>> from linkopt import Amplifier, Channels, Fiber, Link, Robust
@@ -220,7 +221,17 @@ def sample_link(
     """
     if count < 1:
         raise InputError("`count` must be at least 1.")
+    if isinstance(seed, jax.core.Tracer):
+        raise InputError("`seed` cannot be traced. Give a plain integer.")
+    if not isinstance(seed, int | np.integer | jax.Array) or np.ndim(seed) or seed < 0:
+        raise InputError("`seed` must be one whole number, 0 or more.")
     lit = link.check_channels("lit", lit, np.True_)
+    for name, value in (("launch_dbm", launch_dbm), ("lit", lit)):
+        if isinstance(value, np.ndarray | list | jax.Array) and np.ndim(value) > 1:
+            raise InputError(
+                f"`{name}` has the shape {np.shape(value)}, but `sample_link` takes one launch. "
+                "For several, use `jax.vmap`."
+            )
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((launch_dbm, lit))):
         launch_dbm = link.check_channels("launch_dbm", launch_dbm, link.launch_dbm)
     else:
@@ -230,7 +241,7 @@ def sample_link(
         link = link if launch_dbm is None else link.with_launch(launch_dbm)
         launch_dbm = link.launch_dbm
     model, parts = ModelPerDraw.of(link), []
-    for draws in draw_groups(link, count, seed, conditions=conditions, scatter=True):
+    for draws in draw_groups(link, count, int(seed), conditions=conditions, scatter=True):
         part = run(_received, model, launch_dbm, lit, draws)
         parts.append(part if isinstance(part.lit, jax.core.Tracer) else jax.device_get(part))
     return jax.tree.map(lambda *rows: backend(rows).concatenate(rows)[:count], *parts)

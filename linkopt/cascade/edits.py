@@ -1,6 +1,6 @@
 """Edits of a whole link in one call, such as freeing all its gains. Each returns a new link."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -101,12 +101,13 @@ def free_settings(link: Link, *groups: str) -> Link:
     return _edited(link, changes)
 
 
-def tie(link: Link, *names: str) -> Link:
+def tie(link: Link, *names: str | Iterable[str]) -> Link:
     """Have the optimizer give some elements one value for each setting that may move.
 
     Args:
         link: The link.
-        *names: Names of elements. A name that several elements have stands for them all.
+        *names: Names of elements, or lists of them. A name that several elements have stands for
+            them all.
 
     Returns:
         A copy of the link, in which these elements state the same `tie`. Any that were tied to
@@ -116,12 +117,18 @@ def tie(link: Link, *names: str) -> Link:
         InputError: If no element has one of the names.
     """
     known = {element.name for element in link.elements} - {""}
-    for name in set(names) - known:
+    listed = [str(name) for each in names for name in _as_list(each)]
+    for name in set(listed) - known:
         hint = suggest(name, known) if known else "Give the elements a `name`."
         raise InputError(f"{link.where()}: no element is named `{name}`. {hint}")
-    earlier = {element.tie for element in link.elements if element.name in names} - {""}
-    joined = [element.name in names or element.tie in earlier for element in link.elements]
-    return _edited(link, [{"tie": ", ".join(names)} if own else {} for own in joined])
+    earlier = {element.tie for element in link.elements if element.name in listed} - {""}
+    joined = [element.name in listed or element.tie in earlier for element in link.elements]
+    return _edited(link, [{"tie": ", ".join(listed)} if own else {} for own in joined])
+
+
+def _as_list(names: str | Iterable[str]) -> list[str]:
+    """One name or several, as a list."""
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def with_steps(link: Link, step_db: float) -> Link:

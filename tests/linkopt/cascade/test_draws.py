@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from edfa_jax import InputError
 from linkopt import Robust, evaluate, optimize, sample_link
 from linkopt.search.robust import rank_weights
 
@@ -61,6 +62,13 @@ def test_rank_weights_give_the_percentile():
 def uncertain(chain):
     """Unknown units, aging and part loads. Each test gets a new link, with nothing cached."""
     return chain(1, model="lumentum-roadm20").replace(robust=Robust(aging_db=1, min_load=0.5))
+
+
+def test_a_batch_of_launches_and_a_traced_seed_are_refused(chain):
+    with pytest.raises(InputError, match="vmap"):
+        sample_link(chain(), np.zeros((2, 24)))
+    with pytest.raises(InputError, match="`seed`"):
+        jax.vmap(lambda seed: sample_link(chain(), seed=seed))(np.arange(2))
 
 
 def test_draws_under_jit_and_vmap_equal_plain_ones(uncertain):
