@@ -33,13 +33,15 @@ class Limit(NamedTuple):
     """A bound that the optimizer keeps on one of an element's readings.
 
     Attributes:
-        reading: The name of a reading that is one number, in dB or scaled like it.
+        reading: The name of a reading that is one number.
         side: 1 for an upper bound, -1 for a lower one.
         bound: The value that the reading may not pass.
         text: The limit in words, for results and errors.
         relaxed_text: If this is stated, and the given link already lies beyond the bound, then the
             bound moves out to that link's reading. This text then describes the limit, with `{}`
             standing for the reading.
+        per_db: For a reading that is not in dB, how much of it counts as one dB. The limit is met
+            within 0.0005 times this.
     """
 
     reading: str
@@ -47,6 +49,7 @@ class Limit(NamedTuple):
     bound: float
     text: str
     relaxed_text: str = ""
+    per_db: float = 1.0
 
 
 def conflict(cause: str) -> InputError:

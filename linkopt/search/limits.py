@@ -47,11 +47,11 @@ _LOG_DEPTH = 1e-3
 Chosen as the 30 dB by which a poor launch may be off."""
 _SIGN_PROBES_DB = (-30.0, -10.0, 10.0, 30.0)
 """The launch is moved by these to see if a constraint changes sign. Chosen to span any link."""
-_ADVICE = {
-    "amplifier.": "change the gains or losses before the amplifiers named",
+_AMPLIFIER_ADVICE = "change the gains or losses before the amplifiers named"
+_MODE_ADVICE = {
     "signal_dbm": "change the gain or loss before the receiver",
+    "launch_dbm": "state a mode whose transmitter has a wider range",
 }
-"""What else may end a conflict, by how the name of a limited output begins."""
 
 NamedOutputs = Mapping[str, Float[np.ndarray, "*leading values"]]
 
@@ -72,6 +72,8 @@ class Bound(NamedTuple):
     It is the slack of asinh(output / log_above), and `per_db` applies to that."""
     is_constraint: bool = False
     """Whether it is the user's own, whose unit is unknown."""
+    advice: str = ""
+    """What may end a conflict with it, other than relaxing a limit."""
 
 
 class Limits:
@@ -140,8 +142,7 @@ class Limits:
 
     def advice(self, chosen: Bool[np.ndarray, " limits"]) -> str:
         """A sentence on what to do if the limits in a mask conflict."""
-        outputs = {bound.output for bound in compress(self._bounds, chosen)}
-        ways = [way for start, way in _ADVICE.items() if any(x.startswith(start) for x in outputs)]
+        ways = dict.fromkeys(x.advice for x in compress(self._bounds, chosen) if x.advice)
         return ", or ".join(["Relax one of them", *ways]) + "."
 
     def _on_own_scales(self, values: Float[np.ndarray, " limits"]) -> Float[np.ndarray, " limits"]:
@@ -184,11 +185,12 @@ def element_bounds(
                     f"{context.label} limits `{limit.reading}`, but its `transmit` gives no "
                     "reading of that name that is one number."
                 )
-            bound = Bound(f"{kind}.{limit.reading}", entry, limit.side, limit.bound, limit.text)
+            output = f"{kind}.{limit.reading}"
+            bound = Bound(output, entry, limit.side, limit.bound, limit.text, limit.per_db)
             given = given_outputs()[bound.output][entry] if limit.relaxed_text else limit.bound
             if limit.side * (given - limit.bound) > 0:
                 bound = bound._replace(value=given, text=limit.relaxed_text.format(given))
-            yield bound
+            yield bound._replace(advice=_AMPLIFIER_ADVICE if kind == "amplifier" else "")
 
 
 def mode_bounds(targets: Targets, variables: Variables) -> Iterator[Bound]:
@@ -220,7 +222,8 @@ def mode_bounds(targets: Targets, variables: Variables) -> Iterator[Bound]:
     ):
         for channel in np.flatnonzero(targets.counted & needed & (abs(values) < NO_LIMIT_DBM)):
             value = values[channel]
-            yield Bound(output, int(channel), side, value, f"{text} {value:g} dBm, for its mode")
+            words = f"{text} {value:g} dBm, for its mode"
+            yield Bound(output, int(channel), side, value, words, advice=_MODE_ADVICE[output])
 
 
 def constraint_bounds(

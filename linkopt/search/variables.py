@@ -216,23 +216,43 @@ def _settings(link: Link) -> list[FreeSetting]:
     settings = []
     for group in groups.values():
         positions, variables = zip(*group, strict=True)
-        setting = FreeSetting(_tied(variables), list(positions))
+        _check_tied_ranges(link, variables[0].key, positions)
+        setting = FreeSetting(_tied(variables, [*map(link.label, positions)]), list(positions))
         settings.append(_for_traffic(link, setting) if _is_curve(link, setting) else setting)
     return settings
 
 
-def _tied(variables: Sequence[Variable]) -> Variable:
+def _check_tied_ranges(link: Link, key: str, moving: Sequence[int]) -> None:
+    """Raise if an element is tied to those whose setting `key` moves, but has no range for it."""
+    tie = link.elements[moving[0]].tie
+    for context in link.contexts if tie else ():
+        element = context.element
+        stays = element.tie == tie and context.position not in moving
+        if stays and key in element.settings(context) and not vars(element).get(f"optimize_{key}"):
+            raise InputError(
+                f"{context.label} has no `optimize_` range for `{key}`, but is tied to "
+                f"{link.label(moving[0])}, which has one. Give it a range, or remove its `tie`."
+            )
+
+
+def _tied(variables: Sequence[Variable], labels: Sequence[str]) -> Variable:
     """One variable for several tied ones: at their mean, and within the limits of them all."""
     first = variables[0]
     if len(variables) == 1:
         return first
     lowest = max(variables, key=lambda variable: np.max(variable.lower))
     highest = min(variables, key=lambda variable: np.min(variable.upper))
-    for other in variables:
-        if other.given.shape != first.given.shape or other.step != first.step:
+    for other, label in zip(variables, labels, strict=True):
+        if other.given.shape != first.given.shape:
             raise InputError(
-                f"tied elements need as many values of `{first.key}`, on the same steps, but these "
-                f"differ: {first.texts[0]}; and {other.texts[0]}."
+                f"tied elements need as many values of `{first.key}`, but {labels[0]} has "
+                f"{first.given.size} and {label} has {other.given.size}."
+            )
+        if other.step != first.step:
+            steps = [f"a step of {x.step:g}" if x.step else "no step" for x in (first, other)]
+            raise InputError(
+                f"tied elements need the same step of `{first.key}`, but {labels[0]} has "
+                f"{steps[0]} and {label} has {steps[1]}."
             )
     lower = np.max([np.asarray(variable.lower) for variable in variables], axis=0)
     upper = np.min([np.asarray(variable.upper) for variable in variables], axis=0)

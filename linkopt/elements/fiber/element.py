@@ -13,7 +13,6 @@ from linkopt.elements.base import Element, Offset, as_curve
 from linkopt.elements.block import ElementContext, Readings
 from linkopt.elements.fiber.effects.nonlinear import BREAKDOWN_SHARE
 from linkopt.elements.fiber.parts import MAX_PUMP_MW, LumpedLoss, Pump, RamanGain
-from linkopt.elements.fiber.pumps import PUMP_LIMIT_UNIT_MW
 from linkopt.elements.fiber.span import Span, span_fibers, span_places
 from linkopt.elements.findings import Finding, TableRow
 from linkopt.elements.impairments import Impairments, WithPolarization
@@ -36,6 +35,9 @@ _GROUP_INDEX = 1.468
 """That of standard fiber at 1550 nm, from data sheets."""
 _STOKES_THRESHOLD = 16.0
 """In nepers of Raman gain. Spontaneous light then grows as strong as its pump (Smith, 1972)."""
+_PUMP_MW_PER_DB = 20.0
+"""So much pump power counts as one dB in the limit on its total. Chosen to be comparable with the
+limits in dB: it moves the gain by about half a dB."""
 _PUMP_SCALE_MW = 400.0
 """One pump makes up for another, so an optimum is this wide although a few mW move the gain."""
 
@@ -314,7 +316,7 @@ class Fiber(WithPolarization, Element):
             yield Limit("interference_db", 1, to_db(BREAKDOWN_SHARE), text)
         if self._has_free_pumps() and self.max_total_pump_mw is not None:
             text = f"{context.label}: pumps of at most {self.max_total_pump_mw:g} mW in all"
-            yield Limit("pump_total", 1, self.max_total_pump_mw / PUMP_LIMIT_UNIT_MW, text)
+            yield Limit("pump_total_mw", 1, self.max_total_pump_mw, text, per_db=_PUMP_MW_PER_DB)
 
     def _has_free_pumps(self) -> bool:
         """Whether the optimizer may move any of its pumps."""

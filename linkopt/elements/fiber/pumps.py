@@ -22,10 +22,6 @@ from linkopt.physics.raman.collocation import Nodes, Pumps
 from linkopt.physics.raman.gain import SILICA, raman_gain
 from linkopt.physics.sections import Sections
 
-PUMP_LIMIT_UNIT_MW = 20.0
-"""The unit in which the optimizer sees a limit on total pump power. Chosen to be comparable with
-its limits in dB: so much pump power moves the gain by about half a dB."""
-
 PerPump = Float[Array, "cells pumps"]
 
 

@@ -29,7 +29,7 @@ from linkopt.elements.fiber.effects.base import (
 )
 from linkopt.elements.fiber.method import choose_method
 from linkopt.elements.fiber.parts import Pump
-from linkopt.elements.fiber.pumps import PUMP_LIMIT_UNIT_MW, PumpPlan, plan_pumps
+from linkopt.elements.fiber.pumps import PumpPlan, plan_pumps
 from linkopt.physics import silica
 from linkopt.physics.arrays import Array, PerBin, backend, rowwise
 from linkopt.physics.grid import Grid
@@ -118,7 +118,7 @@ class Span(Block):
         effects: What happens to light in the span, in order.
         pumps: Where its pumps are, or None.
         pump_mw: Their power just inside the fiber.
-        pump_total: The stated total of each cell's pumps, in units of `PUMP_LIMIT_UNIT_MW`.
+        pump_total_mw: The stated total of each cell's pumps.
         method: How finely the spans are worked out.
     """
 
@@ -132,7 +132,7 @@ class Span(Block):
     effects: tuple[Effect, ...] = ()
     pumps: PumpPlan | None = None
     pump_mw: Float[Array, "*runs pumps"] | None = None
-    pump_total: Float[Array, "*runs cells"] | None = None
+    pump_total_mw: Float[Array, "*runs cells"] | None = None
     method: Method = static()
 
     @classmethod
@@ -214,8 +214,8 @@ class Span(Block):
         if self.shared is not None:
             span = replace(span, strength=xp.repeat(numbers["raman_strength"], pieces, 1))
         if self.pumps:
-            total = numbers["pump_power_mw"].sum(2) / PUMP_LIMIT_UNIT_MW
-            span = replace(span, pump_mw=self.pumps.inside_mw(numbers), pump_total=total)
+            total_mw = numbers["pump_power_mw"].sum(2)
+            span = replace(span, pump_mw=self.pumps.inside_mw(numbers), pump_total_mw=total_mw)
         if changed <= _FACTORS | (_OUTER_LOSSES if input_db.shape[1] == 1 else set()):
             return span
         prepare = partial(_prepare, self.method, grid)
@@ -228,7 +228,7 @@ class Span(Block):
         """Send light through one span. Gives the light and the readings after each of its cells."""
         light = light.scaled(self.entry)
         raman = RamanCoefficients(self.shared, self.medium, self.strength)
-        readings = {"pump_total": self.pump_total} if self.pumps else {}
+        readings = {"pump_total_mw": self.pump_total_mw} if self.pumps else {}
         state = SpanState(
             light, raman, self.pump_mw, self.passing, jnp.zeros_like(self.passing), readings
         )

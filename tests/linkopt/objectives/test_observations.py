@@ -22,6 +22,7 @@ from linkopt import (
     free_settings,
     optimize,
     repeat,
+    set_all,
 )
 from linkopt.objectives import NAMES
 from linkopt.objectives.built_in import OBJECTIVES
@@ -82,6 +83,12 @@ def test_a_pump_budget_is_spent_and_kept(budget_mw):
         assert f"pump power: at most {budget_mw}" in result.binding
     assert result.baselines["given"].meets_limits == (budget_mw > 400)
     assert result.objective_value is None
+
+
+def test_a_fiber_reads_its_pumps_in_mw_and_keeps_their_total():
+    assert np.ravel(pumped().observe().readings["fiber"]["pump_total_mw"]).tolist() == [200, 200]
+    result = optimize(set_all(free_settings(pumped(), "pumps"), max_total_pump_mw=150))
+    assert result.link.elements[0].pumps[0].power_mw == pytest.approx(150, abs=0.01)
 
 
 def test_freed_pumps_keep_a_stated_range_and_take_in_their_power(chain):

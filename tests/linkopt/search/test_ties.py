@@ -95,7 +95,7 @@ def test_named_elements_share_a_value_within_all_their_ranges(named):
 
 
 def test_a_second_tie_joins_the_first(named):
-    link = tie(tie(named, "a", "b"), "b", "c")
+    link = tie(tie(named, "a", "b"), ["b", "c"])
     assert Variables(link).free.sum() == 24 + 1
 
 
@@ -105,6 +105,17 @@ def test_ties_that_cannot_hold_are_refused(named):
     elements = list(named.elements)
     elements[1] = elements[1].replace(tilt_db=0, optimize_tilt_db=(-1, 0))
     with pytest.raises(InputError, match="tied to"):
+        optimize(tie(named.replace(elements=elements), "a", "c"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"tilt_step_db": 0.3}, "step of 0.3 and .* no step"), ({"optimize_tilt_db": None}, "range")],
+)
+def test_tied_elements_that_cannot_move_together_are_refused(named, change, cause):
+    elements = list(named.elements)
+    elements[1] = elements[1].replace(**change)
+    with pytest.raises(InputError, match=cause):
         optimize(tie(named.replace(elements=elements), "a", "c"))
 
 
