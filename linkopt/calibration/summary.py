@@ -63,7 +63,8 @@ def element_rows(
         for key in (key for key in correction if key != LOSS and key in numbers):
             if (drawn := errors[key][:, at].mean(-1)).any():
                 value = correction[key][at].mean() + (numbers[key] if key in FACTOR_BOUNDS else 0)
-                ends = np.clip(_interval(value, drawn), *FACTOR_BOUNDS.get(key, (-np.inf, np.inf)))
+                bounds = FACTOR_BOUNDS.get(str(key), (-np.inf, np.inf))
+                ends = np.clip(_interval(value, drawn), *bounds)
                 row |= {key: float(value), f"{key}_interval": ends.tolist()}
         if positions and (start_db := positions.start_db[:, at]).any():
             row.setdefault(INPUT_LOSS, 0.0)

@@ -91,7 +91,7 @@ class Limits:
             bounds = [Bound("total_launch_dbm", 0, 1, total_dbm, text), *bounds]
         self._bounds = bounds
         self._log_rows = np.flatnonzero([bound.log_above for bound in bounds])
-        self._log_above = np.array([bounds[row].log_above for row in self._log_rows])
+        self._log_above = np.array([bound.log_above for bound in bounds if bound.log_above])
         self._values = self._on_own_scales(np.array([bound.value for bound in bounds], float))
         self._factors = np.array([-bound.side / bound.per_db for bound in bounds])
         rows: dict[str, list[int]] = {}
