@@ -115,7 +115,12 @@ def gnpy(seed: int = 0, count: int = 4, whole_ghz: float = 500):
     random = np.random.default_rng(seed)
     links = [random_span(random, wide=bool(index % 2), count=24) for index in range(count)]
     # GNPy's own iteration does not settle on many of the random pumped spans.
-    links.insert(1, links[-1].replace(elements=[fiber_of("standard", 80, pumps=PUMPS)]))
+    links.insert(
+        1,
+        links[-1].replace(
+            elements=[fiber_of("standard", 80, pumps=PUMPS, pump_loss_db_per_km=0.2)]
+        ),
+    )
     for link in links:
         (fiber,), errors = link.elements, _gnpy_errors_db(link)
         print(

@@ -58,7 +58,7 @@ def carried(link: Link, received: Spectrum) -> dict[str, Any]:
     gsnr_db, signal_dbm = received.gsnr_db, received.signal_dbm
     with np.errstate(invalid="ignore"):  # With no noise at all, the transmitter takes none.
         transmitter_db = np.where(
-            needs.own_noise > 0, gsnr_db - needs.with_own_noise_db(gsnr_db), 0
+            needs.own_noise != 0, gsnr_db - needs.with_own_noise_db(gsnr_db), 0
         )
     budget = {"transmitter_db": transmitter_db}
     for name in all_budgets[0].penalties_db:

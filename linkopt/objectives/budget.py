@@ -11,6 +11,7 @@ from linkopt.cascade.propagation import propagate_given
 from linkopt.physics.arrays import PerChannel
 from linkopt.physics.ber import BackToBack
 from linkopt.physics.filtering import filtering_penalty_db
+from linkopt.spec.curves import sample
 from linkopt.spec.transceiver import Mode, Penalty, to_01nm_db
 
 _ROUNDING = 1e-9
@@ -24,7 +25,8 @@ class Budget(NamedTuple):
     Attributes:
         fits: Whether the channel has the mode's symbol rate.
         required_db: The GSNR that it requires back to back, in the signal's bandwidth.
-        own_noise: Its transmitter's noise over the signal.
+        own_noise: Its transmitter's noise over the signal, less any `transceiver_osnr_db` that
+            this replaces. So it may be negative.
         penalties_db: By "dispersion", "pmd", "pdl" and "filtering", what that adds to the
             requirement. It is infinite where the mode fails.
     """
@@ -66,6 +68,9 @@ def _budget(link: Link, mode: Mode, noise_shares: np.ndarray) -> Budget:
         required_db = mode.required_osnr_db - wider_db
     stated_db = [x for x in (mode.tx_osnr_db, mode.tx_out_of_band_osnr_db) if x is not None]
     own_noise = to_linear(-np.array(stated_db)).sum() * to_linear(wider_db)
+    if mode.tx_osnr_db is not None and link.receiver.transceiver_osnr_db is not None:
+        counted_db = sample(link.receiver.transceiver_osnr_db, link.frequency_thz)
+        own_noise -= to_linear(wider_db - counted_db)
     penalties_db = {
         "dispersion": _penalty_db(
             line.dispersion_ps_nm, mode.max_dispersion_ps_nm, mode.dispersion_penalty

@@ -25,7 +25,7 @@ NO_LIMIT_DBM = 1000.0
 """Stands for an end of a range that is not stated."""
 WITHIN_DB = 1e-3
 """A power may lie this far outside a range. The optimizer meets its limits more closely."""
-_NOISELESS_DB = 200.0
+_NOISELESS_DB, _FAINT = 200.0, 1e-6
 
 
 class Needs(NamedTuple):
@@ -33,7 +33,7 @@ class Needs(NamedTuple):
 
     Attributes:
         required_db: The GSNR that it requires, with all penalties that no launch changes.
-        own_noise: Its transmitter's noise over the signal.
+        own_noise: What its transmitter adds to the link's noise, over the signal.
         tolerates: Whether it fits the symbol rate, and tolerates the dispersion, PMD and PDL.
         min_power_dbm, max_power_dbm: The window of its receiver.
         min_launch_dbm, max_launch_dbm: The range of its transmitter.
@@ -72,9 +72,8 @@ class Needs(NamedTuple):
         xp = backend(self, gsnr_db)
         gsnr_db, own_noise = xp.broadcast_arrays(gsnr_db, self.own_noise)
         finite_db = xp.minimum(gsnr_db, _NOISELESS_DB)
-        return xp.where(
-            own_noise > 0, finite_db - to_db(1 + own_noise * to_linear(finite_db)), gsnr_db
-        )
+        rise_db = to_db(xp.maximum(1 + own_noise * to_linear(finite_db), _FAINT))
+        return xp.where(own_noise != 0, finite_db - rise_db, gsnr_db)
 
     def power_penalty_db(self, signal_dbm: Array) -> PerMode:
         """The penalty for the received power. Beyond its table, the ends hold.

@@ -16,7 +16,7 @@ SAME_BAUD = 0.01
 _MOST_POINTS = 64
 """In a table of penalties. Chosen far above the handful that data sheets give."""
 
-_Ratio = Annotated[float | None, number(-20, 100)]
+_Ratio = Annotated[float | None, number(-20, 200)]
 _Power = Annotated[float | None, number(-80, 40)]
 
 
@@ -87,7 +87,8 @@ class Mode(StrictRecord):
         required_gsnr_db: The same in the signal's bandwidth.
         back_to_back: Its measured BER against OSNR.
         max_ber: The most pre-FEC BER that its code corrects.
-        tx_osnr_db: Its transmitter's own OSNR in 0.1 nm. It adds to the line's noise.
+        tx_osnr_db: Its transmitter's own OSNR in 0.1 nm. In this mode's margin, it takes the
+            place of the receiver's `transceiver_osnr_db`.
         tx_out_of_band_osnr_db: Likewise, for the noise that the transmitters which are combined
             with it, all together, emit into its band.
         min_launch_dbm, max_launch_dbm: The powers that its transmitter can send.

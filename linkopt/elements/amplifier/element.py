@@ -21,7 +21,7 @@ from linkopt.elements.amplifier.ranges import (
 from linkopt.elements.base import Element, Offset
 from linkopt.elements.block import ElementContext, Readings
 from linkopt.elements.findings import TableRow
-from linkopt.elements.impairments import WithPolarization
+from linkopt.elements.impairments import Impairments, WithPolarization
 from linkopt.elements.limits import Limit, Variable
 from linkopt.physics import amplification
 from linkopt.physics.arrays import Array, Scalar
@@ -258,6 +258,16 @@ class Amplifier(WithPolarization, Element):
             channel_thz: The link's channels, ascending, (channels,).
         """
         return channel_thz[within(channel_thz, self.band_thz)] if self.band_thz else channel_thz
+
+    def impairments(self, context: ElementContext) -> Impairments:
+        """Its PMD and PDL, on the channels that it acts on.
+
+        Args:
+            context: The element in its link.
+        """
+        own, channel_thz = super().impairments(context), context.grid.channel_thz
+        acts = np.isin(channel_thz, self.channels_thz(channel_thz))
+        return own._replace(pmd_ps=own.pmd_ps * acts, pdl_db=own.pdl_db * acts)
 
     def noise_band_thz(self, channel_thz: np.ndarray, make: Make | None) -> Band:
         """The lowest and highest frequency at which it amplifies and emits ASE.

@@ -1,9 +1,4 @@
-"""The transceiver modes of a GNPy library: choosing those of an import, and converting them.
-
-GNPy's planner gives a service the transmitter noise of its mode. An imported link already has that
-of the channels that were sent, as `transceiver_osnr_db`, and a `Mode`'s own noise adds to it. So
-each mode gets only the noise that it has beyond theirs.
-"""
+"""The transceiver modes of a GNPy library: choosing those of an import, and converting them."""
 
 import copy
 import re
@@ -13,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edfa_jax.errors import Diagnostic, InputError, check_range, located
-from edfa_jax.units import to_db, to_linear
+from edfa_jax.units import to_linear
 from linkopt.formats.gnpy.design import DesignedNetwork
 from linkopt.spec.sections import MAX_MODES
 from linkopt.spec.transceiver import SAME_BAUD, Mode
@@ -33,8 +28,6 @@ _POWER_KEYS = {
 _MODULATION = re.compile(r"\b(?:DP|PM|PDM)[-_ ]?(QPSK|(?:8|16|64)[-_ ]?QAM)\b", re.IGNORECASE)
 _SHAPED = re.compile(r"\b(PC?S|shaped)\b", re.IGNORECASE)
 """GNPy has no key for the modulation, but names often hold one, as in "400 Gbit/s, DP-16QAM"."""
-_NEGLIGIBLE_OSNR_DB = 100.0
-"""Transmitter noise that is weaker than this is left out. It is the most that a `Mode` takes."""
 _WIDEST_SPACING_GHZ = 1000.0
 """A judgment: wider than any channel, and it catches a spacing that is given in Hz."""
 
@@ -167,24 +160,13 @@ def _to_mode(mode: LibraryMode, title: str, light: Any) -> Mode:
         "modulation": modulation and modulation[1],
         "roll_off": values.get("roll_off"),
         "required_osnr_db": values["OSNR"],
-        "tx_osnr_db": _further_osnr_db(values.get("tx_osnr"), light.tx_osnr[mode.suits(light)]),
+        "tx_osnr_db": values.get("tx_osnr"),
     }
     stated |= {ours: values[theirs] for theirs, ours in _POWER_KEYS.items()}
     for kind, table in values["penalties"].items():
         points = dict(zip(table["up_to_boundary"], table["penalty_value"], strict=True))
         stated[_PENALTY_KEYS[kind]] = {"at": tuple(points), "penalty_db": tuple(points.values())}
     return Mode(**{key: value for key, value in stated.items() if value is not None})
-
-
-def _further_osnr_db(mode_db: float | None, sent_db: np.ndarray) -> float | None:
-    """The OSNR of the noise that a mode's transmitter has beyond that of the channels as sent.
-
-    It is None if there is no such noise. Where the channels differ, the cleanest one counts.
-    """
-    if mode_db is None:
-        return None
-    noise = to_linear(-float(mode_db)) - to_linear(-float(sent_db.max()))
-    return round(float(-to_db(noise)), 4) if noise > to_linear(-_NEGLIGIBLE_OSNR_DB) else None
 
 
 def _differences_from_planner(mode: LibraryMode, title: str, light: Any) -> list[Diagnostic]:

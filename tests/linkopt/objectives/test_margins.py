@@ -38,6 +38,23 @@ def test_impairments_add_up_along_the_line():
     assert result.gsnr_01nm_db == pytest.approx(result.gsnr_db + WIDER_DB)
 
 
+def test_an_amplifiers_pdl_counts_only_in_its_band():
+    bands = [
+        linkopt.Amplifier(gain_db=9, band_thz=thz, pdl_db=0.3) for thz in ((186, 190), (191, 196))
+    ]
+    assert Link(Channels(frequency_thz=[188, 193]), bands).impairments.pdl_db == pytest.approx(
+        [0.3] * 2
+    )
+
+
+def test_a_modes_transmitter_noise_replaces_the_links(chain):
+    alone, both = (
+        evaluate(with_modes(chain(), ZR | {"tx_osnr_db": 36}, **stated)).modes["margin_db"]
+        for stated in ({}, {"transceiver_osnr_db": 30})
+    )
+    assert both == pytest.approx(alone, abs=1e-3)
+
+
 def test_the_budget_leads_from_the_gsnr_to_the_margin(chain):
     mode = ZR | {
         "required_osnr_db": 20,
