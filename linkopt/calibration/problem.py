@@ -280,8 +280,12 @@ class LineProblem:
 
 
 def term_effect(term: Term, weights: Coefficients) -> Float[np.ndarray, "*batch members width"]:
-    """What a term adds to its target, given that term's own weights."""
-    if term.shapes.ndim == 3:
+    """What a term adds to each member of its target, given that term's own weights.
+
+    The members are the target's elements, units or monitors, and the width is the length of one
+    member's correction, such as its number of channels.
+    """
+    if term.shapes.ndim == 3:  # Each weight has its own shape over all the members.
         return np.tensordot(weights.astype(term.shapes.dtype), term.shapes, 1)
     by_group = weights.reshape(*weights.shape[:-1], len(term.groups), -1)
     return term.groups.T @ (by_group @ term.shapes)

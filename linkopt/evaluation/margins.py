@@ -112,17 +112,38 @@ def unserved(link: Link, received: Spectrum, found: dict[str, Any]) -> Iterator[
         )
 
 
+def mismatches(link: Link, found: dict[str, Any]) -> Iterator[Diagnostic]:
+    """Warnings for what a link states that its margins leave out. `found` is `Result.modes`."""
+    if link.impairments.passbands and not found:
+        yield Diagnostic(
+            "passbands_unused",
+            "`passband_ghz` counts only against a mode, so the margin and the BER leave out the "
+            "filtering penalty. State `modes` under [receiver].",
+        )
+    if not found or link.channels.modulation is None:
+        return
+    of_modes = {mode.title: mode.modulation for mode in link.receiver.modes}
+    for title, stated in dict.fromkeys(zip(found["mode"], link.formats, strict=True)):
+        if title and of_modes[title] and most_gaussian([stated, of_modes[title]]) != stated:
+            yield Diagnostic(
+                "modulation_differs",
+                f"channels that carry {title} state a `modulation` that interferes less than that "
+                "mode's. Remove it from [channels], and each takes that of its mode.",
+            )
+
+
 def _cause(link: Link, received: Spectrum, found: dict[str, Any], channel: int) -> str:
     """A sentence on why a channel cannot carry its least demanding mode."""
     limit, title = found["limit"][channel], found["budget"]["mode"][channel]
-    line = link.impairments
+    line, short_db = link.impairments, link.receiver.margin_db - found["margin_db"][channel]
+    if np.isfinite(short_db) and limit != "noise":
+        return f"Its {limit} penalty leaves it {short_db:.2f} dB short of what {title} needs."
     if limit in _UNITS:
         values = {"dispersion": line.dispersion_ps_nm, "pmd": line.pmd_ps, "pdl": line.pdl_db}
         name = limit if limit == "dispersion" else limit.upper()
         return (
             f"Its {name} of {values[limit][channel]:.4g} {_UNITS[limit]} is too much for {title}."
         )
-    short_db = link.receiver.margin_db - found["margin_db"][channel]
     return {
         "symbol rate": f"Its symbol rate of {link.baud_gbd[channel]:g} GBd is not that of {title}.",
         "filtering": f"Its filters are too narrow for {title}.",
@@ -152,11 +173,22 @@ def _limits(
     rows = np.where((rate_gbps > 0) & faster.any(0), faster.argmax(0), rows)
     needs, index = table.picked(rows), _picked(table.index, rows)
     fails = {"symbol rate": ~_picked(fits, rows)}
-    for name in all_budgets[0].penalties_db:
-        fails[name] = np.isinf(_picked([each.penalties_db[name] for each in all_budgets], index))
+    penalties_db = {
+        name: _picked([each.penalties_db[name] for each in all_budgets], index)
+        for name in all_budgets[0].penalties_db
+    }
+    fails |= {name: np.isinf(values) for name, values in penalties_db.items()}
     fails["launch power"] = ~needs.can_launch(link.launch_dbm)
     fails["received power"] = needs.inside_window_db(received.signal_dbm) < 0
-    return np.select(list(fails.values()), list(fails), "noise").tolist()
+
+    # Short of a broken limit, a penalty is to blame if the mode would be carried without it.
+    penalties_db["received power"] = needs.power_penalty_db(received.signal_dbm)
+    effective_db = needs.effective_gsnr_db(received.gsnr_db, received.signal_dbm)
+    short_db = needs.required_db + table.reserve_db - effective_db
+    each_db = np.array(list(penalties_db.values()))
+    largest = np.array(list(penalties_db))[each_db.argmax(0)]
+    otherwise = np.where((short_db > 0) & (short_db <= each_db.max(0)), largest, "noise")
+    return np.select(list(fails.values()), list(fails), otherwise).tolist()
 
 
 def _error_rate(

@@ -16,7 +16,13 @@ from linkopt.cascade.draws import sample_link
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
 from linkopt.evaluation.loads import before_adding, changes_db, load_change, survivors
-from linkopt.evaluation.margins import carried, error_rates, unserved, with_formats_of_modes
+from linkopt.evaluation.margins import (
+    carried,
+    error_rates,
+    mismatches,
+    unserved,
+    with_formats_of_modes,
+)
 from linkopt.evaluation.review import review
 from linkopt.objectives.base import Targets
 from linkopt.objectives.built_in import figures
@@ -457,6 +463,7 @@ def _receiver_diagnostics(result: Result) -> Iterator[Diagnostic]:
         if short.any():
             message = f"{short.sum()} channel(s) fall short of `required_gsnr_db`."
             yield Diagnostic("below_required_gsnr", message)
+    yield from mismatches(link, result.modes)
     if result.modes:
         yield from unserved(link, result._received, result.modes)
 

@@ -97,8 +97,29 @@ class Targets(NamedTuple):
             rounding_db=(link.launch.step_db or 0.0) / 2,
         )
 
+    @property
+    def by_modes(self) -> bool:
+        """Whether the margin is that of modes, rather than above a stated GSNR or none."""
+        return bool(self.mode.required_db.any())
+
+    def keeping_modes_that_work(self, given: Spectrum) -> "Targets":
+        """The targets in which each channel is to run the mode that has the most margin now.
+
+        A channel on which every mode breaks a limit stays with its least demanding one.
+
+        Args:
+            given: What the link's own launch delivers.
+        """
+        if not self.by_modes:
+            return self
+        table = self.rate_table
+        margins_db = table.margins_db(given.gsnr_db, given.signal_dbm, self.launch_dbm)
+        works = margins_db.max(0) > -np.inf
+        mode = table.picked(np.where(works, margins_db.argmax(0), table.least_demanding))
+        return self._replace(mode=mode, required_gsnr_db=mode.required_db)
+
     def without_mode(self) -> "Targets":
-        """The targets with no mode asked of any channel. A stated GSNR is still required."""
+        """The targets with no mode asked of any channel, for a search that chooses the modes."""
         return self._replace(
             mode=self.rate_table.picked(np.full(len(self.counted), -1)),
             required_gsnr_db=self.required_gsnr_db - self.mode.required_db,

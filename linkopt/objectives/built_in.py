@@ -55,11 +55,13 @@ class MinGsnr(Objective):
         return effective_db - targets.required_gsnr_db
 
     def summary(self, spectrum: Spectrum, targets: Targets) -> Figures:
-        """The worst GSNR, and the worst margin if any is required. A mode that fails has -inf."""
+        """The worst GSNR, and any worst margin. A channel has that of its mode with the most."""
         found: Figures = {"min_gsnr_db": spectrum.gsnr_db.min(-1)}
-        if targets.required_gsnr_db.any():
-            works = targets.mode.works(spectrum.signal_dbm, targets.launch_dbm)
-            found["min_margin_db"] = np.where(works, self.terms(spectrum, targets), -np.inf).min(-1)
+        if targets.by_modes:
+            at = spectrum.gsnr_db, spectrum.signal_dbm, targets.launch_dbm
+            found["min_margin_db"] = targets.rate_table.margins_db(*at).max(-2).min(-1)
+        elif targets.required_gsnr_db.any():
+            found["min_margin_db"] = self.terms(spectrum, targets).min(-1)
         return found
 
 
@@ -132,10 +134,14 @@ class Throughput(Objective):
 
     def prepared(self, targets: Targets, given: Spectrum) -> tuple[Objective, Targets]:
         """Raise `InputError` unless the link states a mode that fits its channels."""
+        if targets.rate_table.needs.required_db.any() and not targets.rate_table.rise_gbps.any():
+            raise InputError(
+                "`throughput` needs modes that fit the channels, but every mode is ruled out by its "
+                "symbol rate or by the line's dispersion, PMD or PDL. `evaluate` says which."
+            )
         if not targets.rate_table.rise_gbps.any():
             raise InputError(
-                "`throughput` needs modes that fit the channels' symbol rates, and tolerate the "
-                "line's dispersion, PMD and PDL. Under [receiver], state such as "
+                "`throughput` needs modes that fit the channels. Under [receiver], state such as "
                 'modes = [{ name = "400G", rate_gbps = 400, required_gsnr_db = 17.3 }].'
             )
         return self, targets.without_mode()

@@ -25,6 +25,8 @@ NO_LIMIT_DBM = 1000.0
 """Stands for an end of a range that is not stated."""
 WITHIN_DB = 1e-3
 """A power may lie this far outside a range. The optimizer meets its limits more closely."""
+_ROUNDING_DB = 2e-5
+"""A margin may fall this far short, which is what single precision resolves."""
 _NOISELESS_DB, _FAINT = 200.0, 1e-6
 
 
@@ -207,6 +209,20 @@ class RateTable(NamedTuple):
             margin_db - self.reserve_db[None], needs.inside_window_db(signal_dbm)
         )
 
+    def margins_db(
+        self, gsnr_db: np.ndarray, signal_dbm: np.ndarray, launch_dbm: np.ndarray
+    ) -> Float[np.ndarray, "*draws modes channels"]:
+        """Each mode's margin. It is minus infinity where the mode breaks a limit.
+
+        Args:
+            gsnr_db: The line's GSNR, (..., channels).
+            signal_dbm: The received power, likewise.
+            launch_dbm: The launch, (channels,).
+        """
+        gsnr_db, signal_dbm, needs = gsnr_db[..., None, :], signal_dbm[..., None, :], self.needs
+        margin_db = needs.effective_gsnr_db(gsnr_db, signal_dbm) - needs.required_db
+        return np.where(needs.works(signal_dbm, launch_dbm), margin_db, -np.inf)
+
     def carried_gbps(
         self, gsnr_db: np.ndarray, signal_dbm: np.ndarray, launch_dbm: np.ndarray
     ) -> Float[np.ndarray, "*draws modes channels"]:
@@ -217,7 +233,7 @@ class RateTable(NamedTuple):
             signal_dbm: The received power, likewise.
             launch_dbm: The launch, (channels,).
         """
-        enough = self.spare_db(gsnr_db, signal_dbm) >= 0
+        enough = self.spare_db(gsnr_db, signal_dbm) >= -_ROUNDING_DB
         return self.rate_gbps * (enough & self.needs.can_launch(launch_dbm))
 
 

@@ -29,7 +29,8 @@ def main_figure(result: "Result") -> str:
     from linkopt.objectives.built_in import OBJECTIVES  # `--help` does without JAX.
 
     objective = OBJECTIVES.get(getattr(result, "objective", ""), OBJECTIVES["min-gsnr"])
-    keys = [key for key in objective.figures if isfinite(result.summary.get(key, float("nan")))]
+    figures = result.summary | (result.expected or {})
+    keys = [key for key in objective.figures if isfinite(figures.get(key, float("nan")))]
     return keys[-1] if keys else "ripple_db"
 
 
@@ -46,7 +47,7 @@ def headline(result: "Result") -> str:
     compared = optimum.comparison[key]
     breaks = "" if optimum.baselines["given"].meets_limits else ", which breaks a limit"
     if not isfinite(compared["change"]):  # A mode that breaks a limit has no margin.
-        return f"{text}. The given launch has none, since a mode's limit is broken."
+        return f"{text}. At the given launch, some channel is outside the limits of every mode."
     sign = "+" if round(compared["change"], 2) > 0 else ""
     return (
         f"{text}, against {with_unit(key, compared['given'])} as given{breaks}. The change is "
@@ -54,9 +55,15 @@ def headline(result: "Result") -> str:
     )
 
 
+def verdict(result: "Result") -> list[str]:
+    """The channels that carry no mode, then the headline, then any doubt about its gain."""
+    failures = [each.message for each in result.diagnostics if each.code == "no_mode"]
+    return [*failures, headline(result), *_insignificant_gain(result)]
+
+
 def opening(result: "Result") -> list[str]:
-    """The paragraphs that come before any table: the headline, and what else to expect."""
-    paragraphs, expected = [headline(result), *insignificant_gain(result)], result.expected or {}
+    """The paragraphs before any table: the verdict, and what else to expect."""
+    paragraphs, expected = verdict(result), result.expected or {}
     others = [
         f"{figure_name(key)} {_expected_text(result, key)}"
         for key in _ALSO_EXPECTED
@@ -70,7 +77,7 @@ def exact_label(result: "Result") -> list[str]:
     return ["Details, with the models taken as exact:"] if result.expected else []
 
 
-def insignificant_gain(result: "Result") -> list[str]:
+def _insignificant_gain(result: "Result") -> list[str]:
     """A sentence for when flattening gained no more than the models' errors could undo.
 
     That is so if the given launch's spread lies below the upper end of the optimum's interval.
@@ -108,4 +115,7 @@ def _expected_text(result: "Result", key: str) -> str:
 
 def _interval_text(ends: Any) -> str:
     """An interval in brackets, to follow a figure. It is empty for None."""
-    return "" if ends is None else f" (90% interval {' to '.join(map(two_decimals, ends))})"
+    if ends is None:
+        return ""
+    low, high = (two_decimals(end) if end > -float("inf") else "a broken limit" for end in ends)
+    return f" (90% interval {low} to {high})"

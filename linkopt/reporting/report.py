@@ -123,10 +123,10 @@ def _worst_channel(result: Result) -> list[str]:
 def _opening(result: Result) -> str:
     """The page's first paragraph: the headline, and what the reader must know to trust it."""
     summary = result.expected or result.summary
-    text = " ".join([headline.headline(result), *headline.insignificant_gain(result)])
+    text = " ".join(headline.verdict(result))
     if isinstance(result, Optimum) and not result.converged:
         text += " The search did not converge."
-    if "min_margin_db" in summary:
+    if "min_margin_db" in summary and not result.modes:
         met = summary["min_margin_db"] > -_ROUNDING_DB
         text += f" {'Every' if met else 'Not every'} channel has its required GSNR."
     if any(make.info.simulated for make in result.link.makes if make):

@@ -38,7 +38,7 @@ from linkopt.search.solvers.program import FEASIBLE_DB, Point, Program
 from linkopt.search.steps import put_on_steps
 from linkopt.search.throughput import maximize_capacity, maximize_throughput
 from linkopt.search.variables import CEILING_DBM, FLOOR_DBM, SAME_DB, with_ties_met
-from linkopt.search.windows import with_narrower_windows
+from linkopt.search.windows import has_windows, with_narrower_windows
 from linkopt.spec.sections import even_density_db
 
 _FAR_DB = 10.0
@@ -55,7 +55,7 @@ _MULTI_STEP = {
 _NO_WINDOW_RESERVE = Diagnostic(
     "no_window_reserve",
     "the received powers stay within their modes' windows only if the amplifier models are exact; "
-    "the other limits leave no room for their errors.",
+    "the windows or the other limits leave too little room for their errors.",
 )
 
 
@@ -130,19 +130,19 @@ def optimize(
             options = _Options(_start_point(problem, start_dbm), max_iterations)
             return _optimum(link, *_best_point(problem, options, robust=robust))
 
-        searched = with_narrower_windows(link) if robust else link
+        searched, has_reserve = with_narrower_windows(link) if robust else (link, True)
         try:
             best = optimum_of(searched)
         except InputError:
             if searched is link:
                 raise
-            searched, best = link, optimum_of(link)
-            best.diagnostics.append(_NO_WINDOW_RESERVE)
-        if chosen.name != "throughput" or best.modulated.formats == link.formats:
-            return best
-        # The search allowed for the most disturbing formats. Those of its modes leave more room.
-        again = optimum_of(searched.replace(channels=best.modulated.channels))
-        return max(best, again, key=lambda result: result.summary["throughput_tbps"])
+            searched, has_reserve, best = link, False, optimum_of(link)
+        if chosen.name == "throughput" and best.modulated.formats != link.formats:
+            # The search allowed for the most disturbing formats. Its modes' leave more room.
+            again = optimum_of(searched.replace(channels=best.modulated.channels))
+            best = max(best, again, key=lambda result: result.summary["throughput_tbps"])
+        best.diagnostics.extend([] if has_reserve else [_NO_WINDOW_RESERVE])
+        return best
 
 
 def _best_point(
@@ -207,7 +207,10 @@ def _search_expected_link(problem: Problem, options: _Options) -> _Search:
     free = _search(problem, options)
     if free.best.feasible and _level_is_undecided(free.best):
         held = _search(problem.at_total(given_dbm), options)
-        if held.best.feasible:
+        # A held total must not cost a mode, as it can where receivers have windows.
+        rates = [problem.rate(each.best.point).score for each in (held, free)]
+        costs_modes = problem.objective.name == "throughput" and rates[0] < rates[1]
+        if held.best.feasible and not (costs_modes and has_windows(problem.link)):
             message = (
                 "nothing in this link limits the launch level, so the total stays at the given "
                 f"{given_dbm:.2f} dBm. State `total_dbm` to choose another."

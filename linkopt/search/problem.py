@@ -147,7 +147,7 @@ class Problem:
         self.large = is_large(len(self.variables.given))
         self.given = propagate_given(link)
         self._received = self.given.received._replace(lit=link.loading.counted)
-        targets = Targets.of(link)
+        targets = Targets.of(link).keeping_modes_that_work(self.given.received)
         _check_noise(self, objective, targets)
         observes = objective.reads_observations
         observes |= any(takes_observations(each.function) for each in constraints)
@@ -359,7 +359,8 @@ class Problem:
 def _check_noise(problem: Problem, objective: Objective, targets: Targets) -> None:
     """Raise if the objective is infinite, as GSNR is on a link that adds no noise."""
     summary = figures(problem.given.received, targets)
-    if not all(summary.get(key, 0) < np.inf for key in objective.figures):
+    aimed_at = [summary[key] for key in objective.figures if key in summary][-1:]
+    if not all(value < np.inf for value in aimed_at):
         review(problem.link, problem.given)  # It names the cause if the light is lost.
         raise InputError(
             f"{problem.link.where()}: some channels have no noise, so `{objective.name}` has no "

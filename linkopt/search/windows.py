@@ -16,16 +16,20 @@ _MOST_SHARE = 0.25
 """Each edge gives up at most this share of its window."""
 
 
-def with_narrower_windows(link: Link) -> Link:
-    """The link with a reserve taken off its receivers' windows, or itself if none is needed."""
+def has_windows(link: Link) -> bool:
+    """Whether any mode of a link limits the received power."""
+    return any(np.isfinite(mode.window_dbm).any() for mode in link.receiver.modes)
+
+
+def with_narrower_windows(link: Link) -> tuple[Link, bool]:
+    """The link with any reserve taken off its windows, and whether they had room for all of it."""
     modes = link.receiver.modes
-    if not any(np.isfinite(mode.window_dbm).any() for mode in modes):
-        return link
-    if not (intervals := evaluate(link).intervals):
-        return link
+    if not (has_windows(link) and (intervals := evaluate(link).intervals)):
+        return link, True
     reserve_db = _INTERVALS * np.nanmax(np.diff(intervals["signal_dbm"], axis=0)) / 2
     narrower = [_narrower(mode, reserve_db) for mode in modes]
-    return link.replace(receiver=link.receiver.replace(modes=narrower))
+    has_room = all(reserve_db <= _MOST_SHARE * np.ptp(mode.window_dbm) for mode in modes)
+    return link.replace(receiver=link.receiver.replace(modes=narrower)), has_room
 
 
 def _narrower(mode: Mode, reserve_db: float) -> Mode:

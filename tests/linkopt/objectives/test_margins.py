@@ -80,6 +80,7 @@ def test_the_budget_leads_from_the_gsnr_to_the_margin(chain):
         ({"max_dispersion_ps_nm": 2400}, "dispersion"),
         ({"dispersion_penalty": {"at": [-9000, 7000], "penalty_db": [0, 0]}}, "dispersion"),
         ({"max_pmd_ps": 2}, "pmd"),
+        ({"pmd_penalty": {"at": [3], "penalty_db": [20]}}, "pmd"),
         ({"min_power_dbm": 5}, "received power"),
         ({"max_power_dbm": -5}, "received power"),
         ({"max_launch_dbm": -1}, "launch power"),
@@ -181,6 +182,30 @@ def test_throughput_keeps_each_modes_own_window(chain):
     fast = {"rate_gbps": 200, "required_gsnr_db": 15, "max_power_dbm": -4}
     best = linkopt.optimize(with_modes(chain(), slow, fast), "throughput")
     assert set(best.modes["mode"]) == {"200G"}
+
+
+def test_a_mode_that_works_gives_the_margin_and_is_kept(chain):
+    slow = {"rate_gbps": 100, "required_gsnr_db": 9, "max_power_dbm": -8}
+    link = with_modes(
+        chain(launch={"min_dbm": -3}), slow, {"rate_gbps": 200, "required_gsnr_db": 15}
+    )
+    given, best = evaluate(link), linkopt.optimize(link)
+    assert given.summary["min_margin_db"] == pytest.approx(given.gsnr_db.min() - 15)
+    assert best.summary["min_margin_db"] > given.summary["min_margin_db"]
+
+
+@pytest.mark.parametrize("objective", ["min-gsnr", "throughput"])
+@pytest.mark.parametrize("receiver", [{}, {"transceiver_snr_db": 30}])
+def test_a_back_to_back_is_brought_into_its_window(plan, objective, receiver):
+    link = with_modes(Link(plan, []), ZR | {"tx_osnr_db": 34, "max_power_dbm": -2}, **receiver)
+    assert linkopt.optimize(link, objective).summary["throughput_tbps"] == pytest.approx(9.6)
+
+
+def test_a_report_opens_with_the_channels_that_have_no_mode(chain):
+    link = with_modes(chain(), ZR | {"required_osnr_db": 20}, margin_db=10)
+    html = linkopt.report_html(evaluate(link))
+    assert html.index("carry none of the") < html.index("The worst margin is")
+    assert "Every channel has" not in html
 
 
 def test_each_channel_interferes_with_the_format_of_its_mode(chain):
