@@ -136,8 +136,8 @@ class Throughput(Objective):
         """Raise `InputError` unless the link states a mode that fits its channels."""
         if targets.rate_table.needs.required_db.any() and not targets.rate_table.rise_gbps.any():
             raise InputError(
-                "`throughput` needs modes that fit the channels, but every mode is ruled out by its "
-                "symbol rate or by the line's dispersion, PMD or PDL. `evaluate` says which."
+                "`throughput` needs modes that fit the channels, but every mode is ruled out by "
+                "its symbol rate or by the line's dispersion, PMD or PDL. `evaluate` says which."
             )
         if not targets.rate_table.rise_gbps.any():
             raise InputError(

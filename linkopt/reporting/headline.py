@@ -58,7 +58,7 @@ def headline(result: "Result") -> str:
 def verdict(result: "Result") -> list[str]:
     """The channels that carry no mode, then the headline, then any doubt about its gain."""
     failures = [each.message for each in result.diagnostics if each.code == "no_mode"]
-    return [*failures, headline(result), *_insignificant_gain(result)]
+    return [*failures, headline(result), *insignificant_gain(result)]
 
 
 def opening(result: "Result") -> list[str]:
@@ -77,7 +77,7 @@ def exact_label(result: "Result") -> list[str]:
     return ["Details, with the models taken as exact:"] if result.expected else []
 
 
-def _insignificant_gain(result: "Result") -> list[str]:
+def insignificant_gain(result: "Result") -> list[str]:
     """A sentence for when flattening gained no more than the models' errors could undo.
 
     That is so if the given launch's spread lies below the upper end of the optimum's interval.

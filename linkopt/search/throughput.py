@@ -114,7 +114,7 @@ class _ModeSearch:
         needed_db = table.needs.required_db + table.reserve_db
         unserved_db = np.minimum(needed_db[0] - _UNSERVED_DB, lowest_db - _WIDEST_DB)
         self.required_db = np.vstack([unserved_db, needed_db])
-        self.rates_gbps = np.vstack([0 * lowest_db, table.rate_gbps * targets.counted])
+        self.rates_gbps = np.pad(table.rate_gbps * targets.counted, ((1, 0), (0, 0)))
         self.useful = np.vstack([targets.counted, table.rise_gbps * targets.counted > 0])
         self.best = max(starts, key=lambda start: self.rate_gbps(self._reached(start)))
         self.modes = self._reached(self.best)
