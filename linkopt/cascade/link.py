@@ -594,16 +594,16 @@ class Link:
         """This link on a grid that also holds another's noise, and that light without its grid."""
         if lit is not None:
             raise InputError("light has its own dark channels. Give `lit` to the first link.")
-        if light.upstream and light.upstream.formats != self.formats:
-            raise InputError(
-                f"{self.where()}: this light comes from a link with another `modulation`. State "
-                "the same in the `[channels]` of both links."
-            )
         theirs = light.grid.plan.bands_thz if isinstance(light.grid, FixedGrid) else None
         if light.grid != self._grid(theirs or frozenset()):
             raise InputError(
                 f"{self.where()}: this light comes from a link with other `[channels]` or "
                 "`conventions`. Give both links the same."
+            )
+        if light.upstream and light.upstream.formats != self.formats:
+            raise InputError(
+                f"{self.where()}: this light comes from a link with another `modulation`. State "
+                "the same in the `[channels]` of both links."
             )
         grid = self._grid((theirs or frozenset()) | (self.grid.plan.bands_thz or frozenset()))
         if grid != self.grid and grid not in self._on_wider_grids:
