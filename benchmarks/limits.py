@@ -34,9 +34,9 @@ from edfa_jax.simulator.inputs import random_inputs
 from edfa_jax.workflows.training import MAX_UNIT_CHANNELS, MAX_UNITS
 from linkopt import Amplifier, Fiber
 from linkopt.batch.sweeps import MAX_JOBS
-from linkopt.calibration import readings
 from linkopt.formats import link_file
 from linkopt.formats.gnpy import files as gnpy_files
+from linkopt.telemetry import matching as readings
 
 CAP_GB = 4.0
 _POLL_S = 0.05

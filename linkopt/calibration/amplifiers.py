@@ -20,12 +20,12 @@ from edfa_jax.models.physics.model import LoopModel
 from edfa_jax.simulator import erbium
 from edfa_jax.units import to_db, total_dbm
 from linkopt.calibration.monitors import Correction
-from linkopt.calibration.readings import Telemetry
 from linkopt.cascade.link import Link
 from linkopt.elements.amplifier.element import IDEAL_KEYS
 from linkopt.elements.block import ElementContext, Numbers
 from linkopt.physics.amplification import tilt_ramp
 from linkopt.physics.grid import Band
+from linkopt.telemetry.readings import Telemetry
 
 _EXTRAPOLATION_DB = 6.0
 """A model learned in a line may be used this far beyond the total powers that it saw there.
@@ -104,15 +104,15 @@ def with_fitted_model(
             ideal amplifiers takes this as the noise of its measurements.
         telemetry: The readings, which are noted in the model's provenance.
     """
-    model, data = group.model, telemetry.data
+    model = group.model
     known = {}
     if group.was_ideal:
         own_db = np.interp(model.info.frequency_thz, telemetry.link.frequency_thz, scatter_db[0])
         known = {"gain.channel_db": own_db, "gain.record_db": scatter_db[1:, -1]}
-    history = [*model.info.provenance.get("calibrated", []), {"records": len(data)}]
+    history = [*model.info.provenance.get("calibrated", []), {"records": len(telemetry.source)}]
     described = {
         "provenance": model.info.provenance | {"calibrated": history},
-        "simulated": model.info.simulated or bool(data.simulated.any()),
+        "simulated": model.info.simulated or "simulated" in telemetry.origin,
     }
     moved = field.updated_model(model, correction[model], draws[model], known)
     return group._replace(model=replace(moved, info=model.info.model_copy(update=described)))

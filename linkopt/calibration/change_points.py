@@ -14,7 +14,7 @@ from scipy.ndimage import median_filter
 
 from linkopt.calibration.priors import LOSS
 from linkopt.calibration.problem import TYPICAL_NOISE_DB, Coefficients, LineProblem, ResidualsDb
-from linkopt.calibration.readings import Readings
+from linkopt.telemetry.readings import Readings
 
 _LEAST_STEP_DB, _CLEAR_SIGMAS = 0.25, 7.0
 """A step is believed once it is this large at some monitor, and this many standard deviations.

@@ -15,8 +15,8 @@ from edfa_jax.models.physics.model import scatter_db2
 from linkopt.calibration.monitors import BATCH
 from linkopt.calibration.problem import LineProblem, ResidualsDb
 from linkopt.calibration.procedure import FitState
-from linkopt.calibration.readings import Readings
 from linkopt.cascade.posterior import LINEAR_SHARE
+from linkopt.telemetry.readings import Readings
 
 _FOLDS = 4
 """Chosen: each fold costs a solve, and with four it still sees three quarters of the launches."""

@@ -48,7 +48,7 @@ def diagnose(
 def broken_records(state: FitState) -> list[str]:
     """The file and line of each record of which a whole spectrum or total power was left out."""
     records = state.readings.record[_broken_rows(state)]
-    return list(dict.fromkeys(state.problem.telemetry.data.source[records]))
+    return list(dict.fromkeys(state.problem.telemetry.source[records]))
 
 
 def _broken_rows(state: FitState) -> Bool[np.ndarray, " rows"]:
@@ -72,7 +72,7 @@ def _outlier_diagnostics(state: FitState) -> Iterator[Diagnostic]:
             "outlier_channels",
             f"{len(rows)} single channel(s) lie far from the rest and were left out, the first at "
             f"{telemetry.link.frequency_thz[channels[0]]:g} THz in "
-            f"{telemetry.data.source[readings.record[rows[0]]]}.",
+            f"{telemetry.source[readings.record[rows[0]]]}.",
         )
 
 

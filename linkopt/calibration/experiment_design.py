@@ -12,9 +12,9 @@ from jaxtyping import Float
 from edfa_jax.units import total_dbm
 from linkopt.calibration.monitors import BATCH, Correction, MonitorModel
 from linkopt.calibration.problem import TYPICAL_NOISE_DB
-from linkopt.calibration.readings import Monitor, Quantity, Readings
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import LINEAR_SHARE
+from linkopt.telemetry.readings import Monitor, Quantity, Readings
 
 _LEVEL_DB, _TILT_DB = 2.0, 2.0
 """A candidate departs from the link's own launch by at most this much in level, and again at the

@@ -12,7 +12,7 @@ from scipy.linalg import solve_triangular
 from edfa_jax.units import to_linear, total_dbm
 from linkopt.calibration.priors import FAULT_DB, TAPS
 from linkopt.calibration.problem import Coefficients, LineProblem
-from linkopt.calibration.readings import Readings
+from linkopt.telemetry.readings import Readings
 
 _LEVEL_NOISE_DB = 0.1
 """The assumed noise of a total power. Chosen, since nothing has been fitted yet to estimate it."""

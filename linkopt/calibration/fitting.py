@@ -35,11 +35,12 @@ from linkopt.calibration.priors import (
 )
 from linkopt.calibration.problem import LineProblem
 from linkopt.calibration.procedure import FitState, drop_needless_models, fit_all_rows, fit_line
-from linkopt.calibration.readings import Monitor, Quantity, Readings, Telemetry, match
 from linkopt.calibration.result import Calibration
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import LINEAR_SHARE, Posterior
 from linkopt.spec.sections import Calibrated
+from linkopt.telemetry.matching import match
+from linkopt.telemetry.readings import Monitor, Quantity, Readings, Telemetry
 
 _MAX_RESIDUAL_DB = 100.0
 """A reading this far from the link's prediction is not of this link. Chosen to exceed any tap or
@@ -138,7 +139,7 @@ def _check_same_link(telemetry: Telemetry, stated_db: np.ndarray) -> None:
     for index in np.unique(readings.monitor[wild.any(1)]):
         rows = readings.monitor == index
         if wild[rows].mean(where=read[rows]) >= 0.5 or not np.isfinite(stated_db[wild]).all():
-            source = telemetry.data.source[readings.record[rows & wild.any(1)][0]]
+            source = telemetry.source[readings.record[rows & wild.any(1)][0]]
             raise InputError(
                 f"{source}: the link misses this reading by over {_MAX_RESIDUAL_DB:g} dB. Leave "
                 "dark channels empty, and check that the record is of this link."
@@ -233,9 +234,9 @@ def _result(
         left_out=broken_records(state),
         next_launch_dbm=next_launch_dbm(link, problem.model, nearby, rng),
         noise_db=noise_db,
-        records=len(telemetry.data),
+        records=len(telemetry.source),
         fitted_records=len(np.unique(state.readings.record[~np.isnan(after_db).all(1)])),
-        origin=telemetry.data.origin,
+        origin=telemetry.origin,
         converged=state.fit.converged,
         diagnostics=list(diagnose(state, corrections, monitors, changes, noise_db)),
         residuals=list(residuals),

@@ -16,7 +16,6 @@ from jaxtyping import Float
 from edfa_jax.models.base import Make
 from edfa_jax.models.physics.field import CurveBasis
 from edfa_jax.units import to_db, to_linear
-from linkopt.calibration.readings import Monitor, Readings, Telemetry
 from linkopt.cascade.forward import ForwardModel
 from linkopt.cascade.link import Link
 from linkopt.cascade.parameters import Address, ParameterVector
@@ -24,6 +23,7 @@ from linkopt.cascade.programs import compiled
 from linkopt.elements.block import ElementContext
 from linkopt.physics.arrays import Array, PerChannel
 from linkopt.physics.light import FAINT_MW, read_spectrum
+from linkopt.telemetry.readings import Monitor, Readings, Telemetry
 
 BATCH = 32
 """Rows per compiled call. It is fixed so that one program serves any number of readings, and was
@@ -184,7 +184,7 @@ class MonitorModel:
 
 def _monitor_arrays(link: Link, monitors: Sequence[Monitor]) -> tuple[np.ndarray, ...]:
     """The last three fields of a `_Row`, for each monitor."""
-    positions, quantities = np.array(monitors, np.int32).T
+    positions, quantities = np.array([monitor[:2] for monitor in monitors], np.int32).T
     return positions, quantities, (positions == len(link.elements) - 1).astype(np.float32)
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from scipy.ndimage import median_filter
 
 from linkopt.calibration.problem import LineProblem, ResidualsDb
-from linkopt.calibration.readings import Readings
+from linkopt.telemetry.readings import Readings
 
 _BROKEN_DB, _BROKEN_TIMES = 0.6, 8.0
 """A row is broken if its median residual exceeds this, and this many times that of the usual row.

@@ -15,8 +15,8 @@ from jaxtyping import Bool, Float
 from edfa_jax.models.physics import field
 from linkopt.calibration.amplifiers import AmplifierGroup, erbium_prior_directions, is_amplifier
 from linkopt.calibration.monitors import NOISE_BANDWIDTH
-from linkopt.calibration.readings import Quantity, Telemetry
 from linkopt.cascade.link import Link
+from linkopt.telemetry.readings import Quantity, Telemetry
 
 LOSS, INPUT_LOSS, NOISE_FIGURE = "extra_loss_db", "input_loss_db", "noise_figure_ripple_db"
 """The parameters for a loss at an element's end, a loss at its start, and added noise figure."""

@@ -25,7 +25,7 @@ from linkopt.calibration.priors import (
     Term,
     monitor_gain_shapes,
 )
-from linkopt.calibration.readings import MAX_VALUES, Quantity, Readings, Telemetry
+from linkopt.telemetry.readings import MAX_VALUES, Quantity, Readings, Telemetry
 
 TYPICAL_NOISE_DB, _TYPICAL_DRIFT_DB = 0.05, np.array([0.07, 0.025])
 """The prior guess at a monitor's noise per channel, and at its drift in level and slope from record
@@ -90,7 +90,7 @@ class LineProblem:
     ) -> None:
         self.model, self.line, self.telemetry, self.terms = model, line, telemetry, list(terms)
         kinds = [
-            monitor if monitor.quantity is Quantity.SPECTRUM else (-1, monitor.quantity)
+            monitor[:2] if monitor.quantity is Quantity.SPECTRUM else (-1, monitor.quantity)
             for monitor in telemetry.monitors
         ]
         members = list(dict.fromkeys(kinds))

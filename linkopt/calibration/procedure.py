@@ -27,7 +27,7 @@ from linkopt.calibration.priors import (
     tap_step_term,
 )
 from linkopt.calibration.problem import LineProblem, MemberReadings, ResidualsDb
-from linkopt.calibration.readings import Quantity, Readings
+from linkopt.telemetry.readings import Quantity, Readings
 
 SAMPLE_ROWS = 800
 """The noise and the priors' widths are learned on about this many rows, and only the last pass

@@ -13,10 +13,10 @@ from linkopt.calibration.monitors import Correction
 from linkopt.calibration.priors import FACTOR_BOUNDS, INPUT_LOSS, LOSS, TAPS
 from linkopt.calibration.problem import LineProblem, ResidualsDb, term_effect
 from linkopt.calibration.procedure import FitState
-from linkopt.calibration.readings import Monitor, Quantity, Readings
 from linkopt.calibration.result import MonitorResiduals
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import LINEAR_SHARE
+from linkopt.telemetry.readings import Monitor, Quantity, Readings
 
 _KEPT_ROWS = 1000
 """A result keeps at most this many rows of each monitor. Chosen as enough for a figure."""
@@ -111,7 +111,7 @@ def change_rows(state: FitState, errors: Float[np.ndarray, "draws size"]) -> lis
     """
     problem, rows = state.problem, []
     telemetry, link = problem.telemetry, problem.telemetry.link
-    data, readings = telemetry.data, telemetry.readings
+    readings = telemetry.readings
     slices = {id(term): part for term, part in problem.term_slices()}
     weights = np.vstack([state.fit.best.shared, errors])
     for point, terms in sorted(state.changes, key=lambda change: change.point.since):
@@ -122,10 +122,10 @@ def change_rows(state: FitState, errors: Float[np.ndarray, "draws size"]) -> lis
             total_db = total_db[:, (served := problem.line.served[point.elements].any(0))]
         loss_db, tilt_db = float(total_db[0].mean()), float(total_db[0, -1] - total_db[0, 0])
         record = readings.record[readings.time_index.searchsorted(point.since)]
-        time = str(data.time[record].astype("datetime64[s]")) if telemetry.has_times else None
+        time = str(telemetry.time[record].astype("datetime64[s]")) if telemetry.has_times else None
         indices = np.flatnonzero(point.elements).tolist()
         row: dict[str, Any] = {"elements": [index + 1 for index in indices], "time": time}
-        row |= {"source": data.source[record], "loss_db": loss_db, "tilt_db": tilt_db}
+        row |= {"source": telemetry.source[record], "loss_db": loss_db, "tilt_db": tilt_db}
         row["loss_interval_db"] = _interval(loss_db, total_db[1:].mean(-1))
         if point.monitor is None:
             names = [link.elements[index].name or link.label(index) for index in indices]

@@ -14,7 +14,7 @@ import linkopt
 from edfa_jax import InputError
 from edfa_jax.units import nm_to_thz, total_dbm
 from linkopt import Channels
-from linkopt.calibration import readings
+from linkopt.telemetry import matching
 from tests.linkopt.calibration.lines import (
     LINK,
     installed,
@@ -112,11 +112,11 @@ def test_a_monitors_element_is_found_however_its_accents_are_stored():
         elements=[LINK.elements[0].replace(name="Zu\u0308rich"), *LINK.elements[1:]]
     )
     data = replace(measure(LINK), after=np.array(["Z\u00fcrich"], object))
-    assert readings.match(link, data, None).monitors[0].element == 0
+    assert matching.match(link, data, None).monitors[0].element == 0
 
 
 def test_every_quantity_counts_toward_the_limit_on_all_the_links_channels(monkeypatch):
-    monkeypatch.setattr(readings, "MAX_VALUES", 3 * 48)
+    monkeypatch.setattr(matching, "MAX_VALUES", 3 * 48)
     data = replace(measure(LINK, 2).channels(slice(4)), total_out_dbm=np.full(2, 15.0))
     with pytest.raises(InputError, match="over the limit of 3 for 48 channels"):
         linkopt.calibrate(LINK, data)

@@ -1,15 +1,10 @@
-"""The input of a calibration: measurements of a whole link, matched to its channels and elements.
+"""Matching measurements of a whole link to its channels and elements."""
 
-A record is one line of the user's table. It may hold several quantities, such as a spectrum and a
-total power, and each of those becomes one row of `Readings`.
-"""
-
-from collections.abc import Iterator, Sequence
-from enum import IntEnum
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import screen
@@ -18,12 +13,18 @@ from edfa_jax.formats.sheet import column_name
 from linkopt.cascade.link import Link
 from linkopt.spec.curves import Table, sample
 from linkopt.spec.sections import Channels
+from linkopt.telemetry.readings import (
+    MAX_VALUES,
+    Monitor,
+    Quantity,
+    Readings,
+    SettingColumn,
+    Telemetry,
+)
 
 MAX_RECORDS = 400_000
-"""The most records. This limit and the next two were chosen so that a fit stays under 3 GB, which
-benchmarks/limits.py measures."""
-MAX_VALUES = 20_000_000
-"""The most rows of `Readings` times channels. A fit takes about 100 bytes for each."""
+"""The most records. This limit, the next and `MAX_VALUES` were chosen so that a fit stays under
+3 GB, which benchmarks/limits.py measures."""
 MAX_ELEMENT_CHANNELS = 50_000
 """The most elements times channels."""
 _FEWEST_BINS = 100
@@ -31,115 +32,6 @@ _FEWEST_BINS = 100
 _SAME_SLOT_THZ = 0.004
 """A measured channel this close to one of the link's is that channel. Chosen to cover wavelengths
 that were rounded to 0.05 nm, which are off by up to 0.003 THz."""
-
-
-class Quantity(IntEnum):
-    """What a monitor reads: power per channel, total power, or a ratio per channel."""
-
-    SPECTRUM, TOTAL, OSNR, GSNR = range(4)
-
-
-class Monitor(NamedTuple):
-    """A quantity that is read, and the index of the element after which it is read."""
-
-    element: int
-    quantity: Quantity
-
-    @property
-    def reads_power(self) -> bool:
-        """Whether it reads a power and not a ratio. Only then does a tap change its reading."""
-        return self.quantity in (Quantity.SPECTRUM, Quantity.TOTAL)
-
-    def label(self, link: Link) -> str:
-        """The monitor in words, such as "the spectrum at the far end"."""
-        what = ("spectrum", "total power", "OSNR", "GSNR")[self.quantity]
-        far = self.element == len(link.elements) - 1
-        return f"the {what} " + ("at the far end" if far else f"after {link.label(self.element)}")
-
-
-class SettingColumn(NamedTuple):
-    """A column such as `amp2.gain_db`, which states an element's setting for each record."""
-
-    element: int
-    key: str
-    within: tuple[int, ...]
-    """The index within the setting, where that is a list such as the pumps' powers."""
-
-
-class Readings(NamedTuple):
-    """What the monitors read, with one row for each quantity of each record, in order of time."""
-
-    launch_dbm: Float[np.ndarray, "rows channels"]
-    lit: Bool[np.ndarray, "rows channels"]
-    value_db: Float[np.ndarray, "rows channels"]
-    """NaN where nothing was read. A total power stands in the first column."""
-    monitor: Int[np.ndarray, " rows"]
-    """An index into `Telemetry.monitors`."""
-    settings: Float[np.ndarray, "rows settings"]
-    """How far each of `Telemetry.settings` lay from the link's own value."""
-    launch: Int[np.ndarray, " rows"]
-    """Rows of one profile or launch share this number. Cross-validation keeps them together."""
-    time_index: Int[np.ndarray, " rows"]
-    """The rank of the row's time or, if the records have no times, of its record."""
-    record: Int[np.ndarray, " rows"]
-    """An index into `Telemetry.data`."""
-
-    @classmethod
-    def to_predict(cls, launch_dbm: np.ndarray, monitor: np.ndarray) -> "Readings":
-        """Rows with no values, at the link's own settings. NaN in a launch is a dark channel."""
-        lit, zeros = ~np.isnan(launch_dbm), np.zeros_like(monitor)
-        spectra = np.nan_to_num(launch_dbm), lit, np.full(lit.shape, np.nan)
-        return cls(*spectra, monitor, np.zeros((len(lit), 0)), zeros, zeros, zeros)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Readings"]) -> "Readings":
-        """The rows of several sets of readings, one set after another."""
-        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
-
-    @property
-    def size(self) -> int:
-        """The number of rows."""
-        return len(self.record)
-
-    @property
-    def fullest(self) -> int:
-        """The first row with the most lit channels."""
-        return int(self.lit.sum(1).argmax())
-
-    def pick(self, rows: np.ndarray | slice) -> "Readings":
-        """Some of the rows, by their indices, a mask or a slice."""
-        return Readings(*(field[rows] for field in self))
-
-
-class Telemetry(NamedTuple):
-    """The records that passed screening, as readings of a link that has their channels."""
-
-    link: Link
-    data: Measurements
-    readings: Readings
-    monitors: list[Monitor]
-    """In the order in which light passes them."""
-    settings: list[SettingColumn]
-    diagnostics: list[Diagnostic]
-    """What screening and matching found."""
-
-    @property
-    def has_times(self) -> bool:
-        """Whether the records state when they were read."""
-        return not np.isnat(self.data.time).any()
-
-    def reads(self, *quantities: Quantity) -> bool:
-        """Whether any monitor reads one of these quantities."""
-        return any(monitor.quantity in quantities for monitor in self.monitors)
-
-    @property
-    def main_monitor(self) -> int:
-        """The index of the monitor whose noise and residuals stand for those of the whole fit.
-
-        It is the last one that reads a spectrum or, where there is none, the last of any kind.
-        """
-        indices = range(len(self.monitors))
-        return max(indices, key=lambda at: (self.monitors[at].quantity is Quantity.SPECTRUM, at))
 
 
 def match(link: Link, data: Measurements, system: str | None) -> Telemetry:
@@ -181,7 +73,9 @@ def match(link: Link, data: Measurements, system: str | None) -> Telemetry:
     settings_db = np.array([offsets for _, offsets in stated]).reshape(-1, len(data)).T
     readings, monitors = _readings(link, data, columns, settings_db)
     settings = [setting for setting, _ in stated]
-    return Telemetry(link, data, readings, monitors, settings, diagnostics)
+    return Telemetry(
+        link, readings, monitors, settings, diagnostics, data.source, data.time, data.origin
+    )
 
 
 def _readings(
