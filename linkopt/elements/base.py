@@ -56,6 +56,9 @@ class Element(StrictRecord):
         type: Its name in link files and in `Link.parameters`. It belongs to the class, and defaults
             to the class's name in lower case.
         name: What messages, calibration tables and `tie` call this element.
+        device: The device that holds it, as the network's management calls it. Left out, the
+            element is a device of its own.
+        component: Its name within that device. Left out, it is the element's own name.
         tie: Elements that state the same text here get one value from the optimizer for each
             setting that may move.
         extra_loss_db: A correction of either sign after the element, such as calibration finds. It
@@ -80,6 +83,8 @@ class Element(StrictRecord):
     """The keys of the real numbers that do not act on light."""
 
     name: str = ""
+    device: str = ""
+    component: str = ""
     tie: str = ""
     extra_loss_db: Offset = 0.0
 

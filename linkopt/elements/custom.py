@@ -85,7 +85,7 @@ def _is_hidden(key: str) -> bool:
 
     Elements that differ only in such fields share one trace, which therefore must not read them.
     """
-    return key in ("name", "tie") or key.startswith(("optimize_", "_"))
+    return key in ("name", "device", "component", "tie") or key.startswith(("optimize_", "_"))
 
 
 def _fields(element: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from jaxtyping import Bool
@@ -75,6 +75,8 @@ class Amplifier(WithPolarization, Element):
             its band, so that it follows the load. With none lit, it counts one.
         pump_mw, pump_ma: Hold the pump's power or current. The model must have been measured so.
         tilt_db: The tilt of the gain across the band. Positive favors low frequencies.
+        tilt_sign: 1 if a positive tilt favors low frequencies on the device too, and -1 if it
+            favors high ones there. No standard fixes this. It changes no prediction.
         noise_figure_db: The noise figure, per channel. A table may instead be over `gain_db`,
             `input_dbm` or `channel_input_dbm`. Left out, it is the model's, or else 5 dB.
         noise_figure_ripple_db: Added to the noise figure, per channel.
@@ -100,7 +102,7 @@ class Amplifier(WithPolarization, Element):
             range, the optimizer's range and the step of `output_channel_dbm`.
         extrapolate_db: How much further than usual the optimizer may go beyond the powers and
             settings that the model was measured at.
-        name, tie, extra_loss_db: As for every `Element`.
+        name, device, component, tie, extra_loss_db: As for every `Element`.
 
     Raises:
         InputError: If the keys contradict each other, or a value is out of range. The model is
@@ -128,6 +130,7 @@ class Amplifier(WithPolarization, Element):
     pump_mw: Annotated[float | None, number(*_PUMP_LIMITS)] = None
     pump_ma: Annotated[float | None, number(*_PUMP_LIMITS)] = None
     tilt_db: Annotated[float, number(-20, 20)] = 0.0
+    tilt_sign: Literal[1, -1] | None = None
     noise_figure_db: Annotated[Curve | None, curve(-100, 100, AXES), PER_CHANNEL] = None
     noise_figure_ripple_db: Offset = 0.0
     max_output_dbm: Annotated[float | None, number(-40, 100)] = None
