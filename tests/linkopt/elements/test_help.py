@@ -31,5 +31,7 @@ def test_help_shows_the_keys_and_the_docstring_without_validators(record):
 
 
 def test_a_signature_has_the_defaults_and_a_records_own_keys_first():
-    expected = "(*, ports, loss_db=3.0, name='', device='', component='', tie='', extra_loss_db=0.0)"
+    expected = (
+        "(*, ports, loss_db=3.0, name='', device='', component='', tie='', extra_loss_db=0.0)"
+    )
     assert str(inspect.signature(Splitter)) == expected
