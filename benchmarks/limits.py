@@ -36,7 +36,7 @@ from linkopt import Amplifier, Fiber
 from linkopt.batch.sweeps import MAX_JOBS
 from linkopt.formats import link_file
 from linkopt.formats.gnpy import files as gnpy_files
-from linkopt.telemetry import matching as readings
+from linkopt.telemetry import reading, readings, tracks
 
 CAP_GB = 4.0
 _POLL_S = 0.05
@@ -174,7 +174,7 @@ def pumped_spans(count):
     linkopt.save(linkopt.Link(channels, list(chain(*spans))), "link.toml")
 
 
-def monitored(records, spans=3, channels=readings.MAX_VALUES // readings.MAX_RECORDS):
+def monitored(records, spans=3, channels=readings.MAX_VALUES // tracks.MAX_RECORDS):
     """Far-end spectra. Raman scattering would put out half the channels of a long line."""
     link = line(spans, channels, learned=False).replace(physics=linkopt.Physics(raman=spans < 20))
     linkopt.save(link, "link.toml")
@@ -248,9 +248,9 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
     (150, "pumped hybrid spans", f"{EVALUATE}; {OPTIMIZE}", pumped_spans),
     (20_000, "variables", OPTIMIZE, many_variables),
     (100, "modes", f"{OPTIMIZE} --objective throughput", modes),
-    (readings.MAX_RECORDS, "records of a line", CALIBRATE, monitored),
+    (tracks.MAX_RECORDS, "records of a line", CALIBRATE, monitored),
     (
-        readings.MAX_ELEMENT_CHANNELS // 200,
+        reading.MAX_ELEMENT_CHANNELS // 200,
         "monitored spans",
         CALIBRATE,
         lambda n: monitored(4, n, 95),

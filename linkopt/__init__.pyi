@@ -52,3 +52,4 @@ from .spec.sections import Robust as Robust
 from .spec.transceiver import BerCurve as BerCurve
 from .spec.transceiver import Mode as Mode
 from .spec.transceiver import Penalty as Penalty
+from .telemetry.mapping import TelemetryMap as TelemetryMap

@@ -33,7 +33,9 @@ TIME_TYPE = "datetime64[ms]"
 SETTINGS = ("gain_db", "output_power_dbm", "pump_mw", "pump_ma")
 """The fields, and columns, that can set an amplifier. A record has one of them at most."""
 
-_OPTIONAL = ("noise_figure_db", "osnr_db", "gsnr_db")
+RATIOS = ("osnr_db", "gsnr_db", "ber", "q_db")
+"""What may be read of each channel of a link, besides its power."""
+_OPTIONAL = ("noise_figure_db", *RATIOS)
 """The spectra that may be None."""
 _BLANK = {"input_dbm": DARK_DBM, "lit": False} | dict.fromkeys(("output_dbm", *_OPTIONAL), np.nan)
 """Each field that has an axis over the channels, and what it holds for a dark one."""
@@ -79,6 +81,9 @@ class Measurements:
         total_out_dbm: On a link, a total power read at `after`, or NaN.
         osnr_db: On a link, the OSNR in the signal's bandwidth, laid out like `output_dbm`, or None.
         gsnr_db: The same for the GSNR.
+        ber: The same for the receivers' pre-FEC bit error ratio.
+        q_db: The same for their Q-factor.
+        input_stated: False on a link whose table gives no launch. `input_dbm` is then 0.
         element_settings: On a link, columns such as `amp2.gain_db` by name. NaN leaves the link's
             own value.
 
@@ -114,6 +119,9 @@ class Measurements:
     total_out_dbm: np.ndarray
     osnr_db: np.ndarray | None
     gsnr_db: np.ndarray | None
+    ber: np.ndarray | None
+    q_db: np.ndarray | None
+    input_stated: np.ndarray
     element_settings: Mapping[str, np.ndarray]
 
     def __post_init__(self) -> None:
@@ -146,6 +154,9 @@ class Measurements:
         total_out_dbm: ArrayLike = np.nan,
         osnr_db: ArrayLike | None = None,
         gsnr_db: ArrayLike | None = None,
+        ber: ArrayLike | None = None,
+        q_db: ArrayLike | None = None,
+        input_stated: ArrayLike = True,
         element_settings: Mapping[str, ArrayLike] | None = None,
     ) -> Self:
         """Copy arrays into records.
@@ -176,6 +187,9 @@ class Measurements:
             total_out_dbm: On a link, a total power that was read.
             osnr_db: On a link, spectra of the OSNR.
             gsnr_db: On a link, spectra of the GSNR.
+            ber: On a link, each channel's pre-FEC bit error ratio.
+            q_db: On a link, each channel's Q-factor.
+            input_stated: On a link, false if `input_dbm` only stands in for the link's launch.
             element_settings: On a link, values by column name, such as `amp2.gain_db`.
 
         Returns:
@@ -244,6 +258,9 @@ class Measurements:
             total_out_dbm=numbers("total_out_dbm", total_out_dbm),
             osnr_db=optional("osnr_db", osnr_db),
             gsnr_db=optional("gsnr_db", gsnr_db),
+            ber=optional("ber", ber),
+            q_db=optional("q_db", q_db),
+            input_stated=fit("input_stated", input_stated, bool).copy(),
             element_settings={k: numbers(k, v) for k, v in (element_settings or {}).items()},
         )
 
@@ -395,12 +412,16 @@ class Measurements:
         return np.where(self.constant_pump, to_db(self.pump.clip(1e-9)), looped_db)
 
     @property
+    def ratios(self) -> dict[str, np.ndarray]:
+        """Those of `osnr_db`, `gsnr_db`, `ber` and `q_db` that the records have, by name."""
+        return {name: values for name in RATIOS if (values := getattr(self, name)) is not None}
+
+    @property
     def has_reading(self) -> np.ndarray:
-        """The records with an output: a spectrum or, on a link, a total power, OSNR or GSNR."""
+        """The records with an output: a spectrum or, on a link, a total power or a ratio."""
         other = ~np.isnan(self.total_out_dbm)
-        for ratio_db in (self.osnr_db, self.gsnr_db):
-            if ratio_db is not None:
-                other |= ~np.isnan(ratio_db).all(axis=1)
+        for ratio in self.ratios.values():
+            other |= ~np.isnan(ratio).all(axis=1)
         return self.measured.any(axis=1) | other & np.isnan(self.setting_db)
 
     @property

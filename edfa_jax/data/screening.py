@@ -293,9 +293,7 @@ def _duplicates(data: Measurements) -> np.ndarray:
     """Which records repeat an earlier one's unit, time, settings and readings exactly."""
     columns = [getattr(data, name) for name in (*SETTINGS, "tilt_db", "total_out_dbm")]
     columns += [data.time.astype(float), data.fingerprint, *data.element_settings.values()]
-    spectra = [
-        s for s in (data.input_dbm, data.output_dbm, data.osnr_db, data.gsnr_db) if s is not None
-    ]
+    spectra = [data.input_dbm, data.output_dbm, *data.ratios.values()]
     numbers = [np.nan_to_num(np.column_stack(columns), nan=1e9), *spectra]
     first: dict[tuple[str, str, bytes], int] = {}
     for row in range(len(data)):

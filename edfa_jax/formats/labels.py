@@ -58,10 +58,15 @@ def read_labels(block: TableRows, default_unit: str) -> dict:
         "named": named,
         "profile": _read_names(block, "profile"),
         "after": _read_names(block, "after"),
-        "simulated": _read_words(block, "origin"),
+        "simulated": read_simulated(block),
         "gain_as_read": _read_words(block, "gain_as_read"),
         "source": block.sources,
     }
+
+
+def read_simulated(block: TableRows) -> np.ndarray:
+    """Which rows say in their `origin` that they were simulated."""
+    return _read_words(block, "origin")
 
 
 def read_loss_db(block: TableRows, column: str) -> np.ndarray:
@@ -134,7 +139,7 @@ def check_columns(block: TableRows, columns: Sequence[str], known: Sequence[str]
         k for k in known if k not in block and not (has_setting and k in (*SETTINGS, "after"))
     ]
     for column in unknown:
-        if re.match(r"(in|out|nf|osnr|gsnr)(put)?_?\d", column):
+        if re.match(r"(in|out|nf|osnr|gsnr)(put)?_?\d|(ber|q)_?\d{3}", column):
             raise InputError(
                 f"{block.name}: cannot read the column `{column}`. Name channels like "
                 "`in_191.35` and `out_191.35`, in THz, GHz or nm, and give their powers in dBm."

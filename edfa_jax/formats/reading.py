@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,15 @@ from edfa_jax.errors import InputError, warn
 from edfa_jax.files.text import files_in, read_bytes, spell_name
 from edfa_jax.formats import dtu, table
 from edfa_jax.formats.cosmos import read_cosmos
+from edfa_jax.formats.labels import TOTAL
 from edfa_jax.formats.rows import TableRows, frame_rows
 from edfa_jax.formats.sheet import read_blocks
 from edfa_jax.formats.times.cells import read_times, time_cells
 from edfa_jax.progress import Task, task
 
-_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".xlsx", ".xls"}
+_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls"}
 """The files in a folder that are opened."""
-_JSON = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)?\{[\s\0]*["}]')
+JSON_START = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)?\{[\s\0]*["}]')
 """The start of a JSON object, or of a list of them, in UTF-8 or UTF-16."""
 _EXPECTED = (
     "Expected a table with columns such as `in_191.35` and `out_191.35`, COSMOS JSON or DTU CSV. "
@@ -59,8 +60,7 @@ def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
     """
     flat = list(_flatten(sources))
     with task("Records read") as work:
-        reader = _SourceReader(outputs, work)
-        parts = [part for source in flat for part in reader.read(source) if len(part)]
+        parts = SourceReader(outputs, work).parts(flat)
     if not parts:
         names = [str(s) for s in flat if isinstance(s, str | os.PathLike)]
         raise InputError(f"{', '.join(names) or 'The input'}: there are no records.")
@@ -84,20 +84,37 @@ def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
 
 
 @dataclass
-class _SourceReader:
-    """Reads each source in parts, and stops as soon as they pass a limit together."""
+class SourceReader:
+    """Reads each source in parts, and stops as soon as they pass a limit together.
+
+    Attributes:
+        outputs: Whether outputs and noise figures are read.
+        work: Where the count of records is shown.
+        link_thz: For the tables of a link, its channels. Such a table needs no inputs.
+        other_reader: It is offered each DataFrame's rows, and each file's content and path. It
+            returns whether it has read them as a format of its own.
+        expected: What an error says of the formats that are known.
+    """
 
     outputs: bool
     work: Task
+    link_thz: np.ndarray | None = None
+    other_reader: Callable[[TableRows | tuple[bytes, Path]], bool] = lambda _: False
+    expected: str = _EXPECTED
     records: int = 0
     channels_thz: set[float] = field(default_factory=set)
 
-    def read(self, source: Any) -> list[Measurements]:
+    def parts(self, sources: Iterable[Any]) -> list[Measurements]:
+        """The records of some sources or lists of them, in parts of which none is empty."""
+        return [part for source in _flatten(sources) for part in self._source(source) if len(part)]
+
+    def _source(self, source: Any) -> list[Measurements]:
         """The records of one file, folder, DataFrame or `Measurements`, in parts."""
         if isinstance(source, Measurements):
             return [self._counted(source)]
         if isinstance(source, pd.DataFrame):
-            return self._tables([frame_rows(source, "DataFrame")], "amplifier")
+            rows = frame_rows(source, "DataFrame")
+            return [] if self.other_reader(rows) else self._tables([rows], "amplifier")
         if not isinstance(source, str | os.PathLike):
             raise InputError(
                 f"Cannot read measurements from a {type(source).__name__}. "
@@ -105,16 +122,16 @@ class _SourceReader:
             )
         if Path(source).is_dir():
             return self._folder(Path(source))
-        if found := self._file(Path(source)):
+        if (found := self._file(Path(source))) is not None:
             return found
-        raise InputError(f"{source}: no measurements recognized. {_EXPECTED}")
+        raise InputError(f"{source}: no measurements recognized. {self.expected}")
 
     def _folder(self, folder: Path) -> list[Measurements]:
         """The records of all files in a folder, with a warning for each file that holds none."""
         found = {path: self._file(path, predictions=False) for path in list_files([folder])}
-        if not any(found.values()):
-            raise InputError(f"{folder}: no measurements in this folder. {_EXPECTED}")
-        for path in (path for path, parts in found.items() if not parts):
+        if all(parts is None for parts in found.values()):
+            raise InputError(f"{folder}: no measurements in this folder. {self.expected}")
+        for path in (path for path, parts in found.items() if parts is None):
             warn("file_skipped", f"{path}: skipped; it holds no measurements.")
         unnamed = [path for path, parts in found.items() if parts and not parts[0].named.any()]
         for stem, count in Counter(path.stem for path in unnamed).items():
@@ -124,18 +141,25 @@ class _SourceReader:
                     "as one amplifier. If they are several, add a `unit` column or rename them."
                 )
                 warn("same_file_name", message)
-        return [part for parts in found.values() for part in parts]
+        return [part for parts in found.values() for part in parts or ()]
 
-    def _file(self, path: Path, predictions: bool = True) -> list[Measurements]:
-        """The records of one file, or no part if its format is not one of ours."""
+    def _file(self, path: Path, predictions: bool = True) -> list[Measurements] | None:
+        """The records of one file, or None if its format is not known."""
         content = read_bytes(path)
-        if _JSON.match(content):
+        if self.other_reader((content, path)):
+            return []
+        if JSON_START.match(content):
             data = read_cosmos(content, path, self.outputs)
-            return [] if data is None else [self._counted(data)]
-        blocks = read_blocks(content, path, lambda name: table.is_channel(name) or dtu.is_bin(name))
+            return None if data is None else [self._counted(data)]
+        blocks = read_blocks(content, path, self._marks_header)
         if not predictions:  # A model's own answers, left among the measurements, are none.
             blocks = (block for block in blocks if not table.is_predicted(block))
-        return self._tables(blocks, spell_name(path.stem))
+        return self._tables(blocks, spell_name(path.stem)) or None
+
+    def _marks_header(self, column: str) -> bool:
+        """Whether a column's name marks the header of a table of measurements."""
+        of_link = self.link_thz is not None and column == TOTAL
+        return of_link or table.is_channel(column) or dtu.is_bin(column)
 
     def _tables(self, blocks: Iterable[TableRows], unit: str) -> list[Measurements]:
         """The records of each table in a file. Those that name no unit get `unit`."""
@@ -153,11 +177,11 @@ class _SourceReader:
         blocks = itertools.chain([first], blocks)
         if any(map(dtu.is_bin, first.frame)):
             return [self._counted(dtu.read_dtu(block, unit, self.outputs)) for block in blocks]
-        layout, parts, cells = table.TableColumns.of(first, self.outputs), [], []
+        layout, parts, cells = table.TableColumns.of(first, self.outputs, self.link_thz), [], []
         for block in blocks:
             parts.append(self._counted(layout.read(block, unit)))
             cells.append(time_cells(block))
-            if block is first:
+            if block is first and layout.inputs:
                 refuse_mix_ups(parts[0], first.name)
         return with_times(parts, pd.concat(cells))
 

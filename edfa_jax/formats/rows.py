@@ -79,6 +79,13 @@ class TableRows:
 
     def numbers(self, columns: Sequence[str]) -> np.ndarray:
         """Cells as (rows, columns) numbers: NaN where empty, -inf for NaN, n/a and the like."""
+        values = self.parsed(columns)
+        bad = np.isfinite(values) & (np.abs(values) > 1e30) | np.isposinf(values)
+        self.refuse(bad, columns, "Expected a number.")
+        return values
+
+    def parsed(self, columns: Sequence[str]) -> np.ndarray:
+        """Like `numbers`, but a cell that is no number gives +inf and no error."""
         values = np.empty((len(columns), len(self.frame)))
         for index, column in enumerate(columns):
             cells = self.frame[column]
@@ -89,8 +96,6 @@ class TableRows:
                 if column.endswith(("_mw", "_ma")):  # A cell may repeat its column's unit.
                     distinct = [str(c).lower().strip().removesuffix(column[-2:]) for c in distinct]
                 values[index] = np.array([*map(parse_number, distinct), np.nan])[codes]
-        bad = np.isfinite(values) & (np.abs(values) > 1e30) | np.isposinf(values)
-        self.refuse(bad.T, columns, "Expected a number.")
         return values.T
 
     def finite(self, column: str, default: float | None = None) -> np.ndarray:

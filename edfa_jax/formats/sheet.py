@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -32,15 +33,30 @@ Recognizer = Callable[[str], object]
 
 
 def read_blocks(
-    content: bytes, path: Path, marks_header: Recognizer, text_columns: Iterable[str] = ()
+    content: bytes,
+    path: Path,
+    marks_header: Recognizer,
+    text_columns: Iterable[str] = (),
+    least_marks: int = 1,
 ) -> Iterator[TableRows]:
-    """The rows under the header of each table in a file. A file with no header yields nothing."""
+    """The rows under the header of each table in a file. A file with no header yields nothing.
+
+    The header is the first line in which `marks_header` knows `least_marks` cells.
+    """
     texts = set(text_columns)
     for name, lines in _sheets(content, path):
         try:
-            yield from _blocks(name, enumerate(lines, 1), marks_header, texts)
+            yield from _blocks(name, enumerate(lines, 1), marks_header, texts, least_marks)
         except (csv.Error, pd.errors.ParserError) as error:
             raise InputError(f"{name}: the table is damaged ({error}). Check its quotes.") from None
+
+
+def has_header(content: bytes, path: Path, marks_header: Recognizer) -> bool:
+    """Whether `read_blocks` would find a table in a file. No rows are parsed."""
+    with suppress(csv.Error):
+        sheets = _sheets(content, path)
+        return any(_header(name, enumerate(lines), marks_header, 1) for name, lines in sheets)
+    return False
 
 
 def text_lines(content: bytes, path: Path) -> Iterator[str]:
@@ -59,22 +75,16 @@ def _sheets(content: bytes, path: Path) -> Iterable[tuple[str, Iterator[str]]]:
 
 
 def _blocks(
-    name: str, lines: Iterator[tuple[int, str]], marks_header: Recognizer, texts: set[str]
+    name: str,
+    lines: Iterator[tuple[int, str]],
+    marks_header: Recognizer,
+    texts: set[str],
+    least_marks: int,
 ) -> Iterator[TableRows]:
     """Find one table's header and separator, and then parse its rows a block at a time."""
-    for _, line in itertools.islice(lines, MAX_TITLE_LINES):
-        if len(line) > 64 * MAX_COLUMNS:
-            raise InputError(f"{name}: a line is too long for a table of {MAX_COLUMNS} columns.")
-        splits = {
-            separator: _split([line.removeprefix("# ")], separator) for separator in _SEPARATORS
-        }
-        marks = {s: sum(bool(marks_header(column_name(c))) for c in splits[s]) for s in splits}
-        separator = max(marks, key=marks.__getitem__)
-        if marks[separator] and not _is_title(splits[separator], separator, marks[separator]):
-            break
-    else:
+    if not (found := _header(name, lines, marks_header, least_marks)):
         return
-    header = splits[separator]
+    line, separator, header = found
     while not header[-1].strip():
         header.pop()
     names = column_names(header, name)
@@ -98,6 +108,24 @@ def _blocks(
         yield block
     if block is None:
         raise InputError(f"{name}: there are no rows under the header.")
+
+
+def _header(
+    name: str, lines: Iterator[tuple[int, str]], marks_header: Recognizer, least_marks: int
+) -> tuple[str, str, list[str]] | None:
+    """Read up to a table's header, and give its line, its separator and its cells."""
+    for _, line in itertools.islice(lines, MAX_TITLE_LINES):
+        if len(line) > 64 * MAX_COLUMNS:
+            raise InputError(f"{name}: a line is too long for a table of {MAX_COLUMNS} columns.")
+        splits = {
+            separator: _split([line.removeprefix("# ")], separator) for separator in _SEPARATORS
+        }
+        marks = {s: sum(bool(marks_header(column_name(c))) for c in splits[s]) for s in splits}
+        separator = max(marks, key=marks.__getitem__)
+        count = marks[separator]
+        if count >= least_marks and not _is_title(splits[separator], separator, count):
+            return line, separator, splits[separator]
+    return None
 
 
 def _is_title(cells: list[str], separator: str, marks: int) -> bool:

@@ -31,9 +31,11 @@ TRACE_COLUMN = "input_file"
 OFF_DBM = -90.0
 """Inputs at or below this, such as -99 or -999, are an instrument's way to say "dark"."""
 
-CHANNEL = re.compile(r"(in|out|nf|osnr|gsnr|std)_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?")
-"""A channel's column: its kind, its frequency or wavelength, and any unit."""
-EXTRAS = {"nf": "noise_figure_db", "osnr": "osnr_db", "gsnr": "gsnr_db"}
+CHANNEL = re.compile(
+    r"(in|out|nf|osnr|gsnr|std|(?:ber|q)(?=_?\d{3}))_?(\d+(?:\.\d*)?)_?(thz|ghz|nm)?(?:_dbm?)?"
+)
+"""A channel's column: its kind, its frequency or wavelength, and any unit. "Q1" is none."""
+EXTRAS = {"nf": "noise_figure_db", "osnr": "osnr_db", "gsnr": "gsnr_db", "ber": "ber", "q": "q_db"}
 """Readings that any of the channels may have: each column's prefix, and its field."""
 _ABOVE_ASE_DBM = -33.0
 """Channels that enter above this leave an amplifier well above its ASE. A judgment: in weaker
@@ -60,14 +62,14 @@ class TableColumns:
     inputs: dict[str, int]
     outputs: dict[str, int]
     extras: dict[str, dict[str, int]]
-    """The columns of noise figures, OSNR and GSNR, by their field."""
+    """The columns of noise figures, OSNR, GSNR, BER and Q, by their field."""
     labels: list[str]
     """The other columns of numbers and names that are read."""
     predicted: bool
 
     @classmethod
-    def of(cls, block: TableRows, outputs: bool) -> Self:
-        """Read the header of a table."""
+    def of(cls, block: TableRows, outputs: bool, link_thz: np.ndarray | None = None) -> Self:
+        """Read the header of a table. Given its link's channels, the table needs no inputs."""
         matches = [match for column in block.frame if (match := CHANNEL.fullmatch(column))]
         others = [
             column
@@ -77,11 +79,14 @@ class TableColumns:
         of_link = link_columns(block, others)
         check_columns(block, [c for c in others if c not in of_link], (*LABELS, *LOSSES))
         inputs = [match for match in matches if match[1] == "in"]
-        if not inputs:
+        if inputs:
+            grid_thz = _frequencies(inputs, block.name)
+        elif link_thz is None:
             raise InputError(f"{block.name}: there is no input column, such as `in_191.35`.")
-        if len(inputs) > MAX_CHANNELS:
+        else:
+            grid_thz = np.unique(_frequencies(matches, block.name)) if matches else link_thz[:1]
+        if len(grid_thz) > MAX_CHANNELS:
             raise InputError(f"{block.name}: a table may hold at most {MAX_CHANNELS} channels.")
-        grid_thz = _frequencies(inputs, block.name)
 
         def columns(kind: str) -> dict[str, int]:
             found: dict[int, str] = {}
@@ -111,20 +116,12 @@ class TableColumns:
 
     def read(self, block: TableRows, default_unit: str) -> Measurements:
         """The records in a block of rows."""
-        inputs = block.numbers(list(self.inputs))
-        lit = inputs > OFF_DBM
-        outputs = self._readings(block, self.outputs)
-        self._check_short_rows(block, lit, outputs)
-        if outputs is not None:
-            self._check_pairs(block, inputs, outputs)
-        elif np.isneginf(inputs).any():
-            row = block.sources[np.isneginf(inputs).any(axis=1).argmax()]
-            message = f"{row}: inputs such as NaN or n/a are taken as dark channels."
-            warn("missing_inputs", message)
+        inputs, outputs = self._powers(block)
         input_loss_db, output_loss_db = (_whole_loss_db(block, column) for column in LOSSES)
-        inputs = np.where(lit, inputs + input_loss_db[:, None], np.nan)
+        inputs = np.where(inputs > OFF_DBM, inputs + input_loss_db[:, None], np.nan)
         outputs = None if outputs is None else outputs + output_loss_db[:, None]
         fields = read_labels(block, default_unit)
+        fields["input_stated"] = bool(self.inputs)
         fields["simulated"] = np.logical_or(fields["simulated"], self.predicted)
         for field, columns in self.extras.items():
             if (values := self._readings(block, columns)) is not None:
@@ -135,6 +132,22 @@ class TableColumns:
         settings = filter(ELEMENT_SETTING.fullmatch, self.labels)
         fields["element_settings"] = {column: block.finite(column, np.nan) for column in settings}
         return Measurements.from_arrays(self.frequency_thz, inputs, outputs, **fields)
+
+    def _powers(self, block: TableRows) -> tuple[np.ndarray, np.ndarray | None]:
+        """The inputs and outputs as read. With no input columns, every input is 0 dBm."""
+        inputs, outputs = self._readings(block, self.inputs), self._readings(block, self.outputs)
+        if inputs is None:
+            block.refuse_short(block.absent(list(filter(is_channel, block.frame))).sum(axis=1) > 0)
+            inputs = np.zeros((len(block.frame), len(self.frequency_thz)))
+            return inputs, None if outputs is None else np.where(np.isinf(outputs), np.nan, outputs)
+        self._check_short_rows(block, inputs > OFF_DBM, outputs)
+        if outputs is not None:
+            self._check_pairs(block, inputs, outputs)
+        elif np.isneginf(inputs).any():
+            row = block.sources[np.isneginf(inputs).any(axis=1).argmax()]
+            message = f"{row}: inputs such as NaN or n/a are taken as dark channels."
+            warn("missing_inputs", message)
+        return inputs, outputs
 
     def _readings(self, block: TableRows, columns: dict[str, int]) -> np.ndarray | None:
         """Some columns' numbers as (rows, channels), with NaN for channels that have no column."""

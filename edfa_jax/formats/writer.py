@@ -66,7 +66,8 @@ def table_lines(
         rows = slice(start, start + step)
         values = np.hstack([np.where(data.lit[rows], s[rows], np.nan) for s in spectra.values()])
         labeled = _label_cells([column[rows] for column in labels.values()])
-        yield from (a + b for a, b in zip(labeled, _number_cells(values), strict=True))
+        numbers = _number_cells(values, unrounded="ber" in spectra)
+        yield from (a + b for a, b in zip(labeled, numbers, strict=True))
 
 
 def table_dataframe(data: Measurements, std_db: ArrayLike | None = None) -> pd.DataFrame:
@@ -141,12 +142,12 @@ def _label_cells(columns: list[list[str]]) -> Iterator[bytes]:
         yield text[:-2].encode(errors="backslashreplace")
 
 
-def _number_cells(values: np.ndarray) -> list[bytes]:
+def _number_cells(values: np.ndarray, unrounded: bool = False) -> list[bytes]:
     """Each row of numbers as CSV that starts with a comma and ends the line. NaN is left empty.
 
     The digits are laid out in an array, which is ten times as fast as formatting each number.
     """
-    if (np.abs(values) >= 999).any():
+    if unrounded or (np.abs(values) >= 999).any():
         cells = np.where(np.isnan(values), "", values.astype(str))
         return [f",{','.join(row)}\n".encode() for row in cells]
     present = ~np.isnan(values)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-import edfa_jax
 from edfa_jax.errors import InputError
 from edfa_jax.inference.prior import Point
 from edfa_jax.models.physics.model import DRAWS
@@ -39,7 +38,8 @@ from linkopt.calibration.result import Calibration
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import LINEAR_SHARE, Posterior
 from linkopt.spec.sections import Calibrated
-from linkopt.telemetry.matching import match
+from linkopt.telemetry.mapping import MapLike
+from linkopt.telemetry.reading import read_telemetry
 from linkopt.telemetry.readings import Monitor, Quantity, Readings, Telemetry
 
 _MAX_RESIDUAL_DB = 100.0
@@ -58,6 +58,7 @@ def calibrate(
     link: Link,
     *measurements: Any,
     system: str | None = None,
+    map: MapLike = None,
     taps: bool = True,
     progress: Progress | None = None,
 ) -> Calibration:
@@ -73,6 +74,7 @@ def calibrate(
             or `Measurements`. A record's input is the launch, in dBm per channel. Its output
             spectrum, total power, OSNR or GSNR was read at the far end, or `after` an element.
         system: The link to use, by its `unit`, where the measurements hold several.
+        map: A map file or a `TelemetryMap`, for other names and for what is known of a monitor.
         taps: Whether a monitor may sit behind a tap, or be off in level. If not, every monitor is
             taken to read the line's own level.
         progress: Called with the number of passes over the readings so far, and an estimate of
@@ -101,7 +103,7 @@ def calibrate(
         raise InputError(f"{link.where()}: this link has no elements to calibrate. Add them.")
     with task("Calibrating", listener=progress) as passes:
         passes.update(0, _EXPECTED_PASSES)
-        telemetry = match(link, edfa_jax.read_measurements(*measurements), system)
+        telemetry = read_telemetry(link, *measurements, system=system, map=map)
         rng = np.random.default_rng(0)
         with one_thread():
             stated = MonitorModel(_link_to_fit(telemetry), telemetry)

@@ -11,6 +11,7 @@ def calibrate(
     /,
     *files: Path,
     output: Output,
+    map: Path | None = None,
     system: str | None = None,
     taps: bool = True,
     report: bool = True,
@@ -23,9 +24,11 @@ def calibrate(
     link
         The link file. It is left as it is.
     files
-        Tables with the launch as `in_` columns, and what the line's monitors read.
+        What the line's monitors read, as tables or as OpenConfig JSON.
     output
         The calibrated link file to write. Its models, posterior and report go beside it.
+    map
+        A map file, for other names in the files and for what is known of a monitor.
     system
         The link to use, where a table holds several.
     taps
@@ -39,10 +42,10 @@ def calibrate(
     from linkopt.reporting import calibration as tables
 
     line, page = linkopt.load(link), output.with_suffix(".report.html")
-    refuse_overwrite([output, page], [*line.files, *list_files(files)])
+    refuse_overwrite([output, page], [*line.files, *list_files(files), *filter(None, [map])])
     if report:
         check_file(page, "linkopt calibrate")
-    result = linkopt.calibrate(line, *files, system=system, taps=taps)
+    result = linkopt.calibrate(line, *files, system=system, map=map, taps=taps)
     if report:
         write_file(page, linkopt.calibration_html(result))
     saved = linkopt.save_edited(result.link, output)

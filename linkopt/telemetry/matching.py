@@ -1,154 +1,135 @@
-"""Matching measurements of a whole link to its channels and elements."""
+"""Matching the records of wide tables, one row per spectrum, to a link's channels and elements."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.screening import screen
 from edfa_jax.errors import Diagnostic, InputError, located, suggest
-from edfa_jax.formats.sheet import column_name
 from linkopt.cascade.link import Link
 from linkopt.spec.curves import Table, sample
 from linkopt.spec.sections import Channels
-from linkopt.telemetry.readings import (
-    MAX_VALUES,
-    Monitor,
-    Quantity,
-    Readings,
-    SettingColumn,
-    Telemetry,
-)
-
-MAX_RECORDS = 400_000
-"""The most records. This limit, the next and `MAX_VALUES` were chosen so that a fit stays under
-3 GB, which benchmarks/limits.py measures."""
-MAX_ELEMENT_CHANNELS = 50_000
-"""The most elements times channels."""
-_FEWEST_BINS = 100
-"""A link counts as having at least this many channels, since its noise may take as many bins."""
-_SAME_SLOT_THZ = 0.004
-"""A measured channel this close to one of the link's is that channel. Chosen to cover wavelengths
-that were rounded to 0.05 nm, which are off by up to 0.003 THz."""
+from linkopt.telemetry.mapping import IGNORE, TelemetryMap
+from linkopt.telemetry.places import channel_indices, find_element, monitored_element
+from linkopt.telemetry.readings import SettingColumn
+from linkopt.telemetry.tracks import LAUNCH, Log, Place, Track, check_size
 
 
-def match(link: Link, data: Measurements, system: str | None) -> Telemetry:
+class Matched(NamedTuple):
+    """The sound records of wide tables.
+
+    Attributes:
+        link: The link, on the channels that were launched.
+        log: The records and their readings. A record that states its launch is in the launch's
+            track.
+        settings: For each column of settings, each record's offset from the link's own value.
+        profile: Each record's `profile`.
+    """
+
+    link: Link
+    log: Log
+    settings: dict[SettingColumn, np.ndarray]
+    profile: np.ndarray
+
+
+def match(
+    link: Link,
+    data: Measurements,
+    system: str | None,
+    names: TelemetryMap,
+    found: list[Diagnostic],
+    lends_launch: bool,
+) -> Matched:
     """Screen the measurements, and find the channels, monitor and settings of each record.
 
     Args:
         link: The link as its file states it.
         data: The measurements.
         system: The unit to use, where the records are of several links.
+        names: The map.
+        found: The diagnostics so far, which this adds to.
+        lends_launch: Whether other readings have no launch of their own. A record that holds
+            nothing but a launch is then of use.
 
     Raises:
         InputError: If the records are too many, are all unsound, or do not suit the link.
     """
-    if len(data := _one_system(data, system)) > MAX_RECORDS:
-        raise InputError(f"there are over {MAX_RECORDS:,} records. Calibrate on the latest ones.")
-    if len(link.elements) * max(len(link.frequency_thz), _FEWEST_BINS) > MAX_ELEMENT_CHANNELS:
-        raise InputError(
-            f"{link.where()}: elements times channels, counted as at least {_FEWEST_BINS}, may be "
-            f"at most {MAX_ELEMENT_CHANNELS:,} in a calibration. Calibrate the line in parts."
-        )
-    screening = screen(data)
-    data, diagnostics = screening.sound, list(screening.diagnostics)
-    if not len(data):
-        reasons = " ".join(screening.describe())
-        raise InputError(f"there is no sound record to calibrate on. {reasons}")
-    data = data.channels(data.lit.any(0))
-    columns = abs(data.frequency_thz[:, None] - link.frequency_thz).argmin(1)
-    offset_thz = abs(link.frequency_thz[columns] - data.frequency_thz)
-    if offset_thz.max() > _SAME_SLOT_THZ or not np.diff(columns).all():
-        message = (
-            f"the measurements have channels that the link lacks, such as "
-            f"{data.frequency_thz[offset_thz.argmax()]:.4f} THz. The fit ran on the measured "
-            "channels, and was carried over to the link's."
-        )
-        diagnostics.append(Diagnostic("other_channels", message))
-        with located(f"{data.source[0]}: on the measured channels"):
-            link, columns = _on_grid(link, data.frequency_thz), np.arange(len(columns))
-    stated = list(_setting_columns(link, data))
-    settings_db = np.array([offsets for _, offsets in stated]).reshape(-1, len(data)).T
-    readings, monitors = _readings(link, data, columns, settings_db)
-    settings = [setting for setting, _ in stated]
-    return Telemetry(
-        link, readings, monitors, settings, diagnostics, data.source, data.time, data.origin
+    data = _one_system(data, system)
+    if ignored := [name for name in set(data.after) if names.device(name).element == IGNORE]:
+        data = data[~np.isin(data.after, ignored)]
+    check_size(len(data), 0, 1)
+    keep = data.input_stated & ~data.has_reading & lends_launch
+    if not keep.all():
+        screening = screen(data[~keep] if keep.any() else data)
+        keep[~keep] = screening.kept
+        found += screening.diagnostics
+        if not keep.any():
+            reasons = " ".join(screening.describe())
+            raise InputError(f"there is no sound record to calibrate on. {reasons}")
+        data = data if keep.all() else data[keep]
+    link = _on_launched_channels(link, data, found)
+    log = Log(data.source, data.time, data.simulated, _tracks(link, data, names))
+    return Matched(link, log, dict(_setting_columns(link, data)), data.profile)
+
+
+def _on_launched_channels(link: Link, data: Measurements, found: list[Diagnostic]) -> Link:
+    """The link, moved to the channels that the records launch if it lacks any of them."""
+    launched_thz = data.frequency_thz[data.lit[data.input_stated].any(0)]
+    columns = channel_indices(link, launched_thz)
+    if (columns >= 0).all() and np.diff(columns).all():
+        return link
+    offset_thz = abs(launched_thz[:, None] - link.frequency_thz).min(1)
+    message = (
+        f"the measurements have channels that the link lacks, such as "
+        f"{launched_thz[offset_thz.argmax()]:.4f} THz. The fit ran on the measured "
+        "channels, and was carried over to the link's."
     )
+    found.append(Diagnostic("other_channels", message))
+    with located(f"{data.source[0]}: on the measured channels"):
+        return _on_grid(link, launched_thz)
 
 
-def _readings(
-    link: Link, data: Measurements, columns: np.ndarray, settings: np.ndarray
-) -> tuple[Readings, list[Monitor]]:
-    """Turn records into rows of readings, and list the monitors that they come from.
+def _tracks(link: Link, data: Measurements, names: TelemetryMap) -> dict[Place, Track]:
+    """The readings of each quantity at each place, on the link's channels."""
+    after, first, own = np.unique(data.after.astype(str), return_index=True, return_inverse=True)
+    places = zip(after, data.source[first], strict=True)
+    element = np.array([monitored_element(link, names, *place) for place in places], int)[own]
+    fields = {"channel_dbm": data.output_dbm, "total_out_dbm": data.total_out_dbm[:, None]}
+    fields |= {names.counter(key).quantity: values for key, values in data.ratios.items()}
+    fields.pop(IGNORE, None)
+    read = {key: ~np.isnan(values).all(1) for key, values in fields.items()}
+    check_size(len(data), sum(map(np.count_nonzero, read.values())), len(link.frequency_thz))
 
-    `columns` holds the index in the link of each measured channel, and `settings` each record's
-    offsets from the link's own settings.
-    """
-
-    def on_link_channels(values: np.ndarray, blank: float, columns: Any = columns) -> np.ndarray:
-        """Put measured values in their columns of the link, and `blank` in the others."""
-        spectra = np.full((len(values), len(link.frequency_thz)), blank, values.dtype)
-        spectra[:, columns] = values
-        return spectra
-
-    values = _values(data)
-    read = {quantity: np.flatnonzero(~np.isnan(db).all(1)) for quantity, db in values.items()}
-    record = np.concatenate(list(read.values()))
-    if len(record) > (most := MAX_VALUES // len(link.frequency_thz)):
-        raise InputError(
-            f"there are {len(record):,} spectra, total powers and ratios, over the limit of "
-            f"{most:,} for {len(link.frequency_thz)} channels. Calibrate on the latest ones."
-        )
-    value_db = [
-        on_link_channels(
-            values[quantity][rows], np.nan, [0] if quantity is Quantity.TOTAL else columns
-        )
-        for quantity, rows in read.items()
-    ]
-    quantities = np.repeat(list(read), list(map(len, read.values())))
-
-    names, first, after = np.unique(data.after.astype(str), return_index=True, return_inverse=True)
-    element = np.array(list(map(_find_element, [link] * len(names), names, data.source[first])))[
-        after
-    ]
-    pairs = np.column_stack([element[record], quantities])
-    points, monitor = np.unique(pairs, axis=0, return_inverse=True)
-    launches = [p or dbm.tobytes() for p, dbm in zip(data.profile, data.input_dbm, strict=True)]
-    numbers = {launch: number for number, launch in enumerate(dict.fromkeys(launches))}
-    readings = Readings(
-        launch_dbm=on_link_channels(data.input_dbm, 0.0)[record],
-        lit=on_link_channels(data.lit, False)[record],
-        value_db=np.concatenate(value_db),
-        monitor=monitor.ravel(),
-        settings=settings[record],
-        launch=np.array([numbers[launch] for launch in launches])[record],
-        time_index=_time_indices(data)[record],
-        record=record,
-    )
-    monitors = [Monitor(place, Quantity(quantity)) for place, quantity in points.tolist()]
-    return readings.pick(np.lexsort((record, readings.time_index))), monitors
+    tracks = {}
+    for quantity, values in fields.items():
+        far_end = np.full_like(element, len(link.elements) - 1)
+        where = far_end if quantity in ("ber", "q_db") else element
+        for position in np.unique(where[read[quantity]]).tolist():
+            place = Place(position, quantity)
+            rows = np.flatnonzero(read[quantity] & (where == position))
+            on_link = _on_link(link, data, values, rows) if place.per_channel else values[rows]
+            tracks[place] = Track(rows, on_link.astype(np.float32, copy=False))
+    if len(rows := np.flatnonzero(data.input_stated)):
+        launch_dbm = _on_link(link, data, np.where(data.lit, data.input_dbm, np.nan), rows)
+        tracks[LAUNCH] = Track(rows, np.where(np.isnan(launch_dbm), -np.inf, launch_dbm))
+    return tracks
 
 
-def _values(data: Measurements) -> dict[Quantity, Float[np.ndarray, "records width"]]:
-    """What was read of each quantity that the records have."""
-    total_dbm = data.total_out_dbm[:, None].astype(np.float32)
-    fields = zip(Quantity, (data.output_dbm, total_dbm, data.osnr_db, data.gsnr_db), strict=True)
-    return {quantity: values for quantity, values in fields if values is not None}
-
-
-def _time_indices(data: Measurements) -> np.ndarray:
-    """The rank of each record's time. With no times, the order of the records stands for it."""
-    blank = np.isnat(data.time)
-    if blank.all():
-        return np.arange(len(data))
-    if blank.any():
-        raise InputError(
-            f"{data.source[blank.argmax()]}: this record has no `time`, but others have. Give "
-            "every record its time, or none."
-        )
-    return np.unique(data.time, return_inverse=True)[1]
+def _on_link(link: Link, data: Measurements, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Some records' values in their columns of the link, with NaN in the other columns."""
+    values, columns = values[rows], channel_indices(link, data.frequency_thz)
+    spectra = np.full((len(rows), len(link.frequency_thz)), np.nan, np.float32)
+    for index in np.flatnonzero(~np.isnan(values).all(0)):
+        if columns[index] < 0:
+            raise InputError(
+                f"{data.source[rows[np.isnan(values[:, index]).argmin()]]}: the link has no "
+                f"channel at {data.frequency_thz[index]:.4f} THz, and the table gives no launch. "
+                "Add the channel to the link, or remove its columns."
+            )
+        spectra[:, columns[index]] = np.fmax(spectra[:, columns[index]], values[:, index])
+    return spectra
 
 
 def _setting_columns(link: Link, data: Measurements) -> Iterator[tuple[SettingColumn, np.ndarray]]:
@@ -159,7 +140,8 @@ def _setting_columns(link: Link, data: Measurements) -> Iterator[tuple[SettingCo
         source = data.source[np.isnan(values).argmin()]
         name, _, key = column.rpartition(".")
         owner, _, pump = name.partition(".pumps_")
-        context = link.contexts[_find_element(link, owner, source, f"the column `{column}` names")]
+        position = find_element(link, owner, source, f"the column `{column}` names")
+        context = link.contexts[position]
         key, index = (f"pump_{key}", (int(pump.strip("_") or 0),)) if pump else (key, ())
         numbers = context.element.numbers(context)
         if key not in numbers or (index and index[0] >= len(numbers[key])):
@@ -200,30 +182,6 @@ def _one_system(data: Measurements, system: str | None) -> Measurements:
             "Pick one with `--system`."
         )
     return data
-
-
-def _find_element(link: Link, after: str, source: str, subject: str = "`after` is") -> int:
-    """The index of the element that a name, a unit or a number from 1 stands for.
-
-    Blank text stands for the last element. `source` and `subject` begin the error message.
-    """
-    count = len(link.elements)
-    if not after:
-        return count - 1
-    for key in ("name", "unit"):
-        names = [column_name(getattr(element, key, None) or "") for element in link.elements]
-        if names.count(column_name(after)) > 1:
-            raise InputError(f"{source}: several elements are `{after}`. Give its number instead.")
-        if column_name(after) in names:
-            return names.index(column_name(after))
-    numbers = [str(index + 1) for index in range(count)]
-    if after.removesuffix(".0") in numbers:
-        return numbers.index(after.removesuffix(".0"))
-    known = {element.name for element in link.elements} - {""}
-    raise InputError(
-        f"{source}: {subject} `{after}`, which is no element of the link. Give an element's name, "
-        f"or its number from 1 to {count}. {suggest(after, known) if known else ''}"
-    )
 
 
 def _on_grid(link: Link, frequency_thz: np.ndarray) -> Link:

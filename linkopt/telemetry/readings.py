@@ -125,6 +125,8 @@ class Telemetry(NamedTuple):
         launch_stated: Whether the records give their launch. If not, the link's own stands.
         ideal_receiver: Whether a GSNR was worked out from a BER by the formula of an ideal
             receiver, so that it holds all that the transceiver loses against theory.
+        launch_accuracy_db: The standard deviation of the fixed error of the monitor that read the
+            launch, or None if that is not stated. Any stated tap is already added to the launch.
     """
 
     link: Link
@@ -137,6 +139,7 @@ class Telemetry(NamedTuple):
     origin: str
     launch_stated: bool = True
     ideal_receiver: bool = False
+    launch_accuracy_db: float | None = None
 
     @property
     def has_times(self) -> bool:

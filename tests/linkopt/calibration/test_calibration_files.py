@@ -14,7 +14,8 @@ import linkopt
 from edfa_jax import InputError
 from edfa_jax.units import nm_to_thz, total_dbm
 from linkopt import Channels
-from linkopt.telemetry import matching
+from linkopt.telemetry import tracks
+from linkopt.telemetry.reading import read_telemetry
 from tests.linkopt.calibration.lines import (
     LINK,
     installed,
@@ -99,7 +100,7 @@ def test_amplifiers_are_learned_and_saved_beside_a_file_that_keeps_its_words(com
         ({"element_settings": {"a.gain_db": np.full(2, 99.0)}}, "record 1, `a.gain_db`"),
         ({"time": np.array(["2026-03-01", "NaT"], "datetime64[ms]")}, "record 2: .* no `time`"),
         ({"output_dbm": np.full((2, 48), np.nan)}, "no sound record"),
-        ({"output_dbm": np.full((2, 48), -210.0)}, "over 100 dB"),
+        ({"output_dbm": np.full((2, 48), -210.0)}, "loss of signal"),
     ],
 )
 def test_records_that_are_not_of_this_link_are_refused(changes, message):
@@ -112,11 +113,11 @@ def test_a_monitors_element_is_found_however_its_accents_are_stored():
         elements=[LINK.elements[0].replace(name="Zu\u0308rich"), *LINK.elements[1:]]
     )
     data = replace(measure(LINK), after=np.array(["Z\u00fcrich"], object))
-    assert matching.match(link, data, None).monitors[0].element == 0
+    assert read_telemetry(link, data).monitors[0].element == 0
 
 
 def test_every_quantity_counts_toward_the_limit_on_all_the_links_channels(monkeypatch):
-    monkeypatch.setattr(matching, "MAX_VALUES", 3 * 48)
+    monkeypatch.setattr(tracks, "MAX_VALUES", 3 * 48)
     data = replace(measure(LINK, 2).channels(slice(4)), total_out_dbm=np.full(2, 15.0))
     with pytest.raises(InputError, match="over the limit of 3 for 48 channels"):
         linkopt.calibrate(LINK, data)

@@ -1,0 +1,121 @@
+"""Values that stand for a loss of signal, and what other monitors read meanwhile."""
+
+import numpy as np
+
+from edfa_jax.errors import Diagnostic
+from edfa_jax.units import total_dbm
+from linkopt.cascade.link import Link
+from linkopt.cascade.propagation import propagate_given
+from linkopt.telemetry.mapping import TelemetryMap
+from linkopt.telemetry.tracks import LAUNCH, PORTS, Log, Place, Track, holds_at
+
+FLOOR_DBM = -40.0
+"""What many devices report when they have no light."""
+_NO_LIGHT_DBM = -60.0
+"""A power this low or lower is a placeholder. A judgment: no monitor in a line reads so low."""
+_NEAR_FLOOR_DB = 3.0
+"""A monitor that should read this close to `FLOOR_DBM`, or less, may truly read that. A judgment:
+about what a link file is off by."""
+_SHOWN_OUTAGES = 3
+
+
+def is_placeholder(place: Place, values: np.ndarray, names: TelemetryMap) -> np.ndarray:
+    """Which values are ones that devices report when they have no signal."""
+    stated = np.isin(values, np.array(names.no_signal, values.dtype)) | np.isneginf(values)
+    if place.is_power:
+        return stated | (values == FLOOR_DBM) | (values <= _NO_LIGHT_DBM)
+    return stated | (values >= 0.5 if place.quantity == "ber" else values == 0)
+
+
+def without_lost_signal(
+    link: Link, log: Log, moment_ms: np.ndarray, names: TelemetryMap, found: list[Diagnostic]
+) -> Log:
+    """The log without placeholders, and without what was read behind a dark total at the time.
+
+    In the launch, a placeholder becomes a dark channel. One diagnostic is added to `found`.
+    """
+    lost = {place: _lost(link, place, track, names) for place, track in log.tracks.items()}
+    dark = {place: mask for place, mask in lost.items() if mask.any() and not place.per_channel}
+    for cut, mask in dark.items():
+        for place, track in log.tracks.items():
+            shared = _band(link, cut) & _band(link, place)
+            if place.position > cut.position and shared.any():
+                then = holds_at(moment_ms[log.tracks[cut].record], mask, moment_ms[track.record])
+                then = then & shared if place.per_channel else then
+                lost[place] = lost[place] | then & ~np.isnan(track.values)
+    tracks = {
+        place: track._replace(
+            values=np.where(lost[place], -np.inf if place == LAUNCH else np.nan, track.values)
+        )
+        for place, track in log.tracks.items()
+    }
+    if LAUNCH in lost:  # An empty cell under `in_` is a dark channel too, but no loss of signal.
+        lost[LAUNCH] &= ~np.isneginf(log.tracks[LAUNCH].values)
+    if lost := {place: mask for place, mask in lost.items() if mask.any()}:
+        found.append(_diagnostic(link, log, moment_ms, lost))
+    return log._replace(tracks=tracks)
+
+
+def _lost(link: Link, place: Place, track: Track, names: TelemetryMap) -> np.ndarray:
+    """Which of a track's values are placeholders.
+
+    `FLOOR_DBM` is a reading at a monitor that reads lower too, or that should read about that.
+    """
+    values = track.values
+    lost, at_floor = is_placeholder(place, values, names), values == FLOOR_DBM
+    if place.is_power and at_floor.any() and FLOOR_DBM not in names.no_signal:
+        reads_lower = (~lost & (values < FLOOR_DBM)).any()
+        lost &= ~(at_floor & (reads_lower | _should_be_weak(link, place)))
+    return lost
+
+
+def _should_be_weak(link: Link, place: Place) -> np.ndarray:
+    """Which of a place's values should be about `FLOOR_DBM` or less, by the link as stated."""
+    along_dbm = np.vstack([link.launch_dbm, propagate_given(link).along.signal_dbm])
+    power_dbm, lit = along_dbm[place.element + (place.quantity != "input_dbm")], link.loading.lit
+    if place.per_channel:
+        return lit & (power_dbm < FLOOR_DBM + _NEAR_FLOOR_DB)
+    return total_dbm(power_dbm, lit & _band(link, place)) < FLOOR_DBM + _NEAR_FLOOR_DB
+
+
+def _band(link: Link, place: Place) -> np.ndarray:
+    """The channels that a place sees. An amplifier's ports see only its own band."""
+    band_thz = getattr(link.elements[place.element], "band_thz", None)
+    low_thz, high_thz = band_thz if band_thz and place.quantity in PORTS else (0, np.inf)
+    return (low_thz <= link.frequency_thz) & (link.frequency_thz <= high_thz)
+
+
+def _diagnostic(
+    link: Link, log: Log, moment_ms: np.ndarray, lost: dict[Place, np.ndarray]
+) -> Diagnostic:
+    """How many readings were left out, where the signal was first missing, and when."""
+    first = min(lost, key=lambda place: place.position)
+    records = np.concatenate([log.tracks[place].record[x.any(1)] for place, x in lost.items()])
+    when = f"first in {log.source[records[moment_ms[records].argmin()]]}"
+    if not np.isnat(log.time).any():
+        outages = _outages(log, lost)
+        more = len(outages) - _SHOWN_OUTAGES
+        when = f"{', '.join(outages[:_SHOWN_OUTAGES])}{f' and {more} more' * (more > 0)}; {when}"
+    where = "the launch" if first == LAUNCH else first.monitor.label(link)
+    return Diagnostic(
+        "loss_of_signal",
+        f"Left out {sum(map(np.count_nonzero, lost.values())):,} reading(s) for loss of signal: "
+        f"{when}. The first monitor along the line to show it is {where}.",
+        () if first == LAUNCH else (first.element + 1,),
+    )
+
+
+def _outages(log: Log, lost: dict[Place, np.ndarray]) -> list[str]:
+    """The times over which some monitor had no signal, in words."""
+    spans: list[tuple[np.datetime64, np.datetime64]] = []
+    for place, mask in lost.items():
+        order = (time := log.time[log.tracks[place].record]).argsort()
+        edges = np.flatnonzero(np.diff(mask[order].any(1), prepend=False, append=False))
+        spans += zip(time[order][edges[::2]], time[order][edges[1::2] - 1], strict=True)
+    merged: list[list[np.datetime64]] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1][1] = max(end, merged[-1][1])
+        else:
+            merged.append([start, end])
+    return [" to ".join(dict.fromkeys(np.datetime_as_string(span, "s"))) for span in merged]
