@@ -45,6 +45,7 @@ from .spec.curves import PerChannelValue as PerChannelValue
 from .spec.curves import Table as Table
 from .spec.modulation import Moments as Moments
 from .spec.sections import Channels as Channels
+from .spec.sections import InService as InService
 from .spec.sections import Launch as Launch
 from .spec.sections import Physics as Physics
 from .spec.sections import Receiver as Receiver

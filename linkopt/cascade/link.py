@@ -48,7 +48,7 @@ from linkopt.spec.curves import check_tables, sample
 from linkopt.spec.loading import Loading, with_dark
 from linkopt.spec.modulation import GAUSSIAN, Moments, cumulants, most_gaussian
 from linkopt.spec.records import StrictRecord
-from linkopt.spec.sections import Calibrated, Channels, Launch, Physics, Receiver, Robust
+from linkopt.spec.sections import Calibrated, Channels, InService, Launch, Physics, Receiver, Robust
 from linkopt.spec.transceiver import OSNR_BANDWIDTH_GHZ
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ SECTIONS: dict[str, type[StrictRecord]] = {
     "receiver": Receiver,
     "robust": Robust,
     "calibration": Calibrated,
+    "in_service": InService,
 }
 """The class of each section of a link file, by its name there and in a `Link`."""
 
@@ -89,6 +90,7 @@ class Link:
         receiver: The noise that is added at the far end, and what is wanted there.
         robust: The uncertain conditions that a launch must cope with.
         calibration: What `calibrate` left unknown of the elements.
+        in_service: The line as it runs until this link's settings are applied, if that differs.
         source: The file that the link was read from, which messages name. It may be empty.
         catalog: The catalog that this file took the receiver's modes from, if any.
 
@@ -118,6 +120,7 @@ class Link:
     receiver: Receiver = field(default_factory=Receiver)
     robust: Robust = field(default_factory=Robust)
     calibration: Calibrated = field(default_factory=Calibrated)
+    in_service: InService = field(default_factory=InService)
     source: str = field(default="", compare=False)
     catalog: Path | None = field(default=None, compare=False)
 
@@ -425,6 +428,16 @@ class Link:
             return self.replace(launch=launch)
         with located(self.where()):
             return self._sharing_arrays(launch, Loading.of(launch, self.frequency_thz))
+
+    def with_record(self, in_service: InService) -> Self:
+        """A copy of the link with another `in_service`. It shares this link's arrays.
+
+        Args:
+            in_service: The new section.
+        """
+        link = self._sharing_arrays(self.launch, self.loading)
+        vars(link).update(in_service=in_service)
+        return link
 
     def with_parameters(self, parameters: Parameters) -> Self:
         """A copy of the link whose elements state other parameters, so that it can be saved.

@@ -2,7 +2,7 @@
 
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 from edfa_jax.units import to_linear
 from linkopt.elements.base import Element, Loss
@@ -43,8 +43,14 @@ class Attenuator(WithPolarization, Element):
 
     type = "attenuator"
     block = LossBlock
+    attenuators: ClassVar[tuple[str, ...]] = ("loss_db",)
 
     loss_db: Loss
+
+    @property
+    def is_variable_attenuator(self) -> bool:
+        """Whether it has a name or a device, and one loss for all channels."""
+        return bool(self.name or self.device) and isinstance(self.loss_db, float)
 
 
 class Filter(Attenuator):
@@ -58,3 +64,4 @@ class Filter(Attenuator):
     """
 
     type = "filter"
+    attenuators = ()

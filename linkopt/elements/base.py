@@ -81,6 +81,8 @@ class Element(StrictRecord):
 
     without_gradient: ClassVar[frozenset[str]] = frozenset()
     """The keys of the real numbers that do not act on light."""
+    attenuators: ClassVar[tuple[str, ...]] = ()
+    """The keys of the losses that may be variable attenuators, which a change may then alter."""
 
     name: str = ""
     device: str = ""
@@ -270,21 +272,45 @@ class Element(StrictRecord):
             if f"optimize_{key}" in fields
         }
 
-    def launch_settings(
+    @property
+    def is_variable_attenuator(self) -> bool:
+        """Whether its `attenuators` are known to be set by an operator, and are not fixed parts."""
+        return False
+
+    def adjustable(self, context: ElementContext) -> dict[str, np.ndarray]:
+        """The values that a change in service may alter: the `settings` and the `attenuators`.
+
+        Args:
+            context: The element in its link.
+
+        Returns:
+            The values by key. An attenuator that is level over the channels has a single one.
+        """
+        found = self.settings(context)
+        for key in self.attenuators:
+            loss_db = context.grid.on_channels(context.grid.sample(getattr(self, key)))
+            found[key] = loss_db if np.ptp(loss_db) else np.asarray(loss_db[0])
+        return found
+
+    def device_settings(
         self, context: ElementContext, launch_dbm: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """Extra rows for `settings.csv`: values to set on the device that depend on the launch.
+        """The `adjustable` values as they are typed into the device.
 
-        Only that file uses them. They tell an operator what to enter, and change no prediction.
+        Args:
+            context: The element in its link.
+            launch_dbm: The link's launch, (channels,), for a setting that follows it.
+        """
+        return self.adjustable(context)
+
+    def as_on_device(self, context: ElementContext, launch_dbm: np.ndarray) -> Self:
+        """The element as a real device holds it: with no setting that follows the launch.
 
         Args:
             context: The element in its link.
             launch_dbm: The link's launch, (channels,).
-
-        Returns:
-            The values by key, each (channels,). Most elements have none.
         """
-        return {}
+        return self
 
     def setting_thz(self, context: ElementContext, key: str) -> np.ndarray | None:
         """The frequency of each value of a setting that is a list, or None for a single number.

@@ -178,25 +178,32 @@ class Equalizer(WithPolarization, Element):
         passband = Passband(*(sample(each, context.grid.channel_thz) for each in stated))
         return own._replace(passbands=(passband,))
 
-    def launch_settings(
+    def device_settings(
         self, context: ElementContext, launch_dbm: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The rows `target_offset_db` of `settings.csv`, which an operator adds to the targets.
-
-        With a `launch_reference_dbm`, each channel's target follows its launch. A real device does
-        not know the launch, so it must be set to the stated target plus this offset.
+        """Its attenuation or its target. A target that follows the launch has that added to it.
 
         Args:
             context: The equalizer in its link.
             launch_dbm: The link's launch, (channels,).
+        """
+        settings = self.adjustable(context)
+        if self.launch_reference_dbm is not None:
+            reference_dbm = sample(self.launch_reference_dbm, context.grid.channel_thz)
+            settings["target_dbm"] = settings["target_dbm"] + launch_dbm - reference_dbm
+        return settings
 
-        Returns:
-            The launch less the reference, (channels,), by that key. Empty with no reference.
+    def as_on_device(self, context: ElementContext, launch_dbm: np.ndarray) -> Self:
+        """The equalizer with the targets of this launch, since a device does not know the launch.
+
+        Args:
+            context: The equalizer in its link.
+            launch_dbm: The link's launch, (channels,).
         """
         if self.launch_reference_dbm is None:
-            return {}
-        reference_dbm = context.grid.on_channels(context.grid.sample(self.launch_reference_dbm))
-        return {"target_offset_db": launch_dbm - np.asarray(reference_dbm)}
+            return self
+        target_dbm = self.device_settings(context, launch_dbm)["target_dbm"].round(9)
+        return self.replace(target_dbm=target_dbm, launch_reference_dbm=None)
 
     def search_diagnostics(self) -> Iterator[Diagnostic]:
         """Warn of a fixed target, which undoes most of what the optimizer does to the launch."""

@@ -1,16 +1,26 @@
-"""How far the surviving channels move when others are added or dropped."""
+"""The line as it is in service, and how far a change moves its live channels.
 
+A live channel carries traffic both before and after a change. Its change is that of its received
+signal and of its GSNR, against the line with the load, the launch and the settings that it has in
+service. `evaluate`, `optimize` and `plan_change` all mean this.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from edfa_jax.errors import InputError
+from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
 from linkopt.evaluation.review import review
 from linkopt.physics.light import Spectrum
+from linkopt.spec.loading import channels_at, listed_thz
+from linkopt.spec.sections import InService, SettingInService
 
+DEFAULT_LIVE_CHANGE_DB = 0.5
+"""How far live channels may move. It is a judgment: half of a common planning margin of 1 dB."""
 _LEAST_LIVE_SHARE = 0.25
 """If `fixed_thz` holds a smaller share of the channels, they are read as a few fixed powers in a
 new plan, and not as live traffic. It is chosen because no launch could add three times as many
@@ -18,11 +28,21 @@ channels without disturbing them.
 """
 
 
-def before_adding(link: Link) -> Link | None:
-    """The link as it was lit before its new channels were added, or None if it adds none."""
-    if not link.loading.added.any():
-        return None
-    before = link.with_load(link.loading.lit_before)
+def line_in_service(link: Link) -> Link | None:
+    """The line that a link is a change of, or None if the link states no live channels.
+
+    It is the one that `[in_service]` describes. Without that section, it is the link itself less
+    the channels that are being added.
+    """
+    loading = link.loading
+    if link.in_service.frequency_thz and not _outdated(link):
+        return _as_recorded(link)
+    if not loading.added.any():
+        return link if link.launch.live_change_db else None
+    if (loading.added & loading.idle).any():
+        before = with_state(link, link.launch_dbm, loading.lit_before, loading.idle)
+    else:
+        before = link.with_load(loading.lit_before)
     if is_pinned(link):
         try:
             review(before, propagate_given(before))
@@ -31,11 +51,98 @@ def before_adding(link: Link) -> Link | None:
     return before
 
 
-def is_pinned(link: Link) -> bool:
-    """Whether `fixed_thz` only holds a few channels of a new plan at their powers.
+def with_in_service(link: Link, before: Link | None) -> Link:
+    """A link whose `line_in_service` is `before`, which has the same channels and hardware.
 
-    That is so if they are few, and the launch states neither `added_thz` nor `live_change_db`. The
-    optimizer then sets no limit on how far the other channels disturb them.
+    The link states `[in_service]` only if its own lists of channels do not say as much.
+    """
+    record = InService()
+    if before is not None:
+        settings = tuple(_other_settings(before, link))
+        lit, idle, loading = before.loading.lit, before.loading.idle, link.loading
+        implied = (lit == loading.lit_before).all() and (idle == loading.idle).all()
+        if settings or not implied or (before.launch_dbm != link.launch_dbm)[lit].any():
+            record = InService(
+                frequency_thz=link.frequency_thz,
+                power_dbm=before.launch_dbm,
+                dark_thz=listed_thz(link.frequency_thz, ~lit),
+                idle_thz=listed_thz(link.frequency_thz, idle),
+                settings=settings,
+            )
+    return link if record == link.in_service else link.with_record(record)
+
+
+def with_state(link: Link, launch_dbm: Any, lit: np.ndarray, idle: np.ndarray, **more: Any) -> Link:
+    """A link with this launch and load, which describes no change. `more` goes to `replace`."""
+    dark_thz, idle_thz = (listed_thz(link.frequency_thz, mask) for mask in (~lit, lit & idle))
+    unset = dict.fromkeys(("total_dbm", "fixed_thz", "added_thz", "live_change_db"))
+    launch = link.launch.replace(
+        power_dbm=launch_dbm, dark_thz=dark_thz, idle_thz=idle_thz, **unset
+    )
+    return link.replace(launch=launch, in_service=InService(), **more)
+
+
+def record_diagnostics(link: Link) -> Iterator[Diagnostic]:
+    """Warn if `[in_service]` cannot describe the line that this link changes."""
+    if link.in_service.frequency_thz and (cause := _outdated(link)):
+        yield Diagnostic(
+            "in_service_outdated",
+            f"[in_service] is left unused, since {cause}. The link's own settings are taken to be "
+            "those in service. Remove that section.",
+        )
+
+
+def _outdated(link: Link) -> str:
+    """Why a link's `[in_service]` belongs to an earlier change, or "" if it may well hold."""
+    record, contexts = link.in_service, link.contexts_by_id
+    if record.frequency_thz != tuple(link.frequency_thz.tolist()):
+        return "it lists other channels than the link"
+    if (link.loading.live & np.logical_or(*_dark_and_idle(link))).any():
+        return "channels that it lists as dark or idle are now live"
+    for each in record.settings:
+        context = contexts.get(each.element)
+        if not context or each.key not in context.element.adjustable(context):
+            return f"the link has no `{each.key}` of `{each.element}`"
+    return ""
+
+
+def _dark_and_idle(link: Link) -> tuple[np.ndarray, np.ndarray]:
+    """The masks of the channels that `[in_service]` lists as dark, and as idle."""
+    with located(link.where("[in_service]")):
+        dark, idle = (
+            channels_at(getattr(link.in_service, key) or (), link.frequency_thz, f"`{key}`")
+            for key in ("dark_thz", "idle_thz")
+        )
+    return dark, idle
+
+
+def _as_recorded(link: Link) -> Link:
+    """The line that a link's `[in_service]` describes."""
+    record, elements, (dark, idle) = link.in_service, list(link.elements), _dark_and_idle(link)
+    with located(link.where("[in_service]")):
+        for each in record.settings:
+            context = link.contexts_by_id[each.element]
+            own = elements[context.position]
+            elements[context.position] = own.with_values({each.key: each.value})
+    launch_dbm = link.launch_dbm if record.power_dbm is None else record.power_dbm
+    return with_state(link, launch_dbm, ~dark, idle, elements=elements)
+
+
+def _other_settings(before: Link, after: Link) -> Iterator[SettingInService]:
+    """Each setting of a line that a change alters, with the value that it has before."""
+    for old, (identity, new) in zip(before.contexts, after.contexts_by_id.items(), strict=True):
+        if old.element is not new.element:
+            values = new.element.adjustable(new)
+            for key, value in old.element.adjustable(old).items():
+                if np.any(value != values[key]):
+                    yield SettingInService(element=identity, key=key, value=value)
+
+
+def is_pinned(link: Link) -> bool:
+    """Whether a link asks for no limit on how far its live channels move.
+
+    That is so if they are few or none, and the launch states neither `added_thz` nor
+    `live_change_db`. Then `fixed_thz` only holds a few channels of a new plan at their powers.
     """
     launch, loading = link.launch, link.loading
     few = loading.live.sum() < _LEAST_LIVE_SHARE * loading.counted.sum()
@@ -43,7 +150,7 @@ def is_pinned(link: Link) -> bool:
 
 
 def survivors(before: Link, after: Link) -> Bool[np.ndarray, " channels"]:
-    """The channels that carry traffic under both loads."""
+    """The live channels: those that carry traffic both before and after a change."""
     return before.loading.counted & after.loading.counted & ~before.loading.idle
 
 

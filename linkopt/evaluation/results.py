@@ -14,8 +14,14 @@ from edfa_jax.errors import Diagnostic, InputError, located
 from edfa_jax.units import to_db, total_dbm
 from linkopt.cascade.draws import sample_link
 from linkopt.cascade.link import Link
-from linkopt.cascade.propagation import propagate_given
-from linkopt.evaluation.loads import before_adding, changes_db, load_change, survivors
+from linkopt.cascade.propagation import Propagation, propagate_given
+from linkopt.evaluation.loads import (
+    changes_db,
+    line_in_service,
+    load_change,
+    record_diagnostics,
+    survivors,
+)
 from linkopt.evaluation.margins import (
     carried,
     error_rates,
@@ -91,7 +97,8 @@ class Result:
             by `lit`, and are not NaN.
         tables: The rows that the elements report, by the table's name, such as `amplifiers`.
         diagnostics: The warnings, each with a `code`, a `message` and its `elements`.
-        before: The link under the load that `load_change` compares with, or None.
+        before: The line in service, or under the earlier load, that `load_change` compares with. It
+            is None if the link states no live channels.
     """
 
     link: Link
@@ -230,7 +237,7 @@ class Result:
 
     @cached_property
     def load_change(self) -> dict[str, Any] | None:
-        """How far the channels moved that were lit before too, or None if no load changed.
+        """How far the live channels lie from where they are in `before`, or None without that.
 
         It holds `signal_change_db` and `gsnr_change_db`, each (channels,) and NaN on the other
         channels; the count of `survivors`; and their `largest_move_db` of power and
@@ -239,7 +246,7 @@ class Result:
         if self.before is None:
             return None
         surviving = survivors(self.before, self.link)
-        return load_change(propagate_given(self.before).received, self._received, surviving)
+        return load_change(self._before[1].received, self._received, surviving)
 
     @cached_property
     def intervals(self) -> dict[str, np.ndarray] | None:
@@ -328,6 +335,12 @@ class Result:
         return Spectrum._make([*(getattr(self, name) for name in _RECEIVED), self.link.loading.lit])
 
     @cached_property
+    def _before(self) -> tuple[Link, Propagation]:
+        """`before` with the formats of its modes, and what it delivers."""
+        assert self.before is not None
+        return with_formats_of_modes(self.before)
+
+    @cached_property
     def _drawn(self) -> Spectrum:
         """The received spectrum in each draw of the link, (draws, channels)."""
         return draw_received(self.modulated)
@@ -340,7 +353,8 @@ class Result:
         drawn = {name: on_lit(link, getattr(spectra, name)) for name in names}
         drawn |= figures(spectra, Targets.of(link))
         if self.before is not None:
-            drawn |= changes_db(draw_received(self.before), spectra, survivors(self.before, link))
+            before = draw_received(self._before[0])
+            drawn |= changes_db(before, spectra, survivors(self.before, link))
         return {
             name: np.percentile(values, (5, 50, 95), axis=0, method="nearest")
             for name, values in drawn.items()
@@ -352,9 +366,13 @@ def draw_received(link: Link) -> Spectrum:
 
     Links that differ only in their launch and settings get the same draws.
     """
+    return sample_link(link, count=draw_count(link), seed=link.robust.seed, conditions=False)
+
+
+def draw_count(link: Link) -> int:
+    """How many draws of a link stand behind its intervals."""
     affordable = _MOST_DRAWN_COUPLINGS / (link.layout.stage_count * len(link.frequency_thz) ** 2)
-    count = int(np.clip(affordable, _FEWEST_DRAWS, _INTERVAL_DRAWS))
-    return sample_link(link, count=count, seed=link.robust.seed, conditions=False)
+    return int(np.clip(affordable, _FEWEST_DRAWS, _INTERVAL_DRAWS))
 
 
 def on_lit(link: Link, values: np.ndarray) -> np.ndarray:
@@ -404,9 +422,9 @@ def evaluate(
         >>> result.along.gsnr_db.shape, result.warnings
         ((10, 24), [])
     """
-    link = link if launch_dbm is None else link.with_launch(launch_dbm)
+    given, link = link, link if launch_dbm is None else link.with_launch(launch_dbm)
     if lit is None and lit_before is None:
-        return evaluate_against(link, before_adding(link))
+        return evaluate_against(link, line_in_service(given))
     after, before = (link if mask is None else link.with_load(mask) for mask in (lit, lit_before))
     return evaluate_against(after, before)
 
@@ -414,10 +432,11 @@ def evaluate(
 def evaluate_against(link: Link, before: Link | None) -> Result:
     """Evaluate a link at its own launch and load.
 
-    `before` is the same link under an earlier load, to compare with, or None.
+    `before` is the line in service, or the same link under an earlier load, or None.
     """
     modulated, seen = with_formats_of_modes(link)
     tables, diagnostics = review(link, seen)
+    diagnostics += record_diagnostics(link)
     if before is not None:
         with located("under the earlier load"):
             earlier = review(before, propagate_given(before)).diagnostics

@@ -1,27 +1,43 @@
 """A result as CSV tables: the launch, the settings to apply, and the light along the line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from edfa_jax.files.output import spreadsheet_text, to_csv
+from linkopt.cascade.work_order import device_settings, work_order
 from linkopt.evaluation.results import Result
 
 _ALONG = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
 """The quantities that `along_csv` gives after each element."""
+_VALUES = ("old_value", "new_value", "new_value")
 
 
 def launch_csv(result: Result) -> str:
     """The text of launch.csv: each channel's frequency and power, which is empty if it is dark."""
-    rows = zip(_frequencies(result), map(_cell, result.launch_dbm), strict=True)
+    rows = zip(_frequencies(result), map(number_cell, result.launch_dbm), strict=True)
     return to_csv([["frequency_thz", "launch_dbm"], *rows])
 
 
 def settings_csv(result: Result) -> str:
-    """The text of settings.csv: each value that an operator sets, whether optimized or not."""
-    header = ["element", "type", "name", "setting", "frequency_thz", "value"]
-    return to_csv(chain([header], _setting_rows(result)))
+    """The text of settings.csv: each value that an operator sets, in service and in the result."""
+    before = result.before or getattr(result, "given_link", result.link)
+    return work_order_csv(work_order(device_settings(before), device_settings(result.link)))
+
+
+def work_order_csv(rows: Iterable[Mapping[str, Any]], first: Sequence[str] = ()) -> str:
+    """The rows of a `work_order` as text, after any further columns named in `first`.
+
+    The last column, `value`, repeats `new_value` under the name that release 0.5.0 gave it.
+    """
+    labels = [*first, "element", "type", "name", "device", "component", "setting", "frequency_thz"]
+    lines = (
+        [*(label_cell(row[key]) for key in labels), *(number_cell(row[key]) for key in _VALUES)]
+        for row in rows
+    )
+    return to_csv(chain([[*labels, "old_value", "new_value", "value"]], lines))
 
 
 def along_csv(result: Result) -> str:
@@ -29,27 +45,11 @@ def along_csv(result: Result) -> str:
     lit, frequencies = np.flatnonzero(result.link.loading.lit), _frequencies(result)
     spectra = np.stack([getattr(result.along, name) for name in _ALONG], -1).tolist()
     rows = (
-        [*element, frequencies[channel], *map(_cell, spectrum[channel])]
+        [*element, frequencies[channel], *map(number_cell, spectrum[channel])]
         for element, spectrum in zip(_element_cells(result), spectra, strict=True)
         for channel in lit
     )
     return to_csv(chain([["element", "type", "name", "frequency_thz", *_ALONG]], rows))
-
-
-def _setting_rows(result: Result) -> Iterator[list[object]]:
-    """The rows of `settings_csv`: the launch as element 0, and then each element's settings."""
-    link, frequencies = result.link, _frequencies(result)
-    for thz, dbm in zip(frequencies, result.launch_dbm, strict=True):
-        yield [0, "launch", "", "power_dbm", thz, _cell(dbm)]
-    for names, context in zip(_element_cells(result), link.contexts, strict=True):
-        for key, values in context.element.settings(context).items():
-            at_thz = context.element.setting_thz(context, key)
-            at_frequencies = [""] if at_thz is None else at_thz.round(6).tolist()
-            for frequency, value in zip(at_frequencies, np.ravel(values), strict=True):
-                yield [*names, key, frequency, _cell(value)]
-        for key, values in context.element.launch_settings(context, result.launch_dbm).items():
-            for thz, value in zip(frequencies, values, strict=True):
-                yield [*names, key, thz, _cell(value)]
 
 
 def _element_cells(result: Result) -> list[list[object]]:
@@ -63,6 +63,11 @@ def _frequencies(result: Result) -> list[float]:
     return result.frequency_thz.round(6).tolist()
 
 
-def _cell(value: float) -> str:
+def label_cell(label: object) -> object:
+    """A cell that says what a row is about. A user's text stays text in a spreadsheet."""
+    return spreadsheet_text(label) if isinstance(label, str) else label
+
+
+def number_cell(value: float) -> str:
     """A number to four decimals, or an empty cell if it is not finite."""
     return f"{value:z.4f}" if abs(value) < np.inf else ""

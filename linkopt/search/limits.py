@@ -15,8 +15,15 @@ from jaxtyping import Bool, Float
 from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
+from linkopt.cascade.work_order import changed_devices, device_settings
 from linkopt.elements.block import Readings
-from linkopt.evaluation.loads import before_adding, is_pinned
+from linkopt.evaluation.loads import (
+    DEFAULT_LIVE_CHANGE_DB,
+    is_pinned,
+    line_in_service,
+    load_change,
+    survivors,
+)
 from linkopt.evaluation.results import Result
 from linkopt.objectives.base import Targets
 from linkopt.objectives.custom import Constraint
@@ -24,11 +31,10 @@ from linkopt.objectives.modes import NO_LIMIT_DBM
 from linkopt.search.solvers.program import Point
 from linkopt.search.variables import Variables
 
-DEFAULT_LIVE_CHANGE_DB = 0.5
-"""How far live channels may move. It is a judgment: half of a common planning margin of 1 dB."""
 _RESERVE_SHARES = (0.1, 0.8)
-"""The least and the most share of that limit that is kept in reserve for the models' errors. Chosen
-so that the least covers errors that a model does not know of, and the most leaves some room."""
+"""The least and the most share of `live_change_db` that is kept in reserve for the models' errors.
+Chosen so that the least covers errors that a model does not know of, and the most leaves some room.
+"""
 _PROBE_SHARE = 0.02
 """To see how fast a constraint changes, each variable is moved by this share of its scale. Chosen
 as small enough to be linear, and large enough for single precision."""
@@ -288,7 +294,7 @@ def _far_points(variables: Variables) -> list[Point]:
 
 
 class LiveLimits(NamedTuple):
-    """The limits at the receiver that keep live channels where they are while others are added."""
+    """The limits at the receiver that keep live channels near where they are in service."""
 
     live: Bool[np.ndarray, " channels"]
     change_db: float
@@ -298,14 +304,15 @@ class LiveLimits(NamedTuple):
 
     @classmethod
     def of(cls, link: Link) -> Self | None:
-        """The limits of a link, or None unless it adds channels beside live ones."""
-        if is_pinned(link) or (before := before_adding(link)) is None:
+        """The limits of a link, or None unless it has live channels to protect."""
+        if is_pinned(link) or (before := line_in_service(link)) is None:
             return None
         change_db = link.launch.live_change_db or DEFAULT_LIVE_CHANGE_DB
         received = propagate_given(before).received
         signal_dbm, gsnr_db = np.array([received.signal_dbm, received.gsnr_db], float)
         lowest_dbm, highest_dbm = signal_dbm - change_db, signal_dbm + change_db
-        return cls(link.loading.live, change_db, lowest_dbm, highest_dbm, gsnr_db - change_db)
+        live = survivors(before, link)
+        return cls(live, change_db, lowest_dbm, highest_dbm, gsnr_db - change_db)
 
     def with_reserve(self, result: Result) -> Self:
         """The limits tightened by the models' 90% errors in the `load_change` of a result."""
@@ -336,7 +343,7 @@ class LiveLimits(NamedTuple):
 
 def fixed_channels_moved(result: Result) -> Iterator[Diagnostic]:
     """Warn if a launch disturbs the channels in `fixed_thz`, where no `LiveLimits` held them."""
-    if not (change := result.load_change):
+    if not (result.link.launch.fixed_thz and (change := result.load_change)):
         return
     move_db, loss_db = change["largest_move_db"], change["largest_loss_db"]
     if max(move_db, loss_db) > DEFAULT_LIVE_CHANGE_DB:
@@ -346,3 +353,26 @@ def fixed_channels_moved(result: Result) -> Iterator[Diagnostic]:
             f"up to {move_db:.2f} dB and costs them up to {loss_db:.2f} dB of GSNR. State "
             "`live_change_db` to limit that.",
         )
+
+
+def several_steps(result: Result) -> Iterator[Diagnostic]:
+    """Warn if the line in service cannot reach a result by a change of one device."""
+    before, link = result.before, result.link
+    if before is None or is_pinned(link):
+        return
+    if (count := len(changed_devices(device_settings(before), device_settings(link)))) < 2:
+        return
+    held = [each.element.as_on_device(each, link.launch_dbm) for each in link.contexts]
+    spectra = (propagate_given(each).received for each in (before, before.replace(elements=held)))
+    change = load_change(next(spectra), next(spectra), survivors(before, link))
+    move_db, loss_db = change["largest_move_db"], change["largest_loss_db"]
+    hazard = (
+        f"With all the elements set before the launch, the live channels move by {move_db:.2f} dB "
+        f"and lose {loss_db:.2f} dB of GSNR. "
+    ) * (max(move_db, loss_db) > (link.launch.live_change_db or DEFAULT_LIVE_CHANGE_DB))
+    yield Diagnostic(
+        "several_steps",
+        f"this result cannot be reached in one step: it changes {count} devices, and "
+        f"`live_change_db` was held only with all of them set. {hazard}`linkopt plan-change` finds "
+        "an order of steps that keeps to it.",
+    )

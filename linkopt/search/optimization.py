@@ -18,7 +18,7 @@ from edfa_jax.units import total_dbm
 from linkopt.cascade.draws import is_uncertain
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
-from linkopt.evaluation.loads import before_adding
+from linkopt.evaluation.loads import line_in_service, record_diagnostics, with_in_service
 from linkopt.evaluation.margins import with_formats_of_modes
 from linkopt.evaluation.results import Result, evaluate_against
 from linkopt.evaluation.review import merge_diagnostics
@@ -26,7 +26,7 @@ from linkopt.objectives.base import Goal
 from linkopt.objectives.built_in import choose_objective
 from linkopt.objectives.custom import Constraint, CustomObjective, check_constraints
 from linkopt.search.least_change import nearest_to_given
-from linkopt.search.limits import fixed_channels_moved
+from linkopt.search.limits import fixed_channels_moved, several_steps
 from linkopt.search.local import LocalOptimum, LocalSearch, StraightSearch
 from linkopt.search.optimum import Baseline, Optimum
 from linkopt.search.problem import Problem
@@ -123,12 +123,15 @@ def optimize(
     if max_iterations is not None and max_iterations < 1:
         raise InputError("`max_iterations` must be at least 1.")
     chosen, constraints = choose_objective(objective), check_constraints(constraints)
+    before = line_in_service(link)
     with task("Points tried", listener=progress) as work:
 
         def optimum_of(searched: Link) -> Optimum:
-            problem = Problem(with_ties_met(searched), chosen, constraints, work)
+            problem = Problem(
+                with_in_service(with_ties_met(searched), before), chosen, constraints, work
+            )
             options = _Options(_start_point(problem, start_dbm), max_iterations)
-            return _optimum(link, *_best_point(problem, options, robust=robust))
+            return _optimum(link, before, *_best_point(problem, options, robust=robust))
 
         searched, has_reserve = with_narrower_windows(link) if robust else (link, True)
         try:
@@ -356,12 +359,18 @@ def _on_steps(problem: Problem, optima: Sequence[tuple[Point, Program]], score: 
     return points[np.argmax(score(points)) if len(points) > 1 else 0]
 
 
-def _optimum(link: Link, search: _Search, point: Point, converged: bool, score: Scorer) -> Optimum:
-    """Build the result at the final point. `link` is as the user gave it."""
+def _optimum(
+    link: Link, before: Link | None, search: _Search, point: Point, converged: bool, score: Scorer
+) -> Optimum:
+    """Build the result at the final point. `link` is as given, and `before` is in service."""
     problem, objective = search.problem, search.problem.objective
-    result = evaluate_against(_stated(link, problem, point), before_adding(with_ties_met(link)))
+    result = evaluate_against(with_in_service(_stated(link, problem, point), before), before)
     result.diagnostics.extend(
-        [*search.diagnostics, *_diagnostics(search, point, result, converged)]
+        [
+            *record_diagnostics(link),
+            *search.diagnostics,
+            *_diagnostics(search, point, result, converged),
+        ]
     )
     baselines = {name: _baseline(link, problem, each) for name, each in search.baselines.items()}
     if (
@@ -416,6 +425,7 @@ def _diagnostics(
         )
     if not problem.live:
         yield from fixed_channels_moved(result)
+    yield from several_steps(result)
     if not converged:
         yield Diagnostic(
             "not_converged",
@@ -431,7 +441,7 @@ def _diagnostics(
 
 def _result_at(problem: Problem, point: Point) -> Result:
     """The evaluation of the link with the launch and the settings of a point."""
-    return evaluate_against(problem.variables.link_at(point), before_adding(problem.link))
+    return evaluate_against(problem.variables.link_at(point), line_in_service(problem.link))
 
 
 def _stated(link: Link, problem: Problem, point: Point) -> Link:

@@ -86,14 +86,19 @@ def with_dark(launch: Launch, frequency_thz: np.ndarray, dark: Mask) -> Launch:
     Any `total_dbm` is dropped, since it was stated for another load.
     """
     added = channels_at(launch.added_thz or (), frequency_thz, "`added_thz`") & ~dark
-    dark_thz, added_thz = (tuple(frequency_thz[mask].tolist()) or None for mask in (dark, added))
+    dark_thz, added_thz = (listed_thz(frequency_thz, mask) for mask in (dark, added))
     return launch.replace(dark_thz=dark_thz, added_thz=added_thz, total_dbm=None)
 
 
 def with_added(launch: Launch, frequency_thz: np.ndarray, added: Mask) -> Launch:
     """A copy of a launch that also lists the channels in `added` as being added."""
     added = added | channels_at(launch.added_thz or (), frequency_thz, "`added_thz`")
-    return launch.replace(added_thz=tuple(frequency_thz[added].tolist()) or None)
+    return launch.replace(added_thz=listed_thz(frequency_thz, added))
+
+
+def listed_thz(frequency_thz: np.ndarray, mask: Mask) -> tuple[float, ...] | None:
+    """Some channels as a list in a link file, or None if there are none."""
+    return tuple(frequency_thz[mask].tolist()) or None
 
 
 def channels_at(named_thz: tuple[float, ...], frequency_thz: np.ndarray, name: str) -> Mask:

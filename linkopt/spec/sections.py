@@ -155,9 +155,11 @@ class Launch(StrictRecord):
             count in no objective or summary.
         added_thz: The channels that are being added beside live ones. If it is left out and
             `fixed_thz` is stated, all the other channels are being added.
-        live_change_db: How far adding channels may move a live channel's received power, or lower
-            its GSNR. The default is 0.5 dB.
+        live_change_db: How far a change may move a live channel's received power, or lower its
+            GSNR. The default is 0.5 dB. Stated with no added channel, it makes all of them live.
         step_db: The optimizer gives powers that are whole multiples of this.
+        device: The device that holds the transmitters, as the network's management calls it.
+        component: The name of each channel's transmitter within that device, as a list.
 
     Example:
         >>> from linkopt import Channels, Fiber, Link
@@ -177,6 +179,8 @@ class Launch(StrictRecord):
     added_thz: SomeChannels = None
     live_change_db: Annotated[float | None, number(0.01, 100)] = None
     step_db: Step = None
+    device: str = ""
+    component: Annotated[tuple[str, ...] | None, PER_CHANNEL] = None
 
     def spectrum_dbm(
         self, frequency_thz: np.ndarray, baud_gbd: np.ndarray, lit: np.ndarray
@@ -277,6 +281,50 @@ class Robust(StrictRecord):
     min_load: Annotated[float, number(0.01, 1)] = 1.0
     draws: Annotated[int, Field(ge=8, le=4096)] = 256
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
+
+
+class SettingInService(StrictRecord):
+    """The value that one setting has on the line in service.
+
+    Attributes:
+        element: The element's name if no other has it, or else its type and its number among the
+            others of that type, as in "amplifier#2".
+        key: The setting, such as `gain_db`.
+        value: One number, or a list: for each channel in ascending frequency, or for each pump.
+    """
+
+    element: str
+    key: str
+    value: Annotated[Curve, curve(-np.inf, np.inf, axes=())]
+
+
+class InService(StrictRecord):
+    """The `[in_service]` section: the line as it runs until the link's settings are applied.
+
+    `optimize` and `plan_change` fill it in, so that `evaluate` counts the live channels' change
+    from the same line as they did. Remove it once the change has been made.
+
+    Attributes:
+        frequency_thz: The link's channels, ascending. The section holds only while it has these.
+        power_dbm: The launch of each, in that order. Left out, it is the link's own.
+        dark_thz, idle_thz: The channels that are off, and those that are filled with ASE.
+        settings: Each setting that differs from the link's, with its `element`, `key` and `value`.
+    """
+
+    frequency_thz: Frequencies = None
+    power_dbm: Annotated[tuple[float, ...] | None, numbers(-80, 40)] = None
+    dark_thz: SomeChannels = None
+    idle_thz: SomeChannels = None
+    settings: Annotated[tuple[SettingInService, ...], records(SettingInService)] = ()
+
+    @model_validator(mode="after")
+    def _check_channels(self) -> Self:
+        """Require the channels, and a power for each if any is stated."""
+        if self.stated() and not self.frequency_thz:
+            raise ValueError("`frequency_thz` is missing. List the link's channels, ascending.")
+        if self.power_dbm and len(self.power_dbm) != len(self.frequency_thz or ()):
+            raise ValueError("`power_dbm` needs one value for each of `frequency_thz`.")
+        return self
 
 
 class Calibrated(StrictRecord):

@@ -121,6 +121,7 @@ class Amplifier(WithPolarization, Element):
 
     type = "amplifier"
     block = AmplifierBlock
+    attenuators = ("input_loss_db", "output_loss_db")
 
     model: Annotated[Any, PlainValidator(lambda model: models.model_reference(model))] = None
     unit: str | None = None
@@ -360,6 +361,18 @@ class Amplifier(WithPolarization, Element):
             ripple_db = offsets.get("noise_figure_ripple_db", 0)
             offsets["noise_figure_ripple_db"] = ripple_db + offsets.pop("noise_figure_db")
         return super().shifted(context, offsets)
+
+    def device_settings(
+        self, context: ElementContext, launch_dbm: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Its settings, with the tilt in the device's own sign if that is stated.
+
+        Args:
+            context: The amplifier in its link.
+            launch_dbm: The link's launch, (channels,).
+        """
+        tilt_db = np.asarray(self.tilt_db * (self.tilt_sign or 1))
+        return self.adjustable(context) | {"tilt_db": tilt_db}
 
     def variables(self, context: ElementContext) -> Iterator[Variable]:
         """Yield the settings that the optimizer may move.

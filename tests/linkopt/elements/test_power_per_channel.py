@@ -60,7 +60,7 @@ def test_the_optimizer_moves_it_on_steps_within_the_measured_total(tmp_path):
     most_dbm = link.makes[1].info.ranges["power"].output_dbm[1] + 0.5 - to_db(4)
     set_dbm = best.link.elements[1].output_channel_dbm
     assert 9 < set_dbm == 0.25 * np.floor(min(most_dbm, 12) / 0.25)
-    assert f"output_channel_dbm,,{set_dbm:.4f}" in settings_csv(best)
+    assert f",{set_dbm:.4f},{set_dbm:.4f}\n" in settings_csv(best)
     assert f"{set_dbm:.2f} dBm per channel" in linkopt.report_html(best)
     linkopt.save(best.link, tmp_path / "link.toml")
     assert linkopt.load(tmp_path / "link.toml").elements == best.link.elements

@@ -1,0 +1,99 @@
+"""What an operator types into each device of a link, and what of that a change alters."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linkopt.cascade.link import Link
+from linkopt.elements.devices import device_names
+
+LAUNCH = "launch"
+"""The type under which the transmitters are listed, as element 0."""
+_SAME = 1e-6
+"""Values this near are one setting. It is chosen far below any device's step, to forgive sums."""
+
+
+class DeviceSetting(NamedTuple):
+    """One setting of one element, as its device takes it.
+
+    Attributes:
+        element: The element's number in its link, from 1. The transmitters are element 0.
+        type: The element's type, or "launch".
+        name: Its name or its unit. It may be empty.
+        device: The device that holds it.
+        components: The component that takes each value.
+        setting: The setting's key, such as `gain_db`.
+        frequency_thz: The frequency of each value, or None for a single one.
+        values: The values, (values,). They are NaN for a channel that is dark.
+        fixed_part: Whether it is an attenuator that is not known to be part of any device.
+    """
+
+    element: int
+    type: str
+    name: str
+    device: str
+    components: Sequence[str]
+    setting: str
+    frequency_thz: np.ndarray | None
+    values: np.ndarray
+    fixed_part: bool = False
+
+
+def device_settings(link: Link, prefix: str = "") -> list[DeviceSetting]:
+    """The launch of a link, and then the settings of its elements in order.
+
+    Args:
+        link: The link.
+        prefix: Put before the name of each device that the link does not state.
+    """
+    launch_dbm, channel_thz = (
+        np.where(link.loading.lit, link.launch_dbm, np.nan),
+        link.frequency_thz,
+    )
+    stated = zip(link.launch.component or [""] * len(channel_thz), channel_thz, strict=True)
+    transmitters = [name or f"och-{round(float(thz), 6)}" for name, thz in stated]
+    site = link.launch.device or f"{prefix}transmitters"
+    found = [DeviceSetting(0, LAUNCH, "", site, transmitters, "power_dbm", channel_thz, launch_dbm)]
+    for context, names in zip(link.contexts, device_names(link.elements, prefix), strict=True):
+        element = context.element
+        head = context.position + 1, element.type, element.title, names.device
+        for key, values in element.device_settings(context, launch_dbm).items():
+            at_thz = element.setting_thz(context, key) if np.ndim(values) else None
+            components = [names.component] * np.size(values)
+            fixed = key in element.attenuators and not element.is_variable_attenuator
+            found.append(DeviceSetting(*head, components, key, at_thz, np.ravel(values), fixed))
+    return found
+
+
+def work_order(
+    old: Sequence[DeviceSetting], new: Sequence[DeviceSetting], *, changes_only: bool = False
+) -> Iterator[dict[str, Any]]:
+    """A row for each value, with what it was and what it becomes.
+
+    Args:
+        old: The settings of a line.
+        new: Those of the same line after a change.
+        changes_only: Whether to leave out the values that stay. Fixed attenuators always are.
+    """
+    for was, now in zip(old, new, strict=True):
+        old_values, new_values = np.broadcast_arrays(was.values, now.values)
+        at_thz = was.frequency_thz if now.frequency_thz is None else now.frequency_thz
+        listed = ~np.isclose(old_values, new_values, rtol=0, atol=_SAME, equal_nan=True)
+        for index in np.flatnonzero(listed | (not (changes_only or now.fixed_part))).tolist():
+            yield {
+                "element": now.element,
+                "type": now.type,
+                "name": now.name,
+                "device": now.device,
+                "component": now.components[index % len(now.components)],
+                "setting": now.setting,
+                "frequency_thz": None if at_thz is None else round(float(at_thz[index]), 6),
+                "old_value": float(old_values[index]),
+                "new_value": float(new_values[index]),
+            }
+
+
+def changed_devices(old: Sequence[DeviceSetting], new: Sequence[DeviceSetting]) -> list[str]:
+    """The devices on which any setting differs, in the order of the line."""
+    return list(dict.fromkeys(row["device"] for row in work_order(old, new, changes_only=True)))
