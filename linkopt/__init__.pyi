@@ -11,6 +11,8 @@ from .cascade.edits import with_model as with_model
 from .cascade.edits import with_steps as with_steps
 from .cascade.forward import Observations as Observations
 from .cascade.link import Link as Link
+from .changes.plan import ChangePlan as ChangePlan
+from .changes.planning import plan_change as plan_change
 from .elements import Amplifier as Amplifier
 from .elements import Attenuator as Attenuator
 from .elements import Element as Element
@@ -32,7 +34,9 @@ from .formats.gnpy.spectrum import export_gnpy_spectrum as export_gnpy_spectrum
 from .formats.link_edit import save_edited as save_edited
 from .formats.link_file import load as load
 from .formats.link_file import save as save
+from .formats.openconfig import export_openconfig as export_openconfig
 from .formats.openroadm import read_openroadm_modes as read_openroadm_modes
+from .formats.plan_folder import save_plan as save_plan
 from .formats.waveshaper import export_wsp as export_wsp
 from .objectives.custom import Constraint as Constraint
 from .physics.light import Light as Light

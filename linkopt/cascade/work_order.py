@@ -27,6 +27,7 @@ class DeviceSetting(NamedTuple):
         frequency_thz: The frequency of each value, or None for a single one.
         values: The values, (values,). They are NaN for a channel that is dark.
         fixed_part: Whether it is an attenuator that is not known to be part of any device.
+        slot_ghz: For a setting of each channel, the width of that channel's slot.
     """
 
     element: int
@@ -38,6 +39,7 @@ class DeviceSetting(NamedTuple):
     frequency_thz: np.ndarray | None
     values: np.ndarray
     fixed_part: bool = False
+    slot_ghz: np.ndarray | None = None
 
 
 def device_settings(link: Link, prefix: str = "") -> list[DeviceSetting]:
@@ -55,6 +57,7 @@ def device_settings(link: Link, prefix: str = "") -> list[DeviceSetting]:
     transmitters = [name or f"och-{round(float(thz), 6)}" for name, thz in stated]
     site = link.launch.device or f"{prefix}transmitters"
     found = [DeviceSetting(0, LAUNCH, "", site, transmitters, "power_dbm", channel_thz, launch_dbm)]
+    slot_ghz = link.slot_ghz
     for context, names in zip(link.contexts, device_names(link.elements, prefix), strict=True):
         element = context.element
         head = context.position + 1, element.type, element.title, names.device
@@ -62,7 +65,8 @@ def device_settings(link: Link, prefix: str = "") -> list[DeviceSetting]:
             at_thz = element.setting_thz(context, key) if np.ndim(values) else None
             components = [names.component] * np.size(values)
             fixed = key in element.attenuators and not element.is_variable_attenuator
-            found.append(DeviceSetting(*head, components, key, at_thz, np.ravel(values), fixed))
+            own = DeviceSetting(*head, components, key, at_thz, np.ravel(values), fixed)
+            found.append(own._replace(slot_ghz=slot_ghz) if element.is_curve(key) else own)
     return found
 
 

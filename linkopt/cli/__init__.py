@@ -5,7 +5,7 @@ import os
 from cyclopts import App
 
 from edfa_jax import terminal
-from linkopt.cli import gnpy, links
+from linkopt.cli import changes, gnpy, links
 from linkopt.cli.batch import batch
 from linkopt.cli.calibrate import calibrate
 from linkopt.cli.waveshaper import export_wsp
@@ -16,6 +16,8 @@ app.command(links.evaluate)
 app.command(links.optimize)
 app.command(calibrate)
 app.command(batch)
+app.command(changes.plan_change)
+app.command(changes.export_openconfig)
 app.command(gnpy.import_gnpy)
 app.command(gnpy.export_gnpy)
 app.command(gnpy.export_gnpy_network)

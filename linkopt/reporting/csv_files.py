@@ -12,12 +12,11 @@ from linkopt.evaluation.results import Result
 
 _ALONG = ("signal_dbm", "total_dbm", "osnr_db", "snr_nli_db", "gsnr_db")
 """The quantities that `along_csv` gives after each element."""
-_VALUES = ("old_value", "new_value", "new_value")
 
 
 def launch_csv(result: Result) -> str:
     """The text of launch.csv: each channel's frequency and power, which is empty if it is dark."""
-    rows = zip(_frequencies(result), map(number_cell, result.launch_dbm), strict=True)
+    rows = zip(_frequencies(result), map(_cell, result.launch_dbm), strict=True)
     return to_csv([["frequency_thz", "launch_dbm"], *rows])
 
 
@@ -33,11 +32,15 @@ def work_order_csv(rows: Iterable[Mapping[str, Any]], first: Sequence[str] = ())
     The last column, `value`, repeats `new_value` under the name that release 0.5.0 gave it.
     """
     labels = [*first, "element", "type", "name", "device", "component", "setting", "frequency_thz"]
-    lines = (
-        [*(label_cell(row[key]) for key in labels), *(number_cell(row[key]) for key in _VALUES)]
-        for row in rows
-    )
+    lines = (_cells(row, labels, ["old_value", "new_value", "new_value"]) for row in rows)
     return to_csv(chain([[*labels, "old_value", "new_value", "value"]], lines))
+
+
+def readings_csv(rows: Iterable[Mapping[str, Any]]) -> str:
+    """The text of a plan's readings.csv: what each monitor should read after each step."""
+    labels = ["step", "device", "component", "quantity", "frequency_thz"]
+    numbers = ["value", "change_db", "change_low_db", "change_high_db"]
+    return to_csv(chain([[*labels, *numbers]], (_cells(row, labels, numbers) for row in rows)))
 
 
 def along_csv(result: Result) -> str:
@@ -45,7 +48,7 @@ def along_csv(result: Result) -> str:
     lit, frequencies = np.flatnonzero(result.link.loading.lit), _frequencies(result)
     spectra = np.stack([getattr(result.along, name) for name in _ALONG], -1).tolist()
     rows = (
-        [*element, frequencies[channel], *map(number_cell, spectrum[channel])]
+        [*element, frequencies[channel], *map(_cell, spectrum[channel])]
         for element, spectrum in zip(_element_cells(result), spectra, strict=True)
         for channel in lit
     )
@@ -63,11 +66,12 @@ def _frequencies(result: Result) -> list[float]:
     return result.frequency_thz.round(6).tolist()
 
 
-def label_cell(label: object) -> object:
-    """A cell that says what a row is about. A user's text stays text in a spreadsheet."""
-    return spreadsheet_text(label) if isinstance(label, str) else label
+def _cells(row: Mapping[str, Any], labels: Sequence[str], numbers: Sequence[str]) -> list[object]:
+    """Some columns of a row. A user's text among the labels stays text in a spreadsheet."""
+    texts = [spreadsheet_text(x) if isinstance(x, str) else x for x in map(row.get, labels)]
+    return [*texts, *(_cell(row[key]) for key in numbers)]
 
 
-def number_cell(value: float) -> str:
+def _cell(value: float) -> str:
     """A number to four decimals, or an empty cell if it is not finite."""
     return f"{value:z.4f}" if abs(value) < np.inf else ""

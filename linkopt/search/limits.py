@@ -31,7 +31,7 @@ from linkopt.objectives.modes import NO_LIMIT_DBM
 from linkopt.search.solvers.program import Point
 from linkopt.search.variables import Variables
 
-_RESERVE_SHARES = (0.1, 0.8)
+RESERVE_SHARES = (0.1, 0.8)
 """The least and the most share of `live_change_db` that is kept in reserve for the models' errors.
 Chosen so that the least covers errors that a model does not know of, and the most leaves some room.
 """
@@ -321,7 +321,7 @@ class LiveLimits(NamedTuple):
             np.nan_to_num(abs(result.intervals[key] - result.load_change[key]))
             for key in ("signal_change_db", "gsnr_change_db")
         ]
-        least_db, most_db = self.change_db * np.array(_RESERVE_SHARES)
+        least_db, most_db = self.change_db * np.array(RESERVE_SHARES)
         (below_db, above_db), (gsnr_below_db, _) = np.clip(errors_db, least_db, most_db)
         return self._replace(
             lowest_dbm=self.lowest_dbm + below_db,

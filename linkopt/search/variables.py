@@ -295,7 +295,7 @@ def _launch(link: Link) -> Variable:
         np.full(len(given), default) if curve is None else sample(curve, link.frequency_thz)
         for curve, default in ((launch.min_dbm, -np.inf), (launch.max_dbm, np.inf))
     )
-    least, most = _transmitter_range_dbm(link)
+    least, most = transmitter_range_dbm(link, loading.counted & ~loading.held)
     is_set = [(own >= other).all() for own, other in ((lower, least), (most, upper))]
     lower, upper = np.maximum(lower, least), np.minimum(upper, most)
     lower = np.where(np.isinf(lower), np.minimum(np.minimum(upper, given), FLOOR_DBM), lower)
@@ -331,9 +331,9 @@ def _launch(link: Link) -> Variable:
     return Variable("power_dbm", given, lower, upper, scale, texts, launch.step_db or 0.0)
 
 
-def _transmitter_range_dbm(link: Link) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the most that any mode which fits can send, on each channel that may move."""
-    modes, moves = link.receiver.modes, link.loading.counted & ~link.loading.held
+def transmitter_range_dbm(link: Link, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most that any mode which fits can send, on the channels in `moves`."""
+    modes = link.receiver.modes
     fits = np.reshape([mode.fits(link.baud_gbd) & moves for mode in modes], (-1, len(moves))) > 0
     low_dbm, high_dbm = np.reshape([mode.launch_dbm for mode in modes], (-1, 2)).T[..., None]
     least = np.where(fits, low_dbm, np.inf).min(0, initial=np.inf)

@@ -1,0 +1,296 @@
+"""`plan_change`: from the two ends of a change to its steps, each checked against the limits."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edfa_jax.data.measurements import DARK_DBM
+from edfa_jax.errors import Diagnostic, InputError, check_range
+from edfa_jax.progress import counted
+from linkopt.cascade.link import Link
+from linkopt.cascade.work_order import work_order
+from linkopt.changes.limits import PerLimit, StepLimits, interval
+from linkopt.changes.moves import Positions
+from linkopt.changes.of_link import LinkTransition
+from linkopt.changes.ordering import MAX_EXTRA_STEPS, Route, find_order
+from linkopt.changes.plan import ChangePlan, ChangeStep
+from linkopt.changes.transition import LineState, Transition
+from linkopt.evaluation.loads import DEFAULT_LIVE_CHANGE_DB, is_pinned, line_in_service
+from linkopt.search.variables import SAME_DB
+
+_RAMP_PARTS = 32
+"""Where one channel is too large a step, it comes or goes in so many equal parts of its power. The
+first is then 15 dB below the whole, which is about the range of a transmitter's attenuator."""
+_GIVE_DB = 0.8 * SAME_DB
+"""If no order keeps strictly to the limits, steps may pass them by this, which no result shows."""
+_ROUNDS = 8
+"""The most searches under uncertain models. Each learns from the steps that the last one got wrong,
+and two or three are usual."""
+_EXTRA_SHARE = 0.03
+"""Near a step that failed, each further round keeps this share more of the allowed change free."""
+_MOST_CAUSES = 5
+"""A message names so many of the devices that are blocked."""
+
+
+class _Forecast(NamedTuple):
+    """What is expected in one state, and with uncertain models what the draws add to that."""
+
+    seen: LineState
+    reserve_db: PerLimit
+    intervals: dict[str, np.ndarray] | None
+    reading_ends_db: np.ndarray | None
+
+
+def plan_change(before: Link, after: Link, *, live_change_db: float | None = None) -> ChangePlan:
+    """Find a short order of steps that takes a line in service to new settings and channels.
+
+    Each step changes one device: an amplifier, a fiber's pumps, one ROADM, or one site's
+    transmitters. A setting goes in several parts where need be, and only toward its new value.
+    After every step, each live channel is within the allowed change of where it is in `before` and
+    keeps its margin, and no element passes a limit. With uncertain models, that holds for their 90%
+    intervals. A channel is live if it carries traffic at both ends.
+
+    Args:
+        before: The line in service.
+        after: The same line with the new settings and channels, such as an optimum's `link`.
+        live_change_db: How far a live channel's received power may move, and its GSNR fall. The
+            default is the `live_change_db` that either link states, or else 0.5 dB.
+
+    Returns:
+        The steps, each with the line after it, what to type, and what the monitors should read.
+
+    Raises:
+        InputError: If no order is found, or the two differ in more than an operator can set. The
+            message says what blocks the change.
+
+    Example:
+        >>> from linkopt import Amplifier, Channels, Link
+        >>> def line(*gains_db):
+        ...     amplifiers = [Amplifier(gain_db=each, noise_figure_db=5) for each in gains_db]
+        ...     return Link(Channels(frequency_thz=[193.0]), amplifiers)
+        >>> plan = plan_change(line(10, 10), line(11.2, 8.8))
+        >>> [step.device for step in plan.steps]
+        ['amplifier-1', 'amplifier-2', 'amplifier-1', 'amplifier-2']
+        >>> plan.summary["largest_move_db"] < 0.5
+        True
+    """
+    transition, stated_db = transition_of(before, after)
+    change_db = stated_db if live_change_db is None else live_change_db
+    check_range("the allowed change in dB", change_db, 0.01, 100)
+    planner = Planner(transition, StepLimits(transition, change_db))
+    states = planner.order()
+    start, *steps = planner.steps(states)
+    diagnostics = [*transition.diagnostics, *planner.limits.diagnostics]
+    if not transition.live.any():
+        message = "no channel carries traffic both before and after, so none limits the steps."
+        diagnostics.append(Diagnostic("no_live_channels", message))
+    channels = transition.frequency_thz, transition.live
+    return ChangePlan(start, steps, change_db, *channels, diagnostics, before.files + after.files)
+
+
+def transition_of(before: Any, after: Any) -> tuple[Transition, float]:
+    """The change between two links, and the allowed change that they state."""
+    if not (isinstance(before, Link) and isinstance(after, Link)):
+        raise InputError("a plan needs two links. Read files with `linkopt.load`.")
+    stated_db = after.launch.live_change_db or before.launch.live_change_db
+    notes = []
+    if (
+        before != after
+        and _adds_the_same(before, after)
+        and (in_service := line_in_service(before))
+    ):
+        before = in_service
+        message = (
+            "both links list the same channels as being added, so the plan starts without them. If "
+            "they are lit already, remove `added_thz` and `fixed_thz` from the first."
+        )
+        notes.append(Diagnostic("not_yet_added", message))
+    transition = LinkTransition(before, after)
+    transition.diagnostics[:0] = notes
+    return transition, stated_db or DEFAULT_LIVE_CHANGE_DB
+
+
+def _adds_the_same(before: Link, after: Link) -> bool:
+    """Whether both links add the same channels to live ones, as a link and its optimum do."""
+    old_thz, new_thz = (link.frequency_thz[link.loading.added] for link in (before, after))
+    return bool(len(old_thz)) and np.array_equal(old_thz, new_thz) and not is_pinned(before)
+
+
+class Planner:
+    """Searches for the steps of one change, and keeps what it has worked out of each state.
+
+    The search takes the models as exact, less a reserve for their errors. That reserve is
+    interpolated between the states that have been drawn. Every step that is handed out has been.
+    """
+
+    def __init__(self, transition: Transition, limits: StepLimits) -> None:
+        self.transition, self.limits, self.moves = transition, limits, transition.moves
+        self._give_db = 0.0
+        self._forecasts: dict[bytes, _Forecast] = {}
+        self._known_shares = [np.full(len(self.moves.each), share) for share in (0.0, 1.0)]
+        self._known_reserves_db = list(limits.reserves_db)
+
+    def order(self) -> Positions:
+        """The positions after each step. Raises `InputError` if no order is found."""
+        if not self.moves.each:
+            return np.zeros((0, 0), int)
+        for extra_db in self.limits.change_db * _EXTRA_SHARE * np.arange(1, _ROUNDS + 1):
+            states = self._search()
+            failures = [
+                self._learn(x, extra_db) for x in counted("Steps checked", states, len(states))
+            ]
+            if not any(failures):
+                return states
+        raise InputError(
+            "no order of steps was found that holds by the models' 90% intervals. In the last one "
+            f"tried, {next(filter(None, failures))}. Allow more with `--live-change-db`, or narrow "
+            "the intervals with `linkopt calibrate`."
+        )
+
+    def slack(self, positions: Positions) -> PerLimit:
+        """How far some states lie inside the limits, in units of the allowed change."""
+        return (self._slack_db(positions) - self._floor_db) / self.limits.change_db
+
+    def steps(self, states: Positions) -> Iterator[ChangeStep]:
+        """The line before the first step, and then each step."""
+        transition, live = self.transition, self.transition.live
+        last, first = None, self._forecast(0 * self.moves.levels).seen
+        for number, position in enumerate([0 * self.moves.levels, *states]):
+            forecast = self._forecast(position)
+            line = transition.stated(self.moves.values(position), self.moves.shares(position) > 0)
+            settings = transition.settings(line)
+            rows = list(work_order(last or settings, settings, changes_only=True))
+            last, device = settings, ""
+            if number:
+                moved = position - (states[number - 2] if number > 1 else 0)
+                device = self.moves.each[moved.argmax()].device
+            figures = [
+                *self.limits.changes_db(forecast.seen),
+                self.limits.margins_db(forecast.seen),
+            ]
+            signal_db, gsnr_db, margin_db = (_on_all(values, live) for values in figures)
+            readings = list(self._readings(forecast, first))
+            yield ChangeStep(
+                number,
+                device,
+                line,
+                rows,
+                signal_db,
+                gsnr_db,
+                margin_db,
+                forecast.intervals,
+                readings,
+            )
+
+    @property
+    def _floor_db(self) -> PerLimit:
+        """The slack that every step must leave."""
+        return self.limits.floor_db - self._give_db
+
+    def _slack_db(self, positions: Positions) -> PerLimit:
+        """The slack of some states, less the reserve that the nearest drawn states suggest."""
+        seen = self.transition.observed(self.moves.values(positions))
+        slack_db = self.limits.exact_slack_db(seen)
+        if not self.transition.is_uncertain:
+            return slack_db
+        shares, known = positions / self.moves.levels, np.array(self._known_shares)
+        distances = np.square(shares[:, None] - known).sum(-1)
+        weights = 1 / np.maximum(distances, np.finfo(np.float32).eps) ** 2
+        return slack_db - weights / weights.sum(1, keepdims=True) @ np.array(
+            self._known_reserves_db
+        )
+
+    def _search(self) -> Positions:
+        """An order that keeps the limits by `slack`: with whole channels if possible."""
+        route = self._route()
+        if not route.complete and not self._give_db:
+            self.moves, self._give_db = self.moves.with_ramps(_RAMP_PARTS), _GIVE_DB
+            route = self._route()
+        if not route.complete:
+            raise self._blocked(route)
+        return route.states
+
+    def _route(self) -> Route:
+        """One search, with the present moves and reserves."""
+        return find_order(self.slack, self.moves.levels, self.moves.groups, self.limits.on_changes)
+
+    def _learn(self, position: Positions, extra_db: float) -> str:
+        """Draw a state, and keep its reserve. Gives the limit that it passes in words, or ""."""
+        forecast = self._forecast(position)
+        slack_db = self.limits.exact_slack_db(forecast.seen) - forecast.reserve_db
+        passed = (slack_db < self._floor_db) & self.transition.is_uncertain
+        self._known_shares.append(position / self.moves.levels)
+        self._known_reserves_db.append(forecast.reserve_db + extra_db * passed)
+        worst = int(np.where(passed, slack_db, np.inf).argmin()) if passed.any() else None
+        return "" if worst is None else self.limits.describe(worst, slack_db[worst])
+
+    def _forecast(self, position: Positions) -> _Forecast:
+        """What is expected in a state. It is worked out once."""
+        values, limits = self.moves.values(position), self.limits
+        if (key := values.tobytes()) not in self._forecasts:
+            seen = LineState._make(rows[0] for rows in self.transition.observed(values[None]))
+            intervals = reading_ends_db = drawn = None
+            if start := limits.drawn_start:
+                drawn = self.transition.drawn(values)
+                figures = [*limits.changes_db(drawn, start), limits.margins_db(drawn)]
+                names = ("signal_change_db", "gsnr_change_db", "margin_db")
+                ends = (_on_all(interval(each), self.transition.live) for each in figures)
+                intervals = dict(zip(names, ends, strict=True))
+                reading_ends_db = interval(self._monitored(drawn, start))
+            reserve_db = limits.reserve_db(seen, drawn)
+            self._forecasts[key] = _Forecast(seen, reserve_db, intervals, reading_ends_db)
+        return self._forecasts[key]
+
+    def _monitored(self, seen: LineState, since: LineState | None = None) -> np.ndarray:
+        """What each monitor reads, (..., monitors), or how much more than in another state."""
+        values = np.stack(
+            [getattr(seen, x.field)[..., x.entry] for x in self.transition.monitors], -1
+        )
+        values = np.where(values > DARK_DBM, values, np.nan)
+        with np.errstate(invalid="ignore"):  # With no noise, the GSNR is infinite throughout.
+            return values if since is None else values - self._monitored(since)
+
+    def _readings(self, forecast: _Forecast, first: LineState) -> Iterator[dict[str, Any]]:
+        """The rows of a step's `readings`. A monitor with no light has none."""
+        values, changes_db = self._monitored(forecast.seen), self._monitored(forecast.seen, first)
+        ends_db = [changes_db] * 2 if forecast.reading_ends_db is None else forecast.reading_ends_db
+        names = ("value", "change_db", "change_low_db", "change_high_db")
+        rows = np.column_stack([values, changes_db, *ends_db]).tolist()
+        for monitor, row in zip(self.transition.monitors, rows, strict=True):
+            if np.isfinite(row[0]):
+                place = dict(zip(monitor._fields[:4], monitor[:4], strict=True))
+                yield place | dict(zip(names, row, strict=True))
+
+    def _blocked(self, route: Route) -> InputError:
+        """The error that says why no step can follow the last one of a route."""
+        moves, taken = self.moves, len(route.states)
+        if taken >= len(set(moves.groups)) + MAX_EXTRA_STEPS:
+            return InputError(
+                f"this change takes more than {taken} steps within {self.limits.change_db:g} dB. "
+                "Allow more with `--live-change-db`, or change less."
+            )
+        position = route.states[-1] if taken else 0 * moves.levels
+        open_moves = np.flatnonzero(position < moves.levels)
+        slacks_db = self._slack_db(position + np.eye(len(position), dtype=int)[open_moves])
+        causes = []
+        for index, slack_db in list(zip(open_moves, slacks_db, strict=True))[:_MOST_CAUSES]:
+            move, row = moves.each[index], int((slack_db - self._floor_db).argmin())
+            cause = self.limits.describe(row, slack_db[row])
+            causes.append(f"  - with the least step of {move.words} on {move.device}, {cause}\n")
+        more = len(open_moves) - len(causes)
+        return InputError(
+            f"no order of steps was found that keeps to {self.limits.change_db:g} dB. "
+            f"{f'After {taken} step(s)' if taken else 'From the start'}, every device is blocked:\n"
+            + "".join(causes)
+            + f"  - and {more} more\n" * (more > 0)
+            + "Allow more with `--live-change-db`, state finer steps or a lower `min_dbm`, or "
+            "choose new settings that lie further inside the limits."
+        )
+
+
+def _on_all(values: np.ndarray, live: np.ndarray) -> np.ndarray:
+    """Values over the live channels, with NaN on the other channels."""
+    spread = np.full((*values.shape[:-1], len(live)), np.nan)
+    spread[..., live] = values
+    return spread
