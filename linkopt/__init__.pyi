@@ -57,4 +57,5 @@ from .spec.sections import Robust as Robust
 from .spec.transceiver import BerCurve as BerCurve
 from .spec.transceiver import Mode as Mode
 from .spec.transceiver import Penalty as Penalty
+from .telemetry.drafting import draft_map as draft_map
 from .telemetry.mapping import TelemetryMap as TelemetryMap

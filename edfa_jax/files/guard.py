@@ -18,7 +18,7 @@ from edfa_jax.files.streams import PathLike
 
 _WRITE_ONE_FILE = {
     *("edfa train", "edfa adapt", "edfa predict", "edfa simulate", "edfa traces"),
-    *("linkopt import-gnpy", "linkopt export-gnpy", "linkopt export-wsp"),
+    *("linkopt import-gnpy", "linkopt export-gnpy", "linkopt export-wsp", "linkopt draft-map"),
 }
 """The commands that write nothing beside their output, which may therefore be a pipe."""
 _WRITE_FILES_BESIDE = {"linkopt calibrate", "linkopt export-gnpy-amplifier"}

@@ -27,7 +27,7 @@ from edfa_jax.progress import Task, task
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls"}
 """The files in a folder that are opened."""
-JSON_START = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)?\{[\s\0]*["}]')
+JSON_START = re.compile(rb'[\xef\xbb\xbf\xff\xfe\s\0]*(\[[\s\0]*)*\{[\s\0]*["}]')
 """The start of a JSON object, or of a list of them, in UTF-8 or UTF-16."""
 _EXPECTED = (
     "Expected a table with columns such as `in_191.35` and `out_191.35`, COSMOS JSON or DTU CSV. "
@@ -58,7 +58,7 @@ def read_measurements(*sources: Any, outputs: bool = True) -> Measurements:
         >>> read_measurements(table)
         Measurements(1 records, 1 channels, 1 units)
     """
-    flat = list(_flatten(sources))
+    flat = list(flatten(sources))
     with task("Records read") as work:
         parts = SourceReader(outputs, work).parts(flat)
     if not parts:
@@ -74,11 +74,11 @@ def list_files(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return [file for files in found for file in files]
 
 
-def _flatten(sources: Iterable[Any]) -> Iterator[Any]:
+def flatten(sources: Iterable[Any]) -> Iterator[Any]:
     """The sources, with nested lists opened up."""
     for source in sources:
         if isinstance(source, list | tuple | Iterator):
-            yield from _flatten(source)
+            yield from flatten(source)
         else:
             yield source
 
@@ -106,7 +106,7 @@ class SourceReader:
 
     def parts(self, sources: Iterable[Any]) -> list[Measurements]:
         """The records of some sources or lists of them, in parts of which none is empty."""
-        return [part for source in _flatten(sources) for part in self._source(source) if len(part)]
+        return [part for source in flatten(sources) for part in self._source(source) if len(part)]
 
     def _source(self, source: Any) -> list[Measurements]:
         """The records of one file, folder, DataFrame or `Measurements`, in parts."""

@@ -7,7 +7,7 @@ from cyclopts import App
 from edfa_jax import terminal
 from linkopt.cli import changes, gnpy, links
 from linkopt.cli.batch import batch
-from linkopt.cli.calibrate import calibrate
+from linkopt.cli.calibrate import calibrate, draft_map
 from linkopt.cli.waveshaper import export_wsp
 
 app = App(name="linkopt", help="Evaluate optical links, and optimize their launch powers.")
@@ -15,6 +15,7 @@ app.command(links.example)
 app.command(links.evaluate)
 app.command(links.optimize)
 app.command(calibrate)
+app.command(draft_map)
 app.command(batch)
 app.command(changes.plan_change)
 app.command(changes.export_openconfig)

@@ -1,9 +1,41 @@
-"""The `linkopt calibrate` command, which fits a link file to the readings of its monitors."""
+"""The commands that fit a link file to the readings of its monitors, and draft their map."""
 
 from pathlib import Path
 
 import linkopt
-from edfa_jax.terminal import JsonFlag, Output, print_json, print_table, show_diagnostics
+from edfa_jax.terminal import (
+    JsonFlag,
+    Output,
+    OutputFile,
+    print_json,
+    print_table,
+    show_diagnostics,
+)
+from edfa_jax.terminal import report as print_report
+
+
+def draft_map(link: Path, /, *files: Path, output: OutputFile, json: JsonFlag = False) -> None:
+    """Draft the map file by which `calibrate` reads a management system's export.
+
+    Parameters
+    ----------
+    link
+        The link file.
+    files
+        The export: tables of counters, or OpenConfig JSON.
+    output
+        The map file to write. Check it before you give it to `calibrate --map`.
+    """
+    from edfa_jax.files.output import refuse_overwrite, write_file
+    from edfa_jax.formats.reading import list_files
+    from linkopt.telemetry.drafting import SETTLE
+
+    line = linkopt.load(link)
+    refuse_overwrite([output], [*line.files, *list_files(files)])
+    write_file(output, text := linkopt.draft_map(line, *files))
+    unsettled = [row for row in text.splitlines() if f"# {SETTLE}:" in row]
+    summary = f"Wrote {output}. {len(unsettled)} line(s) say {SETTLE}, and need your decision."
+    print_report(json, "\n".join([summary, *unsettled]), output=str(output), settle=unsettled)
 
 
 def calibrate(

@@ -1,5 +1,6 @@
 """The values of a management system's counters, as a file names them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ class Series(NamedTuple):
         statistic: One of the map's `STATISTICS`, or empty if the file does not say.
         frequency_thz: The channel, or 0 if the file does not say.
         component: In OpenConfig, the part of the device.
+        quantity: In OpenConfig, what the standard says that the counter holds.
+        band: In OpenConfig, "c-band" or "l-band" for a total of one band.
         width_ghz: In OpenConfig, the width over which a channel monitor read.
     """
 
@@ -25,13 +28,16 @@ class Series(NamedTuple):
     statistic: str = ""
     frequency_thz: float = 0.0
     component: str = ""
+    quantity: str = ""
+    band: str = ""
     width_ghz: float = 0.0
 
     @property
     def spellings(self) -> tuple[str, ...]:
         """The names that the device goes by, with the fullest first."""
         parts = tuple(filter(None, (self.component, self.device)))
-        return (f"{self.device}/{self.component}", *parts) if parts[1:] else parts or ("",)
+        names = (f"{self.device}/{self.component}", *parts) if parts[1:] else parts or ("",)
+        return (*(f"{name}/{self.band}" for name in names if self.band), *names)
 
 
 class Counters(NamedTuple):
@@ -41,12 +47,10 @@ class Counters(NamedTuple):
         place: Where a value stands, but for its number, such as "day.csv, row".
         series: The different counters.
         series_index: Each value's index into `series`.
-        number: Each value's row or document in the file.
+        number: Each value's row or message in the file.
         time: When each was read, or NaT.
         value: The values. Minus infinity is a loss of signal, and plus infinity is no number.
         simulated: Whether the file says that they were simulated.
-        whole_devices: Whether the file is the state of whole devices, which may have parts that
-            belong to other lines.
     """
 
     place: str
@@ -56,7 +60,20 @@ class Counters(NamedTuple):
     time: np.ndarray
     value: Float[np.ndarray, " values"]
     simulated: bool = False
-    whole_devices: bool = False
+
+    def picked(self, values: np.ndarray) -> "Counters":
+        """Some of the values, by a mask."""
+        arrays = self.series_index, self.number, self.time, self.value
+        return Counters._make([*self[:2], *(array[values] for array in arrays), self.simulated])
+
+    def renamed(self, series: Sequence[Series | None]) -> "Counters":
+        """The values under other series, one for each present one. None leaves its values out."""
+        read = np.bincount(self.series_index, minlength=len(series)) > 0
+        numbers: dict[Series, int] = {}
+        pairs = zip(series, read, strict=True)
+        index = [numbers.setdefault(x, len(numbers)) if x and used else -1 for x, used in pairs]
+        moved = np.array(index, np.int32)[self.series_index]
+        return self._replace(series=list(numbers), series_index=moved).picked(moved >= 0)
 
     def first_source(self, series: int) -> str:
         """Where the first value of a series stands."""

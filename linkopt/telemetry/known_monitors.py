@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from edfa_jax.errors import Diagnostic
 from linkopt.cascade.link import Link
-from linkopt.telemetry.mapping import MonitorEntry, TelemetryMap, look_up
-from linkopt.telemetry.places import END, START, end_named, find_element
+from linkopt.telemetry.mapping import MonitorEntry, TelemetryMap, is_pattern, look_up
+from linkopt.telemetry.places import END, START, end_named, find_element, renamed
 from linkopt.telemetry.readings import Monitor, Quantity
 from linkopt.telemetry.tracks import LAUNCH, Place
 
@@ -45,9 +45,9 @@ def with_stated(
 def _elements(link: Link, names: TelemetryMap, entry: MonitorEntry, source: str) -> list[int]:
     """The indices of the elements that an entry is about. The launch is -1."""
     name = entry.element
-    if "*" in name or "?" in name:
+    if is_pattern(name):
         return [at for at, x in enumerate(link.elements) if look_up({name: True}, x.name)]
-    name = names.device(name).element if name else ""
+    name = renamed(link, names, name)
     end = end_named(link, name) if name else END
     if end == START or entry.quantity == LAUNCH.quantity:
         return [LAUNCH.element]

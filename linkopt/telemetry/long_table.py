@@ -57,13 +57,19 @@ def long_blocks(content: bytes, path: Path, names: TelemetryMap) -> Iterator[Tab
     return read_blocks(content, path, marks_header, texts, least_marks=2)
 
 
-def find_columns(block: TableRows, names: TelemetryMap) -> ColumnNames | None:
-    """The part that each column plays, or None if this is no table of counters."""
+def usual_columns(block: TableRows, names: TelemetryMap) -> dict[str, tuple[str, ...]]:
+    """The columns for each of `ColumnNames`: those that the map states, or else the usual one."""
     found = {role: tuple(map(column_name, columns)) for role, columns in names.columns}
     for role, spellings in _USUAL.items():
         free = [c for c in block.frame if not any(c in taken for taken in found.values())]
         usual = ((c,) for spelling in spellings for c in free if re.fullmatch(spelling, c))
         found[role] = found[role] or next(usual, ())
+    return found
+
+
+def _find_columns(block: TableRows, names: TelemetryMap) -> ColumnNames | None:
+    """The part that each column plays, or None if this is no table of counters."""
+    found = usual_columns(block, names)
     if not (found["device"] or found["counter"]):
         return None
     for column in itertools.chain(*found.values(), map(column_name, names.where)):
@@ -81,12 +87,12 @@ def read_long(
     """The counters of each table among these rows. Other tables give none."""
     for _, table in itertools.groupby(blocks, lambda block: block.name):
         first = next(table)
-        if columns := find_columns(first, names):
+        if columns := _find_columns(first, names):
             rows = _chosen_rows(itertools.chain([first], table), names, system)  # noqa: B031
             yield _counters(first.name, rows, columns, names)
 
 
-def value_columns(block: TableRows, columns: ColumnNames, names: TelemetryMap) -> list[str]:
+def _value_columns(block: TableRows, columns: ColumnNames, names: TelemetryMap) -> list[str]:
     """The columns that hold readings: `value`, or else all that play no other part."""
     taken = {*itertools.chain(*dict(columns).values()), *map(column_name, names.where), *_ABOUT}
     free = [column for column in block.frame if column not in taken and not is_time_column(column)]
@@ -125,7 +131,11 @@ def _chosen_rows(
             f"{block.name}: the records are of several links: {', '.join(sorted(systems))}. "
             "Pick one with `--system`."
         )
-    if not chosen and names.where and (system is None or not systems):
+    if system is not None and systems and system not in systems:
+        raise InputError(
+            f"{block.name}: no row is of the system `{system}`. {suggest(system, systems)}"
+        )
+    if not chosen and names.where and not systems:
         stated = " and ".join(f"`{k}` = {' or '.join(v)}" for k, v in names.where.items())
         raise InputError(f"{block.name}: no row has {stated}. Check [where] in the map.")
 
@@ -165,7 +175,7 @@ def _counters(
     parts: list[tuple[np.ndarray, ...]] = [(*np.zeros((3, 0), np.int32), np.zeros(0, np.float32))]
     cells, sources, simulated = [], list[str](), False
     for block in blocks:
-        valued = value_columns(block, columns, names)
+        valued = _value_columns(block, columns, names)
         values = _values(block, valued)
         filled = ~np.isnan(values).all(1)
         block, values = TableRows(name, block.frame[filled], block.widths[filled]), values[filled]

@@ -8,6 +8,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -36,6 +37,8 @@ STATISTICS = {
 }
 """What a value may be of its interval, and how exports spell that."""
 _LAST_STATISTIC = re.compile(f"_({'|'.join(STATISTICS.values())})$")
+spelt = lru_cache(maxsize=2**16)(column_name)
+"""One spelling for a name, by which names are compared."""
 
 
 def _choice(*known: str) -> Any:
@@ -210,23 +213,28 @@ class TelemetryMap(StrictRecord):
     counters: Annotated[Mapping[str, CounterEntry], _table(_entry(CounterEntry, "quantity"))] = {}
     monitor: Annotated[tuple[MonitorEntry, ...], records(MonitorEntry)] = ()
 
-    def device(self, *spellings: str) -> DeviceEntry:
-        """Where the map puts a device. One that it does not list keeps its first name.
+    def device(self, *spellings: str, known: bool = False) -> DeviceEntry | None:
+        """Where the map puts a device, or None if it does not say.
 
         Args:
             *spellings: The names that the device goes by.
+            known: Whether the link knows the device by its name. `*` alone then does not cover it.
         """
-        return look_up(self.devices, *spellings) or DeviceEntry(element=spellings[0])
+        devices = {key: x for key, x in self.devices.items() if not (known and key == "*")}
+        return look_up(devices, *spellings)
 
-    def counter(self, name: str) -> CounterEntry:
+    def counter(self, name: str, standard: str = "") -> CounterEntry:
         """What a counter holds. Its `quantity` is empty if neither the map nor its name says.
 
         Args:
             name: The counter's name.
+            standard: The quantity that its format gives it. No pattern covers such a counter, nor
+                one that is named after a quantity.
         """
-        bare = _LAST_STATISTIC.sub("", column_name(name))
-        entry = look_up(self.counters, name, bare)
-        entry = entry or CounterEntry(quantity=bare if bare in QUANTITIES else "")
+        bare = _LAST_STATISTIC.sub("", spelt(name))
+        known = standard or (bare if bare in QUANTITIES else "")
+        counters = {key: x for key, x in self.counters.items() if not (known and is_pattern(key))}
+        entry = look_up(counters, name, bare) or CounterEntry(quantity=known)
         return entry.replace(statistic=entry.statistic or statistic_in(name))
 
 
@@ -252,11 +260,17 @@ def load_map(source: MapLike) -> TelemetryMap:
 
 def look_up(table: Mapping[str, _Entry], *spellings: str) -> _Entry | None:
     """The entry under one of these names, or else under the first pattern that fits one."""
-    keys = {column_name(key): entry for key, entry in table.items()}
-    names = [column_name(name) for name in spellings]
+    keys = {spelt(key): entry for key, entry in table.items()}
+    names = [spelt(name) for name in spellings]
     whole = (keys[name] for name in names if name in keys)
-    fitting = (x for key, x in keys.items() if any(fnmatch.fnmatchcase(n, key) for n in names))
+    patterns = filter(is_pattern, keys)
+    fitting = (keys[key] for key in patterns if fnmatch.filter(names, key))
     return next(whole, None) or next(fitting, None)
+
+
+def is_pattern(name: str) -> bool:
+    """Whether a name has wildcards."""
+    return "*" in name or "?" in name
 
 
 def statistic_in(name: str) -> str:

@@ -12,7 +12,7 @@ from linkopt.cascade.link import Link
 from linkopt.spec.curves import Table, sample
 from linkopt.spec.sections import Channels
 from linkopt.telemetry.mapping import IGNORE, TelemetryMap
-from linkopt.telemetry.places import channel_indices, find_element, monitored_element
+from linkopt.telemetry.places import channel_indices, find_element, monitored_element, renamed
 from linkopt.telemetry.readings import SettingColumn
 from linkopt.telemetry.tracks import LAUNCH, Log, Place, Track, check_size
 
@@ -57,7 +57,7 @@ def match(
         InputError: If the records are too many, are all unsound, or do not suit the link.
     """
     data = _one_system(data, system)
-    if ignored := [name for name in set(data.after) if names.device(name).element == IGNORE]:
+    if ignored := [name for name in set(data.after) if renamed(link, names, name) == IGNORE]:
         data = data[~np.isin(data.after, ignored)]
     check_size(len(data), 0, 1)
     keep = data.input_stated & ~data.has_reading & lends_launch
@@ -70,7 +70,9 @@ def match(
             raise InputError(f"there is no sound record to calibrate on. {reasons}")
         data = data if keep.all() else data[keep]
     link = _on_launched_channels(link, data, found)
-    log = Log(data.source, data.time, data.simulated, _tracks(link, data, names))
+    log = Log(
+        data.source, data.time, data.simulated, np.ones(len(data), bool), _tracks(link, data, names)
+    )
     return Matched(link, log, dict(_setting_columns(link, data)), data.profile)
 
 

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +11,16 @@ import numpy as np
 from edfa_jax.errors import Diagnostic, InputError, suggest
 from edfa_jax.formats.rows import column_name
 from linkopt.cascade.link import Link
-from linkopt.telemetry.counters import Counters
+from linkopt.telemetry.components import component_elements, has_band
+from linkopt.telemetry.counters import Counters, Series
 from linkopt.telemetry.mapping import (
     IGNORE,
+    POWERS,
     QUANTITIES,
     TOTALS,
     DeviceEntry,
     TelemetryMap,
-    look_up,
+    spelt,
 )
 from linkopt.telemetry.tracks import LAUNCH, Place
 
@@ -58,10 +60,10 @@ def channel_indices(link: Link, frequency_thz: np.ndarray) -> np.ndarray:
 
 
 def named_elements(link: Link, name: str) -> list[int]:
-    """The indices of the elements that a name, a unit or a number from 1 stands for."""
-    for key in ("name", "unit"):
-        names = [column_name(getattr(element, key, None) or "") for element in link.elements]
-        if found := [at for at, own in enumerate(names) if own and own == column_name(name)]:
+    """The indices of the elements with this name, unit, component, device or number from 1."""
+    for key in ("name", "unit", "component", "device"):
+        names = [spelt(getattr(element, key, None) or "") for element in link.elements]
+        if found := [at for at, own in enumerate(names) if own and own == spelt(name)]:
             return found
     return [at for at in range(len(link.elements)) if name.removesuffix(".0") == str(at + 1)]
 
@@ -90,10 +92,17 @@ def end_named(link: Link, name: str) -> str:
     return "" if named_elements(link, name) else next(ends, "")
 
 
+def renamed(link: Link, names: TelemetryMap, name: str) -> str:
+    """What the map's `devices` make of the name of a place. One that they do not list stays."""
+    known = not name or bool(named_elements(link, name) or end_named(link, name))
+    entry = names.device(name, known=known)
+    return entry.element if entry else name
+
+
 def monitored_element(link: Link, names: TelemetryMap, after: str, source: str) -> int:
     """The index of the element that a wide table's `after` stands for. Empty is the far end."""
-    name = names.device(after).element if after else END
-    if not after or end_named(link, name) == END:
+    name = renamed(link, names, after)
+    if not name or end_named(link, name) == END:
         return len(link.elements) - 1
     return find_element(link, name, source, "`after` is")
 
@@ -106,7 +115,7 @@ def find_targets(
     Raises:
         InputError: If a table's device is not placed, or a counter does not suit its place.
     """
-    finder = _TargetFinder(link, names)
+    finder = _TargetFinder(link, files, names)
     targets = [[finder.target(file, at) for at in range(len(file.series))] for file in files]
     found += finder.diagnostics()
     return targets
@@ -122,31 +131,27 @@ def listed(names: Iterable[str], most: int = 10) -> str:
 class _TargetFinder:
     """Places series, and keeps account of those that nothing places."""
 
-    def __init__(self, link: Link, names: TelemetryMap) -> None:
-        self.link, self.names = link, names
-        self.counter = cache(names.counter)
-        self.device = cache(partial(device_entry, link, names))
+    def __init__(self, link: Link, files: Sequence[Counters], names: TelemetryMap) -> None:
+        self.link, self.counter = link, cache(names.counter)
+        self.device = DeviceFinder(link, files, names).entry
         self.places: dict[tuple[str, str, bool], Place] = {}
         self.unread: dict[str, dict[str, str]] = {"counters": {}, "devices": {}}
 
     def target(self, file: Counters, index: int) -> Target | None:
         """What one of a file's series is."""
         series = file.series[index]
-        counter, device = self.counter(series.counter), self.device(series.spellings)
-        if IGNORE in (counter.quantity, device and device.element):
+        counter, name = self.counter(series.counter, series.quantity), series.spellings[0]
+        quantity = counter.quantity
+        device = self.device(series, quantity)
+        if IGNORE in (quantity, device and device.element):
             return None
-        if not counter.quantity:
+        if not quantity:
             self._unknown_counter(file, index)
             return None
-        name, quantity = series.spellings[0], counter.quantity
-        if device is None:
-            if quantity in _ONLY_AT and not self.names.devices:
-                device = DeviceEntry(element=_ONLY_AT[quantity])
-            elif file.whole_devices:
-                self.unread["devices"].setdefault(name, file.place.rpartition(", ")[0])
-                return None
-            else:
-                device = DeviceEntry(element=name)
+        if device is None and series.quantity:  # A whole device's state has other lines' parts.
+            self.unread["devices"].setdefault(name, file.place.rpartition(", ")[0])
+            return None
+        device = device or DeviceEntry(element=name)
         frequency_thz = series.frequency_thz or device.frequency_thz or 0.0
         if (key := (device.element, quantity, bool(frequency_thz))) not in self.places:
             self.places[key] = self._place(*key, file.first_source(index))
@@ -225,8 +230,60 @@ class _TargetFinder:
         return LAUNCH if quantity == "launch_dbm" else Place(last, quantity)
 
 
-def device_entry(link: Link, names: TelemetryMap, spellings: tuple[str, ...]) -> DeviceEntry | None:
-    """Where the map puts a device, or else its name if the link knows that, or else None."""
-    known = [name for name in spellings if not name or named_elements(link, name)]
-    known += [name for name in spellings if end_named(link, name)]
-    return look_up(names.devices, *spellings) or (DeviceEntry(element=known[0]) if known else None)
+class DeviceFinder:
+    """Finds where each device sits: where the map puts it, or else by its name."""
+
+    def __init__(self, link: Link, files: Sequence[Counters], names: TelemetryMap) -> None:
+        self.link, self.names = link, names
+        every = [series for file in files for series in file.series]
+        counter = cache(names.counter)
+        held = {(x.spellings, counter(x.counter, x.quantity).quantity) for x in every}
+        ratios = {spellings for spellings, kind in held if kind not in (*POWERS, IGNORE, "")}
+        self.lists_receivers = any(
+            (entry := names.device(*spellings)) and end_named(link, entry.element) == END
+            for spellings in ratios
+        )
+        """Whether the map places any of the receivers. The others must then be listed too."""
+        self.components: dict[tuple[str, str], set[str]] = {}
+        for series in every:
+            self.components.setdefault((series.device, series.counter), set()).add(series.component)
+        self._cached = cache(self._entry)
+
+    def entry(self, series: Series, quantity: str) -> DeviceEntry | None:
+        """Where the device of a series of this quantity sits, or None if nothing says."""
+        return self._cached(series._replace(frequency_thz=0, statistic="", width_ghz=0), quantity)
+
+    def _entry(self, series: Series, quantity: str) -> DeviceEntry | None:
+        link, band = self.link, series.band
+        element = self._element(series)
+        entry = self.names.device(*series.spellings, known=element is not None)
+        if entry is None:
+            element = self._end(series, quantity) if element is None else element
+            entry = None if element is None else DeviceEntry(element=element)
+        placed = named_elements(link, entry.element) if entry else []
+        if band and not any(has_band(link, at, band) for at in placed or range(len(link.elements))):
+            return DeviceEntry(element=IGNORE)
+        return entry
+
+    def _element(self, series: Series) -> str | None:
+        """The name or number under which the link knows a device, if it does."""
+        if not series.quantity:
+            name = series.device
+            return (
+                name if spelt(name) in ("", START, END) or named_elements(self.link, name) else None
+            )
+        if series.quantity not in POWERS:
+            return None
+        found = component_elements(
+            self.link, series, self.components[series.device, series.counter]
+        )
+        return str(found[0] + 1) if len(found) == 1 else None
+
+    def _end(self, series: Series, quantity: str) -> str | None:
+        """The end that a device's name or quantity shows, if there is one."""
+        if series.quantity in TOTALS:
+            return None
+        of_receiver = series.quantity and series.quantity not in POWERS
+        ends = [end_named(self.link, name) for name in series.spellings]
+        end = END if of_receiver else next(filter(None, [*ends, _ONLY_AT.get(quantity)]), None)
+        return None if quantity not in POWERS and self.lists_receivers else end

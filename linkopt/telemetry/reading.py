@@ -70,7 +70,7 @@ def read_telemetry(
     moment_ms = _moments_ms(log, np.concatenate(turns_ms))
     log = without_lost_signal(link, log, moment_ms, names, found)
     log, ideal_receiver = as_ratios(link, log, moment_ms, names, receivers, found)
-    launch_dbm = launches_dbm(link, log, moment_ms, len(profile))
+    launch_dbm = launches_dbm(link, log, moment_ms)
     if not (tracks := _on_lit_channels(link, log, launch_dbm, found)):
         raise _nothing_read(found)
 
@@ -80,7 +80,7 @@ def read_telemetry(
     if of_launch.tap_db:
         tapped = log.tracks[LAUNCH]
         log.tracks[LAUNCH] = tapped._replace(values=tapped.values + of_launch.tap_db)
-        launch_dbm = launches_dbm(link, log, moment_ms, len(profile))
+        launch_dbm = launches_dbm(link, log, moment_ms)
     offsets = np.zeros((len(moment_ms), len(settings)))
     offsets[: len(profile)] = np.reshape(list(settings.values()), (len(settings), len(profile))).T
     readings, used = _readings(tracks, plain, launch_dbm, offsets, profile, moment_ms)

@@ -6,8 +6,9 @@ from edfa_jax.errors import Diagnostic
 from edfa_jax.units import total_dbm
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
+from linkopt.telemetry.launches import launches_dbm
 from linkopt.telemetry.mapping import TelemetryMap
-from linkopt.telemetry.tracks import LAUNCH, PORTS, Log, Place, Track, holds_at
+from linkopt.telemetry.tracks import LAUNCH, PORTS, Log, Place, band_channels, holds_at
 
 FLOOR_DBM = -40.0
 """What many devices report when they have no light."""
@@ -34,7 +35,7 @@ def without_lost_signal(
 
     In the launch, a placeholder becomes a dark channel. One diagnostic is added to `found`.
     """
-    lost = {place: _lost(link, place, track, names) for place, track in log.tracks.items()}
+    lost = {place: _lost(link, log, place, moment_ms, names) for place in log.tracks}
     dark = {place: mask for place, mask in lost.items() if mask.any() and not place.per_channel}
     for cut, mask in dark.items():
         for place, track in log.tracks.items():
@@ -56,33 +57,47 @@ def without_lost_signal(
     return log._replace(tracks=tracks)
 
 
-def _lost(link: Link, place: Place, track: Track, names: TelemetryMap) -> np.ndarray:
-    """Which of a track's values are placeholders.
+def _lost(
+    link: Link, log: Log, place: Place, moment_ms: np.ndarray, names: TelemetryMap
+) -> np.ndarray:
+    """Which of a place's values are placeholders.
 
-    `FLOOR_DBM` is a reading at a monitor that reads lower too, or that should read about that.
+    `FLOOR_DBM` is a reading at a monitor that reads lower too, or that should read about that. As a
+    launch, it is also one where the same record has a reading of that channel.
     """
-    values = track.values
+    record, values = log.tracks[place]
     lost, at_floor = is_placeholder(place, values, names), values == FLOOR_DBM
-    if place.is_power and at_floor.any() and FLOOR_DBM not in names.no_signal:
-        reads_lower = (~lost & (values < FLOOR_DBM)).any()
-        lost &= ~(at_floor & (reads_lower | _should_be_weak(link, place)))
-    return lost
+    if not (place.is_power and at_floor.any()) or FLOOR_DBM in names.no_signal:
+        return lost
+    if (~lost & (values < FLOOR_DBM)).any():
+        return lost & ~at_floor
+    if place != LAUNCH:
+        launch_dbm = launches_dbm(link, log, moment_ms)[record]
+        return lost & ~(at_floor & _should_be_weak(link, place, launch_dbm))
+    arrives = np.zeros((len(moment_ms), values.shape[1]), bool)
+    for other, track in log.tracks.items():
+        if other != LAUNCH and other.per_channel:
+            read = ~np.isnan(track.values) & ~is_placeholder(other, track.values, names)
+            arrives[track.record] |= read
+    weak = link.loading.lit & (link.launch_dbm < FLOOR_DBM + _NEAR_FLOOR_DB)
+    return lost & ~(at_floor & (arrives[record] | weak[None]))
 
 
-def _should_be_weak(link: Link, place: Place) -> np.ndarray:
-    """Which of a place's values should be about `FLOOR_DBM` or less, by the link as stated."""
+def _should_be_weak(link: Link, place: Place, launch_dbm: np.ndarray) -> np.ndarray:
+    """Which of a place's values should be about `FLOOR_DBM` or less, at the link's stated gain."""
     along_dbm = np.vstack([link.launch_dbm, propagate_given(link).along.signal_dbm])
-    power_dbm, lit = along_dbm[place.element + (place.quantity != "input_dbm")], link.loading.lit
-    if place.per_channel:
-        return lit & (power_dbm < FLOOR_DBM + _NEAR_FLOOR_DB)
-    return total_dbm(power_dbm, lit & _band(link, place)) < FLOOR_DBM + _NEAR_FLOOR_DB
+    gain_db = along_dbm[place.element + (place.quantity != "input_dbm")] - link.launch_dbm
+    power_dbm, lit = launch_dbm + gain_db, np.isfinite(launch_dbm) & link.loading.lit
+    lit &= (launch_dbm > FLOOR_DBM) | (link.launch_dbm < FLOOR_DBM + _NEAR_FLOOR_DB)
+    if not place.per_channel:
+        lit &= _band(link, place)
+        power_dbm, lit = total_dbm(power_dbm, lit)[:, None], lit.any(1, keepdims=True)
+    return lit & (power_dbm < FLOOR_DBM + _NEAR_FLOOR_DB)
 
 
 def _band(link: Link, place: Place) -> np.ndarray:
     """The channels that a place sees. An amplifier's ports see only its own band."""
-    band_thz = getattr(link.elements[place.element], "band_thz", None)
-    low_thz, high_thz = band_thz if band_thz and place.quantity in PORTS else (0, np.inf)
-    return (low_thz <= link.frequency_thz) & (link.frequency_thz <= high_thz)
+    return band_channels(link, place.element) | (place.quantity not in PORTS)
 
 
 def _diagnostic(

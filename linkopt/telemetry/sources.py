@@ -16,11 +16,14 @@ from linkopt.cascade.link import Link
 from linkopt.telemetry.counters import Counters
 from linkopt.telemetry.long_table import long_blocks, read_long
 from linkopt.telemetry.mapping import TelemetryMap
+from linkopt.telemetry.openconfig import OpenConfigReader
+from linkopt.telemetry.slices import with_slices_summed
 
+_Source = TableRows | tuple[bytes, Path]
 _EXPECTED = (
     "Expected a table with columns such as `out_191.35` or `ber_191.35`, a table with the columns "
     "`time`, `element`, `quantity` and `value`, or OpenConfig state as JSON. For other headers, "
-    "state them under [columns] in a map file."
+    "state them under [columns] in a map file, which `linkopt draft-map` drafts."
 )
 
 
@@ -29,8 +32,11 @@ def read_sources(
 ) -> tuple[Measurements | None, list[Counters]]:
     """The records of all wide tables, if there are any, and the counters of each other source."""
     counters: list[Counters] = []
+    openconfig = OpenConfigReader(any(getattr(x, "band_thz", None) for x in link.elements))
 
-    def read_counters(source: TableRows | tuple[bytes, Path]) -> bool:
+    def read_counters(source: _Source) -> bool:
+        if isinstance(source, tuple) and JSON_START.match(source[0]):
+            return openconfig.read(*source)
         found = list(read_long(other_tables(source, names), names, system))
         counters.extend(found)
         return bool(found)
@@ -38,21 +44,25 @@ def read_sources(
     with task("Records read") as work:
         reader = SourceReader(True, work, link.frequency_thz, read_counters, _EXPECTED)
         parts = reader.parts(sources)
+    counters += [with_slices_summed(link, file, names) for file in openconfig.counters()]
     if not parts:
         return None, counters
     refuse_twin_names(data := Measurements.concatenate(parts))
     return data, counters
 
 
-def other_tables(
-    source: TableRows | tuple[bytes, Path], names: TelemetryMap
-) -> Iterable[TableRows]:
-    """The rows of a DataFrame or a file, unless it is a wide table or JSON."""
-    if isinstance(source, TableRows):
-        return [] if any(map(_marks_wide, source.frame)) else [source]
-    if JSON_START.match(source[0]) or has_header(*source, _marks_wide):
+def other_tables(source: _Source, names: TelemetryMap) -> Iterable[TableRows]:
+    """The rows of a DataFrame or a text file or workbook, unless it is a wide table."""
+    if is_wide(source):
         return []
-    return long_blocks(*source, names)
+    return [source] if isinstance(source, TableRows) else long_blocks(*source, names)
+
+
+def is_wide(source: _Source) -> bool:
+    """Whether a DataFrame's rows, or a file's content, are a table with a row per spectrum."""
+    if isinstance(source, TableRows):
+        return any(map(_marks_wide, source.frame))
+    return has_header(*source, _marks_wide)
 
 
 def _marks_wide(column: str) -> bool:

@@ -1,5 +1,6 @@
 """Gathering the single values of counters into sweeps: one row for each poll of a monitor."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,11 +11,19 @@ from edfa_jax.data.measurements import TIME_TYPE
 from edfa_jax.data.screening import MAX_CHANNEL_DBM
 from edfa_jax.errors import Diagnostic, InputError
 from linkopt.cascade.link import Link
-from linkopt.telemetry.counters import Counters
+from linkopt.telemetry.counters import Counters, Series
 from linkopt.telemetry.mapping import STATISTICS, TelemetryMap
 from linkopt.telemetry.places import Target
 from linkopt.telemetry.signal_loss import is_placeholder
-from linkopt.telemetry.tracks import POLL_MS, UNTIMED_STEP_MS, Log, Place, Track, check_size
+from linkopt.telemetry.tracks import (
+    LAUNCH,
+    UNTIMED_STEP_MS,
+    Log,
+    Place,
+    Track,
+    check_size,
+    sweep_starts,
+)
 
 _LIT_WITHIN_DB = 10.0
 """A slot this close to the power of the link's channels carries a signal. A judgment: ASE in an
@@ -60,12 +69,16 @@ class Sweeper:
         statistics = [list(STATISTICS).index(x.statistic) if x else 0 for x in self.targets]
         self.slot = self.channel * len(STATISTICS) + np.array(statistics, np.int32)
         """Each series' channel and statistic, as one number. A sweep fills a slot at most once."""
+        owners = [_owner(series, file) for file in files for series in file.series]
+        self.owner = pd.factorize(pd.Series(owners, dtype=object))[0]
 
     def log(self) -> tuple[Log, np.ndarray]:
         """The sweeps as records, and the moment of each in ms, which without times is made up."""
         places = list(dict.fromkeys(target.place for target in self.targets if target))
         where = np.array([places.index(x.place) if x else -1 for x in self.targets], np.int32)
         values, timed = self._values(where >= 0)
+        if not timed and LAUNCH in places:
+            self._check_in_step(values)
         order = where[values.series].argsort(kind="stable")
         ends = np.cumsum(np.bincount(where[values.series], minlength=len(places)))
         heads, spectra, rows = [], {}, 0
@@ -73,7 +86,7 @@ class Sweeper:
             own = self._sound(place, values.pick(picked))
             if len(own.value):
                 own = self._each_once(own if timed else self._in_turn(own))
-                starts = _sweep_starts(own.moment_ms, self.slot[own.series])
+                starts = sweep_starts(own.moment_ms, self.slot[own.series])
                 check_size(0, rows := rows + len(starts), len(self.link.frequency_thz))
                 spectra[place] = self._sweeps(place, own, starts)
                 heads.append(own.pick((starts + np.r_[starts[1:], len(own.value)] - 1) // 2))
@@ -87,6 +100,7 @@ class Sweeper:
             source=np.array(list(map(self._source, head.series, head.number)), object),
             time=(head.moment_ms if timed else np.full(len(head.value), "NaT")).astype(TIME_TYPE),
             simulated=np.array([file.simulated for file in self.files])[self.file[head.series]],
+            wide=np.zeros(len(head.value), bool),
             tracks=dict(zip(spectra, map(Track, records, spectra.values()), strict=True)),
         )
         return log, head.moment_ms
@@ -150,10 +164,21 @@ class Sweeper:
         message = f"{what} channel. Left out {len(foreign.value):,} such reading(s)."
         self.found.append(Diagnostic("unread_channels", message))
 
+    def _check_in_step(self, values: _Values) -> None:
+        """Raise unless readings without times can be paired with their launches by their order."""
+        owners = [self.owner[values.series], self.slot[values.series]]
+        counters = pd.factorize(pd.Series([series.counter for series in self.series]))[0]
+        groups = pd.Series(values.value).groupby([*owners, counters[values.series]])
+        counts = groups.transform("size").to_numpy()
+        if np.ptp(counts):
+            raise InputError(
+                f"{self._named(values, counts.argmin())} is read {counts.min()} time(s), and others "
+                f"{counts.max()}, so their launches are in doubt. Give each reading its `time`."
+            )
+
     def _in_turn(self, values: _Values) -> _Values:
         """Values that have no times, with the n-th of each series in the n-th sweep."""
-        device = pd.factorize(pd.Series([series.spellings for series in self.series]))[0]
-        keys = [self.slot[values.series], device[values.series]]
+        keys = [self.slot[values.series], self.owner[values.series]]
         turn = pd.Series(values.value).groupby(keys).cumcount().to_numpy()
         return values._replace(moment_ms=turn * UNTIMED_STEP_MS)
 
@@ -182,17 +207,17 @@ class Sweeper:
     def _check_devices(self, values: _Values) -> None:
         """Raise if two devices fill one slot over the same time. One may follow another."""
         spans = pd.Series(values.moment_ms).groupby(values.series).agg(["min", "max"])
-        latest: dict[int, tuple[str, int]] = {}
+        latest: dict[int, tuple[int, int]] = {}
         for series, start_ms, end_ms in spans.sort_values("min").itertuples():
-            device = self.series[series].spellings[0]
-            other, until_ms = latest.get(self.slot[series], (device, end_ms))
-            if other != device and start_ms <= until_ms:
+            other, until_ms = latest.get(self.slot[series], (series, end_ms))
+            if self.owner[other] != self.owner[series] and start_ms <= until_ms:
                 raise InputError(
                     f"{self._named(values, (values.series == series).argmax())} is read at the "
-                    f"same place, channel and time as that of `{other}`. Under [devices] in a map "
-                    'file, give each its own place or `frequency_thz`, or "ignore" one.'
+                    f"same place, channel and time as that of `{self.series[other].spellings[0]}`. "
+                    "Under [devices] in a map file, "
+                    'give each its own place or `frequency_thz`, or "ignore" one.'
                 )
-            latest[self.slot[series]] = device, max(end_ms, until_ms)
+            latest[self.slot[series]] = series, max(end_ms, until_ms)
 
     def _sweeps(self, place: Place, values: _Values, starts: np.ndarray) -> np.ndarray:
         """Each sweep's average, or else its instant, or else the middle of its extremes."""
@@ -219,22 +244,7 @@ class Sweeper:
         return chosen
 
 
-def _sweep_starts(moment_ms: np.ndarray, slot: np.ndarray) -> np.ndarray:
-    """The index at which each sweep starts, among values in order of time.
-
-    A sweep ends before a slot comes again, and at a pause: half the usual time between two values
-    of one slot, or `POLL_MS` if that is less.
-    """
-    count, order = len(slot), slot.argsort(kind="stable")
-    same = np.diff(slot[order]) == 0
-    earlier, later = order[:-1][same], order[1:][same]
-    usual_ms = np.median(moment_ms[later] - moment_ms[earlier]) if len(later) else np.inf
-    ends = np.full(count, count)
-    ends[earlier] = np.searchsorted(moment_ms, moment_ms[later])
-    pauses = np.flatnonzero(np.diff(moment_ms) > min(usual_ms / 2, POLL_MS))
-    ends[pauses] = pauses + 1
-    ends = np.minimum.accumulate(ends[::-1])[::-1]
-    starts = [0]
-    while (end := ends.item(starts[-1])) < count:
-        starts.append(end)
-    return np.array(starts)
+def _owner(series: Series, file: Counters) -> tuple[str, str]:
+    """What tells two devices apart. Numbered files of OpenConfig state are of one device."""
+    numbered = series.quantity and np.isnat(file.time[0])
+    return re.sub(r"\d", "", series.device) if numbered else series.device, series.component

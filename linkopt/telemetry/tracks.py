@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from edfa_jax.errors import InputError
+from linkopt.cascade.link import Link
 from linkopt.telemetry.mapping import POWERS, TOTALS
 from linkopt.telemetry.readings import MAX_VALUES, Monitor, Quantity
 
@@ -68,11 +69,20 @@ class Track(NamedTuple):
 
 
 class Log(NamedTuple):
-    """Records, and their readings by place."""
+    """Records, and their readings by place.
+
+    Attributes:
+        source: Where each record stands.
+        time: When each was read, or NaT.
+        simulated: Whether each was simulated.
+        wide: Whether each is a row of a wide table.
+        tracks: The readings.
+    """
 
     source: np.ndarray
     time: np.ndarray
     simulated: Bool[np.ndarray, " records"]
+    wide: Bool[np.ndarray, " records"]
     tracks: dict[Place, Track]
 
     @classmethod
@@ -86,7 +96,7 @@ class Log(NamedTuple):
             place: Track(*map(np.concatenate, zip(*own, strict=True))) if own[1:] else own[0]
             for place, own in parts.items()
         }
-        fields = ("source", "time", "simulated")
+        fields = ("source", "time", "simulated", "wide")
         return cls._make([*(np.concatenate([getattr(x, f) for x in logs]) for f in fields), tracks])
 
 
@@ -99,6 +109,12 @@ def check_size(records: int, rows: int, channels: int) -> None:
             f"there are {rows:,} spectra, total powers and ratios, over the limit of "
             f"{most:,} for {channels} channels. Calibrate on the latest ones."
         )
+
+
+def band_channels(link: Link, element: int) -> np.ndarray:
+    """Which channels an element acts on. An amplifier may serve one band alone."""
+    low_thz, high_thz = getattr(link.elements[element], "band_thz", None) or (0, np.inf)
+    return (low_thz <= link.frequency_thz) & (link.frequency_thz <= high_thz)
 
 
 def nearest(known_ms: np.ndarray, wanted_ms: np.ndarray) -> np.ndarray:
@@ -119,3 +135,24 @@ def holds_at(known_ms: np.ndarray, holds: np.ndarray, wanted_ms: np.ndarray) -> 
     index = nearest(known_ms, wanted_ms)
     near = abs(known_ms[index] - wanted_ms) <= max(usual_ms / 2, POLL_MS)
     return holds[index] & near[:, None]
+
+
+def sweep_starts(moment_ms: np.ndarray, slot: np.ndarray) -> np.ndarray:
+    """The index at which each sweep starts, among values in order of time.
+
+    A sweep ends before a slot comes again, and at a pause: half the usual time between two values
+    of one slot, or `POLL_MS` if that is less.
+    """
+    count, order = len(slot), slot.argsort(kind="stable")
+    same = np.diff(slot[order]) == 0
+    earlier, later = order[:-1][same], order[1:][same]
+    usual_ms = np.median(moment_ms[later] - moment_ms[earlier]) if len(later) else np.inf
+    ends = np.full(count, count)
+    ends[earlier] = np.searchsorted(moment_ms, moment_ms[later])
+    pauses = np.flatnonzero(np.diff(moment_ms) > min(usual_ms / 2, POLL_MS))
+    ends[pauses] = pauses + 1
+    ends = np.minimum.accumulate(ends[::-1])[::-1]
+    starts = [0]
+    while (end := ends.item(starts[-1])) < count:
+        starts.append(end)
+    return np.array(starts)
