@@ -172,8 +172,8 @@ class Sweeper:
         counts = groups.transform("size").to_numpy()
         if np.ptp(counts):
             raise InputError(
-                f"{self._named(values, counts.argmin())} is read {counts.min()} time(s), and others "
-                f"{counts.max()}, so their launches are in doubt. Give each reading its `time`."
+                f"{self._named(values, counts.argmin())} is read {counts.min()} time(s), and "
+                f"others {counts.max()}, so their launches are in doubt. Give each its `time`."
             )
 
     def _in_turn(self, values: _Values) -> _Values:
