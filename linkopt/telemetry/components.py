@@ -5,10 +5,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from edfa_jax.formats.rows import column_name
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier
+from linkopt.elements.devices import device_names
 from linkopt.telemetry.counters import Series
+from linkopt.telemetry.mapping import spelt
 from linkopt.telemetry.tracks import band_channels
 
 _BAND_EDGE_THZ = 191.0
@@ -18,7 +19,7 @@ _BAND_EDGE_THZ = 191.0
 def component_elements(link: Link, series: Series, of_its_kind: Collection[str]) -> list[int]:
     """The indices of the elements that an amplifier or a channel monitor may stand for.
 
-    An element's `device` and `component` are its `name` unless it states them. A component matches
+    An element's device and component are those that the export gives it. A component matches
     by both; or else by its name, unless its device is known as another; or else by its device, if
     that has no other such component.
 
@@ -27,20 +28,22 @@ def component_elements(link: Link, series: Series, of_its_kind: Collection[str])
         series: One of the component's counters.
         of_its_kind: The components of that device that have the same counter.
     """
-    amplifier, name = series.quantity != "channel_dbm", column_name(series.component)
-    elements = [
-        (at, element)
-        for at, element in enumerate(link.elements)
+    amplifier, name = series.quantity != "channel_dbm", spelt(series.component)
+    elements, names = link.elements, device_names(link.elements)
+    candidates = [
+        at
+        for at, element in enumerate(elements)
         if (isinstance(element, Amplifier) or not amplifier) and has_band(link, at, series.band)
     ]
-    named = [(at, x) for at, x in elements if name and column_name(x.component or x.name) == name]
-    housed = [(at, x) for at, x in elements if _is_device(series.device, x.device or x.name)]
-    if both := [at for at, _ in named if at in dict(housed)]:
+    named = [at for at in candidates if spelt(names[at].component) == name]
+    housed = [at for at in candidates if is_device(series.device, names[at].device)]
+    if both := [at for at in named if at in housed]:
         return both
-    of_another = any(_is_device(series.device, element.device) for element in link.elements)
-    if free := [at for at, x in named if not of_another and not (housed and x.device)]:
+    of_another = any(is_device(series.device, element.device) for element in elements)
+    if free := [at for at in named if not of_another and not (housed and elements[at].device)]:
         return free
-    return [at for at, x in housed if len(of_its_kind) == 1 and not (amplifier and x.component)]
+    alone = len(of_its_kind) == 1
+    return [at for at in housed if alone and not (amplifier and elements[at].component)]
 
 
 def has_band(link: Link, element: int, band: str) -> bool:
@@ -49,7 +52,7 @@ def has_band(link: Link, element: int, band: str) -> bool:
     return not band or bool(np.any(in_band & band_channels(link, element)))
 
 
-def _is_device(source: str, device: str) -> bool:
+def is_device(source: str, device: str) -> bool:
     """Whether a source is a device's name, perhaps with a domain or a date after it."""
-    spelling = re.escape(column_name(device)) + r"(\.[a-z].*|[._]\d{4}.*|_state)?"
-    return bool(device and re.fullmatch(spelling, column_name(source)))
+    spelling = re.escape(spelt(device)) + r"(\.[a-z].*|[._]\d{4}.*|_state)?"
+    return bool(device and re.fullmatch(spelling, spelt(source)))

@@ -37,6 +37,8 @@ STATISTICS = {
 }
 """What a value may be of its interval, and how exports spell that."""
 _LAST_STATISTIC = re.compile(f"_({'|'.join(STATISTICS.values())})$")
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z])_(?=[a-z])")
+"""What tells `Input Power` from `InputPower`."""
 spelt = lru_cache(maxsize=2**16)(column_name)
 """One spelling for a name, by which names are compared."""
 
@@ -262,7 +264,9 @@ def look_up(table: Mapping[str, _Entry], *spellings: str) -> _Entry | None:
     """The entry under one of these names, or else under the first pattern that fits one."""
     keys = {spelt(key): entry for key, entry in table.items()}
     names = [spelt(name) for name in spellings]
-    whole = (keys[name] for name in names if name in keys)
+    joined = {_BETWEEN_WORDS.sub("", key): entry for key, entry in keys.items()} | keys
+    plain = (*names, *(_BETWEEN_WORDS.sub("", name) for name in names))
+    whole = (joined[name] for name in plain if name in joined)
     patterns = filter(is_pattern, keys)
     fitting = (keys[key] for key in patterns if fnmatch.filter(names, key))
     return next(whole, None) or next(fitting, None)

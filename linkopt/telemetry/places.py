@@ -11,7 +11,7 @@ import numpy as np
 from edfa_jax.errors import Diagnostic, InputError, suggest
 from edfa_jax.formats.rows import column_name
 from linkopt.cascade.link import Link
-from linkopt.telemetry.components import component_elements, has_band
+from linkopt.telemetry.components import component_elements, has_band, is_device
 from linkopt.telemetry.counters import Counters, Series
 from linkopt.telemetry.mapping import (
     IGNORE,
@@ -195,6 +195,11 @@ class _TargetFinder:
         """Where a quantity is read, by a device that sits at an element or an end of this name."""
         link, last = self.link, len(self.link.elements) - 1
         end = end_named(link, name) if name else _ONLY_AT.get(quantity, END)
+        if quantity == "input_dbm" and not name:
+            raise InputError(
+                f"{source}: `input_dbm` names no element. Fill in `element`, or state under "
+                "[columns] in a map file which column holds the device."
+            )
         if quantity == "launch_dbm" and end:  # A transceiver at one end is the other's transmitter.
             return LAUNCH
         if end == START and quantity in (*TOTALS, "channel_dbm"):
@@ -281,8 +286,9 @@ class DeviceFinder:
 
     def _end(self, series: Series, quantity: str) -> str | None:
         """The end that a device's name or quantity shows, if there is one."""
-        if series.quantity in TOTALS:
-            return None
+        at_start = is_device(series.device, self.link.launch.device)
+        if series.quantity in TOTALS or (series.quantity and at_start):
+            return None  # The transmitters' own receivers are of the other direction.
         of_receiver = series.quantity and series.quantity not in POWERS
         ends = [end_named(self.link, name) for name in series.spellings]
         end = END if of_receiver else next(filter(None, [*ends, _ONLY_AT.get(quantity)]), None)

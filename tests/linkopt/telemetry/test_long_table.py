@@ -169,6 +169,7 @@ def test_a_ratio_of_zero_is_no_reading_even_in_another_bandwidth():
         ([(0, "amp1", "ouput_dbm", None, 1)], "Did you mean `output_dbm`"),
         ([(0, "amp1", "OPT-IN", None, 1)], "no sound record.*`OPT-IN` are not read"),
         ([(0, "amp1", "input_dbm", None, "high")], "row 1: `input_dbm` of `amp1` is no number"),
+        ([(0, "", "input_dbm", None, 1)], "names no element"),
         ([(0, "amp1", "channel_dbm", None, 1)], "has no channel"),
         ([(0, "amp1", "output_dbm", 193.1, 1)], "write `channel_dbm`"),
         ([(0, "amp1", "channel_dbm", 17, 1)], "Expected an optical frequency"),
@@ -215,7 +216,7 @@ def test_an_export_is_read_through_its_map_file(tmp_path):
     (tmp_path / "map.toml").write_text("""
         columns = { time = "Collected", device = ["Shelf", "Port"], frequency = "Ch (MHz)" }
         where = { Dir = "East" }
-        counters = { "Rx power" = "input_dbm", OSNR = "osnr_01nm_db", "*" = "ignore" }
+        counters = { RxPower = "input_dbm", OSNR = "osnr_01nm_db", "*" = "ignore" }
         [devices]
         "*" = "ignore"
         "ila 07" = 2

@@ -132,6 +132,21 @@ def test_devices_are_matched_by_their_files_sources_and_stated_names(tmp_path):
     assert (read.readings.value_db[0, 0], codes(read)) == (-2, [])
 
 
+def test_names_are_those_of_the_export_and_the_near_end_is_not_read(tmp_path):
+    unnamed = [element.replace(name="") for element in LINK.elements]
+    link = LINK.replace(elements=unnamed, launch=LINK.launch.replace(device="near"))
+    amplifier = {AMPLIFIER.format("amplifier-2") + "/input-power-total/instant": -23}
+    written(tmp_path / "amplifier-2.json", nested(amplifier))
+    for device, esnr in (("near", 11), ("far-shelf", 17)):
+        leaves = {"frequency": 193100000, "esnr/instant": esnr}
+        state = {f"{OPTICAL.format('OCH')}/state/{leaf}": x for leaf, x in leaves.items()}
+        written(tmp_path / f"{device}.json", nested(state))
+    read = read_telemetry(link, tmp_path)
+    assert rows_of(read, 3, Quantity.TOTAL).value_db[0, 0] == -23
+    assert rows_of(read, 3, Quantity.GSNR).value_db[:, 1].tolist() == [17]
+    assert codes(read) == ["unread_devices"]
+
+
 def test_numbered_files_are_snapshots_in_turn(tmp_path):
     for number in (1, 2):
         leaves = {AMPLIFIER.format("amp1") + "/input-power-total/instant": -number}
