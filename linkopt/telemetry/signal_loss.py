@@ -112,6 +112,9 @@ def _diagnostic(
         more = len(outages) - _SHOWN_OUTAGES
         when = f"{', '.join(outages[:_SHOWN_OUTAGES])}{f' and {more} more' * (more > 0)}; {when}"
     where = "the launch" if first == LAUNCH else first.monitor.label(link)
+    if first.per_channel and not (channels := lost[first].any(0)).all():
+        more = channels.sum() - 1
+        where += f", at {link.frequency_thz[channels][0]:g} THz{f' and {more} more' * bool(more)}"
     return Diagnostic(
         "loss_of_signal",
         f"Left out {sum(map(np.count_nonzero, lost.values())):,} reading(s) for loss of signal: "

@@ -54,7 +54,7 @@ def test_a_channel_that_never_arrives_is_named_and_spoils_no_other():
     floor_dbm = np.where(np.arange(48) == 20, -60, data.output_dbm)
     result = linkopt.calibrate(LINK, replace(data, output_dbm=floor_dbm))
     assert miss_db(result.link, truth) < 0.08
-    assert codes(result) == ["outlier_channels"] and "193.4 THz" in result.warnings[0]
+    assert codes(result) == ["loss_of_signal"] and "193.4 THz" in result.warnings[0]
 
 
 def test_a_partial_load_and_another_grid_carry_over_to_all_channels():
