@@ -38,6 +38,15 @@ from .formats.openconfig import export_openconfig as export_openconfig
 from .formats.openroadm import read_openroadm_modes as read_openroadm_modes
 from .formats.plan_folder import save_plan as save_plan
 from .formats.waveshaper import export_wsp as export_wsp
+from .network.model import LightpathSpectrum as LightpathSpectrum
+from .network.network import Network as Network
+from .network.optimization import NetworkOptimum as NetworkOptimum
+from .network.records import Lightpath as Lightpath
+from .network.records import NetworkLine as NetworkLine
+from .network.records import Node as Node
+from .network.records import Roadm as Roadm
+from .network.results import NetworkResult as NetworkResult
+from .network.results import evaluate_network as evaluate_network
 from .objectives.custom import Constraint as Constraint
 from .physics.light import Light as Light
 from .physics.light import Spectrum as Spectrum

@@ -22,6 +22,7 @@ BRIEF_RUNS = (
     "tests/linkopt/batch/",
     "tests/linkopt/cli/",
     "tests/linkopt/formats/",
+    "tests/linkopt/network/",
     "tests/linkopt/reporting/",
     "tests/test_outputs.py",
     "tests/test_slips.py",

@@ -51,7 +51,8 @@ LAYERS = {
     " < formats inference < models < simulator < workflows < comparison < plots reporting"
     " < terminal < cli",
     "linkopt": "spec < physics < elements < cascade < objectives < evaluation"
-    " < search telemetry < calibration changes < plots reporting < formats < batch < cli",
+    " < search telemetry < calibration network changes < plots reporting < formats"
+    " < batch < cli",
 }
 """From the bottom up. Subjects of one layer may import each other, short of a cycle."""
 RANK = {

@@ -1,4 +1,7 @@
-"""Edits of a whole link in one call, such as freeing all its gains. Each returns a new link."""
+"""Edits of a whole link in one call, such as freeing all its gains. Each returns a new link.
+
+All but `tie` also take a network, and then edit each of its lines.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from edfa_jax.errors import InputError, located, suggest
+from linkopt.cascade.dispatch import or_network
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
 from linkopt.elements.amplifier.element import IDEAL_KEYS
@@ -34,6 +38,11 @@ a range that is in effect unbounded still gives a useful search.
 """
 
 
+class NothingToEditError(InputError):
+    """A link has no element of the kind that an edit is for."""
+
+
+@or_network("linkopt.network.edits:set_all")
 def set_all(link: Link, **values: Any) -> Link:
     """State some keys on every element that has them.
 
@@ -58,10 +67,11 @@ def set_all(link: Link, **values: Any) -> Link:
         known = {name for element in link.elements for name in type(element).model_fields}
         if key not in known:
             hint = suggest(key, known) if known else "The link has no elements."
-            raise InputError(f"{link.where()}: no element has `{key}`. {hint}")
+            raise NothingToEditError(f"{link.where()}: no element has `{key}`. {hint}")
     return _edited(link, [_values_it_takes(element, values) for element in link.elements])
 
 
+@or_network("linkopt.network.edits:free_settings")
 def free_settings(link: Link, *groups: str) -> Link:
     """Let the optimizer move all settings of some kinds.
 
@@ -90,7 +100,7 @@ def free_settings(link: Link, *groups: str) -> Link:
             if key in _GROUPS[group]
         ]
         if not found:
-            raise InputError(f"{link.where()}: this link has no {group} to free.")
+            raise NothingToEditError(f"{link.where()}: this link has no {group} to free.")
         for context, key, value in found:
             if group == "pumps":
                 changes[context.position]["pumps"] = list(map(_freed, context.element.pumps))
@@ -131,6 +141,7 @@ def _as_list(names: str | Iterable[str]) -> list[str]:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
+@or_network("linkopt.network.edits:with_steps")
 def with_steps(link: Link, step_db: float) -> Link:
     """Have the optimizer give the launch, and each setting in dB, in whole steps.
 
@@ -154,6 +165,7 @@ def with_steps(link: Link, step_db: float) -> Link:
     return _edited(link, changes).replace(launch=launch)
 
 
+@or_network("linkopt.network.edits:with_model")
 def with_model(link: Link, model: Any, units: Sequence[str] = ()) -> Link:
     """Put one learned model into every amplifier, in place of any ideal ripple or other model.
 
@@ -171,7 +183,7 @@ def with_model(link: Link, model: Any, units: Sequence[str] = ()) -> Link:
             amplifier's control mode.
     """
     if not any("model" in type(element).model_fields for element in link.elements):
-        raise InputError(f"{link.where()}: this link has no amplifier to put a model in.")
+        raise NothingToEditError(f"{link.where()}: this link has no amplifier to put a model in.")
     elements = list(link.elements)
     for index, element in enumerate(elements):
         if "model" in type(element).model_fields:

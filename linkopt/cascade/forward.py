@@ -219,6 +219,10 @@ class ForwardModel(PyTreeRecord):
         """
         return replace(self, cascade=self.cascade.with_fields(fields))
 
+    def plain(self) -> Self:
+        """The model without its `extras`. It shares this one's arrays."""
+        return replace(self, extras=frozenset(), rows=None, segments_passed=None)
+
     def unclamped(self) -> Self:
         """The model without clamps such as saturation, which the optimizer keeps as limits."""
         return replace(self, cascade=self.cascade.unclamped())

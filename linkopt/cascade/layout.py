@@ -173,6 +173,10 @@ class Layout:
     @cached_property
     def cascade(self) -> Cascade:
         """The table's arrays on the device, ready for the loop."""
+        return to_device(self.arrays())
+
+    def arrays(self) -> Cascade:
+        """The table's arrays, still in NumPy."""
         columns = []
         for stack in self.stacks:
             rows = self._by_stage(stack, replace(stack.block, shared=None))
@@ -191,9 +195,7 @@ class Layout:
         used = np.int32(self.stages_used) if self.padded else None
         rows = self.line and self.segment_rows
         line = self.line and self.line.padded(len(self.segment_rows))
-        return to_device(
-            Cascade(self.grid.as_leaves, tuple(columns), self.receiver_noise, used, line, rows)
-        )
+        return Cascade(self.grid.as_leaves, tuple(columns), self.receiver_noise, used, line, rows)
 
     @cached_property
     def cascade_with_numbers(self) -> Cascade:

@@ -281,12 +281,12 @@ class Link:
     def layout(self) -> Layout:
         """Where each element lies in the arrays of the compiled loop."""
         stacks = stack_elements(self.contexts, self.where)
-        layout = Layout(stacks, self.grid, self._receiver_noise(), padded=False)
+        layout = Layout(stacks, self.grid, self.receiver_noise(), padded=False)
         coherent = self.physics.nonlinear and self.physics.whole_band
         if not coherent:
             return layout
         with one_thread():
-            return layout.with_line(self._channel_plan())
+            return layout.with_line(self.channel_plan())
 
     @cached_property
     def padded_layout(self) -> Layout:
@@ -543,9 +543,9 @@ class Link:
     def _grid(self, bands_thz: frozenset[Band]) -> FixedGrid:
         """The grid of this link's channels, with bins for noise in these bands."""
         plan = (tuple(row.tolist()) for row in (self.frequency_thz, self.baud_gbd, self.slot_ghz))
-        return build_grid(Plan._make([*plan, bands_thz if self.physics.whole_band else None]))
+        return build_grid(Plan._make([*plan, bands_thz if self.physics.whole_band else None, 0]))
 
-    def _channel_plan(self) -> ChannelPlan:
+    def channel_plan(self) -> ChannelPlan:
         """What interference depends on in the channels."""
         channels, frequency_thz = self.channels, self.frequency_thz
         gathered_ps_nm = sample(channels.accumulated_dispersion_ps_nm, frequency_thz)
@@ -557,7 +557,7 @@ class Link:
             lit=self.loading.lit,
         )
 
-    def _receiver_noise(self) -> np.ndarray:
+    def receiver_noise(self) -> np.ndarray:
         """The receiver's optical and electrical noise, each over the signal, (2, channels)."""
         receiver, noise = self.receiver, np.zeros((2, len(self.frequency_thz)))
         for osnr_db in (receiver.transceiver_osnr_db, receiver.add_drop_osnr_db):
@@ -603,6 +603,16 @@ class Link:
 
         return self.layout.fields(learned)
 
+    def on_grid(self, grid: FixedGrid) -> Self:
+        """A copy of the link that works on other bins of noise.
+
+        Args:
+            grid: A grid of this link's channels.
+        """
+        link = object.__new__(type(self))
+        vars(link).update(self.__getstate__(), makes=self.makes, grid=grid)
+        return link
+
     def _on_common_grid(self, light: Light, lit: Any) -> tuple[Self, Light]:
         """This link on a grid that also holds another's noise, and that light without its grid."""
         if lit is not None:
@@ -620,8 +630,7 @@ class Link:
             )
         grid = self._grid((theirs or frozenset()) | (self.grid.plan.bands_thz or frozenset()))
         if grid != self.grid and grid not in self._on_wider_grids:
-            link = self._on_wider_grids[grid] = object.__new__(type(self))
-            vars(link).update(self.__getstate__(), makes=self.makes, grid=grid)
+            self._on_wider_grids[grid] = self.on_grid(grid)
         light = light if light.grid == grid else refined(light, grid)
         return self._on_wider_grids.get(grid, self), light._replace(grid=None)
 

@@ -1,8 +1,8 @@
-"""The commands that work on one link: `linkopt example`, `evaluate` and `optimize`."""
+"""The commands that work on one link or network: `linkopt example`, `evaluate` and `optimize`."""
 
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from cyclopts import Parameter
 
@@ -10,6 +10,7 @@ import linkopt
 from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.terminal import Flag, JsonFlag, note, print_json, print_table, show_diagnostics
 from edfa_jax.threads import interruptible
+from linkopt.cli.networks import print_network
 from linkopt.objectives import NAMES
 from linkopt.reporting import headline, wording
 
@@ -29,9 +30,16 @@ OutputFolder = Annotated[
 ]
 
 
-def example() -> None:
-    """Print a commented link file that runs as it is."""
-    print(files("linkopt").joinpath("example.toml").read_text("utf-8"), end="")
+def example(*, network: Flag = False) -> None:
+    """Print a commented link file that runs as it is.
+
+    Parameters
+    ----------
+    network
+        Print a small network instead.
+    """
+    name = "example_network.toml" if network else "example.toml"
+    print(files("linkopt").joinpath(name).read_text("utf-8"), end="")
 
 
 def evaluate(
@@ -40,24 +48,32 @@ def evaluate(
     *,
     drop: Annotated[tuple[str, ...], Several] = (),
     add: Annotated[tuple[str, ...], Several] = (),
+    cut: Annotated[tuple[str, ...], Several] = (),
     model: Model = None,
     units: Units = (),
     output: OutputFolder = None,
     json: JsonFlag = False,
 ) -> None:
-    """Send a link's launch, and report what arrives.
+    """Send the launch of a link or a network, and report what arrives.
 
     Parameters
     ----------
     link
-        The link file.
+        The link file or the network file.
     drop
         Channels to turn off, in THz, singly or as ranges such as 191.35:192.5. The result shows how
-        far the others move.
+        far the others move. In a network, they are lightpaths by name.
     add
         Likewise, channels to turn on, which are taken to have been dark, or ASE if idle.
+    cut
+        Lines of a network to cut, by name.
     """
     line = _load(link, model, units, output, optimizing=False)
+    if hasattr(line, "lightpaths"):
+        found = interruptible(lambda: linkopt.evaluate_network(line, cut=cut, drop=drop, add=add))
+        return _show_network(found, output, json)
+    if cut:
+        raise InputError("`--cut` needs a network file. In a link, `--drop` turns channels off.")
     result = _compare_loads(line, drop, add) if drop or add else linkopt.evaluate(line)
     if not json:
         _print_opening(result)
@@ -89,7 +105,7 @@ def optimize(
     Parameters
     ----------
     link
-        The link file.
+        The link file or the network file.
     objective
         What to aim for. `throughput` needs `[receiver] modes`.
     percentile
@@ -108,22 +124,39 @@ def optimize(
     line = line if step_db is None else linkopt.with_steps(line, step_db)
     line = line if extrapolate_db is None else linkopt.set_all(line, extrapolate_db=extrapolate_db)
     if percentile is not None:
-        line = line.replace(robust=line.robust.replace(percentile=percentile))
+        line = _with_percentile(line, percentile)
     result = interruptible(lambda: linkopt.optimize(line, objective, robust=not nominal))
-    interruptible(lambda: result.comparison)
     if percentile is not None and result.robust is None:
         message = "nothing was drawn for this link, so `--percentile` had no effect."
         result.diagnostics.append(Diagnostic("percentile_unused", message))
-    if not json:
-        _print_optimum(result)
-    _write_outputs(result, output, json)
+    if hasattr(line, "lightpaths"):
+        _show_network(result, output, json)
+    else:
+        interruptible(lambda: result.comparison)
+        if not json:
+            _print_optimum(result)
+        _write_outputs(result, output, json)
     return 0 if result.converged else 1
+
+
+def _with_percentile(line: Any, percentile: float) -> Any:
+    """A link or a network whose draws are scored by a percentile."""
+    if line.robust is None:
+        return line.edited(lambda link: _with_percentile(link, percentile))
+    return line.replace(robust=line.robust.replace(percentile=percentile))
+
+
+def _show_network(result: Any, output: Path | None, json: bool) -> None:
+    """Print a network's result, and write its outputs."""
+    if not json:
+        print_network(result)
+    _write_outputs(result, output, json)
 
 
 def _load(
     path: Path, model: str | None, units: tuple[str, ...], output: Path | None, *, optimizing: bool
-) -> "Link":
-    """Load a link with any `--model` in its amplifiers, and check the output folder before work."""
+) -> Any:
+    """Load a file with any `--model` in its amplifiers, and check the output folder before work."""
     link = linkopt.load(path)
     if model is not None:
         link = linkopt.with_model(link, model, units)

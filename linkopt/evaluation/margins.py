@@ -8,8 +8,8 @@ import numpy as np
 from edfa_jax.errors import Diagnostic
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import Propagation, propagate_given
-from linkopt.objectives.budget import ber_curve, budgets
-from linkopt.objectives.modes import RateTable, best_modes
+from linkopt.objectives.budget import Budget, ber_curve, budgets
+from linkopt.objectives.modes import Needs, RateTable, best_modes
 from linkopt.physics import ber
 from linkopt.physics.arrays import PerChannel
 from linkopt.physics.light import Spectrum
@@ -56,16 +56,7 @@ def carried(link: Link, received: Spectrum) -> dict[str, Any]:
     rows, rate_gbps = _rows(table, link, received)
     needs, index, all_budgets = table.picked(rows), _picked(table.index, rows), budgets(link)
     gsnr_db, signal_dbm = received.gsnr_db, received.signal_dbm
-    with np.errstate(invalid="ignore"):  # With no noise at all, the transmitter takes none.
-        transmitter_db = np.where(
-            needs.own_noise != 0, gsnr_db - needs.with_own_noise_db(gsnr_db), 0
-        )
-    budget = {"transmitter_db": transmitter_db}
-    for name in all_budgets[0].penalties_db:
-        budget[f"{name}_db"] = _picked([each.penalties_db[name] for each in all_budgets], index)
-    inside = needs.inside_window_db(signal_dbm) >= 0
-    budget["power_db"] = np.where(inside, needs.power_penalty_db(signal_dbm), np.inf)
-    budget["required_gsnr_db"] = _picked([each.required_db for each in all_budgets], index)
+    budget = budget_lines(needs, all_budgets, index, received)
     margin_db = needs.effective_gsnr_db(gsnr_db, signal_dbm) - needs.required_db
     margin_db = np.where(needs.works(signal_dbm, link.launch_dbm), margin_db, -np.inf)
     limits = _limits(link, table, received, rows, rate_gbps)
@@ -77,6 +68,24 @@ def carried(link: Link, received: Spectrum) -> dict[str, Any]:
         "limit": [limit if own else None for limit, own in zip(limits, counted, strict=True)],
         "budget": {"mode": titles} | {k: np.where(counted, v, np.nan) for k, v in budget.items()},
     }
+
+
+def budget_lines(
+    needs: Needs, all_budgets: list[Budget], index: np.ndarray, received: Spectrum
+) -> dict[str, np.ndarray]:
+    """The lines between each channel's GSNR and its margin, for the mode that `index` picks."""
+    gsnr_db, signal_dbm = received.gsnr_db, received.signal_dbm
+    with np.errstate(invalid="ignore"):  # With no noise at all, the transmitter takes none.
+        transmitter_db = np.where(
+            needs.own_noise != 0, gsnr_db - needs.with_own_noise_db(gsnr_db), 0
+        )
+    budget = {"transmitter_db": transmitter_db}
+    for name in all_budgets[0].penalties_db:
+        budget[f"{name}_db"] = _picked([each.penalties_db[name] for each in all_budgets], index)
+    inside = needs.inside_window_db(signal_dbm) >= 0
+    budget["power_db"] = np.where(inside, needs.power_penalty_db(signal_dbm), np.inf)
+    budget["required_gsnr_db"] = _picked([each.required_db for each in all_budgets], index)
+    return budget
 
 
 def error_rates(link: Link, received: Spectrum) -> tuple[PerChannel, PerChannel]:
@@ -95,7 +104,7 @@ def error_rates(link: Link, received: Spectrum) -> tuple[PerChannel, PerChannel]
     for mode, name in dict.fromkeys(keys):
         own = counted & np.array([key == (mode, name) for key in keys])
         at = snr_db[own], required_db[own], link.baud_gbd[own]
-        rate[own], q_db[own] = _error_rate(mode, (mode and mode.modulation) or name, *at)
+        rate[own], q_db[own] = mode_error_rate(mode, (mode and mode.modulation) or name, *at)
     return rate, q_db
 
 
@@ -191,7 +200,7 @@ def _limits(
     return np.select(list(fails.values()), list(fails), otherwise).tolist()
 
 
-def _error_rate(
+def mode_error_rate(
     mode: Mode | None,
     modulation: str | Moments | None,
     snr_db: np.ndarray,

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from edfa_jax.display import Axes
 from edfa_jax.errors import Diagnostic, InputError, located
 from edfa_jax.units import to_db, total_dbm
+from linkopt.cascade.dispatch import or_network
 from linkopt.cascade.draws import sample_link
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import Propagation, propagate_given
@@ -387,6 +388,7 @@ def summarize(link: Link, received: Spectrum) -> dict[str, float]:
     return {key: float(value) for key, value in summary.items()}
 
 
+@or_network("linkopt.network.results:evaluate_network")
 def evaluate(
     link: Link, launch_dbm: Any = None, *, lit: Any = None, lit_before: Any = None
 ) -> Result:
@@ -396,7 +398,7 @@ def evaluate(
     traced by JAX.
 
     Args:
-        link: The link.
+        link: The link. A `Network` goes to `evaluate_network`, which has further arguments.
         launch_dbm: One power for all channels, or one for each, (channels,). NaN or minus infinity
             is a dark channel. The default is the link's own launch.
         lit: Which channels are on, (channels,). The default is the link's own load.

@@ -7,6 +7,7 @@ import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -17,6 +18,7 @@ from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.files.streams import is_stream
 from edfa_jax.files.text import as_lines, read_bytes
 from edfa_jax.models.base import GainModel, Make
+from linkopt.cascade.dispatch import or_network
 from linkopt.cascade.link import SECTIONS, Link
 from linkopt.cascade.posterior import Posterior
 from linkopt.elements.amplifier.models import model_reference
@@ -37,6 +39,7 @@ _MAX_NESTING = 8
 
 _CATALOG_KEYS = ("catalog", "catalog_modes")
 """The keys of [receiver] that only a file has. Loading turns them into `modes`."""
+_NETWORK_KEYS = ("line", "lines", "lightpath", "lightpaths")
 _ALIASES = {"fibre": "fiber", "edfa": "amplifier", "wss": "equalizer", "equaliser": "equalizer"}
 
 
@@ -49,14 +52,14 @@ class _Repeat(StrictRecord):
     """Tables that each state other values for one of the repeated elements, by its `element`."""
 
 
-def load(path: PathLike) -> Link:
-    """Read a link file.
+def load(path: PathLike) -> Any:
+    """Read a link file, or a network file.
 
     Args:
         path: The TOML file. The paths of models and of a catalog in it are relative to it.
 
     Returns:
-        The link, with its repeats written out.
+        The `Link`, with its repeats written out, or the `Network`.
 
     Raises:
         InputError: If the file, or a model that it names, cannot be read or states something
@@ -69,7 +72,15 @@ def load(path: PathLike) -> Link:
         >>> link.launch_dbm.shape == link.frequency_thz.shape
         True
     """
-    return from_document(read_document(path), path)
+    document = read_document(path)
+    if is_network(document):
+        return resolve_name("linkopt.formats.network_file:network_from_document")(document, path)
+    return from_document(document, path)
+
+
+def is_network(document: dict[str, Any]) -> bool:
+    """Whether a document describes a network, rather than a link."""
+    return "channels" not in document and any(key in document for key in _NETWORK_KEYS)
 
 
 def read_document(path: PathLike) -> dict[str, Any]:
@@ -99,14 +110,24 @@ def _parse(text: str, path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path}: this is not valid TOML: {error}.{_hint(text, error)}") from None
 
 
-def from_document(document: dict[str, Any], path: PathLike) -> Link:
-    """The link that a document describes, as if it had been read from `path`."""
+def check_format(document: dict[str, Any], kind: str) -> None:
+    """Raise unless this release reads the format of a "link" or a "network" file."""
+    if document.get("format", FORMAT) != FORMAT:
+        raise InputError(
+            f"this release reads {kind} files of format {FORMAT}, not {document['format']!r}. "
+            "Upgrade edfa-jax."
+        )
+
+
+def from_document(document: dict[str, Any], path: PathLike, folder: Path | None = None) -> Link:
+    """The link that a document describes, as if it had been read from `path`.
+
+    Its paths start from `folder`, which is by default that of `path`.
+    """
     with located(str(path)):
-        if document.get("format", FORMAT) != FORMAT:
-            raise InputError(
-                f"this release reads link files of format {FORMAT}, not {document['format']!r}. "
-                "Upgrade edfa-jax."
-            )
+        if is_network(document):
+            raise InputError("this is a network file, but a link file is needed here.")
+        check_format(document, "link")
         known = [*SECTIONS, "element", "format"]
         for key in document:
             homes = [name for name, kind in SECTIONS.items() if key in kind.model_fields]
@@ -118,7 +139,7 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
             raise InputError(
                 "[channels] is missing. `linkopt example` prints a file to start from."
             )
-    folder = folder_of(path)
+    folder = folder or folder_of(path)
     sections: dict[str, Any] = {}
     catalog = None
     for name, kind in SECTIONS.items():
@@ -126,7 +147,7 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
             if not isinstance(document.get(name, {}), dict):
                 raise InputError(f"write this section once, under the heading [{name}].")
             if kind is Receiver:
-                sections[name], catalog = _receiver(document.get(name, {}), folder)
+                sections[name], catalog = read_receiver(document.get(name, {}), folder)
             else:
                 sections[name] = kind(**document.get(name, {}))
     if isinstance(posterior := sections["calibration"].posterior, str) and "\0" not in posterior:
@@ -136,7 +157,7 @@ def from_document(document: dict[str, Any], path: PathLike) -> Link:
     return Link(elements=elements, source=str(path), catalog=catalog, **sections)
 
 
-def _receiver(table: dict[str, Any], folder: Path) -> tuple[Receiver, Path | None]:
+def read_receiver(table: dict[str, Any], folder: Path) -> tuple[Receiver, Path | None]:
     """The [receiver] section, with the modes of its catalog after its own, and that catalog."""
     known = [*Receiver.model_fields, *_CATALOG_KEYS]
     for key in table.keys() - known:
@@ -246,11 +267,12 @@ def _hint(text: str, error: Exception) -> str:
     return next((f" {hint}" for slip, hint in slips.items() if re.search(slip, line)), "")
 
 
+@or_network("linkopt.formats.network_file:save_network")
 def save(link: Link, path: PathLike) -> None:
-    """Write a link file, which `load` reads back.
+    """Write a link file or a network file, which `load` reads back.
 
     Args:
-        link: The link. The paths of its models are written relative to the file.
+        link: The link or the network. The paths of its models are written relative to the file.
         path: The TOML file to write. What a calibration learned is written beside it.
 
     Raises:
@@ -294,19 +316,25 @@ def folder_of(path: PathLike) -> Path:
 
 def to_toml(link: Link, folder: Path) -> str:
     """The text of a link file that is to lie in `folder`."""
-
-    blocks = [[f"format = {FORMAT}"]]
-    blocks += [
-        [f"[{name}]", *rows] for name in SECTIONS if (rows := _pairs(getattr(link, name), folder))
-    ]
-    blocks += [
-        ["[[element]]", f'type = "{part.type}"', *_pairs(_as_registered_kind(part), folder)]
-        for part in link.elements
-    ]
-    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+    return joined_tables([[f"format = {FORMAT}"], *link_tables(link, folder)])
 
 
-def _pairs(part: StrictRecord, folder: Path) -> list[str]:
+def link_tables(link: Link, folder: Path, prefix: str = "") -> list[list[str]]:
+    """The lines of each of a link's tables, whose headings begin with `prefix`."""
+    stated = {name: key_lines(getattr(link, name), folder) for name in SECTIONS}
+    tables = [[f"[{prefix}{name}]", *rows] for name, rows in stated.items() if rows]
+    for part in link.elements:
+        rows = key_lines(_as_registered_kind(part), folder)
+        tables.append([f"[[{prefix}element]]", f'type = "{part.type}"', *rows])
+    return tables
+
+
+def joined_tables(tables: list[list[str]]) -> str:
+    """The text of a file, from the lines of each of its tables."""
+    return "\n\n".join("\n".join(table) for table in tables) + "\n"
+
+
+def key_lines(part: StrictRecord, folder: Path) -> list[str]:
     """The `key = value` lines for what a section or an element states."""
     return [f"{key} = {literal(value, folder)}" for key, value in part.stated().items()]
 
@@ -314,7 +342,7 @@ def _pairs(part: StrictRecord, folder: Path) -> list[str]:
 def literal(value: Any, folder: Path) -> str:
     """A value as a link file in `folder` states it."""
     if isinstance(value, StrictRecord):
-        return f"{{ {', '.join(_pairs(value, folder))} }}"
+        return f"{{ {', '.join(key_lines(value, folder))} }}"
     if isinstance(value, tuple) and any(isinstance(item, StrictRecord) for item in value):
         return f"[{', '.join(literal(item, folder) for item in value)}]"
     if isinstance(value, Make | Posterior):

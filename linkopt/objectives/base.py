@@ -49,34 +49,42 @@ class Goal(Enum):
 
 
 class Targets(NamedTuple):
-    """What objectives read besides the received spectrum. Changing them compiles nothing."""
+    """What objectives read besides the received spectrum. Changing them compiles nothing.
+
+    Attributes:
+        counted: The channels that carry traffic: neither dark nor idle.
+        required_gsnr_db, target_shape_db, baud_gbd: What the link states for each channel.
+        rate_table: The modes that each channel may run.
+        mode: The needs of the mode that each channel is to run. `required_gsnr_db` goes with them.
+        launch_dbm: The launch that the link states.
+        rounding_db: The GSNR that putting the launch on its steps may cost.
+        softness_db: The width over which each step of the rate against GSNR is rounded off.
+        full_load: Where channels are dark by chance, the expected spectrum with all of them lit.
+        constants: The arrays that a user's function reads from outside its arguments.
+        observations: The second argument of a user's function, if it takes one.
+    """
 
     counted: Bool[np.ndarray, " channels"]
-    """The channels that carry traffic: neither dark nor idle."""
     required_gsnr_db: Float[np.ndarray, " channels"]
     target_shape_db: Float[np.ndarray, " channels"]
     baud_gbd: Float[np.ndarray, " channels"]
     rate_table: RateTable
     mode: Needs
-    """The needs of the mode that each channel is to run. `required_gsnr_db` goes with them."""
     launch_dbm: Float[np.ndarray, " channels"]
-    """The launch that the link states."""
     rounding_db: float = 0.0
-    """The GSNR that putting the launch on its steps may cost."""
     softness_db: float = 0.0
-    """The width over which each step of the rate against GSNR is rounded off."""
     full_load: Spectrum | None = None
-    """Where channels are dark by chance: the expected link's spectrum with all of them lit."""
     constants: tuple[np.ndarray, ...] = ()
-    """The arrays that a user's function reads from outside its arguments."""
     observations: Observations | None = None
-    """The second argument of a user's function, if it takes one."""
 
     @classmethod
     def of(cls, link: Link) -> "Targets":
         """The targets that a link states.
 
         Each channel is to run its least demanding mode, unless the link requires a GSNR itself.
+
+        Args:
+            link: The link.
         """
         receiver, frequency_thz, baud_gbd = link.receiver, link.frequency_thz, link.baud_gbd
         shape_db = even_density_db(baud_gbd)

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from edfa_jax.units import to_linear
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
+from linkopt.elements.impairments import Impairments
 from linkopt.physics.arrays import PerChannel
 from linkopt.physics.ber import BackToBack
 from linkopt.physics.filtering import filtering_penalty_db
@@ -46,8 +47,10 @@ def budgets(link: Link) -> list[Budget]:
     """The budget of each of a link's modes."""
     if not link.receiver.modes:
         return []
-    noise_shares = _noise_shares(link)
-    return [_budget(link, mode, noise_shares) for mode in link.receiver.modes]
+    stated_db = link.receiver.transceiver_osnr_db
+    counted_db = sample(np.inf if stated_db is None else stated_db, link.frequency_thz)
+    gathered = link.baud_gbd, link.impairments, _noise_shares(link), counted_db
+    return [mode_budget(mode, *gathered) for mode in link.receiver.modes]
 
 
 def ber_curve(mode: Mode) -> BackToBack | None:
@@ -56,9 +59,22 @@ def ber_curve(mode: Mode) -> BackToBack | None:
     return BackToBack(np.array(curve.osnr_db), np.array(curve.ber)) if curve else None
 
 
-def _budget(link: Link, mode: Mode, noise_shares: np.ndarray) -> Budget:
-    """The budget of one mode. `noise_shares` says where among the filters the noise enters."""
-    baud_gbd, line = link.baud_gbd, link.impairments
+def mode_budget(
+    mode: Mode,
+    baud_gbd: np.ndarray,
+    line: Impairments,
+    noise_shares: np.ndarray,
+    counted_db: np.ndarray,
+) -> Budget:
+    """The budget of one mode.
+
+    Args:
+        mode: The mode.
+        baud_gbd: Each channel's symbol rate.
+        line: What each channel has gathered on its way.
+        noise_shares: Where among the filters the noise enters.
+        counted_db: The `transceiver_osnr_db` that the GSNR holds already. It may be infinite.
+    """
     wider_db = to_01nm_db(baud_gbd)
     if mode.required_gsnr_db is not None:
         required_db = np.full(len(baud_gbd), mode.required_gsnr_db)
@@ -68,8 +84,7 @@ def _budget(link: Link, mode: Mode, noise_shares: np.ndarray) -> Budget:
         required_db = mode.required_osnr_db - wider_db
     stated_db = [x for x in (mode.tx_osnr_db, mode.tx_out_of_band_osnr_db) if x is not None]
     own_noise = to_linear(-np.array(stated_db)).sum() * to_linear(wider_db)
-    if mode.tx_osnr_db is not None and link.receiver.transceiver_osnr_db is not None:
-        counted_db = sample(link.receiver.transceiver_osnr_db, link.frequency_thz)
+    if mode.tx_osnr_db is not None:
         own_noise -= to_linear(wider_db - counted_db)
     penalties_db = {
         "dispersion": _penalty_db(
@@ -110,9 +125,12 @@ def _noise_shares(link: Link) -> Float[np.ndarray, "stretches channels"]:
     if not filters:
         return np.ones((1, len(link.frequency_thz)))
     seen = propagate_given(link)
-    noise = to_linear(
-        -np.vstack([seen.along.gsnr_db[filters], seen.received.gsnr_db]).astype(float)
-    )
+    gsnr_db = np.vstack([seen.along.gsnr_db[filters], seen.received.gsnr_db])
+    return shares_between(to_linear(-gsnr_db.astype(float)))
+
+
+def shares_between(noise: np.ndarray) -> Float[np.ndarray, "stretches channels"]:
+    """The share of the noise that each stretch adds, from the noise over the signal at its end."""
     added = np.diff(noise, axis=0, prepend=0).clip(0)
     added[-1] += _FAINT_NOISE
     return added / added.sum(0)

@@ -261,7 +261,7 @@ def _probe(
 ) -> tuple[Probed, Bool[Array, ""]]:
     """The entries under changed spectra, and whether the least has a gradient under any shift."""
     random, counts = np.random.default_rng(0), objective.counts(given, targets)
-    signs = {name: random.choice([-1.0, 1.0], len(given.lit)) for name in Spectrum._fields}
+    signs = {name: random.choice([-1.0, 1.0], len(given.lit)) for name in given._fields}
 
     def least(even_db: Array, uneven_db: Array) -> tuple[Array, Array]:
         spectrum = _changed(given, lambda name, db: db + even_db + uneven_db * signs[name])
@@ -304,7 +304,7 @@ def _entries(answer: Any, what: str) -> Float[Array, " terms"]:
 
 def _changed(spectrum: Spectrum, change: Callable[[str, Array], Array]) -> Spectrum:
     """The spectrum with `change(name, values)` in place of each of its fields in dB."""
-    names = (name for name in Spectrum._fields if name != "lit")
+    names = (name for name in spectrum._fields if name != "lit")
     return spectrum._replace(**{name: change(name, getattr(spectrum, name)) for name in names})
 
 

@@ -4,6 +4,7 @@ A margin is the GSNR with the mode's own transmitter noise, less its penalties a
 Only the GSNR and the penalty for a weak signal follow the launch. The rest is in `budget`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -153,10 +154,24 @@ class RateTable(NamedTuple):
         Args:
             link: The link.
         """
-        modes, channels = link.receiver.modes, len(link.frequency_thz)
+        reserve_db = np.full(len(link.frequency_thz), link.receiver.margin_db)
+        return cls.from_budgets(link.receiver.modes, budgets(link), reserve_db)
+
+    @classmethod
+    def from_budgets(
+        cls, modes: Sequence[Mode], of_modes: Sequence[Budget], reserve_db: np.ndarray
+    ) -> "RateTable":
+        """The table of some modes.
+
+        Args:
+            modes: The modes.
+            of_modes: The budget of each.
+            reserve_db: The margin that a mode must have on each channel.
+        """
+        channels = len(reserve_db)
         tables = [len(mode.power_penalty.at) for mode in modes if mode.power_penalty]
         points = _padded(max(tables, default=1))
-        rows = [_needs(*pair, points) for pair in zip(modes, budgets(link), strict=True)]
+        rows = [_needs(*pair, points) for pair in zip(modes, of_modes, strict=True)]
         needs = jax.tree.map(
             lambda *each: np.stack(each), *rows or [Needs.nothing(channels, points)]
         )
@@ -168,7 +183,7 @@ class RateTable(NamedTuple):
             needs=jax.tree.map(lambda values: _in_rows(values, order), needs),
             index=order.astype(np.int32),
             rate_gbps=_in_rows(rate_gbps, order) * (padding < len(modes))[:, None],
-            reserve_db=np.full(channels, link.receiver.margin_db),
+            reserve_db=reserve_db,
         )
 
     @property

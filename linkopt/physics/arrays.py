@@ -47,6 +47,15 @@ def rowwise(function: Callable[..., Any], *trees: Any) -> Any:
     return jax.tree.map(lambda *rows: np.stack(rows), *(results[key] for key in keys))
 
 
+def padded_to(values: np.ndarray, *sizes: int, **how: Any) -> np.ndarray:
+    """An array whose first axes are padded at their ends to these sizes, as by `numpy.pad`.
+
+    An axis whose size is given as -1 stays as it is.
+    """
+    added = [(0, max(size - now, 0)) for size, now in zip(sizes, values.shape, strict=False)]
+    return np.pad(values, added + [(0, 0)] * (values.ndim - len(added)), **how)
+
+
 def _as_device_type(leaf: Any) -> np.ndarray:
     """Convert to a NumPy array of the precision that JAX is set to."""
     array = np.asarray(leaf)

@@ -100,12 +100,14 @@ class Plan(NamedTuple):
         baud_gbd: Their symbol rates.
         slot_ghz: The widths of their slots.
         bands_thz: Where any element emits noise. With None, only the lit channels hold noise.
+        bins: How many bins the grid was padded to, or 0.
     """
 
     frequency_thz: tuple[float, ...]
     baud_gbd: tuple[float, ...]
     slot_ghz: tuple[float, ...]
     bands_thz: frozenset[Band] | None
+    bins: int = 0
 
 
 @jax.tree_util.register_static
@@ -159,6 +161,29 @@ class FixedGrid(Grid):
             band_thz: Its lowest and highest frequency.
         """
         return within(self.frequency_thz, band_thz)
+
+    def with_spare_bins(self, count: int) -> "FixedGrid":
+        """Return the grid with copies of its last bin added, so that it has another grid's size.
+
+        The copies are no channels, and their noise counts in no total, so they change no result.
+
+        Args:
+            count: How many bins it is to have in all.
+        """
+        spare = (0, count - len(self.baud_gbd))
+        own = np.arange(len(self.baud_gbd), dtype=np.int32)
+        fill, slot_fill = (
+            x if x is None else np.pad(x, spare) for x in (self.fill, self.slot_fill)
+        )
+        return FixedGrid(
+            np.pad(self.detuning_thz, spare, mode="edge"),
+            np.pad(self.baud_gbd, spare, mode="edge"),
+            fill,
+            slot_fill,
+            self.on_channels(own),
+            np.pad(self.on_bins(own), spare, mode="edge"),
+            self.plan._replace(bins=count),
+        )
 
     def refinement(self, finer: "FixedGrid") -> tuple[np.ndarray, np.ndarray]:
         """Work out how to carry powers over to a grid with the same channels and more bands.

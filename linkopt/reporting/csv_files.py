@@ -32,7 +32,7 @@ def work_order_csv(rows: Iterable[Mapping[str, Any]], first: Sequence[str] = ())
     The last column, `value`, repeats `new_value` under the name that release 0.5.0 gave it.
     """
     labels = [*first, "element", "type", "name", "device", "component", "setting", "frequency_thz"]
-    lines = (_cells(row, labels, ["old_value", "new_value", "new_value"]) for row in rows)
+    lines = (row_cells(row, labels, ["old_value", "new_value", "new_value"]) for row in rows)
     return to_csv(chain([[*labels, "old_value", "new_value", "value"]], lines))
 
 
@@ -40,7 +40,7 @@ def readings_csv(rows: Iterable[Mapping[str, Any]]) -> str:
     """The text of a plan's readings.csv: what each monitor should read after each step."""
     labels = ["step", "device", "component", "quantity", "frequency_thz"]
     numbers = ["value", "change_db", "change_low_db", "change_high_db"]
-    return to_csv(chain([[*labels, *numbers]], (_cells(row, labels, numbers) for row in rows)))
+    return to_csv(chain([[*labels, *numbers]], (row_cells(row, labels, numbers) for row in rows)))
 
 
 def along_csv(result: Result) -> str:
@@ -66,7 +66,9 @@ def _frequencies(result: Result) -> list[float]:
     return result.frequency_thz.round(6).tolist()
 
 
-def _cells(row: Mapping[str, Any], labels: Sequence[str], numbers: Sequence[str]) -> list[object]:
+def row_cells(
+    row: Mapping[str, Any], labels: Sequence[str], numbers: Sequence[str]
+) -> list[object]:
     """Some columns of a row. A user's text among the labels stays text in a spreadsheet."""
     texts = [spreadsheet_text(x) if isinstance(x, str) else x for x in map(row.get, labels)]
     return [*texts, *(_cell(row[key]) for key in numbers)]

@@ -9,6 +9,7 @@ from edfa_jax.reporting import page
 from edfa_jax.reporting.drawing import to_png
 from edfa_jax.reporting.page import PageTable, Picture, Section
 from linkopt import plots
+from linkopt.cascade.dispatch import or_network
 from linkopt.evaluation.results import Result
 from linkopt.reporting import headline, wording
 from linkopt.reporting.wording import two_decimals, with_unit
@@ -43,6 +44,7 @@ def spectra_png(result: Result) -> bytes:
     return to_png(canvas)
 
 
+@or_network("linkopt.reporting.network_report:network_html")
 def report_html(result: Result, along_png: bytes | None = None) -> str:
     """Render a result as one HTML page, which has no scripts and loads nothing.
 
@@ -50,7 +52,7 @@ def report_html(result: Result, along_png: bytes | None = None) -> str:
     line, the limits and the amplifiers follow. It names files without their folders.
 
     Args:
-        result: What `evaluate` or `optimize` returned.
+        result: What `evaluate` or `optimize` returned, for a link or for a network.
         along_png: The image of `spectra_png`, if the caller has drawn it already. The default is to
             draw it.
 

@@ -204,32 +204,35 @@ def mode_bounds(targets: Targets, variables: Variables) -> Iterator[Bound]:
 
     A launch gets none where its own bounds already keep it, or where it cannot move.
     """
-    mode, launch = targets.mode, variables.is_launch
+    launch, mode = variables.is_launch, targets.mode
+    least_dbm, most_dbm = mode.min_launch_dbm, mode.max_launch_dbm
     moves, lower_dbm, upper_dbm = (
         x[launch] for x in (variables.free, variables.lower, variables.upper)
     )
-    for output, side, values, needed, text in (
-        ("signal_dbm", -1, mode.min_power_dbm, True, "received power at least"),
-        ("signal_dbm", 1, mode.max_power_dbm, True, "received power at most"),
-        (
-            "launch_dbm",
-            -1,
-            mode.min_launch_dbm,
-            moves & (mode.min_launch_dbm > lower_dbm),
-            "launch at least",
-        ),
-        (
-            "launch_dbm",
-            1,
-            mode.max_launch_dbm,
-            moves & (mode.max_launch_dbm < upper_dbm),
-            "launch at most",
-        ),
+    yield from window_bounds(targets)
+    for side, values, needed, text in (
+        (-1, least_dbm, least_dbm > lower_dbm, "launch at least"),
+        (1, most_dbm, most_dbm < upper_dbm, "launch at most"),
     ):
-        for channel in np.flatnonzero(targets.counted & needed & (abs(values) < NO_LIMIT_DBM)):
-            value = values[channel]
-            words = f"{text} {value:g} dBm, for its mode"
-            yield Bound(output, int(channel), side, value, words, advice=_MODE_ADVICE[output])
+        yield from _of_modes("launch_dbm", side, values, targets.counted & moves & needed, text)
+
+
+def window_bounds(targets: Targets) -> Iterator[Bound]:
+    """The limits on the received power of the mode that each channel is to run."""
+    for side, values, text in (
+        (-1, targets.mode.min_power_dbm, "received power at least"),
+        (1, targets.mode.max_power_dbm, "received power at most"),
+    ):
+        yield from _of_modes("signal_dbm", side, values, targets.counted, text)
+
+
+def _of_modes(
+    output: str, side: int, values: np.ndarray, channels: np.ndarray, text: str
+) -> Iterator[Bound]:
+    """One bound of the modes on each of some channels, where they state it."""
+    for channel in np.flatnonzero(channels & (abs(values) < NO_LIMIT_DBM)):
+        words = f"{text} {values[channel]:g} dBm, for its mode"
+        yield Bound(output, int(channel), side, values[channel], words, advice=_MODE_ADVICE[output])
 
 
 def constraint_bounds(

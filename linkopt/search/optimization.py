@@ -15,6 +15,7 @@ import numpy as np
 from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.progress import Progress, task
 from edfa_jax.units import total_dbm
+from linkopt.cascade.dispatch import or_network
 from linkopt.cascade.draws import is_uncertain
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
@@ -76,6 +77,7 @@ class _Search(NamedTuple):
     diagnostics: tuple[Diagnostic, ...] = ()
 
 
+@or_network("linkopt.network.optimization:optimize_network")
 def optimize(
     link: Link,
     objective: str | Callable[..., Any] = "min-gsnr",
@@ -92,7 +94,8 @@ def optimize(
     the given launch cannot be told from the models' errors, that launch is kept, with a warning.
 
     Args:
-        link: The link. A setting moves if its element states an `optimize_` range for it.
+        link: The link. A setting moves if its element states an `optimize_` range for it. Given a
+            `Network`, it finds each lightpath's power on each line, and returns a `NetworkOptimum`.
         objective: "min-gsnr", "capacity", "throughput", "flat", "equal-osnr", or a JAX function to
             maximize. That takes the received `Spectrum` and, if it has a second argument, the
             link's `Observations`. If it returns an array, its least entry is maximized.
@@ -173,7 +176,7 @@ def _best_point(
     kept = given_if_no_better(problem, point, score)
     if not kept and problem.variables.step.any():
         # Rounding gives up part of the gain, and what is left must beat the errors too.
-        point = _on_steps(problem, [(point, candidates[0][1]), *candidates[1:]], score)
+        point = best_on_steps(problem, [(point, candidates[0][1]), *candidates[1:]], score)
         kept = given_if_no_better(problem, point, score)
     if kept:
         point = kept.point
@@ -227,13 +230,13 @@ def _search(problem: Problem, options: _Options) -> _Search:
     baselines = {"given": problem.variables.given, **_straight_baselines(problem)}
     starts = [*baselines.values()] if options.start is None else [options.start]
     local_search = LocalSearch(starts, options.max_iterations)
-    best = _maximize(problem, local_search)
+    best = maximize(problem, local_search)
     if isinstance(problem.objective, CustomObjective):
         problem = best.problem  # It has the objective's scale at the optimum.
     return _Search(problem, best, baselines, local_search.iterations)
 
 
-def _maximize(problem: Problem, local_search: LocalSearch) -> LocalOptimum:
+def maximize(problem: Problem, local_search: LocalSearch) -> LocalOptimum:
     """Run one local search, or the several that the problem's objective needs."""
     if steps := _MULTI_STEP.get(problem.objective.name):
         return steps(problem, local_search)
@@ -247,8 +250,8 @@ def _straight_baselines(problem: Problem) -> dict[str, Point]:
     start[variables.is_launch] = even_density_db(problem.link.baud_gbd)
     total = _total_dbm(problem, variables.given) if problem.total_dbm is None else problem.total_dbm
     start[variables.is_launch] += total - _total_dbm(problem, start)
-    flat = _maximize(problem, StraightSearch(start, tilted=False)).point
-    tilted = _maximize(problem, StraightSearch(flat, tilted=True)).point
+    flat = maximize(problem, StraightSearch(start, tilted=False)).point
+    tilted = maximize(problem, StraightSearch(flat, tilted=True)).point
     flat_rating, tilted_rating = problem.rate(flat), problem.rate(tilted)
     straight = flat if flat_rating.meets_limits and flat_rating > tilted_rating else tilted
     return {"flat": flat, "level_and_tilt": straight}
@@ -332,7 +335,9 @@ def _best_within_limits(search: _Search, point: Point, score: Scorer) -> Point:
     return points[np.where(allowed, score(points), -np.inf).argmax()]
 
 
-def _on_steps(problem: Problem, optima: Sequence[tuple[Point, Program]], score: Scorer) -> Point:
+def best_on_steps(
+    problem: Problem, optima: Sequence[tuple[Point, Program]], score: Scorer
+) -> Point:
     """Round each optimum to the devices' steps, and give the best one that meets the limits."""
     variables, free = problem.variables, problem.variables.free
     # First what moves every channel, then the launch, then the equalizers, which act more finely.

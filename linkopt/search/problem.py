@@ -18,7 +18,7 @@ from jaxtyping import Bool, Float, Int
 from edfa_jax.errors import InputError, located
 from edfa_jax.progress import Task
 from edfa_jax.units import to_db, to_linear
-from linkopt.cascade.forward import Extra, ForwardModel
+from linkopt.cascade.forward import Extra, ForwardModel, Observations
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import compiled, shape_of
 from linkopt.cascade.propagation import propagate_given
@@ -27,6 +27,7 @@ from linkopt.objectives.base import Objective, Targets
 from linkopt.objectives.built_in import OBJECTIVES, built_in_terms, figures
 from linkopt.objectives.custom import Constraint, TracedFunction, takes_observations
 from linkopt.physics.arrays import Array, to_device
+from linkopt.physics.light import Spectrum
 from linkopt.search.limits import (
     Bound,
     Limits,
@@ -87,7 +88,7 @@ def outputs_at(
     outputs = {
         "terms": jnp.ravel(terms),
         "total_launch_dbm": to_db((to_linear(launch_dbm) * arrays.lit).sum(keepdims=True)),
-        "launch_dbm": launch_dbm,
+        "launch_dbm": seen.launch_dbm,
         "signal_dbm": received.signal_dbm,
         "gsnr_db": received.gsnr_db,
     }
@@ -252,6 +253,12 @@ class Problem:
                 self._keep(point, self._compiled_outputs()(self._arrays, point))
         return self._outputs[key]
 
+    def observe(self, point: Point) -> tuple[Spectrum, Observations | None]:
+        """The arguments that the user's functions have at a point."""
+        link = self.variables.link_at(point)
+        received = propagate_given(link).received._replace(lit=link.loading.counted)
+        return received, jax.device_get(link.observe()) if self.extras else None
+
     def values(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """The terms that count and the slack of each limit, both in dB or scaled like it."""
         outputs = self.outputs(point)
@@ -287,7 +294,8 @@ class Problem:
 
         def at_given() -> tuple[np.ndarray, np.ndarray]:
             local = self.linearize(self.variables.given)
-            return local.terms, local.jacobians()[0] * self.variables.scale
+            each = np.eye(len(local.terms)), np.zeros((len(local.terms), len(local.slack)))
+            return local.terms, local.vjp(*each) * self.variables.scale
 
         self.term_per_db = 1.0
         self.term_per_db = objective.term_per_db(at_given, self._received, targets)

@@ -7,10 +7,8 @@ than at a poor launch. So that scale is found again wherever a search ends, unti
 
 from copy import copy
 
-import jax
 import numpy as np
 
-from linkopt.cascade.propagation import propagate_given
 from linkopt.objectives.custom import CustomObjective, change_per_db
 from linkopt.search.local import LocalOptimum, LocalSearch
 from linkopt.search.problem import Problem
@@ -53,9 +51,7 @@ def _term_per_db_at(problem: Problem, point: Point) -> float | None:
     """How much the objective changes with one dB at a point, or None where it has leveled off."""
     objective, variables = problem.objective, problem.variables
     assert isinstance(objective, CustomObjective)
-    link = variables.link_at(point)
-    received = propagate_given(link).received._replace(lit=link.loading.counted)
-    seen = jax.device_get(link.observe()) if problem.extras else None
+    received, seen = problem.observe(point)
     probed = objective.probed(received, problem.targets._replace(observations=seen))[0]
     if objective.reads_observations and (probed == probed[0, 0]).all():
         # It ignores the received spectrum, so the variables are moved instead: all the same way,

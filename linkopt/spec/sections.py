@@ -26,7 +26,7 @@ is chosen as the widest spacing in common use.
 """
 _LONE_SLOT_GHZ = 50.0
 """The slot that is assumed for a single channel: that of the usual fixed grid."""
-_TOUCHING_GHZ = 1e-3
+TOUCHING_GHZ = 1e-3
 """Channels may overlap by this much, which is chosen to forgive the rounding of frequencies."""
 
 Frequencies = Annotated[tuple[float, ...] | None, numbers(LOWEST_THZ, HIGHEST_THZ)]
@@ -123,14 +123,14 @@ class Channels(StrictRecord):
         frequency_thz = self.grid_thz()
         baud_gbd, slot_ghz = sample(self.baud_gbd, frequency_thz), self.slots_ghz()
         for key, unit, width in (("baud_gbd", "GBd", baud_gbd), ("slot_ghz", "GHz", slot_ghz)):
-            crowded = np.diff(frequency_thz) * 1e3 < (width[1:] + width[:-1]) / 2 - _TOUCHING_GHZ
+            crowded = np.diff(frequency_thz) * 1e3 < (width[1:] + width[:-1]) / 2 - TOUCHING_GHZ
             for low in np.flatnonzero(crowded):
                 raise InputError(
                     f"the channels at {frequency_thz[low]:.4f} and {frequency_thz[low + 1]:.4f} "
                     f"THz overlap at {width[low]:g} and {width[low + 1]:g} {unit}. Space them "
                     f"wider, or lower `{key}`."
                 )
-        for index in np.flatnonzero(slot_ghz < baud_gbd - _TOUCHING_GHZ):
+        for index in np.flatnonzero(slot_ghz < baud_gbd - TOUCHING_GHZ):
             raise InputError(
                 f"the channel at {frequency_thz[index]:.4f} THz has {baud_gbd[index]:g} GBd in a "
                 f"slot of {slot_ghz[index]:g} GHz. Widen `slot_ghz`, or leave it out."

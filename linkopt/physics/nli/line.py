@@ -19,7 +19,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Float
 
-from linkopt.physics.arrays import Array, PerChannel, rowwise
+from linkopt.physics.arrays import Array, PerChannel, padded_to, rowwise
 from linkopt.physics.nli.coherence import gaussian_forms, node_count
 from linkopt.physics.nli.egn import format_factors, format_forms
 from linkopt.physics.nli.mixing import MixingPoints, choose_points, mixed_shares
@@ -139,7 +139,7 @@ class Line(NamedTuple):
         Args:
             path: That path. It may be traced.
         """
-        forms = partial(_pair_forms, path, self.format_factors is not None)
+        forms = partial(pair_forms, path, self.format_factors is not None)
         with jax.default_matmul_precision("highest"):
             return self._replace(
                 forms=tuple(
@@ -167,6 +167,37 @@ class Line(NamedTuple):
             for each in self.forms
         )
         return self._replace(forms=forms, responses=pad(self.responses, 0))
+
+    def widened(self, channels: int, pairs: tuple[int, ...], points: int) -> "Line":
+        """The line of NumPy arrays with dark channels, and pairs and points of no weight, added.
+
+        Args:
+            channels: How many channels it is to have in all.
+            pairs: How many representatives: of channels with themselves, and with each other.
+            points: How many points for each channel, if it has any.
+        """
+        given, forms = list(self.representatives), list(self.forms)
+        if len(given) < len(pairs):  # A lone channel disturbs no other.
+            given.append(Representatives(given[0].pairs, np.zeros((1, 1, 1))))
+            forms.append(jax.tree.map(lambda x: x[:, :1] if x.ndim == 4 else x, forms[0]))
+        representatives = tuple(
+            Representatives(
+                padded_to(each.pairs, count, mode="edge"),
+                padded_to(each.weights, *(channels, count, channels)[: each.weights.ndim]),
+            )
+            for each, count in zip(given, pairs, strict=True)
+        )
+        factors, responses = self.format_factors, self.responses
+        return Line(
+            representatives,
+            None if factors is None else padded_to(factors, len(factors), channels),
+            jax.tree.map(lambda values: padded_to(values, channels, points), self.points),
+            tuple(
+                jax.tree.map(lambda form, count=count: padded_to(form, count), each)
+                for each, count in zip(forms, pairs, strict=True)
+            ),
+            None if responses is None else padded_to(responses, -1, -1, channels, points),
+        )
 
     def correction(self, levels: Levels, *, by_segment: bool = False) -> Correction:
         """The correction for one launch.
@@ -212,7 +243,7 @@ class Line(NamedTuple):
         return alone, more
 
 
-def _pair_forms(path: Path, has_formats: bool, own: bool, row: Array) -> PairForms:
+def pair_forms(path: Path, has_formats: bool, own: bool, row: Array) -> PairForms:
     """All the forms of one representative, given its row of `Representatives.pairs`."""
     pair, count = ChannelPair(row[0].astype(np.int32), *row[1:]), node_count(path)
     formats = format_forms(pair, path, count, own) if has_formats else None

@@ -91,20 +91,30 @@ def choose_representatives(plan: ChannelPlan, path: Path, most: int, own: bool) 
     """At most `most` representatives: of channels with themselves if `own`, else of all others."""
     channel = np.arange(len(plan.frequency_thz), dtype=np.int32)
     interferer, victim = (channel, channel) if own else np.nonzero(channel[:, None] != channel)
-    pairs = _pairs(plan, interferer, victim)
+    pairs, count = pairs_of(plan, interferer, victim), len(channel)
+    every = count <= FEW_CHANNELS and len(victim) <= most
+    found = among_pairs(plan, path, pairs, None if every else most)
+    if own:
+        return found
+    weights = np.zeros((count, len(found.pairs), count), np.float32)
+    weights[interferer, :, victim] = found.weights
+    return found._replace(weights=weights)
+
+
+def among_pairs(
+    plan: ChannelPlan, path: Path, pairs: ChannelPair, most: int | None
+) -> Representatives:
+    """At most `most` of some pairs, or with None all of them. The weights have a row for each."""
     features, rough = _features(plan, path, pairs)
-    if len(channel) <= FEW_CHANNELS and len(victim) <= most:
-        chosen, shares = np.arange(len(victim)), np.eye(len(victim))
+    if most is None:
+        chosen, shares = np.arange(len(rough)), np.eye(len(rough))
     else:
         chosen, shares = _interpolation(features, most)
-    count, scaled = len(channel), (shares * rough / rough[chosen, None]).T
-    weights = scaled if own else np.zeros((count, len(chosen), count), np.float32)
-    if not own:
-        weights[interferer, :, victim] = scaled
-    return Representatives(np.stack([values[chosen] for values in pairs], 1), weights)
+    rows = np.stack([values[chosen] for values in pairs], 1)
+    return Representatives(rows, (shares * rough / rough[chosen, None]).T)
 
 
-def _pairs(plan: ChannelPlan, interferer: np.ndarray, victim: np.ndarray) -> ChannelPair:
+def pairs_of(plan: ChannelPlan, interferer: np.ndarray, victim: np.ndarray) -> ChannelPair:
     """The pairs of these interferers and victims."""
     center_thz, band_thz = plan.frequency_thz, plan.band_thz
     middle_thz = (center_thz[interferer] + center_thz[victim]) / 2

@@ -1,0 +1,33 @@
+"""What `linkopt evaluate` and `optimize` print for a network."""
+
+from typing import Any
+
+from edfa_jax.terminal import print_table
+
+_SHOWN_ROWS = 40
+"""The terminal shows this many rows of a table, about a screenful. The files have them all."""
+_LIMITING_LINES = 5
+
+
+def print_network(result: Any) -> None:
+    """Print the verdict, the summary, the lightpaths, the limiting lines and any search's end."""
+    from linkopt.reporting import network_wording, wording
+
+    print(*network_wording.verdict(result), sep="\n", end="\n\n")
+    print_table(*wording.summary_table(result))
+    print()
+    print_table(*network_wording.lightpath_table(result, _SHOWN_ROWS))
+    if (count := len(result.lightpaths)) > _SHOWN_ROWS:
+        print(f"These are the worst {_SHOWN_ROWS} of {count} lightpaths. --json and -o give all.")
+    print()
+    print_table(*network_wording.limiting_table(result, _LIMITING_LINES))
+    if not hasattr(result, "binding"):
+        return
+    print(f"\n{wording.search_status(result)}")
+    if result.settings:
+        print(f"{len(result.settings)} setting(s) were free to move; --json and -o list them.")
+    print("Limits that bind:" if result.binding else "No limit binds.")
+    for text in result.binding[:_SHOWN_ROWS]:
+        print(f"  - {text}")
+    if len(result.binding) > _SHOWN_ROWS:
+        print(f"  and {len(result.binding) - _SHOWN_ROWS} more.")
