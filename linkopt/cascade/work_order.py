@@ -10,6 +10,8 @@ from linkopt.elements.devices import device_names
 
 LAUNCH = "launch"
 """The type under which the transmitters are listed, as element 0."""
+FILL = "ase_power_dbm"
+"""The setting of a channel that is filled with ASE, in place of its transmitter's power."""
 _SAME = 1e-6
 """Values this near are one setting. It is chosen far below any device's step, to forgive sums."""
 
@@ -26,7 +28,8 @@ class DeviceSetting(NamedTuple):
         setting: The setting's key, such as `gain_db`.
         frequency_thz: The frequency of each value, or None for a single one.
         values: The values, (values,). They are NaN for a channel that is dark.
-        fixed_part: Whether it is an attenuator that is not known to be part of any device.
+        listed: Whether a work order lists each value even if it stays. That is false for a loss
+            that is not known to be part of any device.
         slot_ghz: For a setting of each channel, the width of that channel's slot.
     """
 
@@ -38,7 +41,7 @@ class DeviceSetting(NamedTuple):
     setting: str
     frequency_thz: np.ndarray | None
     values: np.ndarray
-    fixed_part: bool = False
+    listed: np.ndarray | bool = True
     slot_ghz: np.ndarray | None = None
 
 
@@ -49,14 +52,20 @@ def device_settings(link: Link, prefix: str = "") -> list[DeviceSetting]:
         link: The link.
         prefix: Put before the name of each device that the link does not state.
     """
-    launch_dbm, channel_thz = (
-        np.where(link.loading.lit, link.launch_dbm, np.nan),
-        link.frequency_thz,
+    loading, channel_thz = link.loading, link.frequency_thz
+    launch_dbm, filled = (
+        np.where(loading.lit, link.launch_dbm, np.nan),
+        loading.lit & ~loading.counted,
     )
     stated = zip(link.launch.component or [""] * len(channel_thz), channel_thz, strict=True)
     transmitters = [name or f"och-{round(float(thz), 6)}" for name, thz in stated]
-    site = link.launch.device or f"{prefix}transmitters"
-    found = [DeviceSetting(0, LAUNCH, "", site, transmitters, "power_dbm", channel_thz, launch_dbm)]
+    site = 0, LAUNCH, "", link.launch.device or f"{prefix}transmitters", transmitters
+    found = [
+        DeviceSetting(
+            *site, "power_dbm", channel_thz, np.where(filled, np.nan, launch_dbm), ~filled
+        ),
+        DeviceSetting(*site, FILL, channel_thz, np.where(filled, launch_dbm, np.nan), filled),
+    ]
     slot_ghz = link.slot_ghz
     for context, names in zip(link.contexts, device_names(link.elements, prefix), strict=True):
         element = context.element
@@ -64,8 +73,8 @@ def device_settings(link: Link, prefix: str = "") -> list[DeviceSetting]:
         for key, values in element.device_settings(context, launch_dbm).items():
             at_thz = element.setting_thz(context, key) if np.ndim(values) else None
             components = [names.component] * np.size(values)
-            fixed = key in element.attenuators and not element.is_variable_attenuator
-            own = DeviceSetting(*head, components, key, at_thz, np.ravel(values), fixed)
+            listed = key not in element.attenuators or element.is_variable_attenuator
+            own = DeviceSetting(*head, components, key, at_thz, np.ravel(values), listed)
             found.append(own._replace(slot_ghz=slot_ghz) if element.is_curve(key) else own)
     return found
 
@@ -78,13 +87,13 @@ def work_order(
     Args:
         old: The settings of a line.
         new: Those of the same line after a change.
-        changes_only: Whether to leave out the values that stay. Fixed attenuators always are.
+        changes_only: Whether to leave out the values that stay.
     """
     for was, now in zip(old, new, strict=True):
         old_values, new_values = np.broadcast_arrays(was.values, now.values)
         at_thz = was.frequency_thz if now.frequency_thz is None else now.frequency_thz
-        listed = ~np.isclose(old_values, new_values, rtol=0, atol=_SAME, equal_nan=True)
-        for index in np.flatnonzero(listed | (not (changes_only or now.fixed_part))).tolist():
+        differs = ~np.isclose(old_values, new_values, rtol=0, atol=_SAME, equal_nan=True)
+        for index in np.flatnonzero(differs | (now.listed & (not changes_only))).tolist():
             yield {
                 "element": now.element,
                 "type": now.type,

@@ -137,8 +137,8 @@ def _paired(base: Link, other: Link, live_thz: np.ndarray) -> Iterator[Pair]:
     for ours, theirs in zip_longest(our_line, their_line):
         if not (ours and theirs and ours.element.type == theirs.element.type):
             has = [
-                f"{link.where()} has {context.label if context else 'no more elements'}"
-                for link, context in ((base, ours), (other, theirs))
+                f"{link.source or name} has {context.label if context else 'no more elements'}"
+                for name, link, context in (("one link", base, ours), ("the other", other, theirs))
             ]
             raise InputError(
                 f"where {has[0]}, {has[1]}. A plan changes settings and channels, and cannot put "

@@ -40,6 +40,10 @@ class StepLimits:
         self._count, limits = int(self._live.sum()), [limit for _, limit in transition.limits]
         self.on_changes = np.arange(4 * self._count + len(limits)) < 3 * self._count
         """Which of the limits are those on the live channels' changes."""
+        self.sides = np.repeat(
+            [1, -1, 0], [self._count, self._count, 2 * self._count + len(limits)]
+        )
+        """1 for the limits on a rise of power, -1 for those on a fall, and 0 for the others."""
         self._entries = np.array([entry for entry, _ in transition.limits], int)
         self._bounds = np.array([limit.bound for limit in limits])
         self._factors = np.array([-limit.side / limit.per_db for limit in limits])
@@ -59,8 +63,8 @@ class StepLimits:
         self._check_new_line(*map(self.exact_slack_db, own))
         ends_db = np.array([self.exact_slack_db(x) for x in (self.start, end)]) - self.reserves_db
         self._check_start(ends_db[0])
-        kept_db = max(SAME_DB, RESERVE_SHARES[0] * change_db * transition.is_uncertain)
-        self.floor_db = np.minimum(kept_db * self.on_changes, ends_db.min(0) - _ROUNDING_DB)
+        self.floor_db = np.minimum(SAME_DB * self.on_changes, ends_db.min(0) - _ROUNDING_DB)
+        self.floor_db[self.on_changes] = self.floor_db[self.on_changes].min(initial=SAME_DB)
         """The slack that every step must leave. It is below 0 where an end passes the limit."""
 
     def changes_db(self, seen: LineState, start: LineState | None = None) -> list[np.ndarray]:
@@ -100,11 +104,12 @@ class StepLimits:
         if drawn is None:
             return np.zeros(len(self.on_changes))
         lowest_db = interval(self.exact_slack_db(drawn, self.drawn_start))[0]
-        return np.maximum(self.exact_slack_db(seen) - lowest_db, 0)
+        least_db = RESERVE_SHARES[0] * self.change_db * self.on_changes
+        return np.maximum(self.exact_slack_db(seen) - lowest_db, least_db)
 
     def describe(self, row: int, slack_db: float) -> str:
         """In words, that a state passes one limit, at which it has this slack."""
-        kind, channel = divmod(row, self._count) if self._count else (4, 0)
+        kind, channel = divmod(int(row), self._count) if self._count else (4, 0)
         if kind >= 4:
             limit = self._transition.limits[row - 4 * self._count][1]
             by = f" by {-slack_db:.2f} dB" * (limit.per_db == 1)

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import NamedTuple, Optional
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 from edfa_jax.progress import task
 from linkopt.changes.moves import Positions
@@ -20,13 +20,14 @@ Slack = Callable[[Positions], Float[np.ndarray, "states limits"]]
 
 MAX_EXTRA_STEPS = 999
 """The most steps beyond one for each device. It is a judgment: far more than anyone would apply."""
-_CAUTIONS = (0.0, 0.3, 1.0)
-"""The beam ranks states in several ways: by the steps that seem to remain, plus this many for each
-factor of e by which the nearest limit is closer. Bold states finish soonest, and cautious ones
-avoid dead ends. Chosen on random changes."""
-_JUDGED, _KEPT = 8, 2
-"""For each of those, the proposals that are judged and the states that are kept. Chosen on random
-changes, where twice as many saved under 2% of the steps."""
+_WIDEST_BEAM, _BEAM_DEVICES = 4, 64
+"""Each ranking keeps up to so many states, and fewer once their number times the devices' would
+pass the second figure. Chosen on random changes, where three times the width saved 3% of the steps.
+"""
+_JUDGED_PER_KEPT = 4
+"""So many proposals are judged for each state that is kept, since the linear model may be wrong."""
+_CAUTIOUS_DEVICE_STEPS = 0.3
+"""What the cautious ranking counts for a device that is not finished. Chosen on random changes."""
 _SHARES_OF_REACH = (0.5, 0.85)
 """Besides the whole way to a limit, a device may go these shares of it: to the middle, and far
 enough from the limit that the linear model's error does no harm."""
@@ -63,7 +64,7 @@ class _Node(NamedTuple):
 
 
 def find_order(
-    slack: Slack, levels: Positions, groups: np.ndarray, measures: Bool[np.ndarray, " limits"]
+    slack: Slack, levels: Positions, groups: np.ndarray, sides: Int[np.ndarray, " limits"]
 ) -> Route:
     """The shortest order found or, failing any, the furthest that a search came from the start.
 
@@ -71,18 +72,18 @@ def find_order(
         slack: Judges states. Both ends must be within the limits.
         levels: Each move's last position.
         groups: Equal for the moves that may share a step.
-        measures: The limits whose slack tells how large a move is: those on the live channels.
+        sides: 1 for the limits on a live channel's rise, -1 for those on its fall, and else 0.
     """
     devices = len(np.unique(groups))
     if in_turn := equal_fractions(slack, levels, groups, devices):
         return in_turn
     # An optimum lies on its limits. Leaving such a corner is easier than hitting it, so the search
     # first runs from the end to the start.
-    back = _BeamSearch(lambda left: slack(levels - left), levels, groups, measures).run()
+    back = _BeamSearch(lambda left: slack(levels - left), levels, groups, sides).run()
     if back.complete:
         route = Route(np.vstack([levels - back.states[-2::-1], levels]), True)
     else:
-        route = _BeamSearch(slack, levels, groups, measures).run()
+        route = _BeamSearch(slack, levels, groups, sides).run()
     most = len(route.states) - 1 if route.complete else devices + MAX_EXTRA_STEPS
     return equal_fractions(slack, levels, groups, most) or route
 
@@ -110,9 +111,9 @@ class _BeamSearch:
     """One search from position 0 to `levels`. The arguments are those of `find_order`."""
 
     def __init__(
-        self, slack: Slack, levels: Positions, groups: np.ndarray, measures: np.ndarray
+        self, slack: Slack, levels: Positions, groups: np.ndarray, sides: np.ndarray
     ) -> None:
-        self._slack, self._levels = slack, levels
+        self._slack, self._levels, self._sides = slack, levels, sides
         members = [np.flatnonzero(groups == each) for each in np.unique(groups)]
         width = max(map(len, members))
         self._members = np.array(
@@ -121,10 +122,11 @@ class _BeamSearch:
         """The moves of each device, padded with -1."""
         self._directions = np.unique(np.vstack([np.ones(width), np.eye(width)]), axis=0)
         """Which of its moves a device makes: all, or one."""
+        self._width = int(np.clip(_BEAM_DEVICES // len(members), 1, _WIDEST_BEAM))
         self._start = _Node(0 * levels, slack(0 * levels[None])[0], None)
         self._slopes = np.zeros((len(levels), len(self._start.slack)), np.float32)
         self._renew_slopes(self._start)
-        self._swings = abs(self._slopes[:, measures]).max(1, initial=0) / 2 + _NOISE / levels
+        self._swings = abs(self._slopes[:, sides != 0]).max(1, initial=0) / 2 + _NOISE / levels
         """The share of the widest possible step that one level of each move takes."""
 
     def run(self) -> Route:
@@ -142,8 +144,7 @@ class _BeamSearch:
                 if not found:
                     break
                 positions, slacks = (np.array(each) for each in list(zip(*found, strict=True))[:2])
-                ranks = self._steps_left(self._by_device(self._levels - positions)).sum(-1)
-                beam = [found[index] for index in _best(ranks, _closeness(slacks), _KEPT)]
+                beam = [found[x] for x in self._best(positions, self._room(slacks), self._width)]
         return Route(_states(beam[0]), False)
 
     def _renew_slopes(self, node: _Node) -> None:
@@ -157,31 +158,25 @@ class _BeamSearch:
 
     def _proposals(self, beam: list[_Node]) -> list[tuple[Positions, _Node]]:
         """The steps from the beam that the linear model ranks best, each with its origin."""
-        positions, origins, ranks, closeness = [], [], [], []
+        positions, origins, rooms = [], [], []
         for node in beam:
-            left = self._by_device(self._levels - node.position)
+            left, slack = self._by_device(self._levels - node.position), node.slack.astype("f")
             devices = np.flatnonzero(left.any(1))
-            room = max(_MOST_VALUES // len(node.slack), _SLOPES_PER_STEP)
-            if len(devices) > room:
-                rng = np.random.default_rng(node.position.sum())
-                devices = rng.choice(devices, room, replace=False)
-            slopes = self._slopes[self._members[devices]]
-            steps = self._reachable(node.slack.astype(np.float32), slopes, left[devices])
-            near = _closeness(node.slack.astype(np.float32) + steps @ slopes)
+            if len(devices) > (most := max(_MOST_VALUES // len(slack), _SLOPES_PER_STEP)):
+                devices = np.random.default_rng(node.position.sum()).choice(devices, most, False)
+            members = self._members[devices]
+            steps = self._reachable(slack, self._slopes[members], left[devices])
             row, column = np.nonzero(steps.any(-1))
-            steps, device, before = steps[row, column], devices[row], self._steps_left(left)
-            after = self._steps_left(left[device] - steps, device)
             moved = np.tile(np.append(node.position, 0), (len(row), 1))
-            moved[np.arange(len(row))[:, None], self._members[device]] += steps.astype(int)
+            moved[np.arange(len(row))[:, None], members[row]] += steps[row, column].astype(int)
             positions.append(moved[:, :-1])
             origins += [node] * len(row)
-            ranks.append(before.sum() - before[device] + after)
-            closeness.append(near[row, column])
+            rooms.append(self._room(slack + steps @ self._slopes[members])[row, column])
         states = np.concatenate(positions)
-        unique = np.array(
-            [*{row.tobytes(): index for index, row in enumerate(states)}.values()], int
+        unique = np.array([*{row.tobytes(): at for at, row in enumerate(states)}.values()], int)
+        best = self._best(
+            states[unique], np.concatenate(rooms)[unique], _JUDGED_PER_KEPT * self._width
         )
-        best = _best(np.concatenate(ranks)[unique], np.concatenate(closeness)[unique], _JUDGED)
         return [(states[index], origins[index]) for index in unique[best]]
 
     def _reachable(
@@ -236,24 +231,29 @@ class _BeamSearch:
         """Values over the moves, with a row for each device. Its padding is 0."""
         return np.where(self._members < 0, 0, values[..., self._members])
 
-    def _steps_left(
-        self, left: np.ndarray, devices: np.ndarray | slice = slice(None)
-    ) -> np.ndarray:
-        """About how many steps each device still takes, with so many levels left of its moves."""
-        return left.any(-1) + (left * self._by_device(self._swings)[devices]).sum(-1)
+    def _room(self, slack: np.ndarray) -> Float[np.ndarray, "*states 2"]:
+        """How far all live channels could swing together, as a share of the widest possible swing,
+        and a smooth minimum of the slack.
+        """
+        up, down = (slack[..., self._sides == side].min(-1, initial=2) for side in (1, -1))
+        nearest = np.square(1 / (np.maximum(slack, 0) + _AT_LIMIT)).sum(-1) ** -0.5
+        return np.stack([np.maximum(up + down, 0) / 2 + _AT_LIMIT, nearest], -1)
 
+    def _best(self, positions: Positions, room: np.ndarray, count: int) -> list[int]:
+        """The indices of the best few states in each of three rankings, the boldest first.
 
-def _closeness(slack: np.ndarray) -> np.ndarray:
-    """How near a state is to its limits: about minus the logarithm of its least slack."""
-    return np.log(np.square(1 / (np.maximum(slack, 0) + _AT_LIMIT)).sum(-1)) / 2
-
-
-def _best(steps_left: np.ndarray, closeness: np.ndarray, count: int) -> list[int]:
-    """The indices of the best few states under each of the `_CAUTIONS`, the boldest first."""
-    ranked = (
-        np.argsort(steps_left + each * closeness, kind="stable")[:count] for each in _CAUTIONS
-    )
-    return list(dict.fromkeys(chain.from_iterable(ranked)))
+        Each estimates the steps that remain. The first takes every step to be the widest possible.
+        The second starts from the swing that there is room for now, and lets it grow evenly to the
+        widest. The third also keeps away from the limits, and so from dead ends.
+        """
+        left = self._levels - positions
+        devices, swings = self._by_device(left).any(-1).sum(-1), left @ self._swings
+        share, nearest = np.minimum(room[:, 0], 1 - _NOISE), room[:, 1]
+        narrowed = swings * np.log(share) / (share - 1)
+        cautious = _CAUTIOUS_DEVICE_STEPS * devices + narrowed - np.log(nearest)
+        estimates = devices + swings, devices + narrowed, cautious
+        ranked = (np.argsort(each, kind="stable")[:count] for each in estimates)
+        return list(dict.fromkeys(chain.from_iterable(ranked)))
 
 
 def _states(node: _Node) -> Positions:

@@ -29,6 +29,8 @@ _ROUNDS = 8
 and two or three are usual."""
 _EXTRA_SHARE = 0.03
 """Near a step that failed, each further round keeps this share more of the allowed change free."""
+_WIDER_LIMITS = (1.1, 1.25, 1.5, 2.0, 4.0)
+"""If no order is found, the allowed change is tried times these, to tell the user what would do."""
 _MOST_CAUSES = 5
 """A message names so many of the devices that are blocked."""
 
@@ -126,7 +128,8 @@ class Planner:
 
     def __init__(self, transition: Transition, limits: StepLimits) -> None:
         self.transition, self.limits, self.moves = transition, limits, transition.moves
-        self._give_db = 0.0
+        self._give_db: PerLimit | float = 0.0
+        self._ramps = False
         self._forecasts: dict[bytes, _Forecast] = {}
         self._known_shares = [np.full(len(self.moves.each), share) for share in (0.0, 1.0)]
         self._known_reserves_db = list(limits.reserves_db)
@@ -186,7 +189,8 @@ class Planner:
     @property
     def _floor_db(self) -> PerLimit:
         """The slack that every step must leave."""
-        return self.limits.floor_db - self._give_db
+        floor_db = self.limits.floor_db
+        return np.minimum(floor_db, 0) - self._give_db if self._ramps else floor_db
 
     def _slack_db(self, positions: Positions) -> PerLimit:
         """The slack of some states, less the reserve that the nearest drawn states suggest."""
@@ -204,8 +208,9 @@ class Planner:
     def _search(self) -> Positions:
         """An order that keeps the limits by `slack`: with whole channels if possible."""
         route = self._route()
-        if not route.complete and not self._give_db:
-            self.moves, self._give_db = self.moves.with_ramps(_RAMP_PARTS), _GIVE_DB
+        if not route.complete and not self._ramps:
+            self.moves, self._ramps = self.moves.with_ramps(_RAMP_PARTS), True
+            self._give_db = _GIVE_DB
             route = self._route()
         if not route.complete:
             raise self._blocked(route)
@@ -213,7 +218,7 @@ class Planner:
 
     def _route(self) -> Route:
         """One search, with the present moves and reserves."""
-        return find_order(self.slack, self.moves.levels, self.moves.groups, self.limits.on_changes)
+        return find_order(self.slack, self.moves.levels, self.moves.groups, self.limits.sides)
 
     def _learn(self, position: Positions, extra_db: float) -> str:
         """Draw a state, and keep its reserve. Gives the limit that it passes in words, or ""."""
@@ -284,9 +289,18 @@ class Planner:
             f"{f'After {taken} step(s)' if taken else 'From the start'}, every device is blocked:\n"
             + "".join(causes)
             + f"  - and {more} more\n" * (more > 0)
-            + "Allow more with `--live-change-db`, state finer steps or a lower `min_dbm`, or "
-            "choose new settings that lie further inside the limits."
+            + f"{self._wider_limit()}You may also state finer steps or a lower `min_dbm`, "
+            "or choose new settings that lie further inside the limits."
         )
+
+    def _wider_limit(self) -> str:
+        """A sentence on a larger allowed change under which there is an order, if any is found."""
+        change_db = self.limits.change_db
+        for wider_db in np.ceil((100 * change_db * np.array(_WIDER_LIMITS)).round(6)) / 100:
+            self._give_db = _GIVE_DB + (wider_db - change_db) * self.limits.on_changes
+            if self._route().complete:
+                return f"There is an order with `--live-change-db {wider_db:g}`. "
+        return f"Allowing {wider_db:g} dB gives no order either. "
 
 
 def _on_all(values: np.ndarray, live: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import linkopt
+from edfa_jax.errors import located
 from edfa_jax.terminal import JsonFlag, note, print_json, print_table, report, show_diagnostics
 from edfa_jax.threads import interruptible
 from linkopt.reporting.change_wording import plan_headline, steps_table
@@ -34,7 +35,8 @@ def plan_change(
         A folder for each step's file, the work order, the readings to expect and a figure.
     """
     ends = linkopt.load(before), linkopt.load(after)
-    plan = interruptible(lambda: linkopt.plan_change(*ends, live_change_db=live_change_db))
+    with located(f"from {before} to {after}"):
+        plan = interruptible(lambda: linkopt.plan_change(*ends, live_change_db=live_change_db))
     if not json:
         print(plan_headline(plan))
         if plan.steps:

@@ -18,7 +18,7 @@ from edfa_jax.files.output import PathLike, to_json, write_folder
 from edfa_jax.units import to_db
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
-from linkopt.cascade.work_order import LAUNCH, DeviceSetting, device_settings, work_order
+from linkopt.cascade.work_order import FILL, LAUNCH, DeviceSetting, device_settings, work_order
 from linkopt.changes.plan import ChangePlan
 from linkopt.elements import Amplifier
 from linkopt.evaluation.results import Result
@@ -153,7 +153,9 @@ class _Export:
 
     def of_line(self, link: Link) -> Iterator[tuple[None, str, dict[str, Any]]]:
         """The whole configuration of each device."""
-        settings = [each for each in device_settings(link) if not each.fixed_part]
+        settings = [
+            each for each in device_settings(link) if np.any(each.listed) and each.setting != FILL
+        ]
         written = [x for each in settings if (x := self._written(link, each, as_power=True))]
         gains_db = np.array([x.values for x in written if x.setting == "gain_db"])
         self._rounding_db = abs((gains_db.round(2) - gains_db).sum())
@@ -168,7 +170,7 @@ class _Export:
             if [(x.device, x.setting) for x in old] != [(x.device, x.setting) for x in new]:
                 raise InputError(f"step {step} has other devices than the one before. Plan again.")
             rows = list(work_order(old, new, changes_only=True))
-            if any(np.isnan(row["new_value"]) for row in rows):
+            if any(np.isnan(row["new_value"]) and row["setting"] != FILL for row in rows):
                 self._left_out["channels_turned_off"][f"step {step}"] = None
             changed = {(row["device"], row["element"], row["setting"]) for row in rows}
             own = [x for x in new if (x.device, x.element, x.setting) in changed]
@@ -200,15 +202,14 @@ class _Export:
         With `as_power`, one that has no leaf may become the power that it gives. A plan cannot use
         that, since the device would then answer its later steps in another way.
         """
-        if own.type == LAUNCH:
-            return own._replace(values=np.where(link.loading.counted, own.values, np.nan))
-        element, subject = link.elements[own.element - 1], f"`{own.setting}` of {own.device}"
+        subject = f"`{own.setting}` of {own.device}"
+        element = link.elements[own.element - 1] if own.element else None
         if isinstance(element, Amplifier) and own.setting == "tilt_db" and not element.tilt_sign:
             if element.tilt_db and not self._tilt_sign:
                 self._left_out["tilt_sign_unknown"][own.device] = None
                 return None
             return own._replace(values=own.values * (self._tilt_sign or 1))
-        if as_power and (power := _as_power(link, own)):
+        if as_power and element and (power := _as_power(link, own)):
             self._left_out["written_as_power"][subject] = None
             own = power
         if (own.type, own.setting) not in _LEAVES or (
@@ -253,7 +254,7 @@ def _content(settings: Sequence[DeviceSetting], of_line: Sequence[DeviceSetting]
             for container in containers:
                 place = place.setdefault(container, {})
             place.setdefault(name, []).append(entry)
-    _check_components([x for x in of_line if x.device == settings[0].device and not x.fixed_part])
+    _check_components([x for x in of_line if x.device == settings[0].device and np.any(x.listed)])
     return content
 
 

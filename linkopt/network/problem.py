@@ -249,7 +249,7 @@ class NetworkProblem(Problem):
         self._link_arrays = self.searched, variables.point_map, model.roadms.lit, traced  # type: ignore[assignment]
         self._shape = repr(shape_of(self._link_arrays, targets))
 
-        self.live, self._bounds = _live_limits(network), list[Bound]()
+        self.live, self._bounds = _live_limits(network, variables), list[Bound]()
         self._set_objective(objective, targets)
         self._bounds += [*self._element_bounds(), *self._roadm_bounds()]
         for number, constraint in enumerate(constraints):
@@ -327,17 +327,11 @@ def _in_single_precision(received: LightpathSpectrum) -> Any:
     return LightpathSpectrum._make(map(np.asarray, to_device(received)))
 
 
-def _live_limits(network: Network) -> LiveLimits | None:
+def _live_limits(network: Network, variables: Any) -> LiveLimits | None:
     """The limits that protect the lightpaths in service, or None unless others are added."""
     live = ~np.array([each.added for each in network.lightpaths])
     if live.all() or not live.any():
         return None
     before = what_if.with_load(network, what_if.carried_hops(network, live))
-    received, change_db = (
-        network.arrays.receive(before, network.arrays.level(before)),
-        network.live_change_db,
-    )
-    signal_dbm, gsnr_db = received.signal_dbm, received.gsnr_db
-    return LiveLimits(
-        live, change_db, signal_dbm - change_db, signal_dbm + change_db, gsnr_db - change_db
-    )
+    received = network.arrays.receive(before, network.arrays.level(before))
+    return LiveLimits.around(received, live, network.live_change_db, variables)

@@ -45,7 +45,9 @@ def _action(step: "ChangeStep") -> str:
     for (setting, verb), group in groupby(sorted(step.settings, key=_kind), _kind):
         first, *others = group
         if verb:
-            texts.append(f"{1 + len(others)} channel(s) {verb}")
+            texts.append(
+                f"{1 + len(others)} channel(s){' of ASE' * setting.startswith('ase')} {verb}"
+            )
         elif others:
             texts.append(f"{1 + len(others)} values of {setting}")
         else:
@@ -53,7 +55,7 @@ def _action(step: "ChangeStep") -> str:
             texts.append(
                 f"{setting}{at} from {first['old_value']:z.2f} to {first['new_value']:z.2f}"
             )
-    return ", ".join(texts) or "swaps traffic and ASE at the same power"
+    return ", ".join(texts)
 
 
 def _kind(row: dict[str, Any]) -> tuple[str, str]:

@@ -7,7 +7,7 @@ total output. Solvers see its slack: how far the output lies inside the bound, i
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import compress
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -29,12 +29,16 @@ from linkopt.objectives.base import Targets
 from linkopt.objectives.custom import Constraint
 from linkopt.objectives.modes import NO_LIMIT_DBM
 from linkopt.search.solvers.program import Point
-from linkopt.search.variables import Variables
+from linkopt.search.variables import SAME_DB, Variables
 
 RESERVE_SHARES = (0.1, 0.8)
 """The least and the most share of `live_change_db` that is kept in reserve for the models' errors.
 Chosen so that the least covers errors that a model does not know of, and the most leaves some room.
 """
+_STEP_ROOM_DB = 0.03
+"""Where settings move, live channels end so far inside their limit, or by the least reserve if that
+is less. Devices are set one at a time, and no single one may be able to move from a point that
+touches the limit on both sides. It is chosen as three steps of a device's usual 0.01 dB."""
 _PROBE_SHARE = 0.02
 """To see how fast a constraint changes, each variable is moved by this share of its scale. Chosen
 as small enough to be linear, and large enough for single precision."""
@@ -301,35 +305,62 @@ class LiveLimits(NamedTuple):
 
     live: Bool[np.ndarray, " channels"]
     change_db: float
+    allowed_db: float
+    """That limit, less any room for the steps that lead to the result."""
+    in_service_db: Float[np.ndarray, "2 channels"]
+    """The signal and the GSNR of the line in service."""
     lowest_dbm: Float[np.ndarray, " channels"]
     highest_dbm: Float[np.ndarray, " channels"]
     lowest_gsnr_db: Float[np.ndarray, " channels"]
 
     @classmethod
-    def of(cls, link: Link) -> Self | None:
+    def of(cls, link: Link, variables: Variables) -> Self | None:
         """The limits of a link, or None unless it has live channels to protect."""
         if is_pinned(link) or (before := line_in_service(link)) is None:
             return None
         change_db = link.launch.live_change_db or DEFAULT_LIVE_CHANGE_DB
-        received = propagate_given(before).received
-        signal_dbm, gsnr_db = np.array([received.signal_dbm, received.gsnr_db], float)
-        lowest_dbm, highest_dbm = signal_dbm - change_db, signal_dbm + change_db
-        live = survivors(before, link)
-        return cls(live, change_db, lowest_dbm, highest_dbm, gsnr_db - change_db)
+        return cls.around(
+            propagate_given(before).received, survivors(before, link), change_db, variables
+        )
+
+    @classmethod
+    def around(
+        cls, received: Any, live: np.ndarray, change_db: float, variables: Variables
+    ) -> Self:
+        """The limits on some live channels or lightpaths, given what they receive in service."""
+        signal_dbm, gsnr_db = in_service_db = np.array(
+            [received.signal_dbm, received.gsnr_db], float
+        )
+        in_steps = (variables.free & ~variables.is_launch).any()
+        allowed_db = change_db - in_steps * min(_STEP_ROOM_DB, RESERVE_SHARES[0] * change_db)
+        ends = signal_dbm - allowed_db, signal_dbm + allowed_db, gsnr_db - allowed_db
+        return cls(live, change_db, allowed_db, in_service_db, *ends)
 
     def with_reserve(self, result: Result) -> Self:
-        """The limits tightened by the models' 90% errors in the `load_change` of a result."""
+        """The limits, with no less reserve than the models' 90% errors in a `load_change`."""
         assert result.intervals and result.load_change
         errors_db = [
             np.nan_to_num(abs(result.intervals[key] - result.load_change[key]))
             for key in ("signal_change_db", "gsnr_change_db")
         ]
         least_db, most_db = self.change_db * np.array(RESERVE_SHARES)
-        (below_db, above_db), (gsnr_below_db, _) = np.clip(errors_db, least_db, most_db)
+        (below_db, above_db), (gsnr_below_db, _) = self.allowed_db - np.clip(
+            errors_db, least_db, most_db
+        )
+        signal_dbm, gsnr_db = self.in_service_db
         return self._replace(
-            lowest_dbm=self.lowest_dbm + below_db,
-            highest_dbm=self.highest_dbm - above_db,
-            lowest_gsnr_db=self.lowest_gsnr_db + gsnr_below_db,
+            lowest_dbm=np.maximum(self.lowest_dbm, signal_dbm - below_db),
+            highest_dbm=np.minimum(self.highest_dbm, signal_dbm + above_db),
+            lowest_gsnr_db=np.maximum(self.lowest_gsnr_db, gsnr_db - gsnr_below_db),
+        )
+
+    def hold_by_intervals(self, result: Result) -> bool:
+        """Whether the 90% intervals of a result's `load_change`, if any, keep to `allowed_db`."""
+        if not result.intervals:
+            return True
+        signal_db, gsnr_db = (result.intervals[f"{key}_change_db"] for key in ("signal", "gsnr"))
+        return (
+            np.fmax.reduce([abs(signal_db), -gsnr_db], None, initial=0) < self.allowed_db + SAME_DB
         )
 
     def bounds(self) -> Iterator[Bound]:

@@ -7,6 +7,7 @@ uncertainty: average units, no aging, and the stated load.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any, NamedTuple
 
@@ -53,6 +54,13 @@ _MULTI_STEP = {
     "custom": maximize_custom,
 }
 """The objectives for which one local search is not enough."""
+_RESERVE_ROUNDS = 3
+"""The most further searches for the live channels' reserve. One or two are usual."""
+_NO_LIVE_RESERVE = Diagnostic(
+    "no_live_reserve",
+    "the live channels stay within `live_change_db` only if the amplifier models are exact; "
+    "the other limits leave no room for their errors.",
+)
 _NO_WINDOW_RESERVE = Diagnostic(
     "no_window_reserve",
     "the received powers stay within their modes' windows only if the amplifier models are exact; "
@@ -134,7 +142,7 @@ def optimize(
                 with_in_service(with_ties_met(searched), before), chosen, constraints, work
             )
             options = _Options(_start_point(problem, start_dbm), max_iterations)
-            return _optimum(link, before, *_best_point(problem, options, robust=robust))
+            return _sparing_live_channels(link, before, problem, options, robust=robust)
 
         searched, has_reserve = with_narrower_windows(link) if robust else (link, True)
         try:
@@ -149,6 +157,29 @@ def optimize(
             best = max(best, again, key=lambda result: result.summary["throughput_tbps"])
         best.diagnostics.extend([] if has_reserve else [_NO_WINDOW_RESERVE])
         return best
+
+
+def _sparing_live_channels(
+    link: Link, before: Link | None, problem: Problem, options: _Options, *, robust: bool
+) -> Optimum:
+    """A problem's optimum, found again with more reserve while live channels' intervals need it.
+
+    The models' errors depend on the settings, which the steps after the first reserve still move.
+    """
+    outcome = _best_point(problem, options, robust=robust)
+    best = _optimum(link, before, *outcome)
+    for rounds_left in range(_RESERVE_ROUNDS, -1, -1):
+        live, warned = outcome[0].problem.live, _NO_LIVE_RESERVE in best.diagnostics
+        if not live or warned or live.hold_by_intervals(best):
+            break
+        with suppress(InputError):
+            if rounds_left:
+                careful = problem.with_live_limits(live.with_reserve(best))
+                outcome = _best_point(careful, options._replace(start=outcome[1]), robust=robust)
+                best = _optimum(link, before, *outcome)
+                continue
+        best.diagnostics.append(_NO_LIVE_RESERVE)
+    return best
 
 
 def _best_point(
@@ -307,22 +338,18 @@ def _level_is_undecided(best: LocalOptimum) -> bool:
 def _leave_room_for_model_errors(search: _Search, options: _Options) -> _Search:
     """Where live channels are held, tighten their limits by the models' errors and search again."""
     problem, point = search.problem, search.best.point
-    if not (problem.live and search.best.feasible and any(problem.link.makes)):
+    uncertain = any(problem.link.makes) or problem.link.posterior
+    if not (problem.live and search.best.feasible and uncertain):
         return search
     reserved = problem.live.with_reserve(_result_at(problem, point))
     careful = problem.with_live_limits(reserved)
     if careful.rate(point).meets_limits:
         best = search.best._replace(problem=search.best.problem.with_live_limits(reserved))
-        return search._replace(best=best)
+        return search._replace(problem=careful, best=best)
     again = _search(careful, options._replace(start=point))
     if again.best.feasible:
         return again._replace(diagnostics=search.diagnostics)
-    no_reserve = Diagnostic(
-        "no_live_reserve",
-        "the live channels stay within `live_change_db` only if the amplifier models are exact; "
-        "the other limits leave no room for their errors.",
-    )
-    return search._replace(diagnostics=(*search.diagnostics, no_reserve))
+    return search._replace(diagnostics=(*search.diagnostics, _NO_LIVE_RESERVE))
 
 
 def _best_within_limits(search: _Search, point: Point, score: Scorer) -> Point:

@@ -168,7 +168,7 @@ class Problem:
         self._link_arrays = model.unclamped(), self.variables.point_map, link.loading.lit, traced
         self._shape = repr(shape_of(self._link_arrays, targets))
 
-        self.live, self._bounds = LiveLimits.of(link), list[Bound]()
+        self.live, self._bounds = LiveLimits.of(link, self.variables), list[Bound]()
         self.total_dbm: float | None = None
         self._set_objective(objective, targets)
         stated = cache(lambda: self.outputs(self.variables.stated))
