@@ -33,6 +33,9 @@ _FLOOR_MW = 1e-12
 """Added to total powers so that the logarithm of no light stays finite. At -120 dBm, it is
 chosen far below any amplifier's own noise.
 """
+_SLOPE_REACH_DB = 12.0
+"""A noise figure follows its slope over this many dB of input, and is level beyond. Chosen as half
+of a line amplifier's range of input."""
 
 
 class AmplifierBlock(Block):
@@ -52,6 +55,8 @@ class AmplifierBlock(Block):
         noise_mw: Its ASE, referred to the input. A learned noise figure or a `noise_table` scales
             this further.
         noise_table: How the noise figure rises with the gain or the input.
+        noise_slope, noise_input_dbm: The element's `noise_figure_slope`, and the input at which
+            that adds nothing.
         shape_db: An ideal amplifier's ripple and tilt.
         dynamic_tilt: Its dynamic gain tilt.
         channels: 1 on the bins of its channels, over which the dynamic tilt is averaged.
@@ -73,6 +78,8 @@ class AmplifierBlock(Block):
     max_output_dbm: Float[Array, "*runs"] | None = None
     noise_mw: PerBin = None
     noise_table: amplification.NoiseTable | None = None
+    noise_slope: Float[Array, "*runs"] | None = None
+    noise_input_dbm: Float[Array, "*runs"] | None = None
 
     # Ideal amplifiers:
     shape_db: PerBin | None = None
@@ -174,6 +181,8 @@ class AmplifierBlock(Block):
             setting_db=setting_db,
             max_output_dbm=numbers["max_output_dbm"],
             noise_mw=self.band * photons_mw * to_linear(figure_db),
+            noise_slope=numbers.get("noise_figure_slope"),
+            noise_input_dbm=numbers.get("noise_figure_input_dbm"),
         )
         if self.window:
             return replace(block, tilt_db=numbers["tilt_db"])
@@ -229,6 +238,9 @@ class AmplifierBlock(Block):
             state = (mean_gain_db, input_dbm, to_db(channel_mw + _FLOOR_MW))
             rise_db = amplification.noise_rise_db(self.noise_table, state)
             noise_mw = noise_mw * to_linear(rise_db)
+        if self.noise_slope is not None:
+            above_db = jnp.clip(input_dbm - self.noise_input_dbm, -_SLOPE_REACH_DB, _SLOPE_REACH_DB)
+            noise_mw = noise_mw * to_linear(self.noise_slope * above_db)
 
         light = light.scaled(self.input_transmission).with_ase(noise_mw)
         gain = to_linear(gain_db * self.band)

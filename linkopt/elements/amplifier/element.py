@@ -80,6 +80,8 @@ class Amplifier(WithPolarization, Element):
         noise_figure_db: The noise figure, per channel. A table may instead be over `gain_db`,
             `input_dbm` or `channel_input_dbm`. Left out, it is the model's, or else 5 dB.
         noise_figure_ripple_db: Added to the noise figure, per channel.
+        noise_figure_slope, noise_figure_input_dbm: The noise figure rises by this many dB for each
+            dB that the total input lies above that power, up to 12 dB either way. State both.
         max_output_dbm: Where it saturates: the gain falls so that the amplified input stays below
             this. Its own noise comes on top.
         input_loss_db, output_loss_db: Attenuators at its ports, per channel.
@@ -134,6 +136,8 @@ class Amplifier(WithPolarization, Element):
     tilt_sign: Literal[1, -1] | None = None
     noise_figure_db: Annotated[Curve | None, curve(-100, 100, AXES), PER_CHANNEL] = None
     noise_figure_ripple_db: Offset = 0.0
+    noise_figure_slope: Annotated[float | None, number(-3, 3)] = None
+    noise_figure_input_dbm: Annotated[float | None, number(-120, 60)] = None
     max_output_dbm: Annotated[float | None, number(-40, 100)] = None
     input_loss_db: Offset = 0.0
     output_loss_db: Offset = 0.0
@@ -173,6 +177,8 @@ class Amplifier(WithPolarization, Element):
             )
         if self.constant_pump and self.max_output_dbm is not None:
             raise ValueError("the pump already limits its output. Remove `max_output_dbm`.")
+        if (self.noise_figure_slope is None) != (self.noise_figure_input_dbm is None):
+            raise ValueError("state both `noise_figure_slope` and `noise_figure_input_dbm`.")
         if self.model is None and self.unit is not None:
             raise ValueError("`unit` needs a `model`. Add one, or remove the unit.")
         if self.model is not None:

@@ -58,6 +58,7 @@ class Fiber(WithPolarization, Element):
             `gamma_per_w_km` implies, or else 83.
         gamma_per_w_km: Its nonlinear coefficient at 1550 nm, in 1/(W·km). Left out, it is that of
             silica over the effective area.
+        extra_interference_db: Added to its nonlinear interference. Calibration fits it.
         pmd_ps_sqrt_km: Its coefficient of polarization-mode dispersion. The default is half the
             most that G.652.D allows. Any `pmd_ps` comes on top, in quadrature.
         input_loss_db, output_loss_db: The losses of its connectors, per channel.
@@ -93,6 +94,7 @@ class Fiber(WithPolarization, Element):
     dispersion_slope_ps_nm2_km: Annotated[float | None, number(-5, 5)] = None
     effective_area_um2: Annotated[float, number(1, _LARGEST_AREA_UM2)] = silica.STANDARD_AREA_UM2
     gamma_per_w_km: Annotated[float | None, number(1e-5, 100)] = None
+    extra_interference_db: Annotated[float, number(-30, 30)] = 0.0
     pmd_ps_sqrt_km: Annotated[float, number(0, 100)] = 0.1
     input_loss_db: Offset = 0.0
     output_loss_db: Offset = 0.0

@@ -49,7 +49,9 @@ _LARGEST_SOLID_UM2 = 200.0
 """A stated nonlinear coefficient varies with frequency no faster than that of such a core."""
 _MOST_INTERFERENCE = 0.9
 """The share of a channel that one span may turn into noise, so that powers stay positive."""
-_FACTORS = frozenset({"raman_strength", "pump_efficiency", "pump_power_mw"})
+_FACTORS = frozenset(
+    {"raman_strength", "pump_efficiency", "pump_power_mw", "extra_interference_db"}
+)
 _OUTER_LOSSES = frozenset({"input_loss_db", "output_loss_db", "extra_loss_db"})
 """These keys, like `_FACTORS`, change nothing that was prepared for a span of one fiber."""
 
@@ -114,6 +116,7 @@ class Span(Block):
         passing: What the other losses leave after each cell.
         aging: What a drawn extra loss leaves, or None.
         strength: The factor on each section's Raman gain.
+        nonlinearity: The factor on each cell's interference.
         medium: Each section's index in `shared`, or None where that has one.
         effects: What happens to light in the span, in order.
         pumps: Where its pumps are, or None.
@@ -128,6 +131,7 @@ class Span(Block):
     passing: Float[Array, "*runs cells bins"] = None
     aging: Float[Array, "*runs"] | None = None
     strength: Float[Array, "*runs sections"] | None = None
+    nonlinearity: Float[Array, "*runs cells"] = None
     medium: Int[Array, "*runs sections"] | None = None
     effects: tuple[Effect, ...] = ()
     pumps: PumpPlan | None = None
@@ -211,6 +215,7 @@ class Span(Block):
         loss_db = input_db + along_db + numbers["lump_db"].sum(2, keepdims=True) + _exit_db(numbers)
         passing = to_linear(input_db[:, :1] - loss_db.cumsum(1))
         span = replace(self, entry=to_linear(-input_db[:, 0]), passing=passing)
+        span = replace(span, nonlinearity=to_linear(numbers["extra_interference_db"]))
         if self.shared is not None:
             span = replace(span, strength=xp.repeat(numbers["raman_strength"], pieces, 1))
         if self.pumps:
@@ -229,17 +234,18 @@ class Span(Block):
         light = light.scaled(self.entry)
         raman = RamanCoefficients(self.shared, self.medium, self.strength)
         readings = {"pump_total_mw": self.pump_total_mw} if self.pumps else {}
+        scattered = jnp.zeros_like(self.passing)
         state = SpanState(
-            light, raman, self.pump_mw, self.passing, jnp.zeros_like(self.passing), readings
+            light, raman, self.nonlinearity, self.pump_mw, self.passing, scattered, readings
         )
         with jax.default_matmul_precision("highest"):
             for effect in self.effects:
                 state = effect.act(state)
         gain = state.gain * (1 if self.aging is None else self.aging)
         powers = jax.vmap(partial(_leave, light))(gain, state.scattered, state.share, state.photons)
-        levels = Levels(
-            *(mw[None] * state.segment_gain for mw in (light.inband_mw, light.signal_mw))
-        )
+        # Interference goes with the square of a level, and arises mostly in the first fiber.
+        level = state.segment_gain * jnp.sqrt(self.nonlinearity[0])
+        levels = Levels(*(mw[None] * level for mw in (light.inband_mw, light.signal_mw)))
         return light.with_powers(powers), state.readings | {LEVELS: levels}
 
 

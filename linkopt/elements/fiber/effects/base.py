@@ -110,6 +110,7 @@ class SpanState(NamedTuple):
     Attributes:
         light: The light just inside the first fiber.
         raman: The Raman gain of the span's fibers.
+        nonlinearity: The factor on each cell's interference.
         pump_mw: The pumps' power just inside the fiber.
         gain: The factor on each bin's power. It starts as what the losses leave.
         scattered: The noise of scattering in this span, over the signal.
@@ -122,6 +123,7 @@ class SpanState(NamedTuple):
 
     light: Light
     raman: RamanCoefficients
+    nonlinearity: Float[Array, " cells"]
     pump_mw: Float[Array, " pumps"] | None
     gain: PerCell
     scattered: PerCell

@@ -59,9 +59,11 @@ class Interference(Effect):
 
     def act(self, state: SpanState) -> SpanState:
         """Give the share that has become noise after each of the span's elements."""
-        share = self._share(state)[None]
+        factor = state.nonlinearity[:, None]
         if self.gathered is not None:
-            share *= state.by_cell(self.gathered)
+            own = jnp.diff(state.by_cell(self.gathered), axis=0, prepend=0)
+            factor = (factor * own).cumsum(0)
+        share = self._share(state)[None] * factor
         readings = jax.vmap(_read)(share * state.light.lit[None])
         return state._replace(share=share, readings=state.readings | readings)
 
