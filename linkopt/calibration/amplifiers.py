@@ -25,7 +25,7 @@ from linkopt.elements.amplifier.element import IDEAL_KEYS
 from linkopt.elements.block import ElementContext, Numbers
 from linkopt.physics.amplification import tilt_ramp
 from linkopt.physics.grid import Band
-from linkopt.telemetry.readings import Telemetry
+from linkopt.telemetry.readings import Quantity, Telemetry
 
 _EXTRAPOLATION_DB = 6.0
 """A model learned in a line may be used this far beyond the total powers that it saw there.
@@ -57,8 +57,10 @@ def group_amplifiers(
     """Yield a group for the ideal amplifiers of each band, and for each model that can be learned.
 
     `totals_dbm` is the total power at the launch and after every element, for the weakest, the
-    median and the strongest launch that was read.
+    median and the strongest launch that was read. Ideal amplifiers stay so unless a monitor reads
+    a spectrum of several channels, since nothing else shows how their gain is shaped.
     """
+    has_spectra = telemetry.reads(Quantity.SPECTRUM) and len(telemetry.link.frequency_thz) > 1
     by_model: dict[Any, list[ElementContext]] = {}
     for context in telemetry.link.contexts:
         if is_amplifier(context.element.numbers(context)) and isinstance(
@@ -73,7 +75,7 @@ def group_amplifiers(
     for key, contexts in by_model.items():
         if isinstance(key, LoopModel):
             yield _group_with_model(key, contexts)
-        else:
+        elif has_spectra:
             yield _group_of_ideal(key, contexts, telemetry, totals_dbm)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from edfa_jax.errors import Diagnostic
+from linkopt.calibration.history import BETWEEN
 from linkopt.calibration.monitors import NOISE_BANDWIDTH
 from linkopt.calibration.procedure import FitState
 
@@ -15,11 +16,12 @@ _LARGE_LOSS_DB, _LARGE_LOSS_PER_SPAN_DB = 3.0, 1.5
 are about four and two times the prior's 0.7 dB."""
 _POOR_FIT_DB = 0.25
 """Unexplained scatter is reported above this. Chosen as five times a typical monitor's noise."""
-_NOTABLE_TAP_DB, NOTABLE_GAIN_DB = 1.0, 0.1
-"""A monitor's offset, and the RMS of its own gain per channel, are reported above these. Chosen to
-exceed the errors of a sound monitor."""
+_NOTABLE_TAP_DB, _NOTABLE_GAIN_DB, _NOTABLE_BANDWIDTH_DB = 1.0, 0.1, 2.0
+"""A monitor's offset, the RMS of its own gain per channel, and its resolution against a slot are
+reported above these. Chosen to exceed the errors of a sound monitor."""
 _NAMED_RECORDS = 5
-"""A message names at most this many records. Chosen to keep it short; `left_out` has them all."""
+"""A message names at most this many records, and so many steps get one each. Chosen to keep them
+short; the result has them all."""
 
 _Rows = Sequence[Mapping[str, Any]]
 
@@ -29,10 +31,9 @@ def diagnose(
 ) -> Iterator[Diagnostic]:
     """Every diagnostic of a calibration. The arguments after `state` are fields of its result."""
     yield from state.problem.telemetry.diagnostics
-    for row in changes:
-        code = "line_changed" if row["elements"] else "monitor_changed"
-        yield Diagnostic(code, row["text"], tuple(row["elements"]))
+    yield from _history_diagnostics(state, changes)
     yield from _outlier_diagnostics(state)
+    yield from _doubt_diagnostics(state)
     if not state.fit.converged:
         yield Diagnostic("not_converged", "the fit had not settled when it stopped.")
     if noise_db > _POOR_FIT_DB:
@@ -45,23 +46,72 @@ def diagnose(
     yield from _large_loss_diagnostics(state, corrections)
 
 
+def _history_diagnostics(state: FitState, changes: _Rows) -> Iterator[Diagnostic]:
+    """Name the latest steps in time, and count the others."""
+    telemetry, earlier = state.problem.telemetry, len(changes) - _NAMED_RECORDS
+    if earlier > 0:
+        yield Diagnostic(
+            "many_changes",
+            f"the line changed {len(changes)} times. The latest follow, and `events` has them all.",
+        )
+    for row in changes[-_NAMED_RECORDS:]:
+        code = "monitor_changed" if row["kind"] == "monitor" else "line_changed"
+        yield Diagnostic(code, row["text"], tuple(row["elements"]))
+    states = state.history.row_states
+    if count := np.count_nonzero(~np.isin(states, [BETWEEN, *state.pooled.readings.time_index])):
+        yield Diagnostic(
+            "earlier_states",
+            f"{count} reading(s) are of states that the line has long left. They gave the events, "
+            "but the link was fitted to the others.",
+        )
+    if stepped := state.pooled.stepped:
+        latest, channel = max(stepped)
+        yield Diagnostic(
+            "channel_changed",
+            f"{len(stepped)} single channel(s) changed on their own, the last at "
+            f"{telemetry.link.frequency_thz[channel]:g} THz from "
+            f"{telemetry.source[telemetry.readings.record[latest]]}. Their later readings count.",
+        )
+
+
+def _doubt_diagnostics(state: FitState) -> Iterator[Diagnostic]:
+    """Say where the readings cannot tell a monitor's error from the line's."""
+    telemetry = state.problem.telemetry
+    for doubts, what in zip(
+        state.doubts, ("reads {:.1f} dB {}", "now reads {:.1f} dB {}er than before"), strict=True
+    ):
+        for doubt in doubts:
+            label = " and ".join(
+                telemetry.monitors[at].label(telemetry.link) for at in doubt.monitors
+            )
+            taken, other = ("line", "monitor") if doubt.blames_monitor else ("monitor", "line")
+            yield Diagnostic(
+                "monitor_or_line",
+                f"{label} {what.format(abs(doubt.size_db), 'low' if doubt.size_db > 0 else 'high')}"
+                f". The link takes the {taken} as the cause, and its intervals allow for the "
+                f"{other}, which has a chance of {doubt.probability:.0%}. To settle it, state that "
+                "monitor's `tap_db` and `accuracy_db` in a map file.",
+            )
+
+
 def broken_records(state: FitState) -> list[str]:
     """The file and line of each record of which a whole spectrum or total power was left out."""
-    records = state.readings.record[_broken_rows(state)]
+    records = state.problem.telemetry.readings.record[_broken_rows(state)]
     return list(dict.fromkeys(state.problem.telemetry.source[records]))
 
 
 def _broken_rows(state: FitState) -> Bool[np.ndarray, " rows"]:
     """A mask of the rows in which every value is an outlier."""
-    return (state.outliers | np.isnan(state.readings.value_db)).all(1)
+    return (state.outliers | np.isnan(state.problem.telemetry.readings.value_db)).all(1)
 
 
 def _outlier_diagnostics(state: FitState) -> Iterator[Diagnostic]:
     """Name the records, and the single channels, that the fit left out."""
-    readings, telemetry, broken = state.readings, state.problem.telemetry, _broken_rows(state)
+    telemetry, broken = state.problem.telemetry, _broken_rows(state)
+    readings = telemetry.readings
     if sources := broken_records(state):
         named, more = "; ".join(sources[:_NAMED_RECORDS]), len(sources) - _NAMED_RECORDS
-        message = f"{len(sources)} record(s) lie far from all others and were left out as broken: "
+        message = f"{len(sources)} record(s) jump while no other monitor does, and were left out: "
         message += f"{named}; and {more} more." if more > 0 else f"{named}."
         if readings.time_index[broken].max() == readings.time_index.max():
             message += " If the line has only just changed, read it again."
@@ -78,21 +128,22 @@ def _outlier_diagnostics(state: FitState) -> Iterator[Diagnostic]:
 
 def _monitor_diagnostics(state: FitState, monitors: _Rows) -> Iterator[Diagnostic]:
     """Name the errors that were put down to the monitors, and so kept out of the link."""
-    for row in monitors:
-        if abs(row["tap_db"]) > _NOTABLE_TAP_DB:
+    for row, monitor in zip(monitors, state.problem.telemetry.monitors, strict=True):
+        if abs(row["tap_db"] - (monitor.tap_db or 0)) > _NOTABLE_TAP_DB:
             direction = "low, as behind a tap" if row["tap_db"] > 0 else "high"
             yield Diagnostic(
                 "monitor_offset",
                 f"{row['label']} reads {abs(row['tap_db']):.1f} dB {direction}. That was kept out "
                 "of the link. If the line itself does this, say `--no-taps`.",
             )
-        if row["gain_rms_db"] > NOTABLE_GAIN_DB:
+        if row["gain_rms_db"] > _NOTABLE_GAIN_DB:
             yield Diagnostic(
                 "monitor_ripple",
                 f"{row['label']} is off by {row['gain_rms_db']:.2f} dB RMS from channel to channel "
                 "in a way that no element explains. That was taken as the monitor's own.",
             )
-    if NOISE_BANDWIDTH in (correction := state.problem.correction(state.fit.best.shared)):
+    correction = state.problem.correction(state.fit.best.shared)
+    if np.any(np.abs(correction.get(NOISE_BANDWIDTH, 0)) > _NOTABLE_BANDWIDTH_DB):
         yield Diagnostic(
             "monitor_resolution",
             f"the spectra hold {correction[NOISE_BANDWIDTH].item():+.1f} dB of the noise that "
@@ -106,11 +157,12 @@ def _large_loss_diagnostics(state: FitState, corrections: _Rows) -> Iterator[Dia
     spans = max(state.problem.line.fiber.sum(), 1)
     per_span_db = sum(row["loss_db"] for row in corrections) / spans
     largest = max(corrections, key=lambda row: abs(row["loss_db"]))
-    if abs(per_span_db) > _LARGE_LOSS_PER_SPAN_DB:
+    in_one = abs(largest["loss_db"]) > max(_LARGE_LOSS_DB, abs(per_span_db) * spans / 2)
+    if abs(per_span_db) > _LARGE_LOSS_PER_SPAN_DB and not in_one:
         yield Diagnostic(
             "large_loss_per_span",
             f"the line has {per_span_db:+.1f} dB more loss per span than its file. If the monitor "
-            "sits behind a tap, add the tap's loss to its readings and calibrate again.",
+            "sits behind a tap, state its `tap_db` in a map file and calibrate again.",
         )
     elif abs(largest["loss_db"]) > _LARGE_LOSS_DB:
         yield Diagnostic(

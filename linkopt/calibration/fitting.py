@@ -7,36 +7,35 @@ import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.errors import InputError
-from edfa_jax.inference.prior import Point
-from edfa_jax.models.physics.model import DRAWS
-from edfa_jax.progress import Progress, task
+from edfa_jax.progress import Progress, Task, task
 from edfa_jax.threads import one_thread
 from edfa_jax.units import total_dbm
-from linkopt.calibration import summary
 from linkopt.calibration.amplifiers import (
     AmplifierGroup,
     group_amplifiers,
-    with_fitted_model,
+    is_amplifier,
     with_models,
 )
-from linkopt.calibration.cross_validation import CrossValidation, cross_validate
-from linkopt.calibration.diagnostics import NOTABLE_GAIN_DB, broken_records, diagnose
-from linkopt.calibration.experiment_design import next_launch_dbm
-from linkopt.calibration.loss_position import LossPositionDraws, locate_losses
-from linkopt.calibration.monitors import Correction, MonitorModel
-from linkopt.calibration.priors import (
+from linkopt.calibration.checks import check_plausible
+from linkopt.calibration.cross_validation import cross_validate
+from linkopt.calibration.finishing import finished
+from linkopt.calibration.launches import LaunchScatter, same_launches
+from linkopt.calibration.loss_position import locate_losses
+from linkopt.calibration.monitors import MonitorModel
+from linkopt.calibration.priors import expected_transceiver_snr_db, prior_terms, reads_receiver
+from linkopt.calibration.problem import LineProblem
+from linkopt.calibration.procedure import Log, drop_needless_models, fit_all_rows, fit_line
+from linkopt.calibration.result import Calibration
+from linkopt.calibration.terms import (
     INPUT_LOSS,
     LOSS,
+    NOISE_FIGURE,
+    NOISE_SLOPE,
     TAPS,
     LinkStructure,
     is_element_parameter,
-    prior_terms,
 )
-from linkopt.calibration.problem import LineProblem
-from linkopt.calibration.procedure import FitState, drop_needless_models, fit_all_rows, fit_line
-from linkopt.calibration.result import Calibration
 from linkopt.cascade.link import Link
-from linkopt.cascade.posterior import LINEAR_SHARE, Posterior
 from linkopt.spec.sections import Calibrated
 from linkopt.telemetry.mapping import MapLike
 from linkopt.telemetry.reading import read_telemetry
@@ -47,11 +46,6 @@ _MAX_RESIDUAL_DB = 100.0
 fault, and to catch the placeholders that instruments write for a dark channel."""
 _EXPECTED_PASSES = 16
 """A guess at the passes over the readings that a fit takes. It only scales the progress shown."""
-_PROPAGATED_DRAWS = 24
-"""How many posterior draws are sent through the line, for the report's intervals of gain and to
-choose the next launch. Chosen to keep that quick, since neither needs precision."""
-_LEAST_RECORDS = 3
-"""Chosen as the fewest records that can tell a channel's own gain from noise."""
 
 
 def calibrate(
@@ -104,30 +98,67 @@ def calibrate(
     with task("Calibrating", listener=progress) as passes:
         passes.update(0, _EXPECTED_PASSES)
         telemetry = read_telemetry(link, *measurements, system=system, map=map)
-        rng = np.random.default_rng(0)
         with one_thread():
-            stated = MonitorModel(_link_to_fit(telemetry), telemetry)
-            stated_db = stated.predict({}, telemetry.readings)
-            _check_same_link(telemetry, stated_db)
-            totals_dbm = _totals_along_dbm(stated, telemetry.readings)
-            amplifiers = list(group_amplifiers(link, telemetry, totals_dbm))
+            return _fit(link, _without_stated_taps(telemetry), taps, passes)
 
-            state = fit_line(_problem(stated.link, telemetry, amplifiers, taps), passes)
-            state, positions = locate_losses(state, rng)
-            state, amplifiers = drop_needless_models(state, amplifiers, stated_db)
-            validation = cross_validate(state, rng)
-            state = fit_all_rows(state)
-            return _result(link, state, amplifiers, validation, positions, stated_db, rng)
+
+def _fit(link: Link, telemetry: Telemetry, taps: bool, passes: Task) -> Calibration:
+    """The steps of a calibration, in order."""
+    rng, readings = np.random.default_rng(0), telemetry.readings
+    stated = MonitorModel(_link_to_fit(telemetry), telemetry)
+    stated_db = stated.predict({}, readings)
+    _check_same_link(telemetry, stated_db)
+    totals_dbm = _totals_along_dbm(stated, readings)
+    amplifiers = list(group_amplifiers(link, telemetry, totals_dbm))
+    log = Log(stated, readings.value_db - stated_db, same_launches(readings), taps)
+    learnable = with_models(_with_noise_slopes(stated.link, telemetry, totals_dbm[1]), amplifiers)
+
+    state = fit_line(_problem(learnable, telemetry, amplifiers, log), log, passes)
+    state, positions = locate_losses(state, rng)
+    state, amplifiers = drop_needless_models(state, amplifiers, stated)
+    check_plausible(state.problem, state.fit)
+    validation = cross_validate(state, rng)
+    link = _with_noise_slopes(link, telemetry, totals_dbm[1])
+    return finished(link, fit_all_rows(state), log, amplifiers, validation, positions, rng)
+
+
+def _without_stated_taps(telemetry: Telemetry) -> Telemetry:
+    """The readings with the loss of each tap that the user states added back."""
+    readings = telemetry.readings
+    taps_db = np.array([monitor.tap_db or 0 for monitor in telemetry.monitors], "f")
+    value_db = readings.value_db + taps_db[readings.monitor, None]
+    return telemetry._replace(readings=readings._replace(value_db=value_db))
 
 
 def _link_to_fit(telemetry: Telemetry) -> Link:
-    """The link without any earlier posterior, and without interference unless a ratio was read.
+    """The link without any earlier posterior, with its transceivers' noise if that was read.
 
-    Interference moves no power out of a channel, so readings of power do not need it computed.
+    Interference moves no power out of a channel, so it is left out unless a ratio was read.
     """
     link = telemetry.link
+    if reads_receiver(telemetry):
+        snr_db = tuple(expected_transceiver_snr_db(telemetry))
+        link = link.replace(receiver=link.receiver.replace(transceiver_snr_db=snr_db))
     needed = link.physics.nonlinear and telemetry.reads(Quantity.OSNR, Quantity.GSNR)
     return link.replace(physics=link.physics.replace(nonlinear=needed), calibration=Calibrated())
+
+
+def _with_noise_slopes(link: Link, telemetry: Telemetry, totals_dbm: np.ndarray) -> Link:
+    """The link with a noise figure slope of 0 to fit in each amplifier, if a ratio was read.
+
+    `totals_dbm` holds the usual total power before each element, about which the slope turns.
+    """
+    if not telemetry.reads(Quantity.OSNR, Quantity.GSNR):
+        return link
+    elements: list[Any] = list(link.elements)
+    for at, context in enumerate(link.contexts):
+        numbers = context.element.numbers(context)
+        if is_amplifier(numbers) and NOISE_SLOPE not in numbers:
+            input_dbm = round(float(totals_dbm[at] - numbers[INPUT_LOSS].mean()), 1)
+            elements[at] = elements[at].replace(
+                noise_figure_slope=0.0, noise_figure_input_dbm=input_dbm
+            )
+    return link.replace(elements=elements)
 
 
 def _check_same_link(telemetry: Telemetry, stated_db: np.ndarray) -> None:
@@ -167,138 +198,16 @@ def _totals_along_dbm(
 
 
 def _problem(
-    link: Link, telemetry: Telemetry, amplifiers: Sequence[AmplifierGroup], taps: bool
+    link: Link, telemetry: Telemetry, amplifiers: Sequence[AmplifierGroup], log: Log
 ) -> LineProblem:
     """The least-squares problem that a fit starts from, in which all amplifiers can be learned."""
-    link = with_models(link, amplifiers)
     line = LinkStructure(link, telemetry)
     terms = prior_terms(line, telemetry, amplifiers)
-    terms = [term for term in terms if taps or term.target != TAPS]
+    terms = [term for term in terms if log.taps or term.target != TAPS]
     keys = [str(term.target) for term in terms if is_element_parameter(term.target)]
-    if line.fiber.any():  # `locate_losses` may add terms for this parameter later.
-        keys.append(INPUT_LOSS)
+    keys += [LOSS, NOISE_FIGURE, INPUT_LOSS]  # Faults, steps and positions may need these later.
     model = MonitorModel(link, telemetry, keys, [group.model for group in amplifiers])
-    return LineProblem(model, line, telemetry, terms)
-
-
-def _result(
-    link: Link,
-    state: FitState,
-    amplifiers: Sequence[AmplifierGroup],
-    validation: CrossValidation | None,
-    positions: LossPositionDraws | None,
-    stated_db: np.ndarray,
-    rng: np.random.Generator,
-) -> Calibration:
-    """Apply a finished fit to the user's link, attach its posterior, and summarize it."""
-    problem, best, telemetry = state.problem, state.fit.best, state.problem.telemetry
-    widening = validation.widening if validation else 1.0
-    draws = Point(*(max(widening, 1) * part for part in state.fit.posterior.errors(DRAWS, rng)))
-    correction, errors = problem.correction(best.shared), problem.linear_correction(draws.shared)
-    _move_small_gain_into_line(problem, best, draws, correction, errors)
-    scatter_db = widening * _unexplained_scatter_db(state)
-    amplifiers = [
-        with_fitted_model(group, correction, errors, scatter_db, telemetry) for group in amplifiers
-    ]
-
-    fitted = problem.model.link
-    offsets, offset_errors = (_on_link_bins(link, fitted, own) for own in (correction, errors))
-    skews = _on_link_bins(link, fitted, positions.corrections) if positions else {}
-    posterior = Posterior.of(
-        link.contexts_by_id, offset_errors, skews, fitted.frequency_thz, scatter_db
+    distinct = telemetry.readings.pick(np.unique(log.launch))
+    return LineProblem(
+        model, line, telemetry, terms, LaunchScatter.of(distinct.launch_dbm, distinct.lit)
     )
-    calibrated = with_models(_corrected(link, offsets), amplifiers)
-    calibrated = calibrated.replace(calibration=Calibrated(posterior=posterior))
-
-    before_db = np.where(state.outliers, np.nan, telemetry.readings.value_db - stated_db)
-    after_db = np.where(state.outliers, np.nan, problem.residuals_db(best, state.readings))
-    before, after = summary.error_figures(before_db), summary.error_figures(after_db)
-    assert before and after
-    by_monitor = summary.monitor_rows(state, before_db, after_db, validation)
-    monitors, residuals = zip(*by_monitor, strict=True)
-    corrections = summary.element_rows(link, offsets, offset_errors, positions)
-    changes = summary.change_rows(state, draws.shared)
-    noise_db = float(np.median(state.fit.noise.channel_db[problem.member[telemetry.main_monitor]]))
-    nearby = [
-        problem.correction(best.shared + LINEAR_SHARE * error)
-        for error in draws.shared[:_PROPAGATED_DRAWS]
-    ]
-    return Calibration(
-        link=calibrated,
-        models=[group.model for group in amplifiers],
-        loss_db=summary.added_loss_db(link, offsets).round(4),
-        corrections=corrections,
-        before=before,
-        after=after,
-        held_out=validation and summary.error_figures(validation.residual_db),
-        monitors=list(monitors),
-        changes=changes,
-        left_out=broken_records(state),
-        next_launch_dbm=next_launch_dbm(link, problem.model, nearby, rng),
-        noise_db=noise_db,
-        records=len(telemetry.source),
-        fitted_records=len(np.unique(state.readings.record[~np.isnan(after_db).all(1)])),
-        origin=telemetry.origin,
-        converged=state.fit.converged,
-        diagnostics=list(diagnose(state, corrections, monitors, changes, noise_db)),
-        residuals=list(residuals),
-        gain_change_db=summary.gain_change_db(problem, correction, nearby),
-    )
-
-
-def _move_small_gain_into_line(
-    problem: LineProblem, best: Point, draws: Point, correction: Correction, errors: Correction
-) -> None:
-    """Count the far-end monitor's own gain per channel as the line's, if that gain is small.
-
-    It is subtracted from the last element's loss, in place: the fitted gain in `correction`, and
-    the draws of its error in `errors`.
-    """
-    telemetry, far_end = problem.telemetry, Monitor(len(problem.line.last) - 1, Quantity.SPECTRUM)
-    if far_end not in telemetry.monitors:
-        return
-    index = telemetry.monitors.index(far_end)
-    if np.count_nonzero(telemetry.readings.monitor == index) >= _LEAST_RECORDS:
-        member = problem.member[index]
-        shapes, grid = problem.own_shapes[member], problem.model.link.grid
-        if (best.departures[member] @ shapes).std() < NOTABLE_GAIN_DB:
-            correction[LOSS][-1] -= grid.on_bins(best.departures[member] @ shapes)
-            errors[LOSS][:, -1] -= grid.on_bins(draws.departures[member] @ shapes)
-
-
-def _unexplained_scatter_db(state: FitState) -> Float[np.ndarray, "3 channels"]:
-    """The noise of the last channel monitor, or zeros if no spectrum was read.
-
-    The rows are the standard deviations of one channel, of the common level and of the slope.
-    """
-    problem, position = state.problem, state.problem.position
-    index = problem.telemetry.main_monitor
-    if problem.telemetry.monitors[index].quantity is not Quantity.SPECTRUM:
-        return np.zeros((3, len(position)))
-    channel_db, record_db = (levels[problem.member[index]] for levels in state.fit.noise)
-    return np.array([channel_db, record_db[0] + 0 * position, record_db[1] * position])
-
-
-def _on_link_bins(link: Link, fitted: Link, correction: Correction) -> Correction:
-    """The elements' part of a correction, interpolated from the bins of `fitted` to the link's."""
-    old_thz, new_thz = fitted.grid.frequency_thz, link.grid.frequency_thz
-    interpolation = np.array([np.interp(new_thz, old_thz, row) for row in np.eye(len(old_thz))])
-    return {
-        key: values @ interpolation if str(key).endswith("_db") else values
-        for key, values in correction.items()
-        if is_element_parameter(key)
-    }
-
-
-def _corrected(link: Link, correction: Correction) -> Link:
-    """The link with a correction added to its elements, rounded to suit a link file."""
-    elements = []
-    for context in link.contexts:
-        numbers = context.element.numbers(context)
-        offsets = {
-            str(key): values[context.position].reshape(np.shape(numbers[key])).round(4)
-            for key, values in correction.items()
-            if key in numbers and values[context.position].any()
-        }
-        elements.append(context.element.shifted(context, offsets))
-    return link.replace(elements=elements)

@@ -16,15 +16,10 @@ from edfa_jax.inference.posterior import GaussianPosterior
 from edfa_jax.models.physics.model import DRAWS
 from edfa_jax.units import NEPER_PER_DB, to_db, to_linear
 from linkopt.calibration.monitors import Correction
-from linkopt.calibration.priors import (
-    FACTOR_BOUNDS,
-    INPUT_LOSS,
-    LOSS,
-    is_element_parameter,
-    loss_position_terms,
-)
-from linkopt.calibration.problem import LineProblem
+from linkopt.calibration.priors import loss_position_terms
+from linkopt.calibration.problem import NOW, LineProblem
 from linkopt.calibration.procedure import FitState, refit, warm_start
+from linkopt.calibration.terms import FACTOR_BOUNDS, INPUT_LOSS, LOSS, is_element_parameter
 
 _LEAST_LOSS_DB = 0.25
 """A smaller loss stays at its fiber's end. Chosen: its position matters less to the GSNR than the
@@ -55,14 +50,12 @@ def locate_losses(
         A new fit and None, or the same fit and the draws. With no loss to locate, there are none.
     """
     problem = state.problem
-    losses = [(since, rows) for since, rows in _lasting_losses_db(state) if len(rows)]
+    losses = [(own, rows) for own, rows in _lasting_losses_db(state) if len(rows)]
     if not losses:
         return state, None
-    terms = [
-        term for since, rows in losses for term in loss_position_terms(problem.line, rows, since)
-    ]
+    terms = [term for own, rows in losses for term in loss_position_terms(problem.line, rows, own)]
     trial = state._replace(problem=problem.with_terms([*problem.terms, *terms]))
-    best, scales = warm_start(trial, state)
+    best, scales = warm_start(trial.problem, state)
     for term, part in problem.term_slices():
         if term.target in FACTOR_BOUNDS:  # These priors may have widened to mimic a position.
             scales.shared[part] = scales.shared[part].clip(max=1)
@@ -86,27 +79,25 @@ def locate_losses(
 
 def _lasting_losses_db(
     state: FitState,
-) -> Iterator[tuple[int, Float[np.ndarray, "losses elements"]]]:
-    """The fibers' added losses that were never repaired, by the time index at which they appeared.
+) -> Iterator[tuple[int | None, Float[np.ndarray, "losses elements"]]]:
+    """The fibers' present added losses: what all states share, and what this one has besides.
 
     Each loss has a row, which is 0 but for its own fiber.
     """
-    problem = state.problem
-    times = sorted({term.since for term in problem.terms})
-    curves_db = np.array([problem.correction(state.fit.best.shared, at)[LOSS] for at in times])
+    problem, states = state.problem, np.unique([NOW, *state.pooled.readings.time_index]).tolist()
+    curves_db = np.array([problem.correction(state.fit.best.shared, at)[LOSS] for at in states])
     losses_db = problem.line.link.grid.on_channels(curves_db).mean(-1)
-    lasting_db = np.minimum.accumulate(losses_db[::-1])[::-1]
-    for since, added_db in zip(times, np.diff(lasting_db, axis=0, prepend=0), strict=True):
-        yield since, np.diag(added_db)[problem.line.fiber & (added_db > _LEAST_LOSS_DB)]
+    for own, added_db in ((None, losses_db.min(0)), (NOW, losses_db[NOW] - losses_db.min(0))):
+        yield own, np.diag(added_db)[problem.line.fiber & (added_db > _LEAST_LOSS_DB)]
 
 
 def _moved_per_weight(
-    problem: LineProblem, since: int, loss_db: Float[np.ndarray, "losses elements"]
+    problem: LineProblem, own: int | None, loss_db: Float[np.ndarray, "losses elements"]
 ) -> Float[np.ndarray, "losses size"]:
-    """How many dB of each loss that appeared at `since` each weight moves to its fiber's start."""
+    """How many dB of each loss of the state `own` each weight moves to its fiber's start."""
     moves = np.zeros((len(loss_db), len(problem.prior.group)))
     for term, part in problem.term_slices():
-        if (term.target, term.taken_from, term.since) == (INPUT_LOSS, LOSS, since):
+        if (term.target, term.taken_from, term.state) == (INPUT_LOSS, LOSS, own):
             moves[:, part] = (loss_db > 0) @ term.groups.T
     return moves
 

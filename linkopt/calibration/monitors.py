@@ -20,9 +20,10 @@ from linkopt.cascade.forward import ForwardModel
 from linkopt.cascade.link import Link
 from linkopt.cascade.parameters import Address, ParameterVector
 from linkopt.cascade.programs import compiled
+from linkopt.elements import Amplifier
 from linkopt.elements.block import ElementContext
-from linkopt.physics.arrays import Array, PerChannel
-from linkopt.physics.light import FAINT_MW, read_spectrum
+from linkopt.physics.arrays import Array, PerBin, PerChannel
+from linkopt.physics.light import FAINT_MW, emit, read_spectrum
 from linkopt.telemetry.readings import Monitor, Readings, Telemetry
 
 BATCH = 32
@@ -30,9 +31,10 @@ BATCH = 32
 chosen small because a short batch is padded to this size."""
 NOISE_BANDWIDTH = "noise_bandwidth"
 """A key of a `Correction`: the bandwidth in which monitors read ASE, in dB relative to a slot."""
-_BANDWIDTH_INDEX, _UNUSED_INDEX = -2, -1
-"""The two entries that follow the link's parameters in `_Row.offsets`. The first is the offset of
-the `NOISE_BANDWIDTH`. The second stays 0, and stands in where an element lacks a parameter."""
+LAUNCH, RECEIVER = "launch", "receiver"
+"""Two more keys: what is added to each channel's launch, and to its transceiver's noise, in dB."""
+_UNUSED_INDEX = -1
+"""The last entry of `_Row.offsets`. It stays 0, and stands in where an element lacks a number."""
 
 Correction = Mapping[Hashable, Float[np.ndarray, "*batch members width"]]
 """What is added to a link to make it match the installed line.
@@ -47,14 +49,17 @@ class _Row(NamedTuple):
     """One reading to predict, as compiled code takes it."""
 
     offsets: Float[Array, " offsets"]
-    """The offsets of the link's parameters, and those at `_BANDWIDTH_INDEX` and `_UNUSED_INDEX`."""
+    """Those of the link's parameters, the `LAUNCH`, the `RECEIVER` and the `NOISE_BANDWIDTH`, and
+    then the entry at `_UNUSED_INDEX`."""
     launch_dbm: PerChannel
     lit: Array
     position: Array
-    """The index of the element after which it is read."""
+    """The index of the element after which it is read, or -1 for the launch."""
     quantity: Array
     received: Array
     """1 at the far end, where the transceiver's noise counts."""
+    passed: PerBin
+    """The share of each bin's power that a total includes."""
 
 
 class _ModelUse(NamedTuple):
@@ -89,10 +94,13 @@ class MonitorModel:
         keys = sorted({*keys, *(setting.key for setting in telemetry.settings)})
         addresses = (Address(element, key) for key in keys for element in ids)
         vector = ParameterVector(link.contexts_by_id, addresses, on_bins=True)
-        self._size = vector.size + 2
         self._tables = {key: vector.table(ids, key).reshape(len(ids), -1) for key in keys}
         """For each array of a `Correction`, the index of each entry among `_Row.offsets`."""
-        self._tables[NOISE_BANDWIDTH] = np.full((1, 1), vector.size)
+        self._size, channels = vector.size, len(link.frequency_thz)
+        for key, width in ((LAUNCH, channels), (RECEIVER, channels), (NOISE_BANDWIDTH, 1)):
+            self._tables[key] = self._size + np.arange(width)[None]
+            self._size += width
+        self._size += 1
         self._settings = [
             vector.indices[Address(ids[position], key)][index]
             for position, key, index in telemetry.settings
@@ -112,22 +120,21 @@ class MonitorModel:
     ) -> Float[np.ndarray, "rows channels"]:
         """What the monitors would read of each row's launch, in dBm or dB."""
         read, offsets = self._program(_read_all, correction)
-        parts = [read(self._rows(offsets, readings.pick(at))) for at in _batches(readings.size)]
-        return np.concatenate(parts, dtype=float)[: readings.size]
+        first, copies = _distinct_rows(readings)
+        parts = [read(self._rows(offsets, readings.pick(first[at]))) for at in _batches(len(first))]
+        return np.concatenate(parts, dtype=float)[copies]
 
     def gradients(
         self,
         correction: Correction,
         readings: Readings,
-        rows: np.ndarray,
         cotangents: Float[np.ndarray, "count channels"],
     ) -> Correction:
         """The gradient of weighted sums of predictions with respect to the correction (a VJP).
 
         Args:
             correction: The point at which the gradient is taken.
-            readings: The launches, monitors and settings.
-            rows: The row of `readings` for each sum. A row may be named more than once.
+            readings: The launches, monitors and settings, with a row for each sum.
             cotangents: The weight of each channel in each sum.
 
         Returns:
@@ -136,10 +143,10 @@ class MonitorModel:
         vjp, offsets = self._program(_vjp_all, correction)
         cotangents = cotangents.astype(offsets.dtype)
         parts = [
-            vjp(self._rows(offsets, readings.pick(rows[at])), cotangents[at])
-            for at in _batches(len(rows))
+            vjp(self._rows(offsets, readings.pick(at)), cotangents[at])
+            for at in _batches(readings.size)
         ]
-        by_gains, by_offsets = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows)], *parts)
+        by_gains, by_offsets = jax.tree.map(lambda *x: np.concatenate(x)[: readings.size], *parts)
         by_offsets[:, _UNUSED_INDEX] = 0
         gradients: dict[Hashable, np.ndarray] = {
             key: by_offsets.take(table, axis=1) for key, table in self._tables.items()
@@ -183,9 +190,29 @@ class MonitorModel:
 
 
 def _monitor_arrays(link: Link, monitors: Sequence[Monitor]) -> tuple[np.ndarray, ...]:
-    """The last three fields of a `_Row`, for each monitor."""
-    positions, quantities = np.array([monitor[:2] for monitor in monitors], np.int32).T
-    return positions, quantities, (positions == len(link.elements) - 1).astype(np.float32)
+    """The last four fields of a `_Row`, for each monitor."""
+    positions, quantities = np.array([(x.position, x.quantity) for x in monitors], np.int32).T
+    received = (positions == len(link.elements) - 1).astype(np.float32)
+    return positions, quantities, received, np.array([_passed(link, x) for x in monitors], "f")
+
+
+def _passed(link: Link, monitor: Monitor) -> PerBin:
+    """The share of each bin that a monitor sees. An amplifier reads its band inside its losses."""
+    context: Any = link.contexts[monitor.element]
+    if not (monitor.port and isinstance(context.element, Amplifier)):
+        return np.ones(len(link.grid.frequency_thz))
+    loss_db = context.element.numbers(context)[f"{monitor.port}_loss_db"]
+    band = np.zeros(len(loss_db))
+    band[context.element.bins(context)] = 1
+    return band * to_linear(-loss_db if monitor.port == "input" else loss_db)
+
+
+def _distinct_rows(readings: Readings) -> tuple[np.ndarray, np.ndarray]:
+    """One row of each launch, monitor and settings, and which of those each row equals."""
+    rng = np.random.default_rng(0)
+    fields = readings.launch_dbm, readings.lit, readings.settings, readings.monitor[:, None]
+    checksum = sum(np.einsum("rc,c->r", field, rng.random(field.shape[1])) for field in fields)
+    return np.unique(checksum, return_index=True, return_inverse=True)[1:]
 
 
 def _batches(count: int) -> Iterator[np.ndarray]:
@@ -221,14 +248,23 @@ def _read(model: ForwardModel, gains: Mapping[int, Array], row: _Row) -> PerChan
     row's `offsets` to the other parameters. All four quantities that a monitor may read are
     computed, and the row picks one, so that one compiled program serves every monitor.
     """
-    link_offsets, bandwidth_db = row.offsets[:_BANDWIDTH_INDEX], row.offsets[_BANDWIDTH_INDEX]
+    channels = len(row.launch_dbm)
+    ends = len(row.offsets) - np.array([2 * channels + 2, channels + 2, 2, 1])
+    link_offsets, launch_db, receiver_db, bandwidth_db, _ = jnp.split(row.offsets, ends)
     fields: list[dict[str, Any]] = [{} for _ in model.cascade.columns]
     for column, terms in _amplifier_terms(model, gains).items():
         fields[column]["terms"] = terms._replace(gain=terms.gain + gains[column])
-    along = model.with_fields(fields)(link_offsets, row.launch_dbm, row.lit).light_along
-    light = along.with_powers(jax.tree.map(lambda rows: rows[row.position], along.powers))
-    spectrum = read_spectrum(light, *(row.received * model.cascade.receiver_noise))
-    total_dbm = jnp.full_like(row.launch_dbm, to_db(light.total_mw.sum() + FAINT_MW))
+    launch_dbm = row.launch_dbm + launch_db
+    along = model.with_fields(fields)(link_offsets, launch_dbm, row.lit).light_along
+
+    def at_monitor(sent: PerBin, after_each: Array) -> PerBin:
+        return jnp.where(row.position < 0, sent, after_each[row.position])
+
+    sent = emit(along.grid, launch_dbm, row.lit)
+    light = along.with_powers(jax.tree.map(at_monitor, sent.powers, along.powers))
+    optical, electrical = row.received * model.cascade.receiver_noise
+    spectrum = read_spectrum(light, optical, electrical * to_linear(receiver_db))
+    total_dbm = jnp.full_like(launch_dbm, to_db(light.total_mw @ row.passed + FAINT_MW))
     wider = light._replace(ase_mw=light.ase_mw * to_linear(bandwidth_db))
     quantities = [read_spectrum(wider).total_dbm, total_dbm, spectrum.osnr_db, spectrum.gsnr_db]
     return jax.lax.select_n(row.quantity, *quantities)

@@ -1,56 +1,73 @@
 """Finding the readings that a fit should leave out: broken records, and single bad channels.
 
-Each reading is compared with the others of its monitor, since an error that they all share belongs
-to the line or to the monitor.
+A reading is broken if it lies far from those before and after it, and no other instrument moved at
+that time. A change that lasts, or that another instrument confirms, belongs to the line's history.
 """
 
 import numpy as np
 from jaxtyping import Bool
 from scipy.ndimage import median_filter
 
-from linkopt.calibration.problem import LineProblem, ResidualsDb
-from linkopt.telemetry.readings import Readings
+from linkopt.calibration.history import clock_s, lag_s, median_db, time_series
+from linkopt.calibration.series import spikes
+from linkopt.telemetry.readings import Telemetry
 
-_BROKEN_DB, _BROKEN_TIMES = 0.6, 8.0
-"""A row is broken if its median residual exceeds this, and this many times that of the usual row.
-
-Chosen far above a monitor's noise, so that a merely unusual loading is kept.
-"""
-_SAME_LAUNCH_TIMES = 3.0
-"""The same factor for a row whose launch has a broken row already. Chosen lower, because a launch
-that was misread spoils all its rows."""
-_GLITCH_DB, _GLITCH_TIMES = 0.5, 6.0
-"""One channel is a glitch if it departs from its row by this much, and by this many times the 90th
-percentile of such departures. Chosen to be about 10 standard deviations of Gaussian noise."""
 _BLOCKED_DB, _NEIGHBORS = 15.0, 5
 """A channel that always reads this far below the median of so many around it is blocked, or is not
 read. Chosen to exceed any ripple between neighbors."""
 _LEAST_ROWS = 3
-"""The fewest rows of which the median survives one outlier."""
+"""The fewest readings of which the median survives one outlier."""
 
 
 def find_outliers(
-    problem: LineProblem, readings: Readings, residual_db: ResidualsDb
+    telemetry: Telemetry, residual_db: np.ndarray
 ) -> Bool[np.ndarray, "rows channels"]:
-    """A mask of the readings that lie far from all others of their kind."""
-    outliers = np.zeros(residual_db.shape, bool)
-    broken, doubtful = np.zeros((2, readings.size), bool)
-    for rows in problem.comparable_rows(readings):
-        own_db = residual_db[rows]
-        level_db = np.nanmedian(own_db, axis=1, keepdims=True)
-        well_read = (~np.isnan(own_db)).sum(0) >= _LEAST_ROWS
-        blocked = np.zeros_like(well_read)
-        if well_read.any():  # Take out the shape that most rows show, which is no accident.
-            shape_db = np.nanmedian((own_db - level_db)[:, well_read], axis=0)
-            own_db[:, well_read] -= shape_db
-            around_db = median_filter(shape_db, _NEIGHBORS, mode="mirror")
-            blocked[well_read] = shape_db < around_db - _BLOCKED_DB
-        size_db = np.nanmedian(abs(own_db), axis=1)
-        broken[rows] = size_db > max(_BROKEN_DB, _BROKEN_TIMES * np.median(size_db))
-        doubtful[rows] = size_db > max(_BROKEN_DB, _SAME_LAUNCH_TIMES * np.median(size_db))
-        spike_db = abs(own_db - level_db)
-        usual_db = np.nanquantile(spike_db[~broken[rows]], 0.9)
-        glitches = spike_db > max(_GLITCH_DB, _GLITCH_TIMES * usual_db)
-        outliers[rows] = broken[rows, None] | glitches | blocked
-    outliers[doubtful & np.isin(readings.launch, readings.launch[broken])] = True
+    """A mask of the broken readings, given their residuals against a link that does not change."""
+    monitor, outliers = telemetry.readings.monitor, np.zeros(residual_db.shape, bool)
+    for index in np.unique(monitor):
+        outliers[monitor == index] = _bad_channels(residual_db[monitor == index])
+    outliers[_lone_spikes(telemetry, np.where(outliers, np.nan, residual_db))] = True
     return outliers & ~np.isnan(residual_db)
+
+
+def _bad_channels(residual_db: np.ndarray) -> Bool[np.ndarray, "rows channels"]:
+    """The single channels of one monitor that spike, or that never arrive."""
+    seen, bad = ~np.isnan(residual_db), np.zeros(residual_db.shape, bool)
+    read = np.flatnonzero(seen.any(0))
+    if len(read) < _LEAST_ROWS:
+        return bad
+    shape_db = residual_db - median_db(residual_db, 1)
+    usual_db = median_db(shape_db, 0)[0, read]
+    bad[:, read] = usual_db < median_filter(usual_db, _NEIGHBORS, mode="mirror") - _BLOCKED_DB
+    for channel in read:
+        bad[seen[:, channel], channel] |= spikes(shape_db[seen[:, channel], channel])
+    # A channel that was seldom read has only its neighbors in frequency to go by.
+    seldom = seen & (seen.sum(0) < _LEAST_ROWS)
+    for row in np.flatnonzero(seldom.any(1)):
+        bad[row, seen[row]] |= spikes(shape_db[row, seen[row]]) & seldom[row, seen[row]]
+    return bad
+
+
+def _lone_spikes(telemetry: Telemetry, residual_db: np.ndarray) -> np.ndarray:
+    """The rows whose level spikes at a time when no other instrument's does."""
+    monitor, times_s = telemetry.readings.monitor, clock_s(telemetry)
+    levels = [one for one in time_series(monitor, residual_db) if not one.is_tilt]
+    spiking = [one.rows[spikes(one.value_db)] for one in levels]
+    all_s, lone = np.sort(times_s[np.concatenate(spiking)]), [np.zeros(0, int)]
+    for one, rows in zip(levels, spiking, strict=True):
+        if len(rows):
+            own_s = times_s[one.rows]
+            reach_s = 0.9 * np.median(np.diff(own_s)) + lag_s(own_s)
+            own, of_all = (_count_near(x, times_s[rows], reach_s) for x in (times_s[rows], all_s))
+            confirmed = of_all > own
+            if not telemetry.monitors[
+                one.monitor
+            ].reads_power:  # Each channel has its own receiver.
+                confirmed |= (~np.isnan(residual_db[rows])).sum(1) >= _LEAST_ROWS
+            lone.append(rows[~confirmed])
+    return np.concatenate(lone)
+
+
+def _count_near(sorted_s: np.ndarray, at_s: np.ndarray, reach_s: float) -> np.ndarray:
+    """How many of some sorted times lie within reach of each time in `at_s`."""
+    return sorted_s.searchsorted(at_s + reach_s, "right") - sorted_s.searchsorted(at_s - reach_s)

@@ -16,23 +16,27 @@ from jaxtyping import Float, Int
 from edfa_jax.inference.noise import Misfit, Noise, Residuals, Weights
 from edfa_jax.inference.posterior import NormalEquations
 from edfa_jax.inference.prior import Point, Prior, Scales
-from linkopt.calibration.monitors import BATCH, Correction, MonitorModel
-from linkopt.calibration.priors import (
-    FACTOR_BOUNDS,
-    NEGLIGIBLE_DB,
-    TAPS,
-    LinkStructure,
-    Term,
-    monitor_gain_shapes,
-)
+from linkopt.calibration.launches import LaunchScatter
+from linkopt.calibration.monitors import BATCH, LAUNCH, Correction, MonitorModel
+from linkopt.calibration.priors import monitor_gain_shapes
+from linkopt.calibration.terms import FACTOR_BOUNDS, LAUNCH_NOISE, TAPS, LinkStructure, Term
 from linkopt.telemetry.readings import MAX_VALUES, Quantity, Readings, Telemetry
 
 TYPICAL_NOISE_DB, _TYPICAL_DRIFT_DB = 0.05, np.array([0.07, 0.025])
 """The prior guess at a monitor's noise per channel, and at its drift in level and slope from record
 to record. Chosen as typical of a channel monitor."""
+_RATIO_DRIFT_SHARE = 0.3
+"""Each GSNR comes from a receiver of its own, so they share only the line's drift. Chosen."""
 _PRIOR_READINGS, _PRIOR_RECORDS = 2, 12
 """Those guesses count as this many readings and records. Chosen: one spectrum shows the noise, but
 a few records cannot tell drift from a response of the line."""
+_REPEAT_READINGS = 10
+"""The scatter among repeats counts as this many readings of each channel. Chosen so that it sets the
+noise of a few launches, and the model's own misfit that of many."""
+NOW = 0
+"""The number of the line's present state. In pooled readings, `time_index` holds such numbers."""
+_NEGLIGIBLE_DB = 1e-3
+"""The prior standard deviation of a weight that is to stay at 0. The solver cannot take 0."""
 _ROWS_AT_ONCE = 512
 """The rows that are predicted or differentiated at a time. Chosen to bound the memory."""
 _GRADIENT_VALUES = 1_000_000
@@ -54,12 +58,14 @@ class MemberReadings(NamedTuple):
         member: The member's index.
         readings: Its rows.
         weight: How much each row counts, which is 1 for an independent one.
+        error_db: The standard error of each pooled value, or NaN. It tells noise from fixed errors.
         probes: The most gradients to compute for a row. Channels beyond that number share them.
     """
 
     member: int
     readings: Readings
     weight: Float[np.ndarray, " rows"]
+    error_db: Float[np.ndarray, "all_rows channels"]
     probes: int
 
     def pick(self, rows: np.ndarray | slice) -> "MemberReadings":
@@ -79,6 +85,7 @@ class LineProblem:
         line: The link's elements by their kind.
         telemetry: The readings and their monitors.
         terms: The corrections that are fitted.
+        scatter: How the launches that were read differ from each other.
         slices: Where each term's weights lie among the coefficients.
         member: The member that each monitor belongs to.
         own_shapes: For each member, the basis of its own gain, (shapes, channels).
@@ -86,8 +93,14 @@ class LineProblem:
     """
 
     def __init__(
-        self, model: MonitorModel, line: LinkStructure, telemetry: Telemetry, terms: Sequence[Term]
+        self,
+        model: MonitorModel,
+        line: LinkStructure,
+        telemetry: Telemetry,
+        terms: Sequence[Term],
+        scatter: LaunchScatter,
     ) -> None:
+        self.scatter = scatter
         self.model, self.line, self.telemetry, self.terms = model, line, telemetry, list(terms)
         kinds = [
             monitor[:2] if monitor.quantity is Quantity.SPECTRUM else (-1, monitor.quantity)
@@ -101,6 +114,10 @@ class LineProblem:
             own * (quantity is Quantity.SPECTRUM)
             for (own, _), (_, quantity) in zip(shapes, members, strict=True)
         ]
+        self._typical_drifts_db = [
+            _TYPICAL_DRIFT_DB * (_RATIO_DRIFT_SHARE if quantity is Quantity.GSNR else 1)
+            for _, quantity in members
+        ]
         ends = np.cumsum([len(self._own_group), *(term.size for term in terms)]).tolist()
         self.slices = list(map(slice, ends, ends[1:]))
         channel_thz = telemetry.link.frequency_thz
@@ -109,7 +126,7 @@ class LineProblem:
 
     def with_terms(self, terms: Sequence[Term]) -> "LineProblem":
         """The problem of the same readings with other terms."""
-        return LineProblem(self.model, self.line, self.telemetry, terms)
+        return LineProblem(self.model, self.line, self.telemetry, terms, self.scatter)
 
     def term_slices(self) -> Iterator[tuple[Term, slice]]:
         """Each term, with the slice of the coefficients that holds its weights."""
@@ -125,7 +142,7 @@ class LineProblem:
             return np.repeat([for_own, *for_terms], [own, *sizes])
 
         group = np.append(self._own_group, np.repeat(2 + np.arange(len(sizes)), sizes))
-        default = Scales(per_weight(NEGLIGIBLE_DB, [1.0] * len(sizes)), np.ones(own))
+        default = Scales(per_weight(_NEGLIGIBLE_DB, [1.0] * len(sizes)), np.ones(own))
         least = per_weight(1, [float(not term.shrinks) for term in self.terms])
         most = per_weight(1, [term.max_growth for term in self.terms])
         anchor = per_weight(1, [term.anchor for term in self.terms])
@@ -138,9 +155,9 @@ class LineProblem:
             np.full((count, len(self.position)), channel_db), np.tile(record_db, (count, 1))
         )
 
-    def correction(self, weights: Coefficients, time_index: float = np.inf) -> Correction:
-        """What the weights add to the link at some time, by default the latest."""
-        correction = self.linear_correction(weights, time_index)
+    def correction(self, weights: Coefficients, state: int | None = NOW) -> Correction:
+        """What the weights add to the link in one of its states, or with None in all of them."""
+        correction = self.linear_correction(weights, state)
         for key in correction.keys() & self._factor_bounds.keys():
             correction[key] = correction[key].clip(*self._factor_bounds[key])
         return correction
@@ -156,13 +173,13 @@ class LineProblem:
         }
 
     def linear_correction(
-        self, weights: Coefficients, time_index: float = np.inf
+        self, weights: Coefficients, state: int | None = NOW
     ) -> dict[Hashable, np.ndarray]:
         """Like `correction`, but with no bounds on the factors, so that it suits errors too."""
         correction: dict[Hashable, np.ndarray] = {}
         for term, part in self.term_slices():
-            if term.since <= time_index:
-                added = term_effect(term, weights[..., part])
+            if term.state in (None, state):
+                added = term.effect(weights[..., part])
                 correction[term.target] = correction.get(term.target, 0) + added
                 if term.taken_from:
                     correction[term.taken_from] = correction[term.taken_from] - added
@@ -173,8 +190,9 @@ class LineProblem:
     ) -> Float[np.ndarray, "rows channels"]:
         """What the monitors would read, with their taps but without their own gains per channel."""
         predicted_db = np.empty(readings.value_db.shape)
-        for since, rows in self._epochs(readings.time_index):
-            correction, own = self.correction(weights, since), readings.pick(rows)
+        for state, rows in _by_state(readings.time_index):
+            correction = self.correction(weights, state)
+            own, _ = self._denoised(readings.pick(rows), correction)
             taps_db = correction[TAPS][own.monitor] if TAPS in correction else 0
             predicted_db[rows] = self.model.predict(correction, own) - taps_db
         return predicted_db
@@ -198,19 +216,38 @@ class LineProblem:
     ) -> Float[np.ndarray, "count size"]:
         """For each of `rows`, the gradient of `cotangent @ prediction` by the terms' weights."""
         by_weight = np.zeros((len(rows), len(weights)))
+        for state, at, by_target in self.gradients(weights, readings, rows, cotangents):
+            for term, part in self.term_slices():
+                if term.state in (None, state):
+                    by_weight[at, part] = term.pull_back(by_target)
+        return by_weight
+
+    def gradients(
+        self,
+        weights: Coefficients,
+        readings: Readings,
+        rows: np.ndarray,
+        cotangents: Float[np.ndarray, "count channels"],
+    ) -> Iterator[tuple[int, np.ndarray, Correction]]:
+        """The same gradients by the targets, in parts: a state, some of `rows`, and theirs."""
         most = BATCH * max(_GRADIENT_VALUES // (BATCH * self.line.band.size), 1)
-        for since, at in self._epochs(readings.time_index[rows], most):
-            correction = self.correction(weights, since)
-            by_target = dict(self.model.gradients(correction, readings, rows[at], cotangents[at]))
+        for state, at in _by_state(readings.time_index[rows], most):
+            correction = self.correction(weights, state)
+            own, scores = self._denoised(readings.pick(rows[at]), correction)
+            by_target = dict(self.model.gradients(correction, own, cotangents[at]))
             for key in correction.keys() & self._factor_bounds.keys():
                 within_bounds = (correction[key] != self._factor_bounds[key]).all(0)
                 by_target[key] = by_target[key] * within_bounds
-            taps = readings.monitor[rows[at], None] == np.arange(len(self.member))
+            taps = own.monitor[:, None] == np.arange(len(self.member))
             by_target[TAPS] = -(taps * cotangents[at].sum(1, keepdims=True))[..., None]
-            for term, part in self.term_slices():
-                if term.since <= since:
-                    by_weight[at, part] = _term_vjp(term, by_target)
-        return by_weight
+            by_target[LAUNCH_NOISE] = -(by_target[LAUNCH] * scores).sum(-1)[:, None]
+            yield state, at, by_target
+
+    def _denoised(self, readings: Readings, correction: Correction) -> tuple[Readings, np.ndarray]:
+        """The rows with their expected true launches, and the `scores` of the launches read."""
+        scores = self.scatter.scores(readings.launch_dbm, readings.lit)
+        noise_db = correction.get(LAUNCH_NOISE, np.zeros((1, 2)))[0] @ scores
+        return readings._replace(launch_dbm=readings.launch_dbm - noise_db), scores
 
     def normal(
         self, records: MemberReadings, coefficients: Coefficients, noise: Noise
@@ -238,12 +275,19 @@ class LineProblem:
     ) -> Iterator[Misfit]:
         """One member's cost, and the sums that its noise is estimated from.
 
-        The sums start from a few imagined readings of typical noise, which act as its prior.
+        The sums start from a few imagined readings of typical noise, which act as its prior, and
+        from the scatter of repeated readings.
         """
         is_member = (np.arange(len(self.own_shapes)) == records.member)[:, None]
         count = np.full(len(self.position), _PRIOR_READINGS / len(self.position))
-        drifts = _PRIOR_RECORDS * _TYPICAL_DRIFT_DB**2, np.full(2, _PRIOR_RECORDS)
-        parts = [Misfit(0.0, count * TYPICAL_NOISE_DB**2, count, *drifts)]
+        drifts = (
+            _PRIOR_RECORDS * self._typical_drifts_db[records.member] ** 2,
+            np.full(2, _PRIOR_RECORDS),
+        )
+        pooled = np.isfinite(records.error_db).sum(0)
+        shown = _REPEAT_READINGS * pooled / max(len(records.error_db), 1)
+        shown_db2 = shown * np.nansum(records.error_db**2, 0) / pooled.clip(1)
+        parts = [Misfit(0.0, count * TYPICAL_NOISE_DB**2 + shown_db2, count + shown, *drifts)]
         for chunk in records.chunks(_ROWS_AT_ONCE):
             parts.append(self._residuals(chunk, coefficients, noise).misfit(chunk.weight))
         cost, *sums = Misfit.total(parts)
@@ -251,7 +295,7 @@ class LineProblem:
 
     def comparable_rows(self, readings: Readings) -> Iterator[np.ndarray]:
         """The indices of the rows, in sets that share a monitor and a state of the line."""
-        for _, rows in self._epochs(readings.time_index):
+        for _, rows in _by_state(readings.time_index):
             monitor = readings.monitor[rows]
             yield from (rows[monitor == index] for index in np.unique(monitor))
 
@@ -264,44 +308,13 @@ class LineProblem:
         residual_db = readings.value_db - self.predict(coefficients, readings) - gain_db
         return Residuals(residual_db, self.position, Noise(*(levels[member] for levels in noise)))
 
-    def _epochs(
-        self, time_index: np.ndarray, most: int = MAX_VALUES
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """Split rows at the times when the line changed.
 
-        Yields the time index at which a state began, and its rows, at most `most` at a time.
-        """
-        starts = np.unique([0, *(term.since for term in self.terms)])
-        epoch = starts.searchsorted(time_index, side="right") - 1
-        for index in np.unique(epoch):
-            rows = np.flatnonzero(epoch == index)
-            for first in range(0, len(rows), most):
-                yield starts[index], rows[first : first + most]
-
-
-def term_effect(term: Term, weights: Coefficients) -> Float[np.ndarray, "*batch members width"]:
-    """What a term adds to each member of its target, given that term's own weights.
-
-    The members are the target's elements, units or monitors, and the width is the length of one
-    member's correction, such as its number of channels.
-    """
-    if term.shapes.ndim == 3:  # Each weight has its own shape over all the members.
-        return np.tensordot(weights.astype(term.shapes.dtype), term.shapes, 1)
-    by_group = weights.reshape(*weights.shape[:-1], len(term.groups), -1)
-    return term.groups.T @ (by_group @ term.shapes)
-
-
-def _term_vjp(term: Term, gradients: Correction) -> Float[np.ndarray, "count size"]:
-    """Turn gradients by a term's target into gradients by its weights. See `term_effect`."""
-    gradient = gradients[term.target]
-    if term.taken_from:
-        gradient = gradient - gradients[term.taken_from]
-    shapes = term.shapes.astype(gradient.dtype, copy=False)
-    if shapes.ndim == 3:
-        return np.tensordot(gradient, shapes, ((1, 2), (1, 2)))
-    used = shapes.any(0)
-    grouped = term.groups.astype(gradient.dtype) @ gradient[..., used]
-    return (grouped.reshape(-1, used.sum()) @ shapes[:, used].T).reshape(len(gradient), -1)
+def _by_state(states: np.ndarray, most: int = MAX_VALUES) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each state of the line and its rows, at most `most` of them at a time."""
+    for state in np.unique(states).tolist():
+        rows = np.flatnonzero(states == state)
+        for first in range(0, len(rows), most):
+            yield state, rows[first : first + most]
 
 
 def _probes(weights: Weights, records: MemberReadings) -> tuple[np.ndarray, np.ndarray]:

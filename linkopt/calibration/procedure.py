@@ -1,32 +1,30 @@
-"""Running the fit, and changing its terms where the residuals call for it.
+"""Running the fit: finding the line's history, pooling its readings, and fitting them.
 
-`fit_line` fits a sample of the readings. It then leaves out outliers, adds terms for steps in time,
-and fits again until it finds no more of either. `drop_needless_models` and `fit_all_rows` finish
-the work.
+The history is found in residuals, and the residuals improve with the fit. So `fit_line` goes back
+and forth between the two until the history stays as it is. `drop_needless_models` and
+`fit_all_rows` finish the work.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from edfa_jax.inference.prior import Point, Scales
 from edfa_jax.inference.solver import Fit, GaussNewton
 from edfa_jax.progress import Task
 from linkopt.calibration.amplifiers import AmplifierGroup
-from linkopt.calibration.change_points import WEAK_SIGMAS, ChangePoint, find_change_point
-from linkopt.calibration.faults import admit_faults
-from linkopt.calibration.monitors import NOISE_BANDWIDTH
+from linkopt.calibration.causes import Doubt
+from linkopt.calibration.checks import ask_about_taps
+from linkopt.calibration.explaining import ChangeModel, explain_standing
+from linkopt.calibration.history import BETWEEN, History, find_history, time_series
+from linkopt.calibration.monitors import MonitorModel
 from linkopt.calibration.outliers import find_outliers
-from linkopt.calibration.priors import (
-    NOISE_FIGURE,
-    Term,
-    loss_step_terms,
-    noise_bandwidth_term,
-    tap_step_term,
-)
-from linkopt.calibration.problem import LineProblem, MemberReadings, ResidualsDb
+from linkopt.calibration.pooling import Pooled, pool
+from linkopt.calibration.priors import reads_power
+from linkopt.calibration.problem import NOW, LineProblem, MemberReadings, ResidualsDb
 from linkopt.telemetry.readings import Quantity, Readings
 
 SAMPLE_ROWS = 800
@@ -34,8 +32,11 @@ SAMPLE_ROWS = 800
 takes all. Chosen to bound the time: those few numbers need no more rows."""
 _GRADIENTS = 2400
 """The gradients that one pass over the sample may compute. Chosen to bound the time too."""
-_MAX_CHANGES = 8
-"""The most steps in time that are fitted. Chosen, since each one costs another fit."""
+_MAX_HISTORIES = 3
+"""The most histories that are fitted in turn. Chosen: the second nearly always stands."""
+_MAX_STATES = 12
+"""The most states of the line that are fitted. Chosen to bound the time, since earlier ones say
+little of the present. The events come from all of them."""
 _MAX_ROUNDS, _CORRECTOR_STEPS = 30, 2
 """The solver's limits. Chosen above its defaults, since a cascade is less linear than one
 amplifier."""
@@ -44,21 +45,28 @@ _INITIAL_NOISE_DB, _INITIAL_DRIFT_DB = 0.5, np.array([0.1, 0.1])
 _LAUNCH_CORRELATION = 0.5
 """The correlation between different monitors' errors for one launch. Chosen halfway between
 independent and identical."""
-_USUAL_NOISE_DB = -1.0, 2.5
-"""Spectra with less or more noise than this, relative to the link's, may have been read in another
-bandwidth. Chosen lopsided, since amplifiers are more often worse than stated than better."""
 _MODEL_LOG_ODDS, _DECISIVE_LOG_ODDS = 3.0, 100.0
 """The log Bayes factor that a model needs over ideal amplifiers: in the end, and to end the
 comparison after one iteration. Chosen: 3 is odds of 20 to 1, and 100 leaves a wide margin."""
-_STEP_LOG_ODDS = 3.0
-"""The log Bayes factor that a weak step in time needs. Chosen as odds of 20 to 1."""
+_STEP_SIGMAS = 3.5
+"""A step that came with a change of launch must be this clear in the fit. Chosen to match the odds
+of about 20 to 1 that any step needs, among a few dozen readings."""
 
 
-class FittedChange(NamedTuple):
-    """A step in time, and the terms that were added to describe it."""
+class Log(NamedTuple):
+    """What every round of a fit starts from.
 
-    point: ChangePoint
-    terms: list[Term]
+    Attributes:
+        stated: It predicts the readings on the link as stated.
+        residual_db: What was read less those predictions.
+        launch: Rows of the same launch share this number.
+        taps: Whether a monitor may be off in level.
+    """
+
+    stated: MonitorModel
+    residual_db: ResidualsDb
+    launch: Int[np.ndarray, " rows"]
+    taps: bool
 
 
 class FitState(NamedTuple):
@@ -66,111 +74,163 @@ class FitState(NamedTuple):
 
     Attributes:
         problem: The terms that are fitted.
-        readings: All the rows.
+        pooled: The rows that they are fitted to.
         outliers: A mask of the readings that are left out.
-        changes: The steps in time found so far.
+        history: The stretches and the states of the line.
+        root: The state that the terms of all states describe. The others have more of their own.
+        doubts: The less probable explanations, of the root and of the step from it to the present.
         fit: The latest fit.
         task: It counts the passes over the readings.
     """
 
     problem: LineProblem
-    readings: Readings
+    pooled: Pooled
     outliers: Bool[np.ndarray, "rows channels"]
-    changes: list[FittedChange]
+    history: History
+    root: int
+    doubts: tuple[list[Doubt], list[Doubt]]
     fit: Fit
     task: Task
 
     def solver(self, *, all_rows: bool = False) -> GaussNewton[LineProblem]:
-        """A solver for a sample of the rows, or for all of them, without the outliers."""
-        return _solver(self.problem, self.readings, self.outliers, self.task, all_rows)
+        """A solver for a sample of the pooled rows, or for all of them."""
+        return _solver(self.problem, self.pooled, self.task, all_rows)
+
+    def residuals_db(self, states: np.ndarray | int) -> ResidualsDb:
+        """Those of every reading, were the line in these states."""
+        readings = self.problem.telemetry.readings
+        states = np.broadcast_to(states, readings.size)
+        return self.problem.residuals_db(self.fit.best, readings._replace(time_index=states))
+
+    def change_model(self, *, taps: bool) -> ChangeModel:
+        """How a change of the fitted line would move the series of its history."""
+        weights = self.fit.best.shared
+        return ChangeModel(self.problem, weights, self.history.series, self.root, taps=taps)
 
 
-def fit_line(problem: LineProblem, task: Task) -> FitState:
-    """Fit, and fit again for as long as the residuals show new steps in time or other outliers."""
-    state = _first_fit(problem, task)
-    figure_db = state.problem.correction(state.fit.best.shared).get(NOISE_FIGURE, np.zeros(1))
-    if _is_unusual_noise(figure_db.mean(-1)) and problem.telemetry.reads(Quantity.SPECTRUM):
-        trial = _first_fit(problem.with_terms([*problem.terms, noise_bandwidth_term()]), task)
-        if _is_unusual_noise(trial.problem.correction(trial.fit.best.shared)[NOISE_BANDWIDTH]):
-            state = trial
-    for _ in range(_MAX_CHANGES + 2):
-        residual_db = state.problem.residuals_db(state.fit.best, state.readings)
-        screened, needs_refit = _screen_residuals(state, residual_db)
-        if needs_refit:
-            state = refit(screened, state)
-        elif (stepped := _try_weak_change(screened, residual_db)) is not None:
-            state = stepped
-        else:
-            return screened
-    return state
+def fit_line(problem: LineProblem, log: Log, task: Task) -> FitState:
+    """Find the history and the outliers, fit, and do so again while the residuals show others."""
+    telemetry, residual_db = problem.telemetry, log.residual_db
+    state, tried = None, []
+    for _ in range(_MAX_HISTORIES):
+        outliers = find_outliers(telemetry, residual_db)
+        history = find_history(telemetry, np.where(outliers, np.nan, residual_db))
+        if (outliers.tobytes(), history.row_states.tobytes()) in tried:
+            break
+        state = _fit_history(state or problem, log, outliers, history, task)
+        if (borne_out := _without_false_steps(state, log)) is not history:
+            state = _fit_history(state, log, outliers, borne_out, task)
+        tried += [(outliers.tobytes(), own.row_states.tobytes()) for own in (history, borne_out)]
+        residual_db = state.residuals_db(state.root)
+    assert state is not None
+    series = time_series(telemetry.readings.monitor, np.where(state.outliers, np.nan, residual_db))
+    return state._replace(history=state.history._replace(series=list(series)))
 
 
-def _is_unusual_noise(added_db: np.ndarray) -> bool:
-    """Whether a correction of the noise is more than the amplifiers would plausibly need."""
-    return bool((added_db != added_db.clip(*_USUAL_NOISE_DB)).any())
+def _fit_history(
+    earlier: FitState | LineProblem, log: Log, outliers: np.ndarray, history: History, task: Task
+) -> FitState:
+    """Pool the readings of each state and fit them, afresh or from an earlier fit."""
+    problem = earlier.problem if isinstance(earlier, FitState) else earlier
+    telemetry, states = problem.telemetry, history.row_states
+    root = _root_state(problem, history)
+    fitted = sorted({root, *range(min(history.state.max() + 1, _MAX_STATES))})
+    residual_db = np.where(outliers, np.nan, log.residual_db)
+    states = np.where(np.isin(states, fitted), states, BETWEEN)
+    pooled = pool(log.stated, telemetry, residual_db, log.launch, states)
 
-
-def _first_fit(problem: LineProblem, task: Task) -> FitState:
-    """Fit a sample of the rows afresh, after a first search for faults and outliers."""
-    readings = problem.telemetry.readings
-    rows = _sample_rows(problem, readings)
-    problem, start = admit_faults(problem, sample := readings.pick(rows))
-    point = problem.prior.origin(len(problem.own_shapes))._replace(shared=start)
-    outliers = np.zeros(readings.lit.shape, bool)
-    outliers[rows] = find_outliers(problem, sample, problem.residuals_db(point, sample))
-    noise = problem.uniform_noise(_INITIAL_NOISE_DB, _INITIAL_DRIFT_DB)
-    fit = _solver(problem, readings, outliers, task).solve(noise, point)
-    return FitState(problem, readings, outliers, [], fit, task)
-
-
-def _screen_residuals(state: FitState, residual_db: ResidualsDb) -> tuple[FitState, bool]:
-    """Look for a step in time and for outliers.
-
-    Returns:
-        The state with what was found, and whether that differs from what its fit assumed.
-    """
-    problem, readings, best = state.problem, state.readings, state.fit.best
-    stepped = _with_change(state, find_change_point(problem, best.shared, readings, residual_db))
-    state = stepped or state
-    outliers = find_outliers(state.problem, readings, residual_db)
-    differ = (outliers != state.outliers)[_sample_rows(state.problem, readings)].any()
-    return state._replace(outliers=outliers), stepped is not None or differ
-
-
-def _with_change(state: FitState, point: ChangePoint | None) -> FitState | None:
-    """The state with terms for a step in time, not yet fitted. None if there is no step to add."""
-    problem, known = state.problem, [change.point.identity for change in state.changes]
-    if point is None or point.identity in known or len(known) >= _MAX_CHANGES:
-        return None
-    since, elements, monitor, size_db, in_band = point
-    if monitor is None:
-        terms = loss_step_terms(problem.line, elements, in_band, size_db, since)
+    if isinstance(earlier, FitState):
+        problem = problem.with_terms([term for term in problem.terms if term.state is None])
+        (best, scales), doubts = warm_start(problem, earlier), earlier.doubts[0]
     else:
-        terms = [tap_step_term(problem.telemetry, monitor, size_db, since)]
+        in_root = pooled.readings.pick(pooled.readings.time_index == root)
+        problem, best, doubts = _with_faults(problem, in_root, log.taps)
+        scales = problem.prior.default
+
+    terms, start, step_doubts = [], [best.shared], []
+    if len(fitted) > 1:
+        changes = ChangeModel(problem, best.shared, history.series, root, taps=log.taps)
+        means_db, variances_db2 = history.means(history.row_states)
+        for own in (own for own in fitted if own != root):
+            found = changes.explain(
+                means_db[own] - means_db[root], variances_db2[[own, root]].sum(0)
+            )
+            shapes = changes.shape_terms(causes := found.terms())
+            terms += [term._replace(state=own) for term in (*causes, *shapes)]
+            start += [*found.weights(causes), *(np.zeros(term.size) for term in shapes)]
+            step_doubts += list(found.doubts()) if own == NOW else []
     problem = problem.with_terms([*problem.terms, *terms])
-    return state._replace(problem=problem, changes=[*state.changes, FittedChange(point, terms)])
+    best = best._replace(shared=np.concatenate(start))
+    scales = scales._replace(shared=np.append(scales.shared, np.ones(sum(x.size for x in terms))))
+
+    solver = _solver(problem, pooled, task)
+    if isinstance(earlier, FitState):
+        fit = solver.refine(best, earlier.fit.noise, scales)
+    else:
+        fit = solver.solve(problem.uniform_noise(_INITIAL_NOISE_DB, _INITIAL_DRIFT_DB), best)
+    return FitState(problem, pooled, outliers, history, root, (doubts, step_doubts), fit, task)
 
 
-def _try_weak_change(state: FitState, residual_db: ResidualsDb) -> FitState | None:
-    """Fit a step that the residuals show only weakly. Gives None unless that fit confirms it.
+def _root_state(problem: LineProblem, history: History) -> int:
+    """The state that is best read and has the powers nearest those predicted.
 
-    The step must be clear once the other terms no longer absorb it, and must raise the evidence.
+    Where no power is read it is the present one, whose powers so stay near the plan.
     """
-    problem, readings, best = state.problem, state.readings, state.fit.best
-    weak = find_change_point(problem, best.shared, readings, residual_db, WEAK_SIGMAS)
-    if (trial := _with_change(state, weak)) is None:
-        return None
-    trial = refit(trial, state)
-    best, _ = warm_start(state, trial)
-    clear = find_change_point(problem, best.shared, readings, problem.residuals_db(best, readings))
-    if clear is None or clear.since != trial.changes[-1].point.since:
-        return None
-    log_odds = trial.solver().log_evidence(trial.fit) - state.solver().log_evidence(state.fit)
-    return trial if log_odds > _STEP_LOG_ODDS else None
+    monitors, states = problem.telemetry.monitors, history.row_states
+    powers = [monitors[one.monitor].reads_power and not one.is_tilt for one in history.series]
+    if not any(powers):
+        return NOW
+    means_db, variances_db2 = (own[:, powers] for own in history.means(states))
+    squares_db2 = np.where(np.isfinite(variances_db2), means_db**2, (means_db**2).max(0))
+    rows = np.bincount(states + 1, minlength=len(means_db) + 1)[1:]
+    return int(np.argmin(np.where(rows, squares_db2.sum(1) / 2 - np.log(rows.clip(1)), np.inf)))
 
 
-def warm_start(state: FitState, earlier: FitState) -> tuple[Point, Scales]:
-    """The weights and prior widths of an earlier fit, rearranged for the terms of `state`.
+def _with_faults(
+    problem: LineProblem, readings: Readings, taps: bool
+) -> tuple[LineProblem, Point, list[Doubt]]:
+    """The problem with terms for any taps and faults, a point to start from, and any doubts."""
+    start = problem.prior.origin(len(problem.own_shapes))
+    if not reads_power(problem.telemetry):
+        return problem, start, []
+    found = explain_standing(problem, readings, taps=taps)
+    doubts, terms = list(found.doubts()), found.terms()
+    ask_about_taps(problem, found.loss_db(), doubts)
+    weights = np.concatenate([start.shared[problem.prior.own], *found.weights(terms)])
+    return problem.with_terms([*problem.terms, *terms]), start._replace(shared=weights), doubts
+
+
+def _without_false_steps(state: FitState, log: Log) -> History:
+    """The history without the steps that the fit can explain by the launch that came with them."""
+    history, problem, readings = state.history, state.problem, state.pooled.readings
+    states, fitted = history.row_states, np.unique(readings.time_index).tolist()
+    launches = {own: set(log.launch[states == own].tolist()) for own in fitted}
+    pairs = {(a, b) for a, b in pairwise(history.state.tolist()) if {a, b} <= launches.keys()}
+    pairs = {(a, b) for a, b in pairs if not launches[a] & launches[b]}
+    if not pairs:
+        return history
+    changes, weights = state.change_model(taps=log.taps), state.fit.best.shared
+    of_a_state = np.zeros(len(weights))
+    for term, part in problem.term_slices():
+        of_a_state[part] = term.state is not None
+
+    def slopes(own: int) -> Float[np.ndarray, "series size"]:
+        """How each series follows the weights of one state."""
+        probes = changes.probes._replace(time_index=np.full(changes.probes.size, own))
+        return of_a_state * problem.vjp(weights, probes, np.arange(probes.size), changes.cotangents)
+
+    merged = history.state.copy()
+    for before, after in sorted(pairs):
+        step = slopes(after) - slopes(before)
+        std_db = np.linalg.norm(step @ state.fit.posterior.root, axis=1)
+        if (abs(step @ weights) <= _STEP_SIGMAS * std_db).all():
+            old, new = (merged[history.state == own][0] for own in (before, after))
+            merged[merged == old] = new
+    return history if (merged == history.state).all() else history.with_states(merged)
+
+
+def warm_start(problem: LineProblem, earlier: FitState) -> tuple[Point, Scales]:
+    """The weights and prior widths of an earlier fit, rearranged for the terms of `problem`.
 
     A term that the earlier fit lacks starts at 0, with its default width.
     """
@@ -181,7 +241,7 @@ def warm_start(state: FitState, earlier: FitState) -> tuple[Point, Scales]:
         """One value for each earlier weight, put in the order of the new terms."""
         terms = (
             values[slices[id(term)]] if id(term) in slices else np.full(term.size, default)
-            for term in state.problem.terms
+            for term in problem.terms
         )
         return np.concatenate([values[old.prior.own], *terms])
 
@@ -191,19 +251,19 @@ def warm_start(state: FitState, earlier: FitState) -> tuple[Point, Scales]:
 
 
 def refit(state: FitState, earlier: FitState) -> FitState:
-    """Fit a state whose terms or outliers have changed, starting from an earlier fit."""
-    best, scales = warm_start(state, earlier)
+    """Fit a state whose terms have changed, starting from an earlier fit."""
+    best, scales = warm_start(state.problem, earlier)
     return state._replace(fit=state.solver().refine(best, earlier.fit.noise, scales))
 
 
 def drop_needless_models(
     state: FitState,
     amplifiers: Sequence[AmplifierGroup],
-    stated_db: Float[np.ndarray, "rows channels"],
+    stated: MonitorModel,
 ) -> tuple[FitState, list[AmplifierGroup]]:
     """Let amplifiers that were stated as ideal stay so, unless the evidence favors their models.
 
-    `stated_db` is what the link as stated would read. Models with no correction match it only
+    `stated` predicts what the link as stated would read. Models with no correction match that only
     nearly, so the fit that leaves them uncorrected takes that difference out of the readings.
 
     Returns:
@@ -212,14 +272,16 @@ def drop_needless_models(
     new_models = [group.model for group in amplifiers if group.was_ideal]
     if not new_models:
         return state, list(amplifiers)
-    problem, readings = state.problem, state.readings
-    bias_db = stated_db - problem.model.predict({}, readings)
+    problem, readings = state.problem, state.pooled.readings
+    bias_db = stated.predict({}, readings) - problem.model.predict({}, readings)
     other_terms = [term for term in problem.terms if term.target not in new_models]
     ideal = state._replace(
         problem=problem.with_terms(other_terms),
-        readings=readings._replace(value_db=readings.value_db - bias_db),
+        pooled=state.pooled._replace(
+            readings=readings._replace(value_db=readings.value_db - bias_db)
+        ),
     )
-    solver, (best, scales) = ideal.solver(), warm_start(ideal, state)
+    solver, (best, scales) = ideal.solver(), warm_start(ideal.problem, state)
     with_models = state.solver().log_evidence(state.fit)
     for log_odds in (_DECISIVE_LOG_ODDS, _MODEL_LOG_ODDS):
         fit, _ = solver.iterate(best, state.fit.noise, scales)
@@ -232,7 +294,8 @@ def drop_needless_models(
 
 def fit_all_rows(state: FitState) -> FitState:
     """The state after one more iteration over all rows, if the sample lacked any."""
-    if len(_sample_rows(state.problem, state.readings)) == state.readings.size:
+    readings = state.pooled.readings
+    if len(_sample_rows(state.problem, readings)) == readings.size:
         return state
     fit, solver = state.fit, state.solver(all_rows=True)
     whole, _ = solver.iterate(fit.best, fit.noise, fit.posterior.scales)
@@ -252,28 +315,26 @@ def _sample_rows(problem: LineProblem, readings: Readings) -> np.ndarray:
 
 
 def _solver(
-    problem: LineProblem,
-    readings: Readings,
-    outliers: np.ndarray,
-    task: Task,
-    all_rows: bool = False,
+    problem: LineProblem, pooled: Pooled, task: Task, all_rows: bool = False
 ) -> GaussNewton[LineProblem]:
-    """A solver for a sample of the rows, or for all of them, without the outliers.
+    """A solver for a sample of the pooled rows, or for all of them.
 
-    Rows count for less where several monitors read one launch, since their errors are correlated.
+    Spectra count for less where several monitors read one launch, as their errors are correlated.
     """
-    rows = np.arange(readings.size) if all_rows else _sample_rows(problem, readings)
-    readings = readings.pick(rows)
-    readings.value_db[outliers[rows]] = np.nan
-    readings = readings.pick(~np.isnan(readings.value_db).all(1))
-    member = problem.member[readings.monitor]
-    launches = np.unique(np.column_stack([readings.launch, member]), axis=0)[:, 0]
-    weight = 1 / (1 + _LAUNCH_CORRELATION * (np.bincount(launches)[readings.launch] - 1))
+    rows = np.arange(pooled.readings.size) if all_rows else _sample_rows(problem, pooled.readings)
+    readings, error_db = pooled.readings.pick(rows), pooled.error_db[rows]
+    member, monitors = problem.member[readings.monitor], problem.telemetry.monitors
+    spectra = np.array([x.quantity is Quantity.SPECTRUM for x in monitors])[readings.monitor]
+    launches = np.unique(np.column_stack([readings.launch, member])[spectra], axis=0)[:, 0]
+    others = np.bincount(launches, minlength=readings.launch.max() + 1)[readings.launch] - 1
+    weight = 1 / (1 + _LAUNCH_CORRELATION * others * spectra)
     # Each member has its share of the gradients, so one with few rows is never short of them.
     counts = np.bincount(member, minlength=len(problem.own_shapes)).clip(1)
     probes = (_GRADIENTS // (len(counts) * counts)).clip(1)
     members = [
-        MemberReadings(index, readings, weight, own).pick(member == index)
+        MemberReadings(index, readings, weight, error_db[member == index], own).pick(
+            member == index
+        )
         for index, own in enumerate(probes.tolist())
     ]
     return GaussNewton(problem, members, task, _MAX_ROUNDS, 0 if all_rows else _CORRECTOR_STEPS)

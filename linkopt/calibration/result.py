@@ -40,6 +40,20 @@ class MonitorResiduals(NamedTuple):
     held_out_db: Float[np.ndarray, "held_out channels"]
 
 
+class MonitorTimeline(NamedTuple):
+    """One monitor's level through time, apart from what the launch and the settings explain.
+
+    Attributes:
+        label: The monitor in words.
+        time: When each reading was taken or, if no times were given, the number of its record.
+        change_db: How far it lay above the monitor's present level.
+    """
+
+    label: str
+    time: np.ndarray
+    change_db: Float[np.ndarray, " readings"]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
     """A calibrated link, and how well it and the original predict the measurements.
@@ -56,7 +70,9 @@ class Calibration:
             `shape_db` its peak-to-peak over the channels. Any other parameter that was fitted has
             two keys, such as `raman_strength` and `raman_strength_interval`. Factors are given at
             their new value, and parameters in dB by what was added.
-        before: The original link's error over all readings but the outliers, as `mae_db`, `rms_db`
+        transceivers: If a GSNR or a BER was read at the far end: the transceivers' mean `snr_db`,
+            its `snr_interval_db`, and its `spread_db` from unit to unit. Otherwise None.
+        before: The original link's error over the readings that were fitted, as `mae_db`, `rms_db`
             and `max_db`.
         after: The same for the fit, which includes the monitors' own taps and gains.
         held_out: The same on launches that a fit did not see. None if only one launch was read.
@@ -64,8 +80,15 @@ class Calibration:
             errors `before`, `after` and `held_out`. `tap_db` is how much too low it reads, and
             `gain_rms_db` the RMS of its own gain per channel. Both were kept out of the link.
         changes: A dictionary for each step in time. `elements` lists where it may lie, and is empty
-            if only a monitor changed. `time` and `source` are those of the first record after it.
-            It also has `loss_db`, `loss_interval_db`, `tilt_db` across the band, and a `text`.
+            if it is in none. `time`, `source` and the number `record` are those of the first
+            record after it. It also has `tilt_db` across the band, a `subject` and a `text` in
+            words, and the last four keys of an event. Its `kind` is
+            "monitor" if only a monitor changed.
+        events: A dictionary for each time that the line lost power or gained noise. It has a
+            `start`, an `end` that is None while it lasts, the names of the `elements` that it may
+            lie in, `loss_db`, `loss_interval_db`, the `snr_change_db` of any OSNR or GSNR that was
+            read, and a `kind`. That is "loss", or "noise" if no power shows it; `loss_db` is then
+            the fall of the ratio. An improvement has a negative `loss_db`.
         left_out: The file and line of each record that the fit left out as an outlier.
         next_launch_dbm: The launch whose reading would tell most, (channels,). NaN is dark.
         noise_db: The standard deviation of a reading that no correction explains, at the last
@@ -76,6 +99,7 @@ class Calibration:
         converged: Whether the fit settled.
         diagnostics: What deserves a look, each with a code that docs/field-loop.md lists.
         residuals: Each monitor's readings and residuals, in the order of `monitors`.
+        timeline: Each monitor's level through time.
         gain_change_db: The change of each element's gain at the fullest launch read, and its
             standard deviation, (2, elements, channels). The channels are those of `residuals`.
     """
@@ -84,11 +108,13 @@ class Calibration:
     models: list[GainModel]
     loss_db: Float[np.ndarray, "elements channels"]
     corrections: list[dict[str, Any]]
+    transceivers: dict[str, Any] | None
     before: dict[str, float]
     after: dict[str, float]
     held_out: dict[str, float] | None
     monitors: list[dict[str, Any]]
     changes: list[dict[str, Any]]
+    events: list[dict[str, Any]]
     left_out: list[str]
     next_launch_dbm: Float[np.ndarray, " channels"]
     noise_db: float
@@ -98,6 +124,7 @@ class Calibration:
     converged: bool
     diagnostics: list[Diagnostic]
     residuals: list[MonitorResiduals]
+    timeline: list[MonitorTimeline]
     gain_change_db: Float[np.ndarray, "2 elements channels"]
 
     @property
@@ -112,7 +139,7 @@ class Calibration:
             `frequency_thz`, `warnings`, and the attributes other than the link, the models and the
             large arrays.
         """
-        bulky = ("link", "models", "loss_db", "residuals", "gain_change_db")
+        bulky = ("link", "models", "loss_db", "residuals", "timeline", "gain_change_db")
         fields = {key: value for key, value in vars(self).items() if key not in bulky}
         fields["diagnostics"] = [diagnostic._asdict() for diagnostic in self.diagnostics]
         return fields | {"warnings": self.warnings, "frequency_thz": self.link.frequency_thz}

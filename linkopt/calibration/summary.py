@@ -1,25 +1,43 @@
-"""A finished fit as the tables of a `Calibration`: its corrections, monitors and steps in time."""
+"""A finished fit as the tables of a `Calibration`: its errors, corrections and monitors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from edfa_jax.models.base import Z90
+from linkopt.calibration.causes import Doubt
 from linkopt.calibration.cross_validation import CrossValidation
 from linkopt.calibration.loss_position import LossPositionDraws
-from linkopt.calibration.monitors import Correction
-from linkopt.calibration.priors import FACTOR_BOUNDS, INPUT_LOSS, LOSS, TAPS
-from linkopt.calibration.problem import LineProblem, ResidualsDb, term_effect
-from linkopt.calibration.procedure import FitState
-from linkopt.calibration.result import MonitorResiduals
+from linkopt.calibration.monitors import RECEIVER, Correction
+from linkopt.calibration.problem import NOW, LineProblem, ResidualsDb
+from linkopt.calibration.procedure import FitState, Log
+from linkopt.calibration.result import MonitorResiduals, MonitorTimeline
+from linkopt.calibration.terms import FACTOR_BOUNDS, INPUT_LOSS, LOSS, NOISE_SLOPE, TAPS
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import LINEAR_SHARE
 from linkopt.telemetry.readings import Monitor, Quantity, Readings
 
 _KEPT_ROWS = 1000
 """A result keeps at most this many rows of each monitor. Chosen as enough for a figure."""
+_NOISELESS_DB = -200.0
+_SHOWN_PROBABILITY = 0.05
+"""A 90% interval takes in an explanation that is at least this probable."""
+
+
+def residuals_db(state: FitState, log: Log) -> tuple[ResidualsDb, ResidualsDb]:
+    """The residuals of the readings that were fitted: on the link as stated, and under the fit."""
+    telemetry, states = state.problem.telemetry, state.history.row_states
+    before_db = log.residual_db
+    if (
+        telemetry.link.receiver != log.stated.link.receiver
+        and telemetry.link.receiver.transceiver_snr_db is None
+    ):
+        noiseless: Correction = {RECEIVER: np.full((1, 1), _NOISELESS_DB)}
+        before_db = telemetry.readings.value_db - log.stated.predict(noiseless, telemetry.readings)
+    unused = state.outliers | ~np.isin(states, state.pooled.readings.time_index)[:, None]
+    return np.where(unused, np.nan, before_db), np.where(unused, np.nan, state.residuals_db(states))
 
 
 def error_figures(residual_db: ResidualsDb) -> dict[str, float] | None:
@@ -45,12 +63,17 @@ def added_loss_db(
 
 
 def element_rows(
-    link: Link, correction: Correction, errors: Correction, positions: LossPositionDraws | None
+    link: Link,
+    correction: Correction,
+    errors: Correction,
+    positions: LossPositionDraws | None,
+    doubts: Sequence[Doubt],
 ) -> list[dict[str, Any]]:
     """The rows of `Calibration.corrections`, one for each element.
 
     `errors` holds draws of the correction's error, and both are on the link's own bins. Draws of
-    the losses' `positions` raise the upper end of each interval of `input_loss_db`.
+    the losses' `positions` raise the upper end of each interval of `input_loss_db`, and the
+    `doubts` widen those of the loss.
     """
     loss_db, errors_db = added_loss_db(link, correction), added_loss_db(link, errors)
     rows = []
@@ -59,10 +82,15 @@ def element_rows(
         mean_db = float(loss_db[at].mean())
         row: dict[Any, Any] = {"element": at + 1, "label": context.label, "loss_db": mean_db}
         row["loss_interval_db"] = _interval(mean_db, errors_db[:, at].mean(-1))
+        others_db = [x.loss_db[at].mean() for x in doubts if x.probability > _SHOWN_PROBABILITY]
+        low_db, high_db = row["loss_interval_db"]
+        row["loss_interval_db"] = [low_db + min([0, *others_db]), high_db + max([0, *others_db])]
         row["shape_db"] = float(np.ptp(loss_db[at]))
         for key in (key for key in correction if key != LOSS and key in numbers):
             if (drawn := errors[key][:, at].mean(-1)).any():
-                value = correction[key][at].mean() + (numbers[key] if key in FACTOR_BOUNDS else 0)
+                value = correction[key][at].mean() + (
+                    numbers[key] if key in (*FACTOR_BOUNDS, NOISE_SLOPE) else 0
+                )
                 bounds = FACTOR_BOUNDS.get(str(key), (-np.inf, np.inf))
                 ends = np.clip(_interval(value, drawn), *bounds)
                 row |= {key: float(value), f"{key}_interval": ends.tolist()}
@@ -95,7 +123,7 @@ def monitor_rows(
             "before": error_figures(before_db[rows]),
             "after": error_figures(after_db[rows]),
             "held_out": error_figures(held_out_db),
-            "tap_db": float(taps_db[index]),
+            "tap_db": float(taps_db[index]) + (monitor.tap_db or 0),
             "gain_rms_db": float(gains_db[problem.member[index]].std()),
         }
         rows = rows[:: len(rows) // _KEPT_ROWS + 1]
@@ -104,53 +132,24 @@ def monitor_rows(
         yield row, MonitorResiduals(label, unit, telemetry.link.frequency_thz, *spectra_db)
 
 
-def change_rows(state: FitState, errors: Float[np.ndarray, "draws size"]) -> list[dict[str, Any]]:
-    """The rows of `Calibration.changes`, one for each step in time.
-
-    `errors` holds draws of the error of the fit's weights.
-    """
-    problem, rows = state.problem, []
-    telemetry, link = problem.telemetry, problem.telemetry.link
-    readings = telemetry.readings
-    slices = {id(term): part for term, part in problem.term_slices()}
-    weights = np.vstack([state.fit.best.shared, errors])
-    for point, terms in sorted(state.changes, key=lambda change: change.point.since):
-        effects_db = (term_effect(term, weights[:, slices[id(term)]]) for term in terms)
-        total_db: Any = sum(effect_db.sum(-2) for effect_db in effects_db)
-        total_db = link.grid.on_channels(total_db) if point.monitor is None else total_db
-        if point.in_band:
-            total_db = total_db[:, (served := problem.line.served[point.elements].any(0))]
-        loss_db, tilt_db = float(total_db[0].mean()), float(total_db[0, -1] - total_db[0, 0])
-        record = readings.record[readings.time_index.searchsorted(point.since)]
-        time = str(telemetry.time[record].astype("datetime64[s]")) if telemetry.has_times else None
-        indices = np.flatnonzero(point.elements).tolist()
-        row: dict[str, Any] = {"elements": [index + 1 for index in indices], "time": time}
-        row |= {"source": telemetry.source[record], "loss_db": loss_db, "tilt_db": tilt_db}
-        row["loss_interval_db"] = _interval(loss_db, total_db[1:].mean(-1))
-        if point.monitor is None:
-            names = [link.elements[index].name or link.label(index) for index in indices]
-            subject = names[0] if len(names) == 1 else f"the line from {names[0]} to {names[-1]}"
-            if point.in_band:
-                low_thz, high_thz = link.frequency_thz[served][[0, -1]]
-                subject += f", for {low_thz:g} to {high_thz:g} THz,"
-        else:
-            subject = f"the monitor of {telemetry.monitors[point.monitor].label(link)}"
-        rows.append(row | {"text": _change_text(subject, row)})
-    return rows
+def transceiver_row(snr_db: np.ndarray, errors_db: np.ndarray) -> dict[str, Any]:
+    """`Calibration.transceivers`, from each channel's SNR and draws of its error."""
+    mean_db = float(snr_db.mean())
+    interval_db = _interval(mean_db, errors_db.mean(-1))
+    return {"snr_db": mean_db, "snr_interval_db": interval_db, "spread_db": float(snr_db.std())}
 
 
-def _change_text(subject: str, row: Mapping[str, Any]) -> str:
-    """A row of `change_rows` in words. `subject` names what changed."""
-    loss_db, tilt_db = row["loss_db"], row["tilt_db"]
-    text = f"{subject} {'gained' if loss_db > 0 else 'shed'} {abs(loss_db):.2f} dB of loss"
-    if abs(tilt_db) > abs(loss_db):
-        text += f", with a slope of {tilt_db:+.2f} dB across the band,"
-    if row["time"]:
-        return f"{text} from {row['time']} ({row['source']}). The link describes it as it is now."
-    return (
-        f"{text} from {row['source']} on. The link describes the line as in the later records: if "
-        "they are not the newest, add a `time` column."
-    )
+def timeline(state: FitState) -> list[MonitorTimeline]:
+    """Each monitor's level through time, relative to the present."""
+    telemetry, history, found = state.problem.telemetry, state.history, []
+    means_db = history.means(history.row_states)[0]
+    for one, now_db in zip(history.series, means_db[NOW], strict=True):
+        if not one.is_tilt:
+            record = telemetry.readings.record[one.rows]
+            label = telemetry.monitors[one.monitor].label(telemetry.link)
+            moment = telemetry.time[record] if telemetry.has_times else record + 1
+            found.append(MonitorTimeline(label, moment, one.value_db - now_db))
+    return found
 
 
 def gain_change_db(

@@ -18,6 +18,7 @@ from edfa_jax.errors import InputError, located
 from edfa_jax.inference.sampling import Sampler
 from edfa_jax.progress import counted
 from edfa_jax.threads import one_thread
+from edfa_jax.units import to_linear
 from linkopt.cascade.forward import Extra, ForwardModel, Observations
 from linkopt.cascade.link import Link
 from linkopt.cascade.loop import ByColumn
@@ -43,12 +44,14 @@ class Draws(NamedTuple):
         lit: Which channels are on.
         offsets: In a calibrated link, the errors of the elements' numbers. Otherwise None.
         scatter_db: In a calibrated link, if asked for: the line's drift and the monitor's noise.
+        receiver_db: In a calibrated link, the error of the transceivers' noise, if that was fitted.
     """
 
     fields: ByColumn
     lit: Bool[Array, "draws channels"]
     offsets: Float[Array, "draws offsets"] | None
     scatter_db: Float[Array, "draws 2 channels"] | None
+    receiver_db: Float[Array, "draws channels"] | None = None
 
 
 class ModelPerDraw(NamedTuple):
@@ -113,6 +116,9 @@ class ModelPerDraw(NamedTuple):
             for column, own in zip(model.cascade.columns, draw.fields, strict=True)
         ]
         cascade = model.cascade.shifted(jnp.append(share * draw.offsets, 0), self.error_indices)
+        if draw.receiver_db is not None:
+            noise = cascade.receiver_noise.at[1].multiply(to_linear(share * draw.receiver_db))
+            cascade = cascade._replace(receiver_noise=noise)
         model = replace(model, cascade=cascade).with_fields(fields)
         return model(None, launch_dbm, draw.lit).observations
 
@@ -169,7 +175,8 @@ def _draw(link: Link, sampler: Sampler, conditions: bool, scatter: bool) -> Draw
         return Draws(fields, lit, None, None)
     offsets = link.posterior.draw_offsets(link.contexts_by_id, sampler)
     scatter_db = link.posterior.draw_scatter_db(link.frequency_thz, sampler) if scatter else None
-    return Draws(fields, lit, offsets, scatter_db)
+    receiver_db = link.posterior.draw_receiver_db(link.frequency_thz, sampler)
+    return Draws(fields, lit, offsets, scatter_db, receiver_db)
 
 
 def _draw_loads(link: Link, sampler: Sampler) -> Bool[np.ndarray, "draws traffic"]:

@@ -51,6 +51,8 @@ class Posterior:
         scatter_db: The standard deviation of what no correction explains of the received powers,
             (3, points). The first row is each channel's own noise. The other two are shapes of
             drift that all channels share.
+        receiver_db: Gaussian draws of the error of the transceivers' noise, (draws, points). It is
+            None if that noise was not fitted.
     """
 
     ids: tuple[str, ...] | None
@@ -59,6 +61,7 @@ class Posterior:
     errors: Mapping[str, Float[np.ndarray, "draws elements points"]]
     skews: Mapping[str, Float[np.ndarray, "draws elements points"]]
     scatter_db: Float[np.ndarray, "3 points"]
+    receiver_db: Float[np.ndarray, "draws points"] | None = None
 
     @classmethod
     def of(
@@ -66,8 +69,9 @@ class Posterior:
         contexts: Mapping[str, ElementContext],
         errors: Mapping[Hashable, np.ndarray],
         skews: Mapping[Hashable, np.ndarray],
-        scatter_thz: np.ndarray,
+        channel_thz: np.ndarray,
         scatter_db: np.ndarray,
+        receiver_db: np.ndarray | None = None,
     ) -> Self:
         """Build the posterior of a link that has just been calibrated.
 
@@ -75,13 +79,18 @@ class Posterior:
             contexts: The link's elements, by their identities.
             errors: As the field of that name, with curves on the link's bins.
             skews: As the field of that name, likewise.
-            scatter_thz: The frequencies of `scatter_db`, (points,).
+            channel_thz: The frequencies of the next two, (points,).
             scatter_db: As the field of that name, (3, points).
+            receiver_db: As the field of that name, (draws, 1, points), or None.
         """
         bins_thz = _bins_thz(contexts)
-        scatter_db = _resampled(scatter_db, scatter_thz, bins_thz)
+        scatter_db = _resampled(scatter_db, channel_thz, bins_thz)
+        if receiver_db is not None:
+            receiver_db = _resampled(receiver_db[:, 0], channel_thz, bins_thz).astype(np.float16)
         identities = tuple(contexts), _types(contexts)
-        return cls(*identities, bins_thz, _compact(errors), _compact(skews), scatter_db)
+        return cls(
+            *identities, bins_thz, _compact(errors), _compact(skews), scatter_db, receiver_db
+        )
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -102,17 +111,20 @@ class Posterior:
             types = tuple(arrays.pop("types").tobytes().decode().split())
             ids = tuple(json.loads(arrays.pop("ids").tobytes())) if "ids" in arrays else None
             bins_thz, scatter_db = arrays.pop("frequency_thz"), arrays.pop("scatter_db")
+            receiver_db = arrays.pop("receiver_db", None)
             errors, skews = _named(arrays, _ERRORS), _named(arrays, _SKEWS)
             (draws,) = {len(values) for values in errors.values()}
             shapes = [(draws, len(types), points) for points in (1, len(bins_thz))]
             whole = scatter_db.shape == (3, len(bins_thz))
+            if receiver_db is not None:
+                whole &= receiver_db.shape == (draws, len(bins_thz))
             whole &= ids is None or [type(each) for each in ids] == [str] * len(types)
             whole &= all(x.shape in shapes and np.isfinite(x).all() for x in arrays.values())
         except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
             whole = False
         if not whole:
             raise InputError(f"{path}: this `posterior` is damaged. {remedy}")
-        return cls(ids, types, bins_thz, errors, skews, scatter_db)
+        return cls(ids, types, bins_thz, errors, skews, scatter_db, receiver_db)
 
     @cached_property
     def content(self) -> bytes:
@@ -121,6 +133,8 @@ class Posterior:
         arrays |= {f"{_SKEWS}{key}": values for key, values in self.skews.items()}
         arrays |= {"frequency_thz": self.frequency_thz, "scatter_db": self.scatter_db}
         arrays["types"] = np.frombuffer(" ".join(self.types).encode(), np.uint8)
+        if self.receiver_db is not None:
+            arrays["receiver_db"] = self.receiver_db
         if self.ids is not None:
             arrays["ids"] = np.frombuffer(json.dumps(self.ids).encode(), np.uint8)
         return safetensors.numpy.save({key: np.ascontiguousarray(x) for key, x in arrays.items()})
@@ -162,6 +176,20 @@ class Posterior:
                 errors = _resampled(errors, self.frequency_thz, _bins_thz(contexts))
             columns.append(errors)
         return np.hstack(columns)
+
+    def draw_receiver_db(
+        self, channel_thz: np.ndarray, sampler: Sampler
+    ) -> Float[np.ndarray, "draws channels"] | None:
+        """New draws of the error of the transceivers' noise, or None if that was not fitted.
+
+        Args:
+            channel_thz: The link's channels, (channels,).
+            sampler: The source of the random numbers, which also draws the other errors.
+        """
+        if self.receiver_db is None:
+            return None
+        saved_db = _resampled(self.receiver_db.astype("f"), self.frequency_thz, channel_thz)
+        return sampler.weights(self, len(saved_db)) @ saved_db
 
     def draw_scatter_db(
         self, channel_thz: np.ndarray, sampler: Sampler

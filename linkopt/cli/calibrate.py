@@ -90,8 +90,15 @@ def calibrate(
     else:
         print_table(*tables.corrections_table(result))
         print()
+        if result.events:
+            print_table(*tables.events_table(result, tables.PRINTED_EVENTS))
+            print()
         print_table(*tables.errors_table(result))
-        print(f"\nFitted {result.fitted_records} of {result.records} record(s).")
+        print(
+            f"\nFitted {result.fitted_records} of {result.records} record(s).",
+            *tables.transceivers_text(result),
+            sep="\n",
+        )
         if result.held_out is None:
             print("A second, different launch would give a held-out error.")
         print(tables.next_launch_text(result), f"Wrote {', '.join(written)}.", sep="\n")

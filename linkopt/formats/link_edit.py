@@ -78,6 +78,12 @@ def _edited(link: Link, folder: Path) -> str:
     if link.calibration.posterior is not None:
         section = document.setdefault(_key(document, "calibration"), tomlkit.table())
         _assign(section, {"posterior": literal(link.calibration.posterior, folder)})
+    if (snr_db := link.receiver.transceiver_snr_db) not in (
+        None,
+        stated.receiver.transceiver_snr_db,
+    ):
+        section = document.setdefault(_key(document, "receiver"), tomlkit.table())
+        _assign(section, {"transceiver_snr_db": literal(snr_db, folder)})
     if stated.catalog is not None:
         _assign(document[_key(document, "receiver")], {"catalog": literal(stated.catalog, folder)})
     return _unfold_headings(tomlkit.dumps(document), headings)

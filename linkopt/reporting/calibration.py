@@ -12,9 +12,13 @@ _HEADINGS = {
     "raman_strength": "Raman strength",
     "pump_efficiency": "pump efficiency",
     "noise_figure_ripple_db": "added noise figure, dB",
+    "noise_figure_slope": "its slope, dB/dB",
+    "extra_interference_db": "added interference, dB",
     "input_loss_db": "of the loss, at the start, dB",
 }
 """The heading of each parameter that may have been fitted besides the loss."""
+PRINTED_EVENTS, _LISTED_EVENTS = 10, 500
+"""The most events that the terminal and the report list. The JSON result has them all."""
 
 
 def _with_interval(value: float, interval: list[float]) -> str:
@@ -51,6 +55,41 @@ def errors_table(result: Calibration) -> Rows:
     return ["error", "mean, dB", "RMS, dB", "max, dB"], rows
 
 
+def events_table(result: Calibration, most: int = _LISTED_EVENTS) -> Rows:
+    """The events in order of time. Of more than `most`, those that last or are largest."""
+    events = result.events
+    rank = sorted(
+        range(len(events)), key=lambda at: (bool(events[at]["end"]), -abs(events[at]["loss_db"]))
+    )
+
+    def place(names: list[str]) -> str:
+        return f"{names[0]} to {names[-1]}" if len(names) > 2 else " or ".join(names) or "terminals"
+
+    rows = [
+        [
+            x["start"],
+            x["end"] or "it lasts",
+            x["kind"],
+            f"{x['loss_db']:+.2f}",
+            place(x["elements"]),
+        ]
+        for x in (events[at] for at in sorted(rank[:most]))
+    ]
+    shown = f"{len(rows)} of {len(events)} events" if len(rows) < len(events) else "event"
+    return [f"{shown} from", "until", "kind", "loss, dB", "where"], rows
+
+
+def transceivers_text(result: Calibration) -> list[str]:
+    """A sentence on the transceivers' noise, or none if that was not fitted."""
+    if not (row := result.transceivers):
+        return []
+    snr_db = _with_interval(row["snr_db"], row["snr_interval_db"])
+    return [
+        f"The transceivers' SNR is {snr_db} dB. "
+        f"It differs by {row['spread_db']:.2f} dB RMS between units."
+    ]
+
+
 def _monitors_table(result: Calibration) -> Rows:
     """Each monitor's mean errors, and its own tap and gain."""
 
@@ -84,7 +123,7 @@ def calibration_html(result: Calibration) -> str:
     """Render a calibration as one HTML page, which has no scripts and loads nothing.
 
     The page shows the errors before, after and held out, the readings against their predictions,
-    each element's correction, and the launch to read next.
+    each element's correction, a timeline of any events, and the launch to read next.
 
     Args:
         result: What `calibrate` returned.
@@ -95,7 +134,11 @@ def calibration_html(result: Calibration) -> str:
     from edfa_jax.reporting import page
     from edfa_jax.reporting.drawing import to_png
     from edfa_jax.reporting.page import PageTable, Picture, Section
-    from linkopt.reporting.calibration_plots import elements_figure, readings_figure
+    from linkopt.reporting.calibration_plots import (
+        elements_figure,
+        readings_figure,
+        timeline_figure,
+    )
 
     link, held_out = result.link, result.held_out
     errors = {"Before": result.before, "After": result.after, "Held out": held_out}
@@ -114,9 +157,16 @@ def calibration_html(result: Calibration) -> str:
     sections = [
         Section("Errors", [PageTable(*errors_table(result)), PageTable(*_monitors_table(result))]),
         Section("Readings against predictions", [readings]),
-        Section("Corrections", [PageTable(*corrections_table(result)), elements]),
+        Section(
+            "Corrections",
+            [PageTable(*corrections_table(result)), *transceivers_text(result), elements],
+        ),
         Section("What to read next", proposal, folded=True),  # type: ignore[arg-type]
     ]
+    if result.changes:
+        caption = "Above, each event's loss while it lasts. Below, the monitors that moved most."
+        timeline = Picture(to_png(timeline_figure(result)), caption)
+        sections.insert(0, Section("Events", [timeline, PageTable(*events_table(result))]))
     learned = "amplifier models were learned" if result.models else "no amplifier model was learned"
     return page.render(
         f"Calibration: {Path(link.source).name}" if link.source else "Calibration",

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from edfa_jax.models.base import Z90
@@ -12,13 +13,15 @@ from linkopt.plots import panels
 _COLORS = {"before": "#d98200", "after": "#0b6aa8", "held out": "#2e8b57"}
 _PLOTTED_POINTS, _PLOTTED_ELEMENTS, _NAME_CHARACTERS = 4000, 8, 20
 """The most residuals, gain curves and letters of a name in a figure. Chosen to keep it legible."""
+_PLOTTED_MONITORS = 4
+"""A timeline shows so many monitors: those that moved most. Chosen likewise."""
 
 
-def _legend(axes: Axes) -> None:
+def _legend(axes: Axes, columns: int = 4) -> None:
     """Put a legend above the axes, where it cannot be taken for data."""
     axes.legend(
         frameon=False,
-        ncols=4,
+        ncols=columns,
         fontsize=8,
         columnspacing=1,
         labelspacing=0.2,
@@ -87,4 +90,29 @@ def elements_figure(result: Calibration) -> Figure:
             band = frequency_thz[lit], gain_db - half_width_db, gain_db + half_width_db
             lower.fill_between(*band, color=line.get_color(), alpha=0.15, lw=0)
     _legend(lower)
+    return figure
+
+
+def timeline_figure(result: Calibration) -> Figure:
+    """A figure of each event's size and duration, above the monitors that moved most."""
+    figure, (upper, lower) = panels(2)
+    timed = result.timeline[0].time.dtype.kind == "M"
+    x_label = "Time" if timed else "Record"
+    prepare(upper, x_label, "Loss of each event, dB")
+    prepare(lower, x_label, "Reading less its present level, dB")
+    moved = sorted(result.timeline, key=lambda one: -one.change_db.std())[:_PLOTTED_MONITORS]
+    for label, time, change_db in moved:
+        lower.plot(time, change_db, ".", ms=2, label=literal(label.removeprefix("the ")))
+    last = max(one.time.max() for one in result.timeline)
+    moments = {row["time"] or row["source"]: row["record"] for row in result.changes}
+    for event in result.events:
+        ends = [
+            np.datetime64(x) if timed else moments[x] for x in (event["start"], event["end"]) if x
+        ]
+        upper.fill_between([*ends, last][:2], event["loss_db"], color=_COLORS["before"], alpha=0.6)
+    upper.axhline(0, color="k", lw=0.6)
+    upper.set_xlim(lower.get_xlim())
+    for axes in (upper, lower) if timed else ():
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    _legend(lower, columns=2)
     return figure

@@ -43,6 +43,11 @@ class Monitor(NamedTuple):
     accuracy_db: float | None = None
 
     @property
+    def position(self) -> int:
+        """The index of the last element before it. At the link's start this is -1."""
+        return self.element - (self.port == "input")
+
+    @property
     def reads_power(self) -> bool:
         """Whether it reads a power and not a ratio. Only then does a tap change its reading."""
         return self.quantity in (Quantity.SPECTRUM, Quantity.TOTAL)

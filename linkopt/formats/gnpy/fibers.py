@@ -68,7 +68,8 @@ def pump_operational(fiber: Fiber, channels: LitChannels, con_out_db: Any) -> di
 
 def _area_um2(fiber: Fiber) -> float:
     """The effective area from which GNPy derives the fiber's nonlinear coefficient."""
-    return GAMMA_UM2_PER_W_KM / fiber.gamma_per_w_km if fiber.gamma_per_w_km else fiber.area_um2
+    area_um2 = GAMMA_UM2_PER_W_KM / fiber.gamma_per_w_km if fiber.gamma_per_w_km else fiber.area_um2
+    return area_um2 * 10 ** (-fiber.extra_interference_db / 20)
 
 
 def _pmd_coefficient(fiber: Fiber, channels: LitChannels) -> float:

@@ -10,7 +10,7 @@ import linkopt
 from benchmarks import real_line
 from benchmarks.simulated_lines import with_fault
 from benchmarks.true_results import with_losses
-from edfa_jax import InputError
+from edfa_jax import InputError, write_measurements
 from edfa_jax.progress import watching
 from linkopt import Channels
 from linkopt.calibration import procedure
@@ -51,10 +51,10 @@ def test_a_glitch_is_named_and_not_fitted():
 
 def test_a_channel_that_never_arrives_is_named_and_spoils_no_other():
     data = measure(truth := installed(), 4)
-    floor_dbm = np.where(np.arange(48) == 20, -60, data.output_dbm)
+    floor_dbm = np.where(np.arange(48) == 20, -55, data.output_dbm)
     result = linkopt.calibrate(LINK, replace(data, output_dbm=floor_dbm))
     assert miss_db(result.link, truth) < 0.08
-    assert codes(result) == ["loss_of_signal"] and "193.4 THz" in result.warnings[0]
+    assert codes(result) == ["outlier_channels"] and "193.4 THz" in result.warnings[0]
 
 
 def test_a_partial_load_and_another_grid_carry_over_to_all_channels():
@@ -79,7 +79,7 @@ def test_a_few_spectra_among_many_totals_are_fitted_in_full(monkeypatch):
     assert miss_db(linkopt.calibrate(LINK, data).link, truth) < 0.08
 
 
-@pytest.mark.parametrize(("place", "taps_db"), [(6, 0), (4, [20, 0, 0, 13]), (2, 20)])
+@pytest.mark.parametrize(("place", "taps_db"), [(6, 0), (4, [13, 0, 0, 20]), (2, 20)])
 def test_total_powers_alone_find_a_loss_in_its_span_and_taps_stay_out(place, taps_db):
     truth = lossy(place, 4.0)
     result = linkopt.calibrate(LINK, totals(truth, (2, 4, 6, 8), taps_db=taps_db))
@@ -166,12 +166,35 @@ def test_the_monitors_drift_stays_out_of_the_link():
     assert miss_db(result.link, truth) < 0.1 and not result.diagnostics
 
 
-def test_a_tap_at_the_far_end_is_named_and_kept_out_of_the_link():
+def test_a_tap_that_no_loss_could_be_is_named_and_kept_out_of_the_link():
     data = measure(LINK)
-    result = linkopt.calibrate(LINK, tapped := replace(data, output_dbm=data.output_dbm - 13))
-    assert codes(result) == ["monitor_offset"] and miss_db(result.link, LINK) < 0.7
-    result = linkopt.calibrate(LINK, tapped, taps=False)
+    result = linkopt.calibrate(LINK, replace(data, output_dbm=data.output_dbm - 20))
+    assert codes(result)[-1] == "monitor_offset" and miss_db(result.link, LINK) < 0.7
+
+
+def test_between_a_tap_and_a_loss_the_user_is_asked_and_either_answer_is_followed():
+    data = measure(LINK)
+    low = replace(data, output_dbm=data.output_dbm - 13)
+    with pytest.raises(InputError, match=r"far end reads about 1\d dB low.*Is there a tap"):
+        linkopt.calibrate(LINK, low)
+    tapped = linkopt.TelemetryMap(monitor=[{"element": "receiver", "tap_db": 13}])
+    result = linkopt.calibrate(LINK, low, map=tapped)
+    assert miss_db(result.link, LINK) < 0.08 and not result.diagnostics
+    result = linkopt.calibrate(LINK, low, taps=False)
     assert result.loss_db.sum(0).mean() > 12 and codes(result) == ["large_loss_per_span"]
+
+
+def test_a_fit_that_needs_an_impossible_line_fails(command, tmp_path):
+    data = measure(LINK)
+    scrambled_db = np.random.default_rng(0).normal(0, 4, 48)
+    for broken in (
+        replace(data, output_dbm=data.output_dbm + scrambled_db),
+        replace(data, osnr_db=np.full((1, 48), -5.0)),
+    ):
+        write_measurements(broken, table := tmp_path / "field.csv")
+        linkopt.save(LINK, link := tmp_path / "link.toml")
+        status, _, err = command("linkopt", "calibrate", link, table, "-o", tmp_path / "new.toml")
+        assert status == 1 and "calibration failed" in err and not list(tmp_path.glob("new*"))
 
 
 def test_progress_reaches_the_callers_function_and_a_watching_command():

@@ -145,13 +145,13 @@ def test_the_json_gives_each_warning_with_its_code(command, tmp_path):
     link, table = tmp_path / "link.toml", tmp_path / "field.csv"
     linkopt.save(LINK, link)
     data = measure(LINK)
-    edfa_jax.write_measurements(replace(data, output_dbm=data.output_dbm - 13), table)
+    edfa_jax.write_measurements(replace(data, output_dbm=data.output_dbm - 20), table)
     options = "-o", tmp_path / "new.toml", "--json", "--no-report"
     status, out, err = command("linkopt", "calibrate", link, table, *options)
     report = json.loads(out)
-    (diagnostic,) = report["diagnostics"]
+    *_, diagnostic = report["diagnostics"]
     assert status == 0 and diagnostic["code"] == "monitor_offset"
-    assert report["warnings"] == [diagnostic["message"]] and err.count(diagnostic["message"]) == 1
+    assert report["warnings"][-1] == diagnostic["message"] and err.count(diagnostic["message"]) == 1
 
 
 def test_one_system_of_a_dtu_whole_link_file_calibrates_a_link_on_another_grid(command, tmp_path):
