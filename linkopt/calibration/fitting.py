@@ -60,13 +60,14 @@ def calibrate(
 
     The fit is Bayesian least squares through the link's forward model. Corrections that the
     readings do not call for shrink away, by MacKay's evidence rule (Neural Computation 4, 1992).
+    Repeated readings count once, and the link describes the line in its latest state.
     Settings such as `gain_db` stay as stated. docs/field-loop.md describes the method.
 
     Args:
         link: The line as planned. Give the original link, with all measurements so far.
-        *measurements: Anything that `edfa_jax.read_measurements` takes: files, folders, DataFrames
-            or `Measurements`. A record's input is the launch, in dBm per channel. Its output
-            spectrum, total power, OSNR or GSNR was read at the far end, or `after` an element.
+        *measurements: Files, folders, DataFrames or `Measurements`, in any of the forms that
+            docs/telemetry.md describes. They may hold launches, spectra, total powers, OSNR, GSNR,
+            BER or Q, read at the far end or along the line.
         system: The link to use, by its `unit`, where the measurements hold several.
         map: A map file or a `TelemetryMap`, for other names and for what is known of a monitor.
         taps: Whether a monitor may sit behind a tap, or be off in level. If not, every monitor is
@@ -80,7 +81,9 @@ def calibrate(
 
     Raises:
         InputError: If the measurements cannot be read, hold no sound record, are not of this link,
-            or exceed the size limits.
+            or exceed the size limits. Also if a monitor's tap and a loss in the line both fit them
+            and call for different launches; the message asks for the tap.
+        Error: If the fit needs values that no working line has.
 
     Example:
         A span that should lose 10 dB is read to lose 11:

@@ -31,8 +31,8 @@ _PRIOR_READINGS, _PRIOR_RECORDS = 2, 12
 """Those guesses count as this many readings and records. Chosen: one spectrum shows the noise, but
 a few records cannot tell drift from a response of the line."""
 _REPEAT_READINGS = 10
-"""The scatter among repeats counts as this many readings of each channel. Chosen so that it sets the
-noise of a few launches, and the model's own misfit that of many."""
+"""The scatter among repeats counts as this many readings of each channel. Chosen so that it sets
+the noise of a few launches, and the model's own misfit that of many."""
 NOW = 0
 """The number of the line's present state. In pooled readings, `time_index` holds such numbers."""
 _NEGLIGIBLE_DB = 1e-3
