@@ -17,7 +17,7 @@ from jaxtyping import Float
 
 from linkopt.calibration.monitors import LAUNCH, RECEIVER, Correction
 from linkopt.calibration.priors import reads_receiver
-from linkopt.calibration.selection import Effect, PerCause, Selection
+from linkopt.calibration.selection import PerCause, Selection, SingleEffect
 from linkopt.calibration.terms import LOSS, NOISE_FIGURE, SCALAR, TAPS, LinkStructure, Term
 from linkopt.telemetry.readings import Quantity, Telemetry
 
@@ -161,11 +161,11 @@ class Explanation:
         pairs = zip(values, self.causes, strict=True)
         return np.concatenate([np.broadcast_to(value, kind.term.size) for value, kind in pairs])
 
-    def blames_monitor(self, effect: Effect) -> bool:
+    def blames_monitor(self, effect: SingleEffect) -> bool:
         """Whether an effect more probably lies in a monitor than not."""
         return bool(effect.probability[self.of_monitor].sum() > 0.5)
 
-    def terms(self, other_side: Effect | None = None) -> list[Term]:
+    def terms(self, other_side: SingleEffect | None = None) -> list[Term]:
         """The terms for the probable causes. One effect may be put on its less probable side."""
         squares_db2 = np.zeros(len(self.of_monitor))
         for effect in self.effects:
@@ -191,7 +191,7 @@ class Explanation:
         weights = slopes.T @ np.linalg.solve(self._covariance(slopes), self._residual)
         return np.split(weights, np.cumsum([term.size for term in terms]))[:-1]
 
-    def loss_db(self, other_side: Effect | None = None) -> Float[np.ndarray, "elements bins"]:
+    def loss_db(self, other_side: SingleEffect | None = None) -> Float[np.ndarray, "elements bins"]:
         """Each element's added loss in the linear model. `other_side` is as in `terms`."""
         terms = self.terms(other_side)
         pairs = zip([*self._ordinary, *terms], self.weights(terms), strict=True)

@@ -10,7 +10,7 @@ from linkopt.calibration.causes import Explanation
 from linkopt.calibration.explaining import ChangeModel
 from linkopt.calibration.history import History
 from linkopt.calibration.monitors import LAUNCH
-from linkopt.calibration.selection import Effect
+from linkopt.calibration.selection import SingleEffect
 from linkopt.calibration.terms import LOSS, is_element_parameter
 from linkopt.telemetry.readings import Telemetry
 
@@ -48,7 +48,7 @@ def change_rows(telemetry: Telemetry, history: History, model: ChangeModel) -> I
 def _cause(
     telemetry: Telemetry,
     found: Explanation,
-    effect: Effect,
+    effect: SingleEffect,
     by_ratio: tuple[float, float] | None,
     reads_power: bool,
 ) -> Row:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from linkopt.calibration.causes import Causes, Explanation, changing_causes, standing_causes
-from linkopt.calibration.history import Series
+from linkopt.calibration.history import TimeSeries
 from linkopt.calibration.monitors import Correction
 from linkopt.calibration.problem import Coefficients, LineProblem
 from linkopt.calibration.terms import LOSS, NOISE_FIGURE, TAPS, Term
@@ -53,7 +53,7 @@ class ChangeModel:
         self,
         problem: LineProblem,
         weights: Coefficients,
-        series: Sequence[Series],
+        series: Sequence[TimeSeries],
         state: int,
         *,
         taps: bool,

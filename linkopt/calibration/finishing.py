@@ -17,7 +17,7 @@ from linkopt.calibration.loss_position import LossPositionDraws
 from linkopt.calibration.monitors import LAUNCH, RECEIVER, Correction
 from linkopt.calibration.priors import expected_transceiver_snr_db
 from linkopt.calibration.problem import LineProblem
-from linkopt.calibration.procedure import FitState, Log
+from linkopt.calibration.procedure import ComparedLog, FitState
 from linkopt.calibration.result import Calibration
 from linkopt.calibration.terms import LOSS, is_element_parameter
 from linkopt.cascade.link import Link
@@ -34,7 +34,7 @@ choose the next launch. Chosen to keep that quick, since neither needs precision
 def finished(
     link: Link,
     state: FitState,
-    log: Log,
+    log: ComparedLog,
     amplifiers: Sequence[AmplifierGroup],
     validation: CrossValidation | None,
     positions: LossPositionDraws | None,

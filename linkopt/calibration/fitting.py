@@ -24,7 +24,7 @@ from linkopt.calibration.loss_position import locate_losses
 from linkopt.calibration.monitors import MonitorModel
 from linkopt.calibration.priors import expected_transceiver_snr_db, prior_terms, reads_receiver
 from linkopt.calibration.problem import LineProblem
-from linkopt.calibration.procedure import Log, drop_needless_models, fit_all_rows, fit_line
+from linkopt.calibration.procedure import ComparedLog, drop_needless_models, fit_all_rows, fit_line
 from linkopt.calibration.result import Calibration
 from linkopt.calibration.terms import (
     INPUT_LOSS,
@@ -113,7 +113,7 @@ def _fit(link: Link, telemetry: Telemetry, taps: bool, passes: Task) -> Calibrat
     _check_same_link(telemetry, stated_db)
     totals_dbm = _totals_along_dbm(stated, readings)
     amplifiers = list(group_amplifiers(link, telemetry, totals_dbm))
-    log = Log(stated, readings.value_db - stated_db, same_launches(readings), taps)
+    log = ComparedLog(stated, readings.value_db - stated_db, same_launches(readings), taps)
     learnable = with_models(_with_noise_slopes(stated.link, telemetry, totals_dbm[1]), amplifiers)
 
     state = fit_line(_problem(learnable, telemetry, amplifiers, log), log, passes)
@@ -201,7 +201,7 @@ def _totals_along_dbm(
 
 
 def _problem(
-    link: Link, telemetry: Telemetry, amplifiers: Sequence[AmplifierGroup], log: Log
+    link: Link, telemetry: Telemetry, amplifiers: Sequence[AmplifierGroup], log: ComparedLog
 ) -> LineProblem:
     """The least-squares problem that a fit starts from, in which all amplifiers can be learned."""
     line = LinkStructure(link, telemetry)

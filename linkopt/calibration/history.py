@@ -26,7 +26,7 @@ _LEAST_CHANNELS = 6
 """A monitor with fewer channels has no series of tilt, since one channel would decide it."""
 
 
-class Series(NamedTuple):
+class TimeSeries(NamedTuple):
     """The level, or the tilt, of one monitor's residuals through time.
 
     Attributes:
@@ -52,7 +52,7 @@ class History(NamedTuple):
         state: The state of each stretch. They are numbered from the present one backward.
     """
 
-    series: Sequence[Series]
+    series: Sequence[TimeSeries]
     stretch: Int[np.ndarray, " rows"]
     first_row: Int[np.ndarray, " stretches"]
     state: Int[np.ndarray, " stretches"]
@@ -117,7 +117,7 @@ def median_db(values_db: np.ndarray, axis: int) -> np.ndarray:
         return np.nanmedian(values_db, axis=axis, keepdims=True)
 
 
-def time_series(monitor: np.ndarray, residual_db: np.ndarray) -> Iterator[Series]:
+def time_series(monitor: np.ndarray, residual_db: np.ndarray) -> Iterator[TimeSeries]:
     """The series of each monitor. They are medians, so that one channel cannot move them."""
     for index in np.unique(monitor).tolist():
         rows = np.flatnonzero(monitor == index)
@@ -130,7 +130,7 @@ def time_series(monitor: np.ndarray, residual_db: np.ndarray) -> Iterator[Series
             found[True] = median_db(own_db[:, half:], 1) - median_db(own_db[:, :half], 1)
         for is_tilt, values_db in found.items():
             if (read := ~np.isnan(values_db[:, 0])).any():
-                yield Series(index, is_tilt, rows[read], values_db[read, 0])
+                yield TimeSeries(index, is_tilt, rows[read], values_db[read, 0])
 
 
 def find_history(telemetry: Telemetry, residual_db: np.ndarray) -> History:
@@ -159,7 +159,7 @@ def find_history(telemetry: Telemetry, residual_db: np.ndarray) -> History:
     return history.with_states(_states(*history.means(history.stretch)))
 
 
-def _steps(index: int, series: Series, times_s: np.ndarray) -> Iterator[_Step]:
+def _steps(index: int, series: TimeSeries, times_s: np.ndarray) -> Iterator[_Step]:
     """The steps of one series. Those in one direction that follow at once are one gradual step."""
     values_db, own_s = series.value_db, times_s[series.rows]
     edges, lag = steps(values_db, Scatter.of(values_db)), lag_s(own_s)

@@ -53,8 +53,8 @@ _STEP_SIGMAS = 3.5
 of about 20 to 1 that any step needs, among a few dozen readings."""
 
 
-class Log(NamedTuple):
-    """What every round of a fit starts from.
+class ComparedLog(NamedTuple):
+    """The readings, compared with the link as stated. Every round of a fit starts from this.
 
     Attributes:
         stated: It predicts the readings on the link as stated.
@@ -108,7 +108,7 @@ class FitState(NamedTuple):
         return ChangeModel(self.problem, weights, self.history.series, self.root, taps=taps)
 
 
-def fit_line(problem: LineProblem, log: Log, task: Task) -> FitState:
+def fit_line(problem: LineProblem, log: ComparedLog, task: Task) -> FitState:
     """Find the history and the outliers, fit, and do so again while the residuals show others."""
     telemetry, residual_db = problem.telemetry, log.residual_db
     state, tried = None, []
@@ -128,7 +128,11 @@ def fit_line(problem: LineProblem, log: Log, task: Task) -> FitState:
 
 
 def _fit_history(
-    earlier: FitState | LineProblem, log: Log, outliers: np.ndarray, history: History, task: Task
+    earlier: FitState | LineProblem,
+    log: ComparedLog,
+    outliers: np.ndarray,
+    history: History,
+    task: Task,
 ) -> FitState:
     """Pool the readings of each state and fit them, afresh or from an earlier fit."""
     problem = earlier.problem if isinstance(earlier, FitState) else earlier
@@ -200,7 +204,7 @@ def _with_faults(
     return problem.with_terms([*problem.terms, *terms]), start._replace(shared=weights), doubts
 
 
-def _without_false_steps(state: FitState, log: Log) -> History:
+def _without_false_steps(state: FitState, log: ComparedLog) -> History:
     """The history without the steps that the fit can explain by the launch that came with them."""
     history, problem, readings = state.history, state.problem, state.pooled.readings
     states, fitted = history.row_states, np.unique(readings.time_index).tolist()

@@ -18,7 +18,7 @@ _MAX_SWEEPS = 50
 """Each sweep may add a cause. Chosen far above the faults that a working line has."""
 
 
-class Effect(NamedTuple):
+class SingleEffect(NamedTuple):
     """One thing that has happened, and each cause that it may have.
 
     Attributes:
@@ -47,7 +47,7 @@ class Selection(NamedTuple):
     mean_db: PerCause
     std_db: PerCause
 
-    def effects(self, *, at_least_one: bool = False) -> list[Effect]:
+    def effects(self, *, at_least_one: bool = False) -> list[SingleEffect]:
         """What has probably happened, followed by one more effect that probably has not."""
         chosen: list[int] = []
         for _ in range(_MAX_SWEEPS):
@@ -64,7 +64,9 @@ class Selection(NamedTuple):
             others = [each for each in chosen if each != member]
             log_odds, size_db, variance_db2 = self._rivals(others)
             nothing = -np.inf if at_least_one and not others else 0
-            found.append(Effect(softmax(np.append(log_odds, nothing))[:-1], size_db, variance_db2))
+            found.append(
+                SingleEffect(softmax(np.append(log_odds, nothing))[:-1], size_db, variance_db2)
+            )
         return found
 
     def _rivals(self, others: Sequence[int]) -> tuple[PerCause, PerCause, PerCause]:

@@ -12,7 +12,7 @@ from linkopt.calibration.cross_validation import CrossValidation
 from linkopt.calibration.loss_position import LossPositionDraws
 from linkopt.calibration.monitors import RECEIVER, Correction
 from linkopt.calibration.problem import NOW, LineProblem, ResidualsDb
-from linkopt.calibration.procedure import FitState, Log
+from linkopt.calibration.procedure import ComparedLog, FitState
 from linkopt.calibration.result import MonitorResiduals, MonitorTimeline
 from linkopt.calibration.terms import FACTOR_BOUNDS, INPUT_LOSS, LOSS, NOISE_SLOPE, TAPS
 from linkopt.cascade.link import Link
@@ -26,7 +26,7 @@ _SHOWN_PROBABILITY = 0.05
 """A 90% interval takes in an explanation that is at least this probable."""
 
 
-def residuals_db(state: FitState, log: Log) -> tuple[ResidualsDb, ResidualsDb]:
+def residuals_db(state: FitState, log: ComparedLog) -> tuple[ResidualsDb, ResidualsDb]:
     """The residuals of the readings that were fitted: on the link as stated, and under the fit."""
     telemetry, states = state.problem.telemetry, state.history.row_states
     before_db = log.residual_db
