@@ -15,6 +15,7 @@ from typing import Annotated, Any, NoReturn, TextIO
 
 from cyclopts import App, CycloptsError, Parameter
 
+from edfa_jax.compilation import single_job
 from edfa_jax.errors import Diagnostic, Error, InputError, InputWarning
 from edfa_jax.files import compile_cache, guard, streams
 from edfa_jax.files.text import spell_name
@@ -149,7 +150,8 @@ def main(app: App) -> NoReturn:
     # Imports make many objects and no garbage. Collecting them costs a sixth of a short command.
     gc.set_threshold(1_000_000)
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
-    status = run(app)
+    with single_job():
+        status = run(app)
     gc.freeze()
     sys.exit(status)
 

@@ -47,7 +47,7 @@ def test_imports_have_no_cycle():
 
 
 LAYERS = {
-    "edfa_jax": "errors units threads progress display < files < data < splits"
+    "edfa_jax": "errors units threads compilation progress display < files < data < splits"
     " < formats inference < models < simulator < workflows < comparison < plots reporting"
     " < terminal < cli",
     "linkopt": "spec < physics < elements < cascade < objectives < evaluation"

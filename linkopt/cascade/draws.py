@@ -249,7 +249,7 @@ def sample_link(
         launch_dbm = link.launch_dbm
     model, parts = ModelPerDraw.of(link), []
     for draws in draw_groups(link, count, int(seed), conditions=conditions, scatter=True):
-        part = run(_received, model, launch_dbm, lit, draws)
+        part = run(_received, model, launch_dbm, lit, draws, work=len(draws.lit) * link.layout.work)
         parts.append(part if isinstance(part.lit, jax.core.Tracer) else jax.device_get(part))
     return jax.tree.map(lambda *rows: backend(rows).concatenate(rows)[:count], *parts)
 

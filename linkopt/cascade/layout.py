@@ -171,6 +171,11 @@ class Layout:
         return size
 
     @cached_property
+    def work(self) -> int:
+        """The work of sending one launch, in the unit of `edfa_jax.compilation.SMALL_WORK`."""
+        return max(self.stages_used, len(self._segments)) * len(self.grid.baud_gbd)
+
+    @cached_property
     def cascade(self) -> Cascade:
         """The table's arrays on the device, ready for the loop."""
         return to_device(self.arrays())

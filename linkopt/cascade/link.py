@@ -1,6 +1,7 @@
 """A link: a channel plan, a launch, and the elements that light meets in turn."""
 
 import dataclasses
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
+from edfa_jax.compilation import SMALL_WORK
 from edfa_jax.display import Axes, rows_table
 from edfa_jax.errors import InputError, located
 from edfa_jax.models.base import Make
@@ -582,7 +584,10 @@ class Link:
             vector, change = link._tree.change(parameters)
             fields = link._retrained_fields(parameters)
         model = link.forward_model(vector, EXTRAS_NEEDED[want])
-        result = compiled(propagate_batch, model.shape, want)(model, change, fields, sent, lit)
+        program = compiled(propagate_batch, model.shape, want)
+        launches = math.prod(np.shape(sent.signal_mw if isinstance(sent, Light) else sent)[:-1])
+        work = SMALL_WORK + launches * link.layout.work  # Never small: programs call this in loops.
+        result = program(model, change, fields, sent, lit, work=work)
         if want != "light":
             return result
         upstream = result.upstream and result.upstream._replace(formats=Formats(link.formats))

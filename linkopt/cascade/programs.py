@@ -7,10 +7,13 @@ abort. Here only the most recently used programs are kept.
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
+from math import inf
 from typing import Any
 
 import jax
 import numpy as np
+
+from edfa_jax.compilation import Compiled
 
 _MAX_PROGRAMS = 32
 """How many programs are kept. It is chosen to hold those of a few links, and to stay far below the
@@ -25,17 +28,25 @@ def shape_of(*arguments: Any) -> Hashable:
 
 
 @lru_cache(maxsize=_MAX_PROGRAMS)
-def compiled(function: Callable[..., Any], _shape: Hashable, *constants: Hashable) -> Any:
-    """`function` under `jax.jit`, cached for arguments of one shape.
+def compiled(function: Callable[..., Any], _shape: Hashable, *constants: Hashable) -> Compiled:
+    """`function` as a program, cached for arguments of one shape.
 
     Args:
         function: A pure function.
         _shape: The `shape_of` the arguments that it will get. It only keys the cache.
         *constants: Its first arguments, which are compiled in.
     """
-    return jax.jit(partial(function, *constants))
+    return Compiled(partial(function, *constants))
 
 
-def run(function: Callable[..., Any], *arguments: Any, constants: tuple[Hashable, ...] = ()) -> Any:
-    """Call `function(*constants, *arguments)`, compiled for the shapes of these arguments."""
-    return compiled(function, shape_of(*arguments), *constants)(*arguments)
+def run(
+    function: Callable[..., Any],
+    *arguments: Any,
+    constants: tuple[Hashable, ...] = (),
+    work: float = inf,
+) -> Any:
+    """Call `function(*constants, *arguments)`, compiled for the shapes of these arguments.
+
+    `work` decides the compiler's effort. It is `Layout.work` for each launch, draw or derivative.
+    """
+    return compiled(function, shape_of(*arguments), *constants)(*arguments, work=work)

@@ -32,7 +32,8 @@ class Propagation(NamedTuple):
 def propagate_given(link: Link) -> Propagation:
     """Send the launch and the load that the link states, and keep what each element reads."""
     model = link.forward_model(extras=("along", "details"), padded=True)
-    outputs = compiled(_outputs, model.shape)(model, link.launch_dbm, link.loading.lit)
+    program = compiled(_outputs, model.shape)
+    outputs = program(model, link.launch_dbm, link.loading.lit, work=link.layout.work)
     received, along, details, scattered = jax.tree.map(np.asarray, outputs)
     positions = range(len(link.elements))
     readings = [link.padded_layout.readings(details, position) for position in positions]

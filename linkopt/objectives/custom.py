@@ -209,7 +209,7 @@ class CustomObjective(Objective):
 
     def value(self, spectrum: Spectrum, targets: Targets) -> float:
         """The least of the entries that count, for one received spectrum."""
-        return float(run(_least, spectrum, targets, constants=(self,)))
+        return float(run(_least, spectrum, targets, constants=(self,), work=0))
 
     def term_per_db(self, linearize: Linearize, given: Spectrum, targets: Targets) -> float:
         """How much the entries change with one dB, found by probing the function.
@@ -242,7 +242,7 @@ class CustomObjective(Objective):
 
     def probed(self, spectrum: Spectrum, targets: Targets) -> tuple[Probed, Bool[Array, ""]]:
         """The entries around a spectrum, and whether the least has a gradient anywhere there."""
-        return jax.device_get(run(_probe, spectrum, targets, constants=(self,)))
+        return jax.device_get(run(_probe, spectrum, targets, constants=(self,), work=0))
 
     def _call(self, spectrum: Spectrum, targets: Targets) -> Float[Array, " terms"]:
         """The traced function's entries for a spectrum, with nothing filled in."""

@@ -146,7 +146,7 @@ class Problem:
     ) -> None:
         self.link, self.task, self.variables = link, task, Variables(link)
         self.large = is_large(len(self.variables.given))
-        self.given = propagate_given(link)
+        self.given, self._work = propagate_given(link), link.layout.work
         self._received = self.given.received._replace(lit=link.loading.counted)
         targets = Targets.of(link).keeping_modes_that_work(self.given.received)
         _check_noise(self, objective, targets)
@@ -250,7 +250,7 @@ class Problem:
             if self.large:  # The reverse-mode program gives them too, and is compiled anyway.
                 self._vjp(point)
             else:
-                self._keep(point, self._compiled_outputs()(self._arrays, point))
+                self._keep(point, self._compiled_outputs()(self._arrays, point, work=self._work))
         return self._outputs[key]
 
     def observe(self, point: Point) -> tuple[Spectrum, Observations | None]:
@@ -328,7 +328,8 @@ class Problem:
         """The derivatives of every output, with a leading axis over the directions."""
         # Differentiating the compiled function spares tracing the link again.
         forward_mode = compiled(_forward_mode, self._shape, self._compiled_outputs())
-        outputs, derivatives = forward_mode(self._arrays, point, directions)
+        work = self._work * len(point if directions is None else directions)
+        outputs, derivatives = forward_mode(self._arrays, point, directions, work=work)
         self._keep(point, outputs)
         return {name: np.asarray(values) for name, values in derivatives.items()}
 

@@ -121,7 +121,8 @@ def _run(
 ) -> Any:
     """Call `_with_gradients` or `_without_gradients`, compiled, on one group of draws."""
     problem.task.advance()
-    found = run(function, shared, point, draws, constants=(problem.objective,))
+    work = len(draws.lit) * problem.link.layout.work * (4 if function is _with_gradients else 1)
+    found = run(function, shared, point, draws, constants=(problem.objective,), work=work)
     return jax.tree.map(np.asarray, found)
 
 

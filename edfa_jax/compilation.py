@@ -1,0 +1,101 @@
+"""`jax.jit` with the compiler's effort matched to the work ahead.
+
+On a CPU, a program that XLA has not optimized compiles in a third of the time, and runs up to five
+times slower. Most jobs end before optimizing would have paid. So each call says how much work it
+is, and that decides the effort. No clock is read, so a job gives the same numbers on every run.
+
+The options are given to each program, and no global setting of JAX is changed.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from math import inf
+from typing import Any
+
+SMALL_WORK = 20_000
+"""A call of less work than this is never worth optimizing: it takes a few milliseconds at most.
+
+The unit of work is one channel sent through one span, which unoptimized code does in about 0.4 µs.
+"""
+_WORK_THAT_REPAYS = 8_000_000
+"""Optimizing a program takes about as long as it saves on this much work."""
+
+_FULL_EFFORT: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+"""XLA's older code generator is twice as quick as its newer one, and its code is no slower."""
+_LOW_EFFORT: dict[str, Any] = {
+    **_FULL_EFFORT,
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
+_single_job = ContextVar("single_job", default=False)
+
+
+@contextmanager
+def single_job() -> Iterator[None]:
+    """Within this context, programs are not expected to be used again by later jobs.
+
+    A command is such a job. Each program then starts unoptimized, and is optimized once it has done
+    enough work to repay that.
+    """
+    token = _single_job.set(True)
+    try:
+        yield
+    finally:
+        _single_job.reset(token)
+
+
+class Compiled:
+    """A pure function that is compiled when it is called, as under `jax.jit`.
+
+    Args:
+        function: The function.
+        **keywords: Those of `jax.jit`.
+    """
+
+    def __init__(self, function: Callable[..., Any], **keywords: Any) -> None:
+        import jax  # The commands import this module before they set up JAX.
+
+        self._jit = cache(lambda **options: jax.jit(function, **keywords, compiler_options=options))
+        self._is_traced = lambda tree: any(
+            isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree)
+        )
+        self._work_done = 0.0
+
+    def __call__(self, *arguments: Any, work: float = inf) -> Any:
+        """Call the function.
+
+        Args:
+            *arguments: Its arguments.
+            work: How much work this call is, as for `SMALL_WORK`. Without it, the program is
+                optimized.
+        """
+        if not self._is_traced(arguments):
+            # JAX refuses options within a caller's own `jit`, even where no argument is traced.
+            with suppress(ValueError):
+                return self._jit(**_known_options(self._is_brief(work)))(*arguments)
+        return self._jit()(*arguments)
+
+    def _is_brief(self, work: float) -> bool:
+        """Count a call's work, and say whether it is too little to optimize the program for."""
+        if not _single_job.get():
+            return work < SMALL_WORK
+        self._work_done += work
+        return self._work_done < _WORK_THAT_REPAYS
+
+
+@cache
+def _known_options(low_effort: bool) -> dict[str, Any]:
+    """The options for an effort, without those that this release of XLA does not know."""
+    import jax
+
+    if jax.default_backend() != "cpu":
+        return {}
+    nothing, known = jax.jit(lambda: None).lower(), {}
+    for name, value in (_LOW_EFFORT if low_effort else _FULL_EFFORT).items():
+        with suppress(jax.errors.JaxRuntimeError):
+            nothing.compile({name: value})
+            known[name] = value
+    return known
