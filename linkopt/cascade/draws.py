@@ -4,7 +4,7 @@ One `Sampler` gives all the random numbers of a group of draws, so the errors of
 models and of its losses go together as they were fitted.
 """
 
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Generator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,8 +18,8 @@ from edfa_jax.errors import InputError, located
 from edfa_jax.inference.sampling import Sampler
 from edfa_jax.progress import counted
 from edfa_jax.threads import one_thread
-from edfa_jax.units import to_linear
 from linkopt.cascade.forward import Extra, ForwardModel, Observations
+from linkopt.cascade.layout import Layout
 from linkopt.cascade.link import Link
 from linkopt.cascade.loop import ByColumn
 from linkopt.cascade.parameters import ParameterVector
@@ -67,27 +67,34 @@ class ModelPerDraw(NamedTuple):
 
     @classmethod
     def of(
-        cls, link: Link, vector: ParameterVector | None = None, extras: Collection[Extra] = ()
+        cls,
+        link: Link,
+        vector: ParameterVector | None = None,
+        extras: Collection[Extra] = (),
+        layout: Layout | None = None,
     ) -> "ModelPerDraw":
-        """Build it for a link. `vector` and `extras` are those of `Link.forward_model`."""
-        model = link.forward_model(vector, extras)
+        """Build it for a link, with the link's own layout unless another is given.
+
+        `vector` and `extras` are those of `Link.forward_model`.
+        """
+        build: Any = (
+            partial(ForwardModel.of, layout, link.contexts_by_id) if layout else link.forward_model
+        )
+        model = build(vector, extras)
         if link.posterior is None:
             return cls(model, None)
         with located(link.where()):
-            uncertain = link.forward_model(link.posterior.vector(link.contexts_by_id))
+            uncertain = build(link.posterior.vector(link.contexts_by_id), ())
         return cls(replace(model, cascade=uncertain.cascade), uncertain.offset_indices)
 
     def __call__(self, offsets: Array | None, launch_dbm: PerChannel, draw: Draws) -> Observations:
-        """What is observed in one draw. `offsets` are those that the forward model takes.
-
-        A calibration's errors hold only to first order. So a small share of them is sent through
-        the link, and its effect is scaled up.
-        """
-        model = self.model.shifted(offsets)
+        """What is observed in one draw. `offsets` are those that the forward model takes."""
+        shifted = self._replace(model=self.model.shifted(offsets))
         if draw.offsets is None:
-            return model.with_fields(draw.fields)(None, launch_dbm, draw.lit).observations
-        part_way = partial(self._part_way, model, launch_dbm, draw)
-        seen = jax.tree.map(_extrapolated, jax.vmap(part_way)(jnp.array([0, LINEAR_SHARE])))
+            return shifted.model.with_fields(draw.fields)(None, launch_dbm, draw.lit).observations
+        seen = to_first_order(
+            lambda share: shifted.part_way(draw, share)(None, launch_dbm, draw.lit).observations
+        )
         if draw.scatter_db is None:
             return seen
         drift_db, noise_db = draw.scatter_db * draw.lit[None]
@@ -97,11 +104,9 @@ class ModelPerDraw(NamedTuple):
         )
         return seen._replace(received=received)
 
-    def _part_way(
-        self, model: ForwardModel, launch_dbm: PerChannel, draw: Draws, share: Array
-    ) -> Observations:
-        """What is observed at some share of the way from the best fit to a draw of its error."""
-        assert self.error_indices is not None and draw.offsets is not None
+    def part_way(self, draw: Draws, share: Array | float) -> ForwardModel:
+        """The model at some share of the way from the best fit to a draw of its error."""
+        model = self.model
 
         def moved(best: Any, drawn: Any) -> Any:
             """A field at `share` of the way from its best value to its drawn one.
@@ -115,12 +120,19 @@ class ModelPerDraw(NamedTuple):
             {name: moved(getattr(column.block, name), value) for name, value in own.items()}
             for column, own in zip(model.cascade.columns, draw.fields, strict=True)
         ]
-        cascade = model.cascade.shifted(jnp.append(share * draw.offsets, 0), self.error_indices)
-        if draw.receiver_db is not None:
-            noise = cascade.receiver_noise.at[1].multiply(to_linear(share * draw.receiver_db))
-            cascade = cascade._replace(receiver_noise=noise)
-        model = replace(model, cascade=cascade).with_fields(fields)
-        return model(None, launch_dbm, draw.lit).observations
+        if draw.offsets is not None and self.error_indices is not None:
+            errors = jnp.append(share * draw.offsets, 0)
+            model = replace(model, cascade=model.cascade.shifted(errors, self.error_indices))
+        return model.with_fields(fields)
+
+
+def to_first_order(part_way: Callable[[Array], Any]) -> Any:
+    """What is seen under a whole drawn error, given a function of the share of it that acts.
+
+    A calibration's errors hold only to first order. So a small share of them is sent through the
+    link, and its effect is scaled up.
+    """
+    return jax.tree.map(_extrapolated, jax.vmap(part_way)(jnp.array([0, LINEAR_SHARE])))
 
 
 def _extrapolated(pair: Array) -> Array:
@@ -158,14 +170,16 @@ def draw_groups(
     for own_seed in counted("Groups of draws", seeds, len(seeds)):
         sampler = Sampler(size, own_seed, joint=link.posterior is not None)
         with one_thread():
-            group = _draw(link, sampler, conditions, scatter)
+            group = draw_group(link, link.layout, sampler, conditions, scatter)
         yield to_device(group)
 
 
-def _draw(link: Link, sampler: Sampler, conditions: bool, scatter: bool) -> Draws:
-    """Make one group of draws. `conditions` and `scatter` are as in `draw_groups`."""
+def draw_group(
+    link: Link, layout: Layout, sampler: Sampler, conditions: bool = False, scatter: bool = False
+) -> Draws:
+    """One group of draws, laid out by `layout`. The flags are those of `draw_groups`."""
     robust = link.robust if conditions else None
-    fields = link.layout.fields(
+    fields = layout.fields(
         lambda stack: stack.block.draw_fields(stack.runs, sampler, robust), axis=1
     )
     lit = np.tile(link.loading.lit, (sampler.count, 1))

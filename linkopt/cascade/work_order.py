@@ -5,15 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edfa_jax.errors import Diagnostic
 from linkopt.cascade.link import Link
 from linkopt.elements.devices import device_names
 
 LAUNCH = "launch"
 """The type under which the transmitters are listed, as element 0."""
+ROADM = "roadm"
+"""The type under which a network lists the targets at the start of a line, as its element 0."""
+ENABLED = "enabled"
+"""The setting of a network's transmitter that states no power. It is 1 where that is on."""
 FILL = "ase_power_dbm"
 """The setting of a channel that is filled with ASE, in place of its transmitter's power."""
-_SAME = 1e-6
-"""Values this near are one setting. It is chosen far below any device's step, to forgive sums."""
+SAME = 1e-4
+"""Values this near are one setting. It is the last digit that a work order gives."""
 
 
 class DeviceSetting(NamedTuple):
@@ -31,6 +36,7 @@ class DeviceSetting(NamedTuple):
         listed: Whether a work order lists each value even if it stays. That is false for a loss
             that is not known to be part of any device.
         slot_ghz: For a setting of each channel, the width of that channel's slot.
+        line: In a network, the name of the element's line.
     """
 
     element: int
@@ -43,6 +49,7 @@ class DeviceSetting(NamedTuple):
     values: np.ndarray
     listed: np.ndarray | bool = True
     slot_ghz: np.ndarray | None = None
+    line: str = ""
 
 
 def device_settings(link: Link, prefix: str = "") -> list[DeviceSetting]:
@@ -92,9 +99,9 @@ def work_order(
     for was, now in zip(old, new, strict=True):
         old_values, new_values = np.broadcast_arrays(was.values, now.values)
         at_thz = was.frequency_thz if now.frequency_thz is None else now.frequency_thz
-        differs = ~np.isclose(old_values, new_values, rtol=0, atol=_SAME, equal_nan=True)
+        differs = ~np.isclose(old_values, new_values, rtol=0, atol=SAME, equal_nan=True)
         for index in np.flatnonzero(differs | (now.listed & (not changes_only))).tolist():
-            yield {
+            yield ({"line": now.line} if now.line else {}) | {
                 "element": now.element,
                 "type": now.type,
                 "name": now.name,
@@ -110,3 +117,13 @@ def work_order(
 def changed_devices(old: Sequence[DeviceSetting], new: Sequence[DeviceSetting]) -> list[str]:
     """The devices on which any setting differs, in the order of the line."""
     return list(dict.fromkeys(row["device"] for row in work_order(old, new, changes_only=True)))
+
+
+def several_steps_warning(count: int, hazard: str = "") -> Diagnostic:
+    """The warning that an optimum changes so many devices, with any sentence on the hazard."""
+    return Diagnostic(
+        "several_steps",
+        f"this result cannot be reached in one step: it changes {count} devices, and "
+        f"`live_change_db` was held only with all of them set. {hazard}`linkopt plan-change` finds "
+        "an order of steps that keeps to it.",
+    )

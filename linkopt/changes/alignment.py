@@ -13,7 +13,7 @@ import numpy as np
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ
 from edfa_jax.errors import InputError, located
 from linkopt.cascade.link import Link
-from linkopt.changes.moves import SAME
+from linkopt.cascade.work_order import SAME
 from linkopt.elements import Element, Fiber
 from linkopt.elements.block import ElementContext
 from linkopt.evaluation.loads import with_state

@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float
 from linkopt.cascade.forward import ByType
 from linkopt.cascade.link import Link
 from linkopt.cascade.parameters import Address, ParameterVector
-from linkopt.changes.moves import RESOLUTION, SAME, Move
+from linkopt.cascade.work_order import SAME
+from linkopt.changes.moves import RESOLUTION, Move
 from linkopt.changes.transition import Readout
 from linkopt.elements import Amplifier, Element
 from linkopt.elements.base import sibling_key

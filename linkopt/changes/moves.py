@@ -17,8 +17,6 @@ from linkopt.search.steps import snapped
 Positions = Int[np.ndarray, "*states moves"]
 RESOLUTION = 0.01
 """The step of a setting that states none: the two decimals that OpenConfig carries."""
-SAME = 1e-9
-"""Values this near are equal. It forgives the rounding of sums in double precision."""
 _GOLDEN = (np.sqrt(5) - 1) / 2
 """Multiples of this fill the unit interval evenly, however many are taken."""
 

@@ -13,10 +13,10 @@ from linkopt.cascade.draws import Draws, ModelPerDraw, draw_groups
 from linkopt.cascade.forward import ForwardModel, Observations
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import compiled, run
-from linkopt.cascade.work_order import DeviceSetting, device_settings
+from linkopt.cascade.work_order import SAME, DeviceSetting, device_settings
 from linkopt.changes.alignment import Alignment, aligned, on_channels
 from linkopt.changes.line import LineChange, in_batches
-from linkopt.changes.moves import RESOLUTION, SAME, Move, Moves
+from linkopt.changes.moves import RESOLUTION, Move, Moves
 from linkopt.changes.transition import LineState, Readout
 from linkopt.elements.limits import Limit
 from linkopt.evaluation.loads import survivors, with_in_service, with_state

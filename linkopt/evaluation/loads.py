@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float
 from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
+from linkopt.elements import Element
 from linkopt.evaluation.review import review
 from linkopt.physics.light import Spectrum
 from linkopt.spec.loading import channels_at, listed_thz
@@ -35,8 +36,9 @@ def line_in_service(link: Link) -> Link | None:
     the channels that are being added.
     """
     loading = link.loading
-    if link.in_service.frequency_thz and not _outdated(link):
-        return _as_recorded(link)
+    if link.in_service.frequency_thz and not outdated(link):
+        (launch_dbm, elements), (dark, idle) = recorded_settings(link), dark_and_idle(link)
+        return with_state(link, launch_dbm, ~dark, idle, elements=elements)
     if not loading.added.any():
         return link if link.launch.live_change_db else None
     if (loading.added & loading.idle).any():
@@ -58,18 +60,23 @@ def with_in_service(link: Link, before: Link | None) -> Link:
     """
     record = InService()
     if before is not None:
-        settings = tuple(_other_settings(before, link))
         lit, idle, loading = before.loading.lit, before.loading.idle, link.loading
+        whole = record_of(link, before, lit, idle)
         implied = (lit == loading.lit_before).all() and (idle == loading.idle).all()
-        if settings or not implied or (before.launch_dbm != link.launch_dbm)[lit].any():
-            record = InService(
-                frequency_thz=link.frequency_thz,
-                power_dbm=before.launch_dbm,
-                dark_thz=listed_thz(link.frequency_thz, ~lit),
-                idle_thz=listed_thz(link.frequency_thz, idle),
-                settings=settings,
-            )
+        if whole.settings or not implied or (before.launch_dbm != link.launch_dbm)[lit].any():
+            record = whole
     return link if record == link.in_service else link.with_record(record)
+
+
+def record_of(link: Link, before: Link, lit: np.ndarray, idle: np.ndarray) -> InService:
+    """The `[in_service]` of a link, for the launch and the settings of `before` under a load."""
+    return InService(
+        frequency_thz=link.frequency_thz,
+        power_dbm=before.launch_dbm,
+        dark_thz=listed_thz(link.frequency_thz, ~lit),
+        idle_thz=listed_thz(link.frequency_thz, idle),
+        settings=tuple(_other_settings(before, link)),
+    )
 
 
 def with_state(link: Link, launch_dbm: Any, lit: np.ndarray, idle: np.ndarray, **more: Any) -> Link:
@@ -84,7 +91,7 @@ def with_state(link: Link, launch_dbm: Any, lit: np.ndarray, idle: np.ndarray, *
 
 def record_diagnostics(link: Link) -> Iterator[Diagnostic]:
     """Warn if `[in_service]` cannot describe the line that this link changes."""
-    if link.in_service.frequency_thz and (cause := _outdated(link)):
+    if link.in_service.frequency_thz and (cause := outdated(link)):
         yield Diagnostic(
             "in_service_outdated",
             f"[in_service] is left unused, since {cause}. The link's own settings are taken to be "
@@ -92,12 +99,12 @@ def record_diagnostics(link: Link) -> Iterator[Diagnostic]:
         )
 
 
-def _outdated(link: Link) -> str:
+def outdated(link: Link) -> str:
     """Why a link's `[in_service]` belongs to an earlier change, or "" if it may well hold."""
     record, contexts = link.in_service, link.contexts_by_id
     if record.frequency_thz != tuple(link.frequency_thz.tolist()):
         return "it lists other channels than the link"
-    if (link.loading.live & np.logical_or(*_dark_and_idle(link))).any():
+    if (link.loading.live & np.logical_or(*dark_and_idle(link))).any():
         return "channels that it lists as dark or idle are now live"
     for each in record.settings:
         context = contexts.get(each.element)
@@ -106,7 +113,7 @@ def _outdated(link: Link) -> str:
     return ""
 
 
-def _dark_and_idle(link: Link) -> tuple[np.ndarray, np.ndarray]:
+def dark_and_idle(link: Link) -> tuple[np.ndarray, np.ndarray]:
     """The masks of the channels that `[in_service]` lists as dark, and as idle."""
     with located(link.where("[in_service]")):
         dark, idle = (
@@ -116,16 +123,14 @@ def _dark_and_idle(link: Link) -> tuple[np.ndarray, np.ndarray]:
     return dark, idle
 
 
-def _as_recorded(link: Link) -> Link:
-    """The line that a link's `[in_service]` describes."""
-    record, elements, (dark, idle) = link.in_service, list(link.elements), _dark_and_idle(link)
+def recorded_settings(link: Link) -> tuple[Any, list[Element]]:
+    """The launch and the elements that a link's `[in_service]` describes."""
+    record, elements = link.in_service, list(link.elements)
     with located(link.where("[in_service]")):
         for each in record.settings:
-            context = link.contexts_by_id[each.element]
-            own = elements[context.position]
-            elements[context.position] = own.with_values({each.key: each.value})
-    launch_dbm = link.launch_dbm if record.power_dbm is None else record.power_dbm
-    return with_state(link, launch_dbm, ~dark, idle, elements=elements)
+            position = link.contexts_by_id[each.element].position
+            elements[position] = elements[position].with_values({each.key: each.value})
+    return link.launch_dbm if record.power_dbm is None else record.power_dbm, elements
 
 
 def _other_settings(before: Link, after: Link) -> Iterator[SettingInService]:

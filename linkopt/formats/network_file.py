@@ -12,7 +12,6 @@ from edfa_jax.files.output import PathLike, write_file
 from edfa_jax.files.text import spelt_path
 from edfa_jax.progress import counted
 from linkopt.cascade.link import Link
-from linkopt.evaluation.loads import DEFAULT_LIVE_CHANGE_DB
 from linkopt.formats import link_file
 from linkopt.formats.link_file import FORMAT, joined_tables, key_lines, literal
 from linkopt.network.network import MAX_LIGHTPATHS, MAX_LINES, Network
@@ -133,7 +132,7 @@ def network_toml(network: Network, folder: Path, links: dict[str, Link | str] | 
         links: By a line's name, another link to write for it, or the name of its own file.
     """
     head = [f"format = {FORMAT}"]
-    if network.live_change_db != DEFAULT_LIVE_CHANGE_DB:
+    if network.live_change_db is not None:
         head.append(f"live_change_db = {network.live_change_db}")
     tables = [head]
     for name in ("receiver", "robust"):

@@ -26,7 +26,7 @@ from linkopt.network.model import (
 )
 from linkopt.network.nodes import NodeEffects
 from linkopt.network.records import Lightpath
-from linkopt.network.routes import Routing
+from linkopt.network.routes import Routing, most_transmitted_dbm
 from linkopt.network.shapes import PaddedLine, pad_lines
 from linkopt.objectives.base import Targets
 from linkopt.objectives.built_in import MinGsnr
@@ -139,17 +139,14 @@ class NetworkArrays:
             loaded.of_hops(lambda link, row=row: link.receiver_noise()[row])[routing.last]
             for row in (0, 1)
         )
-        most_dbm = [
-            each.transmit_dbm if each.transmit_dbm is not None else mode and mode.max_launch_dbm
-            for each, mode in zip(self.lightpaths, routing.modes, strict=True)
-        ]
+        most_dbm = most_transmitted_dbm(self.lightpaths, routing)
         arrays = RouteArrays(
             slots=loaded.slots,
             hops=hops,
             line_of=np.repeat(np.arange(len(sizes)), sizes),
             last=routing.last[1],
             fill=np.where(whole_band, (routing.slot_ghz / routing.baud_gbd)[:, None], 1),
-            transmit_dbm=np.nan_to_num(np.array(most_dbm, float), nan=NO_LIMIT_DBM),
+            transmit_dbm=np.nan_to_num(most_dbm, nan=NO_LIMIT_DBM),
             optical=optical + nodes.noise.sum(1),
             scattered=nodes.crosstalk.sum(1),
             electrical=electrical,

@@ -87,8 +87,8 @@ def load_lines(
         with located(
             "line `{}`, with lightpaths from `{}` to `{}`".format(lines[index].name, *ends)
         ):
-            plan = plans[index] = _with_slots(lines[index].link, routing, path)
-        slots[path, hop] = start + _nearest(plan.frequency_thz, routing.frequency_thz[path])
+            plan = plans[index] = with_slots(lines[index].link, routing, path)
+        slots[path, hop] = start + slots_of(plan, routing, path)
         starts[index], start = start, start + len(plan.frequency_thz)
     loaded = LoadedLines(plans, plans, slots, starts)
     earlier_ps_nm = loaded.of_hops(_earlier_ps_nm)
@@ -123,10 +123,20 @@ def _load(line: NetworkLine, plan: Link, carried: np.ndarray, fixed: np.ndarray)
     is_free, held = np.ones(len(plan.frequency_thz), bool), plan.fixed.copy()
     is_free[carried] = False
     held[carried] |= fixed
-    idle = is_free & (plan.loading.idle | (line.ase_fill & plan.loading.lit))
+    idle = is_free & ase_slots(line, plan)
     masks = is_free & ~idle, idle, held & ~is_free, is_free & False
     listed = (tuple(plan.frequency_thz[mask].tolist()) for mask in masks)
     return dict(zip(_LOAD_KEYS, listed, strict=True)) | {"power_dbm": plan.launch_dbm}
+
+
+def ase_slots(line: NetworkLine, plan: Link) -> np.ndarray:
+    """Which channels of a line's link are filled with ASE while no lightpath takes them."""
+    return plan.loading.idle | (line.ase_fill & plan.loading.lit)
+
+
+def slots_of(plan: Link, routing: Routing, paths: np.ndarray) -> np.ndarray:
+    """The channel of each of some lightpaths, in a link that has their slots."""
+    return _nearest(plan.frequency_thz, routing.frequency_thz[paths])
 
 
 def _nearest(frequency_thz: np.ndarray, wanted_thz: np.ndarray) -> np.ndarray:
@@ -134,7 +144,7 @@ def _nearest(frequency_thz: np.ndarray, wanted_thz: np.ndarray) -> np.ndarray:
     return abs(wanted_thz[:, None] - frequency_thz).argmin(1)
 
 
-def _with_slots(link: Link, routing: Routing, paths: np.ndarray) -> Link:
+def with_slots(link: Link, routing: Routing, paths: np.ndarray) -> Link:
     """A link with some lightpaths as channels, in place of those of its own that they overlap."""
     own = np.array([link.frequency_thz, link.baud_gbd, link.slot_ghz])
     new = np.array([routing.frequency_thz, routing.baud_gbd, routing.slot_ghz])[:, paths]

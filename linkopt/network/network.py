@@ -15,7 +15,6 @@ import numpy as np
 from edfa_jax.display import rows_table
 from edfa_jax.errors import InputError, check_range, located, suggest
 from linkopt.cascade.link import Link
-from linkopt.evaluation.loads import DEFAULT_LIVE_CHANGE_DB
 from linkopt.network.arrays import NetworkArrays
 from linkopt.network.line_links import load_lines
 from linkopt.network.model import LightpathSpectrum
@@ -50,8 +49,8 @@ class Network:
             each lightpath has the receiver of its last line's link.
         robust: The uncertain conditions that the optimizer must cope with, on every line. Left
             out, each line has the aging and the loads of its own link.
-        live_change_db: How far adding lightpaths may move another's received power, or lower its
-            GSNR.
+        live_change_db: How far a change may move a live lightpath's received power, or lower its
+            GSNR. Left out, it is 0.5 dB, and `optimize` keeps to it only if lightpaths are added.
         source: The file that the network was read from, which messages name. It may be empty.
         catalog: The catalog that this file took the receiver's modes from, if any.
 
@@ -81,7 +80,7 @@ class Network:
     nodes: Sequence[Node] = ()
     receiver: Receiver | None = None
     robust: Robust | None = None
-    live_change_db: float = DEFAULT_LIVE_CHANGE_DB
+    live_change_db: float | None = None
     source: str = field(default="", compare=False)
     catalog: Path | None = field(default=None, compare=False)
 
@@ -303,7 +302,8 @@ class Network:
             raise InputError(
                 f"[receiver]: give `{key}` as one number or as a table, not as a list."
             )
-        check_range("`live_change_db`", self.live_change_db, 0.01, 100)
+        if self.live_change_db is not None:
+            check_range("`live_change_db`", self.live_change_db, 0.01, 100)
 
     def _repr_html_(self) -> str:
         """The lightpaths as a table, for a notebook."""

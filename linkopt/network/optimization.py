@@ -9,12 +9,18 @@ from scipy.optimize import minimize_scalar
 
 from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.progress import Progress, task
-from linkopt.network import what_if
+from linkopt.network.in_service import (
+    network_in_service,
+    protects_live,
+    record_diagnostics,
+    with_in_service,
+)
 from linkopt.network.model import LightpathSpectrum
 from linkopt.network.network import Network
 from linkopt.network.problem import NetworkProblem
 from linkopt.network.records import Lightpath
 from linkopt.network.results import NetworkResult, evaluate_network, summarize, with_failures
+from linkopt.network.work_order import several_steps
 from linkopt.objectives.base import Goal
 from linkopt.objectives.built_in import choose_objective
 from linkopt.objectives.custom import Constraint, check_constraints
@@ -110,7 +116,9 @@ def optimize_network(
             "for the worst margin, `throughput` or `capacity`."
         )
     with task("Points tried", listener=progress) as work:
+        before = network_in_service(network) if protects_live(network) else None
         searched = _with_ties_met(network)
+        searched = network if searched is network else with_in_service(searched, before)
         searched = _with_worst_formats(searched) if chosen.name == "throughput" else searched
         problem = NetworkProblem(searched, chosen, check_constraints(constraints), work)
         baselines = {"given": problem.start, "flat": _best_flat(problem)}
@@ -129,9 +137,8 @@ def optimize_network(
     found = problem.variables.link_at(point)
     if chosen.name == "throughput":
         found = found.replace(lightpaths=_in_fastest_modes(network.lightpaths, found))
-    result = evaluate_network(found)
+    result = evaluate_network(with_in_service(found, before))
     evaluated = {field.name: getattr(result, field.name) for field in fields(result)}
-    evaluated["load_change"] = _live_change(network, result)
     optimum = NetworkOptimum(
         **evaluated,
         objective=chosen.name,
@@ -143,7 +150,8 @@ def optimize_network(
         robust=None,
         given_network=network,
     )
-    optimum.diagnostics.extend(_diagnostics(optimum))
+    optimum.diagnostics.extend([*_diagnostics(optimum), *record_diagnostics(network)])
+    optimum.diagnostics.extend(several_steps(before, optimum.network) if before else ())
     return optimum
 
 
@@ -263,17 +271,6 @@ def _baseline(given: Network, problem: NetworkProblem, point: Point) -> NetworkB
     received = _received(network)
     summary, meets_limits = summarize(network, received), problem.rate(point).meets_limits
     return NetworkBaseline(received.gsnr_db, received.margin_db, summary, meets_limits)
-
-
-def _live_change(given: Network, result: NetworkResult) -> dict[str, Any] | None:
-    """How far the lightpaths in service move from the given network without the added ones."""
-    live = ~np.array([each.added for each in given.lightpaths])
-    if live.all() or not live.any():
-        return None
-    before = what_if.with_load(given, what_if.carried_hops(given, live))
-    return what_if.survivors_change(
-        given.arrays.receive(before, given.arrays.level(before)), result.received
-    )
 
 
 def _diagnostics(result: NetworkOptimum) -> Iterator[Diagnostic]:

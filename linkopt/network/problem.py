@@ -20,8 +20,9 @@ from linkopt.cascade.link import Link
 from linkopt.cascade.programs import shape_of
 from linkopt.elements.block import PyTreeRecord, static
 from linkopt.elements.limits import channel_scale
-from linkopt.network import what_if
+from linkopt.evaluation.loads import DEFAULT_LIVE_CHANGE_DB
 from linkopt.network.arrays import NetworkForward
+from linkopt.network.in_service import network_in_service, protects_live
 from linkopt.network.lines import PerSlot, stack_lines
 from linkopt.network.model import LightpathSpectrum, level
 from linkopt.network.network import Network
@@ -328,10 +329,10 @@ def _in_single_precision(received: LightpathSpectrum) -> Any:
 
 
 def _live_limits(network: Network, variables: Any) -> LiveLimits | None:
-    """The limits that protect the lightpaths in service, or None unless others are added."""
-    live = ~np.array([each.added for each in network.lightpaths])
-    if live.all() or not live.any():
+    """The limits that protect the lightpaths in service, or None if the network asks for none."""
+    if not protects_live(network):
         return None
-    before = what_if.with_load(network, what_if.carried_hops(network, live))
-    received = network.arrays.receive(before, network.arrays.level(before))
-    return LiveLimits.around(received, live, network.live_change_db, variables)
+    before, change_db = network_in_service(network), network.live_change_db
+    return LiveLimits.around(
+        before.received(), before.live, change_db or DEFAULT_LIVE_CHANGE_DB, variables
+    )

@@ -15,6 +15,7 @@ from edfa_jax.units import to_db, total_dbm
 from linkopt.evaluation.margins import budget_lines, mode_error_rate
 from linkopt.evaluation.review import review
 from linkopt.network import what_if
+from linkopt.network.in_service import network_in_service, record_diagnostics
 from linkopt.network.model import LEVELED_DB, Leveled, LightpathSpectrum, RoadmState
 from linkopt.network.network import Network
 from linkopt.objectives.built_in import Capacity
@@ -50,7 +51,7 @@ class NetworkResult:
             such as `amplifiers`.
         load_change: How far a change of load moves the lightpaths that stay on, or None. It has the
             keys of a link's, and `min_margin_db`, for when the ROADMs have leveled again. Under
-            `at_once` it has the same for before they have.
+            `at_once` it has the same for before they have, unless it counts from `[in_service]`.
         diagnostics: The warnings, each with a `code` and a `message`.
     """
 
@@ -211,15 +212,19 @@ def evaluate_network(
     """
     network = network if launch_dbm is None else network.with_launch(launch_dbm)
     arrays, cut_lines = network.arrays, network.find(network.lines, cut, "line")
-    added = what_if.named(network, add) | [each.added for each in network.lightpaths]
-    before = what_if.with_load(network, what_if.carried_hops(network, ~added))
+    # A question of what if is asked of the network as it is stated, whatever it is a change of.
+    in_service = network_in_service(network, as_stated=bool(cut or drop or add))
+    in_service = in_service._replace(live=in_service.live & ~what_if.named(network, add))
+    before = in_service.roadms
     carried = what_if.carried_hops(network, ~what_if.named(network, drop), cut_lines)
     after = what_if.with_load(network, carried, cut_lines)
     found = _leveled(network, after)
     received, change = arrays.receive(after, found), None
     if not received.lit.any():
         raise InputError(f"{network.where()}: no lightpath is left on. Cut or drop less.")
-    if (before.carried != after.carried).any() or cut_lines:
+    if in_service.network is not network:
+        change = what_if.survivors_change(in_service.received(), with_failures(network, received))
+    elif (before.carried != after.carried).any() or cut_lines:
         was = _leveled(network, before)
         earlier, first = arrays.receive(before, was), what_if.at_once(network, before, was, after)
         change = what_if.survivors_change(earlier, with_failures(network, received))
@@ -322,6 +327,7 @@ def _result(
         diagnostics=[_of_lines(code, each) for code, each in warned.items()],
     )
     result.diagnostics.extend(_diagnostics(result, bool(found.settled)))
+    result.diagnostics.extend(record_diagnostics(network))
     return result
 
 

@@ -84,6 +84,15 @@ def route(
     return routing
 
 
+def most_transmitted_dbm(lightpaths: Sequence[Lightpath], routing: Routing) -> np.ndarray:
+    """The most that each lightpath's transmitter sends, or NaN where nothing states it."""
+    most_dbm = [
+        each.transmit_dbm if each.transmit_dbm is not None else mode and mode.max_launch_dbm
+        for each, mode in zip(lightpaths, routing.modes, strict=True)
+    ]
+    return np.array(most_dbm, float)
+
+
 def _lines_of(lightpath: Lightpath, joining: dict[tuple[str, ...], dict[str, int]]) -> list[int]:
     """The indices of a lightpath's lines. `joining` holds them by their nodes and their name."""
     found: dict[str, int] = {}

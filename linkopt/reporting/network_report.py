@@ -10,9 +10,11 @@ from edfa_jax.reporting import page
 from edfa_jax.reporting.drawing import to_png
 from edfa_jax.reporting.page import PageTable, Picture, Section
 from linkopt import plots
-from linkopt.cascade.work_order import device_settings, work_order
+from linkopt.cascade.work_order import work_order
+from linkopt.network.in_service import network_in_service
 from linkopt.network.optimization import NetworkOptimum
 from linkopt.network.results import NetworkResult
+from linkopt.network.work_order import network_settings, settings_in_service
 from linkopt.reporting import network_plots, network_wording, wording
 from linkopt.reporting.csv_files import row_cells, work_order_csv
 
@@ -104,11 +106,9 @@ def launches_csv(result: NetworkResult) -> str:
 
 
 def network_settings_csv(result: NetworkResult) -> str:
-    """The text of settings.csv: a link's rows for every line that carries a lightpath."""
-    given = getattr(result, "given_network", result.network).links
-    rows = (
-        {"line": name, **row}
-        for name, link in result.network.links.items()
-        for row in work_order(*(device_settings(x, f"{name}/") for x in (given[name], link)))
-    )
+    """The text of settings.csv: each value that an operator sets, in service and in the result."""
+    before = network_in_service(result.network)
+    if before.network is result.network:
+        before = before._replace(network=getattr(result, "given_network", result.network))
+    rows = work_order(settings_in_service(before), network_settings(result.network))
     return work_order_csv(rows, ["line"])

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
-from linkopt.cascade.work_order import changed_devices, device_settings
+from linkopt.cascade.work_order import changed_devices, device_settings, several_steps_warning
 from linkopt.elements.block import Readings
 from linkopt.evaluation.loads import (
     DEFAULT_LIVE_CHANGE_DB,
@@ -404,9 +404,4 @@ def several_steps(result: Result) -> Iterator[Diagnostic]:
         f"With all the elements set before the launch, the live channels move by {move_db:.2f} dB "
         f"and lose {loss_db:.2f} dB of GSNR. "
     ) * (max(move_db, loss_db) > (link.launch.live_change_db or DEFAULT_LIVE_CHANGE_DB))
-    yield Diagnostic(
-        "several_steps",
-        f"this result cannot be reached in one step: it changes {count} devices, and "
-        f"`live_change_db` was held only with all of them set. {hazard}`linkopt plan-change` finds "
-        "an order of steps that keeps to it.",
-    )
+    yield several_steps_warning(count, hazard)
