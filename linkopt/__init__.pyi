@@ -30,6 +30,7 @@ from .evaluation.results import evaluate as evaluate
 from .formats.gnpy.amplifier import export_gnpy_amplifier as export_gnpy_amplifier
 from .formats.gnpy.importing import import_gnpy as import_gnpy
 from .formats.gnpy.network import export_gnpy_network as export_gnpy_network
+from .formats.gnpy.network_import import import_gnpy_network as import_gnpy_network
 from .formats.gnpy.spectrum import export_gnpy_spectrum as export_gnpy_spectrum
 from .formats.link_edit import save_edited as save_edited
 from .formats.link_file import load as load

@@ -10,6 +10,8 @@ import edfa_jax
 import linkopt
 from edfa_jax.errors import InputError, warn
 from edfa_jax.terminal import Flag, JsonFlag, Output, OutputFile, report
+from linkopt.cli.links import Model, Units, with_model_option
+from linkopt.cli.networks import LineName, load_line
 
 Equipment = Annotated[
     tuple[Path, ...],
@@ -31,6 +33,13 @@ DesignPower = Annotated[
     float | None,
     Parameter(help="The design's reference power per channel, in place of the library's."),
 ]
+Conventions = Annotated[
+    Literal["gnpy"] | None,
+    Parameter(
+        help="Compute as GNPy does: its analytic interference, and Raman scattering only if the "
+        "simulation settings ask for it. The default is the accurate physics."
+    ),
+]
 
 
 def import_gnpy(
@@ -47,7 +56,7 @@ def import_gnpy(
     via: Annotated[tuple[str, ...], Parameter(negative="")] = (),
     no_insert_edfas: NoInsertion = False,
     power_dbm: DesignPower = None,
-    conventions: Literal["gnpy"] | None = None,
+    conventions: Conventions = None,
     transceiver: str | None = None,
     mode: str | None = None,
     spacing_ghz: float | None = None,
@@ -67,9 +76,6 @@ def import_gnpy(
         GNPy's spectrum file. The default is the library's reference load.
     via
         An element that the path must cross; repeat it for more.
-    conventions
-        Compute as GNPy does: its analytic interference, and Raman scattering only if the
-        simulation settings ask for it. The default is the accurate physics.
     transceiver
         The library's transceiver type whose modes the link gets. The default is the type that the
         topology states, or else every type.
@@ -148,7 +154,64 @@ def _own_physics(link: "linkopt.Link", gnpy_db: Any) -> tuple[Any, str]:
     )
 
 
-def export_gnpy(link: Path, /, *, output: OutputFile, json: JsonFlag = False) -> None:
+def import_gnpy_network(
+    topology: Path,
+    services: Path,
+    /,
+    *,
+    output: Annotated[Output, Parameter(help="The folder for network.toml and its lines.")],
+    equipment: Equipment = (),
+    config: Configs = (),
+    spectrum: Path | None = None,
+    sim_params: SimParams = None,
+    no_insert_edfas: NoInsertion = False,
+    power_dbm: DesignPower = None,
+    conventions: Conventions = None,
+    model: Model = None,
+    units: Units = (),
+    json: JsonFlag = False,
+) -> None:
+    """Write a GNPy network, with the lightpaths that GNPy's planner finds for its services.
+
+    Parameters
+    ----------
+    topology
+        GNPy's network file.
+    services
+        GNPy's file of path requests, or a workbook with a sheet of them.
+    spectrum
+        GNPy's spectrum file, for the channels that `ase_fill` would fill.
+    """
+    from edfa_jax.files.guard import check_writable
+    from edfa_jax.files.output import write_folder
+    from linkopt.formats.gnpy.design import design
+    from linkopt.formats.gnpy.files import read_files
+    from linkopt.formats.gnpy.network_import import import_services
+    from linkopt.formats.network_file import NETWORK_FILE, network_files
+
+    check_writable(output, folder=True)
+    files = read_files(topology, equipment, config, spectrum, sim_params)
+    designed = design(files, insert_amplifiers=not no_insert_edfas, power_dbm=power_dbm)
+    network, blocked, difference_db = import_services(designed, services, conventions)
+    network = with_model_option(network, model, units)
+    inputs = [*files.paths, services, *network.files]
+    write_folder(output, network_files(network, output), inputs)
+    sizes = {name: len(getattr(network, name)) for name in ("nodes", "lines", "lightpaths")}
+    report(
+        json,
+        f"Wrote {output / NETWORK_FILE}: {', '.join(f'{n} {name}' for name, n in sizes.items())}."
+        f" GNPy's planner blocked {len(blocked)} service(s).\nUnder GNPy's conventions and a full "
+        f"load, every line with GNPy's amplifiers is within {difference_db:.2f} dB of GNPy.",
+        output=str(output / NETWORK_FILE),
+        **sizes,
+        blocked=blocked,
+        gnpy_difference_db=difference_db,
+    )
+
+
+def export_gnpy(
+    link: Path, /, *, output: OutputFile, line: LineName = None, json: JsonFlag = False
+) -> None:
     """Write a link's launch as a GNPy spectrum file.
 
     Parameters
@@ -156,10 +219,10 @@ def export_gnpy(link: Path, /, *, output: OutputFile, json: JsonFlag = False) ->
     link
         The link file. For an optimized launch: optimized.toml, from `linkopt optimize -o`.
     """
-    line = linkopt.load(link)
-    linkopt.export_gnpy_spectrum(line, output)
+    loaded = load_line(link, line, output)
+    linkopt.export_gnpy_spectrum(loaded, output)
     text = f"Wrote the launch of {link} to {output}. Give it to GNPy with --spectrum."
-    report(json, text, output=str(output), launch_dbm=line.launch_dbm)
+    report(json, text, output=str(output), launch_dbm=loaded.launch_dbm)
 
 
 def export_gnpy_network(
@@ -181,7 +244,8 @@ def export_gnpy_network(
     Parameters
     ----------
     link
-        The link file. For optimized settings: optimized.toml, from `linkopt optimize -o`.
+        The link file or the network file. For optimized settings: optimized.toml, from
+        `linkopt optimize -o`.
     topology
         The network that the link was imported from, to put the settings into. Give the import's
         other options too. Left out, the network describes the link alone.
@@ -201,6 +265,8 @@ def export_gnpy_network(
         power_dbm=power_dbm,
         keep_settings=keep_settings,
     )
+    if hasattr(loaded, "lightpaths"):
+        return _report_lines(done, output, json)
     counted = loaded.loading.counted[loaded.loading.lit]
     lines = [
         f"Wrote {output}. GNPy finds a worst GSNR of {done.gsnr_db[counted].min():.2f} dB there. "
@@ -217,6 +283,14 @@ def export_gnpy_network(
         lines.append(f"No other service loses over {done.service_loss_db:.2f} dB on any channel.")
     lines += ["To see the link's channels:", shlex.join(done.command)]
     report(json, "\n".join(lines), output=str(output), **done._asdict())
+
+
+def _report_lines(done: Any, output: Path, json: bool) -> None:
+    """Say what the export of a network wrote."""
+    text = f"Wrote {output}, with the load of each of {len(done.lines)} line(s)."
+    if done.command:
+        text += f" To run GNPy's planner on it:\n{shlex.join(done.command)}"
+    report(json, text, output=str(output), **done._asdict())
 
 
 def export_gnpy_amplifier(

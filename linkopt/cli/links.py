@@ -157,16 +157,19 @@ def _load(
     path: Path, model: str | None, units: tuple[str, ...], output: Path | None, *, optimizing: bool
 ) -> Any:
     """Load a file with any `--model` in its amplifiers, and check the output folder before work."""
-    link = linkopt.load(path)
-    if model is not None:
-        link = linkopt.with_model(link, model, units)
-    elif units:
-        raise InputError("`--units` needs `--model`.")
+    link = with_model_option(linkopt.load(path), model, units)
     if output is not None:
         from linkopt.formats.result_folder import check_folder
 
         check_folder(link, output, optimizing=optimizing)
     return link
+
+
+def with_model_option(link: Any, model: str | None, units: tuple[str, ...]) -> Any:
+    """A link or a network with any `--model` and `--units` in its amplifiers."""
+    if model is None and units:
+        raise InputError("`--units` needs `--model`.")
+    return link if model is None else linkopt.with_model(link, model, units)
 
 
 def _compare_loads(link: "Link", drop: tuple[str, ...], add: tuple[str, ...]) -> "Result":

@@ -1,12 +1,37 @@
-"""What `linkopt evaluate` and `optimize` print for a network."""
+"""What the commands read and print for a network."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
+from cyclopts import Parameter
+
+import linkopt
+from edfa_jax.errors import InputError, suggest
 from edfa_jax.terminal import print_table
 
+LineName = Annotated[str | None, Parameter(help="In a network file, the line to write.")]
 _SHOWN_ROWS = 40
 """The terminal shows this many rows of a table, about a screenful. The files have them all."""
 _LIMITING_LINES = 5
+
+
+def load_line(path: Path, name: str | None, output: Path) -> Any:
+    """The link of a link file, or one line of a network file under its load."""
+    from edfa_jax.files.output import refuse_overwrite
+
+    loaded = linkopt.load(path)
+    if not hasattr(loaded, "lightpaths"):
+        if name is not None:
+            raise InputError(f"{path}: `--line` needs a network file.")
+        return loaded
+    refuse_overwrite([output], loaded.files)
+    links = loaded.links
+    if name not in links and (name is not None or len(links) > 1):
+        raise InputError(
+            f"{path}: this output holds one line. Name one that carries a lightpath with --line. "
+            f"{suggest(name or '', links)}"
+        )
+    return links[name or next(iter(links))]
 
 
 def print_network(result: Any) -> None:

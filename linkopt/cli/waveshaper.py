@@ -7,6 +7,7 @@ from edfa_jax.cli.plan import RangeOption
 from edfa_jax.cli.traces import Air, LevelUnit, Resolution
 from edfa_jax.errors import InputError
 from edfa_jax.terminal import Flag, JsonFlag, OutputFile, report
+from linkopt.cli.networks import LineName, load_line
 
 
 def export_wsp(
@@ -17,6 +18,7 @@ def export_wsp(
     source: Path | None = None,
     source_dbm: float | None = None,
     equalizer: str | None = None,
+    line: LineName = None,
     shape_only: Flag = False,
     range_thz: RangeOption = None,
     resolution_nm: Resolution = None,
@@ -46,9 +48,9 @@ def export_wsp(
 
     if source is not None and source_dbm is not None:
         raise InputError("give the source's spectrum with either --source or --source-dbm.")
-    line = linkopt.load(link)
+    loaded = load_line(link, line, output)
     shaping = linkopt.export_wsp(
-        line,
+        loaded,
         output,
         source or source_dbm,
         equalizer=equalizer,
@@ -67,6 +69,6 @@ def export_wsp(
         f"{np.nanmax(loss_db):.2f} dB."
         + (f" It needs a flat gain of {gain_db:.2f} dB after it." if gain_db else ""),
         output=str(output),
-        frequency_thz=line.frequency_thz,
+        frequency_thz=loaded.frequency_thz,
         **shaping._asdict(),
     )

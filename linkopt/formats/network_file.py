@@ -155,12 +155,18 @@ def network_toml(network: Network, folder: Path, links: dict[str, Link | str] | 
 
 def network_files(network: Network, folder: Path) -> dict[str, str]:
     """The texts of a link file for each line, and last of the network's, by their names."""
-    taken, names = Counter([Path(NETWORK_FILE).stem]), {}
+    names = {name: f"{stem}.toml" for name, stem in file_stems(network).items()}
+    files = {names[line.name]: link_file.to_toml(line.link, folder) for line in network.lines}
+    return files | {NETWORK_FILE: network_toml(network, folder, names)}
+
+
+def file_stems(network: Network) -> dict[str, str]:
+    """By each line's name, one for a file: valid anywhere, and distinct in any letter case."""
+    taken, stems = Counter([Path(NETWORK_FILE).stem]), {}
     for line in network.lines:
         stem = (
             re.sub(r"[^\w-]+", "_", line.name).encode()[:_MOST_NAME_BYTES].decode(errors="ignore")
         )
         taken[stem.lower()] += 1
-        names[line.name] = stem + f"~{taken[stem.lower()]}" * (taken[stem.lower()] > 1) + ".toml"
-    files = {names[line.name]: link_file.to_toml(line.link, folder) for line in network.lines}
-    return files | {NETWORK_FILE: network_toml(network, folder, names)}
+        stems[line.name] = stem + f"~{taken[stem.lower()]}" * (taken[stem.lower()] > 1)
+    return stems

@@ -74,4 +74,5 @@ def node_effects(
             getattr(found, key)[path, place] = value
         if kind == "drop" and node.drop_dbm is not None:
             found.drop_dbm[path] = sample(node.drop_dbm, frequency_thz)
-    return found
+    own_dbm = np.array([each.drop_dbm for each in lightpaths], float)
+    return found._replace(drop_dbm=np.where(np.isnan(own_dbm), found.drop_dbm, own_dbm))

@@ -131,6 +131,7 @@ class Lightpath(StrictRecord):
             that its first line states.
         transmit_dbm: The most that its transmitter sends. The default is its mode's
             `max_launch_dbm`, or else enough for any target.
+        drop_dbm: The most that its last node passes to its receiver, in place of the node's own.
         fixed: Whether the optimizer must leave its power on every line as it is.
         added: Whether it is being added. The optimizer then protects the other lightpaths, and a
             result shows how far they move.
@@ -154,6 +155,7 @@ class Lightpath(StrictRecord):
     mode: Annotated[str | Mode | None, PlainValidator(_checked_mode)] = None
     modulation: Annotated[str | Moments | None, ONE_FORMAT] = None
     transmit_dbm: Annotated[float | None, number(-80, 40)] = None
+    drop_dbm: Annotated[float | None, number(-80, 40)] = None
     fixed: bool = False
     added: bool = False
 

@@ -290,7 +290,7 @@ def _result(
     change: dict[str, Any] | None,
 ) -> NetworkResult:
     """Review every line, and gather the result."""
-    arrays, rows, warned = network.arrays, [], defaultdict(list)
+    arrays, rows, warned = network.arrays, [], []
     for index, line in enumerate(network.lines):
         paths = arrays.routing.hops_on(index)[0]
         paths = paths[received.lit[paths]]
@@ -307,8 +307,7 @@ def _result(
                 "min_margin_db": float(received.margin_db[paths].min()),
                 "warnings": [each.message for each in diagnostics],
             }
-            for each in diagnostics:
-                warned[each.code].append((line.name, each.message))
+            warned += [(line.name, each) for each in diagnostics]
     transfer = found.transfer
     with np.errstate(divide="ignore"):
         line_gsnr_db = -to_db((transfer.ase + transfer.nli + transfer.scattered).clip(0))
@@ -324,18 +323,23 @@ def _result(
         line_gsnr_db=line_gsnr_db,
         lines=rows,
         load_change=change,
-        diagnostics=[_of_lines(code, each) for code, each in warned.items()],
+        diagnostics=merge_by_code(warned, "; `lines` has them all"),
     )
     result.diagnostics.extend(_diagnostics(result, bool(found.settled)))
     result.diagnostics.extend(record_diagnostics(network))
     return result
 
 
-def _of_lines(code: str, warned: list[tuple[str, str]]) -> Diagnostic:
+def merge_by_code(warned: Sequence[tuple[str, Diagnostic]], hint: str = "") -> list[Diagnostic]:
     """One warning for all those of one kind, each given with the name of its line."""
-    (name, message), count = warned[0], len({name for name, _ in warned})
-    more = f" There are {len(warned)} such warnings on {count} line(s); `lines` has them all."
-    return Diagnostic(code, f"line `{name}`, {message}{more * (len(warned) > 1)}")
+    by_code, merged = defaultdict(list), []
+    for name, each in warned:
+        by_code[each.code].append((name, each.message))
+    for code, alike in by_code.items():
+        (name, message), count = alike[0], len({name for name, _ in alike})
+        more = f" There are {len(alike)} such warnings on {count} line(s){hint}."
+        merged.append(Diagnostic(code, f"line `{name}`, {message}{more * (len(alike) > 1)}"))
+    return merged
 
 
 def _diagnostics(result: NetworkResult, settled: bool) -> Iterator[Diagnostic]:

@@ -116,13 +116,17 @@ class DesignedNetwork:
 
     def transmit(self, path: list[Any], **raman_params: Any) -> "Transmission":
         """Propagate along a path, with the analytic interference whatever the settings name."""
-        raman = self.settings["raman_params"] | raman_params
-        if not raman["flag"] and any(map(is_pumped, path)):  # GNPy's own command stops here.
-            raman = {"flag": True, **converged_raman(np.zeros(1), pumped=True)}
-        crossed = copy.deepcopy(path)
+        raman, crossed = self.raman_params(path, **raman_params), copy.deepcopy(path)
         with errors_in(self.files.topology.path), simulation({"raman_params": raman}):
             spectrum = propagate(crossed, self.request, self.library)
         return Transmission(path, crossed, spectrum, bool(raman["flag"]))
+
+    def raman_params(self, nodes: list[Any], **changes: Any) -> dict[str, Any]:
+        """The settings of GNPy's Raman solver, which is turned on if these elements have pumps."""
+        raman = self.settings["raman_params"] | changes
+        if not raman["flag"] and any(map(is_pumped, nodes)):  # GNPy's own command stops here.
+            return {"flag": True, **converged_raman(np.zeros(1), pumped=True)}
+        return raman
 
     def notes(self, path: list[Any]) -> list[str]:
         """GNPy's own warnings, where they are about this path or a library entry left unused."""

@@ -66,7 +66,7 @@ class DryRun:
     ) -> None:
         self._point, self._designed, self._path = point, designed, path
         self._insert_amplifiers = insert_amplifiers
-        self._renamed = replace(designed, files=_renamed(designed.files))
+        self._renamed = replace(designed, files=renamed(designed.files))
         self._sim_params = _sim_params(point.link, path)
 
     @cached_property
@@ -137,7 +137,7 @@ class DryRun:
         return ExportedFiles(files, final, path, via, planned, limited)
 
 
-def _renamed(files: GnpyFiles) -> GnpyFiles:
+def renamed(files: GnpyFiles) -> GnpyFiles:
     """The same contents under the names that they are written with."""
     names = ["equipment", *(f"equipment-{n}" for n in range(2, len(files.equipment) + 1))]
     pairs = zip(names, files.equipment, strict=True)

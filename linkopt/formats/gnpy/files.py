@@ -27,12 +27,14 @@ The largest real files are about a fortieth of this.
 _KINDS = {
     "elements": "a topology",
     "spectrum": "a spectrum",
+    "path-request": "a file of services",
     "SI": "an equipment library, with `SI` and `Span`",
 }
 """A key that each kind of file must have."""
 _IDENTIFYING_KEYS = (
     *("uid", "type_variety", "from_node", "to_node", "from_degree", "to_degree", "format", "date"),
     *("roadm-path-impairments-id", "coef_order", "position", "f_min", "frequency"),
+    *("request-id", "index", "N"),
 )
 """The keys that identify a record in GNPy's YANG schema. Its loader needs them first."""
 
@@ -77,12 +79,12 @@ def read_files(
     """Read GNPy's files, and the amplifier configurations that lie beside the libraries."""
     listed = [equipment] if isinstance(equipment, str | os.PathLike) else list(equipment or ())
     main, *extras = listed or [json_io.DEFAULT_EQPT_CONFIG]
-    libraries = [_read_validated(main, "SI"), *map(_read_leniently, extras)]
+    libraries = [read_validated(main, "SI"), *map(_read_leniently, extras)]
     return GnpyFiles(
         _topology(Path(topology)),
         libraries,
         _configs(libraries, [Path(path) for path in configs]),
-        _read_validated(spectrum, "spectrum") if spectrum else None,
+        read_validated(spectrum, "spectrum") if spectrum else None,
         _sim_params(Path(sim_params)) if sim_params else None,
     )
 
@@ -118,10 +120,15 @@ def errors_in(path: PathLike, advice_on_missing_key: str = "") -> Iterator[None]
         raise InputError(f"{path}: GNPy cannot use this file: {cause}") from None
 
 
+def is_workbook(path: Path) -> bool:
+    """Whether GNPy takes a file for a workbook, as it does by its name."""
+    return path.suffix.lower() in (".xls", ".xlsx")
+
+
 def _topology(path: Path) -> GnpyDocument:
     """Read a topology from JSON or from a workbook."""
-    if path.suffix.lower() not in (".xls", ".xlsx"):
-        return _read_validated(path, "elements")
+    if not is_workbook(path):
+        return read_validated(path, "elements")
     with errors_in(path):
         read_bytes(path, MAX_FILE_BYTES)
         return GnpyDocument(path, json_io.xls_to_json_data(path))
@@ -168,7 +175,7 @@ def _sim_params(path: Path) -> GnpyDocument:
     return _read_leniently(path)
 
 
-def _read_validated(path: PathLike, key: str) -> GnpyDocument:
+def read_validated(path: PathLike, key: str) -> GnpyDocument:
     """Read a file that GNPy validates against its schema. It must have this top-level `key`."""
     with errors_in(path):
         content = _to_legacy_form(_read_json(Path(path)))

@@ -1,7 +1,7 @@
 """`import_gnpy`: a path through a GNPy network as a link, checked against GNPy's own result."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from edfa_jax.errors import Diagnostic, InputError, located, warn
 from edfa_jax.files.output import PathLike
@@ -17,7 +17,7 @@ from linkopt.formats.gnpy.files import read_files
 from linkopt.formats.gnpy.path_to_link import assumes_pump_loss, to_link, with_real_equipment
 from linkopt.formats.gnpy.replaced import ReplacedValue, describe, replaced_values
 from linkopt.formats.gnpy.roadms import misread_pmd, overlooked_noise
-from linkopt.formats.gnpy.transceivers import offered_modes, sending, to_modes
+from linkopt.formats.gnpy.transceivers import LibraryMode, offered_modes, sending, to_modes
 from linkopt.physics.light import Spectrum
 from linkopt.spec.sections import Physics
 
@@ -108,7 +108,6 @@ def import_path(
 ) -> ImportedLink:
     """Import one path of a designed network, with its warnings. See `import_gnpy`."""
     Physics(conventions=conventions)  # Refuses any other name.
-    topology = designed.files.topology.path
     path = designed.route(source, destination, via)
     offered = offered_modes(designed, path, transceiver, mode)
     if mode is not None and designed.files.spectrum is None:
@@ -117,13 +116,28 @@ def import_path(
         raise InputError(
             "a spacing is that of one mode's channels. Give --mode, and no --spectrum."
         )
+    named = transceiver is not None or mode is not None
+    imported, found = convert_path(designed, path, offered, conventions, named=named)
+    for diagnostic in found + setting_diagnostics(designed, conventions):
+        warn(diagnostic.code, f"{designed.files.topology.path}: {diagnostic.message}")
+    return imported
+
+
+def convert_path(
+    designed: DesignedNetwork,
+    path: list[Any],
+    offered: list[LibraryMode],
+    conventions: Conventions,
+    *,
+    named: bool = False,
+) -> tuple[ImportedLink, list[Diagnostic]]:
+    """The link of a path, and its warnings. `named` says that the user asked for these modes."""
     sent = designed.transmit(path)
-    with located(str(topology)):
+    with located(str(designed.files.topology.path)):
         link = to_link(sent, offered)
         ours = link.propagate()
         difference_db, difference = compare_with_gnpy(ours, designed, sent)
         link = link if conventions else with_real_equipment(link, sent)
-        named = transceiver is not None or mode is not None
         modes, about_modes = to_modes(offered, sent.spectrum, named=named)
         if modes:
             link = link.replace(receiver=link.receiver.replace(modes=modes))
@@ -137,17 +151,28 @@ def import_path(
             "with a PMD penalty. The link takes it in ps, as GNPy's schema says."
         )
         found.append(Diagnostic("gnpy_roadm_pmd", message))
+    if difference:
+        found.append(Diagnostic("differs_from_gnpy", difference))
+    return ImportedLink(link, replaced, difference_db, ours), found
+
+
+def setting_diagnostics(designed: DesignedNetwork, conventions: Conventions) -> list[Diagnostic]:
+    """Diagnostics for what the files ask for and no import does: a sweep, or another NLI model."""
+    notes = []
+    low_db, high_db, step_db = designed.library["SI"]["default"].power_range_db
+    if designed.power_mode and step_db and round((high_db - low_db) / step_db):
+        message = (
+            "the library's `power_range_db` asks for a sweep. This link is designed for the "
+            "reference power alone; --power-dbm chooses another."
+        )
+        notes.append(Diagnostic("gnpy_sweep_ignored", message))
     if conventions and (method := designed.settings["nli_params"]["method"]) != ANALYTIC:
         message = (
             f"GNPy's conventions here mean `{ANALYTIC}`. The `{method}` that the simulation "
             "settings name is nearer to the accurate physics, which is the default."
         )
-        found.append(Diagnostic("gnpy_nli_method", message))
-    if difference:
-        found.append(Diagnostic("differs_from_gnpy", difference))
-    for diagnostic in found:
-        warn(diagnostic.code, f"{topology}: {diagnostic.message}")
-    return ImportedLink(link, replaced, difference_db, ours)
+        notes.append(Diagnostic("gnpy_nli_method", message))
+    return notes
 
 
 def _favorable_assumptions(sent: Transmission, conventions: Conventions) -> list[Diagnostic]:
@@ -176,19 +201,12 @@ def _favorable_assumptions(sent: Transmission, conventions: Conventions) -> list
 
 
 def _left_out(designed: DesignedNetwork, sent: Transmission) -> list[Diagnostic]:
-    """Diagnostics for what the files ask for and the link lacks: some channels, or a sweep."""
-    notes, offered = [], designed.offered_channels
-    if lost := offered - sent.spectrum.number_of_channels:
-        message = (
-            f"{lost} of the {offered} channels lie outside the band of an amplifier on this path. "
-            "They are left out, as they are in GNPy."
-        )
-        notes.append(Diagnostic("channels_left_out", message))
-    low_db, high_db, step_db = designed.library["SI"]["default"].power_range_db
-    if designed.power_mode and step_db and round((high_db - low_db) / step_db):
-        message = (
-            "the library's `power_range_db` asks for a sweep. This link is designed for the "
-            "reference power alone; --power-dbm chooses another."
-        )
-        notes.append(Diagnostic("gnpy_sweep_ignored", message))
-    return notes
+    """A diagnostic if the link lacks some of the channels that the files ask for."""
+    offered = designed.offered_channels
+    if not (lost := offered - sent.spectrum.number_of_channels):
+        return []
+    message = (
+        f"{lost} of the {offered} channels lie outside the band of an amplifier on this path. "
+        "They are left out, as they are in GNPy."
+    )
+    return [Diagnostic("channels_left_out", message)]

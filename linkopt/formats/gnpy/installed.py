@@ -16,10 +16,11 @@ try:
     )
     from gnpy.core.utils import automatic_nch
     from gnpy.tools import convert_legacy_yang, json_io, yang_convert_utils
-    from gnpy.tools.worker_utils import designed_network
+    from gnpy.tools.worker_utils import designed_network, planning
     from gnpy.topology.request import (
         compute_constrained_path,
         find_elements_common_range,
+        find_reversed_path,
         propagate,
     )
 except ImportError:
@@ -38,10 +39,12 @@ __all__ = [
     "elements",
     "find_band_name",
     "find_elements_common_range",
+    "find_reversed_path",
     "is_in_band",
     "json_io",
     "libyang",
     "networkx",
+    "planning",
     "propagate",
     "yang_convert_utils",
 ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from edfa_jax.errors import InputError, warn
 from edfa_jax.files.output import PathLike, write_folder
+from linkopt.cascade.dispatch import or_network
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier, Equalizer, Fiber
 from linkopt.formats.gnpy.design import (
@@ -54,6 +55,7 @@ class ExportedNetwork(NamedTuple):
     planner_gsnr_db: tuple[float, float] | None
 
 
+@or_network("linkopt.formats.gnpy.network_export:export_lines")
 def export_gnpy_network(
     link: Link,
     folder: PathLike,
@@ -73,7 +75,8 @@ def export_gnpy_network(
     planner. Without a topology, they describe the link alone.
 
     Args:
-        link: The link, with the launch and settings to write.
+        link: The link, with the launch and settings to write. A `Network` is written with all its
+            settings, its services, and a spectrum for each line, and gives an `ExportedLines`.
         folder: Where to write the files.
         topology: The network that the link was imported from.
         equipment: Its library, or the library followed by extra ones. The default is GNPy's own.
@@ -101,7 +104,7 @@ def export_gnpy_network(
         files = read_files(topology, equipment, configs, None, sim_params)
         designed = design(files, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
         path, inputs = _path_of(link, designed), [*inputs, *files.paths]
-        settings = _settings(point, path, files)
+        settings = link_settings(point, path, files)
     dry_run = DryRun(point, designed, path, insert_amplifiers)
     keep_all = topology is None or keep_settings or is_only_line(path, designed.network)
     if keep_all:
@@ -175,7 +178,7 @@ def _path_of(link: Link, designed: DesignedNetwork) -> list[Any]:
     return designed.route(ends[0][0], ends[1][0], names)
 
 
-def _settings(point: OperatingPoint, path: list[Any], files: GnpyFiles) -> NetworkSettings:
+def link_settings(point: OperatingPoint, path: list[Any], files: GnpyFiles) -> NetworkSettings:
     """The link's settings for the ROADMs, pumps and amplifiers of its path in the topology."""
     stated = {element["uid"]: element for element in files.topology.content["elements"]}
     link, nodes, settings = point.link, {node.uid: node for node in path}, NetworkSettings({}, {})
@@ -201,6 +204,13 @@ def _command(
 ) -> list[str]:
     """The `gnpy-transmission-example` command line that runs the files in this folder."""
     words = ["gnpy-transmission-example", str(folder / files.topology.path), *ends]
+    words += ["--path", "|".join(via)] if via else []
+    return [*words, *file_options(files, folder, insert_amplifiers), "--show-channels"]
+
+
+def file_options(files: GnpyFiles, folder: Path, insert_amplifiers: bool) -> list[str]:
+    """The options that GNPy's commands share, for the files in this folder."""
+    words = []
     for option, documents in (
         ("--equipment", files.equipment[:1]),
         ("--extra-equipment", files.equipment[1:]),
@@ -210,6 +220,4 @@ def _command(
     ):
         paths = [str(folder / document.path) for document in documents if document]
         words += [option, *paths] if paths else []
-    words += ["--path", "|".join(via)] if via else []
-    words += [] if insert_amplifiers else ["--no-insert-edfas"]
-    return [*words, "--show-channels"]
+    return words + ["--no-insert-edfas"] * (not insert_amplifiers)

@@ -35,7 +35,7 @@ TRANSMITTER_RANGE_DBM = (-10.0, 1.0)
 """What high-power 400G ZR+ pluggables can be set to. It stands in where a library states none."""
 _NOISE_FIGURE_LIMIT_DB = 100.0
 """GNPy's noise models can run to infinity, so their tables are clipped here, beyond any effect."""
-_NOISELESS_OSNR_DB = 200.0
+NOISELESS_OSNR_DB = 200.0
 """Stands for a channel with no noise, since a link file holds finite numbers only."""
 _LOWEST_DBM, _HIGHEST_DBM = -80.0, 40.0
 """No channel comes near these, so a target or a limit beyond them acts as they do."""
@@ -100,7 +100,7 @@ def to_link(sent: Transmission, offered: list[LibraryMode]) -> Link:
     light, path = sent.spectrum, sent.crossed
     parts: list[Element] = []
     for index, node in enumerate(path[1:-1], 1):
-        with _in_gnpy_words(f"`{node.uid}`: "):
+        with in_gnpy_words(f"`{node.uid}`: "):
             if isinstance(node, elements.Roadm):
                 way = (path[index - 1].uid, path[index + 1].uid)
                 parts.append(_equalizer(node, way, light))
@@ -111,7 +111,7 @@ def to_link(sent: Transmission, offered: list[LibraryMode]) -> Link:
             else:
                 pairs = zip(amplifiers_of(sent.path[index]), amplifiers_of(node), strict=True)
                 parts += [_amplifier(*pair, light) for pair in pairs if pair[1].nch]
-    with _in_gnpy_words(""):
+    with in_gnpy_words(""):
         receiver = Receiver(
             transceiver_osnr_db=_osnr_db(to_linear(-light.tx_osnr.astype(float))),
             add_drop_osnr_db=_osnr_db(roadm_noise(path, light.frequency)),
@@ -147,7 +147,7 @@ def assumes_pump_loss(node: Any) -> bool:
 
 
 @contextmanager
-def _in_gnpy_words(place: str) -> Iterator[None]:
+def in_gnpy_words(place: str) -> Iterator[None]:
     """Reword errors with GNPy's keys, which the user wrote, in place of a link file's."""
     try:
         yield
@@ -208,7 +208,7 @@ def _launch_dbm(light: Any) -> np.ndarray:
 
 def _osnr_db(noise: np.ndarray) -> Any:
     """The OSNR for each channel's ratio of noise to signal, or None if there is no noise."""
-    return _compact(-to_db(noise.clip(to_linear(-_NOISELESS_OSNR_DB)))) if noise.any() else None
+    return _compact(-to_db(noise.clip(to_linear(-NOISELESS_OSNR_DB)))) if noise.any() else None
 
 
 def _equalizer(roadm: Any, way: tuple[str, str], light: Any) -> Equalizer:
@@ -268,7 +268,7 @@ def _fiber(fiber: Any) -> Fiber:
     return Fiber(
         name=fiber.uid,
         length_km=_compact(params.length / 1000),
-        loss_db_per_km=_curve(params.f_loss_ref / 1e12, params.loss_coef * 1000),
+        loss_db_per_km=as_curve(params.f_loss_ref / 1e12, params.loss_coef * 1000),
         dispersion_ps_nm_km=_compact(dispersion),
         dispersion_slope_ps_nm2_km=slope,
         effective_area_um2=_compact(area_um2),
@@ -311,7 +311,7 @@ def _amplifier(designed: Any, edfa: Any, light: Any) -> Amplifier:
     band_thz = np.clip([params.f_min / 1e12, params.f_max / 1e12], LOWEST_THZ, HIGHEST_THZ)
 
     def curve(values: Sequence[float]) -> Any:
-        return _curve(np.linspace(params.f_min, params.f_max, len(values)) / 1e12, values)
+        return as_curve(np.linspace(params.f_min, params.f_max, len(values)) / 1e12, values)
 
     shape = {
         "noise_figure_ripple_db": curve(params.nf_ripple),
@@ -365,7 +365,7 @@ def _select_breakpoints(points: np.ndarray, values: np.ndarray, kept: np.ndarray
         kept[error.argmax()] = True
 
 
-def _curve(frequency_thz: np.ndarray, values: Any) -> Any:
+def as_curve(frequency_thz: np.ndarray, values: Any) -> Any:
     """One number where the values are all the same, or else a table within our frequencies."""
     if not np.ptp(values):
         return _compact(values)

@@ -53,6 +53,45 @@ def pinned(
     in power mode.
     """
     files = _with_settings(designed, path, settings, channels, lowered_db)
+    nodes, cuts_db = _state_power_offsets(designed, files)
+    on_path = (edfa for node in path for edfa in amplifiers_of(nodes[node.uid]))
+    return files, max((cuts_db[edfa] for edfa in on_path), default=0)
+
+
+def pinned_lines(
+    designed: DesignedNetwork,
+    operational: dict[tuple[str, int], dict[str, Any]],
+    degrees: dict[tuple[str, str], DegreeSetting],
+) -> GnpyFiles:
+    """The files with the settings of a whole network. `degrees` are by the names of their lines.
+
+    A line's target is lowered until GNPy's reference load makes it cut no gain on that line.
+    """
+    degrees, parts = dict(degrees), {x.name: x.parts for x in lines_of(designed.network)}
+    for _ in range(_ROUNDS):
+        files = _in_gain_mode(designed, operational)
+        records = {element["uid"]: element for element in files.topology.content["elements"]}
+        for (uid, egress), degree in degrees.items():
+            _set_target(records[uid].setdefault("params", {}), egress, degree)
+        nodes, cuts_db = _state_power_offsets(designed, files)
+        before = dict(degrees)
+        for name, degree in before.items():
+            edfas = (edfa for node in parts[name] for edfa in amplifiers_of(nodes[node.uid]))
+            if (cut_db := max((cuts_db[edfa] for edfa in edfas), default=0)) > SAME_DB:
+                degrees[name] = degree.lowered(cut_db + _MARGIN_DB)
+        if degrees == before:
+            break
+    return files
+
+
+def _state_power_offsets(
+    designed: DesignedNetwork, files: GnpyFiles
+) -> tuple[dict[str, Any], dict[Any, float]]:
+    """Design from these files, and write each amplifier's `delta_p` into them.
+
+    Returns:
+        The elements of that design by their `uid`, and the gain that it cut up to each amplifier.
+    """
     network = design(files, insert_amplifiers=False).network
     nodes, cuts_db = {node.uid: node for node in network}, _cuts_db(network)
     for element in files.topology.content["elements"]:
@@ -62,8 +101,7 @@ def pinned(
     if designed.power_mode and any(edfa.in_voa and db > SAME_DB for edfa, db in cuts_db.items()):
         for span in files.equipment[0].content["Span"]:
             span["power_mode"] = True
-    on_path = (edfa for node in path for edfa in amplifiers_of(nodes[node.uid]))
-    return files, max((cuts_db[edfa] for edfa in on_path), default=0)
+    return nodes, cuts_db
 
 
 def pinned_without_cuts(
@@ -106,11 +144,9 @@ def _with_settings(
     lowered_db: float,
 ) -> GnpyFiles:
     """The files in gain mode, with these settings and the path's targets lowered by so much."""
-    files = designed.files
-    topology, library = _explicit_topology(designed), copy.deepcopy(files.equipment[0].content)
-    records = {element["uid"]: element for element in topology["elements"]}
-    for (uid, band), changes in settings.operational.items():
-        (_amplifier_records(records[uid]) or [records[uid]])[band]["operational"].update(changes)
+    files = _in_gain_mode(designed, settings.operational)
+    records = {element["uid"]: element for element in files.topology.content["elements"]}
+    library = files.equipment[0].content
     for before, roadm, after in zip(path, path[1:], path[2:], strict=False):
         if degree := settings.degrees.get(roadm.uid):
             record, way = records[roadm.uid], (before.uid, after.uid)
@@ -121,15 +157,27 @@ def _with_settings(
                 _set_profile(
                     library["Roadm"][-1], roadm, record, way, _by_channel(channels, degree.loss_db)
                 )
-    for span in library["Span"]:
-        span["power_mode"] = False
     reference, si = designed.library["SI"]["default"], _default(library["SI"])
-    si["power_dbm"] = round(float(to_db(designed.request.power * 1000)), 6)
     if is_only_line(path, designed.network):  # The planner launches what the library states.
         si["tx_power_dbm"] = round(float(channels.launch_dbm.mean()) - lowered_db, 2)
     elif lowered_db and not isinstance(path[1], elements.Roadm):
         sent_dbm = si["power_dbm"] if reference.tx_power_dbm is None else reference.tx_power_dbm
         si["tx_power_dbm"] = round(sent_dbm - lowered_db, 2)
+    return files
+
+
+def _in_gain_mode(
+    designed: DesignedNetwork, operational: dict[tuple[str, int], dict[str, Any]]
+) -> GnpyFiles:
+    """A copy of the files with the design written out, in gain mode and with these settings."""
+    files = designed.files
+    topology, library = _explicit_topology(designed), copy.deepcopy(files.equipment[0].content)
+    records = {element["uid"]: element for element in topology["elements"]}
+    for (uid, band), changes in operational.items():
+        (_amplifier_records(records[uid]) or [records[uid]])[band]["operational"].update(changes)
+    for span in library["Span"]:
+        span["power_mode"] = False
+    _default(library["SI"])["power_dbm"] = round(float(to_db(designed.request.power * 1000)), 6)
     equipment = [GnpyDocument(files.equipment[0].path, library), *files.equipment[1:]]
     return replace(files, topology=GnpyDocument(files.topology.path, topology), equipment=equipment)
 

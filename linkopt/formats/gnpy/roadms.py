@@ -1,6 +1,7 @@
 """The impairments that GNPy's ROADM types state, such as loss, PMD, and add and drop noise."""
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ def impairment(roadm: Any, key: str, way: DegreePair, center_hz: Any, default: f
     A channel for which the ROADM states none gets `default`.
     """
     return _by_channel(roadm.get_roadm_path(*way).impairment, key, center_hz, default)
+
+
+def target_dbm(roadm: Any, degree: str, baud_hz: Any, slot_hz: Any) -> Any:
+    """The power that a ROADM gives channels of these widths, towards the neighbor `degree`."""
+    light = SimpleNamespace(baud_rate=baud_hz, slot_width=slot_hz, channel_number=[0])
+    return np.squeeze(roadm.get_per_degree_power(degree, light))[()]
 
 
 def roadm_pmd_ps(roadm: Any, way: DegreePair, center_hz: np.ndarray) -> np.ndarray:

@@ -59,22 +59,41 @@ class NetworkSettings(NamedTuple):
 class OperatingPoint(LitChannels):
     """A link's light before and after each element, under GNPy's conventions.
 
-    `signal_dbm`, `power_dbm` (signal and noise) and `osnr_db` have the shape (elements + 1, lit
-    channels). Row `index` enters the element of that index. `received` is the spectrum at the
-    receiver.
+    `signal_dbm`, `power_dbm` and `osnr_db` have the shape (elements + 1, lit channels). Row `index`
+    enters the element of that index. The link is propagated only when one of them is read.
     """
 
     def __init__(self, link: Link) -> None:
         super().__init__(
             link.replace(physics=Physics(raman=link.physics.raman, conventions="gnpy"))
         )
-        spectra, self.received = (
-            Spectrum(*(np.asarray(rows)[..., self.lit] for rows in spectrum))
-            for spectrum in (self.link.spectra(), self.link.propagate())
-        )
-        self.signal_dbm = np.vstack([self.launch_dbm, spectra.signal_dbm])
-        self.power_dbm = np.vstack([self.launch_dbm, spectra.total_dbm])
-        self.osnr_db = np.vstack([np.full(len(self.launch_dbm), np.inf), spectra.osnr_db])
+
+    @cached_property
+    def received(self) -> Spectrum:
+        """The spectrum at the receiver."""
+        return self._of_lit(self.link.propagate())
+
+    @cached_property
+    def signal_dbm(self) -> np.ndarray:
+        """The signal's power."""
+        return np.vstack([self.launch_dbm, self._spectra.signal_dbm])
+
+    @cached_property
+    def power_dbm(self) -> np.ndarray:
+        """The power of signal and noise."""
+        return np.vstack([self.launch_dbm, self._spectra.total_dbm])
+
+    @cached_property
+    def osnr_db(self) -> np.ndarray:
+        """The OSNR in the signal's bandwidth."""
+        return np.vstack([np.full(len(self.launch_dbm), np.inf), self._spectra.osnr_db])
+
+    @cached_property
+    def _spectra(self) -> Spectrum:
+        return self._of_lit(self.link.spectra())
+
+    def _of_lit(self, spectrum: Spectrum) -> Spectrum:
+        return Spectrum(*(np.asarray(rows)[..., self.lit] for rows in spectrum))
 
     @cached_property
     def offset_db(self) -> np.ndarray:

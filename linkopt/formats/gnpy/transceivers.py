@@ -57,6 +57,16 @@ class LibraryMode(NamedTuple):
         return same_rate & in_band & (light.slot_width >= (self.values.get("min_spacing") or 0))
 
 
+def library_modes(designed: DesignedNetwork) -> list[LibraryMode]:
+    """Every mode of every transceiver type."""
+    modes = []
+    for name, kind in designed.library.get("Transceiver", {}).items():
+        band = kind.frequency or {}
+        band_hz = band.get("min", 0), band.get("max", np.inf)
+        modes += [LibraryMode(name, band_hz, values) for values in kind.mode]
+    return modes
+
+
 def offered_modes(
     designed: DesignedNetwork, path: list[Any], transceiver: str | None, mode: str | None
 ) -> list[LibraryMode]:
@@ -72,11 +82,7 @@ def offered_modes(
         records = {each["uid"]: each for each in designed.files.topology.content["elements"]}
         stated = [records[end.uid].get("type_variety") for end in (path[-1], path[0])]
         names = [name for name in stated if name in kinds][:1] or list(kinds)
-    offered = []
-    for name in names:
-        band = kinds[name].frequency or {}
-        band_hz = band.get("min", 0), band.get("max", np.inf)
-        offered += [LibraryMode(name, band_hz, values) for values in kinds[name].mode]
+    offered = [each for each in library_modes(designed) if each.kind in names]
     if mode is None:
         return offered
     titles = _titles(offered)
@@ -130,7 +136,7 @@ def to_modes(
     for each, title in zip(suited, _titles(suited), strict=True):
         try:
             with located(f"the library's mode `{each.name}` of `{each.kind}`"):
-                modes.append(_to_mode(each, title, light))
+                modes.append(_to_mode(each, title))
         except InputError as error:
             if named:
                 raise
@@ -146,8 +152,26 @@ def to_modes(
     return [], [note for note in notes if note.code == "gnpy_mode_left_out"]
 
 
-def _to_mode(mode: LibraryMode, title: str, light: Any) -> Mode:
-    """A library's mode as ours, for the channels in GNPy's spectral information."""
+def modes_of_services(
+    designed: DesignedNetwork, requests: list[Any]
+) -> tuple[list[Mode], list[Diagnostic]]:
+    """The modes that suit some planned service by type, symbol rate and spacing, and their notes."""
+    signals, modes, notes = {(x.tsp, x.baud_rate, x.spacing) for x in requests}, [], []
+    for each in library_modes(designed):
+        own, least_hz = (each.kind, each.values["baud_rate"]), each.values.get("min_spacing") or 0
+        if any(signal[:2] == own and signal[2] >= least_hz for signal in signals):
+            modes.append(_to_mode(each, service_title(each.kind, each.name)))
+            notes += _unused_receiver(each, modes[-1].title)
+    return modes, notes
+
+
+def service_title(kind: str, name: str) -> str:
+    """The name of a mode after that of its transceiver type."""
+    return f"{kind}: {name}"
+
+
+def _to_mode(mode: LibraryMode, title: str) -> Mode:
+    """A library's mode as ours."""
     values = mode.values
     for key in ("OSNR", "bit_rate"):
         if values.get(key) is None:
@@ -178,13 +202,16 @@ def _differences_from_planner(mode: LibraryMode, title: str, light: Any) -> list
             "which these channels lack. With --mode and no --spectrum, they get it."
         )
         notes.append(Diagnostic("gnpy_mode_offset", message))
-    if mode.values["detailed_rx"]:
-        message = (
-            f"the `detailed_rx` of `{title}` is not used. Its margin is against its `OSNR`, "
-            "whatever the received power is within its window."
-        )
-        notes.append(Diagnostic("gnpy_detailed_rx", message))
-    return notes
+    return notes + _unused_receiver(mode, title)
+
+
+def _unused_receiver(mode: LibraryMode, title: str) -> list[Diagnostic]:
+    """A diagnostic if a mode has a detailed model of its receiver."""
+    message = (
+        f"the `detailed_rx` of `{title}` is not used. Its margin is against its `OSNR`, "
+        "whatever the received power is within its window."
+    )
+    return [Diagnostic("gnpy_detailed_rx", message)] if mode.values["detailed_rx"] else []
 
 
 def _distinct(modes: list[LibraryMode]) -> list[LibraryMode]:
@@ -198,7 +225,7 @@ def _distinct(modes: list[LibraryMode]) -> list[LibraryMode]:
 def _titles(modes: list[LibraryMode]) -> list[str]:
     """The name of each mode, after that of its type if they are of several types."""
     several = len({mode.kind for mode in modes}) > 1
-    return [f"{mode.kind}: {mode.name}" if several else mode.name for mode in modes]
+    return [service_title(mode.kind, mode.name) if several else mode.name for mode in modes]
 
 
 def _index_of(name: str, known: list[str], what: str) -> int:
