@@ -1,6 +1,7 @@
 """A network's arrays, each built on first use, and the compiled calls that run them."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from copy import copy
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from edfa_jax.compilation import SMALL_WORK
 from edfa_jax.units import to_linear
 from linkopt.cascade.programs import compiled, run, shape_of
 from linkopt.cascade.propagation import Propagation
@@ -90,6 +92,14 @@ def _level(lines: StackedLines, routes: RouteArrays, roadms: RoadmState, start: 
     return level(partial(lines.send, None), routes, roadms, start)
 
 
+def _run_now(function: Any, *arguments: Any, work: float) -> Any:
+    """Run a program and give NumPy arrays, even if the network is first used under `jit`."""
+    # Asking for that where nothing is being traced would compile the program a second time.
+    is_tracing = isinstance(jax.device_put(0.0), jax.core.Tracer)
+    with jax.ensure_compile_time_eval() if is_tracing else nullcontext():
+        return jax.device_get(run(function, *arguments, work=work))
+
+
 class NetworkArrays:
     """The numerical side of a network.
 
@@ -126,6 +136,11 @@ class NetworkArrays:
     def padded(self) -> dict[int, PaddedLine]:
         """Each line that carries a lightpath, by its index, at a size that it shares."""
         return pad_lines(self.loaded.links) if self._origin is self else self._origin.padded
+
+    @property
+    def work(self) -> int:
+        """The work of one sweep over the lines, which decides the compiler's effort."""
+        return sum(line.layout.work for line in self.padded.values())
 
     @cached_property
     def routes(self) -> RouteArrays:
@@ -169,8 +184,7 @@ class NetworkArrays:
     @cached_property
     def given(self) -> Leveled:
         """The lines under the stated launch and load, with all that their elements read."""
-        with jax.ensure_compile_time_eval():  # A network may first be used under `jit`.
-            return self.level(self.roadms)
+        return self.level(self.roadms)
 
     @cached_property
     def cross(self) -> CrossTerms:
@@ -184,10 +198,7 @@ class NetworkArrays:
     @cached_property
     def requirements(self) -> Requirements:
         """The lightpaths' modes and budgets."""
-        cross = self.cross
-        with jax.ensure_compile_time_eval():
-            found = run(gather, self.routes, cross, to_device(self.roadms), *self.given[:2])
-        received, by_hop = jax.device_get(found)
+        received, by_hop = self._gathered(self.roadms, self.given)
         noise = np.c_[by_hop, to_linear(-received.gsnr_db)]
         return requirements(self.lightpaths, self.routing, self.loaded, self.nodes, noise)
 
@@ -204,7 +215,8 @@ class NetworkArrays:
             launch_dbm: The target of each hop.
             lit: Which lightpaths are on.
         """
-        return compiled(propagate_batch, self._shape)(self.model, launch_dbm, lit)
+        work = SMALL_WORK + self.work * lit[..., 0].size  # Never small, as programs call it often.
+        return compiled(propagate_batch, self._shape)(self.model, launch_dbm, lit, work=work)
 
     def level(self, roadms: RoadmState, start_dbm: np.ndarray | None = None) -> Leveled:
         """Let the ROADMs settle, and keep what every element reads, in NumPy arrays.
@@ -215,7 +227,8 @@ class NetworkArrays:
         """
         start_dbm = roadms.target_dbm if start_dbm is None else start_dbm
         lines = self._origin._detailed_lines[0]
-        return jax.device_get(run(_level, lines, self.routes, *to_device((roadms, start_dbm))))
+        arguments = lines, self.routes, *to_device((roadms, start_dbm))
+        return _run_now(_level, *arguments, work=self.work)
 
     def receive(self, roadms: RoadmState, found: Leveled) -> LightpathSpectrum:
         """What the receivers get, in NumPy arrays.
@@ -224,7 +237,7 @@ class NetworkArrays:
             roadms: The ROADMs' state.
             found: What `level` gave for it.
         """
-        received = run(gather, self.routes, self.cross, to_device(roadms), *found[:2])[0]
+        received = self._gathered(roadms, found)[0]
         as_floats = (np.asarray(x, x.dtype if x.dtype == bool else float) for x in received)
         return with_margins(Spectrum._make(as_floats), self.requirements.targets)
 
@@ -243,6 +256,11 @@ class NetworkArrays:
         return Propagation(
             Spectrum._make(x[-1:].ravel() for x in along), along, readings, scattered
         )
+
+    def _gathered(self, roadms: RoadmState, found: Leveled) -> tuple[Spectrum, np.ndarray]:
+        """What `gather` gives, in NumPy arrays. It is little work beside the lines'."""
+        arguments = self.routes, self.cross, *to_device((roadms, *found[:2]))
+        return _run_now(gather, *arguments, work=0)
 
     def _kept(self, found: Leveled, index: int) -> Any:
         """One line's part of what was kept."""

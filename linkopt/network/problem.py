@@ -225,6 +225,7 @@ class NetworkProblem(Problem):
         arrays, variables = network.arrays, NetworkVariables(network)
         self.link, self.task, self.variables = network, task, variables
         self.large, self.extras, self.total_dbm = is_large(len(variables.given)), (), None
+        self._work = arrays.work
         self._received = _in_single_precision(arrays.receive(arrays.roadms, arrays.given))
         if objective.reads_observations or any(takes_observations(x.function) for x in constraints):
             raise InputError(

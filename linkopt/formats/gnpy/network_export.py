@@ -80,7 +80,7 @@ def export_lines(
     designed = design(given, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
     theirs, modes = _matched(network, designed), _library_modes(network, designed)
     offsets_db = np.array([(x and x.values["equalization_offset_db"]) or 0 for x in modes])
-    operational, degrees = {}, {}
+    operational, degrees = dict[Any, Any](), {}
     for index, (ours, line) in enumerate(zip(network.lines, theirs, strict=True)):
         point = OperatingPoint(links.get(ours.name, ours.link))
         operational |= link_settings(point, list(line.parts), given).operational

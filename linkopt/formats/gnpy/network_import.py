@@ -29,7 +29,6 @@ from linkopt.formats.gnpy.transceivers import modes_of_services, service_title
 from linkopt.network.network import Network
 from linkopt.network.records import Lightpath, NetworkLine, Node
 from linkopt.network.results import merge_by_code
-from linkopt.spec.curves import sample
 from linkopt.spec.sections import Launch, Physics, Receiver
 
 _NAMED_SERVICES = 10
@@ -172,7 +171,10 @@ def _sending_comb(
         part = {"f_min": low_hz, "f_max": max(low_hz, high_hz), "roll_off": request.roll_off}
         return json_io._spectrum_from_json([part | {"slot_width": slot_hz, "baud_rate": baud_hz}])
 
-    offered, carriers = request.initial_spectrum or comb(request.f_min, request.f_max), {}
+    offered, carriers = (
+        request.initial_spectrum or comb(request.f_min, request.f_max),
+        dict[float, Any](),
+    )
     for band in find_elements_common_range(list(line.parts), designed.library):
         inside = {hz: x for hz, x in offered.items() if is_in_band(hz, x.slot_width, band)}
         carriers |= inside or comb(band["f_min"] + slot_hz / 2, band["f_max"] - slot_hz / 2)
@@ -215,10 +217,9 @@ def _lightpath(
     """A planned signal as a lightpath over these lines."""
     request, last = signal.request, lines_along(signal.path)[-1]
     stated: dict[str, Any] = {"frequency_thz": round(signal.center_hz / 1e12, 9)}
-    if last not in names:
-        usual_dbm = sample(nodes[last.start.uid].drop_dbm, np.array([stated["frequency_thz"]]))
-        if (drop_dbm := round(_launch_dbm(last, signal), 6)) != usual_dbm:
-            stated["drop_dbm"] = drop_dbm
+    drop_dbm = round(_launch_dbm(last, signal), 6)
+    if last not in names and drop_dbm != nodes[last.start.uid].drop_dbm:
+        stated["drop_dbm"] = drop_dbm
     if via := [names[x] for x in route if names[x] != f"{x.start.uid}-{x.end.uid}"]:
         stated["via"] = via
     return Lightpath(

@@ -58,7 +58,7 @@ def read_services(path: Path, designed: DesignedNetwork) -> GnpyDocument:
 def plan(
     designed: DesignedNetwork, services: GnpyDocument
 ) -> tuple[list[PlannedSignal], dict[str, str]]:
-    """Plan as `gnpy-path-request` does. Gives the signals, and why each other service is blocked."""
+    """Plan as `gnpy-path-request` does. Gives the signals, and why any service is blocked."""
     nodes = {node.uid: node for node in designed.network}
     settings = designed.settings | {"raman_params": designed.raman_params(list(nodes.values()))}
     with task("GNPy plans the services"), errors_in(services.path), simulation(settings):
@@ -73,7 +73,7 @@ def plan(
                 "alone, use `linkopt import-gnpy`."
             ) from None
         planned = {node.uid: node for node in network}
-        signals = []
+        signals: list[PlannedSignal] = []
         for path, request in zip(paths, requests, strict=True):
             if not request.blocking_reason:
                 ways = {"": path}

@@ -155,7 +155,7 @@ def to_modes(
 def modes_of_services(
     designed: DesignedNetwork, requests: list[Any]
 ) -> tuple[list[Mode], list[Diagnostic]]:
-    """The modes that suit some planned service by type, symbol rate and spacing, and their notes."""
+    """The modes that suit some service by type, symbol rate and spacing, and notes on them."""
     signals, modes, notes = {(x.tsp, x.baud_rate, x.spacing) for x in requests}, [], []
     for each in library_modes(designed):
         own, least_hz = (each.kind, each.values["baud_rate"]), each.values.get("min_spacing") or 0
