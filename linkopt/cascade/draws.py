@@ -126,13 +126,13 @@ class ModelPerDraw(NamedTuple):
         return model.with_fields(fields)
 
 
-def to_first_order(part_way: Callable[[Array], Any]) -> Any:
+def to_first_order(part_way: Callable[[Array], Any], mapped: Any = jax.vmap) -> Any:
     """What is seen under a whole drawn error, given a function of the share of it that acts.
 
     A calibration's errors hold only to first order. So a small share of them is sent through the
-    link, and its effect is scaled up.
+    link, and its effect is scaled up. `mapped` makes the function take several shares.
     """
-    return jax.tree.map(_extrapolated, jax.vmap(part_way)(jnp.array([0, LINEAR_SHARE])))
+    return jax.tree.map(_extrapolated, mapped(part_way)(jnp.array([0, LINEAR_SHARE])))
 
 
 def _extrapolated(pair: Array) -> Array:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from edfa_jax.data.measurements import SAME_CHANNEL_THZ
-from edfa_jax.errors import InputError, located
+from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
 from linkopt.cascade.work_order import SAME
+from linkopt.changes.transition import Transition
 from linkopt.elements import Element, Fiber
 from linkopt.elements.block import ElementContext
 from linkopt.evaluation.loads import with_state
@@ -31,6 +32,9 @@ _NEEDS = ("modes", "margin_db", "required_gsnr_db")
 _NOT_HARDWARE = ("name", "tie", "pumps", "extrapolate_db", "launch_reference_dbm", *_NAMES)
 _OF_OPTIMIZER = ("optimize_", "_step_", "_range_")
 """Parts of the keys that only the optimizer reads."""
+_OTHER_HARDWARE_DB = 0.02
+"""Two descriptions of the hardware are one line if they put the live channels this near. It is
+chosen as twice the last digit that results print."""
 
 
 class Alignment(NamedTuple):
@@ -98,6 +102,40 @@ def aligned(before: Link, after: Link) -> Alignment:
     differences = [text for pair in matched for text in _differences(*pair)]
     unmatched = [x.label for pair in pairs if not all(pair) for x in pair if x]
     return Alignment(start, end, differences, unmatched)
+
+
+def check_hardware(change: Transition, differences: Sequence[str]) -> None:
+    """Raise if the two ends describe hardware so unlike that the live channels show it."""
+    if not differences:
+        return
+    seen = change.observed(np.stack([change.moves.old, change.moves.new]))
+    with np.errstate(invalid="ignore"):
+        gaps_db = [
+            getattr(seen, key) - [getattr(change.before, key), getattr(change.after, key)]
+            for key in ("signal_dbm", "gsnr_db")
+        ]
+    gap_db = np.nan_to_num(np.abs(gaps_db)[..., change.live]).max(initial=0)
+    if gap_db > _OTHER_HARDWARE_DB:
+        more = len(differences) - 3
+        raise InputError(
+            f"the two ends describe other hardware, which moves the live channels by "
+            f"{gap_db:.2f} dB and which no step can set:\n"
+            + "".join(f"  - {text}\n" for text in differences[:3])
+            + f"  - and {more} more\n" * (more > 0)
+            + "Make the new file from the one in service, by changing settings and channels."
+        )
+
+
+def equipment_diagnostics(unmatched: Sequence[str]) -> Iterator[Diagnostic]:
+    """Say that elements which only one end has are taken to be there throughout."""
+    if unmatched:
+        first, *others = unmatched
+        yield Diagnostic(
+            "equipment_in_place",
+            f"only one of the two ends has {first}{f' and {len(others)} more' * bool(others)}. The "
+            "plan takes such elements to be in place, at their stated settings, from before its "
+            "first step until after its last.",
+        )
 
 
 def index_in(frequency_thz: np.ndarray, among_thz: np.ndarray) -> np.ndarray:

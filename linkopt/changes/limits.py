@@ -180,7 +180,7 @@ class StepLimits:
             needed_db = np.ceil(100 * (self.change_db - lowest_db[self.on_changes].min())) / 100
             advice = (
                 f"Allow {needed_db:.2f} dB with `--live-change-db`, or optimize the line in "
-                f"service with `live_change_db = {self.change_db:g}` under [launch]"
+                f"service with `live_change_db = {self.change_db:g}` stated"
             )
         raise InputError(
             f"no order of steps exists, since the new line itself passes a limit{by_interval}:\n"

@@ -100,6 +100,11 @@ class LineChange:
                 elements[position] = element.with_values(stated | level)
         return elements
 
+    @property
+    def reading_count(self) -> int:
+        """How many readings `picked` gives."""
+        return len(self._readings)
+
     def picked(self, readings: ByType, shape: tuple[int, ...]) -> Float[np.ndarray, "... readings"]:
         """Of the forward model's readings for a batch of this shape, those that are needed."""
         found = np.empty((*shape, len(self._readings)))

@@ -5,7 +5,7 @@ the targets of a ROADM's live channels. Its position is a whole number: 0 at the
 `levels` at the new ones. A state of the line is the position of every move.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,10 @@ from linkopt.search.steps import snapped
 Positions = Int[np.ndarray, "*states moves"]
 RESOLUTION = 0.01
 """The step of a setting that states none: the two decimals that OpenConfig carries."""
+RAMP_PARTS = 32
+"""Where one channel is too large a step, it comes or goes in so many equal parts of its power."""
+RAMP_DB = float(to_db(RAMP_PARTS))
+"""The first part lies this far below the whole, which is about the range of an attenuator."""
 _GOLDEN = (np.sqrt(5) - 1) / 2
 """Multiples of this fill the unit interval evenly, however many are taken."""
 
@@ -35,7 +39,7 @@ class Move(NamedTuple):
 
     device: str
     words: str
-    part: int
+    part: Hashable
     entries: Int[np.ndarray, " values"]
     switches: bool = False
 
@@ -82,9 +86,9 @@ class Moves:
         self.groups = np.array([parts.index((move.device, move.part)) for move in self.each], int)
         """For each move, a number that it shares with the moves that one step may also make."""
 
-    def with_ramps(self, parts: int) -> "Moves":
-        """The same moves, with each channel that is switched coming or going in so many parts."""
-        return Moves(self.each, self.old, self.new, self._step, self._least_dbm, parts)
+    def with_ramps(self) -> "Moves":
+        """The same moves, with each channel that is switched coming or going in parts."""
+        return Moves(self.each, self.old, self.new, self._step, self._least_dbm, RAMP_PARTS)
 
     def shares(self, positions: Positions) -> Float[np.ndarray, "*states values"]:
         """How far each value has come, from 0 to 1."""

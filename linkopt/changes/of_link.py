@@ -8,13 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from edfa_jax.errors import Diagnostic, InputError
 from linkopt.cascade.draws import Draws, ModelPerDraw, draw_groups
 from linkopt.cascade.forward import ForwardModel, Observations
 from linkopt.cascade.link import Link
 from linkopt.cascade.programs import compiled, run
-from linkopt.cascade.work_order import SAME, DeviceSetting, device_settings
-from linkopt.changes.alignment import Alignment, aligned, on_channels
+from linkopt.cascade.work_order import SAME, device_settings
+from linkopt.changes.alignment import aligned, check_hardware, equipment_diagnostics, on_channels
 from linkopt.changes.line import LineChange, in_batches
 from linkopt.changes.moves import RESOLUTION, Move, Moves
 from linkopt.changes.transition import LineState, Readout
@@ -28,10 +27,6 @@ from linkopt.physics.arrays import Array
 from linkopt.search.variables import FLOOR_DBM, transmitter_range_dbm
 from linkopt.spec.curves import sample
 from linkopt.spec.modulation import most_gaussian
-
-_OTHER_HARDWARE_DB = 0.02
-"""Two descriptions of the hardware are one line if they put the live channels this near. It is
-chosen as twice the last digit that results print."""
 
 
 class LinkTransition:
@@ -47,7 +42,7 @@ class LinkTransition:
         self._line = LineChange(start, end)
         self.live, self.frequency_thz = survivors(start, end), end.frequency_thz
         self.labels: Sequence[str] = [f"the channel at {thz:.7g} THz" for thz in self.frequency_thz]
-        self.diagnostics = list(_equipment_diagnostics(ends))
+        self.diagnostics = list(equipment_diagnostics(ends.unmatched))
         (self.before, old_formats), (self.after, new_formats) = map(
             self._evaluated, (before, after)
         )
@@ -67,7 +62,7 @@ class LinkTransition:
         required = end.receiver.required_gsnr_db is not None
         rates = self._targets.rate_table.rate_gbps
         self.rate_gbps = rates if end.receiver.modes else np.full_like(rates[:1], required)
-        self._check_hardware(ends)
+        check_hardware(self, ends.differences)
 
     def observed(self, values: Float[np.ndarray, "states values"]) -> LineState:
         """What the models, taken as exact, give in each of some states."""
@@ -104,9 +99,12 @@ class LinkTransition:
         launch_dbm = np.where(lit, values[size:], unlit_dbm)
         return with_in_service(with_state(end, launch_dbm, lit, idle, elements=elements), start)
 
-    def settings(self, stated: Link) -> list[DeviceSetting]:
-        """What is typed into the devices of a link."""
-        return device_settings(stated)
+    def ramped(self) -> Moves:
+        """The moves with each channel that comes or goes doing so in parts of its power."""
+        return self.moves.with_ramps()
+
+    def at_once(self, old: np.ndarray, new: np.ndarray) -> None:
+        """A link's equalizers are taken to level at once."""
 
     def _evaluated(self, link: Link) -> tuple[LineState, np.ndarray]:
         """What one end delivers as it was stated, and the formats of its lit channels."""
@@ -152,27 +150,6 @@ class LinkTransition:
             for entry, thz in enumerate(self.frequency_thz.round(6).tolist()):
                 yield Readout("receivers", "", quantity, thz, field, entry)
 
-    def _check_hardware(self, ends: Alignment) -> None:
-        """Raise if the two links describe hardware so unlike that the live channels show it."""
-        if not ends.differences:
-            return
-        seen = self.observed(np.stack([self.moves.old, self.moves.new]))
-        with np.errstate(invalid="ignore"):
-            gaps_db = [
-                getattr(seen, key) - [getattr(self.before, key), getattr(self.after, key)]
-                for key in ("signal_dbm", "gsnr_db")
-            ]
-        gap_db = np.nan_to_num(np.abs(gaps_db)[..., self.live]).max(initial=0)
-        if gap_db > _OTHER_HARDWARE_DB:
-            more = len(ends.differences) - 3
-            raise InputError(
-                f"the two links describe other hardware, which moves the live channels by "
-                f"{gap_db:.2f} dB and which no step can set:\n"
-                + "".join(f"  - {text}\n" for text in ends.differences[:3])
-                + f"  - and {more} more\n" * (more > 0)
-                + "Make the new link from the one in service, by changing settings and channels."
-            )
-
     @cached_property
     def _draws(self) -> tuple[ModelPerDraw, list[Draws]]:
         """The model that takes a draw, and the draws."""
@@ -204,15 +181,3 @@ def _each_draw(
 ) -> Any:
     """The observations of one state in each draw of a group. It is compiled."""
     return jax.vmap(lambda draw: model(offsets, launch_dbm, draw._replace(lit=lit)))(draws)
-
-
-def _equipment_diagnostics(ends: Alignment) -> Iterator[Diagnostic]:
-    """Say that elements which only one link has are taken to be there throughout."""
-    if ends.unmatched:
-        first, *others = ends.unmatched
-        yield Diagnostic(
-            "equipment_in_place",
-            f"only one of the links has {first}{f' and {len(others)} more' * bool(others)}. The "
-            "plan takes such elements to be in place, at their stated settings, from before its "
-            "first step until after its last.",
-        )

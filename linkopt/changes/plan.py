@@ -22,7 +22,8 @@ class ChangeStep:
     that are not live.
 
     Attributes:
-        number: Its place in the plan, from 1. The state before the first step has the number 0.
+        number: Its place in the plan, from 1. The state before the first step has the number 0. In
+            a network, its `settings` are the ROADMs' targets for the lightpaths that are to come.
         device: The device that it changes.
         line: The link or the network after it.
         settings: A row for each value to type, with its `device`, `component`, `setting`,
@@ -132,7 +133,9 @@ class ChangePlan:
         """
         import pandas as pd
 
-        return pd.DataFrame([{"step": x.number} | row for x in self.steps for row in x.settings])
+        return pd.DataFrame(
+            [{"step": x.number} | row for x in (self.start, *self.steps) for row in x.settings]
+        )
 
     def plot(self, axes: Axes | None = None) -> Axes:
         """Draw how far each live channel's power has moved after each step.

@@ -1,6 +1,7 @@
 """`plan_change`: from the two ends of a change to its steps, each checked against the limits."""
 
 from collections.abc import Iterator
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +14,16 @@ from linkopt.cascade.work_order import work_order
 from linkopt.changes.limits import PerLimit, StepLimits, interval
 from linkopt.changes.moves import Positions
 from linkopt.changes.of_link import LinkTransition
+from linkopt.changes.of_network import NetworkTransition
 from linkopt.changes.ordering import MAX_EXTRA_STEPS, Route, find_order
 from linkopt.changes.plan import ChangePlan, ChangeStep
 from linkopt.changes.transition import LineState, Transition
+from linkopt.changes.work_orders import settings_along
 from linkopt.evaluation.loads import DEFAULT_LIVE_CHANGE_DB, is_pinned, line_in_service
+from linkopt.network.in_service import network_in_service, protects_live
+from linkopt.network.network import Network
 from linkopt.search.variables import SAME_DB
 
-_RAMP_PARTS = 32
-"""Where one channel is too large a step, it comes or goes in so many equal parts of its power. The
-first is then 15 dB below the whole, which is about the range of a transmitter's attenuator."""
 _GIVE_DB = 0.8 * SAME_DB
 """If no order keeps strictly to the limits, steps may pass them by this, which no result shows."""
 _ROUNDS = 8
@@ -31,6 +33,8 @@ _EXTRA_SHARE = 0.03
 """Near a step that failed, each further round keeps this share more of the allowed change free."""
 _WIDER_LIMITS = (1.1, 1.25, 1.5, 2.0, 4.0)
 """If no order is found, the allowed change is tried times these, to tell the user what would do."""
+_MOST_READINGS = 1000
+"""With more monitors than this, a step lists only those whose reading it moves."""
 _MOST_CAUSES = 5
 """A message names so many of the devices that are blocked."""
 
@@ -44,20 +48,22 @@ class _Forecast(NamedTuple):
     reading_ends_db: np.ndarray | None
 
 
-def plan_change(before: Link, after: Link, *, live_change_db: float | None = None) -> ChangePlan:
-    """Find a short order of steps that takes a line in service to new settings and channels.
+def plan_change(
+    before: Link | Network, after: Link | Network, *, live_change_db: float | None = None
+) -> ChangePlan:
+    """Find a short order of steps that takes a link or a network in service to new settings.
 
     Each step changes one device: an amplifier, a fiber's pumps, one ROADM, or one site's
     transmitters. A setting goes in several parts where need be, and only toward its new value.
     After every step, each live channel is within the allowed change of where it is in `before` and
     keeps its margin, and no element passes a limit. With uncertain models, that holds for their 90%
-    intervals. A channel is live if it carries traffic at both ends.
+    intervals. A channel, or a lightpath of a network, is live if it carries traffic at both ends.
 
     Args:
-        before: The line in service.
-        after: The same line with the new settings and channels, such as an optimum's `link`.
+        before: The link or the network in service.
+        after: The same with new settings and channels, such as an optimum's `link` or `network`.
         live_change_db: How far a live channel's received power may move, and its GSNR fall. The
-            default is the `live_change_db` that either link states, or else 0.5 dB.
+            default is the `live_change_db` that either end states, or else 0.5 dB.
 
     Returns:
         The steps, each with the line after it, what to type, and what the monitors should read.
@@ -83,7 +89,7 @@ def plan_change(before: Link, after: Link, *, live_change_db: float | None = Non
     planner = Planner(transition, StepLimits(transition, change_db))
     states = planner.order()
     start, *steps = planner.steps(states)
-    diagnostics = [*transition.diagnostics, *planner.limits.diagnostics]
+    diagnostics = [*transition.diagnostics, *planner.limits.diagnostics, *planner.leveling(states)]
     if not transition.live.any():
         message = "no channel carries traffic both before and after, so none limits the steps."
         diagnostics.append(Diagnostic("no_live_channels", message))
@@ -92,31 +98,40 @@ def plan_change(before: Link, after: Link, *, live_change_db: float | None = Non
 
 
 def transition_of(before: Any, after: Any) -> tuple[Transition, float]:
-    """The change between two links, and the allowed change that they state."""
-    if not (isinstance(before, Link) and isinstance(after, Link)):
-        raise InputError("a plan needs two links. Read files with `linkopt.load`.")
-    stated_db = after.launch.live_change_db or before.launch.live_change_db
-    notes = []
-    if (
-        before != after
-        and _adds_the_same(before, after)
-        and (in_service := line_in_service(before))
-    ):
-        before = in_service
+    """The change between two links or two networks, and the allowed change that they state."""
+    kind: Any
+    if isinstance(before, Link) and isinstance(after, Link):
+        kind, start = LinkTransition, _link_before_adding(before, after)
+        stated_db = after.launch.live_change_db or before.launch.live_change_db
+    elif isinstance(before, Network) and isinstance(after, Network):
+        kind, start = NetworkTransition, _network_before_adding(before, after)
+        stated_db = after.live_change_db or before.live_change_db
+    else:
+        raise InputError("a plan needs two links or two networks, as `linkopt.load` reads them.")
+    transition = kind(start or before, after)
+    if start:
         message = (
-            "both links list the same channels as being added, so the plan starts without them. If "
-            "they are lit already, remove `added_thz` and `fixed_thz` from the first."
+            "both ends list the same channels as being added, so the plan starts without them. If "
+            "they are lit already, remove `added`, `added_thz` and `fixed_thz` from the first."
         )
-        notes.append(Diagnostic("not_yet_added", message))
-    transition = LinkTransition(before, after)
-    transition.diagnostics[:0] = notes
+        transition.diagnostics.insert(0, Diagnostic("not_yet_added", message))
     return transition, stated_db or DEFAULT_LIVE_CHANGE_DB
 
 
-def _adds_the_same(before: Link, after: Link) -> bool:
-    """Whether both links add the same channels to live ones, as a link and its optimum do."""
+def _link_before_adding(before: Link, after: Link) -> Any:
+    """The line in service, if both links add the same channels, as a link and its optimum do."""
     old_thz, new_thz = (link.frequency_thz[link.loading.added] for link in (before, after))
-    return bool(len(old_thz)) and np.array_equal(old_thz, new_thz) and not is_pinned(before)
+    same = len(old_thz) and np.array_equal(old_thz, new_thz) and not is_pinned(before)
+    return line_in_service(before) if same and before != after else None
+
+
+def _network_before_adding(before: Network, after: Network) -> Network | None:
+    """The network in service, if both networks add the same lightpaths."""
+    old, new = ({x.name for x in each.lightpaths if x.added} for each in (before, after))
+    if not (old and old == new and protects_live(before)):
+        return None
+    network, live = network_in_service(before)
+    return network.replace(lightpaths=list(compress(network.lightpaths, live)))
 
 
 class Planner:
@@ -131,8 +146,7 @@ class Planner:
         self._give_db: PerLimit | float = 0.0
         self._ramps = False
         self._forecasts: dict[bytes, _Forecast] = {}
-        self._known_shares = [np.full(len(self.moves.each), share) for share in (0.0, 1.0)]
-        self._known_reserves_db = list(limits.reserves_db)
+        self._known_shares, self._known_reserves_db = self._known_ends()
 
     def order(self) -> Positions:
         """The positions after each step. Raises `InputError` if no order is found."""
@@ -158,13 +172,17 @@ class Planner:
     def steps(self, states: Positions) -> Iterator[ChangeStep]:
         """The line before the first step, and then each step."""
         transition, live = self.transition, self.transition.live
-        last, first = None, self._forecast(0 * self.moves.levels).seen
-        for number, position in enumerate([0 * self.moves.levels, *states]):
-            forecast = self._forecast(position)
-            line = transition.stated(self.moves.values(position), self.moves.shares(position) > 0)
-            settings = transition.settings(line)
-            rows = list(work_order(last or settings, settings, changes_only=True))
-            last, device = settings, ""
+        positions = [0 * self.moves.levels, *states]
+        lines = [
+            transition.stated(self.moves.values(each), self.moves.shares(each) > 0)
+            for each in counted("Steps written", positions, len(positions))
+        ]
+        first = last = self._forecast(positions[0]).seen
+        for number, (position, line, settings) in enumerate(
+            zip(positions, lines, pairwise(settings_along(lines)), strict=True)
+        ):
+            forecast, device = self._forecast(position), ""
+            rows = list(work_order(*settings, changes_only=True))
             if number:
                 moved = position - (states[number - 2] if number > 1 else 0)
                 device = self.moves.each[moved.argmax()].device
@@ -173,7 +191,8 @@ class Planner:
                 self.limits.margins_db(forecast.seen),
             ]
             signal_db, gsnr_db, margin_db = (_on_all(values, live) for values in figures)
-            readings = list(self._readings(forecast, first))
+            readings = list(self._readings(forecast, first, last if number else None))
+            last = forecast.seen
             yield ChangeStep(
                 number,
                 device,
@@ -186,11 +205,33 @@ class Planner:
                 readings,
             )
 
+    def leveling(self, states: Positions) -> Iterator[Diagnostic]:
+        """Warn of steps that pass the allowed change until later ROADMs have leveled again."""
+        values, worst_db = self.moves.values(np.vstack([0 * self.moves.levels, states])), []
+        for old, new in pairwise(values):
+            if (seen := self.transition.at_once(old, new)) is None:
+                return
+            signal_db, gsnr_db = self.limits.changes_db(seen)
+            worst_db.append(np.max([abs(signal_db), -gsnr_db], initial=0))
+        if count := np.sum(np.array(worst_db) > self.limits.change_db + SAME_DB):
+            yield Diagnostic(
+                "moves_until_leveled",
+                f"until the ROADMs further on have leveled again, {count} step(s) move live "
+                f"lightpaths by more than {self.limits.change_db:g} dB, and step "
+                f"{np.argmax(worst_db) + 1} by {max(worst_db):.2f} dB. Ramp each setting more "
+                "slowly than the ROADMs level.",
+            )
+
     @property
     def _floor_db(self) -> PerLimit:
         """The slack that every step must leave."""
         floor_db = self.limits.floor_db
         return np.minimum(floor_db, 0) - self._give_db if self._ramps else floor_db
+
+    def _known_ends(self) -> tuple[list[np.ndarray], list[PerLimit]]:
+        """How far each move has come at the two ends, and the reserves there."""
+        shares = [np.full(len(self.moves.each), share) for share in (0.0, 1.0)]
+        return shares, list(self.limits.reserves_db)
 
     def _slack_db(self, positions: Positions) -> PerLimit:
         """The slack of some states, less the reserve that the nearest drawn states suggest."""
@@ -209,7 +250,8 @@ class Planner:
         """An order that keeps the limits by `slack`: with whole channels if possible."""
         route = self._route()
         if not route.complete and not self._ramps:
-            self.moves, self._ramps = self.moves.with_ramps(_RAMP_PARTS), True
+            self.moves, self._ramps = self.transition.ramped(), True
+            self._known_shares, self._known_reserves_db = self._known_ends()
             self._give_db = _GIVE_DB
             route = self._route()
         if not route.complete:
@@ -256,16 +298,20 @@ class Planner:
         with np.errstate(invalid="ignore"):  # With no noise, the GSNR is infinite throughout.
             return values if since is None else values - self._monitored(since)
 
-    def _readings(self, forecast: _Forecast, first: LineState) -> Iterator[dict[str, Any]]:
+    def _readings(
+        self, forecast: _Forecast, first: LineState, last: LineState | None
+    ) -> Iterator[dict[str, Any]]:
         """The rows of a step's `readings`. A monitor with no light has none."""
         values, changes_db = self._monitored(forecast.seen), self._monitored(forecast.seen, first)
         ends_db = [changes_db] * 2 if forecast.reading_ends_db is None else forecast.reading_ends_db
         names = ("value", "change_db", "change_low_db", "change_high_db")
         rows = np.column_stack([values, changes_db, *ends_db]).tolist()
-        for monitor, row in zip(self.transition.monitors, rows, strict=True):
-            if np.isfinite(row[0]):
-                place = dict(zip(monitor._fields[:4], monitor[:4], strict=True))
-                yield place | dict(zip(names, row, strict=True))
+        listed = np.isfinite(values)
+        if last is not None and len(values) > _MOST_READINGS:
+            listed &= ~(abs(self._monitored(forecast.seen, last)) < SAME_DB)
+        for monitor, row in compress(zip(self.transition.monitors, rows, strict=True), listed):
+            place = dict(zip(monitor._fields[:4], monitor[:4], strict=True))
+            yield place | dict(zip(names, row, strict=True))
 
     def _blocked(self, route: Route) -> InputError:
         """The error that says why no step can follow the last one of a route."""

@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from edfa_jax.errors import Diagnostic
-from linkopt.cascade.work_order import DeviceSetting
 from linkopt.changes.moves import Moves
 from linkopt.elements.limits import Limit
 
@@ -89,5 +88,8 @@ class Transition(Protocol):
     def stated(self, values: np.ndarray, started: Bool[np.ndarray, " values"]) -> Any:
         """The link or the network in one state. `started` marks the values whose move has begun."""
 
-    def settings(self, stated: Any) -> list[DeviceSetting]:
-        """What is typed into the devices of such a link or network."""
+    def ramped(self) -> Moves:
+        """The moves with channels coming and going gradually, for when one is too large a step."""
+
+    def at_once(self, old: np.ndarray, new: np.ndarray) -> LineState | None:
+        """What a step gives before later ROADMs have leveled again, if that is modeled."""

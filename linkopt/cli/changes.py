@@ -26,9 +26,9 @@ def plan_change(
     Parameters
     ----------
     before
-        The link file of the line in service.
+        The link file or the network file, as it is in service.
     after
-        The same line with its new settings and channels, such as optimized.toml.
+        The same with its new settings and channels, such as optimized.toml.
     live_change_db
         How far a live channel may move, or lose GSNR. Left out: what the files state, or 0.5.
     output
@@ -63,7 +63,7 @@ def export_openconfig(
     Parameters
     ----------
     link
-        A link file, or the folder of an optimum. The folder of a plan gives a file for each step.
+        A link or network file, or an optimum's folder. A plan's folder gives a file for each step.
     output
         The folder to write.
     tilt_sign

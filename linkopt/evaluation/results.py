@@ -370,9 +370,10 @@ def draw_received(link: Link) -> Spectrum:
     return sample_link(link, count=draw_count(link), seed=link.robust.seed, conditions=False)
 
 
-def draw_count(link: Link) -> int:
-    """How many draws of a link stand behind its intervals."""
-    affordable = _MOST_DRAWN_COUPLINGS / (link.layout.stage_count * len(link.frequency_thz) ** 2)
+def draw_count(*links: Link) -> int:
+    """How many draws of a link, or of a network's lines, stand behind its intervals."""
+    couplings = sum(link.layout.stage_count * len(link.frequency_thz) ** 2 for link in links)
+    affordable = _MOST_DRAWN_COUPLINGS / couplings
     return int(np.clip(affordable, _FEWEST_DRAWS, _INTERVAL_DRAWS))
 
 

@@ -18,18 +18,32 @@ from edfa_jax.files.output import PathLike, to_json, write_folder
 from edfa_jax.units import to_db
 from linkopt.cascade.link import Link
 from linkopt.cascade.propagation import propagate_given
-from linkopt.cascade.work_order import FILL, LAUNCH, DeviceSetting, device_settings, work_order
+from linkopt.cascade.work_order import (
+    ENABLED,
+    FILL,
+    LAUNCH,
+    ROADM,
+    DeviceSetting,
+    device_settings,
+    work_order,
+)
 from linkopt.changes.plan import ChangePlan
+from linkopt.changes.work_orders import settings_along
 from linkopt.elements import Amplifier
 from linkopt.evaluation.results import Result
 from linkopt.formats.plan_folder import step_name
+from linkopt.network.network import Network
+from linkopt.network.results import NetworkResult
+from linkopt.network.work_order import network_settings
 from linkopt.spec.curves import sample
 
 _AMPLIFIER = "openconfig-optical-amplifier"
+_ROUTER = ("openconfig-wavelength-router:wavelength-router", "media-channels", "channel")
 _LISTS = {
     "amplifier": (f"{_AMPLIFIER}:optical-amplifier", "amplifiers", "amplifier"),
     "attenuator": ("openconfig-optical-attenuator:optical-attenuator", "attenuators", "attenuator"),
-    "equalizer": ("openconfig-wavelength-router:wavelength-router", "media-channels", "channel"),
+    "equalizer": _ROUTER,
+    ROADM: _ROUTER,
     LAUNCH: ("openconfig-platform:components", "component"),
 }
 """The path to the list that holds each type of element."""
@@ -39,13 +53,18 @@ _LEAVES = {
     ("amplifier", "tilt_db"): "target-gain-tilt",
     ("attenuator", "loss_db"): "attenuation",
     ("equalizer", "target_dbm"): "target-power",
+    (ROADM, "target_dbm"): "target-power",
     (LAUNCH, "power_dbm"): "target-output-power",
+    (LAUNCH, ENABLED): "frequency",
 }
 """The leaf of each setting that has one."""
 _MODES = {"gain_db": "CONSTANT_GAIN", "output_power_dbm": "CONSTANT_POWER"}
 _ROUNDING_DB = 0.05
 """If rounding the gains to two decimals adds up to more than this, a warning is given. It is a
 tenth of the change that live channels are allowed by default."""
+_INDICES_PER_PORT = 1_000_000
+"""A media channel's index is its center in GHz, plus this for each earlier port of its device. So
+it stays the same when other channels come and go."""
 _LONGEST_NAME = 100
 """A file's name keeps so many characters of its device's, which every file system takes."""
 _STATE_SIGN = (
@@ -92,7 +111,7 @@ class OpenConfigExport(NamedTuple):
 
 
 def export_openconfig(
-    source: Link | Result | ChangePlan | Sequence[Link],
+    source: Link | Network | Result | NetworkResult | ChangePlan | Sequence[Link | Network],
     folder: PathLike | None = None,
     *,
     tilt_sign: int | None = None,
@@ -102,8 +121,8 @@ def export_openconfig(
     It covers amplifiers, ROADMs, named attenuators and transmitters. It connects to no device.
 
     Args:
-        source: A link or a result, for one file per device. Or a plan, or the line before and after
-            each of some steps, for one file per step.
+        source: A link, a network or a result, for one file per device. Or a plan, or the state
+            before and after each of some steps, for one file per step.
         folder: Where to write the files, in place of an earlier export. With None, none is written.
         tilt_sign: The `tilt_sign` of the amplifiers that state none. Without either, a tilt other
             than 0 is left out, and a plan that sets one is refused.
@@ -125,12 +144,13 @@ def export_openconfig(
     if isinstance(source, ChangePlan):
         source = [step.line for step in (source.start, *source.steps)]
     source = source.link if isinstance(source, Result) else source
+    source = source.network if isinstance(source, NetworkResult) else source
     export = _Export(tilt_sign)
     found = export.of_steps(source) if isinstance(source, Sequence) else export.of_line(source)
     configurations, taken = [], set[str]()
     for step, device, content in found:
         stem = re.sub(r"[^\w.+-]+", "_", device, flags=re.ASCII).strip("._-")[:_LONGEST_NAME]
-        stem = f"{step_name(step)}.{stem or 'device'}" if step else stem or "device"
+        stem = f"{'' if step is None else step_name(step) + '.'}{stem or 'device'}"
         names = (f"{stem}{f'-{n}' * (n > 1)}.json" for n in range(1, len(taken) + 2))
         name = next(name for name in names if name.lower() not in taken)
         taken.add(name.lower())
@@ -151,38 +171,38 @@ class _Export:
         self._left_out: dict[str, dict[str, None]] = defaultdict(dict)
         self._rounding_db = 0.0
 
-    def of_line(self, link: Link) -> Iterator[tuple[None, str, dict[str, Any]]]:
+    def of_line(self, line: Link | Network) -> Iterator[tuple[None, str, dict[str, Any]]]:
         """The whole configuration of each device."""
-        settings = [
-            each for each in device_settings(link) if np.any(each.listed) and each.setting != FILL
-        ]
-        written = [x for each in settings if (x := self._written(link, each, as_power=True))]
-        gains_db = np.array([x.values for x in written if x.setting == "gain_db"])
-        self._rounding_db = abs((gains_db.round(2) - gains_db).sum())
-        for device in dict.fromkeys(each.device for each in written):
-            if content := _content([x for x in written if x.device == device], settings):
-                yield None, device, content
+        of_line = device_settings(line) if isinstance(line, Link) else network_settings(line)
+        settings = [each for each in of_line if np.any(each.listed) and each.setting != FILL]
+        written = self._all_written(line, settings, as_power=True)
+        rounding_db: dict[str, float] = defaultdict(float)
+        for each in (each for each in written if each.setting == "gain_db"):
+            rounding_db[each.line] += (each.values.round(2) - each.values).sum()
+        self._rounding_db = max(map(abs, rounding_db.values()), default=0.0)
+        yield from ((None, *each) for each in _by_device(written, of_line))
 
-    def of_steps(self, links: Sequence[Link]) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    def of_steps(
+        self, lines: Sequence[Link | Network]
+    ) -> Iterator[tuple[int, str, dict[str, Any]]]:
         """For each step, the configuration of the elements that it changes."""
-        pairs = pairwise(map(device_settings, links))
-        for step, (link, (old, new)) in enumerate(zip(links[1:], pairs, strict=True), 1):
+        pairs = pairwise(settings_along(lines))
+        for step, (line, (old, new)) in enumerate(zip(lines, pairs, strict=True)):
             if [(x.device, x.setting) for x in old] != [(x.device, x.setting) for x in new]:
                 raise InputError(f"step {step} has other devices than the one before. Plan again.")
-            rows = list(work_order(old, new, changes_only=True))
-            if any(np.isnan(row["new_value"]) and row["setting"] != FILL for row in rows):
-                self._left_out["channels_turned_off"][f"step {step}"] = None
-            changed = {(row["device"], row["element"], row["setting"]) for row in rows}
-            own = [x for x in new if (x.device, x.element, x.setting) in changed]
-            written = [x for each in own if (x := self._written(link, each, as_power=False))]
+            own = []
+            for was, now in zip(old, new, strict=True):
+                rows = list(work_order([was], [now], changes_only=True))
+                own += [now] * bool(rows)
+                if now.setting != FILL and any(np.isnan(row["new_value"]) for row in rows):
+                    self._left_out["channels_turned_off"][f"step {step}"] = None
+            written = self._all_written(line, own, as_power=False)
             for device in self._left_out.get("tilt_sign_unknown", ()):
                 raise InputError(
                     f"step {step} sets the tilt of {device}, and the steps after it would not be "
                     f"safe without that. {_STATE_SIGN}"
                 )
-            for device in dict.fromkeys(each.device for each in written):
-                if content := _content([x for x in written if x.device == device], new):
-                    yield step, device, content
+            yield from ((step, *each) for each in _by_device(written, new))
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         """A warning for each cause by which something was left out."""
@@ -196,12 +216,31 @@ class _Export:
                 f"{self._rounding_db:.2f} dB. Optimize with `--step-db 0.01`.",
             )
 
-    def _written(self, link: Link, own: DeviceSetting, *, as_power: bool) -> DeviceSetting | None:
+    def _all_written(
+        self, line: Link | Network, settings: Sequence[DeviceSetting], *, as_power: bool
+    ) -> list[DeviceSetting]:
+        """Those of some settings of a link or a network that OpenConfig takes, as it takes them."""
+        links = (
+            {"": line}
+            if isinstance(line, Link)
+            else {each.name: each.link for each in line.lines} | line.links
+        )
+        return [
+            x
+            for own in settings
+            if (x := self._written(links.get(own.line), own, as_power=as_power))
+        ]
+
+    def _written(
+        self, link: Link | None, own: DeviceSetting, *, as_power: bool
+    ) -> DeviceSetting | None:
         """A setting as OpenConfig takes it, or None if it does not.
 
         With `as_power`, one that has no leaf may become the power that it gives. A plan cannot use
         that, since the device would then answer its later steps in another way.
         """
+        if link is None:  # It is a network's transmitter.
+            return own
         subject = f"`{own.setting}` of {own.device}"
         element = link.elements[own.element - 1] if own.element else None
         if isinstance(element, Amplifier) and own.setting == "tilt_db" and not element.tilt_sign:
@@ -237,13 +276,28 @@ def _as_power(link: Link, own: DeviceSetting) -> DeviceSetting | None:
     return None
 
 
-def _content(settings: Sequence[DeviceSetting], of_line: Sequence[DeviceSetting]) -> dict[str, Any]:
-    """The JSON object of some settings of one device. `of_line` holds all of the line's."""
+def _by_device(
+    written: Sequence[DeviceSetting], of_line: Sequence[DeviceSetting]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each device's name and JSON object, for some settings. `of_line` holds all of the line's."""
+    devices: dict[str, tuple[list[DeviceSetting], ...]] = defaultdict(lambda: ([], []))
+    for kind, settings in enumerate((written, of_line)):
+        for each in settings:
+            devices[each.device][kind].append(each)
+    for device, (own, of_device) in devices.items():
+        if own and (content := _content(own, of_device)):
+            yield device, content
+
+
+def _content(
+    settings: Sequence[DeviceSetting], of_device: Sequence[DeviceSetting]
+) -> dict[str, Any]:
+    """The JSON object of some settings of one device. `of_device` holds all of that device's."""
     content: dict[str, Any] = {}
-    for _, group in groupby(settings, lambda each: (each.element, each.components)):
+    for _, group in groupby(settings, lambda each: (each.line, each.element, each.components)):
         first, *others = group
-        if first.type == "equalizer":
-            entries = list(_media_channels(first, of_line))
+        if _LISTS[first.type] == _ROUTER:
+            entries = list(_media_channels(first, of_device))
         elif first.type == LAUNCH:
             entries = list(_optical_channels(first))
         else:
@@ -254,21 +308,22 @@ def _content(settings: Sequence[DeviceSetting], of_line: Sequence[DeviceSetting]
             for container in containers:
                 place = place.setdefault(container, {})
             place.setdefault(name, []).append(entry)
-    _check_components([x for x in of_line if x.device == settings[0].device and np.any(x.listed)])
+    _check_components([each for each in of_device if np.any(each.listed)])
     return content
 
 
 def _check_components(settings: Sequence[DeviceSetting]) -> None:
     """Raise if two elements or transmitters of one type are the same component of a device."""
-    owners: dict[tuple[str, str], tuple[int, int]] = {}
+    owners: dict[tuple[str, str], tuple[str, int, int]] = {}
     for each in settings:
         for channel, name in enumerate(
             each.components if each.type == LAUNCH else each.components[:1]
         ):
-            owner = owners.setdefault((each.type, name), (each.element, channel))
-            if owner != (each.element, channel):
+            owner = owners.setdefault((each.type, name), (each.line, each.element, channel))
+            if owner != (each.line, each.element, channel):
+                lines = f" of the lines `{owner[0]}` and `{each.line}`" * bool(each.line)
                 who = (
-                    f"elements {owner[0]} and {each.element}"
+                    f"elements {owner[1]} and {each.element}{lines}"
                     if each.element
                     else "two transmitters"
                 )
@@ -293,24 +348,23 @@ def _optical_channels(launch: DeviceSetting) -> Iterator[dict[str, Any]]:
     assert launch.frequency_thz is not None
     for name, thz, dbm in zip(launch.components, launch.frequency_thz, launch.values, strict=True):
         if np.isfinite(dbm):
-            config = {"frequency": _mhz(thz), _LEAVES[LAUNCH, launch.setting]: _decimal(dbm)}
+            config = {"frequency": _mhz(thz)}
+            if launch.setting != ENABLED:
+                config[_LEAVES[LAUNCH, launch.setting]] = _decimal(dbm)
             channel = {"openconfig-terminal-device:optical-channel": {"config": config}}
             yield {"name": name, "config": {"name": name}} | channel
 
 
 def _media_channels(
-    own: DeviceSetting, of_line: Sequence[DeviceSetting]
+    own: DeviceSetting, of_device: Sequence[DeviceSetting]
 ) -> Iterator[dict[str, Any]]:
-    """The entry of each channel that has a target. They are numbered through the whole device."""
+    """The entry of each channel that has a target."""
     assert own.frequency_thz is not None and own.slot_ghz is not None
-    routers = [x for x in of_line if (x.device, x.type) == (own.device, own.type)]
-    earlier = routers[
-        : [(x.element, x.components) for x in routers].index((own.element, own.components))
-    ]
+    ports = [(x.line, x.element) for x in of_device if _LISTS.get(x.type) == _ROUTER]
+    first = _INDICES_PER_PORT * list(dict.fromkeys(ports)).index((own.line, own.element))
     channels = zip(own.components, own.frequency_thz, own.slot_ghz, own.values, strict=True)
-    for index, (name, thz, ghz, dbm) in enumerate(
-        channels, 1 + sum(len(x.values) for x in earlier)
-    ):
+    for name, thz, ghz, dbm in channels:
+        index = first + round(1e3 * thz)
         if np.isfinite(dbm):
             edges = {
                 "lower-frequency": _mhz(thz - ghz / 2e3),

@@ -7,6 +7,8 @@ from edfa_jax.files.output import PathLike, to_json, write_folder
 from linkopt.cascade.link import Link
 from linkopt.changes.plan import ChangePlan
 from linkopt.formats.link_file import load, to_toml
+from linkopt.formats.network_file import network_toml
+from linkopt.network.network import Network
 from linkopt.reporting.change_plots import change_png
 from linkopt.reporting.csv_files import readings_csv, work_order_csv
 
@@ -38,12 +40,16 @@ def save_plan(plan: ChangePlan, folder: PathLike) -> list[Path]:
     """
     folder, states = Path(folder), [plan.start, *plan.steps]
     names = [START_FILE, *(f"{step_name(step.number)}.toml" for step in plan.steps)]
+    is_link = isinstance(plan.start.line, Link)
+    text = to_toml if is_link else network_toml
     files: dict[str, str | bytes] = {
-        name: to_toml(step.line, folder) for name, step in zip(names, states, strict=True)
+        name: text(step.line, folder) for name, step in zip(names, states, strict=True)
     }
     settings = ({"step": step.number} | row for step in states for row in step.settings)
     readings = ({"step": step.number} | row for step in states for row in step.readings)
-    files["settings.csv"] = work_order_csv(settings, first=["step"])
+    files["settings.csv"] = work_order_csv(
+        settings, first=["step"] if is_link else ["step", "line"]
+    )
     files["readings.csv"] = readings_csv(readings)
     files["plan.json"] = to_json(plan.to_dict(), indent=None) + "\n"
     files["live-channels.png"] = change_png(plan)
@@ -51,7 +57,7 @@ def save_plan(plan: ChangePlan, folder: PathLike) -> list[Path]:
     return [folder / name for name in files]
 
 
-def load_states(folder: Path) -> list[Link]:
+def load_states(folder: Path) -> list[Link | Network]:
     """The line before a saved plan's first step, and after each step."""
     count = len(list(folder.glob("step-*[0-9].toml")))
     paths = [folder / START_FILE, *(folder / f"{step_name(n + 1)}.toml" for n in range(count))]
@@ -59,6 +65,6 @@ def load_states(folder: Path) -> list[Link]:
         if not path.is_file():
             raise InputError(
                 f"{folder}: this is not the whole folder of a plan, since {path.name} is missing. "
-                "Give a folder that `linkopt plan-change` wrote, or a link file."
+                "Give a folder that `linkopt plan-change` wrote, or a link or network file."
             )
     return [load(path) for path in paths]

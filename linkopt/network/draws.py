@@ -4,6 +4,7 @@ A make has one error on all lines. A calibrated line has the errors of its own f
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -58,4 +59,7 @@ def in_draw(observe: Callable[[StackedLines], Any], drawn: StackedLines, number:
         return observe(drawn._replace(groups=tuple(groups)))
 
     is_calibrated = any(group.model[1].offsets is not None for group in drawn.groups)
-    return to_first_order(part_way) if is_calibrated else part_way(1.0)
+    if not is_calibrated:
+        return part_way(1.0)
+    # Under `vmap`, the ROADMs would always take the most sweeps.
+    return to_first_order(part_way, lambda function: partial(jax.lax.map, function))

@@ -1,6 +1,6 @@
 """What an operator types into each device of a network, and what of that a change alters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Bool
@@ -25,7 +25,10 @@ PerLightpath = Bool[np.ndarray, " lightpaths"]
 
 
 def network_settings(
-    network: Network, on: PerLightpath | None = None, routed: PerLightpath | None = None
+    network: Network,
+    on: PerLightpath | None = None,
+    routed: PerLightpath | None = None,
+    lines: Sequence[NetworkLine] = (),
 ) -> list[DeviceSetting]:
     """The transmitters of each site, and then for each line its ROADM's targets and its elements.
 
@@ -33,13 +36,14 @@ def network_settings(
         network: The network.
         on: The lightpaths whose transmitters are on. The default is all of them.
         routed: Those that the ROADMs have a target for. The default is those that are on.
+        lines: The network's lines with other settings, to be listed in their place.
     """
     routing, on = (
         network.arrays.routing,
         np.ones(len(network.lightpaths), bool) if on is None else on,
     )
     found = list(_transmitters(network, on))
-    for index, line in enumerate(network.lines):
+    for index, line in enumerate(lines or network.lines):
         with located(network.where(f"line `{line.name}`")):
             own = _of_line(
                 line, routing, routing.hops_on(index)[0], on if routed is None else routed

@@ -4,6 +4,7 @@ from itertools import groupby
 from math import isfinite, isnan
 from typing import TYPE_CHECKING, Any
 
+from linkopt.cascade.work_order import ENABLED
 from linkopt.reporting.wording import Rows, two_decimals
 
 if TYPE_CHECKING:
@@ -25,6 +26,11 @@ def plan_headline(plan: "ChangePlan") -> str:
         )
     if isfinite(summary["least_margin_db"]):
         text += f" The least margin that one has to spare is {summary['least_margin_db']:.2f} dB."
+    if prepared := {row["device"] for row in plan.start.settings}:
+        text += (
+            f" Before step 1, give {len(prepared)} ROADM(s) their targets for the new lightpaths, "
+            "which have no light yet. That is step 0 in settings.csv."
+        )
     return text
 
 
@@ -46,7 +52,7 @@ def _action(step: "ChangeStep") -> str:
         first, *others = group
         if verb:
             texts.append(
-                f"{1 + len(others)} channel(s){' of ASE' * setting.startswith('ase')} {verb}"
+                f"{1 + len(others)} channel(s){' of ASE' * (setting != 'power_dbm')} {verb}"
             )
         elif others:
             texts.append(f"{1 + len(others)} values of {setting}")
@@ -60,4 +66,5 @@ def _action(step: "ChangeStep") -> str:
 
 def _kind(row: dict[str, Any]) -> tuple[str, str]:
     """A row's setting, and whether it turns a channel "on" or "off"."""
-    return row["setting"], "on" * isnan(row["old_value"]) + "off" * isnan(row["new_value"])
+    setting = row["setting"].replace(ENABLED, "power_dbm")
+    return setting, "on" * isnan(row["old_value"]) + "off" * isnan(row["new_value"])

@@ -11,7 +11,19 @@ import pytest
 
 import linkopt
 from edfa_jax import InputError
-from linkopt import Amplifier, Attenuator, Channels, Equalizer, Fiber, Launch, Link, Pump
+from linkopt import (
+    Amplifier,
+    Attenuator,
+    Channels,
+    Equalizer,
+    Fiber,
+    Launch,
+    Lightpath,
+    Link,
+    Network,
+    NetworkLine,
+    Pump,
+)
 from linkopt.formats.openconfig import export_openconfig
 
 MODULES = {
@@ -116,6 +128,31 @@ def test_every_file_is_valid_and_gives_back_the_settings(seed, command, tmp_path
     assert [float(x.target_output_power) for x in channels.values()] == pytest.approx(
         launch_dbm[::2], abs=0.005
     )
+
+
+def test_a_network_gives_each_roadm_and_site_a_valid_file(tmp_path):
+    link = Link(PLAN, [Amplifier(name="booster", gain_db=17.123)], Launch(power_dbm=[-1, -2, -3]))
+    lines = [NetworkLine("A", "B", link), NetworkLine("A", "C", link, ase_fill=True)]
+    lightpaths = [
+        Lightpath(name="b", route=["A", "B"], frequency_thz=193.1, transmit_dbm=1.5),
+        Lightpath(name="c", route=["A", "C"], frequency_thz=193.0),
+    ]
+    assert not export_openconfig(Network(lines, lightpaths), tmp_path).diagnostics
+    devices = read_back(tmp_path)
+    assert devices.keys() == {"A", "A_transmitters", "A-B_booster", "A-C_booster"}
+    assert float(amplifier(devices["A-C_booster"], "booster").target_gain) == 17.12
+    channels = devices["A"]["wavelength_router"].media_channels.channel.values()
+    assert {
+        each.config.name: [
+            float(x.config.target_power) for x in each.spectrum_power_profile.distribution.values()
+        ]
+        for each in channels
+    } == {"A-B 193.1": [-1], "A-C 193": [-2], "A-C 193.1": [-1], "A-C 193.23125": [-3]}
+    sent = {
+        k: x.optical_channel.config
+        for k, x in devices["A_transmitters"]["components"].component.items()
+    }
+    assert (sent["b"].target_output_power, sent["c"].frequency) == (1.5, 193_000_000)
 
 
 @pytest.mark.parametrize(

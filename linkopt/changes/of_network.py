@@ -1,0 +1,322 @@
+"""The change of a network, as the planner sees it.
+
+A lightpath comes and goes with its transmitter. The ROADMs on its route get their targets for it
+before the first step, while it has no light, and keep them until after the last.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from linkopt.cascade.programs import compiled, run, shape_of
+from linkopt.cascade.work_order import SAME
+from linkopt.changes.alignment import check_hardware, equipment_diagnostics
+from linkopt.changes.line import LineChange
+from linkopt.changes.moves import RAMP_DB, RESOLUTION, Move, Moves
+from linkopt.changes.network_alignment import aligned_networks
+from linkopt.changes.transition import LineState, Readout
+from linkopt.elements.limits import Limit
+from linkopt.evaluation.loads import record_of
+from linkopt.evaluation.results import draw_count
+from linkopt.network import what_if
+from linkopt.network.arrays import NetworkForward
+from linkopt.network.draws import in_draw, stack_draws
+from linkopt.network.in_service import under_load
+from linkopt.network.line_links import slots_of
+from linkopt.network.lines import StackedLines, stack_lines
+from linkopt.network.model import Leveled, RoadmState, level
+from linkopt.network.network import Network
+from linkopt.network.records import NetworkLine
+from linkopt.network.results import evaluate_network
+from linkopt.network.work_order import (
+    line_prefix,
+    roadm_name,
+    transmitters_name,
+)
+from linkopt.objectives.built_in import MinGsnr
+from linkopt.physics.arrays import Array
+from linkopt.search.variables import FLOOR_DBM
+from linkopt.spec.curves import sample
+
+
+class NetworkTransition:
+    """The `Transition` from one network to another.
+
+    Its values are each line's settings, each line's targets, and last the transmitters, which are 0
+    if on and minus infinity if off.
+
+    Raises:
+        InputError: If the two are not one network, or a model does not hold on one of them.
+    """
+
+    def __init__(self, before: Network, after: Network) -> None:
+        self._ends = ends = aligned_networks(before, after)
+        self._frame, self._after, arrays = ends.frame, after, ends.frame.arrays
+        self._on = ends.indices >= 0
+        self.live, self.frequency_thz = self._on[0] & self._on[1], arrays.routing.frequency_thz
+        self.labels: Sequence[str] = [f"the lightpath `{each.name}`" for each in ends.lightpaths]
+        self._lines = [
+            LineChange(pair.start, pair.end, line_prefix(line))
+            for line, pair in zip(self._frame.lines, ends.lines, strict=True)
+        ]
+        sizes = [x.vector.size for x in self._lines] + [each.shape[1] for each in ends.ase]
+        *parts, self._transmitters = np.split(
+            np.arange(sum(sizes) + len(self.live)), np.cumsum(sizes)
+        )
+        self._settings, self._targets = parts[: len(self._lines)], parts[len(self._lines) :]
+        self._paths = [self._paths_by_slot(index) for index in range(len(self._lines))]
+        self.moves = self._moves(ramp_db=0.0)
+
+        unmatched = [
+            text for index in range(len(ends.lines)) for text in self._of_line(index, "unmatched")
+        ]
+        self.diagnostics = [*ends.diagnostics, *equipment_diagnostics(unmatched)]
+        self.before, self.after = map(self._evaluated, (before, after), ends.indices)
+        self._used = list(arrays.loaded.links)
+        self._moving = {index: list(self._lines[index].vector.indices) for index in self._used}
+        lines, self._places = stack_lines(arrays.padded, ("readings",), self._moving)
+        self._model = arrays.model._replace(lines=lines)
+        self._program = compiled(_leveled, repr(shape_of(self._model)))
+        self.limits, self.monitors = self._readouts()
+        needs = arrays.requirements
+        self.rate_gbps = 1.0 * ((needs.running >= 0) | (needs.targets.required_gsnr_db != 0))[None]
+        self.is_uncertain = any(any(x.makes) or x.posterior for x in arrays.loaded.links.values())
+        self._stated: dict[int, tuple[bytes, NetworkLine]] = {}
+        check_hardware(self, list(self._differences(before, after)))
+
+    def observed(self, values: Float[np.ndarray, "states values"]) -> LineState:
+        """What the models, taken as exact, give in each of some states once the ROADMs level."""
+        found = jax.device_get([self._program(self._model, *self._inputs(x)) for x in values])
+        return self._state(*jax.tree.map(lambda *rows: np.stack(rows), *found))
+
+    def drawn(self, values: Float[np.ndarray, " values"]) -> LineState:
+        """What one state gives in each draw of the models' errors."""
+        lines, places, numbers = self._draws
+        model = self._model._replace(lines=lines)
+        received, readings = jax.device_get(run(_each_draw, model, numbers, *self._inputs(values)))
+        return self._state(received, readings, places)
+
+    def at_once(self, old: np.ndarray, new: np.ndarray) -> LineState:
+        """What a step gives before the ROADMs after it have leveled again."""
+        (old_offsets, before), (offsets, after) = self._inputs(old), self._inputs(new)
+        was = jax.device_get(self._program(self._model, old_offsets, before)[1])
+        roadms = what_if.frozen(self._frame, before, was, after)
+        # A ROADM that is given a new target goes to it by as much as that target moves.
+        slots = self._frame.arrays.loaded.slots
+        own_db = np.where(
+            before.carried & after.carried, (after.target_dbm - before.target_dbm)[slots], 0
+        )
+        own_db[:, 0] = 0
+        roadms = roadms._replace(loss_db=np.maximum(roadms.loss_db - own_db, after.loss_db))
+        return self._state(*jax.device_get(self._program(self._model, offsets, roadms)))
+
+    def spare_db(self, seen: LineState) -> Float[np.ndarray, "*states modes channels"]:
+        """Each lightpath's margin beyond its mode's reserve, or if less its room in that mode's
+        window of power.
+        """
+        needs = self._frame.arrays.requirements
+        reserve_db = np.where(needs.running >= 0, needs.targets.rate_table.reserve_db, 0)
+        margin_db = MinGsnr().terms(seen, needs.targets) - reserve_db  # type: ignore[arg-type]
+        window_db = needs.targets.mode.inside_window_db(seen.signal_dbm)
+        return np.minimum(margin_db, window_db)[..., None, :]
+
+    def ramped(self) -> Moves:
+        """The moves with each lightpath that comes or goes doing so at lower targets."""
+        self.moves = self._moves(RAMP_DB)
+        return self.moves
+
+    def stated(self, values: np.ndarray, started: Bool[np.ndarray, " values"]) -> Network:
+        """The network in one state, whose lines keep the first state as their `[in_service]`."""
+        on, lightpaths = np.isfinite(values[self._transmitters]), self._ends.lightpaths
+        if started.any() and np.allclose(values, self.moves.new, 0, SAME):
+            own = zip(lightpaths, self._ends.indices[1], strict=True)
+            lightpaths = [
+                self._after.lightpaths[at].replace(added=False) if at >= 0 else x for x, at in own
+            ]
+        return self._frame.replace(
+            lines=[self._line(index, values) for index in range(len(self._lines))],
+            lightpaths=[each for each, is_on in zip(lightpaths, on, strict=True) if is_on],
+        )
+
+    def _paths_by_slot(self, index: int) -> np.ndarray:
+        """The lightpath in each of a line's slots, or -1."""
+        routing, link = self._frame.arrays.routing, self._ends.lines[index].end
+        found, paths = np.full(len(link.frequency_thz), -1), routing.hops_on(index)[0]
+        found[slots_of(link, routing, paths)] = paths
+        return found
+
+    def _load(self, index: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of a line's slots are lit in one state, and which of them carry traffic."""
+        paths, (old, new) = self._paths[index], self._ends.ase[index]
+        traffic = (paths >= 0) & np.isfinite(values[self._transmitters][paths])
+        fills = np.where(self._on[0, paths], new, old)
+        return np.where(
+            paths < 0, np.isfinite(values[self._targets[index]]), traffic | fills
+        ), traffic
+
+    def _launch_dbm(self, index: int, values: np.ndarray) -> np.ndarray:
+        """A line's targets in one state. A dark slot has that of the new line."""
+        own_dbm = values[self._targets[index]]
+        return np.where(np.isfinite(own_dbm), own_dbm, self._ends.lines[index].end.launch_dbm)
+
+    def _line(self, index: int, values: np.ndarray) -> NetworkLine:
+        """One line in one state. It is built again only if it differs from the last time."""
+        settings, launch_dbm = values[self._settings[index]], self._launch_dbm(index, values)
+        load = self._load(index, values)
+        key = np.concatenate([settings, launch_dbm, *load]).tobytes()
+        if self._stated.get(index, (None,))[0] != key:
+            elements = self._lines[index].elements(settings)
+            line = under_load(self._frame.lines[index], launch_dbm, *load, elements=elements)
+            lit, traffic = self._load(index, self.moves.old)
+            record = record_of(line.link, self._ends.lines[index].start, lit, lit & ~traffic)
+            self._stated[index] = key, replace(line, link=line.link.with_record(record))
+        return self._stated[index][1]
+
+    def _moves(self, ramp_db: float) -> Moves:
+        """The moves of the ROADMs, the transmitters and the elements.
+
+        A lightpath that does not replace ASE comes on, or goes off, `ramp_db` below its targets.
+        """
+        size = self._transmitters[-1] + 1
+        ends, step, moves = np.zeros((2, size)), np.full(size, RESOLUTION), list[Move]()
+        for index, (line, change) in enumerate(zip(self._frame.lines, self._lines, strict=True)):
+            settings, targets, paths = (
+                self._settings[index],
+                self._targets[index],
+                self._paths[index],
+            )
+            ends[:, settings], step[settings] = (change.old, change.new), change.step
+            ends[:, targets] = own_dbm = self._end_targets_dbm(index, ramp_db)
+            step[targets] = line.link.launch.step_db or RESOLUTION
+            live, lit = (paths >= 0) & self.live[paths], np.isfinite(own_dbm)
+            differs = lit.all(0) & ~np.isclose(own_dbm[0], own_dbm[1], 0, SAME)
+            moves += [
+                Move(
+                    roadm_name(line),
+                    f"{words} into `{line.name}`",
+                    (index, 0),
+                    targets[own],
+                    switches,
+                )
+                for words, own, switches in (
+                    ("the live lightpaths' targets", differs & live, False),
+                    ("the other targets", differs & ~live, False),
+                    ("the new ASE", lit[1] & ~lit[0], True),
+                    ("the dropped ASE", lit[0] & ~lit[1], True),
+                )
+                if own.any()
+            ]
+            moves += [
+                each._replace(part=(index, each.part), entries=settings[each.entries])
+                for each in change.moves(live)
+            ]
+        ends[:, self._transmitters] = np.where(self._on, 0, -np.inf)
+        sites = np.array([each.route[0] for each in self._ends.lightpaths], object)
+        for site in dict.fromkeys(sites):
+            for words, on in zip(
+                ("the dropped lightpaths", "the new lightpaths"), self._on, strict=True
+            ):
+                if (own := on & ~self.live & (sites == site)).any():
+                    moves.append(
+                        Move(transmitters_name(site), words, 0, self._transmitters[own], True)
+                    )
+        return Moves(moves, ends[0], ends[1], step, np.full(size, FLOOR_DBM))
+
+    def _end_targets_dbm(self, index: int, ramp_db: float) -> Float[np.ndarray, "2 slots"]:
+        """A line's targets at both ends. They are minus infinity in a free slot that is dark."""
+        pair, paths = self._ends.lines[index], self._paths[index]
+        stated_dbm = np.array([pair.start.launch_dbm, pair.end.launch_dbm])
+        lit = self._ends.ase[index] | ((paths >= 0) & self._on[:, paths])
+        ready_dbm, launch = stated_dbm[::-1], pair.end.launch
+        if ramp_db:
+            least_dbm = sample(
+                FLOOR_DBM if launch.min_dbm is None else launch.min_dbm, pair.end.frequency_thz
+            )
+            step_db = launch.step_db or RESOLUTION
+            steps = np.floor(np.clip(ready_dbm - least_dbm, 0, ramp_db) / step_db)
+            ready_dbm = ready_dbm - steps * step_db
+        return np.where(lit, stated_dbm, np.where(paths >= 0, ready_dbm, -np.inf))
+
+    def _evaluated(self, network: Network, indices: np.ndarray) -> LineState:
+        """What one end delivers as it was stated."""
+        result = evaluate_network(network)
+        self.diagnostics += [x for x in result.diagnostics if x not in self.diagnostics]
+        spectra = (result.signal_dbm, result.total_dbm, result.gsnr_db)
+        return LineState._make([*(np.append(x, np.nan)[indices] for x in spectra), np.zeros(0)])
+
+    def _readouts(self) -> tuple[Sequence[tuple[int, Limit]], Sequence[Readout]]:
+        """The lines' limits, and their monitors followed by the receivers."""
+        first, limits, monitors = 0, [], []
+        for change in (self._lines[index] for index in self._used):
+            limits += [(first + entry, limit) for entry, limit in change.limits]
+            monitors += [each._replace(entry=first + each.entry) for each in change.monitors]
+            first += change.reading_count
+        for quantity, field in (("channel_dbm", "total_dbm"), ("gsnr_db", "gsnr_db")):
+            for entry, each in enumerate(self._ends.lightpaths):
+                place = f"{each.route[-1]}/receivers", each.name, quantity, each.frequency_thz
+                monitors.append(Readout(*place, field, entry))
+        return limits, monitors
+
+    def _of_line(self, index: int, field: str) -> list[str]:
+        """One of the lists of texts in a line's alignment, with the line's name in each."""
+        name = self._frame.lines[index].name
+        return [f"line `{name}`, {text}" for text in getattr(self._ends.lines[index], field)]
+
+    def _differences(self, before: Network, after: Network) -> Iterator[str]:
+        """In words, what differs between the ends although no operator sets it."""
+        for index in range(len(self._lines)):
+            yield from self._of_line(index, "differences")
+        for name in sorted({node.name for node in set(before.nodes) ^ set(after.nodes)}):
+            yield f"the node `{name}` differs"
+        for was, now in self._ends.indices[:, self.live].T:
+            if before.lightpaths[was].transmit_dbm != after.lightpaths[now].transmit_dbm:
+                yield f"lightpath `{after.lightpaths[now].name}`: `transmit_dbm` differs"
+        if len({x.receiver and x.receiver.replace(modes=()) for x in (before, after)}) > 1:
+            yield "[receiver] differs"
+
+    @cached_property
+    def _draws(self) -> tuple[StackedLines, dict[int, tuple[int, int]], np.ndarray]:
+        """The lines with their draws, each one's place among them, and the draws' numbers."""
+        frame, links = self._frame, list(self._frame.links.values())
+        count, seed = draw_count(*links), (frame.robust or links[0].robust).seed
+        found = stack_draws(frame.arrays.padded, count, seed, ("readings",), self._moving)
+        return *found, np.arange(count)
+
+    def _inputs(self, values: np.ndarray) -> tuple[np.ndarray, RoadmState]:
+        """The lines' offsets and the ROADMs in one state."""
+        offsets = [values[self._settings[x]] - self._lines[x].new for x in self._used]
+        roadms, on = self._frame.arrays.roadms, np.isfinite(values[self._transmitters])
+        return np.concatenate(offsets), roadms._replace(
+            target_dbm=np.concatenate([self._launch_dbm(x, values) for x in self._used]),
+            lit=np.concatenate([self._load(x, values)[0] for x in self._used]),
+            carried=roadms.carried & on[:, None],
+        )
+
+    def _state(self, received: Any, found: Leveled, places: Any = None) -> LineState:
+        """What the planner reads of the receivers and of the leveled lines."""
+        spectra = (received.signal_dbm, received.total_dbm, received.gsnr_db)
+        rows, readings = [np.where(received.lit, x.astype(float), np.nan) for x in spectra], []
+        for index, (group, row) in (places or self._places).items():
+            own = jax.tree.map(lambda x, row=row: x[..., row, :], found.kept[group].readings)
+            readings.append(self._lines[index].picked(own, received.lit.shape[:-1]))
+        return LineState._make([*rows, np.concatenate(readings, -1)])
+
+
+def _leveled(model: NetworkForward, offsets: Array, roadms: RoadmState) -> tuple[Any, Leveled]:
+    """What the receivers get, and the lines once the ROADMs have settled. It is compiled."""
+    found = level(partial(model.lines.send, offsets), model.routes, roadms, roadms.target_dbm)
+    return model.receive(roadms, found.sent_dbm, found.transfer), found
+
+
+def _each_draw(model: NetworkForward, numbers: Array, offsets: Array, roadms: RoadmState) -> Any:
+    """`_leveled` in each draw, for a model whose lines are those of `stack_draws`."""
+
+    def observe(lines: StackedLines) -> Any:
+        return _leveled(model._replace(lines=lines), offsets, roadms)
+
+    return jax.lax.map(partial(in_draw, observe, model.lines), numbers)
