@@ -81,7 +81,8 @@ class NetworkTransition:
         self._moving = {index: list(self._lines[index].vector.indices) for index in self._used}
         lines, self._places = stack_lines(arrays.padded, ("readings",), self._moving)
         self._model = arrays.model._replace(lines=lines)
-        self._program = compiled(_leveled, repr(shape_of(self._model)))
+        program = compiled(_leveled, repr(shape_of(self._model)))
+        self._program = partial(program, work=arrays.work)
         self.limits, self.monitors = self._readouts()
         needs = arrays.requirements
         self.rate_gbps = 1.0 * ((needs.running >= 0) | (needs.targets.required_gsnr_db != 0))[None]
@@ -98,8 +99,11 @@ class NetworkTransition:
         """What one state gives in each draw of the models' errors."""
         lines, places, numbers = self._draws
         model = self._model._replace(lines=lines)
-        received, readings = jax.device_get(run(_each_draw, model, numbers, *self._inputs(values)))
-        return self._state(received, readings, places)
+        work = self._frame.arrays.work * len(numbers)
+        received, found = jax.device_get(
+            run(_each_draw, model, numbers, *self._inputs(values), work=work)
+        )
+        return self._state(received, found, places)
 
     def at_once(self, old: np.ndarray, new: np.ndarray) -> LineState:
         """What a step gives before the ROADMs after it have leveled again."""

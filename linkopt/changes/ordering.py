@@ -95,14 +95,19 @@ def equal_fractions(
 
     It gives None if they would take more than `most_steps`.
     """
-    turns = groups[None] <= np.unique(groups)[:, None]
+    turns, failed_at = groups[None] <= np.unique(groups)[:, None], 1.0
     for rounds in range(1, min(most_steps // len(turns), levels.max()) + 1):
         done = (np.arange(rounds)[:, None, None] + turns).reshape(-1, len(levels))
         states = np.rint(levels * done / rounds).astype(int)
         states = states[np.diff(states, axis=0, prepend=0).any(1)]
-        # Most failures lie near the end, so those states are judged first.
-        parts = np.array_split(states[::-1], -(-len(states) // _SLOPES_PER_STEP))
-        if all((slack(part) >= 0).all() for part in parts):
+        # Most failures lie near the last one, so those states are judged first.
+        progress = (states / levels).mean(1)
+        order = abs(progress - failed_at).argsort()
+        for part in np.array_split(order, -(-len(states) // _SLOPES_PER_STEP)):
+            if (worst := slack(states[part]).min(1, initial=0)).min() < 0:
+                failed_at = progress[part[worst.argmin()]]
+                break
+        else:
             return Route(states, True)
     return None
 

@@ -92,9 +92,9 @@ def test_optimize_evaluate_and_the_plan_count_from_the_network_in_service(tmp_pa
         assert change["signal_change_db"][:2] == pytest.approx(true_db, abs=1e-3)
     for result in (best, again):
         rows = list(csv.DictReader(network_settings_csv(result).splitlines()))
-        old = {(x["device"], x["frequency_thz"]): x["old_value"] for x in rows}
+        old = {(x["device"], x["frequency_thz"] or x["setting"]): x["old_value"] for x in rows}
         assert [old["B", "193.0"], old["B", "193.2"]] == ["-2.0000", ""]
-        assert old["A-B/amplifier-2", ""] == "3.0000"
+        assert old["A-B/amplifier-2", "output_power_dbm"] == "3.0000"
 
     later = saved.replace(lightpaths=[PATHS[0], PATHS[1].replace(added=True), PATHS[2]])
     assert "in_service_outdated" in [each.code for each in linkopt.evaluate(later).diagnostics]
