@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from edfa_jax.compilation import Compiled
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.models.base import Drive, Make, Response, Terms
 from edfa_jax.units import to_linear
@@ -100,7 +101,8 @@ class ChainSetup(NamedTuple):
         for unit, stage in zip(chain, stages, strict=True):
             drive, shares = self.drives[unit], to_linear(_bounded(shape_db))
             input_mw = (shares * drive.input_mw.sum() / shares.sum()).astype(np.float32)
-            shape_db = shape_db + np.asarray(_gain_db(stage, drive._replace(input_mw=input_mw)))
+            gain_db = _gain_db(stage, drive._replace(input_mw=input_mw), work=0)
+            shape_db = shape_db + np.asarray(gain_db)
         return shape_db
 
     def flatten(
@@ -139,6 +141,6 @@ def _bounded(shape_db: Shape) -> Shape:
     return np.maximum(shape_db - shape_db.max(), -_WIDEST_SHAPE_DB)
 
 
-@jax.jit
+@Compiled
 def _gain_db(stage: ChainAmplifier, drive: Drive) -> jax.Array:
     return stage.response.gain_db(stage.terms, drive)

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Int, PyTree
 
+from edfa_jax.compilation import Compiled
 from edfa_jax.errors import InputError
 from edfa_jax.progress import Task
 
@@ -59,7 +60,7 @@ def descend(
     It returns the weights, and the errors along the way as `Info.descent` holds them.
     """
     steps, sums = len(rows), []
-    state = jax.device_put((params, jax.jit(_adam(rate, 1).init)(params)))
+    state = jax.device_put((params, _first_moments(params, work=0)))
     examples = jax.device_put(jax.tree.map(padded, examples))
     for start in range(0, steps, BLOCK_STEPS):
         block = rows[start : start + BLOCK_STEPS]
@@ -97,7 +98,10 @@ def _adam(rate: Any, steps: Any) -> optax.GradientTransformation:
     return optax.adam(lambda step: rate * fall(step / steps))
 
 
-@jax.jit
+_first_moments = Compiled(_adam(1.0, 1).init)
+
+
+@Compiled
 def _block(
     loss: Loss, state: Any, examples: PyTree, rows: jax.Array, count: int, rate: float, steps: int
 ) -> Any:

@@ -282,13 +282,11 @@ class Link:
     @cached_property
     def layout(self) -> Layout:
         """Where each element lies in the arrays of the compiled loop."""
-        stacks = stack_elements(self.contexts, self.where)
-        layout = Layout(stacks, self.grid, self.receiver_noise(), padded=False)
         coherent = self.physics.nonlinear and self.physics.whole_band
-        if not coherent:
-            return layout
         with one_thread():
-            return layout.with_line(self.channel_plan())
+            stacks = stack_elements(self.contexts, self.where)
+            layout = Layout(stacks, self.grid, self.receiver_noise(), padded=False)
+            return layout.with_line(self.channel_plan()) if coherent else layout
 
     @cached_property
     def padded_layout(self) -> Layout:

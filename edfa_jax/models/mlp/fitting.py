@@ -16,6 +16,7 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Float, Int
 
+from edfa_jax.compilation import Compiled
 from edfa_jax.inference.noise import Noise, Residuals
 from edfa_jax.inference.posterior import GaussianPosterior
 from edfa_jax.inference.prior import Point, Prior, Scales
@@ -201,14 +202,14 @@ def _train(
     ensemble = Ensemble(module, None, drives.mean(0), projection.astype(np.float32), curves)
     # Rows for more units than there are, so that fleets of similar size share one program.
     padded_shape = (descent.padded_size(units, 16), MEMBERS, EMBEDDING_SIZE)
-    start = _initialize(module, descent.key(run.seed)), np.zeros(padded_shape, np.float32)
+    start = _initialize(module, descent.key(run.seed), work=0), np.zeros(padded_shape, np.float32)
     rows = descent.batches(len(drives), steps, BATCH, run.rng)
     loss = jax.tree_util.Partial(_loss, ensemble, np.float32(len(drives)))
     (weights, embedding), curve = descent.descend(loss, start, examples, rows, rate, run.task)
     return replace(ensemble, weights=weights), embedding[:units], curve
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(Compiled, static_argnums=0)
 def _initialize(module: nn.Module, key: jax.Array) -> Any:
     """Random first weights for each copy of a module."""
     keys = jax.random.split(key, MEMBERS)
@@ -267,4 +268,4 @@ def _held_out_db(
     return np.concatenate(parts)[:count]
 
 
-_compiled_errors_db = jax.jit(_errors_db)
+_compiled_errors_db = Compiled(_errors_db)

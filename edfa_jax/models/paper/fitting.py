@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
+from edfa_jax.compilation import Compiled
 from edfa_jax.data.measurements import Measurements
 from edfa_jax.data.scores import Score
 from edfa_jax.models import descent
@@ -80,7 +81,7 @@ def step_count(records: int) -> int:
 
 def initial_params(channels: int, seed: int) -> Any:
     """Random first weights for a network on this many channels."""
-    return _initialize(descent.key(seed), np.zeros(channels + 2, np.float32))["params"]
+    return _initialize(descent.key(seed), np.zeros(channels + 2, np.float32), work=0)["params"]
 
 
 def descend(params: Any, examples: PaperExamples, rows: np.ndarray, task: Task) -> Any:
@@ -90,7 +91,7 @@ def descend(params: Any, examples: PaperExamples, rows: np.ndarray, task: Task) 
     return descent.descend(loss, params, examples.arrays, rows, LEARNING_RATE, task)
 
 
-_initialize = jax.jit(PaperNetwork().init)
+_initialize = Compiled(PaperNetwork().init)
 
 
 def _loss(params: Any, batch: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
