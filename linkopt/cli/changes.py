@@ -9,7 +9,6 @@ import linkopt
 from edfa_jax.errors import located
 from edfa_jax.terminal import JsonFlag, note, print_json, print_table, report, show_diagnostics
 from edfa_jax.threads import interruptible
-from linkopt.reporting.change_wording import plan_headline, steps_table
 
 
 def plan_change(
@@ -34,6 +33,8 @@ def plan_change(
     output
         A folder for each step's file, the work order, the readings to expect and a figure.
     """
+    from linkopt.reporting.change_wording import plan_headline, steps_table
+
     ends = linkopt.load(before), linkopt.load(after)
     with located(f"from {before} to {after}"):
         plan = interruptible(lambda: linkopt.plan_change(*ends, live_change_db=live_change_db))
