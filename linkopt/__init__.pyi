@@ -1,4 +1,6 @@
 from . import plots as plots
+from .batch.cuts import CutStudy as CutStudy
+from .batch.cuts import evaluate_cuts as evaluate_cuts
 from .batch.running import Batch as Batch
 from .batch.running import run_batch as run_batch
 from .calibration.fitting import calibrate as calibrate

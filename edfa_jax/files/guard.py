@@ -19,6 +19,7 @@ from edfa_jax.files.streams import PathLike
 _WRITE_ONE_FILE = {
     *("edfa train", "edfa adapt", "edfa predict", "edfa simulate", "edfa traces"),
     *("linkopt import-gnpy", "linkopt export-gnpy", "linkopt export-wsp", "linkopt draft-map"),
+    "linkopt cuts",
 }
 """The commands that write nothing beside their output, which may therefore be a pipe."""
 _WRITE_FILES_BESIDE = {"linkopt calibrate", "linkopt export-gnpy-amplifier"}

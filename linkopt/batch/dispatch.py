@@ -117,7 +117,7 @@ def outcomes(
             try:
                 outcome = future.result()
                 if outcome.version != VERSION:  # Any worker may have joined since the start.
-                    outcome = JobOutcome(error=_other_release(outcome.version))
+                    outcome = JobOutcome(error=other_release(outcome.version))
             except Exception as error:
                 outcome = JobOutcome(error=f"{type(error).__name__}: {error}")
             yield running.pop(future), outcome
@@ -180,7 +180,7 @@ def check_cluster(client: Any) -> None:
         )
 
 
-def _other_release(worker_version: str) -> str:
+def other_release(worker_version: str) -> str:
     """The error for a result that a worker of another release sent."""
     release = f"{PACKAGE} {worker_version}" if worker_version else f"an earlier {PACKAGE}"
     return f"the worker runs {release}, so its result is not used. {_UPGRADE_ADVICE}"

@@ -7,17 +7,21 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache, partial, reduce
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from edfa_jax.errors import InputError, located
 from edfa_jax.files.text import files_in
 from edfa_jax.models.base import GainModel, Info, Make
-from linkopt.batch.sweeps import MAX_JOBS, apply_changes
+from linkopt.batch.sweeps import MAX_JOBS, apply_changes, has_target
 from linkopt.cascade.link import SECTIONS, Link
+from linkopt.elements import Element
 from linkopt.elements.repeats import with_numbered_ties
-from linkopt.formats.link_file import OPTIMIZED_FILE, from_document, read_document
+from linkopt.formats.link_file import OPTIMIZED_FILE, from_document, is_network, read_document
+from linkopt.formats.network_file import network_from_document, network_toml
+from linkopt.network.network import Network
 
 SUMMARY_FILE = "summary.csv"
 _CACHED_MODELS = 64
@@ -36,25 +40,30 @@ class BatchJob:
         name: Unique within the batch, and safe as the name of a folder.
         source: The link's file, or its name if it has none.
         changes: The values that the sweep sets, by their keys.
-        link: The link with those values, or None if it could not be read.
+        link: The link or the network with those values, or None if it could not be read.
         error: Why it could not be read.
-        models: The pickled model of each learned amplifier, by the element's index, so that a
-            worker needs no shared disk.
+        models: The pickled model of each learned amplifier, by its index in `elements_of`, so
+            that a worker needs no shared disk.
     """
 
     name: str
     source: str
     changes: dict[str, Any]
-    link: Link | None = None
+    link: Link | Network | None = None
     error: str = ""
     models: dict[int, bytes] = field(default_factory=dict)
 
     def link_checksum(self) -> str:
         """A checksum of every value and every model in the link."""
         assert self.link
-        parts = [getattr(self.link, name) for name in SECTIONS]
-        parts += with_numbered_ties(self.link.elements)
-        values = [(type(part).__name__, vars(part)) for part in parts]
+        parts = []
+        for link in links_of(self.link):
+            parts += [getattr(link, name) for name in SECTIONS]
+            parts += with_numbered_ties(link.elements)
+        values: list[Any] = [(type(part).__name__, vars(part)) for part in parts]
+        if isinstance(self.link, Network):
+            names = dict.fromkeys((line.name for line in self.link.lines), "link")
+            values.append(network_toml(self.link, Path(), names))
         digest = hashlib.sha256(repr(values).encode())
         for model in dict.fromkeys(self.models.values()):
             digest.update(_digest(model))
@@ -64,7 +73,7 @@ class BatchJob:
     def runs_own_code(self) -> bool:
         """Whether an element or a model is of a class of the user's."""
         assert self.link
-        parts = [*self.link.elements, *filter(None, self.link.makes)]
+        parts = [*elements_of(self.link), *filter(None, _makes_of(self.link))]
         return not all(
             type(part).__module__.startswith(("linkopt.", "edfa_jax.")) for part in parts
         )
@@ -74,8 +83,9 @@ class BatchJob:
         """A sort key that brings together the jobs that can share compiled code."""
         assert self.link
         models = sorted(map(len, set(self.models.values())))
-        physics = (self.link.physics.raman, self.link.physics.nonlinear)
-        return len(self.link.frequency_thz), physics, models, len(self.link.elements)
+        link = links_of(self.link)[0]
+        physics = (link.physics.raman, link.physics.nonlinear)
+        return len(link.frequency_thz), physics, models, len(elements_of(self.link))
 
 
 class JobList:
@@ -102,41 +112,97 @@ class JobList:
         names = iter(self.names)
         pickles: dict[int, tuple[Make, bytes]] = {}
         for stem, source in self.sources:
-            place = (source.source or stem) if isinstance(source, Link) else str(source)
+            place = str(source) if isinstance(source, Path) else source.source or stem
             document = cache(partial(_document, source))
             for point in self.points:
                 name = next(names)
                 try:
-                    if isinstance(source, Link) and not point:
-                        link = source
-                    else:
+                    if isinstance(source, Path) or point:
                         link = _link_at(document(), point, place)
-                    yield BatchJob(name, place, point, link, models=_pickled_models(link, pickles))
+                    else:
+                        link = source
+                    yield BatchJob(name, place, point, link, models=pickled_models(link, pickles))
                 except InputError as error:
                     yield BatchJob(name, place, point, error=str(error))
 
 
-def _link_at(document: dict[str, Any], point: dict[str, Any], place: str) -> Link:
-    """The link that a document describes at one point of the sweep."""
+def links_of(subject: Link | Network) -> list[Link]:
+    """A link alone, or the links of a network's lines."""
+    return [subject] if isinstance(subject, Link) else [line.link for line in subject.lines]
+
+
+def elements_of(subject: Link | Network) -> list[Element]:
+    """The elements of a link, or those of all a network's lines in turn."""
+    return [element for link in links_of(subject) for element in link.elements]
+
+
+def _makes_of(subject: Link | Network) -> list[Make | None]:
+    """The model of each of `elements_of`."""
+    return [make for link in links_of(subject) for make in link.makes]
+
+
+def with_models(subject: Any, models: Mapping[int, Any]) -> Any:
+    """A link or a network with other models, which may be pickled, by their elements' indices."""
+    numbers = count()
+
+    def with_model(element: Element) -> Element:
+        if (model := models.get(next(numbers))) is None:
+            return element
+        model = unpickle_model(model) if isinstance(model, bytes) else model
+        return element.model_copy(update={"model": model})
+
+    def edit(link: Link) -> Link:
+        return link.replace(elements=list(map(with_model, link.elements)))
+
+    return edit(subject) if isinstance(subject, Link) else subject.edited(edit)
+
+
+def _link_at(document: Any, point: dict[str, Any], place: str) -> Link | Network:
+    """The link that a document describes, or a network, at one point of the sweep."""
+    if isinstance(document, Network):
+        return reduce(partial(_network_with, place), point.items(), document)
     with located(place):
         changed = apply_changes(document, point) if point else document
     return from_document(changed, place)
 
 
-def _pickled_models(link: Link, pickles: dict[int, tuple[Make, bytes]]) -> dict[int, bytes]:
+def _network_with(place: str, network: Network, change: tuple[str, Any]) -> Network:
+    """A network with one value set: in its own section, or on each line that has the target."""
+    target, _, name = change[0].rpartition(".")
+    if target in ("receiver", "robust") and (section := getattr(network, target)):
+        with located(place):
+            return network.replace(**{target: section.replace(**{name.lower(): change[1]})})
+    lines = [line for line in network.lines if has_target(_document(line.link), target)]
+    links: dict[str, Any] = {
+        line.name: _link_at(_document(line.link), dict([change]), line.link.source or place)
+        for line in lines or network.lines
+    }
+    return network.with_links(links)
+
+
+def pickled_models(
+    subject: Link | Network, pickles: dict[int, tuple[Make, bytes]]
+) -> dict[int, bytes]:
     """Each element's pickled model. `pickles` remembers the latest few, which most jobs share."""
     if len(pickles) > _CACHED_MODELS:
         pickles.clear()
-    for make in link.makes:
+    makes = _makes_of(subject)
+    for make in makes:
         if make is not None and id(make) not in pickles:
             pickles[id(make)] = (make, _pickle(make))
-    return {i: pickles[id(make)][1] for i, make in enumerate(link.makes) if make is not None}
+    return {i: pickles[id(make)][1] for i, make in enumerate(makes) if make is not None}
 
 
-def _document(source: Link | Path) -> dict[str, Any]:
-    """A link as the tables of a link file, which is the form that a sweep can change."""
+def _document(source: Link | Network | Path) -> Any:
+    """A link as the tables of a link file, which is the form that a sweep can change.
+
+    A network stays one, and a sweep changes the document of each of its lines.
+    """
+    if isinstance(source, Network):
+        return source
     if isinstance(source, Path):
-        return read_document(source)
+        document = read_document(source)
+        return network_from_document(document, source) if is_network(document) else document
     elements = [{"type": element.type, **element.stated()} for element in source.elements]
     return {name: getattr(source, name).stated() for name in SECTIONS} | {"element": elements}
 
@@ -165,12 +231,15 @@ def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
 
 
-def _name_sources(links: Any, output: Path | None) -> list[tuple[str, Link | Path]]:
+def _name_sources(links: Any, output: Path | None) -> list[tuple[str, Link | Network | Path]]:
     """Each link or file with its name: the file's stem, after its folder's if two share one."""
     if isinstance(links, Mapping):
-        return [(str(name), s if isinstance(s, Link) else Path(s)) for name, s in links.items()]
+        return [
+            (str(name), s if isinstance(s, Link | Network) else Path(s))
+            for name, s in links.items()
+        ]
     sources = list(
-        _expand([links] if isinstance(links, Link | str | os.PathLike) else links, output)
+        _expand([links] if isinstance(links, Link | Network | str | os.PathLike) else links, output)
     )
     paths = [source if isinstance(source, Path) else Path(source.source) for source in sources]
     stems = [path.stem or f"link-{number}" for number, path in enumerate(paths, 1)]
@@ -181,10 +250,10 @@ def _name_sources(links: Any, output: Path | None) -> list[tuple[str, Link | Pat
     ]
 
 
-def _expand(sources: Iterable[Any], output: Path | None) -> Iterator[Link | Path]:
+def _expand(sources: Iterable[Any], output: Path | None) -> Iterator[Link | Network | Path]:
     """The links and files given, with each folder replaced by the link files below it."""
     for source in sources:
-        if isinstance(source, Link):
+        if isinstance(source, Link | Network):
             yield source
         elif not isinstance(source, str | os.PathLike):
             raise InputError(

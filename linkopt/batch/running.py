@@ -59,7 +59,7 @@ class Batch:
             figures of the result's summary (such as `min_gsnr_db`), and its warnings or error as
             `message`.
         launch_dbm: For each job that has a result, by its name: the launch power of each channel,
-            in dBm and in ascending frequency.
+            in dBm and in ascending frequency. A network has a list for each lightpath.
         reused: How many results an earlier run had already finished.
         summary_file: Where the rows were written: summary.csv or, if that could not be replaced, a
             file beside it. It is None for a batch with no output folder.
@@ -136,7 +136,7 @@ def run_batch(
     """Optimize many links, or with `objective=None` evaluate them. A bad link spoils no other.
 
     Args:
-        links: Links, files and folders, or a mapping from names to links and files.
+        links: Links, networks, files and folders, or a mapping from names to links and files.
         output: A folder in which each result is saved as it arrives. A result is reused for as
             long as the link, its models, the options and the release stay the same.
         objective: What `optimize` takes, or None to evaluate each link's own launch.
@@ -267,7 +267,8 @@ class _BatchRun:
         """Note a job's result or failure in the summary, and count it as progress."""
         self.rows[job.name] = _row(job, result)
         if self.keep_launches and isinstance(result, dict):
-            self.launches[job.name] = result["launch_dbm"]
+            by_hop = [each["launch_dbm"] for each in result.get("lightpaths", ())]
+            self.launches[job.name] = by_hop or result["launch_dbm"]
         if time.monotonic() > self.summary_due_s:
             self._update_summary()
         self.progress.update(len(self.rows), len(self.jobs))

@@ -17,9 +17,10 @@ from edfa_jax.files import guard
 from edfa_jax.files.output import LockedFileError, write_folder
 from edfa_jax.files.record import OutputRecord, WrittenFile, editing
 from edfa_jax.models.base import Make
-from linkopt.batch.jobs import SUMMARY_FILE, BatchJob, JobList
+from linkopt.batch.jobs import SUMMARY_FILE, BatchJob, JobList, elements_of
 from linkopt.batch.work import VERSION, JobOutcome
 from linkopt.formats.link_file import OPTIMIZED_FILE, RESULT_FILE, to_toml
+from linkopt.formats.network_file import network_toml
 from linkopt.spec.sections import Calibrated
 
 COMMAND = "linkopt batch"
@@ -145,11 +146,12 @@ class ResultStore:
         """
         assert job.link
         job_folder, files = self.folder / job.name, {}
-        if self._has_link_file(job):
+        if self._has_link_file(job) and outcome.network:
+            links = {line.name: _nameable(line.link) for line in outcome.network.lines}
+            files[OPTIMIZED_FILE] = network_toml(outcome.network, job_folder, links)
+        elif self._has_link_file(job):
             link = job.link.replace(launch=outcome.launch, elements=outcome.elements)
-            if not isinstance(link.calibration.posterior, Path):  # No file can name one in memory.
-                link = link.replace(calibration=Calibrated())
-            files[OPTIMIZED_FILE] = to_toml(link, job_folder)
+            files[OPTIMIZED_FILE] = to_toml(_nameable(link), job_folder)
         files[RESULT_FILE] = outcome.result + "\n"
         try:
             _check_job_folder(job_folder)  # The user may have edited a file during the solve.
@@ -201,9 +203,17 @@ class ResultStore:
 
         A link file cannot name a user's own element, or a model that exists only in memory.
         """
-        models = [vars(element).get("model") for element in job.link.elements] if job.link else []
+        models = (
+            [vars(element).get("model") for element in elements_of(job.link)] if job.link else []
+        )
         in_memory = job.runs_own_code or any(isinstance(model, Make) for model in models)
         return self.objective is not None and not in_memory
+
+
+def _nameable(link: Any) -> Any:
+    """A link without any posterior that exists only in memory, which no file can name."""
+    in_file = isinstance(link.calibration.posterior, Path)
+    return link if in_file else link.replace(calibration=Calibrated())
 
 
 def _rename(record: OutputRecord, entry: WrittenFile, name: str) -> None:

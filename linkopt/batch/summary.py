@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _MAIN_FIGURES = {
     "min_gsnr_db": "worst GSNR, dB",
+    "min_margin_db": "worst margin, dB",
     "level_and_tilt_min_gsnr_db": "at best level and tilt",
     "ripple_db": "ripple, dB",
     "capacity_tbps": "capacity, Tb/s",

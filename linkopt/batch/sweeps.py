@@ -88,6 +88,11 @@ def apply_changes(document: dict[str, Any], changes: Mapping[str, Any]) -> dict[
     return document
 
 
+def has_target(document: dict[str, Any], target: str) -> bool:
+    """Whether a sweep's key finds this target in a link's document."""
+    return target in SECTIONS or target in _targets(document)
+
+
 def _targets(document: dict[str, Any]) -> dict[str, list[Any]]:
     """The element tables of a document, under each target that a sweep's key may name them by."""
     targets: dict[str, list[Any]] = {}

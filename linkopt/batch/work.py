@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from edfa_jax.errors import InputError
 from edfa_jax.files.output import to_json
-from linkopt.batch.jobs import unpickle_model
+from linkopt.batch.jobs import elements_of, with_models
 from linkopt.cascade.link import Link
 from linkopt.elements import Element
 from linkopt.evaluation.results import evaluate
+from linkopt.network.network import Network
 from linkopt.search.optimization import optimize
 from linkopt.spec.sections import Launch
 
@@ -27,6 +28,7 @@ class JobOutcome(NamedTuple):
         error: Why there is no result.
         bad_input: Whether the error lies in the link or the options.
         version: The release that solved the job.
+        network: For a network, the one that gives the result, in place of the launch and elements.
     """
 
     result: str = ""
@@ -35,10 +37,13 @@ class JobOutcome(NamedTuple):
     error: str = ""
     bad_input: bool = False
     version: str = ""
+    network: Network | None = None
 
 
-def solve(link: Link, models: dict[int, bytes], objective: Any, intervals: bool) -> JobOutcome:
-    """Optimize a link, or evaluate it if there is no objective.
+def solve(
+    link: Link | Network, models: dict[int, bytes], objective: Any, intervals: bool
+) -> JobOutcome:
+    """Optimize a link or a network, or evaluate it if there is no objective.
 
     Args:
         link: The job's link. Its model files need not exist on this machine.
@@ -47,25 +52,15 @@ def solve(link: Link, models: dict[int, bytes], objective: Any, intervals: bool)
         intervals: Whether to compute the models' 90% intervals.
     """
     try:
-        elements = [
-            element.model_copy(update={"model": unpickle_model(models[index])})
-            if index in models
-            else element
-            for index, element in enumerate(link.elements)
-        ]
-        working = link.replace(elements=elements)
-        result = evaluate(working) if objective is None else optimize(working, objective)
+        working = with_models(link, models)
+        result: Any = evaluate(working) if objective is None else optimize(working, objective)
         if not intervals:
             vars(result)["intervals"] = None
-        solved = tuple(
-            element.model_copy(update={"model": vars(given)["model"]})
-            if index in models
-            else element
-            for index, (element, given) in enumerate(
-                zip(result.link.elements, link.elements, strict=True)
-            )
-        )
-        text = to_json(result.to_dict(along=False), indent=None)
-        return JobOutcome(text, result.link.launch, solved, version=VERSION)
+        text, given = to_json(result.to_dict(along=False), indent=None), elements_of(link)
+        named = {index: vars(given[index])["model"] for index in models}
+        if isinstance(link, Network):
+            return JobOutcome(text, network=with_models(result.network, named), version=VERSION)
+        solved = with_models(result.link, named)
+        return JobOutcome(text, solved.launch, tuple(solved.elements), version=VERSION)
     except InputError as error:
         return JobOutcome(error=str(error), bad_input=True, version=VERSION)

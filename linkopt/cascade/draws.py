@@ -184,7 +184,8 @@ def draw_group(
     )
     lit = np.tile(link.loading.lit, (sampler.count, 1))
     if conditions:
-        lit[:, link.loading.counted] = _draw_loads(link, sampler)
+        traffic, least = link.loading.counted, link.robust.min_load
+        lit[:, traffic] = draw_loads(sampler.rng, sampler.count, least, link.loading.fixed[traffic])
     if link.posterior is None:
         return Draws(fields, lit, None, None)
     offsets = link.posterior.draw_offsets(link.contexts_by_id, sampler)
@@ -193,13 +194,13 @@ def draw_group(
     return Draws(fields, lit, offsets, scatter_db, receiver_db)
 
 
-def _draw_loads(link: Link, sampler: Sampler) -> Bool[np.ndarray, "draws traffic"]:
-    """Which of the channels with traffic are lit: a random share of them, and the fixed ones."""
-    counted_channels = link.loading.counted
-    channels = counted_channels.sum()
-    share = sampler.rng.uniform(link.robust.min_load, 1, (sampler.count, 1))
-    rank = sampler.rng.permuted(np.tile(np.arange(channels), (sampler.count, 1)), axis=1)
-    return (rank < share * channels) | link.loading.fixed[counted_channels]
+def draw_loads(
+    rng: np.random.Generator, count: int, min_load: float, fixed: Bool[np.ndarray, " traffic"]
+) -> Bool[np.ndarray, "draws traffic"]:
+    """Which channels or lightpaths are lit in each draw: a random share, and the fixed ones."""
+    share = rng.uniform(min_load, 1, (count, 1))
+    rank = rng.permuted(np.tile(np.arange(len(fixed)), (count, 1)), axis=1)
+    return (rank < share * len(fixed)) | fixed
 
 
 def sample_link(

@@ -6,7 +6,7 @@ from cyclopts import App
 
 from edfa_jax import terminal
 from linkopt.cli import changes, gnpy, links
-from linkopt.cli.batch import batch
+from linkopt.cli.batch import batch, cuts
 from linkopt.cli.calibrate import calibrate, draft_map
 from linkopt.cli.waveshaper import export_wsp
 
@@ -17,6 +17,7 @@ app.command(links.optimize)
 app.command(calibrate)
 app.command(draft_map)
 app.command(batch)
+app.command(cuts)
 app.command(changes.plan_change)
 app.command(changes.export_openconfig)
 app.command(gnpy.import_gnpy)

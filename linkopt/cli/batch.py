@@ -1,4 +1,4 @@
-"""The `linkopt batch` command, which optimizes many links or sweeps one."""
+"""The commands that run many jobs: `linkopt batch` over links, and `cuts` over a network."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -8,9 +8,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+import linkopt
 from edfa_jax.errors import Error, InputError, warn
 from edfa_jax.terminal import Flag, JsonFlag, Output, note, print_json, print_table
-from linkopt.cli.links import ObjectiveName
+from linkopt.cli.links import Model, ObjectiveName, Units, with_model_option
 
 _SHOWN_ROWS = 40
 """The terminal shows this many jobs, about a screenful. The summary has them all."""
@@ -35,7 +36,7 @@ def batch(
     Parameters
     ----------
     links
-        Link files, or folders of them.
+        Link files or network files, or folders of them.
     output
         A folder for summary.csv and each link's result.
     objective
@@ -94,6 +95,50 @@ def batch(
     if counts[running.BAD_INPUT]:
         return InputError.exit_status
     return int(counts[running.DONE] < len(done.rows))
+
+
+def cuts(
+    network: Path,
+    /,
+    *,
+    both_ways: Flag = False,
+    scheduler: str | None = None,
+    model: Model = None,
+    units: Units = (),
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Cut each line of a network in turn, and report what happens to the other lightpaths.
+
+    Parameters
+    ----------
+    network
+        The network file.
+    both_ways
+        Cut all the lines between two nodes together, as in one cable.
+    scheduler
+        The address of a Dask scheduler to run on.
+    output
+        A CSV file to write, with a row for each cut.
+    """
+    from edfa_jax.files.output import refuse_overwrite, write_file
+    from linkopt.batch.summary import summary_csv
+    from linkopt.reporting.network_wording import cut_table
+
+    loaded = with_model_option(linkopt.load(network), model, units)
+    if not hasattr(loaded, "lightpaths"):
+        raise InputError(f"{network}: this is a link file, but a network file is needed here.")
+    refuse_overwrite(filter(None, [output]), loaded.files)
+    with _dask(scheduler) as executor:
+        rows = linkopt.evaluate_cuts(loaded, both_ways=both_ways, executor=executor).rows
+    if output is not None:
+        cells = [row | {"cut": " + ".join(row["cut"])} for row in rows]
+        write_file(output, summary_csv(list(rows[0]), cells))
+    if json:
+        return print_json({"cuts": rows})
+    print_table(*cut_table(rows, _SHOWN_ROWS))
+    if len(rows) > _SHOWN_ROWS:
+        print(f"These are the worst {_SHOWN_ROWS} of {len(rows)} cuts. --json and -o give all.")
 
 
 @contextmanager

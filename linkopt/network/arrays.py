@@ -72,10 +72,12 @@ def with_margins(received: Spectrum, targets: Targets) -> Any:
     return LightpathSpectrum._make([*received, MinGsnr().terms(received, targets)])
 
 
-def propagate_batch(model: NetworkForward, launch_dbm: Array, lit: Array) -> LightpathSpectrum:
+def propagate_batch(
+    model: NetworkForward, launch_dbm: Array, lit: Array, offsets: Array | None = None
+) -> LightpathSpectrum:
     """The compiled body of `Network.propagate`. The arguments have any like leading axes."""
     if lit.ndim > 1:  # Under `vmap`, every launch would take the most sweeps.
-        return jax.lax.map(lambda row: propagate_batch(model, *row), (launch_dbm, lit))
+        return jax.lax.map(lambda row: propagate_batch(model, *row, offsets), (launch_dbm, lit))
     routes, roadms = model.routes, model.roadms
     is_off = (roadms.carried & ~(launch_dbm > -jnp.inf)).any(1) | ~lit
     carried = roadms.carried & ~is_off[:, None]
@@ -83,7 +85,7 @@ def propagate_batch(model: NetworkForward, launch_dbm: Array, lit: Array) -> Lig
     roadms = roadms._replace(
         target_dbm=target_dbm, lit=routes.on_slots(carried, roadms.lit), carried=carried
     )
-    found = level(partial(model.lines.send, None), routes, roadms, target_dbm)
+    found = level(partial(model.lines.send, offsets), routes, roadms, target_dbm)
     return model.receive(roadms, found.sent_dbm, found.transfer)
 
 

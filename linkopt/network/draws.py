@@ -26,6 +26,8 @@ def stack_draws(
     seed: int,
     extras: tuple[Extra, ...] = (),
     moving: Mapping[int, Sequence[Address]] | None = None,
+    *,
+    aging: bool = False,
 ) -> tuple[StackedLines, dict[int, tuple[int, int]]]:
     """`stack_lines` with `count` draws beside each line's model, for `in_draw` to pick from."""
     shared, models, draws, sizes = Sampler(count, seed), {}, {}, {}
@@ -33,7 +35,7 @@ def stack_draws(
         vector = ParameterVector(link.contexts_by_id, moving[index] if moving else ())
         sampler = Sampler(count, seed + 1 + index, joint=True) if link.posterior else shared
         with one_thread():
-            draws[index] = draw_group(link, layout, sampler)._replace(lit=None)
+            draws[index] = draw_group(link, layout, sampler, aging)._replace(lit=None)
         models[index], sizes[index] = ModelPerDraw.of(link, vector, extras, layout), vector.size
     most = max((x.offsets.shape[1] for x in draws.values() if x.offsets is not None), default=0)
     for index, own in draws.items():

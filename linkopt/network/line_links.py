@@ -16,7 +16,7 @@ from linkopt.physics.amplification import C_BAND_THZ
 from linkopt.spec.curves import sample
 from linkopt.spec.modulation import GAUSSIAN
 from linkopt.spec.records import StrictRecord
-from linkopt.spec.sections import TOUCHING_GHZ, Channels, Receiver
+from linkopt.spec.sections import TOUCHING_GHZ, Channels, Receiver, Robust
 
 Part = TypeVar("Part", bound=StrictRecord)
 
@@ -73,6 +73,7 @@ def load_lines(
     lightpaths: Sequence[Lightpath],
     routing: Routing,
     receiver: Receiver | None,
+    robust: Robust | None,
 ) -> LoadedLines:
     """Put the lightpaths on their lines.
 
@@ -109,6 +110,7 @@ def load_lines(
                 ),
                 launch=plan.launch.replace(**_load(lines[index], plan, carried, fixed[path])),
                 receiver=(receiver or plan.receiver).replace(modes=()),
+                robust=robust or plan.robust,
             )
     return loaded._replace(links=links)
 

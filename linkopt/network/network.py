@@ -114,7 +114,7 @@ class Network:
                 f"over all lines, elements times channels squared may be at most {MAX_COUPLINGS:,}"
                 f", with the channels taken as {_LEAST_BINS} or more. Split the network."
             )
-        loaded = load_lines(self.lines, self.lightpaths, routing, self.receiver)
+        loaded = load_lines(self.lines, self.lightpaths, routing, self.receiver, self.robust)
         nodes = node_effects(self.nodes, self.lightpaths, routing)
         return NetworkArrays(self.lightpaths, routing, loaded, nodes)
 

@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 
 from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.progress import Progress, task
+from linkopt.cascade.draws import is_uncertain
 from linkopt.network.in_service import (
     network_in_service,
     protects_live,
@@ -20,6 +21,7 @@ from linkopt.network.network import Network
 from linkopt.network.problem import NetworkProblem
 from linkopt.network.records import Lightpath
 from linkopt.network.results import NetworkResult, evaluate_network, summarize, with_failures
+from linkopt.network.robust import scores_on_fresh_draws, settings_of_draws, terms_and_gradients
 from linkopt.network.work_order import several_steps
 from linkopt.objectives.base import Goal
 from linkopt.objectives.built_in import choose_objective
@@ -28,6 +30,13 @@ from linkopt.objectives.modes import best_modes
 from linkopt.search.least_change import nearest_to_given
 from linkopt.search.local import LocalSearch
 from linkopt.search.optimization import best_on_steps, maximize
+from linkopt.search.robust import (
+    MatrixFreeAverage,
+    RobustOptimum,
+    robust_figures,
+    search_surrogates,
+    smoothed,
+)
 from linkopt.search.solvers import solve_for_movable, within_limits
 from linkopt.search.solvers.program import FEASIBLE_DB, Linearization, Point, Program
 from linkopt.search.steps import snapped
@@ -131,9 +140,20 @@ def optimize_network(
         if not best.feasible:
             raise best.conflict()
         best = nearest_to_given(best.problem if callable(objective) else problem, best)
-        point, program = best.point, best.program()
+        found_at = RobustOptimum(best.program(), best.point, best.solution.converged, 0)
+        drawn, figures = robust and any(map(is_uncertain, searched.links.values())), None
+        if drawn:
+            baselines["nominal"], settings = best.point, settings_of_draws(searched)
+            smooth = smoothed(problem)
+            draws = terms_and_gradients(smooth, settings)
+            average = MatrixFreeAverage(smooth, best.point, settings, draws)
+            found_at = search_surrogates(average, max_iterations)
+        point = found_at.point
         if problem.variables.step.any():
-            point = _on_steps(best.problem, point, program)
+            point = _on_steps(best.problem, point, found_at.program)
+        if drawn:
+            scores = scores_on_fresh_draws(problem, settings, [point, *baselines.values()])
+            figures = robust_figures(problem, settings, scores, baselines)
     found = problem.variables.link_at(point)
     if chosen.name == "throughput":
         found = found.replace(lightpaths=_in_fastest_modes(network.lightpaths, found))
@@ -142,12 +162,12 @@ def optimize_network(
     optimum = NetworkOptimum(
         **evaluated,
         objective=chosen.name,
-        converged=bool(best.solution.converged),
-        iterations=search.iterations,
+        converged=bool(found_at.converged),
+        iterations=search.iterations + found_at.iterations,
         binding=problem.binding(point),
         baselines={name: _baseline(network, problem, each) for name, each in baselines.items()},
         settings=problem.variables.changes(point),
-        robust=None,
+        robust=figures,
         given_network=network,
     )
     optimum.diagnostics.extend([*_diagnostics(optimum), *record_diagnostics(network)])

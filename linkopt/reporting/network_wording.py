@@ -119,3 +119,21 @@ def line_table(result: NetworkResult) -> Rows:
         ]
         for line, row in zip(result.network.lines, result.lines, strict=True)
     ]
+
+
+def cut_table(rows: list[dict[str, Any]], most: int) -> Rows:
+    """A table of so many cuts, with those first that leave the least margin at any moment."""
+    keys = ("at_once_min_margin_db", "min_margin_db")
+    least_db = np.array([[row[key] for key in keys] for row in rows]).min(1)
+    header = ["cut", "lightpaths lost", "largest move at once, dB"]
+    header += ["worst margin at once, dB", "leveled, dB", "worst lightpath at once"]
+    return header, [
+        [
+            " + ".join(row["cut"]),
+            row["lost"],
+            two_decimals(row["at_once_largest_move_db"]),
+            *(margin_text(row[key]) for key in keys),
+            row["at_once_worst"] or "-",
+        ]
+        for row in (rows[at] for at in least_db.argsort(kind="stable")[:most])
+    ]

@@ -33,7 +33,7 @@ from linkopt.search.local import LocalOptimum, LocalSearch, StraightSearch
 from linkopt.search.optimum import Baseline, Optimum
 from linkopt.search.problem import Problem
 from linkopt.search.rescaling import maximize_custom
-from linkopt.search.robust import search_draws
+from linkopt.search.robust import robust_figures, search_draws
 from linkopt.search.sample_average import Scorer, scorer_on_fresh_draws
 from linkopt.search.significance import given_if_no_better
 from linkopt.search.solvers.program import FEASIBLE_DB, Point, Program
@@ -411,13 +411,8 @@ def _optimum(
         baselines["given"] = Baseline.of(link, propagate_given(link).received, False)
     robust = values = None
     if "nominal" in search.baselines:
-        ours, *others = np.multiply(score([point, *search.baselines.values()]), problem.term_per_db)
-        robust = {
-            "percentile": link.robust.percentile,
-            "score": float(ours),
-            "baselines": dict(zip(search.baselines, map(float, others), strict=True)),
-            "unit": objective.score_unit,
-        }
+        scores = score([point, *search.baselines.values()])
+        robust = robust_figures(problem, link.robust, scores, search.baselines)
     if isinstance(objective, CustomObjective):
         links = {"given": link, "optimized": result.link}
         values = {name: _custom_value(problem, objective, each) for name, each in links.items()}

@@ -6,8 +6,10 @@ every draw's terms follow the expected link's Jacobian, and a linear correction 
 true at the anchor. The solver maximizes that surrogate, and its optimum is the next anchor.
 """
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -25,6 +27,7 @@ from linkopt.search.solvers.program import (
     placed,
     soft_minimum,
 )
+from linkopt.spec.sections import Robust
 
 # These values were chosen by judgment. `benchmarks.links robustness` checks them on fresh draws.
 _SHARPNESS = 20
@@ -39,6 +42,8 @@ _CONVERGED_SHARE = 0.5
 """The search has converged when a surrogate promises less than this share of the tolerance."""
 _PASSES = 30
 """The most passes over the draws, which bounds the time."""
+_ADDED_CURVATURE = 0.1
+"""The share of the usual curvature which a surrogate takes whose terms have their own."""
 _MOST_CURVATURE = 300.0
 """A surrogate whose optimum proves worse is given four times the curvature, which shortens its
 step as a trust region would. Beyond this curvature, the search gives up."""
@@ -75,9 +80,33 @@ def search_draws(problem: Problem, expected: Point, max_iterations: int | None) 
         expected: The optimum of the expected link, which is the start.
         max_iterations: The most iterations of all surrogates together, or None for no such limit.
     """
-    search = _SampleAverage(problem, expected)
+    problem = smoothed(problem)
+    search = SampleAverage(problem, expected, problem.link.robust, terms_and_gradients(problem))
+    return search_surrogates(search, max_iterations)
+
+
+def robust_figures(
+    problem: Problem, robust: Robust, scores: Sequence[float], baselines: Iterable[str]
+) -> dict[str, Any]:
+    """A result's `robust`, from the scores of its own point and then of each baseline."""
+    ours, *others = np.multiply(scores, problem.term_per_db).tolist()
+    return {
+        "percentile": robust.percentile,
+        "score": ours,
+        "baselines": dict(zip(baselines, others, strict=True)),
+        "unit": problem.objective.score_unit,
+    }
+
+
+def smoothed(problem: Problem) -> Problem:
+    """The problem with its objective in the smooth form that draws are searched on."""
+    return problem.with_objective(problem.objective, problem.objective.smoothed(problem.targets))
+
+
+def search_surrogates(search: "SampleAverage", max_iterations: int | None) -> RobustOptimum:
+    """Go from anchor to anchor, until a surrogate promises no more. See `search_draws`."""
     surrogate, curvature, spent, converged = (
-        search.surrogate_at(expected[search.free]),
+        search.surrogate_at(search.expected[search.free]),
         1.0,
         0,
         False,
@@ -101,28 +130,33 @@ def search_draws(problem: Problem, expected: Point, max_iterations: int | None) 
     )
 
 
-class _SampleAverage:
+class SampleAverage:
     """The objective over the draws, with what all the surrogates of one search share.
 
     Its methods take the values of the free variables. `nominal` is the expected link's program.
     """
 
-    def __init__(self, problem: Problem, expected: Point) -> None:
-        objective, robust, variables = problem.objective, problem.link.robust, problem.variables
-        problem = problem.with_objective(objective, objective.smoothed(problem.targets))
+    def __init__(
+        self,
+        problem: Problem,
+        expected: Point,
+        robust: Robust,
+        draws: Callable[[Point], tuple[SignedTerms, np.ndarray]],
+    ) -> None:
+        variables = problem.variables
         self.expected, self.free, self.launch = expected, variables.free, variables.is_launch
         self.nominal = problem.program(expected, self.free)
         self.weights = rank_weights(robust.draws, robust.percentile, _SHARPNESS)
-        self._draws = terms_and_gradients(problem)
+        self._draws = draws
 
     def whole_point(self, values: Point) -> Point:
         """The point that has these values for its free variables."""
         return placed(self.expected, self.free, values)
 
-    def surrogate_at(self, values: Point) -> "_Surrogate":
+    def surrogate_at(self, values: Point) -> "Surrogate":
         """Make one pass over the draws, and give the surrogate anchored at these values."""
         signed_terms, gradient = self._draws(self.whole_point(values))
-        return _Surrogate(self, values, signed_terms, gradient[:, self.free])
+        return Surrogate(self, values, signed_terms, gradient[:, self.free])
 
     def roughness(self, values: Point) -> tuple[float, Point]:
         """The penalty on jumps between channels in the launch's change, and its gradient."""
@@ -132,39 +166,41 @@ class _SampleAverage:
         return _ROUGHNESS_PER_DB * jumps_db @ jumps_db, gradient[self.free]
 
 
-class _Surrogate:
+class Surrogate:
     """The score over the draws near an anchor, at which its value and its gradient are true."""
 
     def __init__(
-        self, search: _SampleAverage, anchor: Point, signed_terms: SignedTerms, gradient: np.ndarray
+        self, search: SampleAverage, anchor: Point, signed_terms: SignedTerms, gradient: np.ndarray
     ) -> None:
         self.search, self.anchor, self.signed_terms = search, anchor, signed_terms
         self.local = search.nominal.at(anchor)
-        self.terms_jacobian, self.slack_jacobian = self.local.jacobians()
         score, weights, own_gradient = self._linear_score(0 * anchor)
         self.correction = weights @ gradient - own_gradient
         self.score = score - search.roughness(anchor)[0]
+
+    @cached_property
+    def _jacobians(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the expected link's terms and slack at the anchor."""
+        return self.local.jacobians()
 
     def program(self, curvature: float) -> Program:
         """The surrogate as a program, with the limits linearized about the anchor.
 
         A `curvature` of 1 is that which the variables' scales stand for.
         """
-        nominal = self.search.nominal
 
         def at(values: Point) -> Linearization:
             term, gradient = self._term(values, curvature)
-            slack = self.local.slack + self.slack_jacobian @ (values - self.anchor)
-            return Linearization.dense(term, slack, (gradient, self.slack_jacobian))
+            slack = self.local.slack + self._jacobians[1] @ (values - self.anchor)
+            return Linearization.dense(term, slack, (gradient, self._jacobians[1]))
 
-        smooth = replace(nominal, at=memoized(at), goal=Goal.MAX_MIN, tolerance_db=_TOLERANCE_DB)
-        return replace(smooth, scale=nominal.scale / 2)
+        return self._as_program(at)
 
-    def program_with_true_limits(self) -> Program:
+    def program_with_true_limits(self, curvature: float = 1) -> Program:
         """The surrogate as a program whose limits are not linearized, for rounding to steps."""
 
         def at(values: Point) -> Linearization:
-            (term, gradient), local = self._term(values, 1), self.search.nominal.at(values)
+            (term, gradient), local = self._term(values, curvature), self.search.nominal.at(values)
 
             def vjp(weight: np.ndarray, limit_weights: np.ndarray) -> np.ndarray:
                 none = np.zeros((*weight.shape[:-1], len(local.terms)))
@@ -172,7 +208,13 @@ class _Surrogate:
 
             return Linearization(term, local.slack, vjp)
 
-        return replace(self.program(1), at=memoized(at))
+        return self._as_program(at)
+
+    def _as_program(self, at: Callable[[Point], Linearization]) -> Program:
+        """The expected link's program, with the surrogate's one term in place of its own."""
+        nominal = self.search.nominal
+        smooth = replace(nominal, at=memoized(at), goal=Goal.MAX_MIN, tolerance_db=_TOLERANCE_DB)
+        return replace(smooth, scale=nominal.scale / 2)
 
     def _term(self, values: Point, curvature: float) -> tuple[np.ndarray, np.ndarray]:
         """The surrogate's score, as a program's one term, and its Jacobian."""
@@ -190,10 +232,42 @@ class _Surrogate:
 
         Also gives each draw's weight in that score, and the score's gradient.
         """
-        signs = self.search.nominal.goal.signs
-        signed_terms = self.signed_terms + np.outer(signs, self.terms_jacobian @ move)
+        signs, (change, pull_back) = self.search.nominal.goal.signs, self._terms_moved(move)
+        signed_terms = self.signed_terms + np.outer(signs, change)
         least, shares = soft_minimum(signed_terms, SOFTNESS_DB)
         scores = least.sum(1)
         weights = self.search.weights[scores.argsort().argsort()]
         multipliers = np.einsum("d,dst->st", weights, shares)
-        return weights @ scores, weights, signs @ multipliers @ self.terms_jacobian
+        return weights @ scores, weights, pull_back(signs @ multipliers)
+
+    def _terms_moved(self, move: Point) -> tuple[np.ndarray, Callable[[np.ndarray], Point]]:
+        """How a move changes the expected link's terms, and the gradient of a sum of those."""
+        return self._jacobians[0] @ move, lambda weights: weights @ self._jacobians[0]
+
+
+class MatrixFreeAverage(SampleAverage):
+    """A `SampleAverage` for a network, whose Jacobians may be too large to form.
+
+    Its surrogates follow the expected network itself. Its launch is no one spectrum to keep smooth.
+    """
+
+    def surrogate_at(self, values: Point) -> Surrogate:
+        """Make one pass over the draws, and give the surrogate anchored at these values."""
+        signed_terms, gradient = self._draws(self.whole_point(values))
+        return _MatrixFreeSurrogate(self, values, signed_terms, gradient[:, self.free])
+
+    def roughness(self, values: Point) -> tuple[float, Point]:
+        """No penalty."""
+        return 0.0, 0 * values
+
+
+class _MatrixFreeSurrogate(Surrogate):
+    """A surrogate whose terms and limits change as those of the expected network truly do."""
+
+    def program(self, curvature: float) -> Program:
+        """The surrogate as a program. Its terms curve already, so it adds less curvature."""
+        return self.program_with_true_limits(curvature * _ADDED_CURVATURE)
+
+    def _terms_moved(self, move: Point) -> tuple[np.ndarray, Callable[[np.ndarray], Point]]:
+        local = self.search.nominal.at(self.anchor + move)
+        return local.terms - self.local.terms, lambda weights: local.vjp(weights, 0 * local.slack)

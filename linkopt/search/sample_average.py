@@ -20,13 +20,14 @@ from linkopt.physics.arrays import Array, Scalar
 from linkopt.search.problem import Problem
 from linkopt.search.solvers.program import Point
 from linkopt.search.variables import PointMap
+from linkopt.spec.sections import Robust
 
 SOFTNESS_DB = 0.03
 """The worst channel of each draw is a soft minimum of this width, so that the score is smooth.
 Chosen below the models' errors. With 100 equal channels it lies 0.14 dB below the true minimum."""
 _CHECKS_PER_DRAW = 4
 """Points are scored on this many times the search's draws, which halves the sampling error."""
-_KEPT_BYTES = 500e6
+KEPT_BYTES = 500e6
 """Draws that need more memory than this are made again for each pass. It is a chosen limit."""
 
 SignedTerms = Float[np.ndarray, "draws sides terms"]
@@ -67,7 +68,7 @@ def terms_and_gradients(
     groups = make_draws()
     first = next(groups)
     each_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(first)) / len(first.lit)
-    kept = [first, *groups] if each_bytes * robust.draws < _KEPT_BYTES else None
+    kept = [first, *groups] if each_bytes * robust.draws < KEPT_BYTES else None
     groups.close()
 
     def at(point: Point) -> tuple[SignedTerms, np.ndarray]:
@@ -96,16 +97,21 @@ def scores_of(terms: Float[np.ndarray, "*batch sides terms"]) -> Float[np.ndarra
     return terms.min(-1).sum(-1, dtype=float)
 
 
+def figure_of(scores: Float[np.ndarray, "points draws"], robust: Robust) -> np.ndarray:
+    """Each point's mean score, or the percentile that is asked for."""
+    share = robust.percentile
+    return scores.mean(1) if share is None else np.percentile(scores, share, axis=1)
+
+
 def scorer_on_fresh_draws(problem: Problem) -> Scorer:
     """A function that scores points by their mean or percentile over fresh draws."""
     robust, known = problem.link.robust, dict[bytes, float]()
 
     def score(points: Sequence[Point]) -> list[float]:
         if new := {point.tobytes(): point for point in points if point.tobytes() not in known}:
-            count, share = _CHECKS_PER_DRAW * robust.draws, robust.percentile
+            count = _CHECKS_PER_DRAW * robust.draws
             parts = map(scores_of, terms_on_fresh_draws(problem, count, [*new.values()]))
-            scores = np.hstack(list(parts))[:, :count]
-            figures = scores.mean(1) if share is None else np.percentile(scores, share, axis=1)
+            figures = figure_of(np.hstack(list(parts))[:, :count], robust)
             known.update(zip(new, figures.tolist(), strict=True))
         return [known[point.tobytes()] for point in points]
 
@@ -136,10 +142,22 @@ def _signed_terms(
         targets = targets._replace(full_load=expected.observations.received)
     seen = shared.model(offsets, launch_dbm, draw)
     targets = targets._replace(observations=seen)
-    spectrum = seen.received._replace(lit=seen.received.lit & targets.counted)
-    terms = jnp.ravel(objective.terms(spectrum, targets)) / shared.term_per_db
+    return signed_terms(objective, seen.received, targets, shared.term_per_db)
+
+
+def signed_terms(
+    objective: Objective, received: Any, targets: Targets, term_per_db: float
+) -> Float[Array, "sides terms"]:
+    """The objective's terms for what one draw receives, times each of the goal's signs."""
+    spectrum = received._replace(lit=received.lit & targets.counted)
+    terms = jnp.ravel(objective.terms(spectrum, targets)) / term_per_db
     counts = objective.counts(spectrum, targets)
     return jnp.where(counts[None], jnp.outer(objective.goal.signs, terms), jnp.inf)
+
+
+def soft_score(terms: Float[Array, "sides terms"]) -> Scalar:
+    """A draw's score, with a soft minimum in place of each side's least term."""
+    return -SOFTNESS_DB * jax.nn.logsumexp(-terms / SOFTNESS_DB, -1).sum()
 
 
 def _without_gradients(
@@ -156,7 +174,7 @@ def _with_gradients(
 
     def score(point: Array, draw: Draws) -> tuple[Scalar, Array]:
         terms = _signed_terms(objective, shared, point, draw)
-        return -SOFTNESS_DB * jax.nn.logsumexp(-terms / SOFTNESS_DB, -1).sum(), terms
+        return soft_score(terms), terms
 
     gradients, terms = jax.vmap(partial(jax.grad(score, has_aux=True), point))(draws)
     return terms, gradients

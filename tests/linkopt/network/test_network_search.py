@@ -52,3 +52,28 @@ def test_limits_in_conflict_are_named(build):
 
     with pytest.raises(InputError, match=r"(?s)limits conflict.*at most what reaches"):
         linkopt.optimize(build(loss_db=21.0).edited(narrow))
+
+
+def test_a_search_over_aging_does_better_on_aged_networks(ring):
+    """Each span gains up to 2 dB, so more power pays. The judge draws its own aged networks."""
+    best = linkopt.optimize(ring.replace(robust=linkopt.Robust(aging_db=2, draws=32)))
+    nominal, random, gains_db = linkopt.optimize(ring), np.random.default_rng(0), []
+
+    def aged(link):
+        extra = [
+            {"input_loss_db": random.uniform(0, 2)} if x.distance_km else {} for x in link.elements
+        ]
+        return link.replace(
+            elements=[x.replace(**y) for x, y in zip(link.elements, extra, strict=True)]
+        )
+
+    for _ in range(8):
+        network = ring.edited(aged)
+        worst_db = [
+            linkopt.evaluate(network, np.nan_to_num(x.launch_dbm)).margin_db.min()
+            for x in (best, nominal)
+        ]
+        gains_db.append(worst_db[0] - worst_db[1])
+    assert best.converged
+    assert np.mean(gains_db) > 0.02
+    assert best.robust["score"] > best.robust["baselines"]["nominal"] + 0.02
