@@ -132,7 +132,7 @@ def evaluate_cuts(
         for each in _on_workers(network, cuts, executor) if executor else _under(network, cuts):
             found.append(each)
             work.update(len(found), len(cuts))
-    margin_db, signal_dbm, gsnr_db = np.moveaxis(found, 2, 0)
+    margin_db, signal_dbm, gsnr_db = np.moveaxis(np.array(found), 2, 0)
     names = [tuple(network.lines[index].name for index in cut) for cut in cuts]
     changes_db = signal_dbm - whole.signal_dbm, gsnr_db - whole.gsnr_db
     return CutStudy(network, names, margin_db, *changes_db, whole.margin_db)

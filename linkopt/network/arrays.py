@@ -77,7 +77,9 @@ def propagate_batch(
 ) -> LightpathSpectrum:
     """The compiled body of `Network.propagate`. The arguments have any like leading axes."""
     if lit.ndim > 1:  # Under `vmap`, every launch would take the most sweeps.
-        return jax.lax.map(lambda row: propagate_batch(model, *row, offsets), (launch_dbm, lit))
+        return jax.lax.map(
+            lambda row: propagate_batch(model, row[0], row[1], offsets), (launch_dbm, lit)
+        )
     routes, roadms = model.routes, model.roadms
     is_off = (roadms.carried & ~(launch_dbm > -jnp.inf)).any(1) | ~lit
     carried = roadms.carried & ~is_off[:, None]

@@ -144,7 +144,7 @@ def optimize_network(
         drawn, figures = robust and any(map(is_uncertain, searched.links.values())), None
         if drawn:
             baselines["nominal"], settings = best.point, settings_of_draws(searched)
-            smooth = smoothed(problem)
+            smooth: Any = smoothed(problem)
             draws = terms_and_gradients(smooth, settings)
             average = MatrixFreeAverage(smooth, best.point, settings, draws)
             found_at = search_surrogates(average, max_iterations)
