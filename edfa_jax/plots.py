@@ -132,7 +132,9 @@ def plot_gain(evaluation: Evaluation, axes: Axes | None = None) -> Axes:
     row = data.fullest
     gain_db = evaluation.prediction.output_dbm[row] - data.input_dbm[row]
     reach_db = Z90 * evaluation.prediction.std_db[row]
-    axes.errorbar(data.frequency_thz, gain_db, reach_db, ecolor="#a9cbe3", label="predicted")
+    axes.errorbar(
+        data.frequency_thz, gain_db, reach_db, marker="_", ecolor="#a9cbe3", label="predicted"
+    )
     axes.plot(data.frequency_thz, (data.output_dbm - data.input_dbm)[row], "k.", label="read")
     axes.legend(frameon=False, title=literal(data.unit[row]))
     return axes

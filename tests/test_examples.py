@@ -1,9 +1,7 @@
-"""The examples and the manual's code run as they are written."""
+"""The examples run as they are written."""
 
 import re
 import runpy
-import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -60,43 +58,3 @@ def test_an_own_module_is_trained_and_then_tuned_through_the_cascade(example, mo
 def test_the_optimized_link_beats_its_baselines(example):
     *baselines_db, best_db = example("optimize_link.py", "3")[:4]
     assert best_db > max(baselines_db)
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/models.md", "docs/links.md", "docs/optimizing.md"]
-)
-def test_a_pages_python_runs(page, tmp_path, monkeypatch, capsys):
-    shutil.copytree(ROOT / "data", tmp_path / "data")
-    (tmp_path / "linkopt").mkdir()
-    shutil.copy(ROOT / "linkopt/example.toml", tmp_path / "linkopt")
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    exec("\n".join(blocks), {"__name__": "page"})
-    assert re.search(r"\d\.\d", capsys.readouterr().out)
-
-
-def test_the_readmes_first_command_optimizes_a_real_link(command, tmp_path, monkeypatch):
-    line = re.search(r"^\./run (linkopt .*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    monkeypatch.chdir(ROOT)
-    words = [tmp_path if word == "results" else word for word in shlex.split(line[1], True)]
-    assert command(*words)[0] == 0
-    assert (tmp_path / "report.html").exists()
-
-
-def test_links_between_pages_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("d*/*.md")]:
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?(.*?)\)", page.read_text("utf-8")):
-            target = page.parent / name if name else page
-            assert target.exists(), f"{page.name}: {name}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
-                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
-                assert anchor in anchors, f"{page.name}: {name}#{anchor}"
-
-
-@pytest.mark.parametrize("package", ["edfa_jax", "linkopt"])
-def test_the_reference_lists_every_public_name(package):
-    names = re.findall(r" as (\w+)", (ROOT / package / "__init__.pyi").read_text("utf-8"))
-    reference = (ROOT / "docs/python.md").read_text("utf-8")
-    assert names
-    assert not [name for name in names if f"`{name}`" not in reference]

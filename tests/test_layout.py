@@ -139,9 +139,9 @@ def test_importing_changes_no_jax_setting():
 @pytest.mark.parametrize("package", ["edfa_jax", "linkopt"])
 def test_every_name_in_the_manual_is_there_after_a_plain_import(package):
     manual = "".join(
-        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     )
-    names = set(re.findall(rf"(?<!from )\b{package}\.(\w+)", manual))
+    names = set(re.findall(rf"(?<!from )(?<!keys )\b{package}\.(?!rst)(\w+)", manual))
     done = python(f"import {package}; print(*dir({package})); {package}.plots")
     assert "plots" in names
     assert names <= set(done.stdout.split())

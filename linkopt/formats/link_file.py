@@ -1,4 +1,4 @@
-"""Reading and writing link files, which are TOML. docs/links.md describes every key."""
+"""Reading and writing link files, which are TOML. docs/reference/link-file.md lists the keys."""
 
 import hashlib
 import json
