@@ -1,6 +1,6 @@
 """`jax.jit` with the compiler's effort matched to the work ahead.
 
-On a CPU, a program that XLA has not optimized compiles in a third of the time, and runs up to three
+On a CPU, a program that XLA has not optimized compiles in a third of the time, and runs up to five
 times slower. Most jobs end before optimizing would have paid. So each call says how much work it
 is, and that decides the effort. No clock is read, so a job gives the same numbers on every run.
 
@@ -14,12 +14,12 @@ from functools import cache
 from math import inf
 from typing import Any
 
-SMALL_WORK = 300_000
-"""A call of less work than this is not optimized. It would take hundreds of calls to repay that.
+SMALL_WORK = 20_000
+"""A call of less work than this is never worth optimizing: it takes a few milliseconds at most.
 
-The unit of work is one channel sent through one span, which unoptimized code does in about 0.2 µs.
+The unit of work is one channel sent through one span, which unoptimized code does in about 0.4 µs.
 """
-_WORK_THAT_REPAYS = 30_000_000
+_WORK_THAT_REPAYS = 8_000_000
 """Optimizing a program takes about as long as it saves on this much work."""
 
 _FULL_EFFORT: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
@@ -29,15 +29,6 @@ _LOW_EFFORT: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
-_KERNEL_LIBRARY = {
-    "xla_cpu_experimental_ynn_fusion_type": ",".join(
-        f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("ELTWISE", "REDUCE", "INDIVIDUAL_DOT")
-    )
-}
-"""With this, large arrays go through YNNPACK's vectorized kernels, which need no compiling. An
-unoptimized Jacobian then runs three times as fast."""
-_KERNEL_LIBRARY_SINCE = (0, 10, 2)
-"""The first release of JAX on which those kernels were checked against XLA's own code."""
 
 _single_job = ContextVar("single_job", default=False)
 
@@ -102,11 +93,8 @@ def _known_options(low_effort: bool) -> dict[str, Any]:
 
     if jax.default_backend() != "cpu":
         return {}
-    wanted = _LOW_EFFORT if low_effort else _FULL_EFFORT
-    if low_effort and jax.__version_info__ >= _KERNEL_LIBRARY_SINCE:
-        wanted = wanted | _KERNEL_LIBRARY
     nothing, known = jax.jit(lambda: None).lower(), {}
-    for name, value in wanted.items():
+    for name, value in (_LOW_EFFORT if low_effort else _FULL_EFFORT).items():
         with suppress(jax.errors.JaxRuntimeError):
             nothing.compile({name: value})
             known[name] = value

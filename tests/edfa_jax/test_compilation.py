@@ -42,7 +42,7 @@ def test_a_program_works_under_every_transformation(work):
 def test_a_single_job_optimizes_a_program_once_its_work_repays_that(caplog):
     program = cube()
     with single_job():
-        found = [compiles(caplog, lambda: program(X, work=1.2e7)) for _ in range(5)]
+        found = [compiles(caplog, lambda: program(X, work=3e6)) for _ in range(5)]
     assert found == [True, False, True, False, False]
 
 
@@ -56,5 +56,6 @@ def test_an_option_that_xla_does_not_know_is_left_out(monkeypatch):
     options = {"xla_no_such_option": True, "xla_backend_optimization_level": 0}
     monkeypatch.setattr(compilation, "_LOW_EFFORT", options)
     known = compilation._known_options.__wrapped__(True)
-    assert "xla_no_such_option" not in known
-    assert "xla_backend_optimization_level" in known or jax.default_backend() != "cpu"
+    assert known == (
+        {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else {}
+    )
