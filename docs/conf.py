@@ -15,8 +15,8 @@ exclude_patterns = [".*", "site"]
 myst_heading_anchors = 4
 smartquotes = False
 default_role = "literal"
-napoleon_use_ivar = True
-napoleon_attr_annotations = False
+napoleon_custom_sections = [("Attributes", "params_style")]
+napoleon_use_param = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 autodoc_default_options = {"members": True, "exclude-members": "model_config, model_post_init"}
@@ -34,7 +34,8 @@ def add_sidebar(app, name, source):
     if name == root_doc:
         table = source[0].partition("\n## Manual\n")[2]
         for caption, cell in re.findall(r"^\| (.+?) \| (\[.*) \|$", table, re.MULTILINE):
-            pages = "\n".join(re.findall(r"\]\((.+?)\)", cell))
+            links = re.findall(r"\[(.+?)\]\((.+?)\)", cell)
+            pages = "\n".join(f"{title} <{path}>" for title, path in links)
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{pages}\n```\n"
 
 

@@ -44,7 +44,7 @@ _BY_SUBJECT = {
             "Points along it at which Raman gain is solved",
             "linkopt.elements.fiber.sampling:MAX_GAIN_NODES",
         ),
-        ("Raman pumps times solver points", "linkopt.elements.fiber.sampling:MAX_PUMP_NODES"),
+        ("Raman pumps times those points", "linkopt.elements.fiber.sampling:MAX_PUMP_NODES"),
     ],
     "Optimizing": [
         ("Launch powers and settings that may move", "linkopt.search.variables:MAX_VARIABLES"),
