@@ -6,6 +6,7 @@ Every figure is simulated.
 """
 
 import time
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -15,10 +16,11 @@ import linkopt
 from benchmarks.true_results import trained
 from edfa_jax import InputError
 from edfa_jax.terminal import print_table
-from linkopt import Amplifier, Channels, Fiber, Launch, Link
+from linkopt import Amplifier, Channels, Fiber, Launch, Lightpath, Link, Network, NetworkLine
 from linkopt.changes.limits import StepLimits
 from linkopt.changes.ordering import equal_fractions
 from linkopt.changes.planning import Planner, transition_of
+from linkopt.network.in_service import NetworkInService
 
 UNITS, MOST_STEPS = 6, 400
 C_THZ, L_THZ = 191.4 + 0.15 * np.arange(31), 186.4 + 0.15 * np.arange(27)
@@ -34,6 +36,19 @@ def spans(rng, model, count, with_l_band=False):
         elements += [Fiber(length_km=length_km), Amplifier(model=model, unit=unit, **gain, **band)]
         elements += [Amplifier(band_thz=(186.2, 190.6), **gain)] * with_l_band
     return elements
+
+
+def mistuned(rng, elements, sigma_db):
+    """The elements with random errors in their gains and tilts."""
+    return [
+        each.replace(
+            gain_db=round(each.gain_db + sigma_db * rng.normal(), 1),
+            tilt_db=round(sigma_db * rng.normal(), 1),
+        )
+        if each.type == "amplifier"
+        else each
+        for each in elements
+    ]
 
 
 def optimized(link):
@@ -62,21 +77,59 @@ def channels(rng, model, limit_db):
 
 def gains(rng, model, limit_db):
     """A line whose gains and tilts are off by about 1 dB is retuned under traffic."""
-    elements = [
-        each.replace(gain_db=round(each.gain_db + rng.normal(), 1), tilt_db=round(rng.normal(), 1))
-        if each.type == "amplifier"
-        else each
-        for each in spans(rng, model, rng.choice([4, 6]))
-    ]
+    elements = mistuned(rng, spans(rng, model, rng.choice([4, 6])), 1.0)
     launch = Launch(power_dbm=rng.uniform(0, 3), max_dbm=6, live_change_db=limit_db)
     link = Link(Channels(frequency_thz=C_THZ.round(6), baud_gbd=128), elements, launch)
     return link, optimized(link)
 
 
-def on_bench(link, bench):
-    """What the true line delivers."""
+def networks(rng, model, limit_db):
+    """In a ring of two-span lines, a third of the lightpaths are added, with new gains and tilts.
+
+    The lines' gains start off by about 0.5 dB, and ASE fills the free slots of every other ring.
+    """
+    nodes, plan, lines = "ABC", Channels(frequency_thz=C_THZ.round(6), baud_gbd=128), []
+    fills = bool(rng.integers(2))
+    for start, end in zip(nodes, np.roll(list(nodes), -1).tolist(), strict=True):
+        launch = Launch(power_dbm=rng.uniform(2, 4), min_dbm=0, max_dbm=6)
+        link = Link(plan, mistuned(rng, spans(rng, model, 2), 0.5), launch)
+        lines.append(NetworkLine(start, end, link, ase_fill=fills))
+    # In each slot, one lightpath crosses two lines and another takes the third.
+    routes = [(thz, (nodes * 2)[slot % 3 :][:4]) for slot, thz in enumerate(plan.grid_thz())]
+    signals = [(thz, list(part)) for thz, route in routes for part in (route[:3], route[2:])]
+    added = rng.permutation(len(signals)) < len(signals) // 3
+    lightpaths = [
+        Lightpath(
+            name=str(n),
+            route=route,
+            frequency_thz=thz,
+            baud_gbd=128,
+            slot_ghz=150,
+            added=bool(added[n]),
+        )
+        for n, (thz, route) in enumerate(signals)
+    ]
+    network = Network(lines, lightpaths, live_change_db=limit_db)
+    before = network.replace(lightpaths=[each for each in lightpaths if not each.added])
+    return before, linkopt.optimize(linkopt.free_settings(network, "gains", "tilts")).network
+
+
+def on_bench(line, after, bench, live):
+    """The signal and the GSNR that the true link or network gives its live channels."""
+    if isinstance(line, Network):
+        # With all lightpaths listed, and only some of them on, every step shares its programs.
+        true = [replace(x, link=with_true_amplifiers(x.link, bench)) for x in line.lines]
+        on = np.isin([x.name for x in after.lightpaths], [x.name for x in line.lightpaths])
+        seen = NetworkInService(after.replace(lines=true), on).received()
+    else:
+        seen = with_true_amplifiers(line, bench).propagate()
+    return np.array([seen.signal_dbm, seen.gsnr_db])[:, live]
+
+
+def with_true_amplifiers(link, bench):
+    """The link with the bench in place of its model."""
     true = [e.replace(model=bench) if getattr(e, "model", None) else e for e in link.elements]
-    return link.replace(elements=true).propagate()
+    return link.replace(elements=true)
 
 
 def steps_of_equal_fractions(before, after, limit_db):
@@ -99,11 +152,11 @@ def trial(kind, seed):
         plan = linkopt.plan_change(before, after, live_change_db=limit_db)
     except InputError as error:
         return kind, seed, limit_db, str(error), *"------"
-    seconds, first, worst_db = time.process_time() - began, on_bench(before, bench), 0.0
+    seconds, worst_db = time.process_time() - began, 0.0
+    first = on_bench(before, after, bench, plan.live)
     for step in plan.steps:
-        seen = on_bench(step.line, bench)
-        moves_db = abs(seen.signal_dbm - first.signal_dbm), first.gsnr_db - seen.gsnr_db
-        worst_db = max(worst_db, np.array(moves_db)[:, plan.live].max())
+        signal_db, gsnr_db = on_bench(step.line, after, bench, plan.live) - first
+        worst_db = max(worst_db, abs(signal_db).max(), -gsnr_db.min())
     counts = (
         plan.summary["devices"],
         len(plan.steps),
@@ -120,15 +173,18 @@ def trial(kind, seed):
     )
 
 
-KINDS = {kind.__name__: kind for kind in (bands, channels, gains)}
+KINDS = {kind.__name__: kind for kind in (bands, channels, gains, networks)}
+COUNTS = {"bands": 7, "channels": 8, "gains": 8, "networks": 7}
 HEADER = ("change", "seed", "limit, dB", "devices", "steps", "equal fractions")
 HEADER += ("true worst, dB", "past the limit, dB", "CPU, s")
 
 
-def main(*kinds: Literal["bands", "channels", "gains", "networks"], seed: int = 0, count: int = 8):
-    """Print a row for each of `count` changes of the named kinds, or of all."""
+def main(*kinds: Literal["bands", "channels", "gains", "networks"], seed: int = 0, count: int = 0):
+    """Print a row for each of `count` changes of the named kinds. The default is 30 in all."""
     for kind in kinds or KINDS:
-        print_table(HEADER, [trial(kind, each) for each in range(seed, seed + count)])
+        print_table(
+            HEADER, [trial(kind, each) for each in range(seed, seed + (count or COUNTS[kind]))]
+        )
         print(flush=True)
 
 

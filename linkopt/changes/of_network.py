@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from linkopt.cascade.programs import compiled, run, shape_of
+from linkopt.cascade.programs import compiled, shape_of
 from linkopt.cascade.work_order import SAME
 from linkopt.changes.alignment import check_hardware, equipment_diagnostics
 from linkopt.changes.line import LineChange
@@ -22,14 +22,12 @@ from linkopt.changes.network_alignment import aligned_networks
 from linkopt.changes.transition import LineState, Readout
 from linkopt.elements.limits import Limit
 from linkopt.evaluation.loads import record_of
-from linkopt.evaluation.results import draw_count
 from linkopt.network import what_if
-from linkopt.network.arrays import NetworkForward
-from linkopt.network.draws import in_draw, stack_draws
+from linkopt.network.draws import NetworkDraws, has_uncertain_models, leveled
 from linkopt.network.in_service import under_load
 from linkopt.network.line_links import slots_of
-from linkopt.network.lines import StackedLines, stack_lines
-from linkopt.network.model import Leveled, RoadmState, level
+from linkopt.network.lines import stack_lines
+from linkopt.network.model import Leveled, RoadmState
 from linkopt.network.network import Network
 from linkopt.network.records import NetworkLine
 from linkopt.network.results import evaluate_network
@@ -39,7 +37,6 @@ from linkopt.network.work_order import (
     transmitters_name,
 )
 from linkopt.objectives.built_in import MinGsnr
-from linkopt.physics.arrays import Array
 from linkopt.search.variables import FLOOR_DBM
 from linkopt.spec.curves import sample
 
@@ -81,12 +78,12 @@ class NetworkTransition:
         self._moving = {index: list(self._lines[index].vector.indices) for index in self._used}
         lines, self._places = stack_lines(arrays.padded, ("readings",), self._moving)
         self._model = arrays.model._replace(lines=lines)
-        program = compiled(_leveled, repr(shape_of(self._model)))
+        program = compiled(leveled, repr(shape_of(self._model)))
         self._program = partial(program, work=arrays.work)
         self.limits, self.monitors = self._readouts()
         needs = arrays.requirements
         self.rate_gbps = 1.0 * ((needs.running >= 0) | (needs.targets.required_gsnr_db != 0))[None]
-        self.is_uncertain = any(any(x.makes) or x.posterior for x in arrays.loaded.links.values())
+        self.is_uncertain = has_uncertain_models(self._frame)
         self._stated: dict[int, tuple[bytes, NetworkLine]] = {}
         check_hardware(self, list(self._differences(before, after)))
 
@@ -97,13 +94,7 @@ class NetworkTransition:
 
     def drawn(self, values: Float[np.ndarray, " values"]) -> LineState:
         """What one state gives in each draw of the models' errors."""
-        lines, places, numbers = self._draws
-        model = self._model._replace(lines=lines)
-        work = self._frame.arrays.work * len(numbers)
-        received, found = jax.device_get(
-            run(_each_draw, model, numbers, *self._inputs(values), work=work)
-        )
-        return self._state(received, found, places)
+        return self._state(*self._draws.leveled(*self._inputs(values)), self._draws.places)
 
     def at_once(self, old: np.ndarray, new: np.ndarray) -> LineState:
         """What a step gives before the ROADMs after it have leveled again."""
@@ -284,12 +275,9 @@ class NetworkTransition:
             yield "[receiver] differs"
 
     @cached_property
-    def _draws(self) -> tuple[StackedLines, dict[int, tuple[int, int]], np.ndarray]:
-        """The lines with their draws, each one's place among them, and the draws' numbers."""
-        frame, links = self._frame, list(self._frame.links.values())
-        count, seed = draw_count(*links), (frame.robust or links[0].robust).seed
-        found = stack_draws(frame.arrays.padded, count, seed, ("readings",), self._moving)
-        return *found, np.arange(count)
+    def _draws(self) -> NetworkDraws:
+        """The lines with their draws."""
+        return NetworkDraws(self._frame, ("readings",), self._moving)
 
     def _inputs(self, values: np.ndarray) -> tuple[np.ndarray, RoadmState]:
         """The lines' offsets and the ROADMs in one state."""
@@ -309,18 +297,3 @@ class NetworkTransition:
             own = jax.tree.map(lambda x, row=row: x[..., row, :], found.kept[group].readings)
             readings.append(self._lines[index].picked(own, received.lit.shape[:-1]))
         return LineState._make([*rows, np.concatenate(readings, -1)])
-
-
-def _leveled(model: NetworkForward, offsets: Array, roadms: RoadmState) -> tuple[Any, Leveled]:
-    """What the receivers get, and the lines once the ROADMs have settled. It is compiled."""
-    found = level(partial(model.lines.send, offsets), model.routes, roadms, roadms.target_dbm)
-    return model.receive(roadms, found.sent_dbm, found.transfer), found
-
-
-def _each_draw(model: NetworkForward, numbers: Array, offsets: Array, roadms: RoadmState) -> Any:
-    """`_leveled` in each draw, for a model whose lines are those of `stack_draws`."""
-
-    def observe(lines: StackedLines) -> Any:
-        return _leveled(model._replace(lines=lines), offsets, roadms)
-
-    return jax.lax.map(partial(in_draw, observe, model.lines), numbers)

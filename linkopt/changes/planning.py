@@ -27,8 +27,8 @@ from linkopt.search.variables import SAME_DB
 _GIVE_DB = 0.8 * SAME_DB
 """If no order keeps strictly to the limits, steps may pass them by this, which no result shows."""
 _ROUNDS = 8
-"""The most searches under uncertain models. Each learns from the steps that the last one got wrong,
-and two or three are usual."""
+"""The most checks of an order under uncertain models. After each, the steps that failed are
+replaced. Two or three are usual."""
 _EXTRA_SHARE = 0.03
 """Near a step that failed, each further round keeps this share more of the allowed change free."""
 _WIDER_LIMITS = (1.1, 1.25, 1.5, 2.0, 4.0)
@@ -146,19 +146,20 @@ class Planner:
         self._give_db: PerLimit | float = 0.0
         self._ramps = False
         self._forecasts: dict[bytes, _Forecast] = {}
-        self._known_shares, self._known_reserves_db = self._known_ends()
+        self._known = self._known_ends()
 
     def order(self) -> Positions:
         """The positions after each step. Raises `InputError` if no order is found."""
         if not self.moves.each:
             return np.zeros((0, 0), int)
+        states = self._search()
         for extra_db in self.limits.change_db * _EXTRA_SHARE * np.arange(1, _ROUNDS + 1):
-            states = self._search()
             failures = [
                 self._learn(x, extra_db) for x in counted("Steps checked", states, len(states))
             ]
             if not any(failures):
                 return states
+            states = self._mended(states, np.array(failures) == "")
         raise InputError(
             "no order of steps was found that holds by the models' 90% intervals. In the last one "
             f"tried, {next(filter(None, failures))}. Allow more with `--live-change-db`, or narrow "
@@ -213,13 +214,12 @@ class Planner:
                 return
             signal_db, gsnr_db = self.limits.changes_db(seen)
             worst_db.append(np.max([abs(signal_db), -gsnr_db], initial=0))
-        if count := np.sum(np.array(worst_db) > self.limits.change_db + SAME_DB):
+        if len(numbers := 1 + np.flatnonzero(np.array(worst_db) > self.limits.change_db + SAME_DB)):
             yield Diagnostic(
                 "moves_until_leveled",
-                f"until the ROADMs further on have leveled again, {count} step(s) move live "
-                f"lightpaths by more than {self.limits.change_db:g} dB, and step "
-                f"{np.argmax(worst_db) + 1} by {max(worst_db):.2f} dB. Ramp each setting more "
-                "slowly than the ROADMs level.",
+                f"until the ROADMs further on have leveled again, step {np.argmax(worst_db) + 1} "
+                f"moves a live lightpath by {max(worst_db):.2f} dB. Ramp these steps more slowly "
+                f"than the ROADMs level: {', '.join(map(str, numbers))}.",
             )
 
     @property
@@ -228,10 +228,10 @@ class Planner:
         floor_db = self.limits.floor_db
         return np.minimum(floor_db, 0) - self._give_db if self._ramps else floor_db
 
-    def _known_ends(self) -> tuple[list[np.ndarray], list[PerLimit]]:
-        """How far each move has come at the two ends, and the reserves there."""
-        shares = [np.full(len(self.moves.each), share) for share in (0.0, 1.0)]
-        return shares, list(self.limits.reserves_db)
+    def _known_ends(self) -> dict[bytes, tuple[np.ndarray, PerLimit]]:
+        """By the position of each end, how far each move has come there, and its reserve."""
+        levels, ends = self.moves.levels, enumerate(self.limits.reserves_db)
+        return {(n * levels).tobytes(): (np.full(len(levels), n), db) for n, db in ends}
 
     def _slack_db(self, positions: Positions) -> PerLimit:
         """The slack of some states, less the reserve that the nearest drawn states suggest."""
@@ -239,36 +239,72 @@ class Planner:
         slack_db = self.limits.exact_slack_db(seen)
         if not self.transition.is_uncertain:
             return slack_db
-        shares, known = positions / self.moves.levels, np.array(self._known_shares)
-        distances = np.square(shares[:, None] - known).sum(-1)
+        known, reserves_db = map(np.array, zip(*self._known.values(), strict=True))
+        distances = np.square((positions / self.moves.levels)[:, None] - known).sum(-1)
         weights = 1 / np.maximum(distances, np.finfo(np.float32).eps) ** 2
-        return slack_db - weights / weights.sum(1, keepdims=True) @ np.array(
-            self._known_reserves_db
-        )
+        return slack_db - weights / weights.sum(1, keepdims=True) @ reserves_db
 
     def _search(self) -> Positions:
         """An order that keeps the limits by `slack`: with whole channels if possible."""
         route = self._route()
         if not route.complete and not self._ramps:
             self.moves, self._ramps = self.transition.ramped(), True
-            self._known_shares, self._known_reserves_db = self._known_ends()
+            self._known = self._known_ends()
             self._give_db = _GIVE_DB
             route = self._route()
         if not route.complete:
             raise self._blocked(route)
         return route.states
 
-    def _route(self) -> Route:
-        """One search, with the present moves and reserves."""
-        return find_order(self.slack, self.moves.levels, self.moves.groups, self.limits.sides)
+    def _mended(self, states: Positions, holds: np.ndarray) -> Positions:
+        """An order with the states that hold, and new steps in place of the others.
+
+        The reserves are best known near the states that were drawn. So each gap is bridged alone,
+        and widened only while it cannot be.
+        """
+        kept, left = [0 * self.moves.levels], [*states[:-1][holds[:-1]], states[-1]]
+        while left:
+            reach = 1
+            while not (route := self._route(kept[-1], left[0])).complete:
+                if len(kept) == len(left) == 1:
+                    return self._search()
+                kept, left, reach = (
+                    kept[: max(len(kept) - reach, 1)],
+                    left[min(reach, len(left) - 1) :],
+                    2 * reach,
+                )
+            kept, left = [*kept, *route.states], left[1:]
+        devices = self.moves.groups[np.diff(kept, axis=0).argmax(1)]
+        return np.array(kept[1:])[np.append(devices[1:] != devices[:-1], True)]
+
+    def _route(self, start: Positions | None = None, end: Positions | None = None) -> Route:
+        """One search with the present moves and reserves, by default over the whole change."""
+        start = 0 * self.moves.levels if start is None else start
+        levels = (self.moves.levels if end is None else end) - start
+        moving = np.flatnonzero(levels)
+
+        def whole(part: Positions) -> Positions:
+            positions = np.tile(start, (len(part), 1))
+            positions[:, moving] += part
+            return positions
+
+        states, complete = find_order(
+            lambda part: self.slack(whole(part)),
+            levels[moving],
+            self.moves.groups[moving],
+            self.limits.sides,
+        )
+        return Route(whole(states), complete)
 
     def _learn(self, position: Positions, extra_db: float) -> str:
         """Draw a state, and keep its reserve. Gives the limit that it passes in words, or ""."""
         forecast = self._forecast(position)
         slack_db = self.limits.exact_slack_db(forecast.seen) - forecast.reserve_db
         passed = (slack_db < self._floor_db) & self.transition.is_uncertain
-        self._known_shares.append(position / self.moves.levels)
-        self._known_reserves_db.append(forecast.reserve_db + extra_db * passed)
+        self._known[position.tobytes()] = (
+            position / self.moves.levels,
+            forecast.reserve_db + extra_db * passed,
+        )
         worst = int(np.where(passed, slack_db, np.inf).argmin()) if passed.any() else None
         return "" if worst is None else self.limits.describe(worst, slack_db[worst])
 

@@ -14,6 +14,7 @@ from jaxtyping import Bool
 from edfa_jax.errors import Diagnostic, located
 from linkopt.evaluation import loads
 from linkopt.network import what_if
+from linkopt.network.draws import NetworkDraws
 from linkopt.network.line_links import ase_slots, slots_of
 from linkopt.network.model import LightpathSpectrum, RoadmState
 from linkopt.network.network import Network
@@ -44,6 +45,29 @@ class NetworkInService(NamedTuple):
         """What its receivers get."""
         arrays, roadms = self.network.arrays, self.roadms
         return arrays.receive(roadms, arrays.level(roadms))
+
+
+class DrawnChange(NamedTuple):
+    """How far the live lightpaths move under uncertain models.
+
+    Attributes:
+        load_change: Each one's `signal_change_db` and `gsnr_change_db`, with the models as exact.
+        intervals: The 90% intervals of those, each (2, lightpaths).
+    """
+
+    load_change: dict[str, np.ndarray]
+    intervals: dict[str, np.ndarray]
+
+
+def drawn_change(before: NetworkInService, network: Network) -> DrawnChange:
+    """The change from the state in service to a network with the same lines and lightpaths."""
+    ends = before, NetworkInService(network, np.ones_like(before.live))
+    old, new = (NetworkDraws(each.network).leveled(None, each.roadms)[0] for each in ends)
+    drawn = loads.changes_db(old, new, before.live)
+    return DrawnChange(
+        loads.changes_db(before.received(), ends[1].received(), before.live),  # type: ignore[arg-type]
+        {key: np.percentile(db, (5, 95), axis=0) for key, db in drawn.items()},
+    )
 
 
 def protects_live(network: Network) -> bool:

@@ -10,7 +10,10 @@ from scipy.optimize import minimize_scalar
 from edfa_jax.errors import Diagnostic, InputError
 from edfa_jax.progress import Progress, task
 from linkopt.cascade.draws import is_uncertain
+from linkopt.network.draws import has_uncertain_models
 from linkopt.network.in_service import (
+    NetworkInService,
+    drawn_change,
     network_in_service,
     protects_live,
     record_diagnostics,
@@ -28,7 +31,8 @@ from linkopt.objectives.built_in import choose_objective
 from linkopt.objectives.custom import Constraint, check_constraints
 from linkopt.objectives.modes import best_modes
 from linkopt.search.least_change import nearest_to_given
-from linkopt.search.local import LocalSearch
+from linkopt.search.limits import NO_LIVE_RESERVE, RESERVE_ROUNDS
+from linkopt.search.local import LocalOptimum, LocalSearch
 from linkopt.search.optimization import best_on_steps, maximize
 from linkopt.search.robust import (
     MatrixFreeAverage,
@@ -139,6 +143,9 @@ def optimize_network(
         best = maximize(problem, search)
         if not best.feasible:
             raise best.conflict()
+        has_reserve = True
+        if before and has_uncertain_models(network):
+            problem, best, has_reserve = _with_live_reserve(problem, best, before, max_iterations)
         best = nearest_to_given(best.problem if callable(objective) else problem, best)
         found_at = RobustOptimum(best.program(), best.point, best.solution.converged, 0)
         drawn, figures = robust and any(map(is_uncertain, searched.links.values())), None
@@ -172,7 +179,27 @@ def optimize_network(
     )
     optimum.diagnostics.extend([*_diagnostics(optimum), *record_diagnostics(network)])
     optimum.diagnostics.extend(several_steps(before, optimum.network) if before else ())
+    optimum.diagnostics.extend(() if has_reserve else [NO_LIVE_RESERVE])
     return optimum
+
+
+def _with_live_reserve(
+    problem: NetworkProblem, best: LocalOptimum, before: NetworkInService, most: int | None
+) -> tuple[NetworkProblem, LocalOptimum, bool]:
+    """Search again, for at most `most` iterations, while live lightpaths' intervals need room.
+
+    It gives the tighter problem, its optimum, and whether the intervals keep to the limit there.
+    """
+    for rounds in range(RESERVE_ROUNDS + 1):
+        assert problem.live
+        change = drawn_change(before, problem.variables.link_at(best.point))
+        if rounds and problem.live.hold_by_intervals(change):
+            return problem, best, True
+        careful = problem.with_live_limits(problem.live.with_reserve(change))
+        if not (again := maximize(careful, LocalSearch([best.point], most))).feasible:
+            break
+        problem, best = careful, again
+    return problem, best, False
 
 
 def _with_ties_met(network: Network) -> Network:

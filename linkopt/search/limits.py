@@ -35,6 +35,13 @@ RESERVE_SHARES = (0.1, 0.8)
 """The least and the most share of `live_change_db` that is kept in reserve for the models' errors.
 Chosen so that the least covers errors that a model does not know of, and the most leaves some room.
 """
+RESERVE_ROUNDS = 3
+"""The most further searches for the live channels' reserve. One or two are usual."""
+NO_LIVE_RESERVE = Diagnostic(
+    "no_live_reserve",
+    "the live channels stay within `live_change_db` only if the amplifier models are exact; "
+    "the other limits leave no room for their errors.",
+)
 _STEP_ROOM_DB = 0.03
 """Where settings move, live channels end so far inside their limit, or by the least reserve if that
 is less. Devices are set one at a time, and no single one may be able to move from a point that
@@ -336,8 +343,11 @@ class LiveLimits(NamedTuple):
         ends = signal_dbm - allowed_db, signal_dbm + allowed_db, gsnr_db - allowed_db
         return cls(live, change_db, allowed_db, in_service_db, *ends)
 
-    def with_reserve(self, result: Result) -> Self:
-        """The limits, with no less reserve than the models' 90% errors in a `load_change`."""
+    def with_reserve(self, result: Any) -> Self:
+        """The limits, with no less reserve than the models' 90% errors in a `load_change`.
+
+        `result` has that and its `intervals`, as a link's result does.
+        """
         assert result.intervals and result.load_change
         errors_db = [
             np.nan_to_num(abs(result.intervals[key] - result.load_change[key]))
@@ -354,7 +364,7 @@ class LiveLimits(NamedTuple):
             lowest_gsnr_db=np.maximum(self.lowest_gsnr_db, gsnr_db - gsnr_below_db),
         )
 
-    def hold_by_intervals(self, result: Result) -> bool:
+    def hold_by_intervals(self, result: Any) -> bool:
         """Whether the 90% intervals of a result's `load_change`, if any, keep to `allowed_db`."""
         if not result.intervals:
             return True

@@ -28,7 +28,12 @@ from linkopt.objectives.base import Goal
 from linkopt.objectives.built_in import choose_objective
 from linkopt.objectives.custom import Constraint, CustomObjective, check_constraints
 from linkopt.search.least_change import nearest_to_given
-from linkopt.search.limits import fixed_channels_moved, several_steps
+from linkopt.search.limits import (
+    NO_LIVE_RESERVE,
+    RESERVE_ROUNDS,
+    fixed_channels_moved,
+    several_steps,
+)
 from linkopt.search.local import LocalOptimum, LocalSearch, StraightSearch
 from linkopt.search.optimum import Baseline, Optimum
 from linkopt.search.problem import Problem
@@ -54,13 +59,6 @@ _MULTI_STEP = {
     "custom": maximize_custom,
 }
 """The objectives for which one local search is not enough."""
-_RESERVE_ROUNDS = 3
-"""The most further searches for the live channels' reserve. One or two are usual."""
-_NO_LIVE_RESERVE = Diagnostic(
-    "no_live_reserve",
-    "the live channels stay within `live_change_db` only if the amplifier models are exact; "
-    "the other limits leave no room for their errors.",
-)
 _NO_WINDOW_RESERVE = Diagnostic(
     "no_window_reserve",
     "the received powers stay within their modes' windows only if the amplifier models are exact; "
@@ -168,8 +166,8 @@ def _sparing_live_channels(
     """
     outcome = _best_point(problem, options, robust=robust)
     best = _optimum(link, before, *outcome)
-    for rounds_left in range(_RESERVE_ROUNDS, -1, -1):
-        live, warned = outcome[0].problem.live, _NO_LIVE_RESERVE in best.diagnostics
+    for rounds_left in range(RESERVE_ROUNDS, -1, -1):
+        live, warned = outcome[0].problem.live, NO_LIVE_RESERVE in best.diagnostics
         if not live or warned or live.hold_by_intervals(best):
             break
         with suppress(InputError):
@@ -178,7 +176,7 @@ def _sparing_live_channels(
                 outcome = _best_point(careful, options._replace(start=outcome[1]), robust=robust)
                 best = _optimum(link, before, *outcome)
                 continue
-        best.diagnostics.append(_NO_LIVE_RESERVE)
+        best.diagnostics.append(NO_LIVE_RESERVE)
     return best
 
 
@@ -349,7 +347,7 @@ def _leave_room_for_model_errors(search: _Search, options: _Options) -> _Search:
     again = _search(careful, options._replace(start=point))
     if again.best.feasible:
         return again._replace(diagnostics=search.diagnostics)
-    return search._replace(diagnostics=(*search.diagnostics, _NO_LIVE_RESERVE))
+    return search._replace(diagnostics=(*search.diagnostics, NO_LIVE_RESERVE))
 
 
 def _best_within_limits(search: _Search, point: Point, score: Scorer) -> Point:

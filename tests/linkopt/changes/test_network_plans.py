@@ -107,7 +107,7 @@ def test_a_step_that_only_leveling_hides_is_named():
     plan = linkopt.plan_change(before, after)
     assert len(plan.steps) == 1 and plan.summary["largest_move_db"] < 0.01
     fall_db = 10 * np.log10((2 * 10**0.2 + 1) / 3)
-    assert f"step 1 by {fall_db:.1f}" in json.dumps(plan.warnings)
+    assert f"step 1 moves a live lightpath by {fall_db:.1f}" in json.dumps(plan.warnings)
 
 
 def test_a_slot_that_changes_hands_takes_two_plans():
