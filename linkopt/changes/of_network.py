@@ -5,14 +5,17 @@ before the first step, while it has no light, and keep them until after the last
 """
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from edfa_jax.errors import InputError
 from linkopt.cascade.programs import compiled, shape_of
 from linkopt.cascade.work_order import SAME
 from linkopt.changes.alignment import check_hardware, equipment_diagnostics
@@ -39,6 +42,9 @@ from linkopt.network.work_order import (
 from linkopt.objectives.built_in import MinGsnr
 from linkopt.search.variables import FLOOR_DBM
 from linkopt.spec.curves import sample
+
+MAX_LINE_STATES = 100_000
+"""The most changed devices times lines. Each step's file holds every line, at about 4 kB each."""
 
 
 class NetworkTransition:
@@ -68,6 +74,12 @@ class NetworkTransition:
         self._settings, self._targets = parts[: len(self._lines)], parts[len(self._lines) :]
         self._paths = [self._paths_by_slot(index) for index in range(len(self._lines))]
         self.moves = self._moves(ramp_db=0.0)
+        if (devices := len(set(self.moves.groups))) * len(self._lines) > MAX_LINE_STATES:
+            raise InputError(
+                f"this change sets {devices:,} devices in a network of {len(self._lines):,} lines, "
+                f"and the product of the two may be at most {MAX_LINE_STATES:,}. Change less at a "
+                "time, as by freeing the settings of fewer lines."
+            )
 
         unmatched = [
             text for index in range(len(ends.lines)) for text in self._of_line(index, "unmatched")
@@ -133,10 +145,13 @@ class NetworkTransition:
             lightpaths = [
                 self._after.lightpaths[at].replace(added=False) if at >= 0 else x for x, at in own
             ]
-        return self._frame.replace(
-            lines=[self._line(index, values) for index in range(len(self._lines))],
-            lightpaths=[each for each, is_on in zip(lightpaths, on, strict=True) if is_on],
+        # A part of the frame needs no check, so its arrays are built only if they are used.
+        network = copy(self._frame)
+        vars(network).update(
+            lines=tuple(self._line(index, values) for index in range(len(self._lines))),
+            lightpaths=tuple(compress(lightpaths, on)),
         )
+        return network
 
     def _paths_by_slot(self, index: int) -> np.ndarray:
         """The lightpath in each of a line's slots, or -1."""

@@ -223,7 +223,7 @@ class _Export:
         links = (
             {"": line}
             if isinstance(line, Link)
-            else {each.name: each.link for each in line.lines} | line.links
+            else {each.name: each.link for each in line.lines} | (line.links if as_power else {})
         )
         return [
             x

@@ -101,7 +101,7 @@ def _of_line(
     """The targets of the ROADM at a line's start, and the settings of its elements."""
     link = with_slots(line.link, routing, paths)
     lit = ase_slots(line, link)
-    lit[slots_of(link, routing, paths[routed[paths]])] = True
+    lit[slots_of(link, routing, paths)] = routed[paths]
     head = 0, ROADM, "", roadm_name(line), [line.name] * len(lit), "target_dbm"
     targets = link.frequency_thz, np.where(lit, link.launch_dbm, np.nan), lit, link.slot_ghz
     elements = [each for each in device_settings(link, line_prefix(line)) if each.element]

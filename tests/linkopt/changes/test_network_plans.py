@@ -47,11 +47,9 @@ def worst_db(before, states):
     )
 
 
-@pytest.mark.parametrize("adding", [True, False])
-def test_a_lightpath_comes_and_goes_one_device_at_a_time(adding, command, tmp_path):
+def test_a_lightpath_is_added_one_device_at_a_time(command, tmp_path):
     """At its full power it would take 3 dB from `far`, so its targets must be ramped."""
-    few, full = network([3, 3], [0, 0], PATHS[:2]), network([4.8, 4.8], [3, 3])
-    before, after = (few, full) if adding else (full, few)
+    before, after = network([3, 3], [0, 0], PATHS[:2]), network([4.8, 4.8], [3, 3])
     files = tmp_path / "before.toml", tmp_path / "after.toml"
     for each, path in zip((before, after), files, strict=True):
         linkopt.save(each, path)
@@ -71,12 +69,20 @@ def test_a_lightpath_comes_and_goes_one_device_at_a_time(adding, command, tmp_pa
         assert sum(a != b for a, b in zip(old, new, strict=True)) == 1
     rows = list(csv.DictReader((tmp_path / "plan/settings.csv").open()))
     prepared = [(x["device"], x["line"], x["old_value"]) for x in rows if x["step"] == "0"]
-    assert prepared == [("A", "A-B", ""), ("B", "B-C", "")] * adding
+    assert prepared == [("A", "A-B", ""), ("B", "B-C", "")]
 
     assert command("linkopt", "export-openconfig", tmp_path / "plan", "-o", tmp_path / "oc")[0] == 0
-    assert len(list(tmp_path.glob("oc/step-*.json"))) == len(states) + (2 if adding else 0) - (
-        not adding
-    )
+    assert len(list(tmp_path.glob("oc/step-*.json"))) == len(states) + len(prepared)
+
+
+def test_a_lightpath_is_dropped_between_the_steps_that_make_up_for_it():
+    before, after = network([4.8, 4.8], [3, 3]), network([3, 3], [0, 0], PATHS[:2])
+    plan = linkopt.plan_change(before, after, live_change_db=1.8)
+    assert worst_db(before, [step.line for step in plan.steps]) < 1.8
+    assert plan.steps[-1].line.lightpaths == after.lightpaths
+    assert [each.code for each in linkopt.export_openconfig(plan).diagnostics] == [
+        "channels_turned_off"
+    ]
 
 
 def test_optimize_evaluate_and_the_plan_count_from_the_network_in_service(tmp_path):

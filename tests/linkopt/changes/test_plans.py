@@ -9,8 +9,21 @@ import pytest
 
 import linkopt
 from edfa_jax import InputError
-from linkopt import Amplifier, Attenuator, Channels, Equalizer, Launch, Link, Receiver, evaluate
+from linkopt import (
+    Amplifier,
+    Attenuator,
+    Channels,
+    Equalizer,
+    Launch,
+    Lightpath,
+    Link,
+    Network,
+    NetworkLine,
+    Receiver,
+    evaluate,
+)
 from linkopt.changes.ordering import equal_fractions, find_order
+from linkopt.network.in_service import drawn_change, network_in_service
 from linkopt.reporting.csv_files import settings_csv
 
 THZ = 193 + np.arange(4) / 10
@@ -92,15 +105,14 @@ def test_a_margin_that_is_tighter_than_the_allowed_change_is_kept():
     assert plan.summary["least_margin_db"] == pytest.approx(0.02, abs=0.02)
 
 
-@pytest.mark.parametrize("adding", [True, False])
-def test_channels_come_and_go_in_parts_where_amplifiers_hold_their_power(adding):
+def test_channels_come_in_parts_where_amplifiers_hold_their_power():
     """Two channels beside two take 1.8 and 1.2 dB each, so each needs a ramp."""
     few = line(3, 3, 3, key="output_power_dbm", thz=THZ[:2])
     full = line(6, 6, 6, key="output_power_dbm")
-    plan = linkopt.plan_change(*((few, full) if adding else (full, few)))
+    plan = linkopt.plan_change(few, full)
     links = [step.line for step in plan.steps]
     assert plan.live.tolist() == [True, True, False, False]
-    assert links[-1].loading.lit.tolist() == [True, True, adding, adding]
+    assert links[-1].loading.lit.all()
     assert worst_db(plan.start.line, links, plan.live) < 0.5
     for link in links:
         share_db = -10 * np.log10((10 ** (link.launch_dbm[link.loading.lit] / 10)).sum())
@@ -145,6 +157,11 @@ def test_uncertain_models_keep_the_limit_by_their_intervals():
         assert abs(ends_db).max() < 1
         assert step.intervals["signal_change_db"] == pytest.approx(ends_db, abs=0.01)
         assert np.ptp(ends_db, axis=0).min() > 0.01
+
+    paths = [Lightpath(name=str(thz), route=["A", "B"], frequency_thz=thz) for thz in THZ]
+    old, new = (Network([NetworkLine("A", "B", x)], paths) for x in (before, after))
+    in_network = drawn_change(network_in_service(old), new).intervals["signal_change_db"]
+    assert in_network == pytest.approx(ends_db, abs=0.01)
 
 
 @pytest.mark.parametrize("seed", range(8))
