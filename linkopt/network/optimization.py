@@ -143,9 +143,8 @@ def optimize_network(
         best = maximize(problem, search)
         if not best.feasible:
             raise best.conflict()
-        has_reserve = True
         if before and has_uncertain_models(network):
-            problem, best, has_reserve = _with_live_reserve(problem, best, before, max_iterations)
+            problem, best = _with_live_reserve(problem, best, before, max_iterations)
         best = nearest_to_given(best.problem if callable(objective) else problem, best)
         found_at = RobustOptimum(best.program(), best.point, best.solution.converged, 0)
         drawn, figures = robust and any(map(is_uncertain, searched.links.values())), None
@@ -179,27 +178,29 @@ def optimize_network(
     )
     optimum.diagnostics.extend([*_diagnostics(optimum), *record_diagnostics(network)])
     optimum.diagnostics.extend(several_steps(before, optimum.network) if before else ())
-    optimum.diagnostics.extend(() if has_reserve else [NO_LIVE_RESERVE])
+    if before and problem.live and has_uncertain_models(network):
+        has_reserve = problem.live.hold_by_intervals(drawn_change(before, found))
+        optimum.diagnostics.extend(() if has_reserve else [NO_LIVE_RESERVE])
     return optimum
 
 
 def _with_live_reserve(
     problem: NetworkProblem, best: LocalOptimum, before: NetworkInService, most: int | None
-) -> tuple[NetworkProblem, LocalOptimum, bool]:
+) -> tuple[NetworkProblem, LocalOptimum]:
     """Search again, for at most `most` iterations, while live lightpaths' intervals need room.
 
-    It gives the tighter problem, its optimum, and whether the intervals keep to the limit there.
+    It gives the tighter problem, and its optimum.
     """
-    for rounds in range(RESERVE_ROUNDS + 1):
+    for rounds in range(RESERVE_ROUNDS):
         assert problem.live
         change = drawn_change(before, problem.variables.link_at(best.point))
         if rounds and problem.live.hold_by_intervals(change):
-            return problem, best, True
+            break
         careful = problem.with_live_limits(problem.live.with_reserve(change))
         if not (again := maximize(careful, LocalSearch([best.point], most))).feasible:
             break
         problem, best = careful, again
-    return problem, best, False
+    return problem, best
 
 
 def _with_ties_met(network: Network) -> Network:
