@@ -13,7 +13,16 @@ from scripts import reference, tutorials
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), ROOT / "data/README.md", *ROOT.glob("docs/**/*.md")]
-GUIDES = ["extending", "gnpy", "links", "measurements", "models", "simulator", "transceivers"]
+GUIDES = [
+    "changes",
+    "extending",
+    "gnpy",
+    "links",
+    "measurements",
+    "models",
+    "simulator",
+    "transceivers",
+]
 
 pytestmark = pytest.mark.filterwarnings("ignore::edfa_jax.errors.InputWarning")
 
