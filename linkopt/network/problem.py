@@ -5,9 +5,11 @@ lightpaths stand where a link has its channels, so the objectives and the solver
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -40,11 +42,16 @@ from linkopt.search.limits import (
 )
 from linkopt.search.problem import Problem
 from linkopt.search.solvers import is_large
-from linkopt.search.solvers.program import Point
+from linkopt.search.solvers.program import Linearization, Point, Program
 from linkopt.search.variables import Variables
 
 _FIELDS = ("given", "lower", "upper", "scale", "step", "free", "is_launch", "per_channel")
 """The arrays of `Variables` that have a value for each entry of a point."""
+_LARGE_TOLERANCE_DB = 0.01
+"""A large network's search stops this near its optimum. Its last 0.005 dB would double the time."""
+_NEIGHBORS_SHARE, _LEAST_WEIGHT = 0.02, 1e-6
+"""A power also counts for this share of the mean on its line, since it disturbs the others there.
+On a national network, 0.01 to 0.03 took the fewest steps. Any lightpath has the second weight."""
 _ROADM_ADVICE = "raise the gain before the nodes named"
 
 
@@ -71,7 +78,8 @@ class SlotMap(NamedTuple):
 class NetworkVariables:
     """The `Variables` of all the lines as one vector, without the free slots' launch.
 
-    It has the same attributes as those, and `slots`: the slot of each power in a point.
+    It has the same attributes as those, and two more. `slots` has the slot of each power in a
+    point, and `line_of` the number of each variable's line among those in use.
     """
 
     given: Point
@@ -102,6 +110,7 @@ class NetworkVariables:
         self.scale = np.where(
             self.is_launch, channel_scale(len(self.slots)), self.scale * np.sqrt(len(lines))
         )
+        self.line_of = np.repeat(np.arange(len(lines)), np.diff(starts))[self._kept]
         place = np.zeros(len(self._all_given), int)
         place[self._kept] = np.arange(len(self._kept))
         source = [at + np.asarray(x.point_map.source) for at, x in zip(starts, lines, strict=False)]
@@ -269,6 +278,35 @@ class NetworkProblem(Problem):
         """The argument that the user's functions have at a point."""
         arrays = self.variables.link_at(point).arrays
         return _in_single_precision(arrays.receive(arrays.roadms, arrays.given)), None
+
+    def program(self, base: Point, moves: Bool[np.ndarray, " variables"]) -> Program:
+        """The problem as a solver takes it. A large one has a wider tolerance."""
+        program = super().program(base, moves)
+        return replace(program, tolerance_db=_LARGE_TOLERANCE_DB) if self.large else program
+
+    def linearize(self, point: Point, moves: np.ndarray | slice = slice(None)) -> Linearization:
+        """As for a link. Where the terms are the lightpaths', it also fits scales to them."""
+        local = super().linearize(point, moves)
+        if self._custom or len(self.outputs(point)["terms"]) != len(self.link.lightpaths):
+            return local
+        return local._replace(scale_under=lambda weights: self._scale_under(weights)[moves])
+
+    def _scale_under(self, weights: np.ndarray) -> Point:
+        """Each variable's scale, given how much each counted lightpath holds the score back.
+
+        A few long lightpaths decide the worst margin. The score is thousands of times more curved
+        in their powers than in others, and a solver that is not told so takes that much longer.
+        """
+        arrays, variables = self.link.arrays, self.variables
+        routes, transfer = jax.device_get(arrays.routes), arrays.given.transfer
+        of_paths = np.bincount(self.counted, weights, len(routes.slots)) + _LEAST_WEIGHT
+        noise = np.where(routes.slots < 0, 0, (transfer.ase + transfer.nli)[routes.slots] + 1e-12)
+        by_hop = of_paths[:, None] * noise / noise.sum(1, keepdims=True)
+        own, line_of = by_hop.ravel()[routes.hops[variables.slots]], routes.line_of[variables.slots]
+        of_lines = np.bincount(line_of, own)
+        beside = _NEIGHBORS_SHARE * (of_lines / np.bincount(line_of))[line_of]
+        of_settings = of_lines[variables.line_of[~variables.is_launch]] * len(of_lines)
+        return np.r_[(own + beside) ** -0.5, variables.scale[len(own) :] / np.sqrt(of_settings)]
 
     def _set_limits(self, total_dbm: float | None) -> None:
         """Gather all the bounds as `limits`. No total is held."""

@@ -5,6 +5,7 @@ weight on each term (the exponential method of multipliers), and the limits by a
 Lagrangian. Between rounds, the multipliers move to the values that they took in the last one.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,14 @@ class _AugmentedLagrangian(NamedTuple):
         limits = self.multipliers.limits - self.penalty * local.slack
         limits[self.program.equalities :].clip(0, out=limits[self.program.equalities :])
         return limits @ limits / (2 * self.penalty) - least.sum(), Multipliers(weights, limits)
+
+    def rescaled(self, point: Point) -> "_AugmentedLagrangian":
+        """The same cost, with the variables' scales fitted to the terms that matter at a point."""
+        local = self.program.at(point)
+        if local.scale_under is None:
+            return self
+        weights = np.maximum(self.cost(local)[1].terms, self.multipliers.terms).sum(0)
+        return self._replace(program=replace(self.program, scale=local.scale_under(weights)))
 
     def updated(self, multipliers: Multipliers, *, raise_penalty: bool) -> "_AugmentedLagrangian":
         """The cost for the next round, with new multipliers and a sharper soft minimum."""
@@ -137,7 +146,7 @@ def search(program: Program, start: Point, iterations: int, first: bool) -> Solu
     lagrangian = _AugmentedLagrangian(program, multipliers, _FIRST_SOFTNESS_DB, _FIRST_PENALTY)
     point, spent, missed_db = start, 0, np.inf
     for _ in range(_ROUNDS):
-        found = _Round(lagrangian).run(point, min(_ROUND_STEPS, iterations - spent))
+        found = _Round(lagrangian.rescaled(point)).run(point, min(_ROUND_STEPS, iterations - spent))
         point, spent = found.point, spent + found.iterations
         if found.converged or spent >= iterations:
             break

@@ -36,6 +36,9 @@ class Linearization(NamedTuple):
     vjp: Vjp
     dense_jacobians: Callable[[], Jacobians] | None = None
     """Gives the whole Jacobians, where those cost less than one product for each row."""
+    scale_under: Callable[[np.ndarray], Point] | None = None
+    """Gives the program's `scale` under some multipliers of the terms. It is for variables that act
+    on few terms each, so that their curvature follows those terms' multipliers."""
 
     @classmethod
     def dense(
