@@ -41,6 +41,7 @@ from .formats.openconfig import export_openconfig as export_openconfig
 from .formats.openroadm import read_openroadm_modes as read_openroadm_modes
 from .formats.plan_folder import save_plan as save_plan
 from .formats.waveshaper import export_wsp as export_wsp
+from .network.calibration import NetworkCalibration as NetworkCalibration
 from .network.model import LightpathSpectrum as LightpathSpectrum
 from .network.network import Network as Network
 from .network.optimization import NetworkOptimum as NetworkOptimum

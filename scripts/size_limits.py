@@ -70,6 +70,8 @@ _BY_SUBJECT = {
             "Fewer than 100 channels count as 100",
             "linkopt.network.network:MAX_COUPLINGS",
         ),
+        ("Lightpaths read in a calibration", "linkopt.network.calibration:MAX_READ_LIGHTPATHS"),
+        ("Lines that those cross", "linkopt.network.calibration:MAX_READ_LINES"),
     ],
     "Plan of change": [
         ("Steps, beyond one for each device", "linkopt.changes.ordering:MAX_EXTRA_STEPS"),

@@ -112,8 +112,8 @@ class SourceReader:
         """The records of one file, folder, DataFrame or `Measurements`, in parts."""
         if isinstance(source, Measurements):
             return [self._counted(source)]
-        if isinstance(source, pd.DataFrame):
-            rows = frame_rows(source, "DataFrame")
+        if isinstance(source, pd.DataFrame | TableRows):
+            rows = source if isinstance(source, TableRows) else frame_rows(source, "DataFrame")
             return [] if self.other_reader(rows) else self._tables([rows], "amplifier")
         if not isinstance(source, str | os.PathLike):
             raise InputError(

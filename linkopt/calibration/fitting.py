@@ -35,6 +35,7 @@ from linkopt.calibration.terms import (
     LinkStructure,
     is_element_parameter,
 )
+from linkopt.cascade.dispatch import or_network
 from linkopt.cascade.link import Link
 from linkopt.spec.sections import Calibrated
 from linkopt.telemetry.mapping import MapLike
@@ -48,6 +49,7 @@ _EXPECTED_PASSES = 16
 """A guess at the passes over the readings that a fit takes. It only scales the progress shown."""
 
 
+@or_network("linkopt.network.calibration:calibrate_network")
 def calibrate(
     link: Link,
     *measurements: Any,
@@ -64,7 +66,8 @@ def calibrate(
     Settings such as `gain_db` stay as stated. docs/field-loop.md describes the method.
 
     Args:
-        link: The line as planned. Give the original link, with all measurements so far.
+        link: The line as planned. Give the original link, with all measurements so far. A
+            `Network` is learned from its lightpaths' BER too, and gives a `NetworkCalibration`.
         *measurements: Files, folders, DataFrames or `Measurements`, in any of the forms that
             docs/telemetry.md describes. They may hold launches, spectra, total powers, OSNR, GSNR,
             BER or Q, read at the far end or along the line.
@@ -102,11 +105,12 @@ def calibrate(
         passes.update(0, _EXPECTED_PASSES)
         telemetry = read_telemetry(link, *measurements, system=system, map=map)
         with one_thread():
-            return _fit(link, _without_stated_taps(telemetry), taps, passes)
+            return fit_telemetry(link, telemetry, taps, passes)
 
 
-def _fit(link: Link, telemetry: Telemetry, taps: bool, passes: Task) -> Calibration:
+def fit_telemetry(link: Link, telemetry: Telemetry, taps: bool, passes: Task) -> Calibration:
     """The steps of a calibration, in order."""
+    telemetry = _without_stated_taps(telemetry)
     rng, readings = np.random.default_rng(0), telemetry.readings
     stated = MonitorModel(_link_to_fit(telemetry), telemetry)
     stated_db = stated.predict({}, readings)

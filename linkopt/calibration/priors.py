@@ -72,9 +72,14 @@ def reads_receiver(telemetry: Telemetry) -> bool:
     return any(monitor[:2] == far_end for monitor in telemetry.monitors)
 
 
+def typical_transceiver_snr_db(*, ideal_receiver: bool) -> float:
+    """The SNR of a transceiver of which nothing is stated, by how its BER was read."""
+    return _IDEAL_RECEIVER_SNR_DB if ideal_receiver else _MEASURED_RECEIVER_SNR_DB
+
+
 def expected_transceiver_snr_db(telemetry: Telemetry) -> Float[np.ndarray, " channels"]:
     """The transceivers' SNR that a fit starts from: the link's own, or else a typical one."""
-    typical_db = _IDEAL_RECEIVER_SNR_DB if telemetry.ideal_receiver else _MEASURED_RECEIVER_SNR_DB
+    typical_db = typical_transceiver_snr_db(ideal_receiver=telemetry.ideal_receiver)
     stated_db = telemetry.link.receiver.transceiver_snr_db
     return sample(typical_db if stated_db is None else stated_db, telemetry.link.frequency_thz)
 

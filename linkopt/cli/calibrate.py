@@ -12,6 +12,7 @@ from edfa_jax.terminal import (
     show_diagnostics,
 )
 from edfa_jax.terminal import report as print_report
+from linkopt.cli.networks import finish_calibration
 
 
 def draft_map(link: Path, /, *files: Path, output: OutputFile, json: JsonFlag = False) -> None:
@@ -54,7 +55,7 @@ def calibrate(
     Parameters
     ----------
     link
-        The link file. It is left as it is.
+        The link file or the network file. It is left as it is.
     files
         What the line's monitors read, as tables or as OpenConfig JSON.
     output
@@ -78,6 +79,8 @@ def calibrate(
     if report:
         check_file(page, "linkopt calibrate")
     result = linkopt.calibrate(line, *files, system=system, map=map, taps=taps)
+    if hasattr(line, "lightpaths"):
+        return finish_calibration(result, output, page if report else None, json)
     if report:
         write_file(page, linkopt.calibration_html(result))
     saved = linkopt.save_edited(result.link, output)

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import linkopt
 from edfa_jax.errors import InputError, suggest
-from edfa_jax.terminal import print_table
+from edfa_jax.terminal import print_json, print_table, show_diagnostics
 
 LineName = Annotated[str | None, Parameter(help="In a network file, the line to write.")]
 _SHOWN_ROWS = 40
@@ -56,3 +56,24 @@ def print_network(result: Any) -> None:
         print(f"  - {text}")
     if len(result.binding) > _SHOWN_ROWS:
         print(f"  and {len(result.binding) - _SHOWN_ROWS} more.")
+
+
+def finish_calibration(result: Any, output: Path, page: Path | None, json: bool) -> int:
+    """Write a calibrated network and any report of it, print the fit, and give the exit status."""
+    from edfa_jax.files.output import write_file
+    from linkopt.reporting import network_report, network_wording
+
+    linkopt.save(result.network, output)
+    if page is not None:
+        write_file(page, network_report.network_html(linkopt.evaluate_network(result.network)))
+    written = [str(path) for path in (output, page) if path is not None]
+    show_diagnostics(result.diagnostics)
+    if json:
+        print_json(result.to_dict() | {"output": str(output), "files": written})
+    else:
+        if result.corrections:
+            print_table(*network_wording.corrections_table(result, _SHOWN_ROWS))
+            print()
+        print_table(*network_wording.errors_table(result))
+        print(f"\nWrote {', '.join(written)}.")
+    return 0 if result.converged else 1

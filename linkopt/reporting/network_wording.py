@@ -137,3 +137,27 @@ def cut_table(rows: list[dict[str, Any]], most: int) -> Rows:
         ]
         for row in (rows[at] for at in least_db.argsort(kind="stable")[:most])
     ]
+
+
+def corrections_table(result: Any, most: int) -> Rows:
+    """A table of what a calibration added to so many lines, with the largest changes first."""
+    keys = ("loss_db", "noise_figure_db", "interference_db")
+    rows = sorted(result.corrections, key=lambda row: -max(abs(row[key]) for key in keys))
+    header = ["line", "loss per span, dB", "noise figure, dB", "interference, dB"]
+    return header, [[row["name"], *(f"{row[key]:+z.2f}" for key in keys)] for row in rows[:most]]
+
+
+def errors_table(result: Any) -> Rows:
+    """A table of a calibration's mean errors, on the lightpaths and on each monitored line."""
+    fits = {f"{len(result.lightpaths)} lightpaths": result} if result.lightpaths else {}
+    fits |= {f"line {name}": each for name, each in result.lines.items()}
+    return ["readings of", "mean error before, dB", "after, dB", "held out, dB"], [
+        [
+            name,
+            *(
+                two_decimals(x["mae_db"]) if x else "-"
+                for x in (fit.before, fit.after, fit.held_out)
+            ),
+        ]
+        for name, fit in fits.items()
+    ]

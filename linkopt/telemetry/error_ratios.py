@@ -18,7 +18,7 @@ from linkopt.telemetry.tracks import Log, Place, Track, holds_at
 
 _SAME_DB = 0.01
 """Modes whose answers lie this close need not be told apart. Chosen below any monitor's noise."""
-_PREFERENCE = ("ber", "q_db", "gsnr_db", "gsnr_01nm_db")
+PREFERENCE = ("ber", "q_db", "gsnr_db", "gsnr_01nm_db")
 """A receiver counts its errors, works out its Q from those, and only estimates its SNR."""
 
 
@@ -54,7 +54,7 @@ def as_ratios(
         InputError: If a BER is negative, or a channel's modulation or mode is in doubt.
     """
     tracks, reader = dict(log.tracks), _BerReader(link, names, receivers)
-    far_end = [Place(len(link.elements) - 1, quantity) for quantity in _PREFERENCE]
+    far_end = [Place(len(link.elements) - 1, quantity) for quantity in PREFERENCE]
     for place, track in log.tracks.items():
         if place.quantity.endswith("_01nm_db"):
             wider_db = to_01nm_db(link.baud_gbd).astype(np.float32)
