@@ -1,5 +1,6 @@
 from . import plots as plots
 from .comparison import compare as compare
+from .compilation import compiler_options as compiler_options
 from .data.measurements import Measurements as Measurements
 from .data.screening import screen as screen
 from .errors import InputError as InputError

@@ -2,7 +2,7 @@
 
 On a CPU, a program that XLA has not optimized compiles in a third of the time, and runs up to five
 times slower. Most jobs end before optimizing would have paid. So each call says how much work it
-is, and that decides the effort. No clock is read, so a job gives the same numbers on every run.
+is, and that decides the effort. No clock is read, so a script gives the same numbers on every run.
 
 The options are given to each program, and no global setting of JAX is changed.
 """
@@ -19,7 +19,7 @@ SMALL_WORK = 20_000
 
 The unit of work is one channel sent through one span, which unoptimized code does in about 0.4 µs.
 """
-_WORK_THAT_REPAYS = 8_000_000
+_WORK_THAT_REPAYS = 15_000_000
 """Optimizing a program takes about as long as it saves on this much work."""
 
 _FULL_EFFORT: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
@@ -64,37 +64,55 @@ class Compiled:
         )
         self._work_done = 0.0
 
-    def __call__(self, *arguments: Any, work: float = inf) -> Any:
+    def __call__(self, *arguments: Any, work: float = inf, tiered: bool = False) -> Any:
         """Call the function.
 
         Args:
             *arguments: Its arguments.
             work: How much work this call is, as for `SMALL_WORK`. Without it, the program is
                 optimized.
+            tiered: Whether the program starts unoptimized even outside a `single_job`. Optimized
+                code rounds otherwise, so a repeated call may then differ in its last digits.
         """
         if not self._is_traced(arguments):
+            optimize = work >= SMALL_WORK
+            if _single_job.get() or (tiered and optimize):
+                self._work_done += work
+                optimize = self._work_done >= _WORK_THAT_REPAYS
             # JAX refuses options within a caller's own `jit`, even where no argument is traced.
             with suppress(ValueError):
-                return self._jit(**_known_options(self._is_brief(work)))(*arguments)
+                return self._jit(**_known_options(optimize))(*arguments)
         return self._jit()(*arguments)
 
-    def _is_brief(self, work: float) -> bool:
-        """Count a call's work, and say whether it is too little to optimize the program for."""
-        if not _single_job.get():
-            return work < SMALL_WORK
-        self._work_done += work
-        return self._work_done < _WORK_THAT_REPAYS
+
+def compiler_options(*, optimize: bool = False) -> dict[str, Any]:
+    """Options for your own `jax.jit`, with which it compiles sooner on a CPU.
+
+    Args:
+        optimize: Whether XLA is to optimize the code. That takes three times as long, and the code
+            then runs up to five times as fast.
+
+    Returns:
+        The value for `compiler_options`. JAX takes it only on the outermost `jit`.
+
+    Example:
+        >>> import jax
+        >>> slope = jax.jit(jax.grad(lambda x: x**2), compiler_options=compiler_options())
+        >>> float(slope(3.0))
+        6.0
+    """
+    return dict(_known_options(optimize))
 
 
 @cache
-def _known_options(low_effort: bool) -> dict[str, Any]:
+def _known_options(optimize: bool) -> dict[str, Any]:
     """The options for an effort, without those that this release of XLA does not know."""
     import jax
 
     if jax.default_backend() != "cpu":
         return {}
     nothing, known = jax.jit(lambda: None).lower(), {}
-    for name, value in (_LOW_EFFORT if low_effort else _FULL_EFFORT).items():
+    for name, value in (_FULL_EFFORT if optimize else _LOW_EFFORT).items():
         with suppress(jax.errors.JaxRuntimeError):
             nothing.compile({name: value})
             known[name] = value

@@ -19,7 +19,7 @@ from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.forward import ForwardModel
 from linkopt.cascade.link import Link
 from linkopt.cascade.parameters import Address, ParameterVector
-from linkopt.cascade.programs import compiled
+from linkopt.cascade.programs import GRADIENT_WORK, compiled
 from linkopt.elements import Amplifier
 from linkopt.elements.block import ElementContext
 from linkopt.physics.arrays import Array, PerBin, PerChannel
@@ -106,7 +106,7 @@ class MonitorModel:
             for position, key, index in telemetry.settings
         ]
         self._uses = [use for model in models for use in _model_uses(link, model)]
-        self._model = link.forward_model(vector, ["light_along"])
+        self._model, self._work = link.forward_model(vector, ["light_along"]), link.layout.work
         self._monitors = _monitor_arrays(link, telemetry.monitors)
 
     def with_monitors(self, monitors: Sequence[Monitor]) -> "MonitorModel":
@@ -178,7 +178,8 @@ class MonitorModel:
                     correction[model][0] + correction[model][members]
                 )
         program = compiled(function, self._model.shape)
-        return partial(program, self._model, jax.device_put(gains)), offsets
+        work = BATCH * self._work * (GRADIENT_WORK if function is _vjp_all else 1)
+        return partial(program, self._model, jax.device_put(gains), work=work), offsets
 
     def _rows(self, offsets: np.ndarray, readings: Readings) -> _Row:
         """A batch of readings as compiled code takes it, with each row's settings added."""

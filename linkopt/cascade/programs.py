@@ -15,6 +15,8 @@ import numpy as np
 
 from edfa_jax.compilation import Compiled
 
+GRADIENT_WORK = 4
+"""A gradient in reverse mode is about so many times the work of the value."""
 _MAX_PROGRAMS = 32
 """How many programs are kept. It is chosen to hold those of a few links, and to stay far below the
 limit on mappings.

@@ -67,13 +67,18 @@ class LinkTransition:
     def observed(self, values: Float[np.ndarray, "states values"]) -> LineState:
         """What the models, taken as exact, give in each of some states."""
         program = compiled(_each_state, self._model.shape)
-        seen = in_batches(lambda part: program(self._model, *self._inputs(part)), values)
-        return self._state(seen)
+
+        def send(part: np.ndarray) -> Any:
+            work = len(part) * self._link.layout.work
+            return program(self._model, *self._inputs(part), work=work)
+
+        return self._state(in_batches(send, values))
 
     def drawn(self, values: Float[np.ndarray, " values"]) -> LineState:
         """What one state gives in each draw of the models' errors, as `evaluate` draws them."""
         model, groups = self._draws
-        parts = jax.device_get([run(_each_draw, model, *self._inputs(values), x) for x in groups])
+        inputs, work = self._inputs(values), len(groups[0].lit) * self._link.layout.work
+        parts = jax.device_get([run(_each_draw, model, *inputs, x, work=work) for x in groups])
         count = draw_count(self._link)
         return self._state(jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts))
 

@@ -1,7 +1,5 @@
 """The `linkopt` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
-import os
-
 from cyclopts import App
 
 from edfa_jax import terminal
@@ -30,7 +28,4 @@ app.command(export_wsp)
 
 def main() -> None:
     """Run the `linkopt` command as the whole process."""
-    # On a CPU, compile each loop over spans as one kernel: dispatch costs as much as a span's sums.
-    flag = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
-    os.environ.setdefault("XLA_FLAGS", flag)
     terminal.main(app)

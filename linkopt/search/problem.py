@@ -329,7 +329,7 @@ class Problem:
         # Differentiating the compiled function spares tracing the link again.
         forward_mode = compiled(_forward_mode, self._shape, self._compiled_outputs())
         work = self._work * len(point if directions is None else directions)
-        outputs, derivatives = forward_mode(self._arrays, point, directions, work=work)
+        outputs, derivatives = forward_mode(self._arrays, point, directions, work=work, tiered=True)
         self._keep(point, outputs)
         return {name: np.asarray(values) for name, values in derivatives.items()}
 

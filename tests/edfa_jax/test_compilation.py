@@ -42,7 +42,13 @@ def test_a_program_works_under_every_transformation(work):
 def test_a_single_job_optimizes_a_program_once_its_work_repays_that(caplog):
     program = cube()
     with single_job():
-        found = [compiles(caplog, lambda: program(X, work=3e6)) for _ in range(5)]
+        found = [compiles(caplog, lambda: program(X, work=6e6)) for _ in range(5)]
+    assert found == [True, False, True, False, False]
+
+
+def test_a_tiered_call_does_so_outside_one_too(caplog):
+    program = cube()
+    found = [compiles(caplog, lambda: program(X, work=6e6, tiered=True)) for _ in range(5)]
     assert found == [True, False, True, False, False]
 
 
@@ -55,7 +61,7 @@ def test_otherwise_the_effort_does_not_depend_on_earlier_calls(caplog):
 def test_an_option_that_xla_does_not_know_is_left_out(monkeypatch):
     options = {"xla_no_such_option": True, "xla_backend_optimization_level": 0}
     monkeypatch.setattr(compilation, "_LOW_EFFORT", options)
-    known = compilation._known_options.__wrapped__(True)
+    known = compilation._known_options.__wrapped__(False)
     assert known == (
         {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else {}
     )
