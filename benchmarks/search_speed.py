@@ -6,10 +6,8 @@
 """
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +15,7 @@ from cyclopts import run
 
 import linkopt
 from benchmarks.random_links import AS_GNPY, equalized_line, uneven_link
+from benchmarks.timing import run_in
 
 _COMMAND = ("from linkopt.cli import main; main()", "optimize", "link.toml", "--json")
 _WARM = """
@@ -53,31 +52,26 @@ def jobs(random):
     }
 
 
-def run_in(checkout, text, program, folder):
+def solve_in(checkout, text, program):
     """The CPU seconds that a checkout takes for a link file, and the worst GSNR that it reaches."""
     if not (checkout / "linkopt/physics").is_dir():  # The first release had only GNPy's physics.
         text = text.replace('conventions = "gnpy"\n', "")
-    Path(folder, "link.toml").write_text(text)
-    caches = {"PYTHONPYCACHEPREFIX": folder, "JAX_COMPILATION_CACHE_DIR": folder} | dict(os.environ)
-    environment = caches | {"PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": ""}
-    before = os.times()
-    printed = subprocess.check_output(
-        [sys.executable, "-c", *program], cwd=folder, env=environment, stderr=subprocess.DEVNULL
-    )
-    found, spent = json.loads(printed), np.subtract(os.times(), before)
-    return found.get("seconds", spent[2] + spent[3]), found["summary"]["min_gsnr_db"]
+    Path("link.toml").write_text(text)
+    spent_s, printed = run_in(checkout, *program)
+    found = json.loads(printed)
+    return found.get("seconds", spent_s), found["summary"]["min_gsnr_db"]
 
 
 def main(other: Path, /, *names: str, seed: int = 0):
     """Print the best of alternating runs, for the named jobs or for all."""
-    checkouts = (Path(__file__).parents[1], other.resolve())
+    checkouts = (Path(__file__).resolve().parents[1], other.resolve())
     known = jobs(np.random.default_rng(seed))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name in names or known:
             link, program, runs = known[name]
             linkopt.save(link, saved := Path(folder, f"{name}.toml"))
             found = [
-                [run_in(checkout, saved.read_text(), program, folder) for checkout in checkouts]
+                [solve_in(checkout, saved.read_text(), program) for checkout in checkouts]
                 for _ in range(1 + runs)
             ]
             (ours_s, ours_db), (other_s, other_db) = np.min(found, 0)

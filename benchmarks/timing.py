@@ -68,3 +68,24 @@ def run_command(line, folder, cache="cache"):
         raise RuntimeError(f"{line} failed:\n{done.stderr}")
     seconds, peak = map(float, done.stdout.split())
     return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def run_in(checkout, code, *arguments):
+    """Run Python code on a checkout's packages. Gives the CPU seconds, and what it printed.
+
+    The current folder holds the cache of compiled programs. Python's bytecode is kept between runs,
+    as in an installed package.
+    """
+    environment = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": str(Path("cache").resolve()),
+        "PYTHONPATH": str(checkout),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+    compileall = [sys.executable, "-m", "compileall", "-q", "edfa_jax", "linkopt"]
+    subprocess.run(compileall, cwd=checkout, env=environment, check=True)
+    command, before = [sys.executable, "-c", code, *map(str, arguments)], os.times()
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    after = os.times()
+    if done.returncode:
+        raise RuntimeError(f"a job failed in {checkout}:\n{done.stderr}")
+    return sum(after[2:4]) - sum(before[2:4]), done.stdout
