@@ -23,6 +23,9 @@ from linkopt.telemetry.readings import Quantity, Telemetry
 
 _TAPS_DB, _TAP_SPREAD_DB = (11.5, 18.5), 1.7
 """Monitor taps take 10 or 5% of the light, or else 2 or 1%."""
+_MADE_UP_SHARE = 0.05
+"""How often a loss comes with a gain that makes up for it, set by hand or by the line's own
+control. Chosen low, so that a monitor's error stays in the intervals."""
 _LEAST_PROBABILITY = 0.03
 """A less probable explanation is dropped. Chosen below the 5% that an interval leaves out."""
 _LEAST_SHARE = 0.05
@@ -67,6 +70,7 @@ def standing_causes(line: LinkStructure, telemetry: Telemetry) -> Iterator[Cause
     elements = np.eye(len(line.fiber))
     likely = np.where(line.amplifier, 0.001, 0.05) * min(15 / len(elements), 1)
     yield Causes(Term(LOSS, elements, line.level), likely, mean_db=3.0)
+    yield Causes(_made_up_losses(line), _MADE_UP_SHARE * likely.max(), mean_db=3.0)
     if line.launch_key and not telemetry.launch_stated:
         yield Causes(_launch_level(line), 0.02 if line.amplifier[0] else 0.002)
 
@@ -90,6 +94,7 @@ def changing_causes(line: LinkStructure, telemetry: Telemetry) -> Iterator[Cause
     """What may cause a step in time. The probabilities are judgments, not measurements."""
     elements, share = np.eye(len(line.fiber)), 0.05 / max((~line.amplifier).sum(), 1)
     yield Causes(Term(LOSS, elements, line.level), share * np.where(line.amplifier, 0.03, 1))
+    yield Causes(_made_up_losses(line), _MADE_UP_SHARE * share)
     if telemetry.reads(Quantity.SPECTRUM):
         yield Causes(Term(LOSS, elements[line.fiber], line.slope), 0.03 * share, std_db=1.0)
     for band in np.unique(line.band[line.banded], axis=0):
@@ -108,6 +113,13 @@ def changing_causes(line: LinkStructure, telemetry: Telemetry) -> Iterator[Cause
     ]
     groups = np.eye(len(may_drift))[may_drift]
     yield Causes(Term(TAPS, groups, SCALAR), 0.008 / len(may_drift) ** 2)
+
+
+def _made_up_losses(line: LinkStructure) -> Term:
+    """A loss before each amplifier, and as much more gain in it. Only its input power shows it."""
+    elements = np.eye(len(line.fiber))
+    pairs = (elements[:-1] - elements[1:])[~line.amplifier[:-1] & line.amplifier[1:]]
+    return Term(LOSS, pairs, line.level)
 
 
 def _launch_level(line: LinkStructure) -> Term:
@@ -153,8 +165,8 @@ class Explanation:
         selection = Selection(
             weighted @ slopes, weighted @ self._residual, np.log(probability), mean_db, std_db
         )
-        self.effects = selection.effects(at_least_one=at_least_one)
         self.of_monitor = self.per_cause([kind.term.target == TAPS for kind in self.causes])
+        self.effects = selection.effects(at_least_one=at_least_one, first=~self.of_monitor)
 
     def per_cause(self, values: Sequence[Any]) -> np.ndarray:
         """One value for each cause, from one or more for each kind."""

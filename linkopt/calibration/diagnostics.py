@@ -57,6 +57,7 @@ def _history_diagnostics(state: FitState, changes: _Rows) -> Iterator[Diagnostic
     for row in changes[-_NAMED_RECORDS:]:
         code = "monitor_changed" if row["kind"] == "monitor" else "line_changed"
         yield Diagnostic(code, row["text"], tuple(row["elements"]))
+    yield from _drift_diagnostics(state)
     states = state.history.row_states
     if count := np.count_nonzero(~np.isin(states, [BETWEEN, *state.pooled.readings.time_index])):
         yield Diagnostic(
@@ -71,6 +72,23 @@ def _history_diagnostics(state: FitState, changes: _Rows) -> Iterator[Diagnostic
             f"{len(stepped)} single channel(s) changed on their own, the last at "
             f"{telemetry.link.frequency_thz[channel]:g} THz from "
             f"{telemetry.source[telemetry.readings.record[latest]]}. Their later readings count.",
+        )
+
+
+def _drift_diagnostics(state: FitState) -> Iterator[Diagnostic]:
+    """Name the monitor that has drifted most since the last step."""
+    history, telemetry = state.history, state.problem.telemetry
+    if history.gradual[-1]:
+        start = np.flatnonzero(~history.gradual)[-1]
+        means_db, variances_db2 = history.means(history.stretch)
+        drift_db = (means_db[-1] - means_db[start]) * np.isfinite(variances_db2[[start, -1]]).all(0)
+        one = history.series[most := abs(drift_db).argmax()]
+        yield Diagnostic(
+            "slow_drift",
+            f"{'the tilt of ' * one.is_tilt}{telemetry.monitors[one.monitor].label(telemetry.link)}"
+            f" has drifted by {drift_db[most]:+.1f} dB, with no step, since "
+            f"{telemetry.source[telemetry.readings.record[history.first_row[start]]]}. The link "
+            "describes the line as it is now.",
         )
 
 
@@ -113,7 +131,7 @@ def _outlier_diagnostics(state: FitState) -> Iterator[Diagnostic]:
         named, more = "; ".join(sources[:_NAMED_RECORDS]), len(sources) - _NAMED_RECORDS
         message = f"{len(sources)} record(s) jump while no other monitor does, and were left out: "
         message += f"{named}; and {more} more." if more > 0 else f"{named}."
-        if readings.time_index[broken].max() == readings.time_index.max():
+        if any(broken[readings.monitor == at][-1] for at in np.unique(readings.monitor[broken])):
             message += " If the line has only just changed, read it again."
         yield Diagnostic("outlier_records", message)
     rows, channels = np.nonzero(state.outliers & ~broken[:, None])

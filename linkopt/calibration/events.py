@@ -21,17 +21,23 @@ amplifier, whose gain seldom steps, is named only where no fiber would do."""
 Row = dict[str, Any]
 
 
-def change_rows(telemetry: Telemetry, history: History, model: ChangeModel) -> Iterator[Row]:
-    """The rows of `Calibration.changes`: one for each cause of each step, in order of time."""
-    means_db, variances_db2 = history.means(history.stretch)
-    # Where a series has no reading in a stretch, its step is taken from the stretch before.
-    known = np.where(np.isfinite(variances_db2), np.arange(len(means_db))[:, None], 0)
-    known, columns = np.maximum.accumulate(known), np.arange(means_db.shape[1])
-    for stretch in range(1, len(means_db)):
-        change_db = means_db[stretch] - means_db[known[stretch - 1], columns]
-        variance_db2 = variances_db2[stretch] + variances_db2[known[stretch - 1], columns]
-        found, read = model.explain(change_db, variance_db2), np.isfinite(variance_db2)
-        record = telemetry.readings.record[history.first_row[stretch]]
+def change_rows(
+    telemetry: Telemetry, history: History, model: ChangeModel, fitted: Sequence[int]
+) -> Iterator[Row]:
+    """The rows of `Calibration.changes`: one for each cause of each step, in order of time.
+
+    `fitted` lists the states that the fit knows. Any other is taken to be as nonlinear as the one
+    of those that reads most like it.
+    """
+    means_db = history.means(history.row_states)[0]
+    alike = ((means_db[:, None] - means_db[fitted]) ** 2).sum(-1).argmin(1)
+    nonlinear_db = np.array(list(map(model.nonlinear_db, fitted)))[alike[history.state]]
+    jumps_db, variances_db2 = history.jumps()
+    linear_db = jumps_db - np.diff(nonlinear_db, axis=0)
+    for step in np.flatnonzero(~history.gradual[1:]).tolist():
+        change_db, variance_db2 = jumps_db[step], variances_db2[step]
+        found, read = model.explain(linear_db[step], variance_db2), np.isfinite(variance_db2)
+        record = telemetry.readings.record[history.first_row[step + 1]]
         time = str(telemetry.time[record].astype("datetime64[s]")) if telemetry.has_times else None
         ratios, tilts = read & model.is_ratio & ~model.is_tilt, read & model.is_tilt
         seen = {"time": time, "source": telemetry.source[record], "record": int(record) + 1}
@@ -42,7 +48,9 @@ def change_rows(telemetry: Telemetry, history: History, model: ChangeModel) -> I
             by_ratio = -change_db[ratios][-1], variance_db2[ratios][-1]
         for effect in found.effects[:-1]:
             row = _cause(telemetry, found, effect, by_ratio, (read & ~model.is_ratio).any()) | seen
-            yield row | {"text": _text(row)}
+            low_db, high_db = row["loss_interval_db"]
+            if row["kind"] != "noise" or low_db * high_db > 0:
+                yield row | {"text": _text(row)}
 
 
 def _cause(
@@ -75,7 +83,7 @@ def _cause(
     ).tolist()
     names = [link.elements[index].name or link.label(index) for index in indices]
     if in_monitor:
-        subject = f"the monitor of {telemetry.monitors[members[likeliest]].label(link)}"
+        subject = telemetry.monitors[members[likeliest]].label(link)
     elif len(names) > 1:
         subject = f"the line from {names[0]} to {names[-1]}"
     else:
@@ -93,15 +101,22 @@ def _cause(
 def _text(row: Mapping[str, Any]) -> str:
     """A row of `change_rows` in words."""
     loss_db, tilt_db = row["loss_db"], row["tilt_db"]
-    text = f"{row['subject']} {'gained' if loss_db > 0 else 'shed'} {abs(loss_db):.2f} dB of loss"
-    if row["kind"] == "noise":
+    text = f"the loss of {row['subject']} {'rose' if loss_db > 0 else 'fell'}"
+    text += f" by {abs(loss_db):.2f} dB"
+    if row["kind"] == "monitor":
+        text = (
+            f"{row['subject']} reads {abs(loss_db):.2f} dB {'lower' if loss_db > 0 else 'higher'}"
+        )
+        text += ", by a change in that monitor alone,"
+    elif row["kind"] == "noise":
         way = "fell" if loss_db > 0 else "rose"
         text = f"the signal-to-noise ratio {way} by {abs(loss_db):.2f} dB,"
         text += f" by a change in {row['subject']},"
     elif abs(tilt_db) > abs(loss_db):
         text += f", with a slope of {tilt_db:+.2f} dB across the band,"
     if row["time"]:
-        return f"{text} from {row['time']} ({row['source']}). The link describes it as it is now."
+        when = f"{row['time']} ({row['source']})"
+        return f"{text} from {when}. The link describes the line as it is now."
     return (
         f"{text} from {row['source']} on. The link describes the line as in the later records: if "
         "they are not the newest, add a `time` column."

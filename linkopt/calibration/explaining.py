@@ -69,6 +69,7 @@ class ChangeModel:
         count = seen[rows].sum(1, keepdims=True)
         side = np.where(seen[rows].cumsum(1) > count // 2, 2, -2)
         self.cotangents = seen[rows] * np.where(self.is_tilt[:, None], side, 1) / count
+        self._weights = weights
         self._gradients = _gradients(problem, weights, self.probes, self.cotangents)
         self._causes = _allowed(changing_causes(problem.line, telemetry), taps)
 
@@ -80,6 +81,19 @@ class ChangeModel:
         variance_db2 = variance_db2 + error_db**2 + (_OWN_SHARE * change_db * self.is_ratio) ** 2
         causes = [kind._replace(std_db=max(kind.std_db, largest_db)) for kind in self._causes]
         return Explanation(causes, self._gradients, change_db, variance_db2, at_least_one=True)
+
+    def nonlinear_db(self, state: int) -> np.ndarray:
+        """What the series read in a fitted state, less what the linear model gives for its terms.
+
+        It holds what ASE and the limits of ROADMs and amplifiers add to a large change.
+        """
+        probes = self.probes._replace(time_index=np.full(self.probes.size, state))
+        read_db = np.nansum(self._problem.predict(self._weights, probes) * self.cotangents, 1)
+        return read_db - sum(
+            term.pull_back(self._gradients) @ self._weights[part]
+            for term, part in self._problem.term_slices()
+            if term.state == state
+        )
 
     def shape_terms(self, terms: Sequence[Term]) -> list[Term]:
         """Terms by which a change with these causes may differ from channel to channel."""

@@ -75,7 +75,9 @@ def finished(
     corrections = summary.element_rows(link, offsets, offset_errors, positions, doubts)
     changes = []
     if len(state.history.state) > 1:
-        changes = list(change_rows(telemetry, state.history, state.change_model(taps=log.taps)))
+        fitted = np.unique(state.pooled.readings.time_index).tolist()
+        model = state.change_model(taps=log.taps)
+        changes = list(change_rows(telemetry, state.history, model, fitted))
     noise_db = float(np.median(state.fit.noise.channel_db[problem.member[telemetry.main_monitor]]))
     nearby = [
         problem.correction(best + LINEAR_SHARE * error) for error in draws[:_PROPAGATED_DRAWS]

@@ -2,18 +2,21 @@
 
 Each monitor's residuals are reduced to time series: their level and, if it reads channels, their
 tilt. Steps that several series show at about one time are one transition. Between two transitions
-lies a stretch, and stretches that read alike are one state of the line, such as "healthy".
+lies a stretch, and stretches that read alike are one state of the line, such as "healthy". If the
+last stretch has drifted, its start and its end become stretches of their own.
 """
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from linkopt.calibration.series import Scatter, steps
-from linkopt.telemetry.readings import Telemetry
+from linkopt.calibration.series import LEAST_WINDOWS, Scatter, jumps, steps
+from linkopt.telemetry.readings import Readings, Telemetry
 
 BETWEEN = -1
 """In place of a row's stretch or state: it was read while the line was changing."""
@@ -22,11 +25,16 @@ _LAG_S = 10.0
 for receivers, which average over a few seconds."""
 _SAME_STATE_SIGMAS = 3.0
 """Stretches whose series all agree this well are one state. Chosen below what a step needs."""
+_DRIFT_SIGMAS = 4.0
+"""A stretch has drifted if its ends differ by this much in some series. Chosen as for a step."""
+_RESOLUTIONS_DB = (1.0, 0.5, 0.25, 0.2)
+"""The coarse steps to which some monitors round. Finer ones are lost in the least wander."""
 _LEAST_CHANNELS = 6
 """A monitor with fewer channels has no series of tilt, since one channel would decide it."""
 
 
-class TimeSeries(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class TimeSeries:
     """The level, or the tilt, of one monitor's residuals through time.
 
     Attributes:
@@ -34,12 +42,19 @@ class TimeSeries(NamedTuple):
         is_tilt: Whether it is the upper half of the band less the lower half, and not the level.
         rows: The rows of the readings that it has a value for.
         value_db: Those values.
+        resolution_db: The step to which the monitor rounds, or 0 if that is fine.
     """
 
     monitor: int
     is_tilt: bool
     rows: Int[np.ndarray, " readings"]
     value_db: Float[np.ndarray, " readings"]
+    resolution_db: float
+
+    @cached_property
+    def scatter(self) -> Scatter:
+        """How it varies between its steps."""
+        return Scatter.of(self.value_db, self.resolution_db)
 
 
 class History(NamedTuple):
@@ -50,12 +65,14 @@ class History(NamedTuple):
         stretch: The stretch that each row of the readings lies in, or `BETWEEN`.
         first_row: The row in which each stretch first shows.
         state: The state of each stretch. They are numbered from the present one backward.
+        gradual: Whether the line drifted into each stretch, with no step.
     """
 
     series: Sequence[TimeSeries]
     stretch: Int[np.ndarray, " rows"]
     first_row: Int[np.ndarray, " stretches"]
     state: Int[np.ndarray, " stretches"]
+    gradual: Bool[np.ndarray, " stretches"]
 
     @property
     def row_states(self) -> Int[np.ndarray, " rows"]:
@@ -73,9 +90,19 @@ class History(NamedTuple):
             own = labels[one.rows] + 1
             counts = np.bincount(own, minlength=size + 1)[1:]
             means_db[:, index] = np.bincount(own, one.value_db, size + 1)[1:] / counts.clip(1)
-            variance_db2 = Scatter.of(one.value_db).variance_db2(counts)
+            variance_db2 = one.scatter.variance_db2(counts)
             variances_db2[:, index] = np.where(counts, variance_db2, np.inf)
         return means_db, variances_db2
+
+    def jumps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each series' jump into each later stretch, and its variance, (stretches - 1, series)."""
+        found = []
+        for one in self.series:
+            own = self.stretch[one.rows]
+            edges = own[own != BETWEEN].searchsorted(np.arange(len(self.state) + 1))
+            found.append(jumps(one.value_db[own != BETWEEN], one.scatter, edges))
+        jumps_db, variances_db2 = np.transpose(found, (1, 2, 0))
+        return jumps_db, variances_db2
 
     def with_states(self, state: np.ndarray) -> "History":
         """The history with other states of its stretches. Neighbors in one state become one."""
@@ -83,7 +110,7 @@ class History(NamedTuple):
         stretch = np.where(self.stretch == BETWEEN, BETWEEN, begins.cumsum()[self.stretch] - 1)
         number = {own: at for at, own in enumerate(dict.fromkeys(state[::-1].tolist()))}
         numbers = np.array([number[own] for own in state[begins]])
-        return History(self.series, stretch, self.first_row[begins], numbers)
+        return History(self.series, stretch, self.first_row[begins], numbers, self.gradual[begins])
 
 
 class _Step(NamedTuple):
@@ -117,10 +144,10 @@ def median_db(values_db: np.ndarray, axis: int) -> np.ndarray:
         return np.nanmedian(values_db, axis=axis, keepdims=True)
 
 
-def time_series(monitor: np.ndarray, residual_db: np.ndarray) -> Iterator[TimeSeries]:
+def time_series(readings: Readings, residual_db: np.ndarray) -> Iterator[TimeSeries]:
     """The series of each monitor. They are medians, so that one channel cannot move them."""
-    for index in np.unique(monitor).tolist():
-        rows = np.flatnonzero(monitor == index)
+    for index in np.unique(readings.monitor).tolist():
+        rows = np.flatnonzero(readings.monitor == index)
         own_db = residual_db[rows][:, ~np.isnan(residual_db[rows]).all(0)]
         if not own_db.size:
             continue
@@ -128,15 +155,28 @@ def time_series(monitor: np.ndarray, residual_db: np.ndarray) -> Iterator[TimeSe
         found = {False: median_db(own_db, 1)}
         if (half := own_db.shape[1] // 2) >= _LEAST_CHANNELS // 2:
             found[True] = median_db(own_db[:, half:], 1) - median_db(own_db[:, :half], 1)
+        resolution_db = _resolution_db(readings.value_db[rows])
         for is_tilt, values_db in found.items():
             if (read := ~np.isnan(values_db[:, 0])).any():
-                yield TimeSeries(index, is_tilt, rows[read], values_db[read, 0])
+                yield TimeSeries(index, is_tilt, rows[read], values_db[read, 0], resolution_db)
+
+
+def _resolution_db(read_db: np.ndarray) -> float:
+    """The coarsest of `_RESOLUTIONS_DB` of which all readings are multiples, or else 0.
+
+    A few whole numbers may have been typed, so only a long series counts as rounded to whole dB.
+    """
+    distinct_db = np.unique(read_db[~np.isnan(read_db)].round(3))
+    for step_db in _RESOLUTIONS_DB[1 if len(read_db) < 2 * LEAST_WINDOWS else 0 :]:
+        if np.allclose(distinct_db, step_db * np.round(distinct_db / step_db), atol=1e-3):
+            return step_db
+    return 0.0
 
 
 def find_history(telemetry: Telemetry, residual_db: np.ndarray) -> History:
     """Find the stretches and states in residuals against a link that does not change."""
     monitor, times_s = telemetry.readings.monitor, clock_s(telemetry)
-    series = list(time_series(monitor, residual_db))
+    series = list(time_series(telemetry.readings, residual_db))
     found = (step for index, one in enumerate(series) for step in _steps(index, one, times_s))
     transitions = _transitions(sorted(found))
     stretch = np.zeros(len(monitor), int)
@@ -151,18 +191,39 @@ def find_history(telemetry: Telemetry, residual_db: np.ndarray) -> History:
         begun, ended = before_s.searchsorted(own_s), after_s.searchsorted(own_s, side="right")
         stretch[monitor == index] = np.where(begun == ended, begun, BETWEEN)
     first_row = np.array([0, *(min(step.row for step in each) for each in transitions)])
-    history = History(series, stretch, first_row, np.arange(len(first_row)))
+    count = len(first_row)
+    history = History(series, stretch, first_row, np.arange(count), np.zeros(count, bool))
     # A faint step is timed badly, and may be no step at all once the clear ones are known.
-    means_db, variances_db2 = history.means(stretch)
-    chi2 = np.diff(means_db, axis=0) ** 2 / (variances_db2[1:] + variances_db2[:-1])
-    history = history.with_states(np.append(0, chi2.max(1) > _SAME_STATE_SIGMAS**2).cumsum())
+    jumps_db, variances_db2 = history.jumps()
+    clear = (jumps_db**2 > _SAME_STATE_SIGMAS**2 * variances_db2).any(1)
+    history = _with_drift(history.with_states(np.append(0, clear).cumsum()), times_s)
     return history.with_states(_states(*history.means(history.stretch)))
+
+
+def _with_drift(history: History, times_s: np.ndarray) -> History:
+    """The history with both ends of its last stretch split off, if they differ."""
+    rows = np.flatnonzero(history.stretch == len(history.state) - 1)
+    if len(np.unique(times_s[rows])) < 2 * LEAST_WINDOWS:
+        return history
+    cuts_s = np.quantile(times_s[rows], [1 / LEAST_WINDOWS, 1 - 1 / LEAST_WINDOWS])
+    part, stretch = cuts_s.searchsorted(times_s[rows]), history.stretch.copy()
+    stretch[rows] += part
+    split = History(
+        history.series,
+        stretch,
+        np.append(history.first_row, rows[part.searchsorted([1, 2]).clip(max=len(rows) - 1)]),
+        np.arange(len(history.state) + 2),
+        np.append(history.gradual, [True, True]),
+    )
+    means_db, variances_db2 = split.means(split.stretch)
+    chi2 = (means_db[-1] - means_db[-3]) ** 2 / (variances_db2[-1] + variances_db2[-3])
+    return split if chi2.max() > _DRIFT_SIGMAS**2 else history
 
 
 def _steps(index: int, series: TimeSeries, times_s: np.ndarray) -> Iterator[_Step]:
     """The steps of one series. Those in one direction that follow at once are one gradual step."""
     values_db, own_s = series.value_db, times_s[series.rows]
-    edges, lag = steps(values_db, Scatter.of(values_db)), lag_s(own_s)
+    edges, lag = steps(values_db, series.scatter), lag_s(own_s)
     if not len(edges):
         return
     means_db = np.add.reduceat(values_db, np.append(0, edges)) / np.diff(

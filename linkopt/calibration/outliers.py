@@ -50,9 +50,9 @@ def _bad_channels(residual_db: np.ndarray) -> Bool[np.ndarray, "rows channels"]:
 
 def _lone_spikes(telemetry: Telemetry, residual_db: np.ndarray) -> np.ndarray:
     """The rows whose level spikes at a time when no other instrument's does."""
-    monitor, times_s = telemetry.readings.monitor, clock_s(telemetry)
-    levels = [one for one in time_series(monitor, residual_db) if not one.is_tilt]
-    spiking = [one.rows[spikes(one.value_db)] for one in levels]
+    times_s = clock_s(telemetry)
+    levels = [one for one in time_series(telemetry.readings, residual_db) if not one.is_tilt]
+    spiking = [one.rows[spikes(one.value_db, one.resolution_db)] for one in levels]
     all_s, lone = np.sort(times_s[np.concatenate(spiking)]), [np.zeros(0, int)]
     for one, rows in zip(levels, spiking, strict=True):
         if len(rows):
@@ -60,9 +60,7 @@ def _lone_spikes(telemetry: Telemetry, residual_db: np.ndarray) -> np.ndarray:
             reach_s = 0.9 * np.median(np.diff(own_s)) + lag_s(own_s)
             own, of_all = (_count_near(x, times_s[rows], reach_s) for x in (times_s[rows], all_s))
             confirmed = of_all > own
-            if not telemetry.monitors[
-                one.monitor
-            ].reads_power:  # Each channel has its own receiver.
+            if not telemetry.monitors[one.monitor].reads_power:  # Each channel has a receiver.
                 confirmed |= (~np.isnan(residual_db[rows])).sum(1) >= _LEAST_ROWS
             lone.append(rows[~confirmed])
     return np.concatenate(lone)

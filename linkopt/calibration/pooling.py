@@ -87,7 +87,7 @@ def _last_steps(residual_db: np.ndarray) -> dict[int, int]:
         shape_db = residual_db - median_db(residual_db, 1)
         for channel in np.flatnonzero(seen.any(0)).tolist():
             own_db = shape_db[rows := np.flatnonzero(seen[:, channel]), channel]
-            if len(edges := steps(own_db, Scatter.of(own_db))):
+            if len(edges := steps(own_db, Scatter.of(own_db), among=seen.any(0).sum())):
                 found[channel] = int(rows[edges[-1]])
     return found
 

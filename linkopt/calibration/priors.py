@@ -185,7 +185,7 @@ def _transceiver_terms(line: LinkStructure, telemetry: Telemetry) -> Iterator[Te
     link = line.link
     kinds = list(zip(link.baud_gbd.tolist(), link.formats, strict=True))
     types = np.array([[own == kind for own in kinds] for kind in dict.fromkeys(kinds)], float)
-    yield Term(RECEIVER, 4.0 * SCALAR, types.sum(0)[None], max_growth=1, shrinks=False)
+    yield Term(RECEIVER, 5.0 * SCALAR, types.sum(0)[None], max_growth=1, shrinks=False)
     yield Term(RECEIVER, 1.5 * SCALAR, types * (len(types) > 1), shrinks=False)
     yield Term(RECEIVER, 1.0 * SCALAR, np.eye(len(kinds)), max_growth=4, anchor=WEAK_ANCHOR)
 

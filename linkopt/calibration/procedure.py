@@ -123,7 +123,7 @@ def fit_line(problem: LineProblem, log: ComparedLog, task: Task) -> FitState:
         tried += [(outliers.tobytes(), own.row_states.tobytes()) for own in (history, borne_out)]
         residual_db = state.residuals_db(state.root)
     assert state is not None
-    series = time_series(telemetry.readings.monitor, np.where(state.outliers, np.nan, residual_db))
+    series = time_series(telemetry.readings, np.where(state.outliers, np.nan, residual_db))
     return state._replace(history=state.history._replace(series=list(series)))
 
 

@@ -47,18 +47,17 @@ class Selection(NamedTuple):
     mean_db: PerCause
     std_db: PerCause
 
-    def effects(self, *, at_least_one: bool = False) -> list[SingleEffect]:
-        """What has probably happened, followed by one more effect that probably has not."""
-        chosen: list[int] = []
-        for _ in range(_MAX_SWEEPS):
-            before = sorted(chosen)
-            for member in [*chosen, None]:
-                others = [each for each in chosen if each != member]
-                log_odds = self._rivals(others)[0]
-                needed = logsumexp(log_odds) > 0 or (at_least_one and not others)
-                chosen = others + [int(log_odds.argmax())] * bool(needed)
-            if sorted(chosen) == before:
-                break
+    def effects(
+        self, *, at_least_one: bool = False, first: np.ndarray | bool = True
+    ) -> list[SingleEffect]:
+        """What has probably happened, followed by one more effect that probably has not.
+
+        A second search starts from the best set of the causes that the mask `first` holds. It finds
+        those that explain much together and little alone.
+        """
+        restricted = self._replace(log_odds=np.where(first, self.log_odds, -np.inf))
+        starts = [], restricted._improved([], at_least_one)
+        chosen = max((self._improved(own, at_least_one) for own in starts), key=self._log_odds)
         found = []
         for member in [*chosen, None]:
             others = [each for each in chosen if each != member]
@@ -68,6 +67,23 @@ class Selection(NamedTuple):
                 SingleEffect(softmax(np.append(log_odds, nothing))[:-1], size_db, variance_db2)
             )
         return found
+
+    def _improved(self, chosen: list[int], at_least_one: bool) -> list[int]:
+        """A set of causes after replacing, adding and dropping one at a time, while that helps."""
+        for _ in range(_MAX_SWEEPS):
+            before = sorted(chosen)
+            for member in [*chosen, None]:
+                others = [each for each in chosen if each != member]
+                log_odds = self._rivals(others)[0]
+                needed = logsumexp(log_odds) > 0 or (at_least_one and not others)
+                chosen = others + [int(log_odds.argmax())] * bool(needed)
+            if sorted(chosen) == before:
+                break
+        return chosen
+
+    def _log_odds(self, chosen: Sequence[int]) -> float:
+        """The posterior log odds of a set of causes, against none."""
+        return sum(self._rivals(chosen[:at])[0][member] for at, member in enumerate(chosen))
 
     def _rivals(self, others: Sequence[int]) -> tuple[PerCause, PerCause, PerCause]:
         """Each cause's posterior log odds, size and variance, were it added to some others."""

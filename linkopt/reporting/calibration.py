@@ -14,7 +14,7 @@ _HEADINGS = {
     "noise_figure_ripple_db": "added noise figure, dB",
     "noise_figure_slope": "its slope, dB/dB",
     "extra_interference_db": "added interference, dB",
-    "input_loss_db": "of the loss, at the start, dB",
+    "input_loss_db": "loss moved to the start, dB",
 }
 """The heading of each parameter that may have been fitted besides the loss."""
 PRINTED_EVENTS, _LISTED_EVENTS = 10, 500

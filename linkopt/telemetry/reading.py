@@ -68,9 +68,12 @@ def read_telemetry(
         raise _nothing_read(found)
     log = Log.joined(logs)
     moment_ms = _moments_ms(log, np.concatenate(turns_ms))
-    log = without_lost_signal(link, log, moment_ms, names, found)
+    log, unseen = without_lost_signal(link, log, moment_ms, names, found)
     log, ideal_receiver = as_ratios(link, log, moment_ms, names, receivers, found)
     launch_dbm = launches_dbm(link, log, moment_ms)
+    if (dropped := unseen & (launch_dbm > -np.inf)).any():
+        found.append(_unseen_diagnostic(link, log, dropped))
+    launch_dbm = np.where(unseen, -np.inf, launch_dbm)
     if not (tracks := _on_lit_channels(link, log, launch_dbm, found)):
         raise _nothing_read(found)
 
@@ -80,7 +83,7 @@ def read_telemetry(
     if of_launch.tap_db:
         tapped = log.tracks[LAUNCH]
         log.tracks[LAUNCH] = tapped._replace(values=tapped.values + of_launch.tap_db)
-        launch_dbm = launches_dbm(link, log, moment_ms)
+        launch_dbm = np.where(unseen, -np.inf, launches_dbm(link, log, moment_ms))
     offsets = np.zeros((len(moment_ms), len(settings)))
     offsets[: len(profile)] = np.reshape(list(settings.values()), (len(settings), len(profile))).T
     readings, used = _readings(tracks, plain, launch_dbm, offsets, profile, moment_ms)
@@ -106,6 +109,17 @@ def _nothing_read(found: Sequence[Diagnostic]) -> InputError:
     reasons = " ".join(diagnostic.message for diagnostic in found)
     advice = "Besides any launch, the files must hold what a monitor or a receiver read."
     return InputError(f"there is no sound record to calibrate on. {reasons or advice}")
+
+
+def _unseen_diagnostic(link: Link, log: Log, dropped: np.ndarray) -> Diagnostic:
+    """Say that channels were taken as dark, given a mask over the records and the channels."""
+    record, channel = np.argwhere(dropped)[0]
+    return Diagnostic(
+        "unseen_channels",
+        f"{dropped.any(0).sum()} channel(s) were taken as dark while no monitor saw them, such as "
+        f"{link.frequency_thz[channel]:g} THz at {log.source[record]}. The calibrated link keeps "
+        "the load of its file, so list any that are dark now under `dark_thz`.",
+    )
 
 
 def _moments_ms(log: Log, turn_ms: np.ndarray) -> np.ndarray:

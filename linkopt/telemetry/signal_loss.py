@@ -9,6 +9,7 @@ from linkopt.cascade.propagation import propagate_given
 from linkopt.telemetry.launches import launches_dbm
 from linkopt.telemetry.mapping import TelemetryMap
 from linkopt.telemetry.tracks import LAUNCH, PORTS, Log, Place, band_channels, holds_at
+from linkopt.telemetry.unseen_channels import unseen_channels
 
 FLOOR_DBM = -40.0
 """What many devices report when they have no light."""
@@ -30,20 +31,24 @@ def is_placeholder(place: Place, values: np.ndarray, names: TelemetryMap) -> np.
 
 def without_lost_signal(
     link: Link, log: Log, moment_ms: np.ndarray, names: TelemetryMap, found: list[Diagnostic]
-) -> Log:
+) -> tuple[Log, np.ndarray]:
     """The log without placeholders, and without what was read behind a dark total at the time.
 
-    In the launch, a placeholder becomes a dark channel. One diagnostic is added to `found`.
+    In the launch, a placeholder becomes a dark channel. One diagnostic is added to `found`. The
+    second result is the mask of `unseen_channels`.
     """
     lost = {place: _lost(link, log, place, moment_ms, names) for place in log.tracks}
     dark = {place: mask for place, mask in lost.items() if mask.any() and not place.per_channel}
+    behind = {place: np.zeros_like(mask) for place, mask in lost.items()}
     for cut, mask in dark.items():
         for place, track in log.tracks.items():
             shared = _band(link, cut) & _band(link, place)
             if place.position > cut.position and shared.any():
                 then = holds_at(moment_ms[log.tracks[cut].record], mask, moment_ms[track.record])
-                then = then & shared if place.per_channel else then
-                lost[place] = lost[place] | then & ~np.isnan(track.values)
+                behind[place] |= then & shared if place.per_channel else then
+    unseen = unseen_channels(log, lost, behind, moment_ms)
+    for place, track in log.tracks.items():
+        lost[place] = lost[place] | behind[place] & ~np.isnan(track.values)
     tracks = {
         place: track._replace(
             values=np.where(lost[place], -np.inf if place == LAUNCH else np.nan, track.values)
@@ -54,7 +59,7 @@ def without_lost_signal(
         lost[LAUNCH] &= ~np.isneginf(log.tracks[LAUNCH].values)
     if lost := {place: mask for place, mask in lost.items() if mask.any()}:
         found.append(_diagnostic(link, log, moment_ms, lost))
-    return log._replace(tracks=tracks)
+    return log._replace(tracks=tracks), unseen
 
 
 def _lost(
