@@ -56,7 +56,7 @@ class Selection(NamedTuple):
         those that explain much together and little alone.
         """
         restricted = self._replace(log_odds=np.where(first, self.log_odds, -np.inf))
-        starts = [], restricted._improved([], at_least_one)
+        starts: list[list[int]] = [[], restricted._improved([], at_least_one)]
         chosen = max((self._improved(own, at_least_one) for own in starts), key=self._log_odds)
         found = []
         for member in [*chosen, None]:
