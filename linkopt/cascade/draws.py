@@ -18,6 +18,7 @@ from edfa_jax.errors import InputError, located
 from edfa_jax.inference.sampling import Sampler
 from edfa_jax.progress import counted
 from edfa_jax.threads import one_thread
+from edfa_jax.units import to_linear
 from linkopt.cascade.forward import Extra, ForwardModel, Observations
 from linkopt.cascade.layout import Layout
 from linkopt.cascade.link import Link
@@ -123,6 +124,9 @@ class ModelPerDraw(NamedTuple):
         if draw.offsets is not None and self.error_indices is not None:
             errors = jnp.append(share * draw.offsets, 0)
             model = replace(model, cascade=model.cascade.shifted(errors, self.error_indices))
+        if draw.receiver_db is not None:
+            noise = model.cascade.receiver_noise.at[1].multiply(to_linear(share * draw.receiver_db))
+            model = replace(model, cascade=model.cascade._replace(receiver_noise=noise))
         return model.with_fields(fields)
 
 
