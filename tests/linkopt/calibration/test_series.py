@@ -41,3 +41,13 @@ def test_the_odds_of_rival_causes_are_those_of_their_marginal_likelihoods():
         density = multivariate_normal(slopes @ (present * mean_db), covariance).pdf(residual)
         exact.append(density * np.prod(odds**present))
     np.testing.assert_allclose(selection.effects()[0].probability, (exact / np.sum(exact))[:3])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_daily_swing_and_slow_aging_are_no_steps_but_a_step_on_them_is(seed):
+    hours = np.arange(0, 240, 0.25)
+    values_db = 0.4 * np.sin(2 * np.pi * hours / 24) - hours / 200
+    values_db += np.random.default_rng(seed).normal(0, 0.04, len(hours))
+    assert not len(steps(values_db, Scatter.of(values_db)))
+    values_db[500:] -= 1
+    assert steps(values_db, Scatter.of(values_db)).tolist() == [500]

@@ -314,3 +314,13 @@ def test_a_poll_counts_as_one_record(monkeypatch):
     assert read_telemetry(LINK, polls[:2]).readings.record.tolist() == [0, 0, 1, 1]
     with pytest.raises(InputError, match="over 2 records"):
         read_telemetry(LINK, polls)
+
+
+@pytest.mark.parametrize("gone", [-99, None])
+def test_a_channel_that_the_monitors_stop_seeing_is_dark_and_one_gap_is_not(gone):
+    values = [[-8, -8, -8]] * 20 + [[-8, -8, gone]] * 20
+    values[5] = [None, -8, -8]
+    rows = [x for at, own in enumerate(values) for x in sweep(900 * at, "", "channel_dbm", own)]
+    read = read_telemetry(LINK, long(*rows))
+    assert_array_equal(read.readings.lit, [[1, 1, 1]] * 20 + [[1, 1, 0]] * 20)
+    assert "unseen_channels" in codes(read)
