@@ -38,8 +38,8 @@ def inspect(files: list[Path], /, *, json: terminal.JsonFlag = False) -> None:
     low_thz, high_thz = inventory["band_thz"]
     simulated = f" ({inventory['simulated']} simulated)" if inventory["simulated"] else ""
     print(
-        f"{len(data)} records{simulated}, {len(screening.sound)} sound; "
-        f"{inventory['channels']} channels from {low_thz:.3f} to {high_thz:.3f} THz\n"
+        f"{len(data)} records{simulated}, {len(screening.sound)} usable; {inventory['channels']} "
+        f"channels from {low_thz:.3f} to {high_thz:.3f} THz\n"
     )
     units = inventory["units"]
     ranges = [name for name in _RANGES if any(unit[name] for unit in units.values())]

@@ -61,7 +61,9 @@ def train(
     output = output or next(path for path in paths if not path.exists())
     refuse_overwrite(filter(None, [output, report]), list_files(files))
     if report and report.resolve() == output.resolve():
-        raise InputError(f"{report}: this is the model's file too. Give the report another name.")
+        raise InputError(
+            f"{report}: the model is written to this file too. Give the report another name."
+        )
     if report:
         check_output("edfa train", report)
     stated = {"width": width, "depth": depth, "steps": steps, "rate": rate}
@@ -103,7 +105,7 @@ def adapt(
     output
         The model file to write. The other units answer in it as before.
     unit
-        The unit of records that name none: a new name adds a unit, and a known one refreshes it.
+        The unit of records that name none: a new name adds a unit, and a known one updates it.
     seed
         The same seed gives the same file.
     """
@@ -179,7 +181,10 @@ def _describe(model: "GainModel", path: Path, learned: dict, json: bool) -> None
         counts = {"records": used, "left_out": learned["left_out"]}
         return terminal.print_json({"output": str(path), **counts, **model.info.model_dump()})
     left_out = sum(finding["count"] for finding in learned["left_out"])
-    print(f"Learned from {used} sound record(s), and left out {left_out}.")
+    print(f"Learned from {used} usable record(s), and left out {left_out}.")
     if learned["lost_units"]:
-        print(f"Not learned, for lack of a sound record: {', '.join(learned['lost_units'])}.")
+        print(
+            "These units have no usable record, and were not learned: "
+            f"{', '.join(learned['lost_units'])}."
+        )
     print(*wording.model_lines(model.info), f"Wrote {path}.", sep="\n")

@@ -141,15 +141,18 @@ def _check_size(parts: Sequence[Measurements]) -> None:
         )
     if (readings := sum(part.lit.size for part in parts)) > MAX_READINGS:
         raise InputError(
-            f"records times channels come to {readings:,}, and a comparison takes at most "
-            f"{MAX_READINGS:,}. Compare a sample of the records."
+            f"the number of records times the number of channels is {readings:,}, and a comparison "
+            f"takes at most {MAX_READINGS:,}. Compare a sample of the records."
         )
 
 
 def _unscored(data: Measurements, layout: list[Fold]) -> list[Diagnostic]:
     """A diagnostic on the units that cannot be scored. It raises if that is all of them."""
     lost = sorted(set(data.units).difference(*(fold.scored for fold in layout)))
-    note = f"{', '.join(lost)}: not scored, for lack of records on both sides of the split."
+    note = (
+        f"{', '.join(lost)}: not scored, because the training set or the test set has no record of "
+        "it."
+    )
     if not layout:
         raise InputError(f"{note} Measure more loadings, and check the `unit` column.")
     return [Diagnostic("unit_not_scored", note)] if lost else []

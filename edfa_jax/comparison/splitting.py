@@ -32,7 +32,10 @@ class Split(NamedTuple):
         """A diagnostic if a loading stands on both sides, which only the user's split allows."""
         pairs = np.unique(np.c_[self.loading, self.fold], axis=0)
         if count := np.count_nonzero(np.bincount(pairs[:, 0]) > 1):
-            note = "stand on both sides of the split, so the errors are lower than on new ones."
+            note = (
+                "are in both the training and the test records, so the errors are lower than they "
+                "would be on new loadings."
+            )
             return [Diagnostic("loading_on_both_sides", f"{count} loading(s) {note}")]
         return []
 
@@ -56,8 +59,8 @@ def split_records(
     check_range("the number of folds", int(folds), 2, MAX_FOLDS)
     if not loading.any():
         raise InputError(
-            "all records share one loading, so none can be held out. Measure at least two input "
-            "shapes, or give the records different `profile` values."
+            "all records have the same loading (pattern of input powers), so none can be held out. "
+            "Measure at least two input shapes, or give the records different `profile` values."
         )
     fold = balanced_folds(screening.sound, int(folds), seed)
     return Split(screening, loading, fold, f"{fold.max() + 1} folds by loading, seed {seed}")

@@ -42,10 +42,14 @@ class Drift(NamedTuple):
     """The first record after a sudden change. Empty for a gradual one."""
 
     def describe(self) -> str:
-        how = f"in a step near {self.step_at}" if self.step_at else "from first to last"
+        how = (
+            f"in a step near {self.step_at}"
+            if self.step_at
+            else ("from the first record to the last")
+        )
         return (
-            f"drift: the {self.quantity} moves by {self.change_db:+.1f} dB {how}, which settings "
-            "and load do not explain"
+            f"drift: the {self.quantity} moves by {self.change_db:+.1f} dB {how}, which the "
+            "settings and the input spectra do not explain"
         )
 
 

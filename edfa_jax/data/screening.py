@@ -109,7 +109,7 @@ class Screening:
         return (
             *(Diagnostic("records_left_out", f"Left out {f.describe()}") for f in self.left_out),
             *(Diagnostic("suspect_records", f"Kept {f.describe()}") for f in self.suspect),
-            *(Diagnostic("unit_lost", f"{unit} has no sound record.") for unit in self.lost_units),
+            *(Diagnostic("unit_lost", f"{unit} has no usable record.") for unit in self.lost_units),
             *(Diagnostic("contradiction", message) for message in self.contradictions),
         )
 
@@ -226,8 +226,9 @@ def _contradiction(data: Measurements, miss_db: float) -> str | None:
     return (
         f"the {setting} reads {abs(miss_db):.1f} dB {'above' if miss_db > 0 else 'below'} its "
         f"setting throughout, as it would with a tap or a lossy connector at the {side}. State "
-        f"that loss in a column `{side}_loss_db` ({loss_db:.1f} would explain it all). If the "
-        "amplifier really does this, as in saturation, add a column `gain_as_read` that says `yes`."
+        f"that loss in a column `{side}_loss_db` ({loss_db:.1f} dB would explain it all). If the "
+        "amplifier really does this, as in saturation, add a column `gain_as_read` that says "
+        "`yes`."
     )
 
 
@@ -246,8 +247,8 @@ def _drifts(data: Measurements) -> tuple[list[Finding], tuple[str, ...]]:
                     refusals.append(
                         f"{data.source[rows[0]]} and after: {unit}: {drift.describe()}. Check the "
                         "connectors and let the bench warm up. If the unit has aged, train on the "
-                        "early records and `edfa adapt` to the late ones. To learn their average, "
-                        "add a column `gain_as_read` that says `yes`."
+                        "early records and `edfa adapt` to the late ones. To learn the average "
+                        "gain over the drift, add a column `gain_as_read` that says `yes`."
                     )
     return findings, tuple(refusals)
 

@@ -195,7 +195,8 @@ def check_plan(trace: Trace, center_thz: np.ndarray, slot_ghz: np.ndarray | floa
         raise InputError(
             f"{trace.name}: {astray.sum()} peaks lie off the plan's channels, the first by "
             f"{offset_ghz[astray][0]:+.0f} GHz from {center_thz[nearest][astray][0]:.3f} THz. "
-            "Correct the channel plan, or say whether the wavelengths are in air."
+            "Correct the channel plan, or give --air or --vacuum to say which wavelengths the "
+            "traces hold."
         )
     return int(beyond.sum())
 

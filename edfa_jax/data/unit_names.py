@@ -33,8 +33,8 @@ def name_units(data: Measurements, units: Sequence[str], unit: str | None) -> Me
     if nameless.any():
         raise InputError(
             f"{data.source[nameless.argmax()]}: which unit is this? Name it with `--unit` or in a "
-            f"`unit` column: a new name adds a unit, and a known one ({', '.join(units)}) "
-            "refreshes it."
+            f"`unit` column: a new name adds a unit, and a known one ({', '.join(units)}) updates "
+            "that unit."
         )
     return data
 
@@ -47,6 +47,6 @@ def refuse_twin_names(data: Measurements, known: Sequence[str] = ()) -> None:
         if spellings.setdefault(folded, name) != name and name not in known:
             raise InputError(
                 f"{data.source[(data.unit == name).argmax()]}: the unit `{name}` looks like "
-                f"`{spellings[folded]}`. Spell them alike if they are one amplifier, and further "
-                "apart if not. To leave a row out, delete it."
+                f"`{spellings[folded]}`. If they are one amplifier, spell them alike. If they are "
+                "two, give them clearly different names. To leave a row out, delete it."
             )

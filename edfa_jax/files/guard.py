@@ -140,9 +140,14 @@ def _check_own(record: OutputRecord, name: str, command: str, shown_as: PathLike
     if not path.is_file() or not path.stat().st_size:
         return
     if not listed:
-        cause = f"this is not from an earlier `{command}`, by the list in {RECORD_FILE} beside it"
+        cause = (
+            f"this is not from an earlier `{command}` (the list in {RECORD_FILE} does not name "
+            "it), so it will not be overwritten"
+        )
     elif (entry := record.unedited(name)) is None:
-        cause = f"this is a file of `{listed[-1].command}` that has been changed since"
+        cause = (
+            f"this is a file of `{listed[-1].command}` that has been changed since it was written"
+        )
     elif entry.command != command:
         cause = f"this is the output of `{entry.command}`"
     else:

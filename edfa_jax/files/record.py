@@ -128,8 +128,9 @@ class OutputRecord:
                 scratch.unlink()
             warn(
                 "record_not_saved",
-                f"{path}: cannot write this file: {error.strerror}. A later run will not know its "
-                "output in this folder, and will ask you to delete it first.",
+                f"{path}: cannot write this file: {error.strerror}. It lists the outputs in this "
+                "folder. Without it, a later run will ask you to delete them before it writes new "
+                "ones.",
             )
 
 

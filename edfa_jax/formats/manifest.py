@@ -142,13 +142,15 @@ def _plan(
         raise InputError("A channel plan needs all of --first-thz, --spacing-ghz and --count.")
     elif not (1 <= count <= table.MAX_CHANNELS and is_optical(first_thz)):
         raise InputError(
-            f"A plan starts at 150 to 300 THz and has 1 to {table.MAX_CHANNELS} channels."
+            f"A channel plan starts at 150 to 300 THz and has 1 to {table.MAX_CHANNELS} channels."
         )
     else:
         grid_thz = (first_thz + np.arange(count) * spacing_ghz / 1000).round(6)
     for trace in traces:
         if beyond := check_plan(trace, grid_thz, spacing_ghz):
-            message = f"{trace.name}: {beyond} peak(s) lie outside the plan and are left out."
+            message = (
+                f"{trace.name}: {beyond} peak(s) lie outside the channel plan and are left out."
+            )
             warn("peaks_outside_plan", message)
     return grid_thz, spacing_ghz
 

@@ -198,8 +198,8 @@ class SourceReader:
             )
         if self.records > (most := most_records(channels)):
             raise InputError(
-                f"{part.source[-1]}: the records up to here are over the limit of {most:,} for "
-                f"{channels} channels. Read fewer files or rows at once."
+                f"{part.source[-1]}: with this record, the number of records is over the limit of "
+                f"{most:,} for {channels} channels. Read fewer files or rows at once."
             )
         self.work.update(self.records, 0)
         return part

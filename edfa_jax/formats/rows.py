@@ -140,7 +140,7 @@ def column_names(header: Iterable[object], name: str) -> list[str]:
         raise InputError(f"{name}: {len(names)} columns are over the limit of {MAX_COLUMNS}.")
     for column, count in Counter(names).items():
         if count > 1:
-            raise InputError(f"{name}: the column `{column}` stands {count} times. Keep one.")
+            raise InputError(f"{name}: the column `{column}` appears {count} times. Keep one.")
     return names
 
 

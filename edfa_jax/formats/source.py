@@ -35,7 +35,10 @@ def read_source(
     if block is not None and any(map(is_channel, block.frame)):
         data = read_measurements(path, outputs=False)
         if len(data) != 1:
-            raise InputError(f"{path}: a source is one spectrum, and this table has {len(data)}.")
+            raise InputError(
+                f"{path}: the light source must be given as one spectrum, but this table has "
+                f"{len(data)}."
+            )
         listed_thz, power_dbm = data.frequency_thz[data.lit[0]], data.input_dbm[data.lit]
     elif block is not None and "frequency_thz" in block:
         listed_thz, power_dbm = block.finite("frequency_thz"), block.finite("power_dbm")

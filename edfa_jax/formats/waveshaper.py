@@ -18,7 +18,10 @@ BLOCKING_DB = 40.0
 """The instrument blocks a frequency that asks for more than this."""
 C_BAND_THZ = (191.25, 196.275)
 """The range of the C-band instrument. That of any other must be stated."""
-_ADVICE = "State its ends in THz, from its data sheet, as in --range 191.1:196.46."
+_ADVICE = (
+    "State the instrument's lowest and highest frequency in THz, from its data sheet, as in "
+    "--range 191.1:196.46."
+)
 
 
 class WaveShaper(NamedTuple):
@@ -105,8 +108,8 @@ def _check_depth(frequency_thz: Channels, attenuation_db: Channels) -> None:
     worst = f"up to {attenuation_db[deepest]:.1f} dB at {frequency_thz[deepest]:.3f} THz"
     if attenuation_db[deepest] > BLOCKING_DB:
         raise InputError(
-            f"the profile needs {worst}, and a WaveShaper blocks above {BLOCKING_DB:g} dB. "
-            "Lower the source, or use --shape-only and an attenuator."
+            f"the profile needs {worst}, and a WaveShaper blocks the light when set above "
+            f"{BLOCKING_DB:g} dB. Lower the source's power, or use --shape-only and an attenuator."
         )
     warn(
         "deep_attenuation",

@@ -154,7 +154,7 @@ class Make(ABC):
             InputError: If a name or a shape is not that of `params`.
         """
         if params:
-            raise InputError("the make has no weights to change.")
+            raise InputError("this model has no weights to change.")
         return self
 
     def make_of(self, unit: str | None) -> "Make":
@@ -439,9 +439,9 @@ class GainModel(Make):
             if mode in info.covered(other).ranges and apart_db.size and np.ptp(apart_db) < ALIKE_DB:
                 return
         raise InputError(
-            f"`{unit}` was never measured at constant {mode}, and its gain shape is over "
-            f"{ALIKE_DB:g} dB from that of every unit that was, which may be the mode's doing or "
-            "its own. Measure it in this mode, and train again."
+            f"`{unit}` was never measured at constant {mode}. Its gain shape differs by over "
+            f"{ALIKE_DB:g} dB from that of every unit that was, and the model cannot tell whether "
+            "the unit or the control mode causes that. Measure it in this mode, and train again."
         )
 
     @property

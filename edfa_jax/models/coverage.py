@@ -103,7 +103,8 @@ def pump_fields(data: Measurements) -> dict[str, Any]:
     if in_mw.any() and in_ma.any():
         raise InputError(
             f"{data.source[in_mw.argmax()]} gives `pump_mw`, and {data.source[in_ma.argmax()]} "
-            "`pump_ma`. One model takes one of them: convert, or train two models."
+            "`pump_ma`. A model takes only one kind of pump setting. Convert one into the other, "
+            "or train two models."
         )
     setting = "pump_mw" if in_mw.any() else "pump_ma"
     return {"pump_setting": setting, "pump_law": fit_pump_law(data[data.constant_pump])}

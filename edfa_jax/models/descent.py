@@ -70,7 +70,7 @@ def descend(
         task.advance()
     params = jax.device_get(state[0])
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
-        raise InputError(f"training diverged at a rate of {rate:g}. Give a lower `rate`.")
+        raise InputError(f"training diverged at a learning rate of {rate:g}. Give a lower `rate`.")
     return params, _curve(np.concatenate(sums))
 
 

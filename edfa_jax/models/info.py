@@ -24,7 +24,7 @@ NOISE_FIGURE_SLACK_DB = 0.5
 than from where the gain was. A judgment: it moves by tenths of a dB at most over that distance."""
 OUTDATED_NOISE_FIGURE = (
     "was trained by release 0.4.0 or earlier, so its noise figure can be 1 dB off. Train it again "
-    "to get a noise figure that follows the load."
+    "to get a noise figure that depends on the input spectrum."
 )
 """What to say of a model whose `noise_figure_is_outdated`, after "the model" or "its model"."""
 _SAME_TILT_DB = 0.01

@@ -101,4 +101,7 @@ def _prefix(index: int) -> str:
 
 def _ask_one_make() -> InputError:
     """The error for a call that only a single make can answer."""
-    return InputError("the model holds several makes. Ask `model.make_of(unit)` instead.")
+    return InputError(
+        "the model holds several makes of amplifier, each with its own weights. Ask "
+        "`model.make_of(unit)` instead."
+    )

@@ -53,17 +53,23 @@ def _make_lines(info: "Info", units: Sequence[str]) -> list[str]:
             lines.append(
                 f"The power setpoint of {unit} lies {abs(offset_db):.2f} dB "
                 f"{'above' if offset_db > 0 else 'below'} the sum of its channels. The model "
-                "takes that offset in."
+                "includes that offset."
             )
     if info.saturation_dbm is not None:
         lines.append(f"It saturates at {info.saturation_dbm:.1f} dBm.")
     lines += [f"Caution, {caution}" for caution in info.provenance.get("cautions", [])]
     if not info.held_out:
-        return [*lines, "No held-out error: all records share one loading."]
+        return [
+            *lines,
+            "No held-out error: all records have the same input shape, so none could be kept back "
+            "to test on.",
+        ]
     origin = "simulated" if info.simulated else "measured"
     lines.append(f"On held-out loadings ({origin} data): {_in_words(info.held_out)}.")
     if info.noise_figure_held_out:
-        lines.append(f"The noise figure on those: {_in_words(info.noise_figure_held_out)}.")
+        lines.append(
+            f"The noise figure on the same records: {_in_words(info.noise_figure_held_out)}."
+        )
     return lines
 
 

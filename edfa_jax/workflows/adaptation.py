@@ -29,9 +29,9 @@ _EVIDENCE_RECORDS = 32
 """At most this many of a unit's records decide whether it is of a make. A judgment: a few already
 tell, and each costs time."""
 _OTHER_MAKE = (
-    "the readings of `{}` do not fit the model's make, so the unit was learned as another make, "
-    "from its {} record(s) alone. Its intervals are wide at other settings and loads. To narrow "
-    "them, measure there too, and adapt with all of its spectra."
+    "the readings of `{}` do not fit the model's make of amplifier, so the unit was learned as "
+    "another make, from its {} record(s) alone. Its intervals are wide at other settings and "
+    "loads. To narrow them, measure there too, and adapt with all of its spectra."
 )
 
 

@@ -196,7 +196,8 @@ def _fixed_ripple_baseline_dbm(model: GainModel, data: Measurements) -> np.ndarr
 def _training_diagnostics(share: float) -> list[Diagnostic]:
     """A diagnostic if any share of the scored records was learned from."""
     message = (
-        f"{max(share, 0.01):.0%} of these records are the model's training data, so the errors are "
-        "too low and the coverage too high. For a fair figure, give loadings that it has not seen."
+        f"{max(share, 0.01):.0%} of these records are the model's training data, so the model "
+        "looks more accurate, and its intervals more reliable, than they are. For a fair figure, "
+        "give loadings that it has not seen."
     )
     return [Diagnostic("training_data", message)] if share else []

@@ -132,8 +132,8 @@ def predict(model: GainModel, data: Measurements) -> Prediction:
             noise_figure_db[cells] = estimate.noise_figure_db + dark
     if (lost := (data.lit & ~np.isfinite(output_dbm + std_db)).any(1)).any():
         raise InputError(
-            f"{data.source[lost.argmax()]}: the powers or settings are too far from any "
-            "amplifier's to answer. Check that they are in dBm and dB."
+            f"{data.source[lost.argmax()]}: the powers or settings are far outside those of any "
+            "amplifier, so no gain can be predicted. Check that they are in dBm and dB."
         )
     for diagnostic in diagnostics:
         warn(diagnostic.code, diagnostic.message)
@@ -152,8 +152,9 @@ def _diagnostics(
     if unknown := [name for name, unit in units.items() if unit is None]:
         yield Diagnostic(
             "unknown_unit",
-            f"the model has no unit {', '.join(unknown)}: answering for an unmeasured unit of "
-            f"the same make, with wider deviations. Its units: {', '.join(model.info.units)}.",
+            f"the model has no unit {', '.join(unknown)}. The prediction is for an average unit of "
+            "the same make, with larger standard deviations. Its units: "
+            f"{', '.join(model.info.units)}.",
         )
 
 
@@ -168,7 +169,8 @@ def _range_diagnostics(
         yield Diagnostic(
             "outside_range",
             f"{outside.sum()} record(s) lie outside the measured powers or settings, by up to "
-            f"{excursion_db[worst]:.1f} dB ({data.source[worst]}). Their deviations are wider.",
+            f"{excursion_db[worst]:.1f} dB ({data.source[worst]}). Their gain is extrapolated, "
+            "with larger standard deviations.",
         )
     extrapolated = np.zeros(len(data), bool)
     for name, rows in data.by_unit().items():
@@ -183,7 +185,7 @@ def _range_diagnostics(
             "outside_unit_range",
             f"{extrapolated.sum()} record(s) use {names} at powers, settings or channels where "
             f"only other units were measured ({data.source[extrapolated.argmax()]}). They are "
-            "extrapolated from those units, with wider deviations.",
+            "extrapolated from those units, with larger standard deviations.",
         )
 
 
@@ -221,8 +223,8 @@ def _architecture_diagnostics(model: GainModel, data: Measurements) -> Iterator[
             "unfamiliar_shape",
             f"{unfamiliar.sum()} record(s) have an input shape or lit channels unlike those that "
             f"this `{info.architecture}` model was trained on "
-            f"({data.source[unfamiliar.argmax()]}). Their deviations are wider; a `physics` or "
-            "`mlp` model holds on any shape.",
+            f"({data.source[unfamiliar.argmax()]}). Their standard deviations are larger. A "
+            "`physics` or `mlp` model is valid for any input shape.",
         )
     differs = {"unit": len(info.units) > 1, "tilt": info.tilt_matters(data.tilt_db)}
     for what in model.blind_to:

@@ -142,7 +142,7 @@ def usable(data: Measurements, *, learning: bool = True) -> Screening:
     screening.check(learning=learning)
     if not len(screening.sound):
         reasons = " ".join(screening.describe())
-        raise InputError(f"there is no sound record with both input and output. {reasons}")
+        raise InputError(f"there is no usable record with both input and output. {reasons}")
     for diagnostic in screening.diagnostics:
         warn(diagnostic.code, diagnostic.message)
     return screening

@@ -53,8 +53,9 @@ def open_store(
     writers = {entry.command for entry in record.listed(SUMMARY_FILE)}
     if summary.is_file() and summary.stat().st_size and COMMAND not in writers:
         raise InputError(
-            f"{summary}: this is not a batch's summary, by the folder's record. Choose another "
-            "output, or delete the earlier one first."
+            f"{summary}: this is not a batch's summary, as far as the folder's list of outputs "
+            "shows, so it will not be overwritten. Choose another output, or delete the earlier "
+            "one first."
         )
     with _only_batch_in(folder):
         store = ResultStore(folder, objective, intervals)

@@ -134,8 +134,8 @@ def finish_summary(folder: Path, text: str) -> Path:
     _write(spare, text)
     warn(
         "summary_not_replaced",
-        f"{path}: this file is open in another program, read-only or edited, so it is out of "
-        f"date. The summary of this run is {spare.name}.",
+        f"{path}: this file is open in another program, read-only or edited, so it was not "
+        f"replaced and is out of date. The summary of this run is {spare.name}.",
     )
     return spare
 

@@ -88,8 +88,8 @@ def check_plausible(problem: LineProblem, fit: Fit) -> None:
     where = problem.telemetry.link.where()
     if (noise_db := np.median(fit.noise.channel_db, axis=1).max()) > _RULED_OUT_NOISE_DB:
         raise Error(
-            f"{where}: the calibration failed, since no correction brings the link nearer the "
-            f"readings than {noise_db:.1f} dB. {_ADVICE}"
+            f"{where}: the calibration failed, since even the best correction misses the readings "
+            f"by {noise_db:.1f} dB. {_ADVICE}"
         )
     for term, part in problem.term_slices():
         if abs(fit.best.shared[part]).max() > _RULED_OUT_SIGMAS * term.max_growth:

@@ -35,7 +35,10 @@ def diagnose(
     yield from _outlier_diagnostics(state)
     yield from _doubt_diagnostics(state)
     if not state.fit.converged:
-        yield Diagnostic("not_converged", "the fit had not settled when it stopped.")
+        yield Diagnostic(
+            "not_converged",
+            "the fit stopped before it had converged, so the corrections may be inexact.",
+        )
     if noise_db > _POOR_FIT_DB:
         yield Diagnostic(
             "poor_fit",
@@ -62,8 +65,8 @@ def _history_diagnostics(state: FitState, changes: _Rows) -> Iterator[Diagnostic
     if count := np.count_nonzero(~np.isin(states, [BETWEEN, *state.pooled.readings.time_index])):
         yield Diagnostic(
             "earlier_states",
-            f"{count} reading(s) are of states that the line has long left. They gave the events, "
-            "but the link was fitted to the others.",
+            f"{count} reading(s) date from before the line's latest changes. They were used to "
+            "find the events, but the link was fitted to the other readings.",
         )
     if stepped := state.pooled.stepped:
         latest, channel = max(stepped)
@@ -71,7 +74,8 @@ def _history_diagnostics(state: FitState, changes: _Rows) -> Iterator[Diagnostic
             "channel_changed",
             f"{len(stepped)} single channel(s) changed on their own, the last at "
             f"{telemetry.link.frequency_thz[channel]:g} THz from "
-            f"{telemetry.source[telemetry.readings.record[latest]]}. Their later readings count.",
+            f"{telemetry.source[telemetry.readings.record[latest]]}. The link follows their "
+            "readings after the change.",
         )
 
 
@@ -105,10 +109,12 @@ def _doubt_diagnostics(state: FitState) -> Iterator[Diagnostic]:
             taken, other = ("line", "monitor") if doubt.blames_monitor else ("monitor", "line")
             yield Diagnostic(
                 "monitor_or_line",
-                f"{label} {what.format(abs(doubt.size_db), 'low' if doubt.size_db > 0 else 'high')}"
-                f". The link takes the {taken} as the cause, and its intervals allow for the "
-                f"{other}, which has a chance of {doubt.probability:.0%}. To settle it, state that "
-                "monitor's `tap_db` and `accuracy_db` in a map file.",
+                f"{label} "
+                f"{what.format(abs(doubt.size_db), 'low' if doubt.size_db > 0 else 'high')}. The "
+                f"calibration takes the {taken} as the cause. There is a chance of "
+                f"{doubt.probability:.0%} that it is the {other}, and the intervals allow for "
+                "that. To remove the doubt, state that monitor's `tap_db` and `accuracy_db` in a "
+                "map file.",
             )
 
 
@@ -151,22 +157,24 @@ def _monitor_diagnostics(state: FitState, monitors: _Rows) -> Iterator[Diagnosti
             direction = "low, as behind a tap" if row["tap_db"] > 0 else "high"
             yield Diagnostic(
                 "monitor_offset",
-                f"{row['label']} reads {abs(row['tap_db']):.1f} dB {direction}. That was kept out "
-                "of the link. If the line itself does this, say `--no-taps`.",
+                f"{row['label']} reads {abs(row['tap_db']):.1f} dB {direction}. That was taken as "
+                "the monitor's error, and kept out of the link. If the monitor is right, give "
+                "`--no-taps`.",
             )
         if row["gain_rms_db"] > _NOTABLE_GAIN_DB:
             yield Diagnostic(
                 "monitor_ripple",
                 f"{row['label']} is off by {row['gain_rms_db']:.2f} dB RMS from channel to channel "
-                "in a way that no element explains. That was taken as the monitor's own.",
+                "in a way that no element explains. That was taken as the monitor's error, and "
+                "kept out of the link.",
             )
     correction = state.problem.correction(state.fit.best.shared)
     if np.any(np.abs(correction.get(NOISE_BANDWIDTH, 0)) > _NOTABLE_BANDWIDTH_DB):
         yield Diagnostic(
             "monitor_resolution",
-            f"the spectra hold {correction[NOISE_BANDWIDTH].item():+.1f} dB of the noise that "
-            "fills a slot of the link. That was taken as the monitor's resolution, and kept out of "
-            "the link.",
+            "the noise in the monitors' spectra differs by "
+            f"{correction[NOISE_BANDWIDTH].item():+.1f} dB from the noise in one channel's slot. "
+            "That was put down to the monitor's resolution bandwidth, and kept out of the link.",
         )
 
 

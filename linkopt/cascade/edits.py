@@ -100,7 +100,9 @@ def free_settings(link: Link, *groups: str) -> Link:
             if key in _GROUPS[group]
         ]
         if not found:
-            raise NothingToEditError(f"{link.where()}: this link has no {group} to free.")
+            raise NothingToEditError(
+                f"{link.where()}: this link has no {group} for the optimizer to move."
+            )
         for context, key, value in found:
             if group == "pumps":
                 changes[context.position]["pumps"] = list(map(_freed, context.element.pumps))

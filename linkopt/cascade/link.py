@@ -133,8 +133,8 @@ class Link:
         order = self.channels.grid_thz().argsort()
         if len(self.elements) * len(order) ** 2 > MAX_COUPLINGS:
             raise InputError(
-                f"{self.where()}: elements times channels squared may be at most "
-                f"{MAX_COUPLINGS:,}. Split the link."
+                f"{self.where()}: the link is too large. Its number of elements, times the square "
+                f"of its number of channels, may be at most {MAX_COUPLINGS:,}. Split the link."
             )
         for name in SECTIONS:
             with located(self.where(f"[{name}]")):
@@ -392,7 +392,7 @@ class Link:
         """
         if isinstance(launch_dbm, Light | Spectrum):
             raise InputError(
-                "a launch is powers in dBm. Only `propagate`, `spectra` and `transmit` take "
+                "give the launch as powers in dBm. Only `propagate`, `spectra` and `transmit` take "
                 "another link's light; to evaluate two links as one, join their `elements`."
             )
         values = np.asarray(launch_dbm if isinstance(launch_dbm, _ARRAYS) else 0.0)
@@ -619,7 +619,10 @@ class Link:
     def _on_common_grid(self, light: Light, lit: Any) -> tuple[Self, Light]:
         """This link on a grid that also holds another's noise, and that light without its grid."""
         if lit is not None:
-            raise InputError("light has its own dark channels. Give `lit` to the first link.")
+            raise InputError(
+                "a `Light` already says which channels are dark. Give `lit` to the first link of "
+                "the chain instead."
+            )
         theirs = light.grid.plan.bands_thz if isinstance(light.grid, FixedGrid) else None
         if light.grid != self._grid(theirs or frozenset()):
             raise InputError(

@@ -123,7 +123,7 @@ def several_steps_warning(count: int, hazard: str = "") -> Diagnostic:
     """The warning that an optimum changes so many devices, with any sentence on the hazard."""
     return Diagnostic(
         "several_steps",
-        f"this result cannot be reached in one step: it changes {count} devices, and "
-        f"`live_change_db` was held only with all of them set. {hazard}`linkopt plan-change` finds "
-        "an order of steps that keeps to it.",
+        f"this result cannot be reached in one step: it changes {count} devices, and the optimizer "
+        "checked `live_change_db` only for the state in which all of them are set. "
+        f"{hazard}`linkopt plan-change` finds an order of steps that keeps to it.",
     )

@@ -118,8 +118,8 @@ def check_hardware(change: Transition, differences: Sequence[str]) -> None:
     if gap_db > _OTHER_HARDWARE_DB:
         more = len(differences) - 3
         raise InputError(
-            f"the two ends describe other hardware, which moves the live channels by "
-            f"{gap_db:.2f} dB and which no step can set:\n"
+            "the two links describe different hardware, which no step can change, and which moves "
+            f"the live channels by {gap_db:.2f} dB:\n"
             + "".join(f"  - {text}\n" for text in differences[:3])
             + f"  - and {more} more\n" * (more > 0)
             + "Make the new file from the one in service, by changing settings and channels."
@@ -132,9 +132,9 @@ def equipment_diagnostics(unmatched: Sequence[str]) -> Iterator[Diagnostic]:
         first, *others = unmatched
         yield Diagnostic(
             "equipment_in_place",
-            f"only one of the two ends has {first}{f' and {len(others)} more' * bool(others)}. The "
-            "plan takes such elements to be in place, at their stated settings, from before its "
-            "first step until after its last.",
+            f"only one of the two links has {first}{f' and {len(others)} more' * bool(others)}. "
+            "The plan takes such elements to be in place, at their stated settings, from before "
+            "its first step until after its last.",
         )
 
 
@@ -179,8 +179,9 @@ def _paired(base: Link, other: Link, live_thz: np.ndarray) -> Iterator[Pair]:
                 for name, link, context in (("one link", base, ours), ("the other", other, theirs))
             ]
             raise InputError(
-                f"where {has[0]}, {has[1]}. A plan changes settings and channels, and cannot put "
-                "an element into the live channels' path or take one out. State it in both links."
+                f"{has[0]} at the position where {has[1]}. A plan changes settings and channels, "
+                "and cannot put an element into the live channels' path or take one out. State it "
+                "in both links."
             )
     for index, (our_side, their_side) in enumerate(zip(our_sides, their_sides, strict=True)):
         left = list(their_side)

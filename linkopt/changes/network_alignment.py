@@ -108,8 +108,9 @@ def _lightpaths(
         ),
         "mode_changed": (
             remoded,
-            "change their mode. The steps keep the margin of the less demanding one: go down to it "
-            "before the first step, or up from it after the last.",
+            "change their mode. The steps keep enough margin only for the less demanding of the "
+            "two modes. Switch to a less demanding mode before the first step, and to a more "
+            "demanding one after the last.",
         ),
     }
     diagnostics = [

@@ -111,8 +111,9 @@ def transition_of(before: Any, after: Any) -> tuple[Transition, float]:
     transition = kind(start or before, after)
     if start:
         message = (
-            "both ends list the same channels as being added, so the plan starts without them. If "
-            "they are lit already, remove `added`, `added_thz` and `fixed_thz` from the first."
+            "both files list the same channels as being added, so the plan starts without them. If "
+            "they are lit already, remove `added`, `added_thz` and `fixed_thz` from the first "
+            "file."
         )
         transition.diagnostics.insert(0, Diagnostic("not_yet_added", message))
     return transition, stated_db or DEFAULT_LIVE_CHANGE_DB

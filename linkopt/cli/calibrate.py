@@ -103,6 +103,9 @@ def calibrate(
             sep="\n",
         )
         if result.held_out is None:
-            print("A second, different launch would give a held-out error.")
+            print(
+                "To test the calibration on readings that it has not seen, add readings at a "
+                "second, different launch."
+            )
         print(tables.next_launch_text(result), f"Wrote {', '.join(written)}.", sep="\n")
     return 0 if result.converged else 1

@@ -146,7 +146,10 @@ def _own_physics(link: "linkopt.Link", gnpy_db: Any) -> tuple[Any, str]:
         gsnr_db = link.propagate().gsnr_db
     except InputError as error:
         warn("physics_refused", str(error))
-        return None, "The accurate physics does not hold here. Import with --conventions gnpy."
+        return None, (
+            "The default, accurate fiber model is not valid for this line. Import with "
+            "--conventions gnpy."
+        )
     shift_db = np.nan_to_num(gsnr_db - gnpy_db)
     return gsnr_db, (
         f"With the accurate physics, as written: worst GSNR {gsnr_db.min():.2f} dB; "

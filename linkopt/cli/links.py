@@ -127,7 +127,7 @@ def optimize(
         line = _with_percentile(line, percentile)
     result = interruptible(lambda: linkopt.optimize(line, objective, robust=not nominal))
     if percentile is not None and result.robust is None:
-        message = "nothing was drawn for this link, so `--percentile` had no effect."
+        message = "nothing in this link is uncertain, so `--percentile` had no effect."
         result.diagnostics.append(Diagnostic("percentile_unused", message))
     if hasattr(line, "lightpaths"):
         _show_network(result, output, json)

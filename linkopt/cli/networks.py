@@ -28,8 +28,8 @@ def load_line(path: Path, name: str | None, output: Path) -> Any:
     links = loaded.links
     if name not in links and (name is not None or len(links) > 1):
         raise InputError(
-            f"{path}: this output holds one line. Name one that carries a lightpath with --line. "
-            f"{suggest(name or '', links)}"
+            f"{path}: this command writes one line of a network. Name a line that carries a "
+            f"lightpath with --line. {suggest(name or '', links)}"
         )
     return links[name or next(iter(links))]
 

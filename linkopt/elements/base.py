@@ -172,7 +172,7 @@ class Element(StrictRecord):
                 f"`{kind.__name__}` has no `transmit(self, light)`. Define it."
                 if self.block is CustomBlock
                 else f"a {self.type} does not call the `transmit` of `{kind.__name__}`. Derive "
-                "that class from `linkopt.Element`, and put it beside a plain one."
+                f"that class from `linkopt.Element`, and put it next to an ordinary {self.type}."
             )
         if self.block is CustomBlock:
             self._check_user_defined()

@@ -60,8 +60,8 @@ class CustomBlock(Block):
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             if isinstance(error, AttributeError) and _is_hidden(error.name or ""):
                 raise InputError(
-                    f"its `transmit` cannot read `{error.name}`. Keep what it needs in a field of "
-                    "your own, and what follows from fields in a property."
+                    f"its `transmit` cannot read `{error.name}`. Store the values that it needs in "
+                    "fields of your own, and compute derived values in properties."
                 ) from error
             cause = str(error).partition("\n")[0].rstrip(".") + "."
             raise InputError(
@@ -113,7 +113,10 @@ def _check_private(element: Any) -> None:
     for key, value in element.__pydantic_private__.items():
         pair = (jax.tree.leaves(side) for side in (value, again.get(key)))
         if not all(starmap(np.array_equal, zip_longest(*pair))):
-            raise InputError(f"`{key}` would not follow its numbers. Make it a property.")
+            raise InputError(
+                f"`{key}` is a stored value, which would not be updated when the element's fields "
+                "change. Make it a property."
+            )
 
 
 def _call_transmit(element: Any, numbers: Numbers, light: Light) -> tuple[Powers, Readings]:
@@ -125,5 +128,5 @@ def _call_transmit(element: Any, numbers: Numbers, light: Light) -> tuple[Powers
     if not isinstance(after, Light):
         raise TypeError(f"it gave a {type(after).__name__}.")
     if any(np.shape(power_mw) != light.signal_mw.shape for power_mw in after.powers):
-        raise TypeError("it gave powers of another shape.")
+        raise TypeError("it gave powers of another shape than those that it was given.")
     return after.attenuated(numbers["extra_loss_db"]).powers, dict(readings)

@@ -211,6 +211,6 @@ class Equalizer(WithPolarization, Element):
         if self.target_dbm is not None and fixed:
             yield Diagnostic(
                 "fixed_target",
-                "it cuts channels down to its target, so the launch has little say after it. State "
-                "`optimize_target_dbm` to let the target move.",
+                "it attenuates channels down to its target, so the launch has little effect on the "
+                "powers after it. State `optimize_target_dbm` to let the target move.",
             )

@@ -95,7 +95,7 @@ def record_diagnostics(link: Link) -> Iterator[Diagnostic]:
         yield Diagnostic(
             "in_service_outdated",
             f"[in_service] is left unused, since {cause}. The link's own settings are taken to be "
-            "those in service. Remove that section.",
+            "those in service. Remove the section [in_service].",
         )
 
 

@@ -126,8 +126,9 @@ def mismatches(link: Link, found: dict[str, Any]) -> Iterator[Diagnostic]:
     if link.impairments.passbands and not found:
         yield Diagnostic(
             "passbands_unused",
-            "`passband_ghz` counts only against a mode, so the margin and the BER leave out the "
-            "filtering penalty. State `modes` under [receiver].",
+            "the penalty of `passband_ghz` depends on a transceiver mode, and none is stated, so "
+            "the margin and the BER leave out the filtering penalty. State `modes` under "
+            "[receiver].",
         )
     if not found or link.channels.modulation is None:
         return

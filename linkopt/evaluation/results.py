@@ -471,8 +471,8 @@ def _receiver_diagnostics(result: Result) -> Iterator[Diagnostic]:
     if held_dbm is not None and abs(held_dbm - sent_dbm) > _OTHER_TOTAL_DB:
         yield Diagnostic(
             "total_not_sent",
-            f"the launch is `power_dbm`, which totals {sent_dbm:.2f} dBm; only `optimize` holds "
-            f"`total_dbm` = {held_dbm:g}. Remove `power_dbm` to send that total.",
+            f"the launch is taken from `power_dbm`, which totals {sent_dbm:.2f} dBm; only "
+            f"`optimize` holds `total_dbm` = {held_dbm:g}. Remove `power_dbm` to send that total.",
         )
     if (worst_db := result.snr_nli_db[counted].min()) < _DOUBTFUL_SNR_NLI_DB:
         yield Diagnostic(

@@ -36,8 +36,8 @@ def review(link: Link, seen: Propagation) -> Review:
             findings = list(context.element.review(context, readings))
             if gone.any():
                 raise InputError(
-                    f"by here the power at {link.frequency_thz[gone][0]:g} THz is beyond "
-                    f"±{-LOST_DBM:g} dBm. Check the lengths, losses and gains before it."
+                    f"at this point of the link, the power at {link.frequency_thz[gone][0]:g} THz "
+                    f"is beyond ±{-LOST_DBM:g} dBm. Check the lengths, losses and gains before it."
                 )
         for finding in findings:
             if isinstance(finding, TableRow):

@@ -30,8 +30,8 @@ def with_changes(
     for change in changes:
         if nested and "element" in change and "number" not in change:
             raise InputError(
-                "this repeat lies in another. Give the change to the outermost one, under the "
-                "heading [[element.change]]."
+                "this repeat lies in another repeat. Give the change to the outermost one, under "
+                "the heading [[element.change]]."
             )
         index, values = _pick(changed, change, first)
         with located(f"the change of element {first + index} ({changed[index].type})"):
@@ -73,7 +73,7 @@ def check_conflicts(
             conflict = f"{place}: two changes give element {number} different values of `{key}`."
             if "number" not in earlier or "number" not in change:
                 raise InputError(f"{conflict} Remove one of them.")
-            warn("conflicting_changes", f"{conflict} The later one holds. Remove the other.")
+            warn("conflicting_changes", f"{conflict} The later one is used. Remove the other.")
 
 
 def warn_of_numbering(

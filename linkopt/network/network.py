@@ -111,8 +111,9 @@ class Network:
         )
         if couplings > MAX_COUPLINGS:
             raise InputError(
-                f"over all lines, elements times channels squared may be at most {MAX_COUPLINGS:,}"
-                f", with the channels taken as {_LEAST_BINS} or more. Split the network."
+                "the network is too large. Each line's number of elements, times the square of its "
+                f"number of channels, may add up to at most {MAX_COUPLINGS:,}. A line counts as "
+                f"having at least {_LEAST_BINS} channels. Split the network."
             )
         loaded = load_lines(self.lines, self.lightpaths, routing, self.receiver, self.robust)
         nodes = node_effects(self.nodes, self.lightpaths, routing)

@@ -125,8 +125,9 @@ def optimize_network(
     chosen = choose_objective(objective)
     if chosen.goal is not Goal.MAX_MIN:
         raise InputError(
-            f"`{chosen.name}` is for a link, since a network's ROADMs level it. Choose `min-gsnr` "
-            "for the worst margin, `throughput` or `capacity`."
+            f"`{chosen.name}` is for a link only, since in a network the ROADMs set each "
+            "lightpath's power. Choose `min-gsnr` for the worst margin, `throughput` or "
+            "`capacity`."
         )
     with task("Points tried", listener=progress) as work:
         before = network_in_service(network) if protects_live(network) else None
@@ -334,6 +335,6 @@ def _diagnostics(result: NetworkOptimum) -> Iterator[Diagnostic]:
         yield Diagnostic(
             "margin_given_up",
             f"{lost.sum()} lightpath(s) had the GSNR that they require and no longer have it, such "
-            f"as `{result.network.lightpaths[int(lost.argmax())].name}`. "
-            "To protect them, mark as `added` those that they gave way to.",
+            f"as `{result.network.lightpaths[int(lost.argmax())].name}`. The optimizer gave their "
+            "margin to other lightpaths. To prevent that, mark those others as `added`.",
         )

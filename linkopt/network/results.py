@@ -357,7 +357,7 @@ def _diagnostics(result: NetworkResult, settled: bool) -> Iterator[Diagnostic]:
             f"{short_db.max():.2f} dB low. Lower that target, or raise the gain before it.",
         )
     if not settled:
-        message = "the powers that the ROADMs pass on did not settle, so these figures are rough."
+        message = "the powers that the ROADMs pass on did not converge, so these figures are rough."
         yield Diagnostic("roadms_unsettled", f"{message} Lower the targets that are not reached.")
     for failed in np.flatnonzero(np.isneginf(margin_db))[:1]:
         causes = [key[:-3] for key, db in result.budget.items() if np.isinf(db[failed])]
@@ -378,6 +378,6 @@ def _diagnostics(result: NetworkResult, settled: bool) -> Iterator[Diagnostic]:
     if (filtered & (needs.running < 0)).any():
         yield Diagnostic(
             "passbands_unused",
-            "passbands count only against a mode, so the lightpaths that state `required_gsnr_db` "
-            "have no filtering penalty. Give them a `mode`.",
+            "a passband's penalty depends on a transceiver mode, so the lightpaths that state "
+            "`required_gsnr_db` have no filtering penalty. Give them a `mode`.",
         )

@@ -141,8 +141,8 @@ class Throughput(Objective):
             )
         if not targets.rate_table.rise_gbps.any():
             raise InputError(
-                "`throughput` needs modes that fit the channels. Under [receiver], state such as "
-                'modes = [{ name = "400G", rate_gbps = 400, required_gsnr_db = 17.3 }].'
+                "`throughput` needs modes that fit the channels. State them under [receiver], as "
+                'in modes = [{ name = "400G", rate_gbps = 400, required_gsnr_db = 17.3 }].'
             )
         return self, targets.without_mode()
 

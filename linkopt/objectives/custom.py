@@ -226,7 +226,8 @@ class CustomObjective(Objective):
         if not sizes.any() and not saturated:
             raise InputError(
                 "the objective has no gradient at the given launch, so no search can follow it. "
-                "Round its steps off, as `jax.nn.sigmoid` does, or use the objective `throughput`."
+                "Replace its jumps by smooth transitions, as `jax.nn.sigmoid` does, or use the "
+                "objective `throughput`."
             )
         if not sizes.any():
             return 1.0

@@ -99,7 +99,7 @@ def timeline_figure(result: Calibration) -> Figure:
     timed = result.timeline[0].time.dtype.kind == "M"
     x_label = "Time" if timed else "Record"
     prepare(upper, x_label, "Loss of each event, dB")
-    prepare(lower, x_label, "Reading less its present level, dB")
+    prepare(lower, x_label, "Reading minus its present level, dB")
     moved = sorted(result.timeline, key=lambda one: -one.change_db.std())[:_PLOTTED_MONITORS]
     for label, time, change_db in moved:
         lower.plot(time, change_db, ".", ms=2, label=literal(label.removeprefix("the ")))

@@ -25,7 +25,7 @@ def plan_headline(plan: "ChangePlan") -> str:
             f"dB of GSNR, where {plan.live_change_db:g} dB is allowed."
         )
     if isfinite(summary["least_margin_db"]):
-        text += f" The least margin that one has to spare is {summary['least_margin_db']:.2f} dB."
+        text += f" The least margin of any live channel is {summary['least_margin_db']:.2f} dB."
     if prepared := {row["device"] for row in plan.start.settings}:
         text += (
             f" Before step 1, give {len(prepared)} ROADM(s) their targets for the new lightpaths, "

@@ -93,9 +93,9 @@ def insignificant_gain(result: "Result") -> list[str]:
     if not (given.meets_limits and within):
         return []
     return [
-        f"The given launch's {figure_name(key)} is within the models' errors, so that launch may "
-        "truly be the better one. If it was tuned on the line, keep it, or run `linkopt calibrate` "
-        "first."
+        f"The given launch's {figure_name(key)} differs from the optimum's by less than the "
+        "models' errors, so that launch may truly be the better one. If it was tuned on the line, "
+        "keep it, or run `linkopt calibrate` first."
     ]
 
 

@@ -30,7 +30,10 @@ def network_html(result: NetworkResult, along_png: None = None) -> str:
     network, optimized = result.network, isinstance(result, NetworkOptimum)
     figure = Figure((9, 5.5), layout="constrained")
     network_plots.plot_map(result, figure.subplots())
-    caption = "Each direction lies to the right of its way. Thick lines carry the worst lightpaths."
+    caption = (
+        "Each line is drawn to the right of its direction of travel. Thick lines carry the worst "
+        "lightpaths."
+    )
     canvas, (axes,) = plots.panels(1, 3)
     network_plots.plot_margins(result, axes)
     used = list(network.arrays.loaded.links)
@@ -47,11 +50,14 @@ def network_html(result: NetworkResult, along_png: None = None) -> str:
             "Margins before and after" if optimized else "Margins",
             [
                 PageTable(*wording.summary_table(result)),  # type: ignore[arg-type]
-                Picture(to_png(canvas), "Each lightpath's GSNR, less its penalties and its need."),
+                Picture(
+                    to_png(canvas),
+                    "Each lightpath's GSNR, minus its penalties and the GSNR that it requires.",
+                ),
             ],
         ),
         Section(
-            "The lines that limit",
+            "The lines that limit the margins",
             [PageTable(*network_wording.limiting_table(result, _LIMITING_LINES))],
         ),
         Section("Each line's spectrum", spectra),

@@ -34,7 +34,10 @@ def verdict(result: NetworkResult) -> list[str]:
                 f"It is {given:z.2f} dB as given, and {flat:z.2f} dB at the best flat launch."
             )
     if change := result.load_change:
-        moments = {"At once": change.get("at_once"), "Once the ROADMs have leveled": change}
+        moments = {
+            "At once": change.get("at_once"),
+            "Once the ROADMs have restored their targets": change,
+        }
         sentences += [_survivors(when, each) for when, each in moments.items() if each]
     return sentences
 

@@ -116,7 +116,7 @@ def remarks(result: "Result") -> list[str]:
             f"The {change['survivors']} channel(s) that were lit before move by up to "
             f"{change['largest_move_db']:.2f} dB, and lose up to {change['largest_loss_db']:.2f} "
             "dB of GSNR."
-            + " That counts from the line in [in_service]."
+            + " Those changes are relative to the settings under [in_service]."
             * bool(result.link.in_service.stated())
         )
     if robust := getattr(result, "robust", None):

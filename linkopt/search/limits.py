@@ -291,8 +291,9 @@ def constraint_bounds(
                 per_db, log_above = _LOG_PER_DB, size * (1 if side * bound > 0 else _LOG_DEPTH)
             elif size < _LEAST_BOUND_DB * least_per_db:
                 raise InputError(
-                    f"{where}: {name} takes both signs, and rounding hides a bound as small as "
-                    f"{bound:g} beside its changes. State a bound of 0, or a larger one."
+                    f"{where}: {name} takes both signs, and changes by so much that rounding "
+                    f"errors hide a bound as small as {bound:g}. State a bound of 0, or a larger "
+                    "one."
                 )
             else:
                 per_db = min(per_db, size / _SMALL_BOUND)

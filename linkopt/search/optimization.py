@@ -247,8 +247,8 @@ def _search_expected_link(problem: Problem, options: _Options) -> _Search:
         costs_modes = problem.objective.name == "throughput" and rates[0] < rates[1]
         if held.best.feasible and not (costs_modes and has_windows(problem.link)):
             message = (
-                "nothing in this link limits the launch level, so the total stays at the given "
-                f"{given_dbm:.2f} dBm. State `total_dbm` to choose another."
+                "the objective has no best total launch power in this link, so the total stays at "
+                f"the given {given_dbm:.2f} dBm. State `total_dbm` to choose another."
             )
             return held._replace(diagnostics=(Diagnostic("total_held", message),))
     return free

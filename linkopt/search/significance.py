@@ -31,7 +31,9 @@ _CLEAR_RATIO = 2.0
 _NUDGES_DB = (0, -0.02, 0.02, -0.05, 0.05, -0.1, 0.1, -0.2, 0.2)
 """Shifts of the given launch, tried in turn until it meets the limits. A launch that was tuned up
 to a limit may lie just past it, as the models see it."""
-_CANNOT_JUDGE = "cannot judge the given launch, so the best one found may be worse"
+_CANNOT_JUDGE = (
+    "cannot predict the given launch reliably, so the best launch found may truly be worse"
+)
 _START_FLAT = (
     " If the launch was not tuned on the line, start from a flat one, with flat equalizers."
 )
@@ -87,7 +89,7 @@ def given_if_no_better(problem: Problem, point: Point, score: Scorer) -> KeptLau
     if not (reason := _why_not_significant(problem, allowed, point, score)):
         return None
     moved_db = abs(allowed - variables.given).max()
-    moved = f", but for up to {moved_db:.2f} dB to meet limits and steps"
+    moved = f", apart from changes of up to {moved_db:.2f} dB to meet the limits and steps"
     message = (
         f"the given launch and settings are kept{moved if moved_db >= SAME_DB else ''}: "
         f"{reason}. To gain more, read the far end at this launch and run `linkopt calibrate`."

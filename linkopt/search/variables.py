@@ -84,8 +84,8 @@ class Variables:
             self.lower, self.upper = self._bounds_on_steps()
         if len(self.given) > MAX_VARIABLES:
             raise InputError(
-                f"{link.where()}: at most {MAX_VARIABLES:,} values may move, not "
-                f"{len(self.given):,}. Let fewer equalizers move."
+                f"{link.where()}: at most {MAX_VARIABLES:,} values may be optimized at once, not "
+                f"{len(self.given):,}. Optimize fewer equalizers."
             )
         self.free = self.lower < self.upper
         self.is_launch = np.arange(len(self.given)) < sizes[0]

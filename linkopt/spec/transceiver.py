@@ -146,7 +146,7 @@ class Mode(StrictRecord):
             raise ValueError("`back_to_back` needs a `max_ber` that the curve reaches.")
         for name, (low, high) in {"launch": self.launch_dbm, "power": self.window_dbm}.items():
             if low > high:
-                raise ValueError(f"`max_{name}_dbm` lies below the least that the mode takes.")
+                raise ValueError(f"`max_{name}_dbm` lies below the mode's minimum power.")
         return self
 
     @property

@@ -120,7 +120,8 @@ class _BerReader:
         if len(known) < len(ways) or not np.allclose(known, known[0][None], 0, _SAME_DB):
             titles = [self.modes[way.mode].title for way in ways if way.mode is not None]
             raise InputError(
-                f"{where} means another GSNR in each of the modes {', '.join(titles)}. State the "
+                f"{where} stands for a different GSNR in each of the modes {', '.join(titles)}. "
+                "State the "
                 f'one that runs in a map file, as in `mode = "{titles[0]}"`.'
             )
         modes = [None if way.mode is None else self.modes[way.mode] for way in ways]

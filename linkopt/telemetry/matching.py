@@ -67,7 +67,7 @@ def match(
         found += screening.diagnostics
         if not keep.any():
             reasons = " ".join(screening.describe())
-            raise InputError(f"there is no sound record to calibrate on. {reasons}")
+            raise InputError(f"there is no usable record to calibrate on. {reasons}")
         data = data if keep.all() else data[keep]
     link = _on_launched_channels(link, data, found)
     log = Log(

@@ -45,8 +45,9 @@ def read_telemetry(
     """
     if len(link.elements) * max(len(link.frequency_thz), _FEWEST_BINS) > MAX_ELEMENT_CHANNELS:
         raise InputError(
-            f"{link.where()}: elements times channels, counted as at least {_FEWEST_BINS}, may be "
-            f"at most {MAX_ELEMENT_CHANNELS:,} in a calibration. Calibrate the line in parts."
+            f"{link.where()}: the link is too large to calibrate. Its number of elements times its "
+            f"number of channels may be at most {MAX_ELEMENT_CHANNELS:,}, and it counts as having "
+            f"at least {_FEWEST_BINS} channels. Calibrate the line in parts."
         )
     names, found = load_map(map), list[Diagnostic]()
     data, files = read_sources(link, sources, names, system)
@@ -108,7 +109,7 @@ def _nothing_read(found: Sequence[Diagnostic]) -> InputError:
     """The error for sources that leave no reading, with the reasons that are known."""
     reasons = " ".join(diagnostic.message for diagnostic in found)
     advice = "Besides any launch, the files must hold what a monitor or a receiver read."
-    return InputError(f"there is no sound record to calibrate on. {reasons or advice}")
+    return InputError(f"there is no usable record to calibrate on. {reasons or advice}")
 
 
 def _unseen_diagnostic(link: Link, log: Log, dropped: np.ndarray) -> Diagnostic:
@@ -150,8 +151,8 @@ def _on_lit_channels(
     if len(dark := np.concatenate([np.zeros(0, int), *dark_records])):
         cause = "the launch" if LAUNCH in log.tracks else "the link's `dark_thz`"
         message = (
-            f"{log.source[dark.min()]}: a channel is read that is dark by {cause}. Left out "
-            f"{len(dark):,} such reading(s)."
+            f"{log.source[dark.min()]}: there is a reading of a channel that is dark according to "
+            f"{cause}. Left out {len(dark):,} such reading(s)."
         )
         found.append(Diagnostic("dark_channels", message))
     return tracks

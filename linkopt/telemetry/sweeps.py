@@ -131,7 +131,8 @@ class Sweeper:
             )
         if (bad := np.isposinf(values.value)).any():
             raise InputError(
-                f"{self._named(values, bad.argmax())} is no number. Correct it, or empty the cell."
+                f"{self._named(values, bad.argmax())} is not a number. Correct it, or empty the "
+                "cell."
             )
         return values, not blank.any()
 
@@ -173,7 +174,8 @@ class Sweeper:
         if np.ptp(counts):
             raise InputError(
                 f"{self._named(values, counts.argmin())} is read {counts.min()} time(s), and "
-                f"others {counts.max()}, so their launches are in doubt. Give each its `time`."
+                f"others {counts.max()}, so it is unclear which readings belong together. Give "
+                "each reading its `time`."
             )
 
     def _in_turn(self, values: _Values) -> _Values:

@@ -141,7 +141,10 @@ class TraceHeader:
             lambda line: _level_units(line, strict=titled is None), self.sweep.axis_title
         )
         if titled and stated and titled != stated and titled.step_db == stated.step_db:
-            raise InputError(f"the header states another unit than `{title}`. Keep one.")
+            raise InputError(
+                f"the header and the column title `{title}` state different units. Keep the right "
+                "one."
+            )
         if not (unit := titled or stated):
             linear = looks_linear(level) and "[log]" not in title
             if linear and self.maker not in _LINEAR_IS_MW:
@@ -155,8 +158,8 @@ class TraceHeader:
         setting = self._stated(_density_settings, f"{self.sweep.axis_title},{title}")
         if not unit.per and (said := title if _DENSITY_TITLE.search(title) else setting):
             raise InputError(
-                f"`{said[:60]}` makes the levels a density, and their unit has no bandwidth. "
-                "Give --level-unit, such as dBm/nm or dBm/RBW."
+                f"`{said[:60]}` says that the levels are a spectral density, but their unit does "
+                "not say per what bandwidth. Give --level-unit, such as dBm/nm or dBm/RBW."
             )
         return unit
 
@@ -318,7 +321,7 @@ def _flag(line: str, key: str, meanings: dict[str, bool]) -> list[bool]:
     setting."""
     found = re.fullmatch(rf"\W*{key}\W+(\w+).*", line)
     if found and found[1] not in meanings and found[1] not in ("air", "vacuum"):
-        raise InputError(f"the setting `{line[:60]}` is not known. Expected 0 or 1.")
+        raise InputError(f"the setting `{line[:60]}` is not known. Expected the value 0 or 1.")
     return [meanings.get(found[1], found[1] == "air")] if found else []
 
 

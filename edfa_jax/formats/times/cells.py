@@ -209,7 +209,10 @@ def _to_utc(local: np.ndarray, zones: list[str], refuse: Refusal) -> np.ndarray:
         zoned = group.dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
         moments[group.index] = zoned.dt.tz_convert(None).to_numpy()
     if np.isnat(moments).any():
-        problem = "The clocks changed at that hour. Give offsets from UTC, such as +01:00."
+        problem = (
+            "The clocks changed at that hour, so this local time is ambiguous or does not exist. "
+            "Give offsets from UTC, such as +01:00."
+        )
         refuse(int(np.isnat(moments).argmax()), problem)
     return moments
 

@@ -108,6 +108,6 @@ def _ambiguity(one: _Date, other: _Date) -> str:
     """The message for a date that could be either of two."""
     first, second = sorted(map(_iso, (one, other)), reverse=True)
     return (
-        f"This may be {first} or {second}, and the other rows do not settle it. Give the order "
-        "in the header, as in `time (dd/mm/yy)` or `time (yy/mm/dd)`."
+        f"This may be {first} or {second}, and the other rows do not show which. Give the order in "
+        "the header, as in `time (dd/mm/yy)` or `time (yy/mm/dd)`."
     )

@@ -93,8 +93,8 @@ class RegisteredArchitecture(NetworkArchitecture):
         slack = _SAME_ANSWER * np.abs(own).max()
         if saved.shape != own.shape or not np.allclose(saved, own, rtol=0, atol=slack):
             raise InputError(
-                "the registered module computes something else than the one that these weights "
-                "were trained with. Register it as it was then, or train again."
+                "the registered module does not compute the same function as the one that these "
+                "weights were trained with. Register it as it was then, or train again."
             )
 
 
@@ -147,7 +147,7 @@ def _check(name: str, module: nn.Module) -> None:
     except InvalidRngError:
         raise InputError(
             f"`{name}` draws random numbers, but an optimizer needs the same gain each time. Take "
-            "out its dropout: training holds the weights back by itself."
+            "out its dropout: training already regularizes the weights."
         ) from None
     shapes = jax.tree.map(np.shape, answer)
     if shapes not in ((channels,), ((channels,), ())):

@@ -48,7 +48,10 @@ def shape_limits(make: Make, label: str) -> Iterator[Limit]:
             f"{label}: its `{make.info.architecture}` model does not record the input shapes that "
             f"it was trained on, and is wrong on others. Train it again, or {_TRAIN_ANOTHER}."
         )
-    text = f"{label}: input within the shapes that its model was trained on, and their lit channels"
+    text = (
+        f"{label}: input spectrum within the shapes and the lit channels that its model was "
+        "trained on"
+    )
     yield Limit("shape_distance", 1, 1.0, f"{text} (or {_TRAIN_ANOTHER})")
 
 
@@ -70,8 +73,8 @@ def review_model(
         listed = ", ".join(info.units[:_LISTED_UNITS]) + ", ..." * (len(info.units) > _LISTED_UNITS)
         yield Diagnostic(
             "unknown_unit",
-            "it names no `unit`, so it is an unknown unit of the make and gets its average gain. "
-            f"If it was measured, name it: {listed}.",
+            "it names no `unit`, so it is an unknown unit and gets the average gain of the model's "
+            f"units. If it was measured, name it: {listed}.",
         )
     if "tilt" in make.blind_to and (tilt_is_free or info.tilt_matters(readings["tilt_db"])):
         text = f"it uses {name}, which cannot tell tilts apart: `tilt_db` has no effect."
@@ -83,7 +86,7 @@ def review_model(
         yield Diagnostic(
             "unfamiliar_input",
             f"its input is unlike any that {name} was trained on, so its gain falls back toward a "
-            "fixed ripple.",
+            "fixed ripple: one curve, whatever the input.",
         )
 
 

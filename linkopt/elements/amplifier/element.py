@@ -330,7 +330,8 @@ class Amplifier(WithPolarization, Element):
             odd = counts.argmax() if counts.min() else counts.argmin()
             raise InputError(
                 f"the channel at {context.grid.channel_thz[odd]:g} THz lies in {counts[odd]} of "
-                "the bands of the amplifiers here. Set `band_thz` so that each channel lies in one."
+                "the bands of the amplifiers that work side by side here. Set `band_thz` so that "
+                "each channel lies in one."
             )
 
     def numbers(self, context: ElementContext) -> dict[str, Any]:
@@ -481,7 +482,7 @@ class Amplifier(WithPolarization, Element):
                 "assumed. State `noise_figure_db`.",
             )
         if isinstance(figure_db, float) and _NOISELESS_DB < figure_db < 0:
-            text = f"it states what no EDFA has: a noise figure of {figure_db:g} dB."
+            text = f"check `noise_figure_db`, since no EDFA has a noise figure of {figure_db:g} dB."
             yield Diagnostic("negative_noise_figure", text)
 
 

@@ -29,7 +29,7 @@ NOTICEABLE_DB = 0.005
 SETTINGS = SETTING_MODES | {"output_channel_dbm": SETTING_MODES["output_power_dbm"]}
 """The keys that can set an amplifier in a link, and the control mode of each."""
 
-_AS_GIVEN = "as given, beyond the measured range; `extrapolate_db` allows more"
+_AS_GIVEN = "no further beyond the measured range than as given; `extrapolate_db` allows more"
 _TOTALS = {"input_dbm": "total input", "output_dbm": "total output"}
 _WORDS = _TOTALS | {"gain_db": "gain", "tilt_db": "tilt", "output_power_dbm": "output power"}
 _PUMP_UNITS = {"pump_mw": "mW", "pump_ma": "mA"}

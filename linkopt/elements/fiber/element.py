@@ -116,7 +116,10 @@ class Fiber(WithPolarization, Element):
             raise ValueError("`dispersion_ps_nm_km` looks like s/m². Multiply it by a million.")
         sloped = self.dispersion_slope_ps_nm2_km is not None
         if sloped and not isinstance(self.dispersion_ps_nm_km, float):
-            raise ValueError("a table of dispersion has its own slope. Remove the stated one.")
+            raise ValueError(
+                "a table of dispersion already gives the slope. Remove the key that states the "
+                "dispersion's slope."
+            )
         if any(lump.position_km > self.length_km for lump in self.lumped_losses):
             raise ValueError("one of `lumped_losses` lies past `length_km`. Check `position_km`.")
         return self
@@ -329,7 +332,7 @@ class Fiber(WithPolarization, Element):
         if pumped and not np.isfinite(readings["pumps_mw"]).all():
             raise Error(
                 f"{context.label}: the powers of the pumps and the channels in this span did not "
-                "settle. Lower the pumps' power or the launch, and check the fiber's Raman gain."
+                "converge. Lower the pumps' power or the launch, and check the fiber's Raman gain."
             )
         if np.max(share) > BREAKDOWN_SHARE:
             raise InputError(
@@ -347,8 +350,9 @@ class Fiber(WithPolarization, Element):
         if self.pumps and level and not context.physics.whole_band:
             yield Diagnostic(
                 "level_pump_loss",
-                "its pumps have the channels' loss, as in GNPy. Real fiber loses about a quarter "
-                "more there, and gains less: state `pump_loss_db_per_km`.",
+                "its pumps are given the same fiber loss as the channels, as in GNPy. Real fiber "
+                "loses about a quarter more at the pumps' frequencies, so the Raman gain is "
+                "overestimated. State `pump_loss_db_per_km`.",
             )
 
 

@@ -80,8 +80,9 @@ def sample_spans(
         )
     if pumps * nodes[0] > MAX_PUMP_NODES:
         raise InputError(
-            f"{pumps} pumps on a span that needs {nodes[0]} nodes are too many: their product may "
-            f"be at most {MAX_PUMP_NODES}. Join some sections, or pumps of one frequency."
+            f"{pumps} pumps on a span that needs {nodes[0]} solver points are too many. The "
+            f"product of those two numbers may be at most {MAX_PUMP_NODES}. Join some sections, or "
+            "pumps of one frequency."
         )
     return [
         (

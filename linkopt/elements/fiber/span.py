@@ -180,8 +180,9 @@ class Span(Block):
         pieces = 1 + max(len(fiber.lumped_losses) for fiber in fibers)
         if width * pieces > MAX_SECTIONS:
             raise InputError(
-                f"a span has at most {MAX_SECTIONS} sections, counted as its elements times the "
-                "pieces of the most spliced fiber. Join some, or add up their lumped losses."
+                f"a span has at most {MAX_SECTIONS} sections. Lumped losses cut a fiber into "
+                "sections, and every fiber of the span counts as having as many as the one with "
+                "the most. Join some fibers, or add up their lumped losses."
             )
         pumps = plan_pumps(cells, pieces, runs[0][0]) if cls.stack_key(runs[0]) else None
         media = list(dict.fromkeys(fiber.medium for fiber in fibers if physics.raman))

@@ -114,7 +114,8 @@ def import_path(
         designed = sending(designed, offered[0], spacing_ghz)
     elif spacing_ghz is not None:
         raise InputError(
-            "a spacing is that of one mode's channels. Give --mode, and no --spectrum."
+            "--spacing-ghz applies to the channels of one transceiver mode. Give --mode with it, "
+            "and no --spectrum."
         )
     named = transceiver is not None or mode is not None
     imported, found = convert_path(designed, path, offered, conventions, named=named)
@@ -180,7 +181,9 @@ def _favorable_assumptions(sent: Transmission, conventions: Conventions) -> list
     notes = []
     for kind, uid in overlooked_noise(sent.path, sent.spectrum.frequency):
         ours = (
-            "So does this link, under GNPy's conventions" if conventions else "The link counts it"
+            "This link leaves it out too, since it follows GNPy's conventions"
+            if conventions
+            else "The imported link includes that noise"
         )
         message = (
             f"GNPy leaves out the noise of the {kind} path of `{uid}`, since other elements lie "
@@ -193,8 +196,8 @@ def _favorable_assumptions(sent: Transmission, conventions: Conventions) -> list
         )
         message = (
             f"GNPy gives the pumps of {', '.join(fibers)} the signals' `loss_coef`, though real "
-            f"fiber loses more at their frequencies. {ours}. To settle it, state `loss_coef` by "
-            "frequency."
+            f"fiber loses more at their frequencies. {ours}. To make the two agree, state "
+            "`loss_coef` by frequency."
         )
         notes.append(Diagnostic("gnpy_pump_loss", message))
     return notes

@@ -119,8 +119,9 @@ def export_gnpy_network(
     if limited := written.limited:
         warn(
             "settings_limited",
-            f"{link.where()}: other services would lose by the link's settings, so {len(limited)} "
-            "element(s) took a part of their change or none. --keep-settings writes them all.",
+            f"{link.where()}: the link's settings would lower the GSNR of other services, so "
+            f"{len(limited)} element(s) were changed only in part, or not at all. --keep-settings "
+            "writes them all.",
         )
     elif difference:
         hint = (

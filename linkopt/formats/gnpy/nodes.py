@@ -100,7 +100,11 @@ def _diagnostics(uneven: list[str], overlooked: list[str], counted: bool) -> lis
         )
         notes.append(Diagnostic("gnpy_degrees_differ", message))
     if overlooked:
-        ours = "The network counts it" if counted else "So does this network, under its conventions"
+        ours = (
+            "The imported network includes that noise"
+            if counted
+            else ("This network leaves it out too, since it follows GNPy's conventions")
+        )
         message = (
             f"GNPy leaves out the add or drop noise of {', '.join(overlooked)}, since other "
             f"elements lie between that ROADM and the transceiver. {ours}."

@@ -35,8 +35,9 @@ _SPLIT = (
     "connectors and lumped losses of the whole, but no pumps. --no-insert-edfas keeps it whole"
 )
 _PUMP = (
-    "GNPy takes the stated `con_out` off every pump, and a link the loss at the pump's own end. "
-    "The link's pump power gives what GNPy has in the fiber"
+    "GNPy subtracts `con_out` from every pump, whereas a link subtracts the connector loss at the "
+    "end where the pump enters. The link's pump power was set so that the same power enters the "
+    "fiber as in GNPy"
 )
 _AREA = "GNPy takes `gamma` from `effective_area`, where the element or its type states one"
 _BOOSTER = (

@@ -90,7 +90,8 @@ class _NetworkBuilder:
             self._loss(uid, self.point.power_dbm[index], loss_db, self._polarization(index, stop))
         else:
             raise InputError(
-                f"{self.link.where(self.link.label(index))}: GNPy has nothing like it."
+                f"{self.link.where(self.link.label(index))}: GNPy has nothing like this element, "
+                "so the link cannot be exported with it."
             )
 
     def files(self) -> GnpyFiles:

@@ -158,7 +158,7 @@ def test_the_users_own_split_is_kept_and_a_leak_is_named():
 
 
 def test_one_loading_cannot_be_compared():
-    with pytest.raises(InputError, match="one loading"):
+    with pytest.raises(InputError, match="same loading"):
         compare(replace(tilted([0, 1], 3), profile=np.full(6, "same", object)))
 
 
@@ -166,7 +166,7 @@ def test_a_comparison_past_its_limits_is_refused(monkeypatch):
     with pytest.raises(InputError, match=r"65 units.* at most 64"):
         compare(tilted([0] * 65, 2))
     monkeypatch.setattr("edfa_jax.comparison.running.MAX_READINGS", 16 * 12)
-    with pytest.raises(InputError, match=r"come to 256.* at most 192"):
+    with pytest.raises(InputError, match=r"channels is 256.* at most 192"):
         compare(tilted([0, 1], 4), test=tilted([0, 1], 4, seed=1))
 
 

@@ -23,7 +23,7 @@ def test_cosmos_faults_are_found_and_remeasurements_stay(shared):
 
 def test_inspect_names_the_broken_unit(shared, command):
     status, text, _ = command("edfa", "inspect", shared / "data/ofc2026/fixed")
-    assert (status, "rdm4-co1-preamp has no sound record" in text) == (0, True)
+    assert (status, "rdm4-co1-preamp has no usable record" in text) == (0, True)
     report = json.loads(command("edfa", "inspect", shared / "data/dtu", "--json")[1])
     assert report["units"]["single_edfa"]["profiles"] == 142
     assert (report["channels"], report["sound"]) == (84, 207)

@@ -111,7 +111,7 @@ def test_an_own_module_loads_only_where_it_is_registered(monkeypatch, tmp_path):
     assert edfa_jax.evaluate(edfa_jax.load(tmp_path / "m"), truth).mae_db < 0.02
     for other in (Edited(), registry.find("mlp").build()):
         edfa_jax.register("linear", other)
-        with pytest.raises(InputError, match="m: the registered module computes something else"):
+        with pytest.raises(InputError, match="m: the registered module does not compute the same"):
             edfa_jax.load(tmp_path / "m")
     monkeypatch.setattr(registry, "_added", {})
     with pytest.raises(InputError, match=r"`linear`, is not built in.*edfa_jax\.register"):

@@ -69,7 +69,7 @@ def test_a_pump_in_the_other_unit_is_refused(pumped):
     in_ma = replace(data, pump_ma=data.pump_mw, pump_mw=data.pump_ma)
     with pytest.raises(InputError, match="measured as `pump_mw`"):
         edfa_jax.predict(pumped, in_ma)
-    with pytest.raises(InputError, match="One model takes one of them"):
+    with pytest.raises(InputError, match="only one kind of pump"):
         edfa_jax.train(edfa_jax.Measurements.concatenate([data[:2], in_ma[2:]]))
 
 

@@ -132,7 +132,7 @@ def test_the_commands_give_its_held_out_error_and_train_writes_a_report(command,
     table, model, report = (tmp_path / name for name in ("t.csv", "m.safetensors", "r.html"))
     edfa_jax.write_measurements(with_friis(toy.measure(24), 0.05), table)
     status, out, _ = command("edfa", "train", table, "-o", model, "--report", report)
-    assert status == 0 and "The noise figure on those: MAE 0.0" in out
+    assert status == 0 and "The noise figure on the same records: MAE 0.0" in out
     assert report.read_text().count("<img") == 2
     assert "Its noise figure is off by 0.0" in command("edfa", "evaluate", model, table)[1]
     options = "--architecture", "physics", "--folds", 2, "--spans", 0, "--json"

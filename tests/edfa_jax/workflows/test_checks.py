@@ -89,7 +89,9 @@ def test_drift_is_found_by_time_and_refused_when_large():
     data, ramp = toy.measure(24), np.linspace(0, 1, 24)[:, None]
     shuffled = np.random.default_rng(0).permutation(24)
     timed = replace(moved(data, output_db=-1.5 * ramp), time=np.arange(24).astype("M8[ms]"))
-    with pytest.raises(InputError, match=r"drift: the gain moves by -1\.5 dB from first to last"):
+    with pytest.raises(
+        InputError, match=r"drift: the gain moves by -1\.5 dB from the first record"
+    ):
         edfa_jax.train(timed[shuffled])
     stepped = edfa_jax.screen(moved(data, output_db=0.5 * (ramp > 0.5)))
     stepped.check()

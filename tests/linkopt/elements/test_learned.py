@@ -62,7 +62,7 @@ def flat_data():
 def test_after_flat_training_no_launch_keeps_it_on_its_shapes(flat_data, monkeypatch):
     monkeypatch.setattr("edfa_jax.models.paper.fitting.STEP_LIMITS", (500, 500))
     model = edfa_jax.train(flat_data, architecture="paper")
-    with pytest.raises(InputError, match="input within the shapes that its model was trained on"):
+    with pytest.raises(InputError, match="input spectrum within the shapes"):
         linkopt.optimize(line(model), "flat")
 
 
@@ -77,7 +77,7 @@ def test_a_gain_within_its_own_errors_keeps_the_launch_or_is_refused(paper):
     kept = linkopt.optimize(line(paper).with_launch(near_dbm), "flat")
     assert np.allclose(kept.launch_dbm, near_dbm) and "are kept" in " ".join(kept.warnings)
     strange_dbm = best.launch_dbm + 0.8 * (-1.0) ** np.arange(16)
-    with pytest.raises(InputError, match="cannot judge the given launch"):
+    with pytest.raises(InputError, match="cannot predict the given launch"):
         linkopt.optimize(line(paper).with_launch(strange_dbm), "flat")
 
 
@@ -123,7 +123,7 @@ def test_a_tuned_launch_just_past_a_limit_is_moved_no_further_than_needed(plain,
     total, _ = optimized(link, total_dbm=total_dbm - 0.03, min_dbm=floor_dbm)
     assert total == pytest.approx(total_dbm - 0.03, abs=1e-3)
     total, said = optimized(link, max_dbm=top_dbm - 0.04)
-    assert "kept, but for up to 0.04 dB" in said
+    assert "kept, apart from changes of up to 0.04 dB" in said
     assert "moved from" not in said or f"to {total:.2f} dBm" in said
 
 

@@ -171,7 +171,7 @@ class Overriding(Fiber):
         (Branching(), "element 2 .* `jax.numpy`"),
         (Overriding(length_km=1), "element 2 .* does not call the `transmit`"),
         (Named(name="long"), "element 2 .* cannot read `name`"),
-        (Stale(), "element 2 .* `_gain` would not follow"),
+        (Stale(), "element 2 .* `_gain` is a stored value"),
         (Counted(), "element 2 .* `optimize_ways` can move only"),
         (Attenuator(), "element 2 .* already use the name `attenuator`"),
         (lambda light: light, "element 2 is a function"),

@@ -39,7 +39,7 @@ def test_a_wsp_profile_says_what_the_shaper_cannot_do(tmp_path, command):
     export = ("linkopt", "export-wsp", tmp_path / "link.toml", "-o", tmp_path / "b.wsp")
     assert "calibrated 30 dB" in command(*export, "--source-dbm", 27)[2]
     assert not command(*export, "--source-dbm", 27, "--shape-only")[2]
-    assert "blocks above 40 dB" in command(*export, "--source-dbm", 37)[2]
+    assert "when set above 40 dB" in command(*export, "--source-dbm", 37)[2]
 
 
 def passed_thz(path):
@@ -62,7 +62,7 @@ def test_a_wsp_profile_fills_the_instruments_range_and_never_leaves_it(tmp_path)
     for channels_thz, stated in [([194, 196.27], None), ([190, 194], None), ([188], None)]:
         with pytest.raises(InputError, match=r"1 channel.* not lie within"):
             linkopt.export_wsp(shaped_link(frequency_thz=channels_thz), path, 3, range_thz=stated)
-    with pytest.raises(InputError, match=r"L-band .* State its ends"):
+    with pytest.raises(InputError, match=r"L-band .* State the instrument"):
         linkopt.export_wsp(shaped_link(frequency_thz=[188]), path, 3, range_thz="l")
 
 

@@ -65,7 +65,7 @@ def test_throughput_equals_trying_every_assignment(chain, plan):
 
 
 def test_missing_or_mistyped_modes_are_named(chain):
-    with pytest.raises(InputError, match=r"Under \[receiver\]"):
+    with pytest.raises(InputError, match=r"under \[receiver\]"):
         optimize(chain(), "throughput")
     with pytest.raises(InputError, match=r"entry 2: unknown key `rate`"):
         Receiver(modes=[MODES[0], {"rate": 400, "required_gsnr_db": 17}])

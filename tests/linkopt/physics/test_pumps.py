@@ -161,7 +161,7 @@ def test_gradients_match_finite_differences_with_a_pump_at_zero():
 
 def test_a_solve_that_does_not_settle_is_never_a_number():
     link = pumped(300, 300, 300, launch_dbm=40)
-    with pytest.raises(Error, match=r"element 1 .*did not settle") as caught:
+    with pytest.raises(Error, match=r"element 1 .*did not converge") as caught:
         linkopt.evaluate(link)
     assert caught.value.exit_status == 1
     assert np.isnan(link.propagate().signal_dbm).all()

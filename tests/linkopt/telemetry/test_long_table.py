@@ -152,7 +152,7 @@ def test_without_times_the_order_pairs_readings_with_launches():
     table = long(*(row for poll in polls for row in poll)).drop(columns="time")
     readings = read_telemetry(LINK, table).readings
     assert readings.launch_dbm.tolist() == readings.value_db.tolist() == [[1] * 3, [2] * 3]
-    with pytest.raises(InputError, match="launches are in doubt"):
+    with pytest.raises(InputError, match="belong together"):
         read_telemetry(LINK, table[1:])
 
 
@@ -167,8 +167,8 @@ def test_a_ratio_of_zero_is_no_reading_even_in_another_bandwidth():
     [
         ([(0, "amp7", "input_dbm", None, 1)], "row 1: the device is `amp7`.*draft-map"),
         ([(0, "amp1", "ouput_dbm", None, 1)], "Did you mean `output_dbm`"),
-        ([(0, "amp1", "OPT-IN", None, 1)], "no sound record.*`OPT-IN` are not read"),
-        ([(0, "amp1", "input_dbm", None, "high")], "row 1: `input_dbm` of `amp1` is no number"),
+        ([(0, "amp1", "OPT-IN", None, 1)], "no usable record.*`OPT-IN` are not read"),
+        ([(0, "amp1", "input_dbm", None, "high")], "row 1: `input_dbm` of `amp1` is not a number"),
         ([(0, "", "input_dbm", None, 1)], "names no element"),
         ([(0, "amp1", "channel_dbm", None, 1)], "has no channel"),
         ([(0, "amp1", "output_dbm", 193.1, 1)], "write `channel_dbm`"),

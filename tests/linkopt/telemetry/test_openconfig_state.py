@@ -177,7 +177,7 @@ def test_a_monitors_slices_are_summed_over_each_slot(tmp_path):
     [
         (json.dumps(nested(LEAVES))[:-9], "cut short or damaged"),
         (json.dumps(nested(LEAVES)).replace("lower-frequency", "low"), "message 1: .*keys"),
-        (json.dumps(nested(LEAVES)).replace('"-23.25"', '"low"'), "is no number"),
+        (json.dumps(nested(LEAVES)).replace('"-23.25"', '"low"'), "is not a number"),
         ('{"interfaces": {}}', "no measurements recognized.*OpenConfig"),
     ],
     ids=range(4),

@@ -170,7 +170,7 @@ def test_add_and_drop_noise_counts_wherever_the_transceivers_stand(case, kit):
 
     link, notes = notes_of(network, conventions="gnpy")
     kit.assert_same(link.propagate(), kit.run(network))
-    assert "So does this link" in notes
+    assert "This link leaves it out too" in notes
 
 
 def test_the_physics_is_accurate_unless_gnpys_is_asked_for(kit, command):
