@@ -59,6 +59,7 @@ _BY_SUBJECT = {
             "Elements times channels. Fewer than 100 channels count as 100",
             "linkopt.telemetry.reading:MAX_ELEMENT_CHANNELS",
         ),
+        ("Size of a `.posterior` file", "linkopt.cascade.posterior:MAX_BYTES"),
         ("Size of a map file", "linkopt.telemetry.mapping:MAX_MAP_BYTES"),
     ],
     "Network": [

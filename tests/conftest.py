@@ -24,6 +24,7 @@ BRIEF_RUNS = (
     "tests/linkopt/formats/",
     "tests/linkopt/network/",
     "tests/linkopt/reporting/",
+    "tests/test_examples.py",
     "tests/test_manual.py",
     "tests/test_outputs.py",
     "tests/test_slips.py",

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import edfa_jax
+
 ROOT = Path(__file__).parents[1]
 
 pytestmark = pytest.mark.filterwarnings("ignore::edfa_jax.errors.InputWarning")
@@ -30,8 +32,10 @@ def test_the_trained_model_and_the_adapted_one_beat_a_fixed_ripple(example):
     assert max(model_db, adapted_db) < 0.06 < ripple_db
 
 
-def test_a_units_own_model_beats_a_joint_one_which_beats_another_units(example):
-    intra, inter, joint, *_ = example("compare_models.py")
+def test_a_units_own_model_beats_a_joint_one_which_beats_another_units(example, tmp_path):
+    table = tmp_path / "bench.csv"
+    edfa_jax.write_measurements(edfa_jax.simulate(edfa_jax.Bench(2, channels=12), 30), table)
+    intra, inter, joint, *_ = example("compare_models.py", str(table))
     assert intra < joint < inter
 
 

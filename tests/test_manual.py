@@ -1,6 +1,7 @@
 """The manual's code runs as written and prints what it quotes, and its reference is current."""
 
 import ast
+import json
 import re
 from pathlib import Path
 
@@ -9,10 +10,13 @@ import pytest
 
 import edfa_jax
 import linkopt
+from edfa_jax.formats import labels
+from linkopt.formats import network_file
 from scripts import reference, tutorials
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), ROOT / "data/README.md", *ROOT.glob("docs/**/*.md")]
+SOURCES = [path for name in ("edfa_jax", "linkopt") for path in (ROOT / name).rglob("*.py")]
 GUIDES = [
     "changes",
     "extending",
@@ -74,8 +78,30 @@ def test_a_tutorial_prints_what_it_quotes_and_draws_its_figures(page, run, reque
     assert all((folder / Path(figure).name).stat().st_size > 5000 for figure in figures)
 
 
-def test_the_readme_prints_what_it_quotes(run):
-    assert (run(ROOT / "README.md") / "results/report.html").exists()
+def test_the_readme_prints_what_it_quotes_and_the_reference_describes_its_result(run):
+    result = json.loads((run(ROOT / "README.md") / "results/result.json").read_text("utf-8"))
+    assert not undescribed([*result, *result["summary"]], "results.md")
+
+
+def undescribed(keys, name):
+    """Those of the keys that a page of the reference does not name."""
+    text = (ROOT / "docs/reference" / name).read_text("utf-8")
+    return [key for key in keys if f"`{key}`" not in text]
+
+
+def test_the_reference_describes_every_key_of_a_network_file():
+    assert not undescribed(network_file._LINE_KEYS, "network-file.md")
+
+
+def test_the_reference_describes_every_column_of_a_measurement_table():
+    of_links = ["after"]  # The guide to telemetry has these.
+    assert undescribed([*labels.LABELS, *labels.LOSSES], "measurement-table.md") == of_links
+
+
+def test_every_example_is_run_by_a_test_or_by_a_page():
+    users = [*ROOT.glob("tests/test_*.py"), *tutorials.TUTORIALS, ROOT / "docs/instruments.md"]
+    text = "".join(path.read_text("utf-8") for path in users)
+    assert not [path.name for path in ROOT.glob("examples/*.py") if path.name not in text]
 
 
 @pytest.mark.parametrize("name", GUIDES)
@@ -118,10 +144,9 @@ def anchors(page):
 
 
 def test_the_manual_explains_every_code_of_a_warning():
-    sources = [path for name in ("edfa_jax", "linkopt") for path in (ROOT / name).rglob("*.py")]
     codes = {
         node.args[0].value
-        for path in sources
+        for path in SOURCES
         for node in ast.walk(ast.parse(path.read_text("utf-8")))
         if isinstance(node, ast.Call)
         and getattr(node.func, "id", "") in ("Diagnostic", "warn")
@@ -130,3 +155,13 @@ def test_the_manual_explains_every_code_of_a_warning():
     assert len(codes) > 50
     manual = "".join(page.read_text("utf-8") for page in PAGES)
     assert not [code for code in codes if f"`{code}`" not in manual]
+
+
+def test_the_table_of_warnings_has_no_code_that_the_source_lacks():
+    source = "".join(path.read_text("utf-8") for path in SOURCES)
+    rows = re.findall(
+        r"^\| (`.+?`) \|", (ROOT / "docs/reference/warnings.md").read_text("utf-8"), re.M
+    )
+    codes = re.findall(r"`(\w+)`", " ".join(rows))
+    assert len(codes) > 50
+    assert not [code for code in codes if f'"{code}"' not in source]

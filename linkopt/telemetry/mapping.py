@@ -136,7 +136,7 @@ class CounterEntry(StrictRecord):
     """What a counter holds.
 
     Attributes:
-        quantity: One of `QUANTITIES`, or "ignore".
+        quantity: A quantity of the long table, such as "input_dbm" or "ber", or "ignore".
         statistic: "avg", "instant", "min" or "max", if neither its name nor a column says so.
     """
 
