@@ -96,20 +96,23 @@ class Equalizer(WithPolarization, Element):
     Attributes:
         insertion_loss_db: The loss that every channel has at least, per channel.
         attenuation_db: The attenuation that is set, per channel.
-        target_dbm: In place of `attenuation_db`, per channel: a channel that would leave with more
-            signal and noise than this is cut down to it.
-        launch_reference_dbm: With it, each channel's target moves by as much as its launch lies
-            above this, per channel. That keeps the launch's pre-emphasis.
-        passband_ghz: The width of its passband at -6 dB, per channel. Left out, it narrows none.
+        target_dbm: The target power, per channel, which is stated instead of `attenuation_db`. A
+            channel that would leave with more signal and noise than this is attenuated down to it.
+        launch_reference_dbm: A reference power, per channel. If it is stated, each channel's target
+            is raised by as much as its launch lies above the reference. That keeps the launch's
+            pre-emphasis.
+        passband_ghz: The width of its passband at -6 dB, per channel. Left out, it causes no
+            filtering penalty.
         passband_edge_ghz: The width over which the edges of that passband fall.
         passband_offset_ghz: How far the passband's center lies above the channel's, per channel.
-        crosstalk_db: The light of other ports that leaks into a channel, over the signal, per
-            channel. It counts as noise.
+        crosstalk_db: The light of other ports that leaks into a channel, relative to the signal,
+            per channel. It counts as noise.
         attenuation_range_db, target_range_dbm: The [lowest, highest] that the device can be set to.
             They bound the `optimize_` ranges.
         optimize_attenuation_db, optimize_target_dbm: The [lowest, highest] within which the
             optimizer may move each channel's setting. Left out, the setting stays.
-        attenuation_step_db, target_step_db: The optimizer gives whole multiples of these.
+        attenuation_step_db, target_step_db: The resolution of each setting. The optimizer gives
+            whole multiples of it.
 
     Raises:
         InputError: If it is set both by attenuation and by target, or a value is out of range.

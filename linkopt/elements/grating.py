@@ -59,7 +59,8 @@ class Grating(WithPolarization, Element):
     Attributes:
         dispersion_ps_nm: The dispersion that it adds at 1550 nm. It is negative where it undoes
             that of standard fiber.
-        dispersion_slope_ps_nm2: The slope of that. With none, β2 is the same for all channels.
+        dispersion_slope_ps_nm2: The slope of its dispersion. Left out, β2 is the same for all
+            channels.
         loss_db: Its insertion loss. It is one number, a list with one value for each channel, or a
             `Table` over frequency.
     """

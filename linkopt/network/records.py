@@ -41,11 +41,13 @@ class Roadm(StrictRecord):
     Attributes:
         loss_db: Its least loss. A slot leaves at least this much weaker than it arrived.
         osnr_db: The noise that it adds, as an OSNR in 0.1 nm.
-        crosstalk_db: The light of other ports that leaks in, over the signal. It counts as noise.
+        crosstalk_db: The light of other ports that leaks in, relative to the signal. It counts as
+            noise.
         pdl_db: Its polarization-dependent loss.
         pmd_ps: Its polarization-mode dispersion, as the mean differential group delay.
         passband_ghz: The width of its passband at -6 dB. Left out, it narrows no lightpath.
-        guard_ghz: In place of that, how much narrower the passband is than each lightpath's slot.
+        guard_ghz: Instead of `passband_ghz`, how much narrower the passband is than each
+            lightpath's slot.
         passband_edge_ghz: The width over which the edges of the passband fall.
     """
 
@@ -74,7 +76,7 @@ class Node(Roadm):
     Attributes:
         name: What lines and routes call it.
         add: The keys that have other values for the lightpaths that start here.
-        drop: The same for those that end here.
+        drop: The keys that have other values for the lightpaths that end here.
         drop_dbm: A lightpath that would reach its receiver with more than this, signal and noise
             together, is cut down to it.
         latitude, longitude: Where the report's map shows it, in degrees.
@@ -125,8 +127,8 @@ class Lightpath(StrictRecord):
         slot_ghz: The width of its slot. The default is the symbol rate rounded up to a multiple of
             12.5 GHz, and at least 50.
         required_gsnr_db: The GSNR that it needs, in its own bandwidth.
-        mode: In place of that, its transceiver's mode: the name of one of the receiver's, or a
-            `Mode`.
+        mode: Instead of `required_gsnr_db`, its transceiver's mode: the name of one of the
+            receiver's, or a `Mode`.
         modulation: Its format, as in `Channels`. The default is that of its mode, or else the one
             that its first line states.
         transmit_dbm: The most that its transmitter sends. The default is its mode's

@@ -54,8 +54,9 @@ class Channels(StrictRecord):
         frequency_thz: In place of a grid, each channel's center, in any order. Every per-channel
             list in the link follows this order, until the `Link` sorts them all.
         baud_gbd: The symbol rate, per channel. Channels may not overlap.
-        slot_ghz: The width that a monitor reads of a channel, per channel. Left out, it reaches to
-            the nearest neighbor's slot and is at most 200 GHz; a single channel has 50 GHz.
+        slot_ghz: The width of the channel's slot, which is the band that a monitor reads for it,
+            per channel. Left out, it reaches to the nearest neighbor's slot and is at most 200 GHz;
+            a single channel has 50 GHz.
         modulation: "qpsk", "8qam", "16qam", "64qam", "gaussian", or the `Moments` of another
             constellation; for all channels, or a list with one for each. Left out, the symbols are
             Gaussian, which causes more interference than any of the others.
@@ -145,10 +146,11 @@ class Launch(StrictRecord):
 
     Attributes:
         power_dbm: The power per channel that `evaluate` sends and `optimize` starts from. Left out,
-            all channels have the same density, at `total_dbm` or else at a mean of 0 dBm.
-        total_dbm: The total of the lit channels, which `optimize` holds.
+            all channels have the same power per GBd. Their total is then `total_dbm`, or else their
+            mean is 0 dBm.
+        total_dbm: The total power of the lit channels, which `optimize` keeps constant.
         min_dbm: The least that the optimizer may launch, per channel. The default is -60 dBm.
-        max_dbm: The most that it may launch, per channel. The default is 25 dBm.
+        max_dbm: The most that the optimizer may launch, per channel. The default is 25 dBm.
         fixed_thz: The channels in service, which stay at `power_dbm`.
         dark_thz: The channels that are off.
         idle_thz: The channels that are filled with ASE. They load the line at `power_dbm`, and
@@ -156,8 +158,10 @@ class Launch(StrictRecord):
         added_thz: The channels that are being added beside live ones. If it is left out and
             `fixed_thz` is stated, all the other channels are being added.
         live_change_db: How far a change may move a live channel's received power, or lower its
-            GSNR. The default is 0.5 dB. Stated with no added channel, it makes all of them live.
-        step_db: The optimizer gives powers that are whole multiples of this.
+            GSNR. The default is 0.5 dB. If it is stated and no channel is being added, all channels
+            count as live.
+        step_db: The resolution of the launch. The optimizer gives powers that are whole multiples
+            of it.
         device: The device that holds the transmitters, as the network's management calls it.
         component: The name of each channel's transmitter within that device, as a list.
 
@@ -241,7 +245,7 @@ class Receiver(StrictRecord):
         required_gsnr_db: The GSNR that is needed in the signal's bandwidth, per channel. With it,
             the objective `min-gsnr` maximizes the worst margin.
         target_shape_db: The received shape that the objective `flat` aims for, per channel. Left
-            out, it is an even density.
+            out, the aim is the same power per GBd in all channels.
         modes: The transceiver's modes, as `Mode`s or dictionaries of their keys. Each channel
             carries the fastest one that its margin allows.
         margin_db: A channel carries a mode only with this much margin to spare.
@@ -270,8 +274,8 @@ class Robust(StrictRecord):
     Attributes:
         percentile: Maximize this percentile of the objective over the draws, from 1 to 50. Left
             out, the mean is maximized.
-        aging_db: Each span gains a random loss of between 0 and this.
-        min_load: The share of the channels that is lit is drawn between this and 1.
+        aging_db: In each draw, each span gets a further random loss of between 0 and this value.
+        min_load: In each draw, a random share of the channels is lit, between this value and 1.
         draws: How many versions of the link the optimizer searches over.
         seed: The same seed gives the same draws, and the same intervals in a result.
     """
@@ -305,8 +309,10 @@ class InService(StrictRecord):
     from the same line as they did. Remove it once the change has been made.
 
     Attributes:
-        frequency_thz: The link's channels, ascending. The section holds only while it has these.
-        power_dbm: The launch of each, in that order. Left out, it is the link's own.
+        frequency_thz: The link's channels, ascending. The section is ignored if the link's channels
+            differ from these.
+        power_dbm: The launch power in service of each channel, in that order. Left out, it is the
+            link's own.
         dark_thz, idle_thz: The channels that are off, and those that are filled with ASE.
         settings: Each setting that differs from the link's, with its `element`, `key` and `value`.
     """

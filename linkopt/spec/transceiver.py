@@ -81,25 +81,29 @@ class Mode(StrictRecord):
         name: What results call it. The default is its rate, such as "400G".
         rate_gbps: The data rate that it carries.
         baud_gbd: If stated, only channels within 1% of this symbol rate can use the mode.
-        modulation: Its format, as in `Channels`. It holds where the channels state none.
-        roll_off: That of its root-raised-cosine spectrum, for the penalty of filters.
+        modulation: Its modulation format, as in `Channels`. It is used for channels that state
+            none.
+        roll_off: The roll-off of its root-raised-cosine spectrum, on which the filtering penalty
+            depends.
         required_osnr_db: The least OSNR that it needs, in 0.1 nm. All noise counts against it.
-        required_gsnr_db: The same in the signal's bandwidth.
+        required_gsnr_db: The least GSNR that it needs, in the signal's bandwidth.
         back_to_back: Its measured BER against OSNR.
         max_ber: The most pre-FEC BER that its code corrects.
         tx_osnr_db: Its transmitter's own OSNR in 0.1 nm. In this mode's margin, it takes the
             place of the receiver's `transceiver_osnr_db`.
-        tx_out_of_band_osnr_db: Likewise, for the noise that the transmitters which are combined
-            with it, all together, emit into its band.
+        tx_out_of_band_osnr_db: The OSNR in 0.1 nm that results from the noise which all the other
+            transmitters on the same combiner emit into its band.
         min_launch_dbm, max_launch_dbm: The powers that its transmitter can send.
         min_power_dbm, max_power_dbm: The signal powers that its receiver takes.
-        max_dispersion_ps_nm, max_pmd_ps, max_pdl_db: The most of each that it tolerates.
-            Dispersion counts by its size, and PMD is the mean differential group delay.
-        dispersion_penalty, pmd_penalty, pdl_penalty: What each costs. A table begins at no penalty
-            for 0, unless it says otherwise, and the mode fails beyond its ends. Dispersion counts
-            by its size, unless the table has a negative entry.
-        power_penalty: What a weak signal costs, against its power in dBm. The mode fails below the
-            table's first entry.
+        max_dispersion_ps_nm, max_pmd_ps, max_pdl_db: The most dispersion, PMD and PDL that it
+            tolerates. The dispersion's sign is ignored, and PMD is the mean differential group
+            delay.
+        dispersion_penalty, pmd_penalty, pdl_penalty: Tables of the penalty in dB against
+            dispersion, PMD and PDL. The penalty at 0 is 0 dB unless the table says otherwise, and
+            the mode fails beyond the table's ends. The dispersion's sign is ignored, unless the
+            table has a negative entry.
+        power_penalty: A table of the penalty in dB against the received power in dBm. The mode
+            fails below the table's first entry.
 
     Raises:
         InputError: Unless just one requirement is stated, or if a range is upside down.

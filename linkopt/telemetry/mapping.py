@@ -151,7 +151,8 @@ class MonitorEntry(StrictRecord):
         element: An element's name or number, a pattern of names, "launch" or "receiver". Left out,
             it is the far end.
         quantity: What the monitor reads. Left out, the entry holds for every power read there.
-        tap_db: How much too low it reads; 0 if it reads the line's own level.
+        tap_db: How many dB too low the monitor reads, as it does behind a tap. It is 0 if it reads
+            the line's own level.
         accuracy_db: The standard deviation of its fixed error.
     """
 

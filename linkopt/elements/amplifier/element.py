@@ -69,21 +69,23 @@ class Amplifier(WithPolarization, Element):
             file, a model object or a simulated `Bench`.
         unit: Which of the model's units it is. Left out, it is the model's only unit, or else an
             unknown unit of the make.
-        gain_db: Hold the gain of the total power at this.
-        output_power_dbm: Hold the total output, signal and noise together, at this.
-        output_channel_dbm: Hold that total at this one power times the number of lit channels in
-            its band, so that it follows the load. With none lit, it counts one.
-        pump_mw, pump_ma: Hold the pump's power or current. The model must have been measured so.
+        gain_db: The gain that it holds, as the ratio of total output to total input.
+        output_power_dbm: The total output power that it holds, signal and noise together.
+        output_channel_dbm: The mean output power per channel that it holds. Its total output is
+            this power times the number of lit channels in its band, or times one if none is lit.
+        pump_mw, pump_ma: The pump power or pump current that it holds. This needs a model that was
+            measured at constant pump.
         tilt_db: The tilt of the gain across the band. Positive favors low frequencies.
         tilt_sign: 1 if a positive tilt favors low frequencies on the device too, and -1 if it
             favors high ones there. No standard fixes this. It changes no prediction.
         noise_figure_db: The noise figure, per channel. A table may instead be over `gain_db`,
             `input_dbm` or `channel_input_dbm`. Left out, it is the model's, or else 5 dB.
         noise_figure_ripple_db: Added to the noise figure, per channel.
-        noise_figure_slope, noise_figure_input_dbm: The noise figure rises by this many dB for each
-            dB that the total input lies above that power, up to 12 dB either way. State both.
-        max_output_dbm: Where it saturates: the gain falls so that the amplified input stays below
-            this. Its own noise comes on top.
+        noise_figure_slope, noise_figure_input_dbm: The noise figure rises by `noise_figure_slope`
+            dB for each dB that the total input lies above `noise_figure_input_dbm`. Inputs more
+            than 12 dB above or below that power count as 12 dB. State both.
+        max_output_dbm: The output power at which it saturates. The gain falls so that the amplified
+            input stays below this power. Its own noise comes on top.
         input_loss_db, output_loss_db: Attenuators at its ports, per channel.
         band_thz: The [lowest, highest] frequency that it acts on. Other channels pass by it, so two
             amplifiers in a row can serve the C and L bands.
@@ -97,9 +99,10 @@ class Amplifier(WithPolarization, Element):
             can be set to. They bound the `optimize_` ranges.
         optimize_gain_db, optimize_output_power_dbm, optimize_tilt_db: The [lowest, highest] within
             which the optimizer may move that setting. Left out, the setting stays.
-        optimize_pump_mw, optimize_pump_ma: The same for the pump.
-        gain_step_db, output_power_step_db, tilt_step_db: The optimizer gives whole multiples of
-            these.
+        optimize_pump_mw, optimize_pump_ma: The [lowest, highest] within which the optimizer may
+            move the pump.
+        gain_step_db, output_power_step_db, tilt_step_db: The resolution of each setting. The
+            optimizer gives whole multiples of it.
         output_channel_range_dbm, optimize_output_channel_dbm, output_channel_step_db: The device's
             range, the optimizer's range and the step of `output_channel_dbm`.
         extrapolate_db: How much further than usual the optimizer may go beyond the powers and

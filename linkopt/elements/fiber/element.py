@@ -53,12 +53,14 @@ class Fiber(WithPolarization, Element):
         loss_db_per_km: Its loss, per channel. Left out, it is 0.2 in the C and L bands, and follows
             silica's loss curve beyond them.
         dispersion_ps_nm_km: Its dispersion, per channel. One number holds at 1550 nm.
-        dispersion_slope_ps_nm2_km: The slope of that. With none, β2 is the same for all channels.
+        dispersion_slope_ps_nm2_km: The slope of its dispersion. Left out, β2 is the same for all
+            channels.
         effective_area_um2: Its effective area at 1550 nm. Left out, it is the one that
             `gamma_per_w_km` implies, or else 83.
         gamma_per_w_km: Its nonlinear coefficient at 1550 nm, in 1/(W·km). Left out, it is that of
             silica over the effective area.
-        extra_interference_db: Added to its nonlinear interference. Calibration fits it.
+        extra_interference_db: A correction in dB to its nonlinear interference, which a calibration
+            fits.
         pmd_ps_sqrt_km: Its coefficient of polarization-mode dispersion. The default is half the
             most that G.652.D allows. Any `pmd_ps` comes on top, in quadrature.
         input_loss_db, output_loss_db: The losses of its connectors, per channel.
@@ -71,7 +73,8 @@ class Fiber(WithPolarization, Element):
         pump_loss_db_per_km: Its loss at the pumps. Left out, it follows silica's loss curve from
             `loss_db_per_km`.
         max_total_pump_mw: The most that the optimizer gives its pumps together.
-        pump_power_step_mw: Its pumps take only whole multiples of this.
+        pump_power_step_mw: The resolution of its pumps' powers. The optimizer gives whole multiples
+            of it.
         temperature_k: Its temperature, which sets the pumps' spontaneous noise.
 
     Raises:
