@@ -271,7 +271,7 @@ def plot_example_error(comparison: Comparison, architecture: str, axes: Axes | N
     Returns:
         The axes.
     """
-    axes = prepare(axes, "Frequency, THz", "Predicted less read, dB")
+    axes = prepare(axes, "Frequency, THz", "Predicted minus read, dB")
     record, outputs_dbm = _example(comparison, architecture)
     errors_db = {test: dbm - record.output_dbm[0] for test, dbm in outputs_dbm.items()}
     _curves(axes, record.frequency_thz, errors_db)

@@ -82,6 +82,8 @@ def plot_gsnr(result: Result, axes: Axes | None = None) -> Axes:
     if required is not None:
         curve = _with_gaps(result, sample(required, result.frequency_thz))
         axes.plot(*curve, color=_RED, linewidth=1, drawstyle="steps-mid", label="required")
+        low, high = axes.get_ylim()  # A level GSNR has fixed these, perhaps without that curve.
+        axes.set_ylim(min(low, np.nanmin(curve[1]) - 0.2), max(high, np.nanmax(curve[1]) + 0.2))
     return axes
 
 

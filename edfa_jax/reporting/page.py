@@ -1,11 +1,14 @@
 """One self-contained HTML page: a verdict, sections of text, tables and figures, and provenance.
 
-Everything given to it is plain text, and stays text in the page.
+Everything given to it is plain text, and stays text in the page. A name between
+backticks is set as code.
 """
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from itertools import zip_longest
 from typing import NamedTuple
 
 import jinja2
@@ -33,6 +36,15 @@ class Section(NamedTuple):
     folded: bool = False
 
 
+def _column_classes(table: PageTable) -> list[dict[str, str]]:
+    """Each column's attributes, by which words are aligned left and numbers right."""
+    columns = zip_longest(table.header, *table.rows, fillvalue="")
+    has_numbers = [any(re.match(r"[-+]?\d", str(cell)) for cell in cells) for _, *cells in columns]
+    return [
+        {} if index and numbers else {"class": "words"} for index, numbers in enumerate(has_numbers)
+    ]
+
+
 def render(
     title: str,
     verdict: str,
@@ -52,6 +64,7 @@ def render(
     )
     pages.filters["base64"] = lambda png: base64.b64encode(png).decode()
     return pages.get_template("page.html").render(
+        column_classes=_column_classes,
         title=title,
         verdict=verdict,
         headlines=headlines or {},

@@ -12,7 +12,7 @@ _HEADINGS = {
     "raman_strength": "Raman strength",
     "pump_efficiency": "pump efficiency",
     "noise_figure_ripple_db": "added noise figure, dB",
-    "noise_figure_slope": "its slope, dB/dB",
+    "noise_figure_slope": "noise figure slope, dB/dB",
     "extra_interference_db": "added interference, dB",
     "input_loss_db": "loss moved to the start, dB",
 }
@@ -167,10 +167,10 @@ def calibration_html(result: Calibration) -> str:
         caption = "Above, each event's loss while it lasts. Below, the monitors that moved most."
         timeline = Picture(to_png(timeline_figure(result)), caption)
         sections.insert(0, Section("Events", [timeline, PageTable(*events_table(result))]))
-    learned = "amplifier models were learned" if result.models else "no amplifier model was learned"
+    learned = " Gain models of the amplifiers were learned too." if result.models else ""
     return page.render(
         f"Calibration: {Path(link.source).name}" if link.source else "Calibration",
-        f"{result.fitted_records} of {result.records} record(s) were fitted, and {learned}.",
+        f"The link was fitted to {result.fitted_records} of {result.records} record(s).{learned}",
         sections,
         {"Link file": Path(link.source).name or "none", "Readings": result.origin},
         headlines={f"{key}, mean error": f"{e['mae_db']:.3f} dB" for key, e in errors.items() if e},

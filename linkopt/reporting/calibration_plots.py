@@ -41,7 +41,7 @@ def readings_figure(monitor: MonitorResiduals) -> Figure:
     x_label = "Readings, in order of time" if totals else "Frequency, THz"
     figure, (upper, lower) = panels(2)
     prepare(upper, x_label, f"Reading, {unit}")
-    prepare(lower, x_label, "Read less predicted, dB")
+    prepare(lower, x_label, "Read minus predicted, dB")
     if totals:
         frequency_thz, read_db = np.arange(len(read_db)) + 1, read_db.T[:1]
         residuals_db = [own_db.T[:1] for own_db in residuals_db[:2]]  # The folds keep no order.

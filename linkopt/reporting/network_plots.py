@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import shortest_path
 
@@ -29,7 +30,8 @@ def plot_map(result: NetworkResult, axes: Axes | None = None) -> Axes:
     places, shares = _places(network), limiting_lines(result)
     margins_db = np.array([row["min_margin_db"] for row in result.lines], float)
     finite = margins_db[np.isfinite(margins_db)]
-    scale = Normalize(finite.min(), finite.max() + 0.01) if len(finite) else Normalize(0, 1)
+    least_db = finite.min() if len(finite) else 0
+    scale = Normalize(least_db, finite.max(initial=least_db + 1))  # Never magnify rounding.
     colors = ScalarMappable(
         scale, colormaps["viridis"].with_extremes(under="#b3261e", bad="#d5dae0")
     )
@@ -42,9 +44,17 @@ def plot_map(result: NetworkResult, axes: Axes | None = None) -> Axes:
         width = 4 if line.name in shares else 1.5
         axes.plot(*ends.T, color=colors.to_rgba(margin_db), linewidth=width, solid_capstyle="butt")
     axes.plot(*np.transpose(list(places.values())), "o", color="#222", markersize=4)
+    halo = [withStroke(linewidth=3, foreground="white")]
     for name, (x, y) in places.items() if len(places) <= _MOST_NAMES else ():
         points = 9 if len(places) < _MOST_NAMES / 4 else 6
-        axes.annotate(literal(name), (x, y), (4, 4), textcoords="offset points", fontsize=points)
+        axes.annotate(
+            literal(name),
+            (x, y),
+            (4, 9),
+            textcoords="offset points",
+            fontsize=points,
+            path_effects=halo,
+        )
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()
     axes.figure.colorbar(colors, ax=axes, label="Worst margin on the line, dB", shrink=0.7)
@@ -90,7 +100,7 @@ def plot_margins(result: NetworkResult, axes: Axes | None = None) -> Axes:
     axes.plot(numbers, result.margin_db[order], "o", color=_BLUE, markersize=3, label=label)
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     if given:
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
     return axes
 
 

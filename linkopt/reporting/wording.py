@@ -93,8 +93,9 @@ def remarks(result: "Result") -> list[str]:
             "QPSK and QAM cause less."
         )
     if has_fiber:
-        line = (result.dispersion_ps_nm, result.pmd_ps, result.pdl_db, result.latency_ms)
-        cd, pmd, pdl, latency = (range_text(values[link.loading.lit]) for values in line)
+        cd = range_text(result.dispersion_ps_nm[link.loading.lit].round()).replace(".00", "")
+        line = (result.pmd_ps, result.pdl_db, result.latency_ms)
+        pmd, pdl, latency = (range_text(values[link.loading.lit]) for values in line)
         sentences.append(
             f"The line has {cd} ps/nm of dispersion, {pmd} ps of PMD, {pdl} dB of PDL and "
             f"{latency} ms of latency."

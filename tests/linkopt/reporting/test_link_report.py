@@ -21,6 +21,14 @@ def test_plots_draw_the_result_on_the_axes_given_and_cross_no_gap():
     np.testing.assert_array_equal(curves.get_array(), [80, 160, 240])
 
 
+def test_the_required_gsnr_is_in_view_however_level_the_gsnr_is():
+    link = Link(CHANNELS, SPAN * 3, receiver=Receiver(required_gsnr_db=10))
+    result = linkopt.evaluate(link)
+    low, high = plots.plot_gsnr(result, Figure().subplots()).get_ylim()
+    assert np.ptp(result.gsnr_db) < 0.9
+    assert low < 10 < result.gsnr_db.max() < high
+
+
 def test_the_page_gives_the_verdict_first_and_keeps_names_as_text(command, tmp_path):
     named = SPAN[1].replace(name="<script>$\\x$", optimize_gain_db=[15, 15.5])
     link = Link(CHANNELS, [*SPAN, SPAN[0], named, *SPAN], Launch(max_dbm=-3))
@@ -31,7 +39,7 @@ def test_the_page_gives_the_verdict_first_and_keeps_names_as_text(command, tmp_p
     html = (tmp_path / "report.html").read_text()
     margin_db = linkopt.evaluate(linkopt.load(tmp_path / "optimized.toml")).summary["min_margin_db"]
     assert html.index(f"worst margin is {margin_db:.2f} dB") < html.index("<img")
-    assert "Not every channel" in html and "launch at `max_dbm`" in html
+    assert "Not every channel" in html and "launch at <code>max_dbm</code>" in html
     assert "<script" not in html and "&lt;script&gt;" in html and "a&amp;b.toml" in html
     assert str(tmp_path) not in html
     assert (tmp_path / "spectra.png").read_bytes().startswith(b"\x89PNG")
