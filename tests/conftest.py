@@ -20,6 +20,7 @@ gc.set_threshold(100_000)  # As in the commands: tracing makes many objects, and
 
 BRIEF_RUNS = (
     "tests/linkopt/batch/",
+    "tests/linkopt/changes/",
     "tests/linkopt/cli/",
     "tests/linkopt/formats/",
     "tests/linkopt/network/",
