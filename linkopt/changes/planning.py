@@ -218,9 +218,9 @@ class Planner:
         if len(numbers := 1 + np.flatnonzero(np.array(worst_db) > self.limits.change_db + SAME_DB)):
             yield Diagnostic(
                 "moves_until_leveled",
-                f"until the ROADMs further on have leveled again, step {np.argmax(worst_db) + 1} "
-                f"moves a live lightpath by {max(worst_db):.2f} dB. Ramp these steps more slowly "
-                f"than the ROADMs level: {', '.join(map(str, numbers))}.",
+                "until the ROADMs further on have restored their targets, step "
+                f"{np.argmax(worst_db) + 1} moves a live lightpath by {max(worst_db):.2f} dB. Ramp "
+                f"these steps more slowly than the ROADMs react: {', '.join(map(str, numbers))}.",
             )
 
     @property

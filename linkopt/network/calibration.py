@@ -98,7 +98,7 @@ def calibrate_network(
     routing, stated = network.arrays.routing, network_in_service(network, as_stated=True)
     if not (read & stated.live).any() and not readings.of_lines:
         raise InputError(
-            f"{network.where()}: there is no sound reading of a line or of a lightpath in service."
+            f"{network.where()}: there is no usable reading of a line or of a lightpath in service."
         )
     crossed = len(np.unique(routing.lines[routing.valid & read[:, None]]))
     if read.sum() > MAX_READ_LIGHTPATHS or crossed > MAX_READ_LINES:
@@ -145,14 +145,17 @@ def _calibrated_lines(
     for index, name in counted("Lines", zip(indices, sources, strict=True), len(sources)):
         with located(network.where(f"line `{name}`")):
             if index not in loaded.links or not roadms.lit[loaded.within(index)].any():
-                raise InputError("it has readings, but carries no lightpath. Leave them out.")
+                raise InputError(
+                    "it has readings, but carries no lightpath. Leave those readings out."
+                )
             within, link = loaded.within(index), loaded.links[index]
             link = link.with_launch(sent_dbm[within].astype(float)).with_load(roadms.lit[within])
             telemetry = read_telemetry(link, *sources[name])
             if telemetry.reads(Quantity.OSNR, Quantity.GSNR):
                 raise InputError(
-                    "a ratio that is read on a line holds the noise of the lines before it too. "
-                    "Give powers for a line, and a BER, Q or GSNR by the name of its lightpath."
+                    "an OSNR or GSNR that is read on a line includes the noise of the lines before "
+                    "it too. Give powers for a line, and a BER, Q or GSNR by the name of its "
+                    "lightpath."
                 )
             yield name, fit_telemetry(link, telemetry, taps, passes)
 
@@ -218,8 +221,9 @@ def _finished(
     if suspect.any():
         path = int(np.where(suspect, abs(residual_db), 0).argmax())
         message = (
-            f"no line explains the readings of {suspect.sum()} lightpath(s). The receiver of "
-            f"`{network.lightpaths[path].name}` reads {residual_db[path]:+.2f} dB from the fit."
+            f"no correction of the lines explains the readings of {suspect.sum()} lightpath(s). "
+            f"The receiver of `{network.lightpaths[path].name}` reads {residual_db[path]:+.2f} dB "
+            "from the fit."
         )
         notes = [*notes, Diagnostic("lightpaths_unexplained", f"{message} Check its transceivers.")]
     return NetworkCalibration(
