@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from edfa_jax.formats.times.cells import read_times, time_cells
 from edfa_jax.formats.times.columns import is_time_column, read_header
 from linkopt.telemetry.counters import Counters, Series, to_thz
 from linkopt.telemetry.mapping import STATISTICS, ColumnNames, TelemetryMap, look_up, statistic_in
+from linkopt.telemetry.tracks import check_size
 
 _USUAL = {
     "device": (
@@ -174,6 +176,7 @@ def _counters(
     series: dict[Series, int] = {}
     parts: list[tuple[np.ndarray, ...]] = [(*np.zeros((3, 0), np.int32), np.zeros(0, np.float32))]
     cells, sources, simulated = [], list[str](), False
+    polls = Counter[int]()
     for block in blocks:
         valued = _value_columns(block, columns, names)
         values = _values(block, valued)
@@ -194,6 +197,8 @@ def _counters(
                 key = _in_column(of_rows[at], column, columns)
                 index[at] = series.setdefault(key, len(series))
             parts.append((index[own[read]], number[read], moment[read], value[read]))
+            polls.update(parts[-1][0].tolist())
+        check_size(max(polls.values()), 0, 1)  # The rest of too long a table is left unread.
         simulated |= bool(read_simulated(block).any())
     index, number, moment, value = map(np.concatenate, zip(*parts, strict=True))
     time = read_times(pd.concat(cells), sources) if cells else np.zeros(0, "M8[ms]")

@@ -316,6 +316,13 @@ def test_a_poll_counts_as_one_record(monkeypatch):
         read_telemetry(LINK, polls)
 
 
+def test_too_many_polls_are_refused_before_their_times_are_read(monkeypatch):
+    monkeypatch.setattr(tracks, "MAX_RECORDS", 2)
+    polls = pd.DataFrame({"time": ["a", "b", "c"], "element": "amp1", "input_dbm": [1, 2, 3]})
+    with pytest.raises(InputError, match="over 2 records"):
+        read_telemetry(LINK, polls)
+
+
 @pytest.mark.parametrize("gone", [-99, None])
 def test_a_channel_that_the_monitors_stop_seeing_is_dark_and_one_gap_is_not(gone):
     values = [[-8, -8, -8]] * 20 + [[-8, -8, gone]] * 20
