@@ -22,8 +22,12 @@ The unit of work is one channel sent through one span, which unoptimized code do
 _WORK_THAT_REPAYS = 15_000_000
 """Optimizing a program takes about as long as it saves on this much work."""
 
-_FULL_EFFORT: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-"""XLA's older code generator is twice as quick as its newer one, and its code is no slower."""
+_FULL_EFFORT: dict[str, Any] = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_backend_optimization_level": 1,
+}
+"""XLA's newer code generator and its higher levels each take up to twice as long, and their code
+is no faster on our programs."""
 _LOW_EFFORT: dict[str, Any] = {
     **_FULL_EFFORT,
     "xla_backend_optimization_level": 0,

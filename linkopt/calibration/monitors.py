@@ -19,7 +19,7 @@ from edfa_jax.units import to_db, to_linear
 from linkopt.cascade.forward import ForwardModel
 from linkopt.cascade.link import Link
 from linkopt.cascade.parameters import Address, ParameterVector
-from linkopt.cascade.programs import GRADIENT_WORK, compiled
+from linkopt.cascade.programs import compiled
 from linkopt.elements import Amplifier
 from linkopt.elements.block import ElementContext
 from linkopt.physics.arrays import Array, PerBin, PerChannel
@@ -178,8 +178,8 @@ class MonitorModel:
                     correction[model][0] + correction[model][members]
                 )
         program = compiled(function, self._model.shape)
-        work = BATCH * self._work * (GRADIENT_WORK if function is _vjp_all else 1)
-        return partial(program, self._model, jax.device_put(gains), work=work), offsets
+        effort = {"work": BATCH * self._work, "tiered": True}
+        return partial(program, self._model, jax.device_put(gains), **effort), offsets
 
     def _rows(self, offsets: np.ndarray, readings: Readings) -> _Row:
         """A batch of readings as compiled code takes it, with each row's settings added."""

@@ -15,8 +15,6 @@ import numpy as np
 
 from edfa_jax.compilation import Compiled
 
-GRADIENT_WORK = 4
-"""A gradient in reverse mode is about so many times the work of the value."""
 _MAX_PROGRAMS = 32
 """How many programs are kept. It is chosen to hold those of a few links, and to stay far below the
 limit on mappings.
@@ -50,5 +48,6 @@ def run(
     """Call `function(*constants, *arguments)`, compiled for the shapes of these arguments.
 
     `work` decides the compiler's effort. It is `Layout.work` for each launch, draw or derivative.
+    A gradient in reverse mode counts as one: it is slower to run, but as much slower to optimize.
     """
     return compiled(function, shape_of(*arguments), *constants)(*arguments, work=work)

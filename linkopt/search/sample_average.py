@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from linkopt.cascade.draws import Draws, ModelPerDraw, draw_groups
-from linkopt.cascade.programs import GRADIENT_WORK, run
+from linkopt.cascade.programs import run
 from linkopt.objectives.base import Objective, Targets
 from linkopt.physics.arrays import Array, Scalar
 from linkopt.search.problem import Problem
@@ -127,11 +127,7 @@ def _run(
 ) -> Any:
     """Call `_with_gradients` or `_without_gradients`, compiled, on one group of draws."""
     problem.task.advance()
-    work = (
-        len(draws.lit)
-        * problem.link.layout.work
-        * (GRADIENT_WORK if function is _with_gradients else 1)
-    )
+    work = len(draws.lit) * problem.link.layout.work
     found = run(function, shared, point, draws, constants=(problem.objective,), work=work)
     return jax.tree.map(np.asarray, found)
 
