@@ -73,14 +73,15 @@ def run_command(line, folder, cache="cache"):
 def run_in(checkout, code, *arguments):
     """Run Python code on a checkout's packages. Gives the CPU seconds, and what it printed.
 
-    The current folder holds the cache of compiled programs. Python's bytecode is kept between runs,
-    as in an installed package.
+    The current folder holds the commands' cache of compiled programs. Python's bytecode is kept
+    between runs, as in an installed package.
     """
     environment = os.environ | {
-        "JAX_COMPILATION_CACHE_DIR": str(Path("cache").resolve()),
+        "XDG_CACHE_HOME": str(Path("cache").resolve()),
         "PYTHONPATH": str(checkout),
         "PYTHONDONTWRITEBYTECODE": "",
     }
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     compileall = [sys.executable, "-m", "compileall", "-q", "edfa_jax", "linkopt"]
     subprocess.run(compileall, cwd=checkout, env=environment, check=True)
     command, before = [sys.executable, "-c", code, *map(str, arguments)], os.times()

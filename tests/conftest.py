@@ -18,19 +18,9 @@ os.environ.setdefault("XLA_FLAGS", _FLAGS)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on other workers' cores.
 gc.set_threshold(100_000)  # As in the commands: tracing makes many objects, and little garbage.
 
-BRIEF_RUNS = (
-    "tests/linkopt/batch/",
-    "tests/linkopt/changes/",
-    "tests/linkopt/cli/",
-    "tests/linkopt/formats/",
-    "tests/linkopt/network/",
-    "tests/linkopt/reporting/",
-    "tests/test_examples.py",
-    "tests/test_manual.py",
-    "tests/test_outputs.py",
-    "tests/test_slips.py",
-)
-"""Tests that compile many small links and hardly run them."""
+SMALL_WORK = 500_000
+"""Tests compile many links and run each a few times, so only calls of this much work are optimized.
+`tests/edfa_jax` and `.ci/smoke` keep the users' setting."""
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -44,13 +34,15 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def _quick_compiling(request):
+def _quick_compiling(request, monkeypatch):
     """With no optimization, a program compiles in half the time and runs five times slower."""
     import jax
 
-    brief = request.node.nodeid.startswith(BRIEF_RUNS)
-    jax.config.update("jax_disable_most_optimizations", brief)
+    brief = not request.node.nodeid.startswith("tests/edfa_jax/")
+    jax.config.update("jax_disable_most_optimizations", brief)  # For the tests' own programs.
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(brief)  # For child processes.
+    if brief:
+        monkeypatch.setattr("edfa_jax.compilation.SMALL_WORK", SMALL_WORK)
 
 
 @pytest.fixture(scope="session")
