@@ -178,8 +178,8 @@ class MonitorModel:
                     correction[model][0] + correction[model][members]
                 )
         program = compiled(function, self._model.shape)
-        effort = {"work": BATCH * self._work, "tiered": True}
-        return partial(program, self._model, jax.device_put(gains), **effort), offsets
+        bound = partial(program, self._model, jax.device_put(gains))
+        return partial(bound, work=BATCH * self._work, tiered=True), offsets
 
     def _rows(self, offsets: np.ndarray, readings: Readings) -> _Row:
         """A batch of readings as compiled code takes it, with each row's settings added."""
