@@ -53,11 +53,13 @@ def imported(folder):
         names = {each.name for each in network.lightpaths}
         placed = [each for each in asked["path-request"] if each["request-id"] in names]
         gnpy_networks.write_json(folder / "placed.json", {"path-request": placed})
+        topology.pop("metadata")  # `gnpy-path-request` refuses it.
+        gnpy_networks.write_json(folder / "topology.json", topology)
         linkopt.save(network, folder / "network.toml")
     return linkopt.load(folder / "network.toml")
 
 
-def gnpy_s(services):
+def gnpy_s(folder):
     """The CPU time of `gnpy-path-request` without its imports, and of its propagations alone."""
     propagate, times_s = request.propagate, []
 
@@ -69,7 +71,7 @@ def gnpy_s(services):
 
     start_s = time.process_time()
     with mock.patch.object(request, "propagate", timed), redirect_stdout(io.StringIO()):
-        path_requests_run([str(CONUS), str(services)])
+        path_requests_run([str(folder / "topology.json"), str(folder / "placed.json")])
     return time.process_time() - start_s, sum(times_s)
 
 
@@ -88,7 +90,7 @@ def conus(folder: Path):
     worst_db = [x["summary"]["min_margin_db"] for x in (*result["baselines"].values(), result)]
     print("Worst margin: given {:.2f}, flat {:.2f}, optimized {:.2f} dB".format(*worst_db))
     print(f"A first optimize: {first_s:.0f} s and {peak_mb:.0f} MB", flush=True)
-    command_s, propagating_s = gnpy_s(folder / "placed.json")
+    command_s, propagating_s = gnpy_s(folder)
     print(f"GNPy: {command_s:.0f} s, of which {propagating_s:.0f} s propagate")
     print(f"Propagating is {propagating_s / ours_s:.0f} times faster than GNPy's")
 
