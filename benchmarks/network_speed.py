@@ -50,7 +50,8 @@ def imported(folder):
         asked = gnpy_networks.random_services(random, topology, 1000, gnpy_networks.SIGNALS[:1])
         services = gnpy_networks.write_json(folder / "asked.json", asked)
         network = linkopt.import_gnpy_network(CONUS, services)
-        names = {each.name for each in network.lightpaths}
+        # GNPy joins like requests, under a name such as `355 | 98`.
+        names = {word for each in network.lightpaths for word in each.name.split()}
         placed = [each for each in asked["path-request"] if each["request-id"] in names]
         gnpy_networks.write_json(folder / "placed.json", {"path-request": placed})
         topology.pop("metadata")  # `gnpy-path-request` refuses it.
