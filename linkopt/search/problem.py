@@ -111,13 +111,26 @@ def _forward_mode(
     return jax.vmap(along, out_axes=(None, 0))(tangents)
 
 
+@jax.tree_util.register_static
+class _LeafIndex(int):
+    """Stands for a leaf of a problem's arrays, which a compiled program would copy to return it."""
+
+
 def _reverse_mode(custom: Objective | None, arrays: ProblemArrays, point: Array) -> tuple[Any, Any]:
     """The outputs, and JAX's function for their vector-Jacobian products."""
-    return jax.vjp(partial(outputs_at, custom, arrays), point)
+    outputs, vjp = jax.vjp(partial(outputs_at, custom, arrays), point)
+    indices = {id(leaf): _LeafIndex(at) for at, leaf in enumerate(jax.tree.leaves(arrays))}
+    return outputs, jax.tree.map(lambda leaf: indices.get(id(leaf), leaf), vjp)
 
 
-def _apply_vjp(vjp: Callable[..., Any], cotangents: dict[str, Array]) -> Array:
+def _apply_vjp(arrays: ProblemArrays, vjp: Any, cotangents: dict[str, Array]) -> Array:
     """The gradient of the outputs' sum with these weights, or of each such sum in a batch."""
+    leaves = jax.tree.leaves(arrays)
+    vjp = jax.tree.map(
+        lambda leaf: leaves[leaf] if isinstance(leaf, _LeafIndex) else leaf,
+        vjp,
+        is_leaf=lambda leaf: isinstance(leaf, _LeafIndex),
+    )
     return (vjp if cotangents["terms"].ndim == 1 else jax.vmap(vjp))(cotangents)[0]
 
 
@@ -345,7 +358,7 @@ class Problem:
         """Compute the outputs at a point, and give the function for vector-Jacobian products."""
         outputs, vjp = compiled(_reverse_mode, self._shape, self._custom)(self._arrays, point)
         self._keep(point, outputs)
-        return partial(compiled(_apply_vjp, (self._shape, self._custom)), vjp)
+        return partial(compiled(_apply_vjp, (self._shape, self._custom)), self._arrays, vjp)
 
     def _linearize_in_reverse(self, point: Point, moves: np.ndarray | slice) -> Linearization:
         """`linearize` for many variables, in reverse mode, without forming the Jacobians."""
