@@ -36,6 +36,8 @@ from linkopt import Amplifier, Fiber
 from linkopt.batch.sweeps import MAX_JOBS
 from linkopt.formats import link_file
 from linkopt.formats.gnpy import files as gnpy_files
+from linkopt.network.calibration import MAX_READ_LIGHTPATHS
+from linkopt.network.network import MAX_LINES
 from linkopt.telemetry import reading, readings, tracks
 
 CAP_GB = 4.0
@@ -209,6 +211,25 @@ def many_variables(count):
     linkopt.save(equalized_line(RANDOM, count // 97 + count % 2, 1), "link.toml")
 
 
+def ring_network(lines, paths=None, spans=2):
+    """A ring whose lightpaths each cross two lines, and the BER of each. All lines share a file."""
+    paths, spans = paths or 8 * lines, [Fiber(length_km=80), Amplifier(gain_db=16)] * spans
+    channels = linkopt.Channels(first_thz=191.35, spacing_ghz=50, count=96, modulation="qpsk")
+    linkopt.save(linkopt.Link(channels, [Amplifier(gain_db=1), *spans]), "line.toml")
+    tables = [
+        f'[[line]]\nfrom = "{at}"\nto = "{(at + 1) % lines}"\nlink = "line.toml"'
+        for at in range(lines)
+    ]
+    for number in range(paths):
+        turn, at = divmod(number, lines)
+        route = json.dumps([str((at + hop) % lines) for hop in range(3)])
+        thz = 191.35 + 0.05 * (2 * turn + at % 2)
+        tables.append(f'[[lightpath]]\nname = "p{number}"\nroute = {route}\nfrequency_thz = {thz}')
+    Path("link.toml").write_text("\n".join(tables))
+    rows = (f"p{n},{10 ** RANDOM.uniform(-9, -8)}\n" for n in range(paths))
+    Path("field.csv").write_text("lightpath,ber\n" + "".join(rows))
+
+
 TRAIN, INSPECT = "edfa train bench.csv", "edfa inspect bench"
 EVALUATE, OPTIMIZE = "linkopt evaluate link.toml", "linkopt optimize link.toml -o out"
 BATCH = "linkopt batch link.toml -o out --sweep robust.seed=1:{}:1"
@@ -255,6 +276,8 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
         CALIBRATE,
         lambda n: monitored(4, n, 95),
     ),
+    (MAX_LINES, "lines of a network, of 2 spans", EVALUATE, ring_network),
+    (MAX_READ_LIGHTPATHS, "lightpaths read", CALIBRATE, lambda n: ring_network(1000, n, 1)),
     (gnpy_files.MAX_FILE_BYTES, "bytes of a network", IMPORT, lambda n: network(80, n)),
     (50_000, "km of GNPy fiber", IMPORT, network),
 ]

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import true_results
+import linkopt
+from benchmarks import networks, true_results
 
 CHANNELS = 24
 
@@ -20,6 +21,15 @@ def test_the_true_worst_gsnr_is_near_the_best_that_the_amplifiers_allow():
     figures = true_results.judge(3, False, "min-gsnr", channels=CHANNELS)
     assert -0.005 < figures["best"] - figures["true"] <= 0.1
     assert figures["true"] > figures["given"] + 0.5
+
+
+def test_a_network_keeps_its_promised_worst_margin_on_the_true_amplifiers():
+    bench, model = true_results.trained(3, True, 0, CHANNELS)
+    truth = networks.bench_mesh(np.random.default_rng(0), bench, 3, 60, spans=(1, 1))
+    best = linkopt.optimize(truth.edited(lambda link: true_results.modeled(link, model)))
+    true_db = linkopt.evaluate(truth, np.nan_to_num(best.network.launch_dbm)).margin_db.min()
+    assert abs(best.margin_db.min() - true_db) <= 0.2
+    assert true_db > linkopt.evaluate(truth).margin_db.min() + 0.2
 
 
 def test_the_field_loop_removes_the_ripple_of_unstated_losses():

@@ -26,9 +26,10 @@ from linkopt.spec.sections import Receiver, Robust
 
 MAX_LINES, MAX_LIGHTPATHS = 2500, 20_000
 """Chosen as over ten times what a network across North America has."""
-MAX_COUPLINGS = 300_000_000
-"""The most elements times channels squared, over all lines that carry a lightpath. That is 30,000
-elements with 100 channels, whose arrays take about 4 GB."""
+MAX_COUPLINGS = 150_000_000
+"""The most elements times channels squared, over all lines that carry a lightpath. That is 15,000
+elements with 100 channels. Chosen as eight times a network across North America, whose arrays take
+0.3 GB."""
 _LEAST_BINS = 100
 """A line of fewer channels counts as this many, since bins of noise then fill its band."""
 
