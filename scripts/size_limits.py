@@ -76,6 +76,7 @@ _BY_SUBJECT = {
     ],
     "Plan of change": [
         ("Steps, beyond one for each device", "linkopt.changes.ordering:MAX_EXTRA_STEPS"),
+        ("Devices that change, times lines", "linkopt.changes.of_network:MAX_LINE_STATES"),
     ],
     "Batch": [("Jobs", "linkopt.batch.sweeps:MAX_JOBS")],
     "GNPy import": [
