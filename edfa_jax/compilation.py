@@ -22,16 +22,12 @@ The unit of work is one channel sent through one span, which unoptimized code do
 _WORK_THAT_REPAYS = 15_000_000
 """Optimizing a program takes about as long as it saves on this much work."""
 
-_FULL_EFFORT: dict[str, Any] = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_backend_optimization_level": 1,
-}
-"""XLA's newer code generator and its higher levels each take up to twice as long, and their code
-is no faster on our programs."""
+_FULL_EFFORT: dict[str, Any] = {"xla_backend_optimization_level": 1}
+"""XLA's higher levels take up to twice as long, and their code is no faster on our programs."""
 _LOW_EFFORT: dict[str, Any] = {
-    **_FULL_EFFORT,
     "xla_backend_optimization_level": 0,
     "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_cpu_use_fusion_emitters": False,  # The older code generator takes half the time.
 }
 
 _single_job = ContextVar("single_job", default=False)
