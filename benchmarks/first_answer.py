@@ -2,7 +2,7 @@
 
     git worktree add ../before 665bfce && python -m benchmarks.first_answer ../before [JOBS...]
 
-Each job runs once in a fresh process of each checkout. The warm jobs time their best call instead.
+Each job runs in a fresh process of each checkout. The warm jobs time their best call instead.
 `calibrate` and `compare-boosters` need the public measurements (data/README.md).
 """
 
@@ -112,11 +112,12 @@ def seconds(name, checkout, seed):
     return float(printed) if name.startswith("warm") else spent_s
 
 
-def main(other: Path, /, *names: str, seed: int = 0):
-    """Print both times and their ratio, for the named jobs or for all."""
+def main(other: Path, /, *names: str, seed: int = 0, runs: int = 1):
+    """Print the best times of alternating runs and their ratio, for the named jobs or for all."""
     checkouts = ROOT, other.resolve()
     for name in names or JOBS:
-        ours_s, other_s = (seconds(name, checkout, seed) for checkout in checkouts)
+        found = [[seconds(name, checkout, seed) for checkout in checkouts] for _ in range(runs)]
+        ours_s, other_s = np.min(found, 0)
         ratio = other_s / ours_s
         print(
             f"{name}: {ours_s:.3g} s against {other_s:.3g} s, {ratio:.2f} times as fast", flush=True

@@ -18,6 +18,9 @@ from benchmarks.gnpy_line import GnpyLine
 from benchmarks.random_links import uneven_link
 from benchmarks.timing import Row, print_rows, run_command, timed
 
+_SEARCHES_TO_OPTIMIZE = 100
+"""After so many small searches, their code has been optimized."""
+
 
 def best_seconds(work, budget_s=3.0):
     """The shortest of as many warm runs as fit the budget, and of two at least."""
@@ -75,8 +78,10 @@ def measure(seed=0):
         timed(peer.maximize_worst_gsnr)[0],
         timed(lambda: peer.maximize_worst_gsnr(ftol=1e-2))[0],
     )
+    for _ in range(_SEARCHES_TO_OPTIMIZE):
+        linkopt.optimize(link)
     ours_s = best_seconds(lambda: linkopt.optimize(link.replace()))
-    yield faster("Max-min, 5 spans, against SLSQP around GNPy", ours_s, gnpy_s, 400)
+    yield faster("Max-min, 5 spans, against SLSQP around GNPy", ours_s, gnpy_s, 500)
     yield faster("The same, with SLSQP stopped at our 1e-4 dB", ours_s, loose_s, None)
     yield faster("Max-min as a whole command, cache warm", command_seconds(first, link), gnpy_s, 5)
 
