@@ -13,6 +13,7 @@ import resource
 import time
 import warnings
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -99,11 +100,15 @@ def conus(folder: Path):
 @app.command
 def growth():
     """The gradient of the mean margin, on random meshes with ten times the lines."""
+    works = []
     for nodes in (14, 140):
         network = random_mesh(np.random.default_rng(0), nodes, 25 * nodes)
         slopes = jax.jit(jax.grad(lambda dbm, network=network: network(dbm).margin_db.mean()))
-        seconds = warm_s(lambda slopes=slopes, dbm=network.launch_dbm: slopes(dbm))
-        print(f"{network}: {seconds * 1e3:.1f} ms", flush=True)
+        works.append(partial(slopes, network.launch_dbm))
+        print(f"{network}, {np.isfinite(network.launch_dbm).sum()} launch powers", flush=True)
+    for _ in range(5):  # In turns, so that both meet the same load on the machine.
+        small_s, large_s = (warm_s(work, 7) for work in works)
+        print(f"{small_s * 1e3:.1f} and {large_s * 1e3:.1f} ms: {large_s / small_s:.1f} times")
 
 
 if __name__ == "__main__":
