@@ -80,7 +80,7 @@ def load(model: PathLike) -> GainModel:
             f"{'.'.join(map(str, first['loc'])) or 'description'}: {first['msg']}"
         ) from None
     except KeyError:
-        raise refusal("it has no description") from None
+        raise refusal("its header lacks the metadata that edfa-jax writes") from None
     except (SafetensorError, ValueError, TypeError) as error:
         raise refusal(error) from None
     if info is None:

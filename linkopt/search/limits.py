@@ -274,7 +274,10 @@ def constraint_bounds(
     values, where = outputs(variables.given)[output], variables.link.where()
     counts = np.ones(len(values), bool) if left_out is None else ~left_out
     if not np.isfinite(values[counts]).all():
-        raise InputError(f"{where}: {name} is not finite at the given launch.")
+        raise InputError(
+            f"{where}: {name} is not finite at the given launch. Check its function for a division "
+            "by zero, or a logarithm of a value that is not positive."
+        )
     probed = outputs(variables.given + _PROBE_SHARE * variables.scale)[output]
     change = abs(probed[counts] - values[counts]).max(initial=0)
     least_per_db = min(change / _PROBE_SHARE, 1.0) or 1.0

@@ -61,8 +61,8 @@ def _checked_format(value: Any) -> str | Moments:
     name = re.sub(r"^(dp|pm|pdm)|[-_ ]", "", value.strip().lower())
     if name not in FORMATS:
         raise ValueError(
-            f"unknown format {reprlib.repr(value)}. Take {', '.join(FORMATS)}, or give "
-            "{ fourth_moment = ..., sixth_moment = ... }."
+            f"unknown modulation format {reprlib.repr(value)}. Use one of {', '.join(FORMATS)}, "
+            "or give { fourth_moment = ..., sixth_moment = ... }."
         )
     return name
 

@@ -148,7 +148,7 @@ def _setting_columns(link: Link, data: Measurements) -> Iterator[tuple[SettingCo
         numbers = context.element.numbers(context)
         if key not in numbers or (index and index[0] >= len(numbers[key])):
             raise InputError(
-                f"{source}: the column `{column}` is no setting of {context.label}. "
+                f"{source}: the column `{column}` is not a setting of {context.label}. "
                 f"{suggest(key, numbers)}"
             )
         own = np.asarray(numbers[key])[index]

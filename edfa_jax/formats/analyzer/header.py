@@ -149,8 +149,8 @@ class TraceHeader:
             linear = looks_linear(level) and "[log]" not in title
             if linear and self.maker not in _LINEAR_IS_MW:
                 raise InputError(
-                    "the levels are linear, and nothing says whether in W, mW or another unit. "
-                    "Name it above the column, or give --level-unit."
+                    "the levels are linear, but the file does not say whether they are in W, mW or "
+                    "another unit. Name the unit above the column, or give --level-unit."
                 )
             unit = units.MW if linear else units.DBM
         if self._stated(_per_nm):

@@ -40,7 +40,7 @@ class NetworkArchitecture(LoopArchitecture):
         for name, value in self.options.items():
             if not isinstance(value, int | float if name == "rate" else int):
                 kind = "number" if name == "rate" else "whole number"
-                raise InputError(f"{name} is {value!r}. Give a {kind}.")
+                raise InputError(f"the option `{name}` must be a {kind}, but is {value!r}.")
             check_range(name, value, *LIMITS[name])
 
     @abstractmethod

@@ -187,7 +187,10 @@ class Amplifier(WithPolarization, Element):
         if self.model is not None:
             for key in IDEAL_KEYS:
                 if getattr(self, key):
-                    raise ValueError(f"`{key}` is for ideal amplifiers; a model has its own.")
+                    raise ValueError(
+                        f"`{key}` is for ideal amplifiers, and this amplifier gets its gain shape "
+                        f"from its `model`. Remove `{key}` or `model`."
+                    )
         if self.tilt_band_thz and self.tilt_band_thz[0] == self.tilt_band_thz[1]:
             raise ValueError("`tilt_band_thz` needs two different frequencies.")
         return self

@@ -96,7 +96,7 @@ def test_amplifiers_are_learned_and_saved_beside_a_file_that_keeps_its_words(com
         ),
         ({"after": np.array(["a", "9"], object)}, "record 2: `after` is `9`"),
         ({"element_settings": {"e.gain_db": np.ones(2)}}, "`e.gain_db` names `e`"),
-        ({"element_settings": {"a.gian_db": np.ones(2)}}, "no setting of .*`gain_db`"),
+        ({"element_settings": {"a.gian_db": np.ones(2)}}, "not a setting of .*`gain_db`"),
         ({"element_settings": {"a.gain_db": np.full(2, 99.0)}}, "record 1, `a.gain_db`"),
         ({"time": np.array(["2026-03-01", "NaT"], "datetime64[ms]")}, "record 2: .* no `time`"),
         ({"output_dbm": np.full((2, 48), np.nan)}, "no usable record"),

@@ -108,7 +108,7 @@ def test_channels_filled_with_ase_are_gaussian():
 @pytest.mark.parametrize(
     ("modulation", "cause"),
     [
-        ("16qan", "Take qpsk, 8qam, 16qam"),
+        ("16qan", "Use one of qpsk, 8qam, 16qam"),
         (16, "expected a name"),
         (["qpsk"] * 2, "2 values for 3 channels"),
         ({"fourth_moment": 1.9, "sixth_moment": 2}, "no constellation"),
