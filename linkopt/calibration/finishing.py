@@ -19,7 +19,7 @@ from linkopt.calibration.priors import expected_transceiver_snr_db
 from linkopt.calibration.problem import LineProblem
 from linkopt.calibration.procedure import ComparedLog, FitState
 from linkopt.calibration.result import Calibration
-from linkopt.calibration.terms import LOSS, is_element_parameter
+from linkopt.calibration.terms import LAUNCH_NOISE, LOSS, is_element_parameter
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import LINEAR_SHARE, Posterior
 from linkopt.spec.curves import Table
@@ -120,16 +120,22 @@ def _skews(
 
 
 def _unexplained_scatter_db(state: FitState) -> Float[np.ndarray, "3 channels"]:
-    """The noise of the last channel monitor, or zeros if no spectrum was read.
+    """How far the last channel monitor reads from what the launch, as it was read, predicts.
 
-    The rows are the standard deviations of one channel, of the common level and of the slope.
+    The rows are the standard deviations of one channel, of the common level and of the slope. They
+    are zeros if no spectrum was read.
     """
     problem, position = state.problem, state.problem.position
-    index = problem.telemetry.main_monitor
+    index, readings = problem.telemetry.main_monitor, state.pooled.readings
     if problem.telemetry.monitors[index].quantity is not Quantity.SPECTRUM:
         return np.zeros((3, len(position)))
     channel_db, record_db = (levels[problem.member[index]] for levels in state.fit.noise)
-    return np.array([channel_db, record_db[0] + 0 * position, record_db[1] * position])
+    # The fit took this much of the scatter for noise in the launch's readings.
+    variance_db2 = problem.correction(state.fit.best.shared).get(LAUNCH_NOISE, np.zeros((1, 2)))[0]
+    scores = problem.scatter.scores(readings.launch_dbm, readings.lit)
+    level_db, shape_db = variance_db2 * np.sqrt((scores**2).sum((0, 2)) / readings.lit.sum())
+    channel_db, level_db = np.hypot(channel_db, shape_db), np.hypot(record_db[0], level_db)
+    return np.array([channel_db, level_db + 0 * position, record_db[1] * position])
 
 
 def _of_elements(link: Link, problem: LineProblem, correction: Correction) -> Correction:
