@@ -14,24 +14,22 @@ from edfa_jax.data.measurements import SAME_CHANNEL_THZ
 from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
 from linkopt.cascade.work_order import SAME
+from linkopt.changes.device_keys import IDENTITY, NEEDS, device_keys, disagreements, unsettable
 from linkopt.changes.transition import Transition
 from linkopt.elements import Element, Fiber
 from linkopt.elements.block import ElementContext
 from linkopt.evaluation.loads import with_state
 from linkopt.spec.curves import Table, sample
 from linkopt.spec.records import StrictRecord
+from linkopt.spec.sections import Launch
 
 Record = TypeVar("Record", bound=StrictRecord)
 Pair = tuple[ElementContext | None, ElementContext | None]
 """An element in each of two links. One of them is None where only the other link has it."""
 
-_NAMES = ("device", "component", "tilt_sign")
-"""The keys that hold for both ends, if either states them."""
-_NEEDS = ("modes", "margin_db", "required_gsnr_db")
-"""The keys that say what a channel needs. They too hold for both ends."""
-_NOT_HARDWARE = ("name", "tie", "pumps", "extrapolate_db", "launch_reference_dbm", *_NAMES)
+_NOT_HARDWARE = ("name", "tie", "pumps", "extrapolate_db", "launch_reference_dbm", *IDENTITY)
 _OF_OPTIMIZER = ("optimize_", "_step_", "_range_")
-"""Parts of the keys that only the optimizer reads."""
+"""Parts of the keys that leave the light as it is."""
 _OTHER_HARDWARE_DB = 0.02
 """Two descriptions of the hardware are one line if they put the live channels this near. It is
 chosen as twice the last digit that results print."""
@@ -44,12 +42,14 @@ class Alignment(NamedTuple):
         start, end: The links. Each has every channel that either lights, dark where it does not.
         differences: In words, each difference of their hardware that may reach a live channel.
         unmatched: The labels of the elements that only one of them had.
+        diagnostics: The warnings about what they say of the devices.
     """
 
     start: Link
     end: Link
     differences: list[str]
     unmatched: list[str]
+    diagnostics: list[Diagnostic]
 
 
 def aligned(before: Link, after: Link) -> Alignment:
@@ -74,8 +74,24 @@ def aligned(before: Link, after: Link) -> Alignment:
     def joined(ours: Record, theirs: Record | None, own: Link = base) -> Record:
         return _joined(ours, own.frequency_thz, theirs, other.frequency_thz, channel_thz)
 
+    def with_keys(record: Record, ours: StrictRecord, theirs: StrictRecord) -> Record:
+        keys = device_keys(ours, theirs) if base is before else device_keys(theirs, ours)
+        changes = {key: value for key, value in keys.items() if getattr(record, key) != value}
+        return record.replace(**changes) if changes else record
+
+    matched = [(x, y) if base is before else (y, x) for x, y in pairs if x and y]
+    records: list[tuple[StrictRecord, StrictRecord, str]] = [
+        (before.launch, after.launch, "[launch]"),
+        (before.receiver, after.receiver, "[receiver]"),
+        *((old.element, new.element, new.label) for old, new in matched),
+    ]
+    diagnostics = [each for record in records for each in disagreements(*record)]
     elements = [
-        _with_others_parts(joined(ours.element, theirs and theirs.element), theirs)
+        with_keys(
+            _with_others_pumps(joined(ours.element, theirs and theirs.element), theirs),
+            ours.element,
+            (theirs or ours).element,
+        )
         if ours
         else joined(other.elements[theirs.position if theirs else 0], None, other)
         for ours, theirs in pairs
@@ -89,19 +105,17 @@ def aligned(before: Link, after: Link) -> Alignment:
         channels = channels.replace(frequency_thz=channel_thz, **grid)
     if not (receiver.modes or receiver.required_gsnr_db is not None):
         stated = joined(other.receiver, None, other).stated()
-        receiver = receiver.replace(**{key: stated[key] for key in _NEEDS if key in stated})
-    launch = joined(base.launch, other.launch)
-    if other.launch.device and not launch.device:
-        launch = launch.replace(device=other.launch.device)
+        receiver = receiver.replace(**{key: stated[key] for key in NEEDS if key in stated})
+    launch = with_keys(joined(base.launch, other.launch), base.launch, other.launch)
+    launch = _with_others_transmitters(launch, channel_thz, other)
     sections = {"channels": channels, "receiver": receiver}
     with located("with the channels and elements of both links together"):
         frame = base.replace(elements=elements, launch=launch, source="", **sections)
     sides = [(base, [ours for ours, _ in pairs]), (other, [theirs for _, theirs in pairs])]
     start, end = (_end(frame, *side) for side in sides[:: 1 if base is before else -1])
-    matched = [(x, y) if base is before else (y, x) for x, y in pairs if x and y]
     differences = [text for pair in matched for text in _differences(*pair)]
     unmatched = [x.label for pair in pairs if not all(pair) for x in pair if x]
-    return Alignment(start, end, differences, unmatched)
+    return Alignment(start, end, differences, unmatched, [*diagnostics, *unsettable(start, end)])
 
 
 def check_hardware(change: Transition, differences: Sequence[str]) -> None:
@@ -243,17 +257,28 @@ def _listed(value: Any, frequency_thz: np.ndarray) -> np.ndarray:
     return values
 
 
-def _with_others_parts(element: Element, other: ElementContext | None) -> Element:
-    """An element with the names and the pumps that only its counterpart states."""
-    if other is None:
+def _with_others_pumps(element: Element, other: ElementContext | None) -> Element:
+    """An element with the pumps that only its counterpart states."""
+    if other is None or not isinstance(element, Fiber):
         return element
-    changes = {k: v for k, v in other.element.stated().items() if k in _NAMES}
-    changes = {key: value for key, value in changes.items() if not getattr(element, key)}
-    if isinstance(element, Fiber):
-        known = _pump_powers_mw(element)
-        more = [x for x in other.element.pumps if (x.frequency_thz, x.direction) not in known]
-        changes |= {"pumps": (*element.pumps, *more)} if more else {}
-    return element.replace(**changes) if changes else element
+    known = _pump_powers_mw(element)
+    more = [x for x in other.element.pumps if (x.frequency_thz, x.direction) not in known]
+    return element.replace(pumps=(*element.pumps, *more)) if more else element
+
+
+def _with_others_transmitters(launch: Launch, channel_thz: np.ndarray, other: Link) -> Launch:
+    """A launch with the transmitters' names that only the other link states."""
+    if not other.launch.component:
+        return launch
+    theirs = np.array([*other.launch.component, ""])[index_in(channel_thz, other.frequency_thz)]
+    pairs = list(zip(launch.component or [""] * len(theirs), theirs.tolist(), strict=True))
+    for thz, names in zip(channel_thz, pairs, strict=True):
+        if all(names) and names[0] != names[1]:
+            raise InputError(
+                f"[launch]: the `component` at {thz:g} THz is `{names[0]}` in one file and "
+                f"`{names[1]}` in the other. State the same in both."
+            )
+    return launch.replace(component=tuple(ours or name for ours, name in pairs))
 
 
 def _pump_powers_mw(fiber: Fiber) -> dict[tuple[float, str], list[float]]:

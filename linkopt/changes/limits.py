@@ -1,4 +1,4 @@
-"""The limits that every step of a change must keep, and the words for one that is passed."""
+"""The limits that every step of a change must keep, and the words for one that is exceeded."""
 
 import numpy as np
 from jaxtyping import Float
@@ -15,13 +15,13 @@ _FAR_DB = 1e3
 _ROUNDING_DB = 2e-4
 """What single precision leaves uncertain of a power at the end of a line."""
 _SAMPLING_SHARE = 0.05
-"""The new line's interval may pass the allowed change by this share of it. An end of a 90% interval
-from 512 draws is uncertain by about that share of its own distance from the middle."""
+"""The new line's interval may exceed the allowed change by this share of it. An end of a 90%
+interval from 512 draws is uncertain by about that share of its distance from the middle."""
 _CHANGES = ("rises by", "falls by", "loses")
 
 
 class StepLimits:
-    """The limits of a change, as slack in dB. It is negative where a limit is passed.
+    """The limits of a change, as slack in dB. It is negative where a limit is exceeded.
 
     In order, they are each live channel's rise of power, its fall of power, its loss of GSNR and
     its margin, and then the elements' limits. With uncertain models, a state's slack is the lower
@@ -32,7 +32,7 @@ class StepLimits:
         change_db: How far a live channel may move, or lose GSNR.
 
     Raises:
-        InputError: If the new line itself passes a limit that the line in service keeps.
+        InputError: If the new line itself exceeds a limit that the line in service keeps.
     """
 
     def __init__(self, transition: Transition, change_db: float) -> None:
@@ -65,7 +65,7 @@ class StepLimits:
         self._check_start(ends_db[0])
         self.floor_db = np.minimum(SAME_DB * self.on_changes, ends_db.min(0) - _ROUNDING_DB)
         self.floor_db[self.on_changes] = self.floor_db[self.on_changes].min(initial=SAME_DB)
-        """The slack that every step must leave. It is below 0 where an end passes the limit."""
+        """The slack that every step must leave. It is below 0 where an end exceeds the limit."""
 
     def changes_db(self, seen: LineState, start: LineState | None = None) -> list[np.ndarray]:
         """The change of each live channel's signal and GSNR, from the line in service.
@@ -108,12 +108,12 @@ class StepLimits:
         return np.maximum(self.exact_slack_db(seen) - lowest_db, least_db)
 
     def describe(self, row: int, slack_db: float) -> str:
-        """In words, that a state passes one limit, at which it has this slack."""
+        """In words, that a state exceeds one limit, at which it has this slack."""
         kind, channel = divmod(int(row), self._count) if self._count else (4, 0)
         if kind >= 4:
             limit = self._transition.limits[row - 4 * self._count][1]
             by = f" by {-slack_db:.2f} dB" * (limit.per_db == 1)
-            return f'the limit "{limit.text}" is passed{by}'
+            return f'the limit "{limit.text}" is exceeded{by}'
         label = self._transition.labels[np.flatnonzero(self._live)[channel]]
         if kind == 3:
             return f"{label} is {-slack_db:.2f} dB short of its margin"
@@ -152,7 +152,7 @@ class StepLimits:
             )
 
     def _check_new_line(self, before_db: PerLimit, after_db: PerLimit) -> None:
-        """Raise if the new line passes a limit. Warn where only an element's interval does."""
+        """Raise if the new line exceeds a limit. Warn where only an element's interval does."""
         count, uncertain = self._count, self._transition.is_uncertain
         lowest_db = after_db - self.reserves_db[1]
         is_element = np.arange(len(after_db)) >= 4 * count
@@ -183,7 +183,7 @@ class StepLimits:
                 f"service with `live_change_db = {self.change_db:g}` stated"
             )
         raise InputError(
-            f"no order of steps exists, since the new line itself passes a limit{by_interval}:\n"
+            f"no order of steps exists, since the new line itself exceeds a limit{by_interval}:\n"
             + "".join(f"  - {self.describe(row, shown_db[row])}\n" for row in worst)
             + f"{advice}."
         )

@@ -21,6 +21,9 @@ RAMP_PARTS = 32
 """Where one channel is too large a step, it comes or goes in so many equal parts of its power."""
 RAMP_DB = float(to_db(RAMP_PARTS))
 """The first part lies this far below the whole, which is about the range of an attenuator."""
+TURNED_OFF, FILLED = "turned off", "filled"
+"""The `part` of channels that go off, and that of a link's ASE. No configuration carries either, so
+they cannot be committed along with the device's other values, and take steps of their own."""
 _GOLDEN = (np.sqrt(5) - 1) / 2
 """Multiples of this fill the unit interval evenly, however many are taken."""
 

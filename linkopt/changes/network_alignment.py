@@ -10,6 +10,7 @@ from jaxtyping import Bool, Int
 from edfa_jax.errors import Diagnostic, InputError, located
 from linkopt.cascade.link import Link
 from linkopt.changes.alignment import Alignment, aligned
+from linkopt.changes.device_keys import disagreements
 from linkopt.evaluation.loads import with_state
 from linkopt.network.in_service import under_load
 from linkopt.network.line_links import ase_slots, slots_of, with_slots
@@ -28,7 +29,7 @@ class NetworkAlignment(NamedTuple):
         indices: For each end, the index there of each lightpath, or -1 where it is off.
         lines: The two ends of each line.
         ase: For each line and each end, the slots that ASE fills while no lightpath takes them.
-        diagnostics: The warnings about lightpaths that do not stay as they are.
+        diagnostics: The warnings about the lines, and about lightpaths that do not stay the same.
     """
 
     frame: Network
@@ -46,6 +47,8 @@ def aligned_networks(before: Network, after: Network) -> NetworkAlignment:
         InputError: If they cannot be one network, with its lightpaths and settings changed.
     """
     indices, lightpaths, diagnostics = _lightpaths(before, after)
+    if before.receiver and after.receiver:
+        diagnostics += disagreements(before.receiver, after.receiver, "[receiver]")
     old, new = ({line.name: line for line in each.lines} for each in (before, after))
     lines = list((new | {name: x for name, x in old.items() if name not in new}).values())
     try:
@@ -64,6 +67,10 @@ def aligned_networks(before: Network, after: Network) -> NetworkAlignment:
             own = replace(line, link=pair.end), pair.end.launch_dbm, filled.any(0) | taken
             frames.append(under_load(*own, taken))
         alignments.append(pair)
+        diagnostics += [
+            each._replace(message=f"line `{line.name}`, {each.message}")
+            for each in pair.diagnostics
+        ]
         ase.append(filled)
 
     # ASE disturbs as Gaussian symbols do, so a lightpath that replaces it is taken to have those.

@@ -15,7 +15,7 @@ from linkopt.cascade.programs import compiled, run
 from linkopt.cascade.work_order import SAME, device_settings
 from linkopt.changes.alignment import aligned, check_hardware, equipment_diagnostics, on_channels
 from linkopt.changes.line import LineChange, in_batches
-from linkopt.changes.moves import RESOLUTION, Move, Moves
+from linkopt.changes.moves import FILLED, RESOLUTION, TURNED_OFF, Move, Moves
 from linkopt.changes.transition import LineState, Readout
 from linkopt.elements.limits import Limit
 from linkopt.evaluation.loads import survivors, with_in_service, with_state
@@ -42,7 +42,7 @@ class LinkTransition:
         self._line = LineChange(start, end)
         self.live, self.frequency_thz = survivors(start, end), end.frequency_thz
         self.labels: Sequence[str] = [f"the channel at {thz:.7g} THz" for thz in self.frequency_thz]
-        self.diagnostics = list(equipment_diagnostics(ends.unmatched))
+        self.diagnostics = [*ends.diagnostics, *equipment_diagnostics(ends.unmatched)]
         (self.before, old_formats), (self.after, new_formats) = map(
             self._evaluated, (before, after)
         )
@@ -93,7 +93,9 @@ class LinkTransition:
             spare_db, self._targets.rate_table.spare_db(seen.gsnr_db, seen.signal_dbm)
         )
 
-    def stated(self, values: np.ndarray, started: Bool[np.ndarray, " values"]) -> Link:
+    def stated(
+        self, values: np.ndarray, started: Bool[np.ndarray, " values"], change_db: float | None
+    ) -> Link:
         """The link in one state, which keeps the first state as its `[in_service]`."""
         size, start, end = self._line.vector.size, self._start, self._end
         lit = np.isfinite(values[size:])
@@ -102,7 +104,10 @@ class LinkTransition:
         idle = np.where(takes_over & end.loading.lit, end.loading.idle, start.loading.idle)
         elements = self._line.elements(values[:size])
         launch_dbm = np.where(lit, values[size:], unlit_dbm)
-        return with_in_service(with_state(end, launch_dbm, lit, idle, elements=elements), start)
+        link = with_state(end, launch_dbm, lit, idle, elements=elements)
+        if change_db:
+            link = link.replace(launch=link.launch.replace(live_change_db=change_db))
+        return with_in_service(link, start)
 
     def ramped(self) -> Moves:
         """The moves with each channel that comes or goes doing so in parts of its power."""
@@ -128,13 +133,15 @@ class LinkTransition:
         both, differs = start.loading.lit & end.loading.lit, ~np.isclose(old, new, 0, SAME)
         swapped = start.loading.idle != end.loading.idle
         device, entries = device_settings(end)[0].device, line.vector.size + np.arange(len(old))
+        new_ones, dropped = end.loading.lit & ~both, start.loading.lit & ~both
         moves = [
-            Move(device, words, 0, entries[own], switches)
-            for words, own, switches in (
-                ("the live channels' power", self.live & differs, False),
-                ("the idle channels", both & ~self.live & (differs | swapped), False),
-                ("the new channels", end.loading.lit & ~both, True),
-                ("the dropped channels", start.loading.lit & ~both, True),
+            Move(device, words, part, entries[own], switches)
+            for words, own, part, switches in (
+                ("the live channels' power", self.live & differs, 0, False),
+                ("the idle channels", both & ~self.live & (differs | swapped), FILLED, False),
+                ("the new channels", new_ones & end.loading.counted, 0, True),
+                ("the new ASE", new_ones & ~end.loading.counted, FILLED, True),
+                ("the dropped channels", dropped, TURNED_OFF, True),
             )
             if own.any()
         ]

@@ -20,7 +20,7 @@ from linkopt.cascade.programs import compiled, shape_of
 from linkopt.cascade.work_order import SAME
 from linkopt.changes.alignment import check_hardware, equipment_diagnostics
 from linkopt.changes.line import LineChange
-from linkopt.changes.moves import RAMP_DB, RESOLUTION, Move, Moves
+from linkopt.changes.moves import RAMP_DB, RESOLUTION, TURNED_OFF, Move, Moves
 from linkopt.changes.network_alignment import aligned_networks
 from linkopt.changes.transition import LineState, Readout
 from linkopt.elements.limits import Limit
@@ -137,7 +137,9 @@ class NetworkTransition:
         self.moves = self._moves(RAMP_DB)
         return self.moves
 
-    def stated(self, values: np.ndarray, started: Bool[np.ndarray, " values"]) -> Network:
+    def stated(
+        self, values: np.ndarray, started: Bool[np.ndarray, " values"], change_db: float | None
+    ) -> Network:
         """The network in one state, whose lines keep the first state as their `[in_service]`."""
         on, lightpaths = np.isfinite(values[self._transmitters]), self._ends.lightpaths
         if started.any() and np.allclose(values, self.moves.new, 0, SAME):
@@ -145,11 +147,15 @@ class NetworkTransition:
             lightpaths = [
                 self._after.lightpaths[at].replace(added=False) if at >= 0 else x for x, at in own
             ]
+        if change_db:  # The network then protects every lightpath that is not marked as added.
+            own_live = zip(lightpaths, self._on[0], strict=True)
+            lightpaths = [x if was_on else x.replace(added=True) for x, was_on in own_live]
         # A part of the frame needs no check, so its arrays are built only if they are used.
         network = copy(self._frame)
         vars(network).update(
             lines=tuple(self._line(index, values) for index in range(len(self._lines))),
             lightpaths=tuple(compress(lightpaths, on)),
+            live_change_db=change_db,
         )
         return network
 
@@ -209,15 +215,15 @@ class NetworkTransition:
                 Move(
                     roadm_name(line),
                     f"{words} into `{line.name}`",
-                    (index, 0),
+                    (index, part),
                     targets[own],
                     switches,
                 )
-                for words, own, switches in (
-                    ("the live lightpaths' targets", differs & live, False),
-                    ("the other targets", differs & ~live, False),
-                    ("the new ASE", lit[1] & ~lit[0], True),
-                    ("the dropped ASE", lit[0] & ~lit[1], True),
+                for words, own, part, switches in (
+                    ("the live lightpaths' targets", differs & live, 0, False),
+                    ("the other targets", differs & ~live, 0, False),
+                    ("the new ASE", lit[1] & ~lit[0], 0, True),
+                    ("the dropped ASE", lit[0] & ~lit[1], TURNED_OFF, True),
                 )
                 if own.any()
             ]
@@ -228,12 +234,13 @@ class NetworkTransition:
         ends[:, self._transmitters] = np.where(self._on, 0, -np.inf)
         sites = np.array([each.route[0] for each in self._ends.lightpaths], object)
         for site in dict.fromkeys(sites):
-            for words, on in zip(
-                ("the dropped lightpaths", "the new lightpaths"), self._on, strict=True
+            for words, part, on in (
+                ("the dropped lightpaths", TURNED_OFF, self._on[0]),
+                ("the new lightpaths", 0, self._on[1]),
             ):
                 if (own := on & ~self.live & (sites == site)).any():
                     moves.append(
-                        Move(transmitters_name(site), words, 0, self._transmitters[own], True)
+                        Move(transmitters_name(site), words, part, self._transmitters[own], True)
                     )
         return Moves(moves, ends[0], ends[1], step, np.full(size, FLOOR_DBM))
 

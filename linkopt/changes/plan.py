@@ -27,7 +27,8 @@ class ChangeStep:
         device: The device that it changes.
         line: The link or the network after it.
         settings: A row for each value to type, with its `device`, `component`, `setting`,
-            `frequency_thz`, `old_value` and `new_value`. A dark channel's power is NaN.
+            `frequency_thz`, `old_value` and `new_value`, to two decimals. A dark channel's power is
+            NaN. The limits hold only if all the rows are committed together.
         signal_change_db, gsnr_change_db: How far each live channel lies from the line in service.
         margin_db: What each has to spare, beyond the margin that it is to keep. It is NaN where
             nothing is required.
@@ -61,7 +62,7 @@ class ChangeStep:
         )
         return {
             "largest_move_db": float(np.fmax.reduce(abs(signal_db), initial=0)),
-            "largest_loss_db": float(np.fmax.reduce(-gsnr_db, initial=0)),
+            "largest_loss_db": abs(float(np.fmax.reduce(-gsnr_db, initial=0))),
             "least_margin_db": float(np.fmin.reduce(margin_db)),
         }
 
@@ -82,6 +83,8 @@ class ChangePlan:
     Attributes:
         start: The line before the first step, on the channels and elements of both ends.
         steps: The steps in order. There are none if nothing changes.
+        cleanup: What to type after the last step, in rows like a step's `settings`: the removal of
+            the ROADMs' targets for dropped lightpaths, which then have no light.
         live_change_db: How far a live channel was allowed to move, or to lose GSNR.
         frequency_thz: The center of each channel or lightpath, (channels,).
         live: Which of them carry traffic at both ends, (channels,).
@@ -91,6 +94,7 @@ class ChangePlan:
 
     start: ChangeStep
     steps: list[ChangeStep]
+    cleanup: list[dict[str, Any]]
     live_change_db: float
     frequency_thz: np.ndarray
     live: np.ndarray
@@ -116,9 +120,22 @@ class ChangePlan:
             "least_margin_db": float(np.fmin.reduce(margin_db)),
         }
 
+    @property
+    def work_order(self) -> list[dict[str, Any]]:
+        """Every row to type, with its `step`, and whether to `commit` "now" or "with next" row.
+
+        The `cleanup` has the number after the last step's.
+        """
+        steps = [*(step.settings for step in (self.start, *self.steps)), self.cleanup]
+        return [
+            {"step": number} | row | {"commit": "now" if row is rows[-1] else "with next"}
+            for number, rows in enumerate(steps)
+            for row in rows
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         """The fields that `--json` prints, with arrays still as NumPy's."""
-        names = ("summary", "live_change_db", "frequency_thz", "live", "warnings")
+        names = ("summary", "live_change_db", "frequency_thz", "live", "cleanup", "warnings")
         return {name: getattr(self, name) for name in names} | {
             "start": self.start.to_dict(),
             "steps": [step.to_dict() for step in self.steps],
@@ -133,9 +150,7 @@ class ChangePlan:
         """
         import pandas as pd
 
-        return pd.DataFrame(
-            [{"step": x.number} | row for x in (self.start, *self.steps) for row in x.settings]
-        )
+        return pd.DataFrame(self.work_order)
 
     def plot(self, axes: Axes | None = None) -> Axes:
         """Draw how far each live channel's power has moved after each step.

@@ -10,7 +10,8 @@ from edfa_jax.data.measurements import DARK_DBM
 from edfa_jax.errors import Diagnostic, InputError, check_range
 from edfa_jax.progress import counted
 from linkopt.cascade.link import Link
-from linkopt.cascade.work_order import work_order
+from linkopt.cascade.work_order import SAME, work_order
+from linkopt.changes.ends import line_at_start, stated_change_db
 from linkopt.changes.limits import PerLimit, StepLimits, interval
 from linkopt.changes.moves import Positions
 from linkopt.changes.of_link import LinkTransition
@@ -18,14 +19,13 @@ from linkopt.changes.of_network import NetworkTransition
 from linkopt.changes.ordering import MAX_EXTRA_STEPS, Route, find_order
 from linkopt.changes.plan import ChangePlan, ChangeStep
 from linkopt.changes.transition import LineState, Transition
-from linkopt.changes.work_orders import settings_along
-from linkopt.evaluation.loads import DEFAULT_LIVE_CHANGE_DB, is_pinned, line_in_service
-from linkopt.network.in_service import network_in_service, protects_live
+from linkopt.changes.work_orders import DECIMALS, as_typed, settings_along, unused_targets
+from linkopt.evaluation.loads import DEFAULT_LIVE_CHANGE_DB
 from linkopt.network.network import Network
 from linkopt.search.variables import SAME_DB
 
 _GIVE_DB = 0.8 * SAME_DB
-"""If no order keeps strictly to the limits, steps may pass them by this, which no result shows."""
+"""If no order keeps strictly to the limits, steps may exceed them by this. No result shows it."""
 _ROUNDS = 8
 """The most checks of an order under uncertain models. After each, the steps that failed are
 replaced. Two or three are usual."""
@@ -33,6 +33,9 @@ _EXTRA_SHARE = 0.03
 """Near a step that failed, each further round keeps this share more of the allowed change free."""
 _WIDER_LIMITS = (1.1, 1.25, 1.5, 2.0, 4.0)
 """If no order is found, the allowed change is tried times these, to tell the user what would do."""
+_ROUNDING_SHARE = 0.05
+"""Rounding the new values may add this share to the allowed change before a warning is given. At
+the default limit, that is five settings which all round the same way by the most."""
 _MOST_READINGS = 1000
 """With more monitors than this, a step lists only those whose reading it moves."""
 _MOST_CAUSES = 5
@@ -56,14 +59,16 @@ def plan_change(
     Each step changes one device: an amplifier, a fiber's pumps, one ROADM, or one site's
     transmitters. A setting goes in several parts where need be, and only toward its new value.
     After every step, each live channel is within the allowed change of where it is in `before` and
-    keeps its margin, and no element passes a limit. With uncertain models, that holds for their 90%
-    intervals. A channel, or a lightpath of a network, is live if it carries traffic at both ends.
+    keeps its margin, and no element exceeds a limit. With uncertain models, that holds for their
+    90% intervals. A channel, or a lightpath of a network, is live if it carries traffic at both
+    ends. The values of one step must be committed together.
 
     Args:
-        before: The link or the network in service.
+        before: The link or the network in service, with its own settings. Channels that it lists
+            as being added are off, unless it is itself an optimum or a step of a plan.
         after: The same with new settings and channels, such as an optimum's `link` or `network`.
         live_change_db: How far a live channel's received power may move, and its GSNR fall. The
-            default is the `live_change_db` that either end states, or else 0.5 dB.
+            default is the least `live_change_db` that the ends state, or else 0.5 dB.
 
     Returns:
         The steps, each with the line after it, what to type, and what the monitors should read.
@@ -83,56 +88,40 @@ def plan_change(
         >>> plan.summary["largest_move_db"] < 0.5
         True
     """
-    transition, stated_db = transition_of(before, after)
-    change_db = stated_db if live_change_db is None else live_change_db
+    transition, diagnostics = transition_of(before, after)
+    if live_change_db is None:
+        live_change_db, disagreement = stated_change_db(before, after)
+        diagnostics += disagreement
+    change_db = DEFAULT_LIVE_CHANGE_DB if live_change_db is None else live_change_db
     check_range("the allowed change in dB", change_db, 0.01, 100)
-    planner = Planner(transition, StepLimits(transition, change_db))
-    states = planner.order()
-    start, *steps = planner.steps(states)
-    diagnostics = [*transition.diagnostics, *planner.limits.diagnostics, *planner.leveling(states)]
+    try:
+        planner = Planner(transition, StepLimits(transition, change_db))
+        states = planner.order()
+    except InputError as error:  # How the ends were read may be the cause.
+        notes = "".join(f"\nNote that {each.message}" for each in diagnostics)
+        raise InputError(f"{error}{notes}") from None
+    start, *steps = planner.steps(states, live_change_db)
+    diagnostics += [*transition.diagnostics, *planner.limits.diagnostics]
+    diagnostics += [*planner.leveling(states), *planner.rounding(states)]
     if not transition.live.any():
         message = "no channel carries traffic both before and after, so none limits the steps."
         diagnostics.append(Diagnostic("no_live_channels", message))
     channels = transition.frequency_thz, transition.live
-    return ChangePlan(start, steps, change_db, *channels, diagnostics, before.files + after.files)
+    files, cleanup = before.files + after.files, unused_targets([x.line for x in (start, *steps)])
+    return ChangePlan(start, steps, as_typed(cleanup), change_db, *channels, diagnostics, files)
 
 
-def transition_of(before: Any, after: Any) -> tuple[Transition, float]:
-    """The change between two links or two networks, and the allowed change that they state."""
+def transition_of(before: Any, after: Any) -> tuple[Transition, list[Diagnostic]]:
+    """The change between two links or two networks, and warnings of how they were read."""
     kind: Any
     if isinstance(before, Link) and isinstance(after, Link):
-        kind, start = LinkTransition, _link_before_adding(before, after)
-        stated_db = after.launch.live_change_db or before.launch.live_change_db
+        kind = LinkTransition
     elif isinstance(before, Network) and isinstance(after, Network):
-        kind, start = NetworkTransition, _network_before_adding(before, after)
-        stated_db = after.live_change_db or before.live_change_db
+        kind = NetworkTransition
     else:
         raise InputError("a plan needs two links or two networks, as `linkopt.load` reads them.")
-    transition = kind(start or before, after)
-    if start:
-        message = (
-            "both files list the same channels as being added, so the plan starts without them. If "
-            "they are lit already, remove `added`, `added_thz` and `fixed_thz` from the first "
-            "file."
-        )
-        transition.diagnostics.insert(0, Diagnostic("not_yet_added", message))
-    return transition, stated_db or DEFAULT_LIVE_CHANGE_DB
-
-
-def _link_before_adding(before: Link, after: Link) -> Any:
-    """The line in service, if both links add the same channels, as a link and its optimum do."""
-    old_thz, new_thz = (link.frequency_thz[link.loading.added] for link in (before, after))
-    same = len(old_thz) and np.array_equal(old_thz, new_thz) and not is_pinned(before)
-    return line_in_service(before) if same and before != after else None
-
-
-def _network_before_adding(before: Network, after: Network) -> Network | None:
-    """The network in service, if both networks add the same lightpaths."""
-    old, new = ({x.name for x in each.lightpaths if x.added} for each in (before, after))
-    if not (old and old == new and protects_live(before)):
-        return None
-    network, live = network_in_service(before)
-    return network.replace(lightpaths=list(compress(network.lightpaths, live)))
+    start, diagnostics = line_at_start(before, after)
+    return kind(start, after), diagnostics
 
 
 class Planner:
@@ -171,12 +160,12 @@ class Planner:
         """How far some states lie inside the limits, in units of the allowed change."""
         return (self._slack_db(positions) - self._floor_db) / self.limits.change_db
 
-    def steps(self, states: Positions) -> Iterator[ChangeStep]:
-        """The line before the first step, and then each step."""
+    def steps(self, states: Positions, stated_db: float | None) -> Iterator[ChangeStep]:
+        """The line before the first step, and then each step, with `stated_db` as its limit."""
         transition, live = self.transition, self.transition.live
         positions = [0 * self.moves.levels, *states]
         lines = [
-            transition.stated(self.moves.values(each), self.moves.shares(each) > 0)
+            transition.stated(self.moves.values(each), self.moves.shares(each) > 0, stated_db)
             for each in counted("Steps written", positions, len(positions))
         ]
         first = last = self._forecast(positions[0]).seen
@@ -184,7 +173,7 @@ class Planner:
             zip(positions, lines, pairwise(settings_along(lines)), strict=True)
         ):
             forecast, device = self._forecast(position), ""
-            rows = list(work_order(*settings, changes_only=True))
+            rows = as_typed(work_order(*settings, changes_only=True))
             if number:
                 moved = position - (states[number - 2] if number > 1 else 0)
                 device = self.moves.each[moved.argmax()].device
@@ -208,7 +197,7 @@ class Planner:
             )
 
     def leveling(self, states: Positions) -> Iterator[Diagnostic]:
-        """Warn of steps that pass the allowed change until later ROADMs have leveled again."""
+        """Warn of steps that exceed the allowed change until later ROADMs have leveled again."""
         values, worst_db = self.moves.values(np.vstack([0 * self.moves.levels, states])), []
         for old, new in pairwise(values):
             if (seen := self.transition.at_once(old, new)) is None:
@@ -222,6 +211,21 @@ class Planner:
                 f"{np.argmax(worst_db) + 1} moves a live lightpath by {max(worst_db):.2f} dB. Ramp "
                 f"these steps more slowly than the ROADMs react: {', '.join(map(str, numbers))}.",
             )
+
+    def rounding(self, states: Positions) -> Iterator[Diagnostic]:
+        """Warn if the values exceed the allowed change once they are rounded to be typed."""
+        values = self.moves.values(np.vstack([0 * self.moves.levels, states]))
+        typed = np.where(values == self.moves.old, values, values.round(DECIMALS))
+        if len(rounded := np.flatnonzero(~np.isclose(typed, values, 0, SAME).all(1))):
+            signal_db, gsnr_db = self.limits.changes_db(self.transition.observed(typed[rounded]))
+            worst_db = np.maximum(abs(signal_db), -gsnr_db).max(1, initial=0)
+            if worst_db.max() > self.limits.change_db * (1 + _ROUNDING_SHARE):
+                yield Diagnostic(
+                    "rounding_adds_up",
+                    "the work order has two decimals, and with those step "
+                    f"{rounded[worst_db.argmax()]} moves a live channel by {worst_db.max():.2f} "
+                    "dB. State new values with two decimals, or optimize with `--step-db 0.01`.",
+                )
 
     @property
     def _floor_db(self) -> PerLimit:
@@ -298,7 +302,7 @@ class Planner:
         return Route(whole(states), complete)
 
     def _learn(self, position: Positions, extra_db: float) -> str:
-        """Draw a state, and keep its reserve. Gives the limit that it passes in words, or ""."""
+        """Draw a state, and keep its reserve. Gives the limit that it exceeds in words, or ""."""
         forecast = self._forecast(position)
         slack_db = self.limits.exact_slack_db(forecast.seen) - forecast.reserve_db
         passed = (slack_db < self._floor_db) & self.transition.is_uncertain

@@ -85,8 +85,13 @@ class Transition(Protocol):
     def spare_db(self, seen: LineState) -> Float[np.ndarray, "*states modes channels"]:
         """Each mode's margin beyond the one that is to be kept."""
 
-    def stated(self, values: np.ndarray, started: Bool[np.ndarray, " values"]) -> Any:
-        """The link or the network in one state. `started` marks the values whose move has begun."""
+    def stated(
+        self, values: np.ndarray, started: Bool[np.ndarray, " values"], change_db: float | None
+    ) -> Any:
+        """The link or the network in one state, with `change_db` as its `live_change_db`.
+
+        `started` marks the values whose move has begun.
+        """
 
     def ramped(self) -> Moves:
         """The moves with channels coming and going gradually, for when one is too large a step."""

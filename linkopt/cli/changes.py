@@ -25,11 +25,11 @@ def plan_change(
     Parameters
     ----------
     before
-        The link file or the network file, as it is in service.
+        The link file or the network file, with the settings that are in service.
     after
         The same with its new settings and channels, such as optimized.toml.
     live_change_db
-        How far a live channel may move, or lose GSNR. Left out: what the files state, or 0.5.
+        How far a live channel may move, or lose GSNR. Left out: the files' least, or 0.5.
     output
         A folder for each step's file, the work order, the readings to expect and a figure.
     """

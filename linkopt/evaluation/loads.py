@@ -36,7 +36,7 @@ def line_in_service(link: Link) -> Link | None:
     the channels that are being added.
     """
     loading = link.loading
-    if link.in_service.frequency_thz and not outdated(link):
+    if has_record(link):
         (launch_dbm, elements), (dark, idle) = recorded_settings(link), dark_and_idle(link)
         return with_state(link, launch_dbm, ~dark, idle, elements=elements)
     if not loading.added.any():
@@ -53,17 +53,22 @@ def line_in_service(link: Link) -> Link | None:
     return before
 
 
+def has_record(link: Link) -> bool:
+    """Whether a link has an `[in_service]` that may well hold."""
+    return bool(link.in_service.frequency_thz) and not outdated(link)
+
+
 def with_in_service(link: Link, before: Link | None) -> Link:
     """A link whose `line_in_service` is `before`, which has the same channels and hardware.
 
-    The link states `[in_service]` only if its own lists of channels do not say as much.
+    The link states `[in_service]` only if it differs from that line.
     """
     record = InService()
     if before is not None:
         lit, idle, loading = before.loading.lit, before.loading.idle, link.loading
         whole = record_of(link, before, lit, idle)
-        implied = (lit == loading.lit_before).all() and (idle == loading.idle).all()
-        if whole.settings or not implied or (before.launch_dbm != link.launch_dbm)[lit].any():
+        same_load = (lit == loading.lit).all() and (idle == (lit & ~loading.counted)).all()
+        if whole.settings or not same_load or (before.launch_dbm != link.launch_dbm)[lit].any():
             record = whole
     return link if record == link.in_service else link.with_record(record)
 
@@ -180,5 +185,5 @@ def load_change(
     return changes | {
         "survivors": int(surviving.sum()),
         "largest_move_db": float(abs(signal_db).max(initial=0)),
-        "largest_loss_db": float((-gsnr_db).max(initial=0)),
+        "largest_loss_db": abs(float((-gsnr_db).max(initial=0))),
     }

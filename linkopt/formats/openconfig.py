@@ -28,7 +28,7 @@ from linkopt.cascade.work_order import (
     work_order,
 )
 from linkopt.changes.plan import ChangePlan
-from linkopt.changes.work_orders import settings_along
+from linkopt.changes.work_orders import settings_along, unused_targets
 from linkopt.elements import Amplifier
 from linkopt.evaluation.results import Result
 from linkopt.formats.plan_folder import step_name
@@ -77,8 +77,15 @@ _WARNINGS = {
     "no_openconfig_leaf": "OpenConfig has no leaf for {}. Set that by hand, from settings.csv.",
     "written_as_power": "OpenConfig has no leaf for {}, so the power that it gives under this load "
     "is written. The device then holds that power when the load changes.",
-    "channels_turned_off": "a configuration cannot turn a channel off, as {} does. Do that by "
-    "hand, from settings.csv.",
+    "equalizer_mode": "the plan takes {} to hold its attenuation. The export of a whole line "
+    "writes target powers for that, and the plan does not hold for a device that was set so. For "
+    "such a device, state `target_dbm`, and plan again.",
+    "channels_turned_off": "a configuration cannot turn a channel off. Do that by hand, from "
+    "settings.csv, in these steps: {}.",
+    "channels_turned_on": "a configuration tunes a transmitter that states no power, but does not "
+    "switch it on. Do that by hand, right after its file, in these steps: {}.",
+    "targets_left": "a configuration cannot remove the ROADMs' targets of dropped lightpaths. Do "
+    "that by hand at the end, from step {} of settings.csv.",
 }
 
 
@@ -131,7 +138,8 @@ def export_openconfig(
         The configurations, and warnings of the settings that they leave out.
 
     Raises:
-        InputError: If two elements are one component of one device, or a file cannot be written.
+        InputError: If two elements are one component of one device, if a plan counts on a mode
+            that OpenConfig lacks, or if a file cannot be written.
 
     Example:
         >>> from linkopt import Amplifier, Channels, Link
@@ -169,6 +177,7 @@ class _Export:
     def __init__(self, tilt_sign: int | None) -> None:
         self._tilt_sign = tilt_sign
         self._left_out: dict[str, dict[str, None]] = defaultdict(dict)
+        self._steps: dict[str, dict[int, None]] = defaultdict(dict)
         self._rounding_db = 0.0
 
     def of_line(self, line: Link | Network) -> Iterator[tuple[None, str, dict[str, Any]]]:
@@ -187,6 +196,8 @@ class _Export:
     ) -> Iterator[tuple[int, str, dict[str, Any]]]:
         """For each step, the configuration of the elements that it changes."""
         pairs = pairwise(settings_along(lines))
+        if unused_targets(lines):
+            self._steps["targets_left"][len(lines)] = None
         for step, (line, (old, new)) in enumerate(zip(lines, pairs, strict=True)):
             if [(x.device, x.setting) for x in old] != [(x.device, x.setting) for x in new]:
                 raise InputError(f"step {step} has other devices than the one before. Plan again.")
@@ -195,7 +206,12 @@ class _Export:
                 rows = list(work_order([was], [now], changes_only=True))
                 own += [now] * bool(rows)
                 if now.setting != FILL and any(np.isnan(row["new_value"]) for row in rows):
-                    self._left_out["channels_turned_off"][f"step {step}"] = None
+                    self._steps["channels_turned_off"][step] = None
+                if now.setting == ENABLED and any(np.isnan(row["old_value"]) for row in rows):
+                    self._steps["channels_turned_on"][step] = None
+                if step and (now.type, now.setting) == ("equalizer", "attenuation_db"):
+                    self._left_out["equalizer_mode"][now.device] = None
+            _check_channel_counts(lines[max(step - 1, 0)], line, new, step)
             written = self._all_written(line, own, as_power=False)
             for device in self._left_out.get("tilt_sign_unknown", ()):
                 raise InputError(
@@ -209,6 +225,8 @@ class _Export:
         for code, (first, *others) in self._left_out.items():
             subject = f"{first} and {len(others)} more" if others else first
             yield Diagnostic(code, _WARNINGS[code].format(subject))
+        for code, steps in self._steps.items():
+            yield Diagnostic(code, _WARNINGS[code].format(", ".join(map(str, steps))))
         if self._rounding_db > _ROUNDING_DB:
             yield Diagnostic(
                 "rounding_adds_up",
@@ -220,11 +238,7 @@ class _Export:
         self, line: Link | Network, settings: Sequence[DeviceSetting], *, as_power: bool
     ) -> list[DeviceSetting]:
         """Those of some settings of a link or a network that OpenConfig takes, as it takes them."""
-        links = (
-            {"": line}
-            if isinstance(line, Link)
-            else {each.name: each.link for each in line.lines} | (line.links if as_power else {})
-        )
+        links = _links(line) | (line.links if as_power and isinstance(line, Network) else {})
         return [
             x
             for own in settings
@@ -263,6 +277,34 @@ class _Export:
         return own
 
 
+def _links(line: Link | Network) -> dict[str, Link]:
+    """A network's links as they are stated, by their lines' names. A lone link has the name ""."""
+    return {"": line} if isinstance(line, Link) else {each.name: each.link for each in line.lines}
+
+
+def _check_channel_counts(
+    old: Link | Network, new: Link | Network, settings: Sequence[DeviceSetting], step: int
+) -> None:
+    """Raise if a step alters the total power that stands for an amplifier's power per channel."""
+    ends = _links(old), _links(new)
+    for own in settings:
+        if (own.type, own.setting) == ("amplifier", "output_channel_dbm"):
+            was, now = (_channel_count(links[own.line], own) for links in ends)
+            if was != now:
+                raise InputError(
+                    f"step {step} takes {own.device} from {was} to {now} channel(s), and the plan "
+                    "counts on it to hold `output_channel_dbm`. OpenConfig can only make it hold a "
+                    "total power, which would move the live channels. State `output_power_dbm` or "
+                    "`gain_db` in both files, and plan again. If the device itself holds the power "
+                    "per channel, apply the plan from settings.csv."
+                )
+
+
+def _channel_count(link: Link, own: DeviceSetting) -> int:
+    """How many lit channels pass through the amplifier of a setting."""
+    return len(link.elements[own.element - 1].channels_thz(link.frequency_thz[link.loading.lit]))
+
+
 def _as_power(link: Link, own: DeviceSetting) -> DeviceSetting | None:
     """An equalizer's attenuations as targets, or a power per channel as a total. Else None."""
     element = link.elements[own.element - 1]
@@ -271,7 +313,7 @@ def _as_power(link: Link, own: DeviceSetting) -> DeviceSetting | None:
         target_dbm = leaving_dbm + sample(element.extra_loss_db, link.frequency_thz)
         return own._replace(setting="target_dbm", values=target_dbm)
     if (own.type, own.setting) == ("amplifier", "output_channel_dbm"):
-        count = len(element.channels_thz(link.frequency_thz[link.loading.lit]))
+        count = _channel_count(link, own)
         return own._replace(setting="output_power_dbm", values=own.values + to_db(max(count, 1)))
     return None
 

@@ -45,10 +45,9 @@ def save_plan(plan: ChangePlan, folder: PathLike) -> list[Path]:
     files: dict[str, str | bytes] = {
         name: text(step.line, folder) for name, step in zip(names, states, strict=True)
     }
-    settings = ({"step": step.number} | row for step in states for row in step.settings)
     readings = ({"step": step.number} | row for step in states for row in step.readings)
     files["settings.csv"] = work_order_csv(
-        settings, first=["step"] if is_link else ["step", "line"]
+        plan.work_order, first=["step", "commit", *["line"] * (not is_link)]
     )
     files["readings.csv"] = readings_csv(readings)
     files["plan.json"] = to_json(plan.to_dict(), indent=None) + "\n"

@@ -76,14 +76,18 @@ def protects_live(network: Network) -> bool:
     return not all(added) and (any(added) or network.live_change_db is not None)
 
 
+def has_record(network: Network) -> bool:
+    """Whether a network's lines have an `[in_service]` that may well hold."""
+    return any(x.link.in_service.frequency_thz for x in network.lines) and not _outdated(network)
+
+
 def network_in_service(network: Network, *, as_stated: bool = False) -> NetworkInService:
     """The state that a network is a change of. That is the network itself, if it states none.
 
     With `as_stated`, the lines' `[in_service]` is left unused.
     """
     live = ~np.array([each.added for each in network.lightpaths])
-    has_record = any(line.link.in_service.frequency_thz for line in network.lines)
-    if as_stated or not has_record or _outdated(network):
+    if as_stated or not has_record(network):
         return NetworkInService(network, live)
     lines = [_as_recorded(network, index) for index in range(len(network.lines))]
     return NetworkInService(network.replace(lines=lines), live & ~_recorded_as_off(network))

@@ -31,6 +31,13 @@ def plan_headline(plan: "ChangePlan") -> str:
             f" Before step 1, give {len(prepared)} ROADM(s) their targets for the new lightpaths, "
             "which have no light yet. That is step 0 in settings.csv."
         )
+    if cleared := {row["device"] for row in plan.cleanup}:
+        text += (
+            f" After step {len(plan.steps)}, remove the dropped lightpaths' targets from "
+            f"{len(cleared)} ROADM(s). That is step {len(plan.steps) + 1} in settings.csv."
+        )
+    if any(len(step.settings) > 1 for step in plan.steps):
+        text += "\nCommit the values of a step together. One by one, they may exceed the limits."
     return text
 
 

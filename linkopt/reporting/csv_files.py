@@ -29,7 +29,7 @@ def settings_csv(result: Result) -> str:
 def work_order_csv(rows: Iterable[Mapping[str, Any]], first: Sequence[str] = ()) -> str:
     """The rows of a `work_order` as text, after any further columns named in `first`.
 
-    The last column, `value`, repeats `new_value` under the name that release 0.5.0 gave it.
+    The last column, `value`, repeats `new_value` under the name that earlier releases gave it.
     """
     labels = [*first, "element", "type", "name", "device", "component", "setting", "frequency_thz"]
     lines = (row_cells(row, labels, ["old_value", "new_value", "new_value"]) for row in rows)

@@ -49,7 +49,8 @@ def worst_db(before, states):
 
 def test_a_lightpath_is_added_one_device_at_a_time(command, tmp_path):
     """At its full power it would take 3 dB from `far`, so its targets must be ramped."""
-    before, after = network([3, 3], [0, 0], PATHS[:2]), network([4.8, 4.8], [3, 3])
+    before = network([3, 3], [0, 0], PATHS[:2], live_change_db=0.5)
+    after = network([4.8, 4.8], [3, 3])
     files = tmp_path / "before.toml", tmp_path / "after.toml"
     for each, path in zip((before, after), files, strict=True):
         linkopt.save(each, path)
@@ -57,6 +58,7 @@ def test_a_lightpath_is_added_one_device_at_a_time(command, tmp_path):
     states = [linkopt.load(path) for path in sorted(tmp_path.glob("plan/step-*.toml"))]
     assert worst_db(before, states) < 0.5
     last = linkopt.evaluate(states[-1])
+    assert states[-1].live_change_db == 0.5
     assert last.gsnr_db == pytest.approx(linkopt.evaluate(after).gsnr_db, abs=1e-4)
     true_db = (last.signal_dbm[:2] - linkopt.evaluate(before).signal_dbm[:2]).tolist()
     assert last.load_change["signal_change_db"][:2] == pytest.approx(true_db, abs=2e-3)
@@ -80,9 +82,21 @@ def test_a_lightpath_is_dropped_between_the_steps_that_make_up_for_it():
     plan = linkopt.plan_change(before, after, live_change_db=1.8)
     assert worst_db(before, [step.line for step in plan.steps]) < 1.8
     assert plan.steps[-1].line.lightpaths == after.lightpaths
-    assert [each.code for each in linkopt.export_openconfig(plan).diagnostics] == [
-        "channels_turned_off"
-    ]
+    codes = {each.code for each in linkopt.export_openconfig(plan).diagnostics}
+    assert codes == {"channels_turned_off", "targets_left"}
+    last = [x for x in plan.work_order if x["step"] == len(plan.steps) + 1]
+    assert [(x["device"], x["frequency_thz"]) for x in last] == [("A", THZ[2]), ("B", THZ[2])]
+    assert np.isnan([x["new_value"] for x in last]).all()
+
+
+def test_no_step_turns_one_lightpath_off_and_another_on():
+    far, near, new = PATHS[0], PATHS[1], PATHS[2].replace(route=list("AB"), transmit_dbm=None)
+    before, after = (network([3, 3], [3, 3], [far, each]) for each in (near, new))
+    plan = linkopt.plan_change(before, after, live_change_db=3.1)
+    assert [len(step.settings) for step in plan.steps] == [1, 1]
+    on = next(step.number for step in plan.steps if step.settings[0]["new_value"] == 1)
+    warnings = {x.code: x.message for x in linkopt.export_openconfig(plan).diagnostics}
+    assert warnings["channels_turned_on"].endswith(f"in these steps: {on}.")
 
 
 def test_optimize_evaluate_and_the_plan_count_from_the_network_in_service(tmp_path):
@@ -101,6 +115,14 @@ def test_optimize_evaluate_and_the_plan_count_from_the_network_in_service(tmp_pa
         old = {(x["device"], x["frequency_thz"] or x["setting"]): x["old_value"] for x in rows}
         assert [old["B", "193.0"], old["B", "193.2"]] == ["-2.0000", ""]
         assert old["A-B/amplifier-2", "output_power_dbm"] == "3.0000"
+
+    assert not {"not_yet_added", "added_stay_on"} & {each.code for each in plan.diagnostics}
+    with pytest.raises(InputError, match="To turn them off too"):
+        linkopt.plan_change(saved, given)
+    back = linkopt.plan_change(saved, given, live_change_db=20)
+    assert linkopt.evaluate(back.start.line).signal_dbm == pytest.approx(best.signal_dbm, abs=1e-3)
+    assert back.steps[-1].line.lines[0].link.elements == given.lines[0].link.elements
+    assert "added_stay_on" in [each.code for each in back.diagnostics]
 
     later = saved.replace(lightpaths=[PATHS[0], PATHS[1].replace(added=True), PATHS[2]])
     assert "in_service_outdated" in [each.code for each in linkopt.evaluate(later).diagnostics]

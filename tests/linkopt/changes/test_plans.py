@@ -128,6 +128,7 @@ def test_channels_come_in_parts_where_amplifiers_hold_their_power():
         (line(10.4, 10, 10, max_output_dbm=6.3), "saturation at 6.30 dBm"),
         (line(10, 10), "cannot put an element"),
         (line(10, 10, 10, extra_loss_db=0.1), "`extra_loss_db` is 0 before and 0.1 after"),
+        (line(10.4, 10, 10, gain_range_db=(5, 10.2)), "10.4, but `gain_range_db` says"),
         (line(6, 6, 6, key="output_power_dbm"), "Switch the device's mode"),
     ],
 )
@@ -135,6 +136,56 @@ def test_what_blocks_a_change_is_named(after, named):
     before = line(10, 10, 10, max_output_dbm=after.elements[1].max_output_dbm)
     with pytest.raises(InputError, match=named):
         linkopt.plan_change(before, after)
+
+
+def test_a_device_keeps_what_either_end_says_of_it():
+    keys = {"gain_step_db": 0.25, "tilt_sign": -1, "launch": {"component": list("abcd")}}
+    before = line(10, 10, 10, **keys)
+    plan = linkopt.plan_change(before, line(11, 9.13, 10))
+    assert {x for step in plan.steps for x in gains_db(step.line) if x % 0.25} == {9.13}
+    assert [each.code for each in plan.diagnostics] == ["off_step"]
+    assert plan.steps[-1].line.launch.component == tuple("abcd")
+    with pytest.raises(InputError, match="`tilt_sign` is -1 before and 1 after"):
+        linkopt.plan_change(before, line(10, 10, 10, tilt_sign=1))
+    (warning, *_) = linkopt.plan_change(before, line(10, 10, 10, gain_step_db=1)).diagnostics
+    assert "`gain_step_db` is 0.25 before and 1.0 after" in warning.message
+
+
+@pytest.mark.parametrize("limits_db", [(0.2, 1), (1, 0.2)])
+def test_the_stricter_limit_holds_and_stays_in_the_steps(limits_db):
+    ends = zip([(10, 10, 10), (10.5, 9.5, 10)], limits_db, strict=True)
+    plan = linkopt.plan_change(*(line(*x, launch={"live_change_db": db}) for x, db in ends))
+    assert max(abs(gains_db(step.line).sum() - 30) for step in plan.steps) < 0.2
+    assert {step.line.launch.live_change_db for step in plan.steps} == {0.2}
+    assert [each.code for each in plan.diagnostics] == ["ends_disagree"]
+
+
+def test_the_work_order_has_two_decimals_and_says_if_that_matters():
+    before, after = line(10, 10, 10), line(10.016, 10.016, 10.016)
+    plan = linkopt.plan_change(before, after, live_change_db=0.054)
+    assert [row["new_value"] for row in plan.work_order] == [10.02] * 3
+    assert "moves a live channel by 0.06 dB" in plan.warnings[0]
+
+
+def test_channels_go_off_in_steps_of_their_own():
+    before, after = (
+        line(3, 3, 3, key="output_power_dbm", launch={"dark_thz": [x]}) for x in THZ[2:]
+    )
+    plan = linkopt.plan_change(before, after, live_change_db=1.3)
+    assert [len(step.settings) for step in plan.steps] == [1, 1]
+    assert plan.summary["largest_move_db"] == pytest.approx(10 * np.log10(4 / 3), abs=0.05)
+
+
+def test_channels_that_the_first_file_is_adding_are_off_unless_the_files_disagree():
+    adding, whole = line(10, 10, 10, launch={"added_thz": THZ[3:]}), line(10.2, 10, 10)
+    plan = linkopt.plan_change(adding, adding.replace(elements=whole.elements))
+    assert [each.code for each in plan.diagnostics] == ["not_yet_added"]
+    assert plan.start.line.loading.lit.tolist() == [True, True, True, False]
+    dropping = linkopt.plan_change(adding, whole.with_load(THZ[3] > THZ))
+    assert [each.code for each in dropping.diagnostics] == ["added_taken_as_on"]
+    assert dropping.start.line.loading.lit.all()
+    with pytest.raises(InputError, match="If they are on, remove `added_thz`"):
+        linkopt.plan_change(adding, whole)
 
 
 def test_a_roadm_that_follows_the_launch_is_set_in_steps_of_its_own():
@@ -199,6 +250,15 @@ def test_optimize_evaluate_and_the_plan_count_from_the_line_in_service(tmp_path)
         assert float(rows[4]["new_value"]) == pytest.approx(
             saved.elements[1].output_power_dbm, abs=1e-4
         )
+
+    assert not plan.diagnostics
+    back = linkopt.plan_change(saved, link, live_change_db=4)
+    assert (back.start.line.elements, back.steps[-1].line.elements) == (
+        saved.elements,
+        link.elements,
+    )
+    assert back.start.line.loading.lit.all()
+    assert [each.code for each in back.diagnostics] == ["added_stay_on"]
 
     later = evaluate(saved.replace(launch=saved.launch.replace(fixed_thz=THZ[:3])))
     assert [each.code for each in later.diagnostics] == ["in_service_outdated"]

@@ -194,6 +194,15 @@ def test_a_setting_with_no_leaf_becomes_its_power_or_is_named(tmp_path):
     assert "`pump_power_mw` of fiber-1" in warning.message
 
 
+def test_steps_that_count_on_a_mode_with_no_leaf_are_refused_or_named():
+    """Exported whole, the amplifier holds a total, so a third channel would take 1.8 dB."""
+    full = Link(PLAN, [Amplifier(name="a", output_channel_dbm=1)])
+    with pytest.raises(InputError, match="step 1 takes a from 2 to 3 channel"):
+        export_openconfig([full.with_load([True, True, False]), full])
+    steps = [Link(PLAN, [Amplifier(gain_db=x), Equalizer(attenuation_db=1)]) for x in (10, 11)]
+    assert [each.code for each in export_openconfig(steps).diagnostics] == ["equalizer_mode"]
+
+
 def test_devices_keep_their_own_files_and_components():
     named = [Amplifier(name=name, gain_db=1) for name in ("../A", "a", "東京", "a")]
     files = [each.file for each in export_openconfig(Link(PLAN, named)).configurations[1:]]
