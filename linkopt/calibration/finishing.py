@@ -131,11 +131,10 @@ def _unexplained_scatter_db(state: FitState) -> Float[np.ndarray, "3 channels"]:
         return np.zeros((3, len(position)))
     channel_db, record_db = (levels[problem.member[index]] for levels in state.fit.noise)
     # The fit took this much of the scatter for noise in the launch's readings.
-    variance_db2 = problem.correction(state.fit.best.shared).get(LAUNCH_NOISE, np.zeros((1, 2)))[0]
-    scores = problem.scatter.scores(readings.launch_dbm, readings.lit)
-    level_db, shape_db = variance_db2 * np.sqrt((scores**2).sum((0, 2)) / readings.lit.sum())
-    channel_db, level_db = np.hypot(channel_db, shape_db), np.hypot(record_db[0], level_db)
-    return np.array([channel_db, level_db + 0 * position, record_db[1] * position])
+    variance_db2 = problem.correction(state.fit.best.shared).get(LAUNCH_NOISE, 0)
+    noise_db = variance_db2 * problem.scatter.scores(readings.launch_dbm, readings.lit)
+    channel_db = np.sqrt(channel_db**2 + np.mean(noise_db**2, where=readings.lit))
+    return np.array([channel_db, record_db[0] + 0 * position, record_db[1] * position])
 
 
 def _of_elements(link: Link, problem: LineProblem, correction: Correction) -> Correction:

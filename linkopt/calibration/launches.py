@@ -4,6 +4,9 @@ A launch that is taken as exact says that the output ignores its noise, and a fi
 by burying the signal in ASE. So the fit uses the true launch that is expected, given the one read.
 By Tweedie's formula, that is the reading less its noise variance times a score. The score follows
 from how the launches vary, and the variance is fitted like any other weight.
+
+Only each channel's own noise is treated so. Launches whose levels differ by as little as a monitor
+drifts are pooled as repeats, and against larger differences that drift is too small to matter.
 """
 
 from typing import NamedTuple, Self
@@ -50,12 +53,10 @@ class LaunchScatter(NamedTuple):
 
     Attributes:
         mean_dbm: Each channel's mean, (channels,).
-        level_precision: The inverse variance of a launch's level.
-        shape_precision: The inverse covariance of what its level leaves, (channels, channels).
+        shape_precision: The inverse covariance of a launch less its level, (channels, channels).
     """
 
     mean_dbm: Float[np.ndarray, " channels"]
-    level_precision: float
     shape_precision: Float[np.ndarray, "channels channels"]
 
     @classmethod
@@ -63,25 +64,19 @@ class LaunchScatter(NamedTuple):
         """Estimate it, with one variance for each octave of ripple across the band."""
         channels = lit.shape[1]
         mean_dbm = (launch_dbm * lit).sum(0) / lit.sum(0).clip(1)
-        level_db, shape_db = _level_and_shape(launch_dbm - mean_dbm, lit)
+        shape_db = _shape_db(launch_dbm - mean_dbm, lit)
         cosines = dct(np.eye(channels), norm="ortho", axis=0)
         octave = np.ceil(np.log2(np.arange(channels) + 1)).astype(int)
         squares_db2 = ((shape_db @ cosines.T) ** 2).mean(0) / lit.mean()
         variance_db2 = (np.bincount(octave, squares_db2) / np.bincount(octave))[octave]
         precision = (octave > 0) / (variance_db2 + _LEAST_SPREAD_DB**2)
-        level_precision = 1 / (np.mean(level_db**2) + _LEAST_SPREAD_DB**2)
-        return cls(mean_dbm, level_precision, cosines.T * precision @ cosines)
+        return cls(mean_dbm, cosines.T * precision @ cosines)
 
-    def scores(
-        self, launch_dbm: np.ndarray, lit: np.ndarray
-    ) -> Float[np.ndarray, "rows 2 channels"]:
-        """The noise expected in some launches, per dB² of noise in the level and per channel."""
-        level_db, shape_db = _level_and_shape(launch_dbm - self.mean_dbm, lit)
-        scores = level_db * self.level_precision * lit, shape_db @ self.shape_precision * lit
-        return np.stack(scores, axis=1)
+    def scores(self, launch_dbm: np.ndarray, lit: np.ndarray) -> Float[np.ndarray, "rows channels"]:
+        """The noise expected in some launches, per dB² of the noise's variance."""
+        return _shape_db(launch_dbm - self.mean_dbm, lit) @ self.shape_precision * lit
 
 
-def _level_and_shape(values_db: np.ndarray, lit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's mean over its lit channels, and what that leaves. A dark channel has 0."""
-    level_db = values_db.mean(1, where=lit, keepdims=True)
-    return level_db, np.where(lit, values_db - level_db, 0)
+def _shape_db(values_db: np.ndarray, lit: np.ndarray) -> np.ndarray:
+    """Each row less its mean over its lit channels. A dark channel has 0."""
+    return np.where(lit, values_db - values_db.mean(1, where=lit, keepdims=True), 0)

@@ -175,8 +175,7 @@ def _launch_terms(line: LinkStructure, telemetry: Telemetry) -> Iterator[Term]:
         yield Term(LAUNCH, level_db * SCALAR, channels.sum(0)[None], max_growth=1, shrinks=False)
         yield Term(LAUNCH, channel_db * SCALAR, channels, 1 / channel_db, anchor=WEAK_ANCHOR)
     if telemetry.launch_stated:
-        variances_db2 = np.diag([0.001, 0.005])  # Of a reading's level, and of each channel's.
-        yield Term(LAUNCH_NOISE, SCALAR, variances_db2, max_growth=10, shrinks=False, anchor=1)
+        yield Term(LAUNCH_NOISE, 0.005 * SCALAR, SCALAR, max_growth=10, shrinks=False, anchor=1)
 
 
 def _transceiver_terms(line: LinkStructure, telemetry: Telemetry) -> Iterator[Term]:

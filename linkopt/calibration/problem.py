@@ -240,13 +240,13 @@ class LineProblem:
                 by_target[key] = by_target[key] * within_bounds
             taps = own.monitor[:, None] == np.arange(len(self.member))
             by_target[TAPS] = -(taps * cotangents[at].sum(1, keepdims=True))[..., None]
-            by_target[LAUNCH_NOISE] = -(by_target[LAUNCH] * scores).sum(-1)[:, None]
+            by_target[LAUNCH_NOISE] = -(by_target[LAUNCH] * scores[:, None]).sum(-1, keepdims=True)
             yield state, at, by_target
 
     def _denoised(self, readings: Readings, correction: Correction) -> tuple[Readings, np.ndarray]:
         """The rows with their expected true launches, and the `scores` of the launches read."""
         scores = self.scatter.scores(readings.launch_dbm, readings.lit)
-        noise_db = correction.get(LAUNCH_NOISE, np.zeros((1, 2)))[0] @ scores
+        noise_db = correction.get(LAUNCH_NOISE, 0) * scores
         return readings._replace(launch_dbm=readings.launch_dbm - noise_db), scores
 
     def normal(

@@ -18,7 +18,7 @@ INTERFERENCE, NOISE_SLOPE = "extra_interference_db", "noise_figure_slope"
 TAPS = "taps"
 """The target of terms that lower one monitor's readings, as a tap does, and leave the line."""
 LAUNCH_NOISE = "launch_noise"
-"""The target that holds the variance of the launch's readings: of their level, and of the rest."""
+"""The target that holds the variance of the noise in each channel's launch, as it was read."""
 FACTOR_BOUNDS = {"raman_strength": (0.001, 9.99), "pump_efficiency": (0.05, 9.99)}
 """The parameters that are factors, with their bounds in a fit. Chosen to lie just inside the 0 to
 10 that a link file accepts."""
