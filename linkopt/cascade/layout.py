@@ -34,6 +34,9 @@ _CHEAP_COUPLINGS = 500_000
 """Below this many stages times channels squared, padding grows fourfold rather than twofold. It is
 chosen so that the idle stages take a few MB.
 """
+_MANY_COUPLINGS = 20_000_000
+"""Above this many, a link may be too large to keep its matrices of interference. Every launch then
+works them out anew, so that each pair of channels counts as work."""
 _SEGMENT_STEP = 144
 """Segments are padded to multiples of this. It is what twelve pumped spans have."""
 
@@ -173,7 +176,10 @@ class Layout:
     @cached_property
     def work(self) -> int:
         """The work of sending one launch, in the unit of `edfa_jax.compilation.SMALL_WORK`."""
-        return max(self.stages_used, len(self._segments)) * len(self.grid.baud_gbd)
+        bins = len(self.grid.baud_gbd)
+        if (couplings := self.stages_used * bins**2) > _MANY_COUPLINGS:
+            return couplings
+        return max(self.stages_used, len(self._segments)) * bins
 
     @cached_property
     def cascade(self) -> Cascade:
