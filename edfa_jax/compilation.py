@@ -64,7 +64,9 @@ class Compiled:
         )
         self._work_done = 0.0
 
-    def __call__(self, *arguments: Any, work: float = inf, tiered: bool = False) -> Any:
+    def __call__(
+        self, *arguments: Any, work: float = inf, tiered: bool = False, long: bool = False
+    ) -> Any:
         """Call the function.
 
         Args:
@@ -73,6 +75,8 @@ class Compiled:
                 optimized.
             tiered: Whether the program starts unoptimized even outside a `single_job`. Optimized
                 code rounds otherwise, so a repeated call may then differ in its last digits.
+            long: Whether the program is many small steps, as a gradient in reverse mode is. The
+                older code generator optimizes those in half the time, and its code is as fast.
         """
         if not self._is_traced(arguments):
             optimize = work >= SMALL_WORK
@@ -81,7 +85,7 @@ class Compiled:
                 optimize = self._work_done >= _WORK_THAT_REPAYS
             # JAX refuses options within a caller's own `jit`, even where no argument is traced.
             with suppress(ValueError):
-                return self._jit(**_known_options(optimize))(*arguments)
+                return self._jit(**_known_options(optimize, long))(*arguments)
         return self._jit()(*arguments)
 
 
@@ -105,14 +109,15 @@ def compiler_options(*, optimize: bool = False) -> dict[str, Any]:
 
 
 @cache
-def _known_options(optimize: bool) -> dict[str, Any]:
+def _known_options(optimize: bool, long: bool = False) -> dict[str, Any]:
     """The options for an effort, without those that this release of XLA does not know."""
     import jax
 
     if jax.default_backend() != "cpu":
         return {}
     nothing, known = jax.jit(lambda: None).lower(), {}
-    for name, value in (_FULL_EFFORT if optimize else _LOW_EFFORT).items():
+    full = _LOW_EFFORT | _FULL_EFFORT if long else _FULL_EFFORT
+    for name, value in (full if optimize else _LOW_EFFORT).items():
         with suppress(jax.errors.JaxRuntimeError):
             nothing.compile({name: value})
             known[name] = value

@@ -356,9 +356,11 @@ class Problem:
 
     def _vjp(self, point: Point) -> Callable[..., Any]:
         """Compute the outputs at a point, and give the function for vector-Jacobian products."""
-        outputs, vjp = compiled(_reverse_mode, self._shape, self._custom)(self._arrays, point)
+        forward = compiled(_reverse_mode, self._shape, self._custom)
+        outputs, vjp = forward(self._arrays, point, long=True)
         self._keep(point, outputs)
-        return partial(compiled(_apply_vjp, (self._shape, self._custom)), self._arrays, vjp)
+        backward = compiled(_apply_vjp, (self._shape, self._custom))
+        return partial(backward, self._arrays, vjp, long=True)
 
     def _linearize_in_reverse(self, point: Point, moves: np.ndarray | slice) -> Linearization:
         """`linearize` for many variables, in reverse mode, without forming the Jacobians."""
