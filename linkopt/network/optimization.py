@@ -218,6 +218,8 @@ def _best_flat(problem: NetworkProblem) -> Point:
 
     def point_at(level_db: float) -> Point:
         point = np.clip(variables.with_launch(even_db + level_db), variables.lower, variables.upper)
+        if problem.rate(point).meets_limits:  # Then the ROADMs reach these targets too.
+            return point
         target_dbm = np.asarray(variables.point_map(point)[1])
         return variables.with_launch(
             arrays.level(arrays.roadms._replace(target_dbm=target_dbm)).sent_dbm
