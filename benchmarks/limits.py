@@ -213,7 +213,7 @@ def many_variables(count):
 
 def ring_network(lines, paths=None, spans=2):
     """A ring whose lightpaths each cross two lines, and the BER of each. All lines share a file."""
-    paths, spans = paths or 8 * lines, [Fiber(length_km=80), Amplifier(gain_db=16)] * spans
+    paths, spans = paths or 10 * lines, [Fiber(length_km=80), Amplifier(gain_db=16)] * spans
     channels = linkopt.Channels(first_thz=191.35, spacing_ghz=50, count=96, modulation="qpsk")
     linkopt.save(linkopt.Link(channels, [Amplifier(gain_db=1), *spans]), "line.toml")
     tables = [
@@ -277,7 +277,7 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
         lambda n: monitored(4, n, 95),
     ),
     (MAX_LINES, "lines of a network, of 2 spans", EVALUATE, ring_network),
-    (MAX_READ_LIGHTPATHS, "lightpaths read", CALIBRATE, lambda n: ring_network(1000, n, 1)),
+    (MAX_READ_LIGHTPATHS, "lightpaths read", CALIBRATE, lambda n: ring_network(500, n, 1)),
     (gnpy_files.MAX_FILE_BYTES, "bytes of a network", IMPORT, lambda n: network(80, n)),
     (50_000, "km of GNPy fiber", IMPORT, network),
 ]

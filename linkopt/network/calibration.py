@@ -26,7 +26,7 @@ from linkopt.spec.sections import Receiver
 from linkopt.telemetry.reading import read_telemetry
 from linkopt.telemetry.readings import Quantity
 
-MAX_READ_LINES, MAX_READ_LIGHTPATHS = 1000, 5000
+MAX_READ_LINES, MAX_READ_LIGHTPATHS = 500, 5000
 """The most lightpaths that were read, and lines that they cross. The fit's matrices then take
 under 1 GB."""
 _FAR_DB = 15.0

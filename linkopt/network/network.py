@@ -24,8 +24,9 @@ from linkopt.network.routes import route
 from linkopt.physics.arrays import backend
 from linkopt.spec.sections import Receiver, Robust
 
-MAX_LINES, MAX_LIGHTPATHS = 2500, 20_000
-"""Chosen as over ten times what a network across North America has."""
+MAX_LINES, MAX_LIGHTPATHS = 1000, 10_000
+"""Chosen as five times the lines of a network across North America, which take minutes and 4 GB at
+most."""
 MAX_COUPLINGS = 150_000_000
 """The most elements times channels squared, over all lines that carry a lightpath. That is 15,000
 elements with 100 channels. Chosen as eight times a network across North America, whose arrays take
@@ -43,8 +44,8 @@ class Network:
     row for each lightpath, and a column for each line of the longest route.
 
     Attributes:
-        lines: One for each direction between two nodes, at most 2,500.
-        lightpaths: At most 20,000. Results keep their order.
+        lines: One for each direction between two nodes, at most 1,000.
+        lightpaths: At most 10,000. Results keep their order.
         nodes: The nodes that have loss, noise or filters, or a place on the map.
         receiver: The modes that lightpaths name, and the noise of their transceivers. Left out,
             each lightpath has the receiver of its last line's link.

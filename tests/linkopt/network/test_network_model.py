@@ -101,8 +101,8 @@ def test_what_cannot_be_is_refused_by_name(ring, changes, words):
 
 
 def test_a_network_past_a_size_limit_is_refused(ring, build):
-    with pytest.raises(InputError, match="from 1 to 2,500 lines, not 2,502"):
-        ring.replace(lines=ring.lines * 834)
+    with pytest.raises(InputError, match="from 1 to 1,000 lines, not 1,002"):
+        ring.replace(lines=ring.lines * 334)
     wide = linkopt.Channels(first_thz=186, spacing_ghz=5, count=2000, baud_gbd=4, slot_ghz=5)
     link = build.line(*[80] * 20).replace(channels=wide)
     with pytest.raises(InputError, match="Split the network"):
