@@ -204,7 +204,7 @@ def import_gnpy_network(
         json,
         f"Wrote {output / NETWORK_FILE}: {', '.join(f'{n} {name}' for name, n in sizes.items())}."
         f" GNPy's planner blocked {len(blocked)} service(s).\nUnder GNPy's conventions and a full "
-        f"load, every line with GNPy's amplifiers is within {difference_db:.2f} dB of GNPy.",
+        f"load, the lines differ from GNPy's own result by at most {difference_db:.3f} dB.",
         output=str(output / NETWORK_FILE),
         **sizes,
         blocked=blocked,
@@ -254,7 +254,8 @@ def export_gnpy_network(
         other options too. Left out, the network describes the link alone.
     keep_settings
         Write the link's settings as they are. By default the topology takes only as much of them
-        as costs no service over 0.1 dB.
+        as costs no service over 0.1 dB. For a network, this option sets each ROADM's target to the
+        mean of its line's launch, even where that costs a service more.
     """
     loaded = linkopt.load(link)
     done = linkopt.export_gnpy_network(

@@ -133,8 +133,11 @@ def optimize_network(
         before = network_in_service(network) if protects_live(network) else None
         searched = _with_ties_met(network)
         searched = network if searched is network else with_in_service(searched, before)
-        searched = _with_worst_formats(searched) if chosen.name == "throughput" else searched
-        problem = NetworkProblem(searched, chosen, check_constraints(constraints), work)
+        constraints = check_constraints(constraints)
+        if chosen.name == "throughput":
+            searched = _with_worst_formats(searched)
+            constraints = [*constraints, *_stated_requirements(searched)]
+        problem = NetworkProblem(searched, chosen, constraints, work)
         baselines = {"given": problem.start, "flat": _best_flat(problem)}
         starts = list(baselines.values())
         if start_dbm is not None:
@@ -287,6 +290,23 @@ def _with_worst_formats(network: Network) -> Network:
             lightpaths[path] = lightpaths[path].replace(modulation=worst)
     same = tuple(lightpaths) == network.lightpaths
     return network if same else network.replace(lightpaths=lightpaths)
+
+
+def _stated_requirements(network: Network) -> Iterator[Constraint]:
+    """A limit for the lightpaths that have no mode, since the summed rate does not count them.
+
+    Each keeps the receiver's margin over the GSNR that it requires, or as much as it has.
+    """
+    needs = network.arrays.requirements
+    if (has_no_mode := needs.running < 0).any():
+        least_db = np.minimum(needs.targets.rate_table.reserve_db, _received(network).margin_db)
+        lower_db = np.where(has_no_mode, least_db + 2 * FEASIBLE_DB * (least_db >= 0), -np.inf)
+        yield Constraint(_margin_db, lower_db, name="the margin over `required_gsnr_db`")
+
+
+def _margin_db(received: LightpathSpectrum) -> Any:
+    """Each lightpath's margin. It is a named function, so that searches share compiled code."""
+    return received.margin_db
 
 
 def _in_fastest_modes(given: Sequence[Lightpath], network: Network) -> list[Lightpath]:

@@ -97,7 +97,12 @@ def limiting_lines(result: NetworkResult) -> dict[str, float]:
 def limiting_table(result: NetworkResult, most: int) -> Rows:
     """A table of the lines that add most to the noise of the lightpaths with the worst margin."""
     rows = {row["name"]: row for row in result.lines}
-    header = ["limiting line", "share of their noise", "lightpaths", "total launch, dBm"]
+    header = [
+        "limiting line",
+        "share of the worst lightpaths' noise",
+        "lightpaths",
+        "total launch, dBm",
+    ]
     return header, [
         [
             name,

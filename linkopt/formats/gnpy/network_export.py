@@ -1,7 +1,8 @@
 """`export_gnpy_network` for a network: its settings, services and loads in GNPy's files.
 
-A GNPy ROADM has one target for each degree. That takes the mean of a line's launch, and a spectrum
-file for the line holds each channel's offset from it.
+A GNPy ROADM has one target for each degree, and a spectrum file for each line holds each channel's
+offset from it. GNPy's planner reads no such file, and sends a full load at that target. So the
+targets take the mean of each line's launch only if that suits the planner's services.
 """
 
 import shlex
@@ -20,8 +21,8 @@ from linkopt.cascade.link import Link
 from linkopt.elements import Equalizer
 from linkopt.formats.gnpy.blending import settings_of
 from linkopt.formats.gnpy.design import DesignedNetwork, design
-from linkopt.formats.gnpy.dry_run import renamed
-from linkopt.formats.gnpy.files import GnpyDocument, as_text, check, read_files
+from linkopt.formats.gnpy.dry_run import MAX_LOSS_DB, renamed
+from linkopt.formats.gnpy.files import GnpyDocument, GnpyFiles, as_text, check, read_files
 from linkopt.formats.gnpy.installed import elements
 from linkopt.formats.gnpy.lines import GnpyLine, is_roadm, lines_of
 from linkopt.formats.gnpy.network import export_gnpy_network, file_options, link_settings
@@ -49,11 +50,22 @@ class ExportedLines(NamedTuple):
         lines: For each line that carries a lightpath, by its name: its spectrum file or, without a
             topology, its folder.
         blocked: GNPy's reason for each service that its planner blocks with the new settings.
+        service_loss_db: The most GSNR that any other service loses under the planner.
     """
 
     command: list[str]
     lines: dict[str, str]
     blocked: dict[str, str]
+    service_loss_db: float = 0.0
+
+
+class _Planned(NamedTuple):
+    """A network with new settings, and what the planner finds in it, as in `ExportedLines`."""
+
+    files: GnpyFiles
+    designed: DesignedNetwork
+    blocked: dict[str, str]
+    service_loss_db: float
 
 
 def export_lines(
@@ -66,21 +78,21 @@ def export_lines(
     sim_params: PathLike | None = None,
     insert_amplifiers: bool = True,
     power_dbm: float | None = None,
-    keep_settings: bool = True,
+    keep_settings: bool = False,
 ) -> ExportedLines:
-    """`linkopt.export_gnpy_network` for a network, whose settings are always written in full."""
+    """`linkopt.export_gnpy_network` for a network, whose amplifiers are always set in full."""
     folder, stems, links = Path(folder), file_stems(network), network.links
     if topology is None:
-        options: Any = {"equipment": equipment, "configs": configs, "sim_params": sim_params}
+        of_import: Any = {"equipment": equipment, "configs": configs, "sim_params": sim_params}
         for name, link in counted("Lines written", links.items(), len(links)):
-            export_gnpy_network(link, folder / stems[name], power_dbm=power_dbm, **options)
+            export_gnpy_network(link, folder / stems[name], power_dbm=power_dbm, **of_import)
         return ExportedLines([], {name: str(folder / stems[name]) for name in links}, {})
 
     given = read_files(topology, equipment, configs, None, sim_params)
     designed = design(given, insert_amplifiers=insert_amplifiers, power_dbm=power_dbm)
     theirs, modes = _matched(network, designed), _library_modes(network, designed)
     offsets_db = np.array([(x and x.values["equalization_offset_db"]) or 0 for x in modes])
-    operational, degrees = dict[Any, Any](), {}
+    operational, own_targets, mean_targets = dict[Any, Any](), {}, {}
     for index, (ours, line) in enumerate(zip(network.lines, theirs, strict=True)):
         point = OperatingPoint(links.get(ours.name, ours.link))
         operational |= link_settings(point, list(line.parts), given).operational
@@ -89,9 +101,23 @@ def export_lines(
             if ours.name in links:
                 above_db = _above_target_db(point, line)[point.link.loading.counted[point.lit]]
                 raised_db = np.mean(above_db - offsets_db[network.arrays.routing.hops_on(index)[0]])
-            degrees[line.name] = settings_of([line]).degrees[line.start.uid].lowered(-raised_db)
-    files = pinned_lines(replace(designed, files=renamed(given)), operational, degrees)
-    final = design(files, insert_amplifiers=insert_amplifiers)
+            own_targets[line.name] = settings_of([line]).degrees[line.start.uid]
+            mean_targets[line.name] = own_targets[line.name].lowered(-raised_db)
+    requests = _requests(network, designed, theirs, modes)
+    services = GnpyDocument(_SERVICES, {"path-request": requests})
+    before_db = {x.name: x.gsnr_db for x in plan(designed, services)[0]} if requests else {}
+
+    def planned(targets: dict[str, Any]) -> _Planned:
+        files = pinned_lines(replace(designed, files=renamed(given)), operational, targets)
+        final = design(files, insert_amplifiers=insert_amplifiers)
+        signals, blocked = plan(final, services) if requests else ([], {})
+        losses_db = [before_db[x.name] - x.gsnr_db for x in signals if x.name in before_db]
+        return _Planned(files, final, blocked, max([0.0, *losses_db]))
+
+    options = [planned(mean_targets)]
+    if not keep_settings and (options[0].blocked or options[0].service_loss_db > MAX_LOSS_DB):
+        options.append(planned(own_targets))
+    files, final, blocked, loss_db = min(options, key=lambda x: (len(x.blocked), x.service_loss_db))
     after = {line.name: line for line in lines_of(final.network)}
     spectra = {
         ours.name: GnpyDocument(
@@ -100,18 +126,10 @@ def export_lines(
         for ours, line in zip(network.lines, theirs, strict=True)
         if ours.name in links
     }
-    documents, blocked = [*files.documents, *spectra.values()], dict[str, str]()
-    if requests := _requests(network, designed, theirs, modes):
-        documents.append(GnpyDocument(_SERVICES, {"path-request": requests}))
-        blocked = plan(final, documents[-1])[1]
+    documents = [*files.documents, *spectra.values(), *[services] * bool(requests)]
     for document in (files.topology, files.equipment[0], *documents[len(files.documents) :]):
         check(document)
-    if blocked:
-        warn(
-            "services_blocked",
-            f"{network.where()}: GNPy's planner assumes a full load at each line's mean launch. "
-            f"It then blocks {len(blocked)} service(s), such as `{next(iter(blocked))}`.",
-        )
+    _warn_of_services(network, blocked, loss_db)
 
     def command(place: Path) -> list[str]:
         words = ["gnpy-path-request", str(place / files.topology.path), str(place / _SERVICES)]
@@ -121,7 +139,26 @@ def export_lines(
     contents |= {"command.txt": shlex.join(command(Path())) + "\n"} if requests else {}
     write_folder(folder, contents, [*network.files, *given.paths], "linkopt export-gnpy-network")
     written = {name: str(folder / document.path) for name, document in spectra.items()}
-    return ExportedLines(command(folder), written, blocked)
+    return ExportedLines(command(folder), written, blocked, loss_db)
+
+
+def _warn_of_services(network: Network, blocked: dict[str, str], loss_db: float) -> None:
+    """Say which services the planner blocks with the new settings, and what the others lose."""
+    cause = (
+        f"{network.where()}: GNPy's planner assumes that every line is fully loaded, at one power "
+        "for all channels, which these settings were not made for."
+    )
+    if blocked:
+        example = next(iter(blocked))
+        warn(
+            "services_blocked", f"{cause} It blocks {len(blocked)} service(s), such as `{example}`."
+        )
+    if loss_db > MAX_LOSS_DB:
+        warn(
+            "service_loses",
+            f"{cause} Under that load, a service has {loss_db:.2f} dB less GSNR than with the old "
+            "settings. To keep the planner's figures, optimize with no free settings.",
+        )
 
 
 def _matched(network: Network, designed: DesignedNetwork) -> list[GnpyLine]:

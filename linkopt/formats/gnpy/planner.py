@@ -35,6 +35,7 @@ class PlannedSignal(NamedTuple):
         path: The elements that it crosses.
         center_hz, slot_hz: Its slot.
         request: GNPy's request, with the mode that the planner chose.
+        gsnr_db: The planner's GSNR for the way out, of the worst channel of a full load.
     """
 
     name: str
@@ -42,6 +43,7 @@ class PlannedSignal(NamedTuple):
     center_hz: float
     slot_hz: float
     request: Any
+    gsnr_db: float
 
 
 def read_services(path: Path, designed: DesignedNetwork) -> GnpyDocument:
@@ -80,11 +82,11 @@ def plan(
                 if request.bidir:
                     ways[" back"] = find_reversed_path([planned[node.uid] for node in path])
                 own = {name: [nodes[node.uid] for node in way] for name, way in ways.items()}
-                signals += _signals(request, own)
+                signals += _signals(request, own, float(min(path[-1].snr)))
     return signals, {x.request_id: x.blocking_reason for x in requests if x.blocking_reason}
 
 
-def _signals(request: Any, ways: dict[str, list[Any]]) -> Iterator[PlannedSignal]:
+def _signals(request: Any, ways: dict[str, list[Any]], gsnr_db: float) -> Iterator[PlannedSignal]:
     """The signals that a service's bandwidth needs, side by side in the slots that it was given."""
     steps = math.ceil(request.spacing / (2 * STEP_HZ))
     centers = [
@@ -95,4 +97,5 @@ def _signals(request: Any, ways: dict[str, list[Any]]) -> Iterator[PlannedSignal
     for number, center in enumerate(centers, 1):
         name = request.request_id + f" #{number}" * (len(centers) > 1)
         slot = ANCHOR_HZ + center * STEP_HZ, 2 * steps * STEP_HZ
-        yield from (PlannedSignal(name + way, path, *slot, request) for way, path in ways.items())
+        for way, path in ways.items():
+            yield PlannedSignal(name + way, path, *slot, request, gsnr_db)
