@@ -188,13 +188,14 @@ def _finished(
 ) -> NetworkCalibration:
     """Apply a fit to the network, and summarize it."""
     network, best, links, corrections = problem.network, fit.best.shared, {}, []
+    is_shared = network.receiver and network.receiver.transceiver_snr_db is not None
     for index, (line, own_db) in enumerate(zip(network.lines, problem.by_line(best), strict=True)):
         link = network.arrays.loaded.plans.get(index, line.link)
         vector, directions = problem.directions(index, link)
         elements = vector.shifted_elements((own_db @ directions).round(4), network.where(line.name))
         receiver = _with_noisier(link.receiver, snr_db, best[0])
         links[line.name] = link.replace(
-            elements=elements, receiver=link.receiver if network.receiver else receiver
+            elements=elements, receiver=link.receiver if is_shared else receiver
         )
         flat_db = own_db[[each.degree == 0 for each in CORRECTIONS]] * [
             line.name not in lines,
@@ -204,7 +205,7 @@ def _finished(
         keys = ("loss_db", "noise_figure_db", "interference_db")
         corrections.append({"name": line.name} | dict(zip(keys, flat_db.tolist(), strict=True)))
     network = network.with_links(links)
-    if network.receiver:
+    if network.receiver and is_shared:
         network = network.replace(receiver=_with_noisier(network.receiver, snr_db, best[0]))
 
     after_db = network_in_service(network, as_stated=True).received().gsnr_db

@@ -11,7 +11,7 @@ from edfa_jax.progress import counted
 from linkopt.cascade.link import Link
 from linkopt.elements import Amplifier
 from linkopt.network.records import Lightpath, NetworkLine
-from linkopt.network.routes import Routing
+from linkopt.network.routes import Routing, receiver_of
 from linkopt.physics.amplification import C_BAND_THZ
 from linkopt.spec.curves import sample
 from linkopt.spec.modulation import GAUSSIAN
@@ -109,7 +109,7 @@ def load_lines(
                     modulation=tuple(formats), accumulated_dispersion_ps_nm=dispersion_ps_nm
                 ),
                 launch=plan.launch.replace(**_load(lines[index], plan, carried, fixed[path])),
-                receiver=(receiver or plan.receiver).replace(modes=()),
+                receiver=receiver_of(plan, receiver).replace(modes=()),
                 robust=robust or plan.robust,
             )
     return loaded._replace(links=links)

@@ -47,8 +47,8 @@ class Network:
         lines: One for each direction between two nodes, at most 1,000.
         lightpaths: At most 10,000. Results keep their order.
         nodes: The nodes that have loss, noise or filters, or a place on the map.
-        receiver: The modes that lightpaths name, and the noise of their transceivers. Left out,
-            each lightpath has the receiver of its last line's link.
+        receiver: The modes that lightpaths name, and the noise of their transceivers. For the
+            keys that it leaves out, each lightpath has the receiver of its last line's link.
         robust: The uncertain conditions that the optimizer must cope with, on every line. Left
             out, each line has the aging and the loads of its own link.
         live_change_db: How far a change may move a live lightpath's received power, or lower its

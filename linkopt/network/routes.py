@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -68,20 +69,25 @@ def route(
     for index, line in enumerate(lines):
         joining[line.start, line.end][line.name] = index
     taken = np.full((len(lightpaths), max(len(each.route) for each in lightpaths) - 1), -1)
-    signals = []
+    signals, at_end = [], cache(lambda line: receiver_of(lines[line].link, receiver))
     for row, each in zip(taken, lightpaths, strict=True):
         with located(f"lightpath `{each.name}`"):
             own = _lines_of(each, joining)
             row[: len(own)] = own
-            signals.append(
-                _signal(each, lines[own[0]].link, receiver or lines[own[-1]].link.receiver)
-            )
+            signals.append(_signal(each, lines[own[0]].link, at_end(own[-1])))
     baud_gbd, slot_ghz, *others = zip(*signals, strict=True)
     frequency_thz = np.array([each.frequency_thz for each in lightpaths])
     routing = Routing(taken, frequency_thz, np.array(baud_gbd), np.array(slot_ghz), *others)
     for index, line in enumerate(lines):
         _check_slots(routing, routing.hops_on(index)[0], line, lightpaths)
     return routing
+
+
+def receiver_of(link: Link, shared: Receiver | None) -> Receiver:
+    """The receiver at a line's end: that of its link, with the keys that the network's states."""
+    if shared is None or not link.receiver.stated():
+        return shared or link.receiver
+    return link.receiver.replace(**shared.stated())
 
 
 def most_transmitted_dbm(lightpaths: Sequence[Lightpath], routing: Routing) -> np.ndarray:

@@ -107,7 +107,7 @@ def export_lines(
     services = GnpyDocument(_SERVICES, {"path-request": requests})
     before_db = {x.name: x.gsnr_db for x in plan(designed, services)[0]} if requests else {}
 
-    def planned(targets: dict[str, Any]) -> _Planned:
+    def planned(targets: dict[Any, Any]) -> _Planned:
         files = pinned_lines(replace(designed, files=renamed(given)), operational, targets)
         final = design(files, insert_amplifiers=insert_amplifiers)
         signals, blocked = plan(final, services) if requests else ([], {})
@@ -157,7 +157,7 @@ def _warn_of_services(network: Network, blocked: dict[str, str], loss_db: float)
         warn(
             "service_loses",
             f"{cause} Under that load, a service has {loss_db:.2f} dB less GSNR than with the old "
-            "settings. To keep the planner's figures, optimize with no free settings.",
+            "settings. For gains that suit a full line, optimize with `ase_fill = true`.",
         )
 
 

@@ -107,3 +107,10 @@ def test_a_network_past_a_size_limit_is_refused(ring, build):
     link = build.line(*[80] * 20).replace(channels=wide)
     with pytest.raises(InputError, match="Split the network"):
         ring.edited(lambda _: link)
+
+
+def test_a_lines_receiver_holds_for_the_keys_that_the_networks_leaves_out(ring):
+    noisy = ring.edited(lambda link: link.replace(receiver=linkopt.Receiver(transceiver_snr_db=20)))
+    both = noisy.replace(receiver=linkopt.Receiver(margin_db=1))
+    expected_db = -10 * np.log10(10 ** (-np.asarray(ring.propagate().gsnr_db) / 10) + 0.01)
+    np.testing.assert_allclose(both.propagate().gsnr_db, expected_db, atol=0.01)

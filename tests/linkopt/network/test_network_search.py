@@ -77,3 +77,16 @@ def test_a_search_over_aging_does_better_on_aged_networks(ring):
     assert best.converged
     assert np.mean(gains_db) > 0.02
     assert best.robust["score"] > best.robust["baselines"]["nominal"] + 0.02
+
+
+def test_throughput_leaves_a_lightpath_without_modes_what_it_requires(ring):
+    modes = [
+        linkopt.Mode(rate_gbps=gbps, baud_gbd=32, required_gsnr_db=db)
+        for gbps, db in ((100, 9), (200, 17))
+    ]
+    *others, plain = ring.lightpaths
+    lightpaths = [*(each.replace(required_gsnr_db=None) for each in others), plain]
+    network = ring.replace(lightpaths=lightpaths, receiver=linkopt.Receiver(modes=modes))
+    best = linkopt.optimize(network, "throughput")
+    assert best.baselines["given"].margin_db[-1] > 0 and best.margin_db[-1] >= 0
+    assert not best.warnings

@@ -92,6 +92,15 @@ def test_an_export_gives_gnpy_each_lines_load_settings_and_services(ring, kit, t
         assert ours.stated().get("tilt_db") == returned.stated().get("tilt_db")
 
 
+def test_an_exported_launch_costs_the_planners_services_nothing_unless_asked(ring, tmp_path):
+    topology, _, network = ring
+    weak = network.with_launch(network.launch_dbm - 2)
+    assert linkopt.export_gnpy_network(weak, tmp_path / "a", topology).service_loss_db < 0.01
+    with pytest.warns(InputWarning, match="less GSNR than with the old settings"):
+        kept = linkopt.export_gnpy_network(weak, tmp_path / "b", topology, keep_settings=True)
+    assert 0.5 < kept.service_loss_db < 2
+
+
 def test_the_command_writes_a_network_with_learned_amplifiers(ring, command, tmp_path):
     topology, services, network = ring
     options = "-o", tmp_path / "out", "--model", "lumentum-roadm20", "--json"
