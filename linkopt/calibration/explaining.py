@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from edfa_jax.units import to_linear, total_dbm
 from linkopt.calibration.causes import Causes, Explanation, changing_causes, standing_causes
 from linkopt.calibration.history import TimeSeries
 from linkopt.calibration.monitors import Correction
@@ -20,15 +21,22 @@ most, and from bends in a fiber, which lose more at low frequencies."""
 
 
 def explain_standing(problem: LineProblem, readings: Readings, *, taps: bool) -> Explanation:
-    """Explain each monitor's level in one state of the line, by ordinary terms and by faults."""
-    zero = np.zeros(len(problem.prior.group))
-    level_db = np.nanmean(readings.value_db - problem.predict(zero, readings), axis=1)
+    """Explain each monitor's level in one state of the line, by ordinary terms and by faults.
+
+    The level of a spectrum is its total power. That is what amplifiers hold, whereas the mean in dB
+    falls as their ripple grows.
+    """
+    zero, seen = np.zeros(len(problem.prior.group)), ~np.isnan(readings.value_db)
+    is_power = np.array([x.reads_power for x in problem.telemetry.monitors])[readings.monitor]
+    predicted_db = np.where(seen, problem.predict(zero, readings), np.nan)
+    totals_dbm = [total_dbm(np.nan_to_num(x), seen) for x in (readings.value_db, predicted_db)]
+    mean_db = np.nanmean(readings.value_db - predicted_db, axis=1)
+    level_db = np.where(is_power, np.subtract(*totals_dbm), mean_db)
     own = [np.flatnonzero(readings.monitor == index) for index in np.unique(readings.monitor)]
     rows = np.array([at[level_db[at].argsort()[len(at) // 2]] for at in own])
-    seen = ~np.isnan(readings.value_db[rows])
-    gradients = _gradients(problem, zero, readings.pick(rows), seen / seen.sum(1, keepdims=True))
-    is_ratio = [not problem.telemetry.monitors[at].reads_power for at in readings.monitor[rows]]
-    variance_db2 = _LEVEL_NOISE_DB**2 + (_OWN_SHARE * level_db[rows] * is_ratio) ** 2
+    shares = np.nan_to_num(to_linear(predicted_db * is_power[:, None]))[rows]
+    gradients = _gradients(problem, zero, readings.pick(rows), shares / shares.sum(1)[:, None])
+    variance_db2 = _LEVEL_NOISE_DB**2 + (_OWN_SHARE * level_db * ~is_power)[rows] ** 2
     causes = _allowed(standing_causes(problem.line, problem.telemetry), taps)
     return Explanation(causes, gradients, level_db[rows], variance_db2, problem.terms)
 
