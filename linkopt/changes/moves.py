@@ -56,6 +56,7 @@ class Moves:
         step: What each value must be a whole multiple of on its way.
         least_dbm: For a channel that is switched, the least that its transmitter sends.
         ramp_parts: In how many equal parts of its power such a channel may come or go.
+        via: What each value goes to before it turns toward its new one. It is NaN for most.
     """
 
     def __init__(
@@ -66,13 +67,15 @@ class Moves:
         step: np.ndarray,
         least_dbm: np.ndarray,
         ramp_parts: int = 1,
+        via: np.ndarray | None = None,
     ) -> None:
         self.each, self.old, self.new = list(moves), old, new
-        self._step, self._least_dbm = step, least_dbm
+        self._step, self._least_dbm, self._ramp_parts = step, least_dbm, ramp_parts
         self.owner = np.full(len(old), len(self.each))
         """The move of each value, or the number of moves where it has none."""
         self._count, self._rank = np.ones(len(old)), np.zeros(len(old))
-        levels = []
+        self._via = np.full(len(old), np.nan) if via is None else via
+        turn, levels, last_legs = np.where(np.isnan(self._via), new, self._via), [], []
         for index, move in enumerate(self.each):
             own = move.entries
             self.owner[own] = index
@@ -81,10 +84,16 @@ class Moves:
                 self._rank[own] = (np.arange(len(own)) * _GOLDEN % 1).argsort().argsort()
                 self._count[own] = len(own)
                 levels.append(len(own) * ramp_parts)
+                last_legs.append(0)
             else:
-                levels.append(np.ceil((abs(new[own] - old[own]) / step[own]).max().round(6)))
+                legs = abs(np.diff([old[own], turn[own], new[own]], axis=0)) / step[own]
+                first, last = np.ceil(legs.max(1).round(6)).astype(int)
+                levels.append(max(first, 1) + last)
+                last_legs.append(last)
         self.levels: Positions = np.maximum(levels, 1).astype(int)
         """Each move's position at its new values."""
+        self.turns: Positions = self.levels - np.array(last_legs, int)
+        """Each move's position at `via`. That of a move which goes straight is its last."""
         parts = list(dict.fromkeys((move.device, move.part) for move in self.each))
         self.groups = np.array([parts.index((move.device, move.part)) for move in self.each], int)
         """For each move, a number that it shares with the moves that one step may also make."""
@@ -92,6 +101,12 @@ class Moves:
     def with_ramps(self) -> "Moves":
         """The same moves, with each channel that is switched coming or going in parts."""
         return Moves(self.each, self.old, self.new, self._step, self._least_dbm, RAMP_PARTS)
+
+    def by_way_of(self, via: np.ndarray | None) -> "Moves":
+        """The same moves, with the values going first to `via` where that is not NaN."""
+        return Moves(
+            self.each, self.old, self.new, self._step, self._least_dbm, self._ramp_parts, via
+        )
 
     def shares(self, positions: Positions) -> Float[np.ndarray, "*states values"]:
         """How far each value has come, from 0 to 1."""
@@ -108,4 +123,9 @@ class Moves:
             )
             between = np.where(np.isinf(low), ramped, old + share * (new - old))
             between = np.clip(snapped(between, self._step), low, high)
+            if (self.turns < self.levels).any():
+                via, turn = self._via, np.append(self.turns / self.levels, 1)[self.owner]
+                back = np.maximum(share - turn, 0) / (1 - turn)
+                around = old + np.minimum(share / turn, 1) * (via - old) + back * (new - via)
+                between = np.where(np.isnan(around), between, snapped(around, self._step))
         return np.where(share == 0, old, np.where(share == 1, new, between))

@@ -113,6 +113,9 @@ class LinkTransition:
         """The moves with each channel that comes or goes doing so in parts of its power."""
         return self.moves.with_ramps()
 
+    def centered(self) -> None:
+        """A link's live channels keep their launch unless the change itself alters it."""
+
     def at_once(self, old: np.ndarray, new: np.ndarray) -> None:
         """A link's equalizers are taken to level at once."""
 

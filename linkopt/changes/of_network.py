@@ -45,6 +45,8 @@ from linkopt.spec.curves import sample
 
 MAX_LINE_STATES = 100_000
 """The most changed devices times lines. Each step's file holds every line, at about 4 kB each."""
+_CENTERING_TRIALS = 5
+"""So many even shares of a lightpath's change are tried, to be taken off its targets."""
 
 
 class NetworkTransition:
@@ -137,6 +139,25 @@ class NetworkTransition:
         self.moves = self._moves(RAMP_DB)
         return self.moves
 
+    def centered(self) -> Moves:
+        """The moves by way of the new network, with each live lightpath's change taken off those
+        of its targets that move.
+
+        An optimum puts many lightpaths on their limits, which leaves the amplifiers no room. This
+        way the amplifiers are set while there is room, and the ROADMs go to the limits last.
+        """
+        before, shares = self.before, np.linspace(0, 1, _CENTERING_TRIALS)
+        moved_db = self.after.signal_dbm - before.signal_dbm
+        tried = np.array([self._lowered(share * moved_db) for share in shares])
+        seen = self.observed(np.where(np.isnan(tried), self.moves.new, tried))
+        # Each lightpath takes the share that leaves it the most room, since it may cost GSNR.
+        with np.errstate(invalid="ignore"):
+            worst_db = np.fmax(
+                abs(seen.signal_dbm - before.signal_dbm), before.gsnr_db - seen.gsnr_db
+            )
+        best = np.nan_to_num(worst_db).argmin(0)
+        return self.moves.by_way_of(self._lowered(shares[best] * moved_db))
+
     def stated(
         self, values: np.ndarray, started: Bool[np.ndarray, " values"], change_db: float | None
     ) -> Network:
@@ -158,6 +179,27 @@ class NetworkTransition:
             live_change_db=change_db,
         )
         return network
+
+    def _lowered(self, by_db: Float[np.ndarray, " lightpaths"]) -> Float[np.ndarray, " values"]:
+        """The live lightpaths' new targets less this much, within their bounds. Those that the
+        change leaves alone are NaN, as are all other values.
+        """
+        moves = self.moves
+        via = np.full(len(moves.new), np.nan)
+        for pair, targets, paths in zip(self._ends.lines, self._targets, self._paths, strict=True):
+            ends_dbm, launch = [moves.old[targets], moves.new[targets]], pair.end.launch
+            low_dbm, high_dbm = (
+                sample(otherwise if stated is None else stated, pair.end.frequency_thz)
+                for stated, otherwise in ((launch.min_dbm, FLOOR_DBM), (launch.max_dbm, np.inf))
+            )
+            own_dbm = np.clip(
+                ends_dbm[1] - by_db[paths],
+                np.min([low_dbm, *ends_dbm], 0),
+                np.max([high_dbm, *ends_dbm], 0),
+            )
+            own = (paths >= 0) & self.live[paths] & (moves.owner[targets] < len(moves.each))
+            via[targets[own]] = own_dbm[own]
+        return via
 
     def _paths_by_slot(self, index: int) -> np.ndarray:
         """The lightpath in each of a line's slots, or -1."""

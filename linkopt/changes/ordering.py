@@ -2,7 +2,7 @@
 
 It is a beam search. A linear model of the limits' slack proposes how far each device can go from
 each state in the beam. The most promising proposals are then judged by the true model, in one
-batch. Every move goes only toward its new value, so the search always ends.
+batch. Every move goes only toward its last position, so the search always ends.
 """
 
 from collections.abc import Callable, Iterator
@@ -64,7 +64,12 @@ class _Node(NamedTuple):
 
 
 def find_order(
-    slack: Slack, levels: Positions, groups: np.ndarray, sides: Int[np.ndarray, " limits"]
+    slack: Slack,
+    levels: Positions,
+    groups: np.ndarray,
+    sides: Int[np.ndarray, " limits"],
+    *,
+    per_device: int = 0,
 ) -> Route:
     """The shortest order found or, failing any, the furthest that a search came from the start.
 
@@ -73,18 +78,22 @@ def find_order(
         levels: Each move's last position.
         groups: Equal for the moves that may share a step.
         sides: 1 for the limits on a live channel's rise, -1 for those on its fall, and else 0.
+        per_device: If not 0, it gives up after so many steps for each device, with no state.
     """
     devices = len(np.unique(groups))
     if in_turn := equal_fractions(slack, levels, groups, devices):
         return in_turn
     # An optimum lies on its limits. Leaving such a corner is easier than hitting it, so the search
     # first runs from the end to the start.
-    back = _BeamSearch(lambda left: slack(levels - left), levels, groups, sides).run()
+    most = per_device * devices or devices + MAX_EXTRA_STEPS
+    back = _BeamSearch(lambda left: slack(levels - left), levels, groups, sides).run(most)
     if back.complete:
         route = Route(np.vstack([levels - back.states[-2::-1], levels]), True)
+    elif per_device:
+        return Route(back.states[:0], False)
     else:
-        route = _BeamSearch(slack, levels, groups, sides).run()
-    most = len(route.states) - 1 if route.complete else devices + MAX_EXTRA_STEPS
+        route = _BeamSearch(slack, levels, groups, sides).run(most)
+    most = len(route.states) - 1 if route.complete else most
     return equal_fractions(slack, levels, groups, most) or route
 
 
@@ -134,11 +143,11 @@ class _BeamSearch:
         self._swings = abs(self._slopes[:, sides != 0]).max(1, initial=0) / 2 + _NOISE / levels
         """The share of the widest possible step that one level of each move takes."""
 
-    def run(self) -> Route:
+    def run(self, most_steps: int) -> Route:
         """Extend the beam step by step, until a state is the end or none can be left."""
         beam, period = [self._start], -(-len(self._levels) // _SLOPES_PER_STEP)
         with task("Steps ordered") as work:
-            for depth in range(len(self._members) + MAX_EXTRA_STEPS):
+            for depth in range(most_steps):
                 work.advance()
                 if depth % period == 0:
                     self._renew_slopes(beam[0])

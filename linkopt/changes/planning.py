@@ -13,7 +13,8 @@ from linkopt.cascade.link import Link
 from linkopt.cascade.work_order import SAME, work_order
 from linkopt.changes.ends import line_at_start, stated_change_db
 from linkopt.changes.limits import PerLimit, StepLimits, interval
-from linkopt.changes.moves import Positions
+from linkopt.changes.midpoints import midpoint
+from linkopt.changes.moves import Moves, Positions
 from linkopt.changes.of_link import LinkTransition
 from linkopt.changes.of_network import NetworkTransition
 from linkopt.changes.ordering import MAX_EXTRA_STEPS, Route, find_order
@@ -31,6 +32,12 @@ _ROUNDS = 8
 replaced. Two or three are usual."""
 _EXTRA_SHARE = 0.03
 """Near a step that failed, each further round keeps this share more of the allowed change free."""
+_STRAIGHT_STEPS = 2
+"""A straight order is kept if it has at most so many steps for each device. A way around would save
+few of those."""
+_LEG_STEPS, _HALVINGS = 4, 3
+"""A part of a way around is halved if it takes more than so many steps for each device, and at most
+so many times over. On random changes, a search that took longer was wedged between limits."""
 _WIDER_LIMITS = (1.1, 1.25, 1.5, 2.0, 4.0)
 """If no order is found, the allowed change is tried times these, to tell the user what would do."""
 _ROUNDING_SHARE = 0.05
@@ -57,7 +64,8 @@ def plan_change(
     """Find a short order of steps that takes a link or a network in service to new settings.
 
     Each step changes one device: an amplifier, a fiber's pumps, one ROADM, or one site's
-    transmitters. A setting goes in several parts where need be, and only toward its new value.
+    transmitters. A setting goes in several parts where need be, and toward its new value. Only
+    a network's targets may first go elsewhere, to keep live lightpaths clear of their limits.
     After every step, each live channel is within the allowed change of where it is in `before` and
     keeps its margin, and no element exceeds a limit. With uncertain models, that holds for their
     90% intervals. A channel, or a lightpath of a network, is live if it carries traffic at both
@@ -251,15 +259,63 @@ class Planner:
 
     def _search(self) -> Positions:
         """An order that keeps the limits by `slack`: with whole channels if possible."""
-        route = self._route()
+        route = self._whole_route()
         if not route.complete and not self._ramps:
-            self.moves, self._ramps = self.transition.ramped(), True
-            self._known = self._known_ends()
-            self._give_db = _GIVE_DB
-            route = self._route()
+            self._use(self.transition.ramped())
+            self._ramps, self._give_db = True, _GIVE_DB
+            route = self._whole_route()
         if not route.complete:
             raise self._blocked(route)
         return route.states
+
+    def _use(self, moves: Moves) -> None:
+        """Go on with other moves, whose positions mean other states."""
+        self.moves = moves
+        self._known = self._known_ends()
+
+    def _whole_route(self) -> Route:
+        """An order over the whole change: straight if that is short, or else by way of the state
+        in which the live channels are centered.
+        """
+        straight, known = self.moves, self._known
+        if (straight.turns < straight.levels).any():
+            if (route := self._around()).complete:
+                return route
+            self._use(straight.by_way_of(None))
+        elif centered := self.transition.centered():
+            if (route := self._route(per_device=_STRAIGHT_STEPS)).complete:
+                return route
+            self._use(centered)
+            if (route := self._around()).complete:
+                return route
+            self.moves, self._known = straight, known
+        return self._route()
+
+    def _around(self) -> Route:
+        """An order to the state in which the moves turn, and from there to the end."""
+        turns = self.moves.turns
+        if (turns < self.moves.levels).any() and (self.slack(turns[None]) >= 0).all():
+            last = self._in_halves(turns, self.moves.levels)
+            if last.complete and (first := self._in_halves(0 * turns, turns)).complete:
+                return Route(self._joined([*first.states, *last.states]), True)
+        return Route(turns[None][:0], False)
+
+    def _in_halves(self, start: Positions, end: Positions, halvings: int = _HALVINGS) -> Route:
+        """An order between two states by one search or, if that drags on, by one for each half."""
+        route = self._route(start, end, per_device=_LEG_STEPS)
+        if route.complete:
+            return route
+        if not halvings or (middle := midpoint(self.slack, start, end)) is None:
+            return self._route(start, end)
+        if not (first := self._in_halves(start, middle, halvings - 1)).complete:
+            return first
+        last = self._in_halves(middle, end, halvings - 1)
+        return Route(np.vstack([first.states, last.states]), last.complete)
+
+    def _joined(self, states: list[Positions]) -> Positions:
+        """The states after some steps, with successive steps of one device made one."""
+        devices = self.moves.groups[np.diff(states, axis=0, prepend=0).argmax(1)]
+        return np.array(states)[np.append(devices[1:] != devices[:-1], True)]
 
     def _mended(self, states: Positions, holds: np.ndarray) -> Positions:
         """An order with the states that hold, and new steps in place of the others.
@@ -279,10 +335,11 @@ class Planner:
                     2 * reach,
                 )
             kept, left = [*kept, *route.states], left[1:]
-        devices = self.moves.groups[np.diff(kept, axis=0).argmax(1)]
-        return np.array(kept[1:])[np.append(devices[1:] != devices[:-1], True)]
+        return self._joined(kept[1:])
 
-    def _route(self, start: Positions | None = None, end: Positions | None = None) -> Route:
+    def _route(
+        self, start: Positions | None = None, end: Positions | None = None, *, per_device: int = 0
+    ) -> Route:
         """One search with the present moves and reserves, by default over the whole change."""
         start = 0 * self.moves.levels if start is None else start
         levels = (self.moves.levels if end is None else end) - start
@@ -298,6 +355,7 @@ class Planner:
             levels[moving],
             self.moves.groups[moving],
             self.limits.sides,
+            per_device=per_device,
         )
         return Route(whole(states), complete)
 

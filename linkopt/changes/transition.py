@@ -96,5 +96,8 @@ class Transition(Protocol):
     def ramped(self) -> Moves:
         """The moves with channels coming and going gradually, for when one is too large a step."""
 
+    def centered(self) -> Moves | None:
+        """The moves by way of a state with the live channels far from their limits, if any."""
+
     def at_once(self, old: np.ndarray, new: np.ndarray) -> LineState | None:
         """What a step gives before later ROADMs have leveled again, if that is modeled."""

@@ -138,6 +138,22 @@ def test_a_step_that_only_leveling_hides_is_named():
     assert f"step 1 moves a live lightpath by {fall_db:.1f}" in json.dumps(plan.warnings)
 
 
+def test_lightpaths_that_end_on_opposite_limits_go_there_last():
+    """The gain falls by 3 dB. Straight targets would leave it 0.04 dB of room in the end."""
+
+    def line(gain_db, targets_dbm):
+        amplifier = Amplifier(gain_db=gain_db, noise_figure_db=5)
+        link = Link(Channels(frequency_thz=THZ[:2]), [amplifier], Launch(power_dbm=targets_dbm))
+        paths = [Lightpath(name=str(x), route=list("AB"), frequency_thz=x) for x in THZ[:2]]
+        return Network([NetworkLine("A", "B", link)], paths)
+
+    plan = linkopt.plan_change(line(13, [0, 0]), line(10, [3.48, 2.52]))
+    links = [step.line.lines[0].link for step in plan.steps]
+    moved_db = np.array([x.launch_dbm + x.elements[0].gain_db - 13 for x in links])
+    assert abs(moved_db).max() <= 0.5 and moved_db[-1] == pytest.approx([0.48, -0.48])
+    assert len(links) <= 9  # 6 dB in swings of under 1 dB, and the way out to the limits.
+
+
 def test_a_slot_that_changes_hands_takes_two_plans():
     moved = [*PATHS[:2], PATHS[2].replace(route=list("BC"))]
     with pytest.raises(InputError, match="plan two changes"):

@@ -22,6 +22,7 @@ from linkopt import (
     Receiver,
     evaluate,
 )
+from linkopt.changes.midpoints import midpoint
 from linkopt.changes.ordering import equal_fractions, find_order
 from linkopt.network.in_service import drawn_change, network_in_service
 from linkopt.reporting.csv_files import settings_csv
@@ -231,6 +232,16 @@ def test_on_random_linear_limits_the_order_holds_and_beats_equal_fractions(seed)
     assert (slack(route.states) >= 0).all() and (steps >= 0).all()
     assert all(len(set(groups[step > 0])) == 1 for step in steps)
     assert len(steps) < len(equal_fractions(slack, levels, groups, 999).states)
+
+
+def test_a_midpoint_goes_around_what_blocks_the_straight_way():
+    def slack(positions):
+        first, second = positions.T / 100
+        return np.column_stack([0.2 - first * (1 - second), 0.6 + first - second])
+
+    middle = midpoint(slack, np.zeros(2, int), np.full(2, 100))
+    assert slack(np.array([[50, 50]])).min() < 0 < slack(middle[None]).min()
+    assert middle[0] < 50 < middle[1]
 
 
 def test_optimize_evaluate_and_the_plan_count_from_the_line_in_service(tmp_path):
