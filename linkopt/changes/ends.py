@@ -48,7 +48,8 @@ def line_at_start(before: Any, after: Any) -> tuple[Any, list[Diagnostic]]:
         kept = set() if new.is_outcome else new.added & old.on
         message = (
             "the second file lists {} as being added, which the first has on already. They stay "
-            f"on. To turn them off too, {off} there, or plan to an earlier plan's start.toml."
+            "on. To turn them off too, plan to the start.toml of the plan that added them, or else "
+            f"remove {key} from the second file and {off} there."
         )
         return before, [Diagnostic("added_stay_on", message.format(_some(kept)))] if kept else []
     listed = f"the first file lists {_some(old.added)} as being added"

@@ -124,11 +124,18 @@ class ChangePlan:
     def work_order(self) -> list[dict[str, Any]]:
         """Every row to type, with its `step`, and whether to `commit` "now" or "with next" row.
 
-        The `cleanup` has the number after the last step's.
+        The `cleanup` has the number after the last step's. Its rows and those of step 0 touch no
+        light, so each may be committed alone.
         """
         steps = [*(step.settings for step in (self.start, *self.steps)), self.cleanup]
         return [
-            {"step": number} | row | {"commit": "now" if row is rows[-1] else "with next"}
+            {"step": number}
+            | row
+            | {
+                "commit": "with next"
+                if 0 < number <= len(self.steps) and row is not rows[-1]
+                else "now"
+            }
             for number, rows in enumerate(steps)
             for row in rows
         ]
