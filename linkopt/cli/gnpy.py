@@ -83,7 +83,8 @@ def import_gnpy(
         The one mode that the link gets, or a part of its name. Without --spectrum, the channels
         are those that GNPy's planner sends for it.
     spacing_ghz
-        The spacing of that mode's channels. The default is the library's, if the mode fits in it.
+        The spacing of that mode's channels. The default is the library's reference spacing, or the
+        mode's `min_spacing` if that is wider.
     """
     import numpy as np
 

@@ -154,7 +154,10 @@ class Equalizer(WithPolarization, Element):
             if self.target_dbm is None and getattr(self, key) is not None:
                 raise ValueError(f"`{key}` needs a `target_dbm`.")
         if self.target_dbm is not None and (self.attenuation_db or self.optimize_attenuation_db):
-            raise ValueError("set it either by `attenuation_db` or by `target_dbm`.")
+            raise ValueError(
+                "an equalizer with `target_dbm` cannot also have `attenuation_db` or "
+                "`optimize_attenuation_db`. Remove either the target or the attenuation."
+            )
         return self
 
     def numbers(self, context: ElementContext) -> dict[str, Any]:
