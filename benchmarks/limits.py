@@ -37,7 +37,7 @@ from linkopt.batch.sweeps import MAX_JOBS
 from linkopt.formats import link_file
 from linkopt.formats.gnpy import files as gnpy_files
 from linkopt.network.calibration import MAX_READ_LIGHTPATHS
-from linkopt.network.network import MAX_LINES
+from linkopt.network.network import MAX_COUPLINGS, MAX_LINES
 from linkopt.telemetry import reading, readings, tracks
 
 CAP_GB = 4.0
@@ -277,6 +277,12 @@ JOBS = [  # The limit, what it counts, the command, and what writes the inputs.
         lambda n: monitored(4, n, 95),
     ),
     (MAX_LINES, "lines of a network, of 2 spans", EVALUATE, ring_network),
+    (
+        MAX_COUPLINGS // 100**2,
+        "elements of a network",
+        EVALUATE,
+        lambda n: ring_network(n // 15 + 2 * (n % 2), spans=7),
+    ),
     (MAX_READ_LIGHTPATHS, "lightpaths read", CALIBRATE, lambda n: ring_network(500, n, 1)),
     (gnpy_files.MAX_FILE_BYTES, "bytes of a network", IMPORT, lambda n: network(80, n)),
     (50_000, "km of GNPy fiber", IMPORT, network),

@@ -27,9 +27,9 @@ from linkopt.spec.sections import Receiver, Robust
 MAX_LINES, MAX_LIGHTPATHS = 1000, 10_000
 """Chosen as five times the lines of a network across North America, which take minutes and 4 GB at
 most."""
-MAX_COUPLINGS = 150_000_000
-"""The most elements times channels squared, over all lines that carry a lightpath. That is 15,000
-elements with 100 channels. Chosen as eight times a network across North America, whose arrays take
+MAX_COUPLINGS = 100_000_000
+"""The most elements times channels squared, over all lines that carry a lightpath. That is 10,000
+elements with 100 channels. Chosen as five times a network across North America, whose arrays take
 0.3 GB."""
 _LEAST_BINS = 100
 """A line of fewer channels counts as this many, since bins of noise then fill its band."""
