@@ -45,6 +45,8 @@ from linkopt.telemetry.readings import Monitor, Quantity, Readings, Telemetry
 _MAX_RESIDUAL_DB = 100.0
 """A reading this far from the link's prediction is not of this link. Chosen to exceed any tap or
 fault, and to catch the placeholders that instruments write for a dark channel."""
+_EXPECTED_PASSES = 16
+"""A guess at the passes over the readings that a fit takes. It only scales the progress shown."""
 
 
 @or_network("linkopt.network.calibration:calibrate_network")
@@ -73,7 +75,8 @@ def calibrate(
         map: A map file or a `TelemetryMap`, for other names and for what is known of a monitor.
         taps: Whether a monitor may sit behind a tap, or be off in level. If not, every monitor is
             taken to read the line's own level.
-        progress: Called with the number of passes over the readings so far, and 0.
+        progress: Called with the number of passes over the readings so far, and an estimate of
+            their total.
 
     Returns:
         A `Calibration`. Its `link` is the corrected link, which `evaluate` and `optimize` take. A
@@ -100,6 +103,7 @@ def calibrate(
         raise InputError(f"{link.where()}: this link has no elements to calibrate. Add them.")
     telemetry = read_telemetry(link, *measurements, system=system, map=map)
     with task("Passes over the readings", listener=progress) as passes, one_thread():
+        passes.update(0, _EXPECTED_PASSES)
         return fit_telemetry(link, telemetry, taps, passes)
 
 

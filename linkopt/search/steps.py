@@ -36,9 +36,9 @@ _NEAR_DB = 0.5
 _STRATEGIES = ((0.0, False), (0.5, False), (0.5, True), (0.8, False), (0.8, True), (0.0, True))
 """The `room` and `careful` of `_round_in_stages`, in the order that they are tried. Several were
 chosen because, where limits bind, none is best on every link."""
-_GOOD_SHARE = 0.4
+_GOOD_SHARE = 0.3
 """No further strategy is tried after one that costs less than this share of the last stage's step.
-Chosen just under the half step that plain rounding may cost."""
+Chosen well under the half step that plain rounding may cost."""
 _DIGITS = 9
 """Values on steps are rounded to so many decimals, so that three steps of 0.1 are saved as 0.3."""
 
