@@ -34,6 +34,7 @@ def explain_standing(problem: LineProblem, readings: Readings, *, taps: bool) ->
     level_db = np.where(is_power, np.subtract(*totals_dbm), mean_db)
     own = [np.flatnonzero(readings.monitor == index) for index in np.unique(readings.monitor)]
     rows = np.array([at[level_db[at].argsort()[len(at) // 2]] for at in own])
+    # A total follows each channel by its share of the power, and a mean follows all alike.
     shares = np.nan_to_num(to_linear(predicted_db * is_power[:, None]))[rows]
     gradients = _gradients(problem, zero, readings.pick(rows), shares / shares.sum(1)[:, None])
     variance_db2 = _LEVEL_NOISE_DB**2 + (_OWN_SHARE * level_db * ~is_power)[rows] ** 2

@@ -19,7 +19,7 @@ from linkopt.calibration.priors import expected_transceiver_snr_db
 from linkopt.calibration.problem import LineProblem
 from linkopt.calibration.procedure import ComparedLog, FitState
 from linkopt.calibration.result import Calibration
-from linkopt.calibration.terms import LAUNCH_NOISE, LOSS, is_element_parameter
+from linkopt.calibration.terms import LOSS, is_element_parameter
 from linkopt.cascade.link import Link
 from linkopt.cascade.posterior import LINEAR_SHARE, Posterior
 from linkopt.spec.curves import Table
@@ -131,8 +131,8 @@ def _unexplained_scatter_db(state: FitState) -> Float[np.ndarray, "3 channels"]:
         return np.zeros((3, len(position)))
     channel_db, record_db = (levels[problem.member[index]] for levels in state.fit.noise)
     # The fit took this much of the scatter for noise in the launch's readings.
-    variance_db2 = problem.correction(state.fit.best.shared).get(LAUNCH_NOISE, 0)
-    noise_db = variance_db2 * problem.scatter.scores(readings.launch_dbm, readings.lit)
+    denoised, _ = problem.denoised(readings, problem.correction(state.fit.best.shared))
+    noise_db = readings.launch_dbm - denoised.launch_dbm
     channel_db = np.sqrt(channel_db**2 + np.mean(noise_db**2, where=readings.lit))
     return np.array([channel_db, record_db[0] + 0 * position, record_db[1] * position])
 

@@ -179,8 +179,8 @@ class MonitorModel:
                 )
         program = compiled(function, self._model.shape)
         bound = partial(program, self._model, jax.device_put(gains))
-        effort = {"work": BATCH * self._work, "tiered": True, "long": function is _vjp_all}
-        return partial(bound, **effort), offsets
+        long = function is _vjp_all
+        return partial(bound, work=BATCH * self._work, tiered=True, long=long), offsets
 
     def _rows(self, offsets: np.ndarray, readings: Readings) -> _Row:
         """A batch of readings as compiled code takes it, with each row's settings added."""

@@ -192,7 +192,7 @@ class LineProblem:
         predicted_db = np.empty(readings.value_db.shape)
         for state, rows in _by_state(readings.time_index):
             correction = self.correction(weights, state)
-            own, _ = self._denoised(readings.pick(rows), correction)
+            own, _ = self.denoised(readings.pick(rows), correction)
             taps_db = correction[TAPS][own.monitor] if TAPS in correction else 0
             predicted_db[rows] = self.model.predict(correction, own) - taps_db
         return predicted_db
@@ -233,7 +233,7 @@ class LineProblem:
         most = BATCH * max(_GRADIENT_VALUES // (BATCH * self.line.band.size), 1)
         for state, at in _by_state(readings.time_index[rows], most):
             correction = self.correction(weights, state)
-            own, scores = self._denoised(readings.pick(rows[at]), correction)
+            own, scores = self.denoised(readings.pick(rows[at]), correction)
             by_target = dict(self.model.gradients(correction, own, cotangents[at]))
             for key in correction.keys() & self._factor_bounds.keys():
                 within_bounds = (correction[key] != self._factor_bounds[key]).all(0)
@@ -243,7 +243,7 @@ class LineProblem:
             by_target[LAUNCH_NOISE] = -(by_target[LAUNCH] * scores[:, None]).sum(-1, keepdims=True)
             yield state, at, by_target
 
-    def _denoised(self, readings: Readings, correction: Correction) -> tuple[Readings, np.ndarray]:
+    def denoised(self, readings: Readings, correction: Correction) -> tuple[Readings, np.ndarray]:
         """The rows with their expected true launches, and the `scores` of the launches read."""
         scores = self.scatter.scores(readings.launch_dbm, readings.lit)
         noise_db = correction.get(LAUNCH_NOISE, 0) * scores

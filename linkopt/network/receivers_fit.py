@@ -56,7 +56,7 @@ CORRECTIONS = (
 )
 """The widths were chosen as plausible for installed plant. The solver revises them."""
 _RECEIVER_DB = 4.0
-"""The prior standard deviation of the transceivers' noise, as in a link."""
+"""The prior standard deviation of the transceivers' noise. It is a judgment."""
 _MOST_GROWTH = 4.0
 """The readings may widen a prior by this factor. They may not narrow a common one."""
 TYPICAL_SCATTER_DB, _PRIOR_READINGS = 0.1, 3
